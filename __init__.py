@@ -1,0 +1,53 @@
+"""peerfold: a masterless cluster scheduler.
+
+The names here are the public API. Each is imported on first use, so that a worker pays for neither numpy
+nor Kafka.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .client.client import Client as Client
+    from .client.client import connect as connect
+    from .client.errors import CommandRejected as CommandRejected
+    from .client.errors import InvalidFile as InvalidFile
+    from .client.errors import UnknownJob as UnknownJob
+    from .client.history import replay as replay
+    from .client.history import verify as verify
+    from .log.protocol import LogError as LogError
+    from .log.protocol import OutcomeUnknown as OutcomeUnknown
+    from .node.context import Context as Context
+    from .replica.invariants import BrokenInvariant as BrokenInvariant
+    from .replica.reducer import Step as Step
+    from .replica.rules import UnsupportedRules as UnsupportedRules
+    from .replica.schema import Invalid as Invalid
+    from .replica.state import Replica as Replica
+
+_HOMES = {
+    "BrokenInvariant": "replica.invariants",
+    "Client": "client.client",
+    "CommandRejected": "client.errors",
+    "Context": "node.context",
+    "Invalid": "replica.schema",
+    "InvalidFile": "client.errors",
+    "LogError": "log.protocol",
+    "OutcomeUnknown": "log.protocol",
+    "Replica": "replica.state",
+    "Step": "replica.reducer",
+    "UnknownJob": "client.errors",
+    "UnsupportedRules": "replica.rules",
+    "connect": "client.client",
+    "replay": "client.history",
+    "verify": "client.history",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,1 @@
+"""Ordered bytes behind one protocol: Kafka, SQLite or memory. Knows no command."""

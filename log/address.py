@@ -1,0 +1,37 @@
+"""From an address to a log."""
+
+import os
+from pathlib import Path
+
+from .protocol import Log, LogError
+
+Address = str | os.PathLike[str]
+
+
+def open_log(address: Address, *, unfreezable: bool = False) -> Log:
+    """`kafka://host:port[,host:port]/topic`, or the path of an SQLite file. Nothing is touched yet.
+
+    With `unfreezable`, freezing this process never blocks the log's other writers.
+    """
+    address = os.fspath(address)
+    if address.lower().startswith("kafka://"):
+        from .kafka import KafkaLog  # the client takes a quarter of a second to import
+
+        return KafkaLog(address)
+    if "://" in address:
+        scheme = address.partition("://")[0]
+        raise LogError(f"{scheme}:// is no kind of log: give kafka://host:port/topic or an SQLite file's path")
+    if is_export(address):
+        raise LogError(f"{address} is a read-only log: use it with replay, verify, status or export")
+    from .sqlite import SqliteLog
+
+    return SqliteLog(Path(address), unfreezable=unfreezable)
+
+
+def is_export(address: Address) -> bool:
+    return "://" not in os.fspath(address) and Path(address).suffix.lower() == ".jsonl"
+
+
+def refuse_if_unsafe(log: Log) -> None:
+    if problems := [finding.problem for finding in log.inspect() if finding.fatal]:
+        raise LogError(f"{log.address} could lose entries: {'; '.join(problems)}")

@@ -1,0 +1,139 @@
+"""A log in one partition of a Kafka topic."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from .kafka_clients import Admin, Consumer, OutOfRange, Producer, TopicFacts
+from .kafka_settings import parse_address
+from .kafka_snapshots import SnapshotTopic
+from .protocol import Diverged, Finding, LogError, Record, StoredSnapshot, Trimmed, Unavailable, check_trim
+
+REQUIRED = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "message.timestamp.type": "LogAppendTime",
+    "unclean.leader.election.enable": "false",
+}
+_REPLICAS = 3
+_SILENCE_SECONDS = 1.0
+_RECHECK_SECONDS = 30.0
+_DOUBT_SECONDS = 2.0
+
+
+class KafkaLog:
+    def __init__(self, address: str) -> None:
+        self.address, location = address, parse_address(address)
+        self._topic, self._server = location.topic, location.servers[0]
+        self._admin, self._producer = Admin(location), Producer(location)
+        self._consumer = Consumer(location, self._topic, address)
+        self._snapshots = SnapshotTopic(location, self._admin)
+        self._topic_id: str | None = None
+        self._heard = self._checked = 0.0
+        self._doubted_since: float | None = None
+
+    def create(self) -> None:
+        replicas = min(self._admin.brokers(), _REPLICAS)
+        # With no second copy, only a flush makes an acknowledgement mean anything.
+        durability = {"min.insync.replicas": "2"} if replicas > 1 else {"flush.messages": "1"}
+        for topic in self._topic, self._snapshots.topic:
+            self._admin.create(topic, replicas, {**REQUIRED, **durability})
+
+    def inspect(self) -> Sequence[Finding]:
+        findings = list(self._inspect(self._topic))
+        if self._admin.describe(self._snapshots.topic) is None:
+            return [*findings, Finding(f"{self._snapshots.topic} is missing (`peerfold init` makes it)", True)]
+        return [*findings, *self._inspect(self._snapshots.topic)]
+
+    def _inspect(self, topic: str) -> Iterator[Finding]:
+        facts, configs = self._describe(topic), self._admin.configs(topic)
+        if facts.partitions != 1:
+            fix = "partitions can't be removed, so run `peerfold init` on a new topic"
+            yield Finding(f"{topic} has {facts.partitions} partitions, and order needs exactly one ({fix})", True)
+        if not configs:
+            yield Finding(f"the settings of {topic} can't be read (grant DescribeConfigs on it)", True)
+            return
+        if wrong := {key: value for key, value in REQUIRED.items() if configs.get(key) != value}:
+            found = ", ".join(f"{key}={configs.get(key)}" for key in wrong)
+            yield Finding(f"{topic} has {found} ({self._fix(topic, wrong)})", True)
+        if facts.replicas > 1 and int(configs.get("min.insync.replicas", 1)) < 2:
+            fix = self._fix(topic, {"min.insync.replicas": "2"})
+            yield Finding(f"{topic} acknowledges entries that only one broker has ({fix})", True)
+        if facts.replicas < _REPLICAS:
+            copies = "1 replica" if facts.replicas == 1 else f"{facts.replicas} replicas"
+            yield Finding(f"{topic} has {copies}; it takes {_REPLICAS} to ride out the loss of a broker", False)
+
+    def _fix(self, topic: str, configs: dict[str, str]) -> str:
+        settings = ",".join(f"{key}={value}" for key, value in configs.items())
+        return (
+            f"run: kafka-configs.sh --bootstrap-server {self._server} --alter --topic {topic} --add-config {settings}"
+        )
+
+    def _describe(self, topic: str) -> TopicFacts:
+        facts = self._admin.describe(topic)
+        if facts is None:
+            raise LogError(f"there is no topic {topic} at {self._server}; `peerfold init` makes it")
+        return facts
+
+    def identity(self) -> str:
+        self._topic_id = self._topic_id or self._describe(self._topic).id
+        return self._topic_id
+
+    def bounds(self) -> range:
+        self.identity()
+        return self._admin.bounds(self._topic)
+
+    def append(self, entries: Sequence[bytes]) -> int:
+        self.identity()
+        return self._producer.send(self._topic, entries)
+
+    def read(self, offset: int, timeout: float) -> Sequence[Record]:
+        self.identity()
+        try:
+            records = self._consumer.fetch(offset, timeout)
+        except OutOfRange:
+            self._check_same_topic()
+            bounds = self.bounds()
+            if offset < bounds.start:
+                raise Trimmed(self.address, offset, bounds.start) from None
+            if offset > bounds.stop:
+                raise Diverged(self.address, f"it ends at offset {bounds.stop}, before {offset}") from None
+            return ()
+        # The client fetches by name, and would read on in a new topic. Making one takes a silence.
+        now = time.monotonic()
+        after_silence = now - self._heard > _SILENCE_SECONDS and (records or now - self._checked > _SILENCE_SECONDS)
+        if after_silence or now - self._checked > _RECHECK_SECONDS:
+            self._check_same_topic()
+        if records:
+            self._heard = now
+            if records[-1].offset != offset + len(records) - 1:
+                raise Diverged(self.address, f"offsets are missing between {offset} and {records[-1].offset}")
+        return records
+
+    def _check_same_topic(self) -> None:
+        facts, now = self._admin.describe(self._topic), time.monotonic()
+        if facts is None:
+            # A broker that has just started may not know of it yet.
+            self._doubted_since = self._doubted_since or now
+            if now - self._doubted_since < _DOUBT_SECONDS:
+                raise Unavailable(f"Kafka at {self._server} does not know the topic {self._topic}")
+            raise Diverged(self.address, "its topic has been deleted")
+        if facts.id != self._topic_id:
+            raise Diverged(self.address, "its topic has a new id")
+        self._checked, self._doubted_since = now, None
+
+    def put_snapshot(self, offset: int, data: bytes) -> None:
+        self._snapshots.put(offset, data)
+
+    def snapshots(self) -> Iterator[StoredSnapshot]:
+        self._describe(self._snapshots.topic)
+        return self._snapshots.newest_first()
+
+    def trim(self, start: int) -> None:
+        check_trim(self, start)
+        self._admin.delete_before(self._topic, start)
+        self._snapshots.trim(start)
+
+    def close(self) -> None:
+        for client in self._producer, self._consumer, self._admin:
+            client.close()
