@@ -1,0 +1,57 @@
+"""Small helpers over int64 arrays, and over sets of node rows kept as the bits of one integer."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+K = TypeVar("K")
+
+HIGHEST = 2**63 - 1
+LOWEST = -(2**63)
+
+
+def zeros(*shape: int) -> Ints:
+    return np.zeros(shape, np.int64)
+
+
+def ints(values: Sequence[int] | Sequence[Sequence[int]]) -> Ints:
+    return np.array(values, np.int64)
+
+
+def sealed(array: Ints) -> Ints:
+    array.setflags(write=False)
+    return array
+
+
+def writable(columns: dict[K, Ints], key: K) -> Ints:
+    """The column under `key`, copied first if a committed schedule still shares it."""
+    column = columns[key]
+    if not column.flags.writeable:
+        column = columns[key] = column.copy()
+    return column
+
+
+def where(values: Ints | Mask) -> Ints:
+    """The indexes of the non-zero values."""
+    return values.nonzero()[0]
+
+
+def mask_of(bits: int, size: int) -> Mask:
+    packed = np.frombuffer(bits.to_bytes((size + 7) // 8, "little"), np.uint8)
+    return np.unpackbits(packed, count=size, bitorder="little").view(np.bool_)
+
+
+def spliced(table: Ints, start: int, stop: int, *rows: Sequence[int]) -> Ints:
+    """A copy of a column-major table with `rows` in place of the rows from `start` to `stop`."""
+    middle = [ints(rows).T] if rows else []
+    return np.concatenate([table[:, :start], *middle, table[:, stop:]], axis=1)
+
+
+def fingerprint(*values: object) -> int:
+    """A positive 62-bit stand-in for plain values, so that a column can be searched for equal ones."""
+    return int.from_bytes(blake2b(ascii(values).encode(), digest_size=8).digest()) >> 2 | 1

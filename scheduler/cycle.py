@@ -1,0 +1,140 @@
+"""The scheduling cycle: apply an edit, repair and admit minimums, balance extras, seat, commit."""
+
+from collections.abc import Callable, Iterable
+
+from .admission import Candidates, past_hundred_percent, try_minimum
+from .arrays import HIGHEST
+from .donors import Donors, Extras, NewerJobs, acquire
+from .draft import Draft, Outcome
+from .line import NEED
+from .restore import take_root
+from .seating import seat_everyone
+from .share import LaneShare, Share
+from .state import Column, Move, Schedule
+from .waiting import NEED as WAITING_NEED
+
+Edit = Callable[[Draft], None]
+
+_MOST_PASSES = 8
+_STEADY_STRIDES = 5
+
+
+def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
+    """The schedule after an edit. Running it again with no edit changes nothing."""
+    draft = Draft(schedule)
+    edit(draft)
+    outcomes = [_run(draft)]
+    while draft.moves and _may_be_unsettled(draft) and len(outcomes) < _MOST_PASSES:
+        room_grew = draft.room_grew
+        draft = Draft(outcomes[-1].schedule)
+        draft.room_grew = room_grew
+        outcomes.append(_run(draft))
+    if len(outcomes) == 1:
+        return outcomes[0]
+    return Outcome(
+        outcomes[-1].schedule,
+        _net(move for outcome in outcomes for move in outcome.moves),
+        [job for outcome in outcomes for job in outcome.starved],
+        [job for outcome in outcomes for job in outcome.uprooted],
+    )
+
+
+def edit_only(schedule: Schedule, edit: Edit) -> Outcome:
+    """The edit's own effect, for when the cycle has failed. The next cycle takes up what it leaves."""
+    draft = Draft(schedule)
+    edit(draft)
+    return draft.commit(settled=False)
+
+
+def _run(draft: Draft) -> Outcome:
+    for share in past_hundred_percent(draft):
+        draft.starve(share)
+    _serve(draft, below=draft.policy.minimum_key(draft.starts))
+    if draft.waiting.size:
+        candidates = Candidates(draft)
+        for share in candidates:
+            if lack := try_minimum(draft, share):
+                candidates.rule_out(share.demand, lack)
+            else:
+                draft.start(share)
+                _serve(draft, below=draft.policy.minimum_key(draft.starts))
+    _serve(draft, below=HIGHEST)
+    seat_everyone(draft)
+    return take_root(draft.commit(), draft.started)
+
+
+def _serve(draft: Draft, below: int) -> None:
+    """Serve the running jobs' wants with keys under `below`, lowest first, until none can be served."""
+    line = draft.line
+    full_since: int | None = None
+    while True:
+        short = draft.oldest_short()
+        row = line.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
+        if row is not None:
+            lane = draft.lane_at(row)
+            if not _grow(draft, lane):
+                line.mark_full(lane.need.key)
+                full_since = draft.checkpoint() if full_since is None else full_since
+        elif short is not None:
+            _repair(draft, short)
+        else:
+            line.forget_full()
+            if full_since in (None, draft.checkpoint()):
+                return
+            full_since = None  # what was served since may have made room for those found full
+
+
+def _donors(draft: Draft, key: int, rank: int) -> list[Donors]:
+    # Only a loss of peers stops a running job.
+    if draft.peers_lost and key < draft.policy.minimum_key(rank + 1):
+        return [Extras(key, rank), NewerJobs(rank)]
+    return [Extras(key, rank)]
+
+
+def _repair(draft: Draft, share: Share) -> None:
+    rank = share.rank or 0
+    if acquire(draft, share.missing(), _donors(draft, draft.policy.minimum_key(rank), rank)):
+        draft.starve(share)
+
+
+def _grow(draft: Draft, lane: LaneShare) -> bool:
+    """Get a lane at least one more unit. A stride that goes too far is taken back by whoever it passed."""
+    share = lane.share
+    units = min(lane.high - lane.units, _stride(draft, lane))
+    while units:
+        donors = _donors(draft, share.key(lane, lane.units + units - 1), share.rank or 0)
+        if acquire(draft, [(lane, units)], donors) is None:
+            lane.streak += 1
+            return True
+        lane.streak = max(0, lane.streak - 2)
+        units //= 2
+    return False
+
+
+def _stride(draft: Draft, lane: LaneShare) -> int:
+    """An even part of the free room. Without any, one unit, and doubling for a lane that keeps growing."""
+    room, need = draft.room, lane.need
+    if need.floats:
+        free = room.matching.room_for(need.tags)
+    else:
+        free = int(room.caps(need, room.columns[Column.IDLE].clip(0)).sum())
+    if free > 1:
+        return max(1, free // draft.line.wanting(need.key))
+    return 1 << max(0, lane.streak - _STEADY_STRIDES)
+
+
+def _may_be_unsettled(draft: Draft) -> bool:
+    """One pass is exact for jobs of one floating lane. Any other may see new chances once all are seated."""
+    if any(len(share.lanes) > 1 for share in draft.shares.values()):
+        return True
+    return bool((draft.line.table[NEED] < 0).any() or (draft.waiting[WAITING_NEED] < 0).any())
+
+
+def _net(moves: Iterable[Move]) -> list[Move]:
+    """The moves of several passes, less those that undo each other."""
+    standing: dict[tuple[object, ...], Move] = {}
+    for move in moves:
+        seat = move[1:-1]
+        if standing.pop(seat, None) is None:
+            standing[seat] = move
+    return list(standing.values())

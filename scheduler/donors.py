@@ -1,0 +1,153 @@
+"""Getting units for a job from free room, and failing that from others: the one way that anything grows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from attrs import evolve
+
+from .arrays import Ints, Mask
+from .draft import Booking, Draft
+from .matching import Shortage
+from .model import floating
+from .placement import Asks, Lack, place, retake
+from .share import LaneShare, Spot
+
+
+class Donors(Protocol):
+    """A tier of workers that may be stopped for an ask."""
+
+    whole_jobs: bool
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | None:
+        """Take something that may help and return None, or return what is lacking even with their help."""
+        ...
+
+
+def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
+    """Book all of `asks`, taking from each tier only when the earlier ones can't help; or change nothing."""
+    start = draft.checkpoint()
+    loans: list[Sequence[Booking]] = []
+    while (lack := place(draft, asks)) is not None:
+        checkpoint = draft.checkpoint()
+        remaining = lack
+        for tier in tiers:
+            if (remaining := tier.relieve(draft, lack)) is None:
+                taken = draft.journal[checkpoint:]
+                loans += [taken] if tier.whole_jobs else [[booking] for booking in taken]
+                break
+        else:
+            draft.roll_back(start)
+            return remaining
+    for loan in reversed(loans):
+        if any(booking.spot for booking in loan):
+            draft.room_grew = True
+            _give_back(draft, loan)
+    return None
+
+
+def _give_back(draft: Draft, loan: Sequence[Booking]) -> None:
+    """Return all of a loan if it wasn't needed. Floating units alone find their own way back, by key."""
+    checkpoint = draft.checkpoint()
+    for lane, change, spot in loan:
+        if spot is None:
+            draft.give(lane, -change)
+        if not (retake(draft, lane, spot) if spot else draft.room.shortage() is None):
+            draft.roll_back(checkpoint)
+            return
+
+
+def _contested(draft: Draft, lack: Lack) -> tuple[Ints, Mask]:
+    """The rows of the line whose workers might be in the way, and the nodes on which they would be."""
+    if lack.shortage is None:
+        return draft.line.rivals(()), draft.room.could_hold(lack.need)
+    rivals = draft.line.rivals([floating(tags).key for tags in lack.shortage.needs])
+    return rivals, draft.room.mask(lack.shortage.nodes)
+
+
+class Extras:
+    """Workers above their job's minimum whose turn comes after `key`, or at it in a job from `rank` on."""
+
+    whole_jobs = False
+
+    def __init__(self, key: int, rank: int) -> None:
+        self._key, self._rank = key, rank
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | None:
+        checkpoint = draft.checkpoint()
+        rivals, nodes = _contested(draft, lack)
+        if lack.shortage is None:
+            self._clear_nodes(draft, lack, rivals, nodes)
+        else:
+            # Counting first spares a hopeless ask the work of taking and rolling back.
+            givers, peers = draft.line.on_offer(rivals, self._key) if lack.shortage.peers > 1 else (1, 1)
+            if peers < lack.shortage.peers:
+                return evolve(lack, have=lack.have + peers)
+            self._free_peers(draft, lack.shortage, rivals, nodes, givers)
+        return None if draft.checkpoint() > checkpoint else lack
+
+    def _may_give(self, lane: LaneShare, units: int = 1) -> bool:
+        share, left = lane.share, lane.units - units
+        return left >= lane.low and (share.key(lane, left), share.rank or 0) >= (self._key, self._rank)
+
+    def _free_peers(self, draft: Draft, shortage: Shortage, rivals: Ints, nodes: Mask, givers: int) -> None:
+        missing = shortage.peers
+        for row in draft.line.givers(rivals, self._key):
+            lane = draft.lane_at(row)
+            units = max(1, missing // givers // lane.need.peers)
+            while units and not self._may_give(lane, units):
+                units //= 2
+            before = lane.units
+            if lane.need.floats and units:
+                draft.give(lane, -units)
+            elif units:
+                for _, spot in zip(range(units), lane.spots(draft.room, nodes), strict=False):
+                    draft.take_spot(lane, spot)
+            missing -= (before - lane.units) * lane.need.peers
+            if missing <= 0:
+                return
+
+    def _clear_nodes(self, draft: Draft, lack: Lack, rivals: Ints, nodes: Mask) -> None:
+        """Gather offers node by node, the latest turns first, and take those that complete a unit's room."""
+        missing = lack.want - lack.have
+        offers: dict[int, list[tuple[LaneShare, Spot]]] = {}
+        unoffered: dict[int, Iterator[Spot]] = {}
+        for row in draft.line.givers(rivals, self._key):
+            lane = draft.lane_at(row)
+            if not self._may_give(lane):
+                continue
+            for spot in unoffered.setdefault(row, lane.spots(draft.room, nodes)):
+                offers.setdefault(spot.row, []).append((lane, spot))
+                if gained := self._take_offers(draft, lack, spot.row, offers[spot.row]):
+                    missing -= gained
+                    break
+            if missing <= 0:
+                return
+
+    def _take_offers(self, draft: Draft, lack: Lack, row: int, offers: list[tuple[LaneShare, Spot]]) -> int:
+        checkpoint, before = draft.checkpoint(), draft.room.cap_at(row, lack.need)
+        for lane, spot in offers:
+            if lane.holds(spot) and self._may_give(lane):
+                draft.take_spot(lane, spot)
+        if gained := draft.room.cap_at(row, lack.need) - before:
+            offers.clear()
+        else:
+            draft.roll_back(checkpoint)
+        return gained
+
+
+class NewerJobs:
+    """Whole jobs that started after `rank`, the newest first. Each gets its own turn to come back."""
+
+    whole_jobs = True
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | None:
+        rivals, nodes = _contested(draft, lack)
+        for row in draft.line.newer(rivals, self._rank):
+            lane = draft.lane_at(row)
+            if lane.need.floats or next(lane.spots(draft.room, nodes), None):
+                draft.strip(lane.share)
+                return None
+        return lack

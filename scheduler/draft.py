@@ -1,0 +1,298 @@
+"""The scheduler's only mutable object: a schedule being changed, private to one entry."""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+from attrs import frozen
+
+from . import waiting
+from .arrays import sealed, where
+from .line import JOB, Line
+from .model import Demand, JobScheduler, Machine
+from .policy import POLICIES
+from .room import Room
+from .share import NEW, LaneShare, Share, Spot
+from .state import GAP, NO_SEATS, PEER_BITS, Cause, Move, Schedule, Tenant, Worker
+
+_PEER = (1 << PEER_BITS) - 1
+
+
+class Booking(NamedTuple):
+    """One line of the journal: a lane's change in units, and for a fixed lane the spot."""
+
+    lane: LaneShare
+    change: int
+    spot: Spot | None
+
+
+@frozen
+class Outcome:
+    schedule: Schedule
+    moves: Sequence[Move]
+    starved: Sequence[str]
+    """The running jobs that went back to waiting."""
+    uprooted: Sequence[str]
+    """The jobs that lost a rooted worker, and are gone from the schedule."""
+
+
+class Draft:
+    """Bookings can be rolled back to a checkpoint. Edits, starts, stops and seats are final."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.job_scheduler, self.policy = schedule.job_scheduler, POLICIES[schedule.job_scheduler]
+        self.tenants, self.numbered = schedule.tenants, schedule.numbered
+        self.room, self.line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), schedule.waiting
+        self.starts = schedule.starts
+        self.shares: dict[str, Share] = {}
+        self.journal: list[Booking] = []
+        self.moves: list[Move] = []
+        self.newcomers: list[int] = []
+        self.started: list[str] = []
+        self.starved: list[str] = []
+        self.uprooted: list[str] = []
+        self.room_grew = self.peers_lost = schedule.unsettled is not None
+        self._short: list[tuple[int, str]] = []
+        for job in schedule.unsettled or ():
+            self._repost(self.share(job))
+
+    # Edits: what an entry does to the scheduler's input.
+
+    def add_node(self, machine: Machine) -> None:
+        self.room.add(machine)
+        self.room_grew = True
+
+    def drop_node(self, name: str) -> None:
+        row = self.room.rows[name]
+        lost: dict[str, dict[int, list[int]]] = {}
+        for worker in self.room.hosts[row].workers:
+            if worker is not None:
+                lost.setdefault(worker.job, {}).setdefault(worker.task, []).append(worker.slot)
+        for job, tasks in lost.items():
+            self._lose(self.share(job), tasks)
+        self.room.remove(row)
+        self.peers_lost = True
+
+    def _lose(self, share: Share, lost: dict[int, list[int]]) -> None:
+        for task, slots in lost.items():
+            lane = share.lanes[share.demand.lane_of[task]]
+            if lane.need.floats:
+                lane.units -= len(slots)
+                self.room.book_floating(lane.need.tags, -len(slots))
+            elif task == lane.tasks[0]:
+                for slot in slots:
+                    self._book(lane, -1, lane.spot(self.room, slot))
+                lane.dropped.clear()
+        for task, slots in lost.items():
+            self.vacate(share, task, slots, Cause.NODE_LOST)
+        share.count_survivors()
+        self._repost(share)
+        if any(share.demand.tasks[task].rooted for task in lost):
+            self.starve(share)
+
+    def add_job(self, demand: Demand, number: int) -> None:
+        tasks = len(demand.tasks)
+        self.tenants = self.tenants.set(demand.job, Tenant(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks))
+        self.numbered = self.numbered.set(number, demand.job)
+        self.waiting = waiting.with_job(self.waiting, demand, number)
+        self.newcomers.append(number)
+
+    def drop_job(self, job: str) -> None:
+        share = self.share(job)
+        if share.rank is None:
+            self.waiting = waiting.without_job(self.waiting, share.demand, share.number)
+        else:
+            self._stop(share, Cause.JOB_ENDED)
+        self._forget(share)
+
+    def set_job_scheduler(self, job_scheduler: JobScheduler) -> None:
+        self.job_scheduler, self.policy = job_scheduler, POLICIES[job_scheduler]
+        self.shares.clear()
+        for number in dict.fromkeys(self.line.table[JOB].tolist()):
+            self._repost(self.share(self.numbered[number]))
+        self.room_grew = True
+
+    # Jobs: opening, starting and stopping them.
+
+    def share(self, job: str) -> Share:
+        share = self.shares.get(job)
+        if share is None:
+            tenant = self.tenants[job]
+            row = None if tenant.rank is None else self.line.first_row(tenant.rank)
+            share = self.shares[job] = Share(tenant, self.policy, row)
+        return share
+
+    def lane_at(self, row: int) -> LaneShare:
+        share = self.share(self.numbered[self.line.table.item(JOB, row)])
+        return share.lanes[row - (share.row or 0)]
+
+    def oldest_short(self) -> Share | None:
+        """The first by rank of the running jobs that are below their minimum."""
+        while self._short:
+            share = self.shares.get(self._short[0][1])
+            if share is not None and share.rank == self._short[0][0] and share.is_short:
+                return share
+            heappop(self._short)
+        return None
+
+    def start(self, share: Share) -> None:
+        """Make a waiting job, whose minimum is booked, the newest running one."""
+        self.waiting = waiting.without_job(self.waiting, share.demand, share.number)
+        share.rank, self.starts = self.starts, self.starts + 1
+        share.row = self.line.add(share.demand, share.number, share.rank)
+        share.post(self.line)
+        self.started.append(share.demand.job)
+
+    def starve(self, share: Share) -> None:
+        """Stop a running job whole. It waits again, unless it had taken root."""
+        job = share.demand.job
+        self._stop(share, Cause.STARVED)
+        if job in self.started:
+            self.started.remove(job)
+        elif share.demand.is_rooted:
+            self.uprooted.append(job)
+            self._forget(share)
+            return
+        else:
+            self.starved.append(job)
+        self.waiting = waiting.with_job(self.waiting, share.demand, share.number)
+
+    def _stop(self, share: Share, cause: Cause) -> None:
+        self.strip(share)
+        for lane in share.lanes:
+            lane.dropped.clear()
+        for task in range(len(share.seats)):
+            self.vacate(share, task, share.slots(task).tolist(), cause)
+        self.line.remove(share.row or 0, len(share.lanes))
+        share.rank = share.row = None
+        share.count_survivors()
+        self.room_grew = True
+
+    def _forget(self, share: Share) -> None:
+        del self.shares[share.demand.job]
+        self.tenants, self.numbered = (self.tenants.discard(share.demand.job), self.numbered.discard(share.number))
+
+    # Bookings.
+
+    def give(self, lane: LaneShare, units: int) -> None:
+        """Grant units to a floating lane, or take them if negative. The peers may be overbooked."""
+        self._record([Booking(lane, units, None)])
+
+    def give_spot(self, lane: LaneShare, spot: Spot) -> None:
+        self._record([Booking(lane, 1, spot)])
+
+    def take_spot(self, lane: LaneShare, spot: Spot) -> None:
+        self._record([Booking(lane, -1, spot)])
+
+    def strip(self, share: Share) -> None:
+        """Take all that a job has."""
+        for lane in share.lanes:
+            if lane.need.floats:
+                self.give(lane, -lane.units)
+            else:
+                self._record([Booking(lane, -1, spot) for spot in lane.spots(self.room)])
+
+    def checkpoint(self) -> int:
+        return len(self.journal)
+
+    def roll_back(self, checkpoint: int) -> None:
+        undone = self.journal[checkpoint:]
+        del self.journal[checkpoint:]
+        for lane, change, spot in reversed(undone):
+            self._book(lane, -change, spot)
+        for share in dict.fromkeys(booking.lane.share for booking in undone):
+            self._repost(share)
+
+    def _record(self, bookings: list[Booking]) -> None:
+        """Carry out bookings of one job."""
+        self.journal += bookings
+        for booking in bookings:
+            self._book(*booking)
+        if bookings:
+            self._repost(bookings[0].lane.share)
+
+    def _book(self, lane: LaneShare, change: int, spot: Spot | None) -> None:
+        lane.units += change
+        if spot is None:
+            self.room.book_floating(lane.need.tags, change)
+            return
+        self.room.book_fixed(spot.row, lane.need, spot.devices, change)
+        if spot.slot != NEW and change > 0:
+            del lane.dropped[spot.slot]
+        elif spot.slot != NEW:
+            lane.dropped[spot.slot] = spot
+        elif change > 0:
+            lane.added.append(spot)
+        else:
+            del lane.added[next(i for i in reversed(range(len(lane.added))) if lane.added[i] == spot)]
+
+    def _repost(self, share: Share) -> None:
+        share.post(self.line)
+        if share.rank is not None and share.is_short:
+            heappush(self._short, (share.rank, share.demand.job))
+
+    # Seats: turning what is booked into slots on peers.
+
+    def vacate(self, share: Share, task: int, slots: Sequence[int], cause: Cause) -> None:
+        if not slots:
+            return
+        job, name = share.demand.job, share.demand.tasks[task].name
+        seats = share.seats[task].copy()
+        view, roster, moves = seats.data, self.room.roster, self.moves
+        rows: list[int] = []
+        for slot in slots:
+            row, peer = view[slot] >> PEER_BITS, view[slot] & _PEER
+            machine, workers = roster(row)
+            worker, workers[peer], view[slot] = workers[peer], None, GAP
+            moves.append(Move(False, job, name, slot, machine.name, peer, worker.devices if worker else 0, cause))
+            rows.append(row)
+        end = len(seats)
+        while end and view[end - 1] == GAP:
+            end -= 1
+        share.seats[task] = seats if end == len(seats) else seats[:end].copy()
+        share.counts[task] -= len(rows)
+        need = share.lanes[share.demand.lane_of[task]].need
+        if need.floats:
+            self.room.sit(need.tags, rows, -1)
+
+    def seat(self, share: Share, task: int, rows: Sequence[int], devices: Sequence[int] = ()) -> None:
+        """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
+        job, name = share.demand.job, share.demand.tasks[task].name
+        cause = Cause.SHARE if share.kept else Cause.ADMITTED
+        old, total = share.seats[task], share.counts[task] + len(rows)
+        seats = np.empty(max(len(old), total), np.int64)
+        seats[: len(old)] = old
+        gaps: list[int] = where(old == GAP)[: len(rows)].tolist() if len(old) > share.counts[task] else []
+        slots = [*gaps, *range(len(old), total)]
+        view, roster, moves = seats.data, self.room.roster, self.moves
+        taken: dict[int, int] = {}
+        for slot, row, gpus in zip(slots, rows, devices or [0] * len(rows), strict=True):
+            machine, workers = roster(row)
+            peer = taken[row] = workers.index(None, taken.get(row, 0))
+            workers[peer], view[slot] = Worker(job, task, slot, gpus), row << PEER_BITS | peer
+            moves.append(Move(True, job, name, slot, machine.name, peer, gpus, cause))
+        share.seats[task], share.counts[task] = seats, total
+        need = share.lanes[share.demand.lane_of[task]].need
+        if need.floats:
+            self.room.sit(need.tags, rows, 1)
+
+    def commit(self, *, settled: bool = True) -> Outcome:
+        changed: dict[str, Tenant] = {}
+        for job, share in self.shares.items():
+            if share.rank is not None:
+                share.count_survivors()
+                share.post(self.line)
+            changed[job] = share.commit()
+        running = (job for job, tenant in changed.items() if tenant.rank is not None)
+        schedule = Schedule(
+            self.job_scheduler,
+            self.room.commit(),
+            self.tenants.update(changed),
+            self.numbered,
+            self.line.commit(),
+            sealed(self.waiting),
+            self.starts,
+            None if settled else tuple(sorted(running)),
+        )
+        return Outcome(schedule, self.moves, self.starved, self.uprooted)

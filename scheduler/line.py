@@ -1,0 +1,113 @@
+"""The table of running lanes, in rank order: who is next to get a peer, and who is next to give one."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
+from .model import Demand
+
+RANK, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE = range(8)
+"""LOW and HELD count peers. WANT is the key of the lane's next unit, GIVE that of its last extra one."""
+NO_LANES = sealed(zeros(8, 0))
+NO_WANT = HIGHEST
+NO_GIVE = LOWEST
+_GONE = -1
+
+
+class Line:
+    """A draft of the table. A removed job's rows stay, inert, until `commit`, so that none shifts."""
+
+    def __init__(self, table: Ints) -> None:
+        self._adopt(table)
+        self._removed: list[tuple[int, int]] = []
+        self._full: Mask | None = None
+
+    def _adopt(self, table: Ints) -> None:
+        self.table = table
+        self._shared = not table.flags.writeable
+        self.held, self.wants, self.gives = table[HELD], table[WANT], table[GIVE]
+        self._rivals: dict[tuple[int, ...], Ints] = {}
+
+    def first_row(self, rank: int) -> int:
+        return int(self.table[RANK].searchsorted(rank))
+
+    def add(self, demand: Demand, number: int, rank: int) -> int:
+        """Make rows for a job that starts, and return the first."""
+        at = self.first_row(rank)
+        rows = [
+            [rank, number, lane.need.key, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE] for lane in demand.lanes
+        ]
+        rows[0][PERCENT] = demand.percentage
+        self._adopt(spliced(self.table, at, at, *rows))
+        self._full = None
+        return at
+
+    def remove(self, first: int, count: int) -> None:
+        for row in range(first, first + count):
+            self.post(row, 0, NO_WANT, NO_GIVE)
+        self.table[JOB, first : first + count] = _GONE
+        self.table[PERCENT, first] = 0
+        self._removed.append((first, first + count))
+
+    def post(self, row: int, held: int, want: int, give: int) -> None:
+        if self._shared:
+            self._adopt(self.table.copy())
+        self.held[row] = held
+        self.wants[row] = want
+        self.gives[row] = give
+
+    def next_want(self, below: int) -> int | None:
+        """The row with the lowest want under `below`, of those not marked full."""
+        if not len(self.wants):
+            return None
+        wants = self.wants if self._full is None else np.where(self._full, NO_WANT, self.wants)
+        row = int(wants.argmin())
+        return row if wants.item(row) < below else None
+
+    def wanting(self, need: int) -> int:
+        """How many lanes with this need could grow."""
+        return int(np.count_nonzero((self.wants != NO_WANT) & (self.table[NEED] == need)))
+
+    def mark_full(self, need: int) -> None:
+        alike = self.table[NEED] == need
+        self._full = alike if self._full is None else self._full | alike
+
+    def forget_full(self) -> None:
+        self._full = None
+
+    def rivals(self, floating_needs: Sequence[int]) -> Ints:
+        """The rows of the fixed lanes and of these floating needs, newest first."""
+        key = tuple(floating_needs)
+        if key not in self._rivals:
+            needs = self.table[NEED]
+            chosen = needs < 0
+            for need in key:
+                chosen |= needs == need
+            self._rivals[key] = where(chosen)[::-1].copy()
+        return self._rivals[key]
+
+    def givers(self, rows: Ints, bar: int) -> Iterator[int]:
+        """Again and again, the row with the highest give from `bar` up, until it declines to give."""
+        gives = self.gives.take(rows)
+        while len(gives) and gives.item(best := int(gives.argmax())) >= bar:
+            row: int = rows.item(best)
+            held = self.held.item(row)
+            yield row
+            gives[best] = self.gives.item(row) if self.held.item(row) != held else NO_GIVE
+
+    def on_offer(self, rows: Ints, bar: int) -> tuple[int, int]:
+        """How many of the rows give from `bar` up, and all the extra peers that those hold."""
+        giving = rows[self.gives.take(rows) >= bar]
+        return len(giving), int(self.held.take(giving).sum() - self.table[LOW].take(giving).sum())
+
+    def newer(self, rows: Ints, rank: int) -> Iterator[int]:
+        """Those of the rows that hold peers, and started after `rank`."""
+        return map(int, rows[(self.table[RANK].take(rows) > rank) & (self.held.take(rows) > 0)])
+
+    def commit(self) -> Ints:
+        if not self._removed:
+            return sealed(self.table)
+        edges = [0, *(edge for span in sorted(self._removed) for edge in span), self.table.shape[1]]
+        parts = [self.table[:, start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+        return sealed(np.concatenate(parts, axis=1))

@@ -1,0 +1,209 @@
+"""What the scheduler is told: nodes, and jobs compiled to demands."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import lru_cache
+
+from attrs import evolve, frozen
+
+from .arrays import fingerprint
+
+Tags = tuple[str, ...]
+"""Sorted, without repeats."""
+Resources = tuple[tuple[str, int], ...]
+"""Sorted by name, without zeros. Memory is in MiB, everything else in thousandths."""
+
+GPU = "gpu"
+WHOLE = 1000
+"""One GPU, in thousandths."""
+UNBOUNDED = 1 << 40
+
+# Placement packs these counts into the bits of one int64, so they cannot simply be raised.
+MAX_NODES = 1 << 16
+MAX_NODE_PEERS = 1 << 14
+MAX_CLUSTER_PEERS = 1 << 24
+MAX_NODE_GPUS = 62
+MAX_TASKS = 1 << 8
+
+
+class JobScheduler(StrEnum):
+    BALANCED = "balanced"
+    GREEDY = "greedy"
+    PERCENTAGE = "percentage"
+
+
+class Placement(StrEnum):
+    SPREAD = "spread"
+    TIGHTLY_PACK = "tightly-pack"
+    DISTRIBUTE_EVENLY = "distribute-evenly"
+    MINIMAL_FRAGMENTATION = "minimal-fragmentation"
+    SINGLE_AZ_TIGHTLY_PACK = "single-az-tightly-pack"
+    SINGLE_AZ_MINIMAL_FRAGMENTATION = "single-az-minimal-fragmentation"
+    AZ_AWARE_TIGHTLY_PACK = "az-aware-tightly-pack"
+
+    @property
+    def needs_one_zone(self) -> bool:
+        return self in (Placement.SINGLE_AZ_TIGHTLY_PACK, Placement.SINGLE_AZ_MINIMAL_FRAGMENTATION)
+
+    @property
+    def prefers_one_zone(self) -> bool:
+        return self.needs_one_zone or self is Placement.AZ_AWARE_TIGHTLY_PACK
+
+
+@frozen
+class Machine:
+    """What a node offers."""
+
+    name: str
+    peers: int
+    tags: Tags = ()
+    zone: str = ""
+    resources: Resources = ()
+
+
+@frozen
+class TaskDemand:
+    name: str
+    low: int
+    high: int
+    weight: int = 1
+    tags: Tags = ()
+    node: str | None = None
+    resources: Resources = ()
+    rooted: bool = False
+    """Once the job runs, this task keeps exactly its workers, where they are."""
+
+
+@frozen
+class Need:
+    """What one unit of a lane takes from a node: one worker, or one colocated set.
+
+    A need that asks only for tags *floats*: any peer with those tags will do, so its workers are counted
+    first and seated last, and may step aside. Any other is *fixed*: booked on a node as it is granted.
+    """
+
+    tags: Tags
+    node: str | None
+    resources: Resources
+    peers: int
+    floats: bool
+    key: int
+    """Equal for needs that succeed and fail alike. Positive if floating, negative if fixed."""
+
+    @property
+    def gpu(self) -> int:
+        return dict(self.resources).get(GPU, 0)
+
+
+@frozen
+class Lane:
+    """The tasks of one job that compete for the same peers, and their bounds in units."""
+
+    need: Need
+    tasks: tuple[int, ...]
+    low: int
+    high: int
+
+
+@frozen
+class Demand:
+    job: str
+    priority: int
+    percentage: int
+    placement: Placement
+    colocated: bool
+    tasks: tuple[TaskDemand, ...]
+    """In topological order."""
+    lanes: tuple[Lane, ...]
+    lane_of: tuple[int, ...]
+    """For each task, the index of its lane."""
+    minimum: int
+    """In peers."""
+    shape: int
+    """Equal for jobs whose minimums fit and fail alike."""
+
+    @property
+    def has_driver(self) -> bool:
+        packed = self.placement is not Placement.SPREAD and not self.colocated
+        return packed and len(self.tasks) > 1 and self.tasks[0].high == 1
+
+    @property
+    def is_rooted(self) -> bool:
+        return any(task.rooted for task in self.tasks)
+
+    def rooted_at(self, counts: Sequence[int]) -> Demand:
+        """This demand once it runs with `counts` workers: its rooted tasks can no longer change or move."""
+        tasks = [
+            evolve(task, low=count, high=count) if task.rooted else task
+            for task, count in zip(self.tasks, counts, strict=True)
+        ]
+        return compile_demand(
+            self.job, tasks, self.priority, self.percentage, self.placement, self.colocated, running=True
+        )
+
+
+@lru_cache(maxsize=1024)
+def floating(tags: Tags) -> Need:
+    return Need(tags, None, (), 1, True, fingerprint(tags))
+
+
+def compile_demand(
+    job: str,
+    tasks: Sequence[TaskDemand],
+    priority: int = 0,
+    percentage: int = 0,
+    placement: Placement = Placement.SPREAD,
+    colocated: bool = False,
+    running: bool = False,
+) -> Demand:
+    # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
+    scope = job if placement.prefers_one_zone else ""
+    if colocated:
+        low, high = max(task.low for task in tasks), min(task.high for task in tasks)
+        lanes = [Lane(_fixed(tasks, scope), tuple(range(len(tasks))), low, high)]
+    else:
+        lanes = _separate_lanes(tasks, placement, scope, running)
+    lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
+    shape = [(lane.need.tags, lane.need.node, lane.need.resources, lane.need.peers, lane.low) for lane in lanes]
+    return Demand(
+        job,
+        priority,
+        percentage,
+        placement,
+        colocated,
+        tuple(tasks),
+        tuple(lanes),
+        tuple(lane_of[task] for task in range(len(tasks))),
+        sum(lane.low * lane.need.peers for lane in lanes),
+        fingerprint(placement.value, tasks[0].high == 1, shape),
+    )
+
+
+def _separate_lanes(tasks: Sequence[TaskDemand], placement: Placement, scope: str, running: bool) -> list[Lane]:
+    asks_more = [bool(task.resources or task.node) for task in tasks]
+    # A packing strategy places a job's tasks in order, so it takes all of them or none.
+    all_fixed = placement.prefers_one_zone or (placement is not Placement.SPREAD and any(asks_more))
+    groups: dict[Tags | int, tuple[Need, list[int]]] = {}
+    for index, task in enumerate(tasks):
+        if all_fixed or asks_more[index] or (running and task.rooted):
+            groups[index] = _fixed([task], scope), [index]
+        else:
+            groups.setdefault(task.tags, (floating(task.tags), []))[1].append(index)
+    return [
+        Lane(need, tuple(members), sum(tasks[i].low for i in members), sum(tasks[i].high for i in members))
+        for need, members in groups.values()
+    ]
+
+
+def _fixed(members: Sequence[TaskDemand], scope: str) -> Need:
+    tags = tuple(sorted({tag for task in members for tag in task.tags}))
+    node = next((task.node for task in members if task.node), None)
+    amounts: Counter[str] = Counter()
+    for task in members:
+        amounts.update(dict(task.resources))
+    resources = tuple(sorted(amounts.items()))
+    key = -fingerprint(tags, node, resources, len(members), scope)
+    return Need(tags, node, resources, len(members), False, key)

@@ -1,0 +1,75 @@
+"""Building a schedule's indexes from its records."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from attrs import evolve
+
+from .draft import Draft, Outcome
+from .model import JobScheduler, Machine
+from .share import Share
+from .state import GAP, PEER_BITS, Schedule, Tenant, Worker
+
+Devices = Mapping[int, int]
+"""The GPUs of the worker on each seat, where it has any."""
+
+
+def restore(
+    job_scheduler: JobScheduler,
+    machines: Iterable[tuple[Machine, int]],
+    tenants: Iterable[Tenant],
+    devices: Devices,
+    starts: int,
+    unsettled: tuple[str, ...] | None,
+) -> Schedule:
+    """The schedule with these nodes, given with their rows in join order, and these jobs."""
+    draft = Draft(Schedule(job_scheduler, starts=starts))
+    for machine, row in machines:
+        draft.room.add(machine, row)
+    for tenant in sorted(tenants, key=lambda tenant: (tenant.rank is None, tenant.rank or 0)):
+        if tenant.rank is None:
+            draft.add_job(tenant.demand, tenant.number)
+        else:
+            _settle_in(draft, tenant, tenant.rank, devices)
+    return evolve(draft.commit().schedule, unsettled=unsettled)
+
+
+def devices_of(schedule: Schedule, tenant: Tenant) -> Devices:
+    seats: list[int] = [seat for seats in tenant.seats for seat in seats.tolist() if seat != GAP]
+    return {seat: worker.devices for seat in seats if (worker := schedule.fleet.worker(seat)) and worker.devices}
+
+
+def take_root(outcome: Outcome, started: Sequence[str]) -> Outcome:
+    """Fix the rooted tasks of the jobs that have just started to the workers that they got."""
+    schedule = outcome.schedule
+    for job in started:
+        tenant = schedule.tenants[job]
+        if tenant.demand.is_rooted:
+            devices, draft = devices_of(schedule, tenant), Draft(schedule)
+            draft.drop_job(job)
+            draft = Draft(draft.commit().schedule)
+            _settle_in(draft, evolve(tenant, demand=tenant.demand.rooted_at(tenant.counts)), tenant.rank or 0, devices)
+            schedule = draft.commit().schedule
+    return outcome if schedule is outcome.schedule else evolve(outcome, schedule=schedule)
+
+
+def _settle_in(draft: Draft, tenant: Tenant, rank: int, devices: Devices) -> None:
+    demand, room = tenant.demand, draft.room
+    draft.tenants = draft.tenants.set(demand.job, tenant)
+    draft.numbered = draft.numbered.set(tenant.number, demand.job)
+    share = Share(tenant, draft.policy, draft.line.add(demand, tenant.number, rank))
+    share.post(draft.line)
+    for lane in share.lanes:
+        units: dict[int, tuple[int, int]] = {}
+        for task in lane.tasks:
+            for slot in tenant.slots(task):
+                seat: int = tenant.seats[task].item(slot)
+                row, peer = divmod(seat, 1 << PEER_BITS)
+                room.roster(row)[1][peer] = Worker(demand.job, task, slot, devices.get(seat, 0))
+                units[slot] = row, units.get(slot, (row, 0))[1] | devices.get(seat, 0)
+            if lane.need.floats:
+                room.sit(lane.need.tags, share.rows(task).tolist(), 1)
+        if lane.need.floats:
+            room.book_floating(lane.need.tags, lane.units)
+        else:
+            for row, gpus in units.values():
+                room.book_fixed(row, lane.need, gpus, 1)

@@ -1,0 +1,246 @@
+"""The nodes' half of a draft: what is free where."""
+
+from collections.abc import Iterable
+from itertools import count
+
+import numpy as np
+from attrs import evolve
+
+from .arrays import Ints, Mask, ints, mask_of, sealed, where, writable, zeros
+from .matching import Matching, Pools, Shortage
+from .model import GPU, WHOLE, Machine, Need, Tags
+from .state import Column, Fleet, Host, Worker
+
+_ROWS_AT_A_TIME = 16
+
+
+class Room:
+    """Fixed workers are booked on nodes. Floating ones are only counted, until `sit` puts them somewhere."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.hosts, self.rows, self.order = fleet.hosts, fleet.rows, fleet.order
+        self.live, self.tagged, self.zones = fleet.live, fleet.tagged, fleet.zones
+        self.columns, self.total, self.free = dict(fleet.columns), dict(fleet.total), dict(fleet.free)
+        self.sitting, self.booked = dict(fleet.sitting), dict(fleet.booked)
+        self.size = len(self.columns[Column.PEERS])
+        self._rosters: dict[int, tuple[Machine, list[Worker | None]]] = {}
+        self._matching: Matching | None = None
+        self._masks: dict[int, Mask] = {}
+
+    def add(self, machine: Machine, row: int | None = None) -> None:
+        if row is None:
+            row = (~self.live & (self.live + 1)).bit_length() - 1
+        gpus = dict(machine.resources).get(GPU, 0) // WHOLE
+        self._reserve(row + 1, gpus)
+        self.hosts = self.hosts.set(row, Host(machine, (None,) * machine.peers))
+        self.rows = self.rows.set(machine.name, row)
+        self.live |= 1 << row
+        self.tagged = self.tagged.update({tag: self.tagged.get(tag, 0) | 1 << row for tag in machine.tags})
+        if machine.zone not in self.zones:
+            taken = set(self.zones.values())
+            self.zones = {**self.zones, machine.zone: next(zone for zone in count() if zone not in taken)}
+        for column in Column.PEERS, Column.OPEN, Column.IDLE:
+            writable(self.columns, column)[row] = machine.peers
+        writable(self.columns, Column.ZONE)[row] = self.zones[machine.zone]
+        writable(self.columns, Column.POSITION)[row] = len(self.order)
+        self.order = np.concatenate([self.order, [row]])
+        if gpus:
+            writable(self.columns, Column.DEVICES)[row, :gpus] = WHOLE
+        for name, amount in machine.resources:
+            for amounts in self.total, self.free:
+                if name not in amounts:
+                    amounts[name] = zeros(self.size)
+                writable(amounts, name)[row] = amount
+        self._matching = None
+
+    def _reserve(self, rows: int, gpus: int) -> None:
+        if rows > self.size:
+            extra = rows - self.size + _ROWS_AT_A_TIME
+            for columns in self.columns, self.total, self.free, self.sitting:
+                for key, column in columns.items():
+                    columns[key] = np.concatenate([column, zeros(extra, *column.shape[1:])])  # pyright: ignore[reportArgumentType]
+            self.size += extra
+            self._masks.clear()
+        devices = self.columns[Column.DEVICES]
+        if gpus > devices.shape[1]:
+            self.columns[Column.DEVICES] = np.hstack([devices, zeros(self.size, gpus - devices.shape[1])])
+
+    def remove(self, row: int) -> None:
+        """Forget a node that has no workers left."""
+        machine = self.hosts[row].machine
+        self._rosters.pop(row, None)
+        self.hosts, self.rows = self.hosts.discard(row), self.rows.discard(machine.name)
+        self.live &= ~(1 << row)
+        for tag in machine.tags:
+            others = self.tagged[tag] & self.live
+            self.tagged = self.tagged.set(tag, others) if others else self.tagged.discard(tag)
+        positions = self.columns[Column.POSITION]
+        position = positions.item(row)
+        self.order = np.concatenate([self.order[:position], self.order[position + 1 :]])
+        self.columns[Column.POSITION] = positions - (positions > position)
+        for column in Column.PEERS, Column.OPEN, Column.IDLE, Column.ZONE, Column.DEVICES:
+            writable(self.columns, column)[row] = 0
+        if not self.in_zone(self.zones[machine.zone]).any():
+            self.zones = {name: zone for name, zone in self.zones.items() if name != machine.zone}
+        for name, _ in machine.resources:
+            writable(self.total, name)[row] = writable(self.free, name)[row] = 0
+            if not self.total[name].any():
+                del self.total[name], self.free[name]
+        self._matching = None
+
+    def eligible(self, tags: Tags, node: str | None = None) -> int:
+        """The rows that have these tags and this name, as bits."""
+        bits = self.live
+        for tag in tags:
+            bits &= self.tagged.get(tag, 0)
+        if node is not None:
+            bits &= 1 << self.rows[node] if node in self.rows else 0
+        return bits
+
+    def mask(self, bits: int) -> Mask:
+        if bits not in self._masks:
+            self._masks[bits] = mask_of(bits, self.size)
+        return self._masks[bits]
+
+    def in_zone(self, zone: int) -> Mask:
+        return (self.columns[Column.ZONE] == zone) & self.mask(self.live)
+
+    def caps(self, need: Need, peers: Ints) -> Ints:
+        """How many units each node has room for, if it may use `peers` peers."""
+        caps = peers // need.peers if need.peers > 1 else peers
+        if need.tags or need.node:
+            caps = caps * self.mask(self.eligible(need.tags, need.node))
+        for name, amount in need.resources:
+            caps = np.minimum(caps, self.caps_by(name, amount))
+        return caps
+
+    def caps_by(self, name: str, amount: int) -> Ints:
+        """How many requests for `amount` of one resource each node has room for."""
+        if name not in self.free:
+            return zeros(self.size)
+        if name != GPU:
+            return self.free[name] // amount
+        devices = self.columns[Column.DEVICES]
+        if amount < WHOLE:
+            return (devices // amount).sum(axis=1)
+        return (devices == WHOLE).sum(axis=1) // (amount // WHOLE)
+
+    def cap_at(self, row: int, need: Need) -> int:
+        """`caps` for one eligible node, whose floating workers may all step aside."""
+        cap: int = self.columns[Column.OPEN].item(row) // need.peers
+        for name, amount in need.resources:
+            if name != GPU:
+                cap = min(cap, self.free[name].item(row) // amount)
+            elif amount < WHOLE:
+                cap = min(cap, sum(free // amount for free in self.devices_at(row)))
+            else:
+                cap = min(cap, self.devices_at(row).count(WHOLE) // (amount // WHOLE))
+        return cap
+
+    def could_hold(self, need: Need) -> Mask:
+        """The nodes that would have room for one unit if they were empty."""
+        able = self.mask(self.eligible(need.tags, need.node)) & (self.columns[Column.PEERS] >= need.peers)
+        for name, amount in need.resources:
+            able &= self.total[name] >= amount if name in self.total else False
+        return able
+
+    def devices_at(self, row: int) -> list[int]:
+        return self.columns[Column.DEVICES][row].tolist()
+
+    def fullest_devices(self, row: int, gpu: int) -> int:
+        """The fullest GPUs of a node that have room for the request, as bits."""
+        fitting = sorted((free, i) for i, free in enumerate(self.devices_at(row)) if free >= min(gpu, WHOLE))
+        return sum(1 << i for _, i in fitting[: max(1, gpu // WHOLE)])
+
+    def has_room(self, row: int, need: Need, devices: int) -> bool:
+        """Whether one unit fits this node, on these very GPUs."""
+        frees = self.devices_at(row)
+        share = min(need.gpu, WHOLE)
+        return self.cap_at(row, need) > 0 and all(frees[device] >= share for device in device_numbers(devices))
+
+    def book_fixed(self, row: int, need: Need, devices: int, change: int) -> None:
+        """Take the room of one unit, or with a `change` of -1 give it back."""
+        writable(self.columns, Column.OPEN)[row] -= change * need.peers
+        writable(self.columns, Column.IDLE)[row] -= change * need.peers
+        for name, amount in need.resources:
+            writable(self.free, name)[row] -= change * amount
+        for device in device_numbers(devices):
+            writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
+        if self._matching is not None:
+            self._matching.resize(self._matching.pools.of_row.item(row), -change * need.peers)
+
+    def book_floating(self, tags: Tags, change: int) -> None:
+        if tags not in self.booked:
+            self._matching = None
+        self.booked[tags] = self.booked.get(tags, 0) + change
+        if self._matching is not None:
+            self._matching.want(tags, change)
+
+    @property
+    def has_floating(self) -> bool:
+        return any(self.booked.values())
+
+    @property
+    def matching(self) -> Matching:
+        """Of the floating workers booked, to the peers that fixed workers leave."""
+        if self._matching is None:
+            pools = Pools(self.live, {tags: self.eligible(tags) for tags in sorted(self.booked)}, self.size)
+            self._matching = Matching(pools, self.columns[Column.OPEN], self.booked)
+        return self._matching
+
+    def shortage(self) -> Shortage | None:
+        return self.matching.shortage() if self.booked else None
+
+    def sit(self, tags: Tags, rows: Iterable[int], change: int) -> None:
+        """Put one floating worker on each of the rows, or with a `change` of -1 take one off."""
+        if tags not in self.sitting:
+            self.sitting[tags] = zeros(self.size)
+        idle, sitting = (writable(self.columns, Column.IDLE).data, writable(self.sitting, tags).data)
+        for row in rows:
+            idle[row] -= change
+            sitting[row] += change
+
+    def overfull(self) -> list[int]:
+        """The rows on which fixed workers have taken the peers of floating ones."""
+        return where(self.columns[Column.IDLE] < 0).tolist()
+
+    def roster(self, row: int) -> tuple[Machine, list[Worker | None]]:
+        """A node, and its workers by peer in a list that the draft may change."""
+        if row not in self._rosters:
+            machine, workers = self.hosts[row]
+            self._rosters[row] = machine, list(workers)
+        return self._rosters[row]
+
+    def commit(self) -> Fleet:
+        booked = {tags: count for tags, count in self.booked.items() if count}
+        rosters = {row: Host(machine, tuple(workers)) for row, (machine, workers) in self._rosters.items()}
+        for columns in self.columns, self.total, self.free, self.sitting:
+            for column in columns.values():
+                sealed(column)
+        return Fleet(
+            self.hosts.update(rosters),
+            self.rows,
+            sealed(self.order),
+            self.live,
+            self.tagged,
+            self.zones,
+            self.columns,
+            self.total,
+            self.free,
+            {tags: self.sitting[tags] for tags in booked},
+            booked,
+        )
+
+    def emptied(self) -> Fleet:
+        """These nodes with nothing booked: enough to ask whether a job could ever fit."""
+        peers, width = sealed(self.columns[Column.PEERS].copy()), self.columns[Column.DEVICES].shape[1]
+        gpus = self.total.get(GPU, zeros(self.size)) // WHOLE
+        devices = sealed((ints(range(width)) < gpus[:, None]).astype(np.int64) * WHOLE)
+        total = {name: sealed(column.copy()) for name, column in self.total.items()}
+        columns = {**self.columns, Column.OPEN: peers, Column.IDLE: peers, Column.DEVICES: devices}
+        fleet = Fleet(self.hosts, self.rows, self.order, self.live, self.tagged, self.zones)
+        return evolve(fleet, columns=columns, total=total, free=total)
+
+
+def device_numbers(devices: int) -> list[int]:
+    return [device for device in range(devices.bit_length()) if devices >> device & 1]

@@ -1,0 +1,192 @@
+"""Turning a draft's bookings into slots on peers, while moving as few workers as can be."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+
+from .arrays import Ints, where
+from .draft import Draft
+from .flow import Edge, Network
+from .matching import Matching, Pools, Shortage
+from .model import GPU, UNBOUNDED, WHOLE, Need, Tags
+from .placement import allot, strategy_for
+from .room import device_numbers
+from .share import LaneShare, Share
+from .state import PEER_BITS, Cause, Column, Worker
+from .strategies import Batch
+
+Task = tuple[Share, int]
+
+
+def seat_everyone(draft: Draft) -> None:
+    floaters = _Floaters(draft)
+    fixed = [lane for share in draft.shares.values() for lane in share.lanes if lane.added or lane.dropped]
+    for lane in fixed:
+        for task in lane.tasks:
+            draft.vacate(lane.share, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
+        lane.dropped.clear()
+    if fixed:
+        floaters.leave_overfull_nodes()
+    for lane in fixed:
+        _seat_fixed(draft, lane)
+    floaters.settle()
+
+
+def _seat_fixed(draft: Draft, lane: LaneShare) -> None:
+    rows, skipped = [spot.row for spot in lane.added], 0
+    for task in lane.tasks if rows else ():
+        # The workers of a colocated set share its one GPU, or deal its whole ones out in order.
+        gpu = dict(lane.share.demand.tasks[task].resources).get(GPU, 0)
+        count = -(-gpu // WHOLE)
+        dealt = [device_numbers(spot.devices)[skipped : skipped + count] for spot in lane.added]
+        draft.seat(lane.share, task, rows, [sum(1 << device for device in devices) for devices in dealt])
+        skipped += gpu // WHOLE
+    lane.added.clear()
+
+
+def _need(task: Task) -> Need:
+    share, index = task
+    return share.lanes[share.demand.lane_of[index]].need
+
+
+class _Floaters:
+    """Stops and starts floating workers until every task has what its lane was granted."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.room = draft, draft.room
+        self.gains: dict[Task, int] = {}
+        """How many workers each task is to gain, or if negative to lose."""
+        for share in draft.shares.values():
+            for lane in share.lanes:
+                if lane.need.floats and share.rank is not None:
+                    for task, count in zip(lane.tasks, share.turns.fill(lane.tasks, lane.units), strict=True):
+                        if count != share.counts[task]:
+                            self.gains[share, task] = count - share.counts[task]
+
+    def leave_overfull_nodes(self) -> None:
+        for row in self.room.overfull():
+            workers = self._on(row)
+            while self.room.columns[Column.IDLE][row] < 0:
+                task, slot = max(workers, key=lambda worker: (self.gains.get(worker[0], 0) < 0, worker[1]))
+                workers.remove((task, slot))
+                self._stop(task, [slot])
+
+    def settle(self) -> None:
+        if not self.gains:
+            return
+        pools = self.room.matching.pools
+        stops = {task: self._highest(task, -gain) for task, gain in self.gains.items() if gain < 0}
+        # Where every node suits every need, any stop helps, and no choice of node can shut anyone out.
+        contested = len(pools.members) > 1
+        if contested and self._matching(pools, stops).shortage():
+            self._make_way(pools)
+            stops = {task: self._highest(task, -gain) for task, gain in self.gains.items() if gain < 0}
+        for task, slots in stops.items():
+            self._stop(task, slots)
+        matching = self._matching(pools, {}) if contested else None
+        growing = [task for task, gain in self.gains.items() if gain > 0]
+        for task in sorted(growing, key=lambda task: (task[0].rank, task[1])):
+            self._start(task, matching)
+
+    def _highest(self, task: Task, count: int) -> list[int]:
+        share, index = task
+        seated = share.counts[index]
+        if len(share.seats[index]) == seated:
+            return list(range(seated - 1, seated - 1 - count, -1))
+        return share.slots(index)[:count].tolist()
+
+    def _on(self, row: int) -> list[tuple[Task, int]]:
+        """A node's floating workers: the task and slot of each."""
+        workers: list[Worker] = [worker for worker in self.room.roster(row)[1] if worker]
+        seated = [((self.draft.share(worker.job), worker.task), worker.slot) for worker in workers]
+        return [(task, slot) for task, slot in seated if _need(task).floats]
+
+    def _stop(self, task: Task, slots: list[int]) -> None:
+        gain = self.gains.get(task, 0)
+        self.draft.vacate(*task, slots, Cause.SHARE if gain < 0 else Cause.STEPPED_ASIDE)
+        self.gains[task] = gain + len(slots)
+
+    def _growth(self) -> Counter[Tags]:
+        growth: Counter[Tags] = Counter()
+        for task, gain in self.gains.items():
+            growth[_need(task).tags] += max(gain, 0)
+        return growth
+
+    def _matching(self, pools: Pools, stops: dict[Task, list[int]]) -> Matching:
+        """Of the workers to start, to the peers that are idle after these stops."""
+        idle = self.room.columns[Column.IDLE].copy()
+        for (share, index), slots in stops.items():
+            np.add.at(idle, share.seats[index][slots] >> PEER_BITS, 1)
+        return Matching(pools, idle, self._growth())
+
+    def _start(self, task: Task, matching: Matching | None) -> None:
+        (share, index), need, units = task, _need(task), self.gains[task]
+        strategy, batch = strategy_for(share, index), Batch(self.room, need, share.rows(index))
+        caps = self.room.caps(need, self.room.columns[Column.IDLE])
+        rows = list(strategy(batch, caps, units))
+        if matching is not None:
+            matching.want(need.tags, -units)
+            _occupy(matching, rows, 1)
+            if matching.shortage():
+                _occupy(matching, rows, -1)
+                allotted = allot(matching, caps, units, 1)
+                if isinstance(allotted, Shortage):
+                    raise AssertionError(f"{share.demand.job} was granted peers that don't exist")
+                rows = [row for pool_caps, count in allotted for row in strategy(batch, pool_caps, count)]
+                _occupy(matching, rows, 1)
+        self.draft.seat(share, index, rows)
+
+    def _make_way(self, pools: Pools) -> None:
+        """Stop the workers without which others can't start: a flow from starts, through pools, to peers.
+
+        A peer costs nothing if it is idle or among a shrinking task's highest slots, a little if such a
+        task must give a lower slot for it, and more than any of that if a worker must step aside.
+        """
+        network, growth = Network(), self._growth()
+        steppers: list[tuple[Edge, Tags, int]] = []
+        leavers: list[tuple[Edge, Edge, Task, Ints]] = []
+        for pool, idle in enumerate(pools.sums(self.room.columns[Column.IDLE])):
+            network.connect(pool, "peers", idle)
+        for tags, serving in pools.serving.items():
+            network.connect("starts", tags, growth[tags])
+            sitting = pools.sums(self.room.sitting[tags]) if tags in self.room.sitting else None
+            for pool in serving:
+                network.connect(tags, pool, UNBOUNDED)
+                if sitting and sitting[pool]:
+                    guests: Hashable = (pool, tags)
+                    network.connect(pool, guests, sitting[pool])
+                    steppers.append((network.connect(guests, tags, UNBOUNDED, UNBOUNDED), tags, pool))
+        for task, gain in self.gains.items():
+            if gain < 0:
+                network.connect(task, "peers", -gain)
+                slots = task[0].slots(task[1])
+                pool_of = pools.of_row[task[0].seats[task[1]][slots] >> PEER_BITS]
+                highest = Counter[int](pool_of[:-gain].tolist())
+                for pool in sorted(set[int](pool_of.tolist())):
+                    guests = (pool, _need(task).tags)
+                    here = slots[pool_of == pool]
+                    free = network.connect(guests, task, highest[pool])
+                    leavers.append((free, network.connect(guests, task, len(here) - highest[pool], 1), task, here))
+        network.saturate("starts", "peers")
+        for free, lower, task, slots in leavers:
+            self._stop(task, slots[: free.flow + lower.flow].tolist())
+        for edge, tags, pool in steppers:
+            if edge.flow:
+                self._step_aside(tags, where(self.room.sitting[tags] * (pools.of_row == pool)), edge.flow)
+
+    def _step_aside(self, tags: Tags, rows: Ints, count: int) -> None:
+        chosen: dict[Task, list[int]] = {}
+        for row in map(int, rows):
+            here = [worker for worker in self._on(row) if _need(worker[0]).tags == tags][-count:]
+            for task, slot in here:
+                chosen.setdefault(task, []).append(slot)
+            if not (count := count - len(here)):
+                break
+        for task, slots in chosen.items():
+            self._stop(task, slots)
+
+
+def _occupy(matching: Matching, rows: list[int], change: int) -> None:
+    for pool, count in Counter[int](matching.pools.of_row.take(rows).tolist()).items():
+        matching.resize(pool, -change * count)

@@ -1,0 +1,122 @@
+"""The jobs' half of a draft: how many units each lane has, and its place in line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .arrays import Ints, Mask, sealed, where
+from .fill import Turns
+from .line import NO_GIVE, NO_WANT, Line
+from .model import Lane
+from .policy import Policy
+from .room import Room
+from .state import GAP, PEER_BITS, Tenant
+
+NEW = -1
+
+
+class Spot(NamedTuple):
+    """Where one unit of a fixed lane stands."""
+
+    row: int
+    devices: int
+    slot: int = NEW
+
+
+class Share:
+    """One job, while a draft is working on it."""
+
+    __slots__ = ("_policy", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "turns")
+
+    def __init__(self, tenant: Tenant, policy: Policy, row: int | None) -> None:
+        self.demand, self.number, self.rank = tenant.demand, tenant.number, tenant.rank
+        self.row = row
+        """The job's first row in the line, while it runs."""
+        self.seats, self.counts = list(tenant.seats), list(tenant.counts)
+        """What is seated. The lanes say what is granted, and seating closes the gap."""
+        self._policy = policy
+        self.lanes = [LaneShare(self, lane) for lane in self.demand.lanes]
+        self.count_survivors()
+
+    def count_survivors(self) -> None:
+        """From now on, ties favour whoever is seated now."""
+        self.kept = sum(self.counts)
+        self.turns = Turns(self.demand.tasks, tuple(self.counts))
+
+    @property
+    def is_short(self) -> bool:
+        return any(lane.units < lane.low for lane in self.lanes)
+
+    def missing(self) -> list[tuple[LaneShare, int]]:
+        return [(lane, lane.low - lane.units) for lane in self.lanes if lane.units < lane.low]
+
+    def key(self, lane: LaneShare, unit: int) -> int:
+        """The key of a lane's `unit`-th unit, which is above its minimum."""
+        position = unit * lane.need.peers
+        if len(self.lanes) > 1:
+            turns = self.turns
+            turn = turns.last(lane.tasks, unit + 1)
+            for other in self.lanes:
+                if other is not lane:
+                    position += min(other.units, sum(turns.before(task, turn) for task in other.tasks))
+        return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.kept)
+
+    def post(self, line: Line) -> None:
+        """Bring the job's rows in the line up to date."""
+        if self.row is None:
+            return
+        for row, lane in enumerate(self.lanes, self.row):
+            units = lane.units
+            wants = lane.low <= units < lane.high and (len(self.lanes) == 1 or not self.is_short)
+            want = self.key(lane, units) if wants else NO_WANT
+            give = self.key(lane, units - 1) if units > lane.low else NO_GIVE
+            line.post(row, units * lane.need.peers, want, give)
+
+    def slots(self, task: int) -> Ints:
+        """A task's seated slots, highest first."""
+        return where(self.seats[task] != GAP)[::-1]
+
+    def rows(self, task: int) -> Ints:
+        """The row of each of a task's seated workers, by slot."""
+        seats = self.seats[task]
+        return (seats if len(seats) == self.counts[task] else seats[seats != GAP]) >> PEER_BITS
+
+    def commit(self) -> Tenant:
+        seats = tuple(map(sealed, self.seats))
+        return Tenant(self.demand, self.number, self.rank, seats, tuple(self.counts))
+
+
+class LaneShare:
+    __slots__ = ("added", "dropped", "high", "low", "need", "share", "streak", "tasks", "units")
+
+    def __init__(self, share: Share, lane: Lane) -> None:
+        self.share = share
+        self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
+        self.units = sum([share.counts[task] for task in lane.tasks]) // lane.need.peers
+        self.added: list[Spot] = []
+        """Of a fixed lane, the units booked but not yet seated."""
+        self.dropped: dict[int, Spot] = {}
+        """Of a fixed lane, the units given up but still seated, by slot."""
+        self.streak = 0
+        """How often the lane has grown lately, from which its next stride follows."""
+
+    def spot(self, room: Room, slot: int) -> Spot:
+        """Where a seated unit stands. The workers of a colocated set have equal slots."""
+        row = devices = 0
+        for task in self.tasks:
+            row, peer = divmod(self.share.seats[task].item(slot), 1 << PEER_BITS)
+            worker = room.hosts[row].workers[peer] if self.need.gpu else None
+            devices |= worker.devices if worker else 0
+        return Spot(row, devices, slot)
+
+    def spots(self, room: Room, nodes: Mask | None = None) -> Iterator[Spot]:
+        """A fixed lane's units on `nodes`, the cheapest to give up first: new ones, then high slots."""
+        yield from (spot for spot in self.added[::-1] if nodes is None or nodes[spot.row])
+        slots = self.share.slots(self.tasks[0])
+        if nodes is not None:
+            slots = slots[nodes[self.share.seats[self.tasks[0]][slots] >> PEER_BITS]]
+        yield from (self.spot(room, slot) for slot in map(int, slots) if slot not in self.dropped)
+
+    def holds(self, spot: Spot) -> bool:
+        return spot in self.added if spot.slot == NEW else spot.slot not in self.dropped

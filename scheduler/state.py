@@ -1,0 +1,166 @@
+"""The scheduler's immutable state.
+
+`Host` and `Tenant` are the records. Every array and table is an index over them, which `restore`
+builds again from a snapshot, so no decision may depend on how an index came to be.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from attrs import field, frozen
+
+from .arrays import Ints, sealed, where, zeros
+from .line import NO_LANES
+from .maps import Map
+from .model import Demand, JobScheduler, Machine, Tags
+from .waiting import NO_WAITERS
+
+PEER_BITS = 16
+"""A seat is one integer: its node's row above these bits, the peer's index on that node in them."""
+GAP = -1
+"""The seat of a slot that has no worker."""
+NO_SEATS = sealed(zeros(0))
+
+
+class Worker(NamedTuple):
+    job: str
+    task: int
+    slot: int
+    devices: int
+    """Bit i is set if the worker uses its node's GPU i."""
+
+
+class Peer(NamedTuple):
+    node: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.node}/{self.number}"
+
+
+class Cause(StrEnum):
+    """Why a worker was started or stopped."""
+
+    ADMITTED = "admitted"
+    SHARE = "share"
+    NODE_LOST = "node-lost"
+    JOB_ENDED = "job-ended"
+    STARVED = "starved"
+    STEPPED_ASIDE = "stepped-aside"
+
+
+class Move(NamedTuple):
+    """One slot's gain or loss of a peer."""
+
+    started: bool
+    job: str
+    task: str
+    slot: int
+    node: str
+    peer: int
+    devices: int
+    cause: Cause
+
+
+class Host(NamedTuple):
+    machine: Machine
+    workers: tuple[Worker | None, ...]
+    """By peer."""
+
+
+@frozen(eq=False)
+class Tenant:
+    """A job that runs or waits."""
+
+    demand: Demand
+    number: int
+    """Unique, and rising in order of submission."""
+    rank: int | None
+    """Rising in order of starting; None while the job waits."""
+    seats: tuple[Ints, ...]
+    """For each task, its seats by slot. The last is never a gap."""
+    counts: tuple[int, ...]
+
+    def slots(self, task: int) -> list[int]:
+        return where(self.seats[task] != GAP).tolist()
+
+
+class Column(StrEnum):
+    PEERS = "peers"
+    OPEN = "open"
+    """Peers not taken by fixed workers."""
+    IDLE = "idle"
+    """Peers not taken at all."""
+    ZONE = "zone"
+    POSITION = "position"
+    """In join order."""
+    DEVICES = "devices"
+    """The free thousandths of each GPU: the one column with two dimensions."""
+
+
+def _no_columns() -> dict[Column, Ints]:
+    return {name: sealed(zeros(0, 0) if name is Column.DEVICES else zeros(0)) for name in Column}
+
+
+@frozen(eq=False)
+class Fleet:
+    """The nodes. Each has a row, the same in every column, which is reused after it leaves."""
+
+    hosts: Map[int, Host] = field(factory=Map[int, Host])
+    rows: Map[str, int] = field(factory=Map[str, int])
+    order: Ints = NO_SEATS
+    """The rows, in join order."""
+    live: int = 0
+    """The rows in use, as bits."""
+    tagged: Map[str, int] = field(factory=Map[str, int])
+    """The rows with each tag, as bits."""
+    zones: Mapping[str, int] = field(factory=dict[str, int])
+    columns: Mapping[Column, Ints] = field(factory=_no_columns)
+    total: Mapping[str, Ints] = field(factory=dict[str, Ints])
+    free: Mapping[str, Ints] = field(factory=dict[str, Ints])
+    sitting: Mapping[Tags, Ints] = field(factory=dict[Tags, Ints])
+    """The floating workers on each node, by the tags that they need."""
+    booked: Mapping[Tags, int] = field(factory=dict[Tags, int])
+    """The sums of `sitting`."""
+
+    @property
+    def peers(self) -> int:
+        return int(self.columns[Column.PEERS].sum())
+
+    def host(self, name: str) -> Host:
+        return self.hosts[self.rows[name]]
+
+    def peer(self, seat: int) -> Peer:
+        row, number = divmod(seat, 1 << PEER_BITS)
+        return Peer(self.hosts[row].machine.name, number)
+
+    def worker(self, seat: int) -> Worker | None:
+        row, number = divmod(seat, 1 << PEER_BITS)
+        return self.hosts[row].workers[number]
+
+    def job_on(self, peer: Peer) -> str | None:
+        row = self.rows.get(peer.node)
+        worker = None if row is None else self.hosts[row].workers[peer.number]
+        return worker.job if worker else None
+
+
+@frozen(eq=False)
+class Schedule:
+    job_scheduler: JobScheduler = JobScheduler.BALANCED
+    fleet: Fleet = field(factory=Fleet)
+    tenants: Map[str, Tenant] = field(factory=Map[str, Tenant])
+    numbered: Map[int, str] = field(factory=Map[int, str])
+    lanes: Ints = NO_LANES
+    waiting: Ints = NO_WAITERS
+    starts: int = 0
+    """The next rank."""
+    unsettled: tuple[str, ...] | None = None
+    """After an edit that no cycle has followed, the running jobs that it touched."""
+
+    def peers_of(self, job: str, task: int) -> dict[int, Peer]:
+        """One task's allocation, by slot."""
+        seats: list[int] = self.tenants[job].seats[task].tolist()
+        return {slot: self.fleet.peer(seat) for slot, seat in enumerate(seats) if seat != GAP}
