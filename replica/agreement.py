@@ -1,0 +1,45 @@
+"""Comparing the digests in heartbeats with one's own. This is outside the reducer, which it checks."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from operator import itemgetter
+
+from attrs import frozen
+
+from .commands import Heartbeat
+from .reducer import Step
+from .state import Replica
+
+_REMEMBERED = 1024
+
+
+@frozen
+class Agreement:
+    digests: tuple[tuple[int, str], ...]
+    """The latest digests, each with the offset from which it held."""
+    dissenters: tuple[str, ...] = ()
+    """The nodes whose digest differed. Either they or we are wrong."""
+
+    @classmethod
+    def starting_at(cls, replica: Replica) -> Agreement:
+        return cls(((replica.offset, replica.digest),))
+
+    def digest_at(self, offset: int) -> str | None:
+        index = bisect_right(self.digests, offset, key=itemgetter(0))
+        return self.digests[index - 1][1] if index else None
+
+    def after(self, step: Step, me: str | None = None) -> Agreement:
+        replica, beat = step.replica, step.command
+        if step.changes:
+            return Agreement((*self.digests[1 - _REMEMBERED :], (replica.offset, replica.digest)), self.dissenters)
+        if step.rejected or not isinstance(beat, Heartbeat) or beat.node == me or beat.offset >= replica.offset:
+            return self
+        ours = self.digest_at(beat.offset)
+        if ours is None or (ours == beat.digest and not self.dissenters):
+            return self
+        if ours != beat.digest:
+            return Agreement(self.digests, tuple(sorted({*self.dissenters, beat.node})))
+        # A dissenter's leaving proves nothing, until another node confirms our digest.
+        still = (node for node in self.dissenters if node != beat.node and node in replica.members)
+        return Agreement(self.digests, tuple(still))

@@ -1,0 +1,145 @@
+"""What an entry can say. In the log a command is a table, with its class's name under `command`."""
+
+from typing import ClassVar
+
+from attrs import frozen
+
+from ..scheduler.model import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
+from . import limits
+from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, sequence
+from .spec import JOB, JobSpec
+from .units import duration, resources
+
+LEASE = duration(least=500)
+_VERSION = integer(1, 2**31)
+
+
+class Command:
+    __slots__ = ()
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        cls.name = cls.__name__.lower()
+
+
+@frozen(kw_only=True)
+class Configure(Command):
+    """Change the settings that it names."""
+
+    rules: int | None = of(_VERSION, None)
+    job_scheduler: JobScheduler | None = of(choice(JobScheduler), None)
+    lease: int | None = of(LEASE, None)
+    max_time_step: int | None = of(duration(least=1), None)
+
+
+@frozen(kw_only=True)
+class Upgrade(Command):
+    rules: int = of(_VERSION)
+
+
+@frozen(kw_only=True)
+class Tick(Command):
+    """Only carries time."""
+
+
+@frozen(kw_only=True)
+class Submit(Command):
+    job: JobSpec = of(JOB)
+
+
+@frozen(kw_only=True)
+class Kill(Command):
+    job: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Complete(Command):
+    job: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Join(Command):
+    """Also the first heartbeat. A node without a lease, as in a scenario file, never times out."""
+
+    node: str = of(NAME)
+    peers: int = of(integer(1, MAX_NODE_PEERS))
+    tags: Tags = of(NAMES, ())
+    zone: str = of(NAME, "")
+    resources: Resources = of(resources(round_up=False), ())
+    process: str | None = of(NAME, None)
+    lease: int | None = of(LEASE, None)
+    beat: int = of(COUNT, 0)
+    rules: int = of(_VERSION, 1)
+    """The newest rules version that the process supports."""
+
+    def __attrs_post_init__(self) -> None:
+        gpus, fraction = divmod(dict(self.resources).get(GPU, 0), WHOLE)
+        if fraction or gpus > MAX_NODE_GPUS:
+            raise Invalid(f"a node has a whole number of GPUs, up to {MAX_NODE_GPUS}", "resources", GPU)
+
+    def machine(self) -> Machine:
+        return Machine(self.node, self.peers, self.tags, self.zone, self.resources)
+
+
+@frozen(kw_only=True)
+class Heartbeat(Command):
+    node: str = of(NAME)
+    process: str = of(NAME)
+    beat: int = of(COUNT)
+    """Rises with every join and heartbeat that the process sends."""
+    offset: int = of(COUNT)
+    digest: str = of(NAME)
+    """The sender's digest at `offset`, for others to compare with their own."""
+
+
+@frozen(kw_only=True)
+class Leave(Command):
+    """Sent only once the node's workers are dead."""
+
+    node: str = of(NAME)
+    process: str | None = of(NAME, None)
+
+
+@frozen(kw_only=True)
+class Evict(Command):
+    node: str = of(NAME)
+    heartbeat: int = of(COUNT)
+    """The offset of the node's last heartbeat, as far as the sender knows."""
+
+
+@frozen(kw_only=True)
+class SlotReport:
+    """A slot that a node names, and for a slot that it holds, what became of the worker."""
+
+    job: str = of(NAME)
+    task: str = of(NAME)
+    slot: int = of(COUNT)
+    token: int | None = of(COUNT, None)
+    exit: int | None = of(integer(-255, 255), None)
+    """The status of a worker that ended by itself; a signal's number is negative."""
+    ran: int = of(COUNT, 0)
+    """For how many milliseconds."""
+    lapsed: bool = of(FLAG, False)
+    """The worker was lost with its node's lease or warden, through no fault of its own."""
+
+
+@frozen(kw_only=True)
+class _AboutSlots(Command):
+    node: str = of(NAME)
+    process: str | None = of(NAME, None)
+    slots: tuple[SlotReport, ...] = of(sequence(record(SlotReport), limits.CLAIMS_AN_ENTRY, least=1))
+
+
+@frozen(kw_only=True)
+class Claim(_AboutSlots):
+    """Take those of the slots that nobody holds. The entry's offset is their fencing token."""
+
+
+@frozen(kw_only=True)
+class Ready(_AboutSlots):
+    """The workers with these tokens have called `ctx.ready()`."""
+
+
+@frozen(kw_only=True)
+class Release(_AboutSlots):
+    """The workers with these tokens are dead, or were never started."""

@@ -1,0 +1,67 @@
+"""Handlers for a job's beginning and end."""
+
+from attrs import evolve
+
+from ..scheduler.model import JobScheduler
+from . import limits
+from .changes import JobStateChanged, JobSubmitted
+from .commands import Complete, Kill, Submit
+from .spec import JOB
+from .state import Job, JobState, Slot
+from .update import Rejected, Update
+
+
+def submit(update: Update, command: Submit) -> None:
+    spec, number = command.job, update.offset
+    earlier = update.jobs.get(spec.id)
+    if earlier is not None and not earlier.state.has_ended:
+        raise Rejected(f"job {spec.id} is {earlier.state} already; kill it first")
+    if update.schedule.job_scheduler is JobScheduler.PERCENTAGE and spec.percentage is None:
+        raise Rejected(f"job {spec.id} has no percentage, which the percentage job scheduler needs")
+    if earlier is not None:
+        update.ended = tuple(job for job in update.ended if job != spec.id)
+    update.jobs = update.jobs.set(spec.id, Job(spec, number, JobState.WAITING, version=number))
+    update.changes.append(JobSubmitted(spec.id, JOB.write(spec)))
+    update.edits.append(lambda draft: draft.add_job(spec.demand(), number))
+
+
+def kill(update: Update, command: Kill) -> None:
+    end(update, _live(update, command.job), JobState.KILLED, "killed on request")
+
+
+def complete(update: Update, command: Complete) -> None:
+    end(update, _live(update, command.job), JobState.COMPLETED, "completed on request")
+
+
+def _live(update: Update, name: str) -> Job:
+    job = update.jobs.get(name)
+    if job is None:
+        raise Rejected(f"there is no job {name}")
+    if job.state.has_ended:
+        raise Rejected(f"job {name} has ended already: it is {job.state}")
+    return job
+
+
+def complete_if_finished(update: Update, job: Job) -> None:
+    """End a running job once the worker of every slot that it has now has exited 0."""
+    if not job.finished or job.state is not JobState.RUNNING:
+        return
+    name, tenant = job.spec.id, update.schedule.tenants[job.spec.id]
+    slots = (Slot(name, task.name, slot) for i, task in enumerate(job.spec.tasks) for slot in tenant.slots(i))
+    if job.finished >= sum(tenant.counts) and all(map(job.has_finished, slots)):
+        end(update, job, JobState.COMPLETED, "all its workers exited 0")
+
+
+def end(update: Update, job: Job, state: JobState, why: str) -> None:
+    name = job.spec.id
+    update.jobs = update.jobs.set(name, evolve(job, state=state, ending=why))
+    update.ended = (*update.ended, name)
+    update.changes.append(JobStateChanged(name, state))
+    if name in update.schedule.tenants:
+        update.edits.append(lambda draft: draft.drop_job(name))
+
+
+def forget_long_ended(update: Update) -> None:
+    for name in update.ended[: -limits.ENDED_JOBS]:
+        update.jobs = update.jobs.discard(name)
+    update.ended = update.ended[-limits.ENDED_JOBS :]

@@ -1,0 +1,21 @@
+"""What the reducer refuses and forgets. These decide outcomes, so they are part of the rules."""
+
+ENTRY_BYTES = 512 * 1024
+NAME_LENGTH = 128
+TEXT_LENGTH = 64 * 1024
+"""Of one argument, or of a task's parameters as JSON. Linux allows twice that in one string."""
+NESTING = 32
+TAGS = 64
+RESOURCES = 32
+TASK_PEERS = 10_000_000
+QUANTITY = 1 << 54
+DURATION_MS = 100 * 365 * 86_400_000
+CLAIMS_AN_ENTRY = 400
+"""So many fit an entry even with the longest names."""
+
+ID_WINDOW = 1 << 16
+"""For how many entries a command's id is remembered. A command that lands later than that has expired."""
+ENDED_JOBS = 1000
+"""How many ended jobs stay in the replica."""
+HEALTHY_RUN_MS = 60_000
+"""A worker that ran this long before it crashed starts its back-off afresh."""

@@ -1,0 +1,66 @@
+"""Handlers for nodes coming, staying and going."""
+
+from ..scheduler.model import MAX_CLUSTER_PEERS, MAX_NODES
+from .changes import NodeJoined, NodeLeft, Released
+from .commands import Evict, Heartbeat, Join, Leave
+from .entry import to_table
+from .state import Beat, Member
+from .update import Rejected, Update
+
+
+def member(update: Update, node: str, process: str | None) -> Member:
+    """The member on whose behalf this process may speak."""
+    found = update.members.get(node)
+    if found is None:
+        raise Rejected(f"node {node} is not a member")
+    if found.process != process:
+        raise Rejected(f"the name {node} belongs to another process")
+    return found
+
+
+def join(update: Update, command: Join) -> None:
+    node = command.node
+    if (present := update.members.get(node)) is not None:
+        raise Rejected(f"a node named {node} has been a member since offset {present.joined}")
+    if command.rules < update.settings.rules:
+        raise Rejected(f"the log is at rules version {update.settings.rules}, which {node} does not support")
+    if len(update.members) >= MAX_NODES or update.schedule.fleet.peers + command.peers > MAX_CLUSTER_PEERS:
+        raise Rejected(f"a cluster has at most {MAX_NODES:,} nodes and {MAX_CLUSTER_PEERS:,} peers")
+    update.members = update.members.set(node, Member(command.process, command.lease, command.rules, update.offset))
+    update.beats = update.beats.set(node, Beat(update.offset, command.beat))
+    update.changes.append(NodeJoined(node, to_table(command)))
+    update.edits.append(lambda draft: draft.add_node(command.machine()))
+
+
+def heartbeat(update: Update, command: Heartbeat) -> None:
+    member(update, command.node, command.process)
+    if command.beat <= update.beats[command.node].number:
+        raise Rejected(f"a later heartbeat of {command.node} is in the log already")
+    update.beats = update.beats.set(command.node, Beat(update.offset, command.beat))
+
+
+def leave(update: Update, command: Leave) -> None:
+    member(update, command.node, command.process)
+    _depart(update, command.node, evicted=False)
+
+
+def evict(update: Update, command: Evict) -> None:
+    node = command.node
+    if (present := update.members.get(node)) is None:
+        raise Rejected(f"node {node} is not a member")
+    if present.lease is None:
+        raise Rejected(f"node {node} has no lease, so it never times out")
+    if (last := update.beats[node].offset) != command.heartbeat:
+        raise Rejected(f"the last heartbeat of {node} is at offset {last}, not {command.heartbeat}")
+    _depart(update, node, evicted=True)
+
+
+def _depart(update: Update, node: str, *, evicted: bool) -> None:
+    update.members, update.beats = update.members.discard(node), update.beats.discard(node)
+    update.changes.append(NodeLeft(node, evicted))
+    if (held := update.held.get(node)) is not None:
+        for slot, token in held.items():
+            update.claims = update.claims.discard(slot)
+            update.changes.append(Released(slot, node, token))
+        update.held = update.held.discard(node)
+    update.edits.append(lambda draft: draft.drop_node(node))

@@ -1,0 +1,63 @@
+"""Rules versions: everything that decides what an entry does, under a number that the log names.
+
+Every node recomputes every decision, so even a changed tie-break would rewrite history. A released version
+never changes. A new command, field or fix goes into a new one, which `upgrade` switches to.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from attrs import frozen
+
+from ..scheduler.cycle import reschedule
+from . import claims, commands, jobs, membership, settings
+from .commands import Command
+from .stages import Scheduler
+from .update import Update
+
+Handler = Callable[[Update, Any], None]
+
+
+@frozen
+class Rules:
+    handlers: Mapping[type[Command], Handler]
+    scheduler: Scheduler
+
+    @cached_property
+    def commands(self) -> Mapping[str, type[Command]]:
+        return {command.name: command for command in self.handlers}
+
+
+class UnsupportedRules(Exception):
+    def __init__(self, version: int, offset: int) -> None:
+        super().__init__(
+            f"the log moves to rules version {version} at offset {offset}, and this release of peerfold "
+            f"knows versions up to {newest_rules()}; install a newer one"
+        )
+
+
+RULES: dict[int, Rules] = {
+    1: Rules(
+        {
+            commands.Configure: settings.configure,
+            commands.Upgrade: settings.upgrade,
+            commands.Tick: settings.tick,
+            commands.Submit: jobs.submit,
+            commands.Kill: jobs.kill,
+            commands.Complete: jobs.complete,
+            commands.Join: membership.join,
+            commands.Heartbeat: membership.heartbeat,
+            commands.Leave: membership.leave,
+            commands.Evict: membership.evict,
+            commands.Claim: claims.claim,
+            commands.Ready: claims.ready,
+            commands.Release: claims.release,
+        },
+        reschedule,
+    )
+}
+
+
+def newest_rules() -> int:
+    return max(RULES)

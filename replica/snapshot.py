@@ -1,0 +1,205 @@
+"""A replica as bytes, and back. Equal replicas give equal bytes; the indexes are rebuilt, not stored."""
+
+from typing import Any
+
+import msgpack
+from attrs import evolve, frozen
+
+from ..scheduler.arrays import ints, sealed
+from ..scheduler.maps import Map
+from ..scheduler.model import MAX_NODES, MAX_TASKS, JobScheduler
+from ..scheduler.restore import devices_of, restore
+from ..scheduler.state import GAP, PEER_BITS, Peer, Schedule, Tenant
+from . import limits
+from .commands import Join
+from .rules import RULES, UnsupportedRules
+from .schema import COUNT, FLAG, NAME, Invalid, Kind, choice, integer, of, record, row, sequence, text
+from .short_ids import ShortIds
+from .spec import JOB, JobSpec
+from .state import Beat, Exits, Holder, Job, JobState, Member, Remembered, Replica, Settings, Slot
+
+FORMAT = 1
+_MANY = 1 << 32
+_SIGNED = integer(-(2**63))
+_SEAT = integer(GAP, (MAX_NODES << PEER_BITS) - 1)
+_IDS = sequence(row(NAME, COUNT), limits.ID_WINDOW)
+
+
+@frozen(kw_only=True)
+class _Node:
+    join: Join = of(record(Join))
+    """With the number of the last beat."""
+    row: int = of(integer(0, MAX_NODES - 1))
+    joined: int = of(COUNT)
+    heard: int = of(COUNT)
+
+
+@frozen(kw_only=True)
+class _Job:
+    spec: JobSpec = of(JOB)
+    number: int = of(COUNT)
+    state: JobState = of(choice(JobState))
+    version: int = of(COUNT)
+    ending: str | None = of(text("(?s).*", "", limits.TEXT_LENGTH), None)
+    coordinator: tuple[str, int] | None = of(row(NAME, COUNT), None)
+    exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT), _MANY), ())
+    rank: int | None = of(integer(0, 1 << 36), None)
+    rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
+    seats: tuple[tuple[int, ...], ...] = of(sequence(sequence(_SEAT, _MANY), MAX_TASKS), ())
+    devices: tuple[tuple[int, int], ...] = of(sequence(row(_SEAT, COUNT), _MANY), ())
+
+
+@frozen(kw_only=True)
+class _Replica:
+    format: int = of(integer(FORMAT, FORMAT))
+    offset: int = of(integer(-1))
+    time: int = of(_SIGNED)
+    clock: int = of(COUNT)
+    digest: str = of(NAME)
+    rules: int = of(COUNT)
+    lease: int | None = of(integer(1), None)
+    max_time_step: int | None = of(integer(1), None)
+    job_scheduler: JobScheduler = of(choice(JobScheduler))
+    starts: int = of(integer(0, 1 << 36))
+    unsettled: tuple[str, ...] | None = of(sequence(NAME, _MANY), None)
+    nodes: tuple[_Node, ...] = of(sequence(record(_Node), MAX_NODES))
+    jobs: tuple[_Job, ...] = of(sequence(record(_Job), _MANY))
+    ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
+    claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG), _MANY))
+    young_ids: tuple[tuple[str, int], ...] = of(_IDS)
+    old_ids: tuple[tuple[str, int], ...] = of(_IDS)
+
+
+_REPLICA: Kind[_Replica] = record(_Replica)
+
+
+def encode_snapshot(replica: Replica) -> bytes:
+    schedule, settings = replica.schedule, replica.settings
+    stored = _Replica(
+        format=FORMAT,
+        offset=replica.offset,
+        time=replica.time,
+        clock=replica.clock,
+        digest=replica.digest,
+        rules=settings.rules,
+        lease=settings.lease,
+        max_time_step=settings.max_time_step,
+        job_scheduler=schedule.job_scheduler,
+        starts=schedule.starts,
+        unsettled=schedule.unsettled,
+        nodes=tuple(_store_node(replica, row) for row in schedule.fleet.order.tolist()),
+        jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
+        ended=replica.ended,
+        claims=tuple((*slot, *holder) for slot, holder in replica.claims.items()),
+        young_ids=tuple(replica.ids.young.items()),
+        old_ids=tuple(replica.ids.old.items()),
+    )
+    return msgpack.packb(_REPLICA.write(stored))
+
+
+def _store_node(replica: Replica, row: int) -> _Node:
+    machine = replica.schedule.fleet.hosts[row].machine
+    member, beat = replica.members[machine.name], replica.beats[machine.name]
+    join = Join(
+        node=machine.name,
+        peers=machine.peers,
+        tags=machine.tags,
+        zone=machine.zone,
+        resources=machine.resources,
+        process=member.process,
+        lease=member.lease,
+        beat=beat.number,
+        rules=member.rules,
+    )
+    return _Node(join=join, row=row, joined=member.joined, heard=beat.offset)
+
+
+def _store_job(schedule: Schedule, job: Job) -> _Job:
+    stored = _Job(
+        spec=job.spec,
+        number=job.number,
+        state=job.state,
+        version=job.version,
+        ending=job.ending,
+        coordinator=job.coordinator,
+        exits=tuple((slot.task, slot.number, *exits) for slot, exits in job.exits.items()),
+    )
+    tenant = schedule.tenants.get(job.spec.id)
+    if tenant is None or tenant.rank is None:
+        return stored
+    return evolve(
+        stored,
+        rank=tenant.rank,
+        rooted=tuple(task.low for task in tenant.demand.tasks) if tenant.demand.is_rooted else (),
+        seats=tuple(tuple(seats.tolist()) for seats in tenant.seats),
+        devices=tuple(sorted(devices_of(schedule, tenant).items())),
+    )
+
+
+def decode_snapshot(data: bytes) -> Replica:
+    """Raises `Invalid` for bytes that are no snapshot, and `UnsupportedRules` for one of newer rules."""
+    try:
+        stored = _REPLICA.read(msgpack.unpackb(data))
+        if stored.rules not in RULES:
+            raise UnsupportedRules(stored.rules, stored.offset)
+        return _revive(stored)
+    except Invalid:
+        raise
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise Invalid(f"not a snapshot of a replica: {type(error).__name__} {error}") from None
+
+
+def _revive(stored: _Replica) -> Replica:
+    live = [job for job in stored.jobs if not job.state.has_ended]
+    schedule = restore(
+        stored.job_scheduler,
+        [(node.join.machine(), node.row) for node in stored.nodes],
+        map(_tenant, live),
+        {seat: devices for job in live for seat, devices in job.devices},
+        stored.starts,
+        stored.unsettled,
+    )
+    claims = {Slot(*claim[:3]): Holder(*claim[3:]) for claim in stored.claims}
+    held: dict[str, list[tuple[Slot, int]]] = {}
+    for slot, holder in claims.items():
+        held.setdefault(holder.node, []).append((slot, holder.token))
+    joins = [(node.join, node) for node in stored.nodes]
+    return Replica(
+        stored.offset,
+        stored.time,
+        stored.clock,
+        stored.digest,
+        Settings(stored.rules, stored.lease, stored.max_time_step),
+        schedule,
+        Map((join.node, Member(join.process, join.lease, join.rules, node.joined)) for join, node in joins),
+        Map((join.node, Beat(node.heard, join.beat)) for join, node in joins),
+        Map((job.spec.id, _revive_job(job, schedule)) for job in stored.jobs),
+        stored.ended,
+        Map(claims.items()),
+        Map((node, Map(slots)) for node, slots in held.items()),
+        Remembered(Map(stored.young_ids), Map(stored.old_ids)),
+    )
+
+
+def _tenant(job: _Job) -> Tenant:
+    demand = job.spec.demand()
+    seats = job.seats or ((),) * len(demand.tasks)
+    counts = tuple(len(task) - task.count(GAP) for task in seats)
+    demand = demand.rooted_at(job.rooted) if job.rooted else demand
+    return Tenant(demand, job.number, job.rank, tuple(sealed(ints(task)) for task in seats), counts)
+
+
+def _revive_job(job: _Job, schedule: Schedule) -> Job:
+    name = job.spec.id
+    exits = Map((Slot(name, *stored[:2]), Exits(*stored[2:])) for stored in job.exits)
+    return Job(
+        job.spec,
+        job.number,
+        job.state,
+        job.version,
+        Peer(*job.coordinator) if job.coordinator else None,
+        ShortIds(job.spec, schedule.tenants[name]) if job.state is JobState.RUNNING else None,
+        exits,
+        sum(each.last == 0 for each in exits.values()),
+        job.ending,
+    )

@@ -1,0 +1,188 @@
+"""A job as its author wrote it, the rules that it must keep, and its demand on the scheduler."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from heapq import heappop, heappush
+
+from attrs import frozen
+
+from ..scheduler.model import (
+    GPU,
+    MAX_NODE_GPUS,
+    MAX_TASKS,
+    UNBOUNDED,
+    WHOLE,
+    Demand,
+    Placement,
+    Resources,
+    Tags,
+    TaskDemand,
+    compile_demand,
+)
+from . import limits
+from .schema import NAME, NAMES, Invalid, choice, integer, of, record, sequence, suggestion, text, then
+from .units import PARAMS, duration, resources
+
+
+class TaskScheduler(StrEnum):
+    BALANCED = "balanced"
+    PERCENTAGE = "percentage"
+    COLOCATED = "colocated"
+
+
+class Flux(StrEnum):
+    """What a task does when it loses a peer."""
+
+    CONTINUE = "continue"
+    RECOVER = "recover"
+    KILL = "kill"
+
+
+class OnDisconnect(StrEnum):
+    STOP = "stop"
+    KEEP = "keep"
+
+
+_PEERS = integer(1, limits.TASK_PEERS)
+_PERCENTAGE = integer(1, 100)
+_ARGUMENT = text(r"[^\x00\ud800-\udfff]*", "has a character that no argument may have", limits.TEXT_LENGTH)
+_WORD = r"[0-9A-Za-z_\xa1-\ud7ff\ue000-\U0010ffff]+"
+_DOTTED = rf"{_WORD}(\.{_WORD})*"
+_FUNCTION = text(f"{_DOTTED}:{_DOTTED}", "is not of the form module:name", 512)
+
+
+@frozen(kw_only=True)
+class TaskSpec:
+    name: str = of(NAME)
+    command: tuple[str, ...] | None = of(sequence(_ARGUMENT, 4096, least=1), None)
+    function: str | None = of(_FUNCTION, None)
+    params: str = of(PARAMS, "{}")
+    peers: int | None = of(_PEERS, None)
+    min_peers: int | None = of(_PEERS, None)
+    max_peers: int | None = of(_PEERS, None)
+    percentage: int | None = of(_PERCENTAGE, None)
+    after: tuple[str, ...] = of(then(sequence(NAME, MAX_TASKS), lambda names: tuple(dict.fromkeys(names))), ())
+    group_by: str | None = of(_ARGUMENT, None)
+    flux: Flux = of(choice(Flux), Flux.CONTINUE)
+    tags: Tags = of(NAMES, ())
+    node: str | None = of(NAME, None)
+    resources: Resources = of(resources(round_up=True), ())
+
+    @property
+    def low(self) -> int:
+        return self.peers or self.min_peers or 1
+
+    @property
+    def high(self) -> int:
+        return self.peers or self.max_peers or UNBOUNDED
+
+    @property
+    def gpu(self) -> int:
+        return dict(self.resources).get(GPU, 0)
+
+    def __attrs_post_init__(self) -> None:
+        if (self.command is None) == (self.function is None):
+            raise Invalid("needs either a command or a function" + (", not both" if self.command else ""))
+        if self.peers and (self.min_peers or self.max_peers):
+            raise Invalid("sets both bounds, so leave out min_peers and max_peers", "peers")
+        if self.low > self.high:
+            raise Invalid(f"{self.low} is above max_peers, {self.high}", "min_peers")
+        if self.flux is Flux.RECOVER and self.low != self.high:
+            raise Invalid("recover needs a fixed number of peers; set peers", "flux")
+        if (self.gpu > WHOLE and self.gpu % WHOLE) or self.gpu > MAX_NODE_GPUS * WHOLE:
+            raise Invalid(f"must be a fraction of one GPU, or up to {MAX_NODE_GPUS} whole ones", "resources", GPU)
+
+
+def _in_topological_order(tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec, ...]:
+    """Ties stay as listed."""
+    index_of: dict[str, int] = {}
+    for index, task in enumerate(tasks):
+        if index_of.setdefault(task.name, index) != index:
+            raise Invalid(f"two tasks are named {task.name!r}", index, "name")
+    followers: list[list[int]] = [[] for _ in tasks]
+    for index, task in enumerate(tasks):
+        for name in task.after:
+            if name not in index_of:
+                raise Invalid(f"no task is named {name!r}; {suggestion(name, index_of)}", index, "after")
+            followers[index_of[name]].append(index)
+    unmet = [len(task.after) for task in tasks]
+    ready = [index for index, count in enumerate(unmet) if not count]
+    order: list[TaskSpec] = []
+    while ready:
+        order.append(tasks[index := heappop(ready)])
+        for follower in followers[index]:
+            unmet[follower] -= 1
+            if not unmet[follower]:
+                heappush(ready, follower)
+    if len(order) < len(tasks):
+        cycle = _cycle([task for task, count in zip(tasks, unmet, strict=True) if count])
+        raise Invalid(f"the tasks form a cycle: {' after '.join(cycle)}", index_of[cycle[0]], "after")
+    return tuple(order)
+
+
+def _cycle(stuck: Sequence[TaskSpec]) -> list[str]:
+    by_name = {task.name: task for task in stuck}
+    path = [stuck[0].name]
+    while path[-1] not in path[:-1]:
+        path.append(next(name for name in by_name[path[-1]].after if name in by_name))
+    return path[path.index(path[-1]) :]
+
+
+@frozen(kw_only=True)
+class JobSpec:
+    id: str = of(NAME)
+    tasks: tuple[TaskSpec, ...] = of(then(sequence(record(TaskSpec), MAX_TASKS, least=1), _in_topological_order))
+    priority: int = of(integer(-(2**31), 2**31 - 1), 0)
+    percentage: int | None = of(_PERCENTAGE, None)
+    task_scheduler: TaskScheduler = of(choice(TaskScheduler), TaskScheduler.BALANCED)
+    placement: Placement = of(choice(Placement), Placement.SPREAD)
+    on_disconnect: OnDisconnect = of(choice(OnDisconnect), OnDisconnect.STOP)
+    grace: int = of(duration(), 10_000)
+    restart_delay: int = of(duration(least=1), 1000)
+    max_restarts: int | None = of(integer(), None)
+
+    def __attrs_post_init__(self) -> None:
+        if self.task_scheduler is TaskScheduler.PERCENTAGE:
+            self._check_percentages()
+        elif self.task_scheduler is TaskScheduler.COLOCATED:
+            self._check_sets()
+
+    def _check_percentages(self) -> None:
+        if unset := [task.name for task in self.tasks if task.percentage is None]:
+            raise Invalid(f"the percentage task scheduler needs a percentage for {unset[0]!r}", "tasks")
+        if (total := sum(task.percentage or 0 for task in self.tasks)) > 100:
+            raise Invalid(f"the percentages total {total}, over 100", "tasks")
+
+    def _check_sets(self) -> None:
+        most, least = max(self.tasks, key=lambda task: task.low), min(self.tasks, key=lambda task: task.high)
+        if most.low > least.high:
+            problem = f"{most.name!r} needs {most.low} and {least.name!r} allows {least.high}"
+            raise Invalid(f"colocated tasks have equal counts, but {problem}", "tasks")
+        if len({task.node for task in self.tasks} - {None}) > 1:
+            raise Invalid("colocated tasks cannot be pinned to different nodes", "tasks")
+        if sum(task.gpu for task in self.tasks) > WHOLE and any(task.gpu % WHOLE for task in self.tasks):
+            raise Invalid("a colocated set shares one GPU, or each of its tasks takes whole ones", "tasks")
+
+    def task_index(self, name: str) -> int | None:
+        return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
+
+    def demand(self) -> Demand:
+        weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
+        tasks = [
+            TaskDemand(
+                task.name,
+                task.low,
+                task.high,
+                task.percentage if weighted and task.percentage else 1,
+                task.tags,
+                task.node,
+                task.resources,
+                task.flux is Flux.KILL,
+            )
+            for task in self.tasks
+        ]
+        colocated = self.task_scheduler is TaskScheduler.COLOCATED
+        return compile_demand(self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated)
+
+
+JOB = record(JobSpec)

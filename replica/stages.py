@@ -1,0 +1,112 @@
+"""The five stages that follow any change to what scheduling reads."""
+
+from collections.abc import Callable
+
+from ..scheduler.cycle import Edit, edit_only
+from ..scheduler.draft import Draft, Outcome
+from ..scheduler.state import GAP, Peer, Schedule
+from .changes import CoordinatorChanged, JobStateChanged, SchedulingFailed
+from .jobs import complete_if_finished, end
+from .short_ids import ShortIds
+from .state import Job, JobState
+from .update import Update
+
+Scheduler = Callable[[Schedule, Edit], Outcome]
+
+
+class _Reallocated:
+    """A job whose allocation has changed, on its way through the stages."""
+
+    __slots__ = ("coordinator", "job", "name", "short_ids", "state", "tenant", "version")
+
+    def __init__(self, job: Job, schedule: Schedule) -> None:
+        self.job, self.name = job, job.spec.id
+        self.state, self.version = job.state, job.version
+        self.coordinator, self.short_ids = job.coordinator, job.short_ids
+        tenant = schedule.tenants.get(self.name)
+        self.tenant = tenant if tenant is not None and any(tenant.counts) else None
+        """None if the job holds nothing now."""
+
+    def commit(self) -> Job:
+        job = self.job
+        return Job(
+            job.spec,
+            job.number,
+            self.state,
+            self.version,
+            self.coordinator,
+            self.short_ids,
+            job.exits,
+            job.finished,
+            job.ending,
+        )
+
+
+def run_stages(update: Update, scheduler: Scheduler) -> None:
+    outcome = reallocate_peers(update, scheduler)
+    moved = dict.fromkeys([move.job for move in outcome.moves])
+    for name in outcome.uprooted:
+        end(update, update.jobs[name], JobState.KILLED, "it lost a worker of a task whose flux is kill")
+    jobs = [_Reallocated(update.jobs[name], update.schedule) for name in moved]
+    deallocate_starved_jobs(update, jobs)
+    assign_coordinators(update, jobs)
+    add_allocation_versions(update, jobs)
+    add_short_ids(jobs)
+    committed = {job.name: job.commit() for job in jobs}
+    update.jobs = update.jobs.update(committed)
+    for job in committed.values():
+        complete_if_finished(update, job)
+
+
+def reallocate_peers(update: Update, scheduler: Scheduler) -> Outcome:
+    edits, update.edits = update.edits, []
+
+    def edit(draft: Draft) -> None:
+        for each in edits:
+            each(draft)
+
+    try:
+        outcome = scheduler(update.schedule, edit)
+    except (MemoryError, RecursionError):
+        raise  # these differ from node to node, so going on would split the cluster
+    except Exception as error:
+        # Every node meets the same bug at the same entry. Stopping would take them all down at once.
+        outcome = edit_only(update.schedule, edit)
+        update.fault = f"{type(error).__name__}: {error}"
+        update.changes.append(SchedulingFailed())
+    update.schedule = outcome.schedule
+    update.changes += outcome.moves
+    return outcome
+
+
+def deallocate_starved_jobs(update: Update, jobs: list[_Reallocated]) -> None:
+    """A job that admission left without its minimum holds nothing, and waits; any other runs."""
+    for job in jobs:
+        state = JobState.WAITING if job.tenant is None else JobState.RUNNING
+        if job.state is not state and not job.state.has_ended:
+            job.state = state
+            update.changes.append(JobStateChanged(job.name, state))
+
+
+def assign_coordinators(update: Update, jobs: list[_Reallocated]) -> None:
+    """The coordinator stays while its peer serves the job. A new one is the first task's lowest slot."""
+    fleet = update.schedule.fleet
+    for job in jobs:
+        if job.coordinator is not None and fleet.job_on(job.coordinator) == job.name:
+            continue
+        successor: Peer | None = None
+        if job.tenant is not None:
+            seats = next(seats for seats in job.tenant.seats if len(seats))
+            successor = fleet.peer(next(int(seat) for seat in seats if seat != GAP))
+        job.coordinator = successor
+        update.changes.append(CoordinatorChanged(job.name, successor))
+
+
+def add_allocation_versions(update: Update, jobs: list[_Reallocated]) -> None:
+    for job in jobs:
+        job.version = update.offset
+
+
+def add_short_ids(jobs: list[_Reallocated]) -> None:
+    for job in jobs:
+        job.short_ids = job.tenant and ShortIds(job.job.spec, job.tenant)

@@ -1,0 +1,70 @@
+"""A replica as plain data. docs/python-api.md lists the keys."""
+
+from typing import Any
+
+from ..scheduler.explain import Reasons
+from ..scheduler.room import device_numbers
+from ..scheduler.state import Column, Peer
+from .state import Job, JobState, Replica, Slot
+
+
+def describe(replica: Replica) -> dict[str, Any]:
+    reasons = Reasons(replica.schedule)
+    return {
+        "offset": replica.offset,
+        "time": replica.time,
+        "digest": replica.digest,
+        "rules": replica.settings.rules,
+        "job_scheduler": replica.schedule.job_scheduler.value,
+        "scheduling_failed": replica.schedule.unsettled is not None,
+        "nodes": {name: _node(replica, name) for name in replica.members},
+        "jobs": {name: describe_job(replica, job, reasons) for name, job in replica.jobs.items()},
+        "claims": [
+            {"job": slot.job, "task": slot.task, "slot": slot.number, **holder._asdict()}
+            for slot, holder in replica.claims.items()
+        ],
+        "reservations": {},
+    }
+
+
+def _node(replica: Replica, name: str) -> dict[str, Any]:
+    fleet, member = replica.schedule.fleet, replica.members[name]
+    row = fleet.rows[name]
+    machine = fleet.hosts[row].machine
+    return {
+        "peers": machine.peers,
+        "idle": fleet.columns[Column.IDLE].item(row),
+        "tags": list(machine.tags),
+        "zone": machine.zone or None,
+        "resources": dict(machine.resources),
+        "free": {resource: fleet.free[resource].item(row) for resource, _ in machine.resources},
+        "lease": member.lease,
+        "rules": member.rules,
+    }
+
+
+def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]:
+    name, running = job.spec.id, job.state is JobState.RUNNING
+    return {
+        "state": job.state.value,
+        "reason": reasons.why_waiting(name) if job.state is JobState.WAITING else job.ending,
+        "version": job.version,
+        "coordinator": job.coordinator and str(job.coordinator),
+        "tasks": {
+            task.name: [_worker(replica, *seat) for seat in replica.schedule.peers_of(name, index).items()]
+            if running
+            else []
+            for index, task in enumerate(job.spec.tasks)
+        },
+        "exits": [_exit(slot, exits.last, exits.crashes) for slot, exits in job.exits.items()],
+    }
+
+
+def _worker(replica: Replica, slot: int, peer: Peer) -> dict[str, Any]:
+    worker = replica.schedule.fleet.host(peer.node).workers[peer.number]
+    gpus = {"gpus": device_numbers(worker.devices)} if worker and worker.devices else {}
+    return {"slot": slot, "peer": str(peer), **gpus}
+
+
+def _exit(slot: Slot, status: int, crashes: int) -> dict[str, Any]:
+    return {"task": slot.task, "slot": slot.number, "status": status, "crashes": crashes}
