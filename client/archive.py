@@ -1,0 +1,100 @@
+"""The head of a log, kept in a folder once the log has dropped it.
+
+Each trim adds a segment, `FIRST-LAST.entries.gz`, and the snapshot at its end, `LAST.snapshot`.
+"""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import msgpack
+
+from ..log.protocol import LogError
+from ..replica.entry import Entry
+from ..replica.schema import Invalid
+from .snapshots import Snapshot, seal, unseal
+
+_SEGMENT = re.compile(r"(\d{20})-(\d{20})\.entries\.gz")
+
+
+class Archive:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def segments(self) -> list[range]:
+        """The offsets in each segment. They follow each other from 0."""
+        if not self.folder.is_dir():
+            raise LogError(f"there is no archive at {self.folder}")
+        names = (_SEGMENT.fullmatch(path.name) for path in sorted(self.folder.iterdir()))
+        segments = [range(int(name[1]), int(name[2]) + 1) for name in names if name]
+        for expected, segment in zip([0, *(each.stop for each in segments)], segments, strict=False):
+            if segment.start != expected:
+                raise LogError(f"the archive at {self.folder} lacks the segment from offset {expected}")
+        return segments
+
+    def _segment_path(self, offsets: range) -> Path:
+        return self.folder / f"{offsets[0]:020}-{offsets[-1]:020}.entries.gz"
+
+    def _snapshot_path(self, offset: int) -> Path:
+        return self.folder / f"{offset:020}.snapshot"
+
+    def entries(self) -> Iterator[Entry]:
+        for offsets in self.segments():
+            yield from read_segment(self._segment_path(offsets), offsets)
+
+    def last_snapshot(self) -> Snapshot | None:
+        if not (segments := self.segments()):
+            return None
+        path = self._snapshot_path(segments[-1][-1])
+        try:
+            return unseal(path.read_bytes())
+        except (OSError, Invalid) as error:
+            raise LogError(f"{path} is damaged: {error}") from None
+
+    @contextmanager
+    def adding(self, offsets: range, entries: Iterable[Entry], snapshot: Snapshot) -> Generator[Iterator[Entry]]:
+        """Write a segment and offer it back as read from disk. It joins the archive only if that goes well."""
+        path = self._segment_path(offsets)
+        with _replacing(path) as (file, temporary):
+            with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0) as zipped:
+                for entry in entries:
+                    zipped.write(msgpack.packb(entry))
+            file.flush()
+            yield read_segment(temporary, offsets)
+            with _replacing(self._snapshot_path(offsets[-1])) as (sealed, _):
+                sealed.write(seal(snapshot))
+
+
+def read_segment(path: Path, offsets: range) -> Iterator[Entry]:
+    try:
+        with gzip.open(path) as file:
+            for offset, stored in zip(offsets, msgpack.Unpacker(file), strict=True):
+                entry = Entry(*stored)
+                if (entry.offset, type(entry.time), type(entry.data)) != (offset, int, bytes):
+                    raise ValueError(f"the entry at offset {offset} is not one")
+                yield entry
+    except (OSError, EOFError, zlib.error, ValueError, TypeError) as error:
+        raise LogError(f"{path} is damaged: {error}") from None
+
+
+@contextmanager
+def _replacing(path: Path) -> Generator[tuple[BinaryIO, Path]]:
+    """A private file that appears under its name whole and on disk, or not at all."""
+    temporary = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file, temporary
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+        if os.name == "posix":
+            folder = os.open(path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,79 @@
+"""Checking that a log is fit to run a cluster."""
+
+import time
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from ..log.protocol import Log, LogError
+from ..reactions.messages import BEATS_A_LEASE
+from ..replica.commands import Tick
+from ..replica.state import Replica
+from ..replica.units import format_duration
+from .client import KAFKA_LEASE, Client, default_lease
+
+HEARTBEATS_A_SECOND = 250
+"""What every node can read at well under a tenth of a core."""
+_SKEW_MS = 5000
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+class Check(NamedTuple):
+    subject: str
+    verdict: Verdict
+    detail: str
+
+
+def examine(log: Log) -> Iterator[Check]:
+    """Appends one `tick`, which changes nothing, to prove that it may."""
+    subject = "settings"
+    try:
+        findings = log.inspect()
+        for problem, fatal in findings:
+            yield Check(subject, Verdict.FAILED if fatal else Verdict.WARNING, problem)
+        if not findings:
+            yield Check(subject, Verdict.OK, "the log loses nothing")
+        subject, client = "read", Client(log)
+        yield Check(subject, Verdict.OK, f"folded up to offset {client.replica().offset}")
+        subject, sent = "append", time.time_ns() // 1_000_000
+        replica = client.send(Tick()).replica
+        read = time.time_ns() // 1_000_000
+        yield Check(subject, Verdict.OK, f"an entry was read back after {read - sent} ms")
+    except LogError as error:
+        yield Check(subject, Verdict.FAILED, str(error))
+        return
+    yield check_clock(sent, replica.time, read)
+    yield check_lease(replica, replica.settings.lease or default_lease(log), on_kafka="://" in log.address)
+    if replica.schedule.unsettled is not None:
+        yield Check("scheduling", Verdict.FAILED, "it last failed on a bug; `peerfold verify` names the entry")
+
+
+def check_clock(sent: int, stamped: int, read: int) -> Check:
+    ahead, behind = stamped - read, sent - stamped
+    if max(ahead, behind) <= _SKEW_MS:
+        return Check(
+            "clock", Verdict.OK, f"the log's is within {max(ahead, behind, 0) + read - sent} ms of this machine's"
+        )
+    skew = f"{max(ahead, behind) // 1000} s {'ahead of' if ahead > 0 else 'behind'}"
+    return Check("clock", Verdict.WARNING, f"the log's is {skew} this machine's; ownership is safe, but times mislead")
+
+
+def check_lease(replica: Replica, default: int, *, on_kafka: bool) -> Check:
+    leases = [member.lease for member in replica.members.values() if member.lease]
+    rate = sum(BEATS_A_LEASE * 1000 / lease for lease in leases)
+    shortest = min(leases, default=default)
+    if rate > HEARTBEATS_A_SECOND:
+        enough = format_duration(-(-len(leases) * BEATS_A_LEASE // HEARTBEATS_A_SECOND) * 1000)
+        load = f"{len(leases)} nodes send {rate:.0f} heartbeats a second, over {HEARTBEATS_A_SECOND}"
+        return Check("lease", Verdict.FAILED, f"{load}; restart them with --lease {enough} or longer")
+    if on_kafka and shortest < KAFKA_LEASE:
+        risk = f"{format_duration(shortest)} may not outlast a broker's failover, which would stop every worker"
+        return Check("lease", Verdict.WARNING, f"{risk}; {format_duration(KAFKA_LEASE)} does")
+    return Check(
+        "lease", Verdict.OK, f"{format_duration(shortest)}; {len(leases)} nodes send {rate:.1f} heartbeats a second"
+    )

@@ -1,0 +1,14 @@
+"""What a client can be refused."""
+
+
+class InvalidFile(ValueError):
+    """A file that cannot be used. The message names the file and, where there is one, the field."""
+
+
+class CommandRejected(Exception):
+    """The cluster has refused a command. Every node gives this same reason."""
+
+
+class UnknownJob(LookupError):
+    def __init__(self, job: str, hint: str) -> None:
+        super().__init__(f"there is no job {job}{hint}")

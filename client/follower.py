@@ -1,0 +1,56 @@
+"""Keeping a replica up to date with a log."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+
+from ..log.protocol import Log, LogError, Record, Trimmed, Unavailable
+from ..replica.entry import Entry
+from ..replica.reducer import Step, apply
+from ..replica.state import Replica
+from . import snapshots
+
+logger = logging.getLogger("peerfold")
+
+READ_TIMEOUT = 5.0
+
+
+class Follower:
+    """Starts from the newest snapshot. If the log is trimmed past it, `replica` leaps to a snapshot again."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.replica = snapshots.load_newest(log) or Replica()
+        self._unfolded: deque[Record] = deque()
+
+    def poll(self, timeout: float) -> Iterator[Step]:
+        """The steps of the entries that are there, or that come within `timeout`. Stopping early loses none."""
+        if not self._unfolded:
+            try:
+                self._unfolded += self.log.read(self.replica.offset + 1, timeout)
+            except Trimmed as trimmed:
+                self._leap(trimmed)
+        while self._unfolded:
+            step = apply(self.replica, Entry(*self._unfolded[0]))
+            self._unfolded.popleft()
+            self.replica = step.replica
+            yield step
+
+    def catch_up(self) -> Replica:
+        """Fold all that was in the log when this was called."""
+        end = self.log.bounds().stop
+        while (before := self.replica.offset) < end - 1:
+            deque(self.poll(READ_TIMEOUT), maxlen=0)
+            if self.replica.offset == before:
+                raise Unavailable(f"no answer from {self.log.address}")
+        return self.replica
+
+    def _leap(self, trimmed: Trimmed) -> None:
+        replica = snapshots.load_newest(self.log)
+        if replica is None or replica.offset + 1 < trimmed.start:
+            raise LogError(
+                f"{trimmed}, and no snapshot covers those before. Restore them or a snapshot from a backup, "
+                "or begin a new log with `peerfold init`; only `peerfold trim` drops entries safely."
+            )
+        logger.warning("the log was trimmed past offset %d; going on from a snapshot", self.replica.offset)
+        self.replica = replica

@@ -1,0 +1,84 @@
+"""A log from its first entry, wherever that is kept, and replaying it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from ..log.address import Address, is_export, open_log
+from ..log.protocol import Log, LogError, Trimmed, Unavailable
+from ..replica.agreement import Agreement
+from ..replica.entry import Entry
+from ..replica.invariants import BrokenInvariant, check_step
+from ..replica.reducer import Step, apply
+from ..replica.state import Replica
+from . import jsonl
+from .archive import Archive
+from .follower import READ_TIMEOUT
+from .jsonl import Line
+
+Source = Address | Iterable[Mapping[str, Any]]
+
+
+def replay(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
+    """Fold a log from its start, and yield one step per entry. Nothing is started and nothing written.
+
+    `source` is a log's address, a `.jsonl` file, an archive's folder, or commands as dicts. A log that has
+    been trimmed needs its `archive` too.
+    """
+    replica = Replica()
+    for entry, problem in lines(source, archive):
+        step = apply(replica, entry)
+        replica = step.replica
+        yield step if problem is None else evolve(step, rejected=problem)
+
+
+def verify(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
+    """As `replay`, but raises `BrokenInvariant` at the first entry that breaks one, or shows another digest."""
+    replica = Replica()
+    agreement = Agreement.starting_at(replica)
+    for step in replay(source, archive=archive):
+        check_step(replica, step)
+        replica, agreement = step.replica, agreement.after(step)
+        if agreement.dissenters:
+            raise BrokenInvariant(replica.offset, f"node {agreement.dissenters[0]} had reached another digest")
+        yield step
+
+
+def lines(source: Source, archive: Address | None = None) -> Iterator[Line]:
+    if not isinstance(source, str | os.PathLike):
+        yield from jsonl.from_tables(source)
+        return
+    address = os.fspath(source)  # pyright: ignore[reportUnknownArgumentType]
+    if is_export(address):
+        yield from jsonl.from_file(Path(address))
+    elif Path(address).is_dir():
+        yield from map(Line, Archive(Path(address)).entries())
+    else:
+        with closing(open_log(address)) as log:
+            yield from map(Line, _whole(log, Archive(Path(archive)) if archive else None))
+
+
+def _whole(log: Log, archive: Archive | None) -> Iterator[Entry]:
+    end, start = log.bounds().stop, 0
+    if archive is not None and (snapshot := archive.last_snapshot()) is not None:
+        if snapshot.log != log.identity():
+            raise LogError(f"the archive at {archive.folder} is of another log than {log.address}")
+        yield from archive.entries()
+        start = snapshot.replica.offset + 1
+    try:
+        yield from read_range(log, range(start, end))
+    except Trimmed as trimmed:
+        raise LogError(f"{trimmed}; give the archive that has the earlier ones with --archive") from None
+
+
+def read_range(log: Log, offsets: range) -> Iterator[Entry]:
+    position = offsets.start
+    while position < offsets.stop:
+        if not (records := log.read(position, READ_TIMEOUT)):
+            raise Unavailable(f"no answer from {log.address}")
+        yield from map(Entry._make, records[: offsets.stop - position])
+        position += len(records)

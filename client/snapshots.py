@@ -1,0 +1,79 @@
+"""Snapshots beside a log: sealed with a checksum, and tied to the log and the entry that they follow."""
+
+import logging
+import zlib
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgpack
+
+from ..log.protocol import Diverged, Log, Record, Trimmed, Unavailable
+from ..replica.entry import Entry
+from ..replica.schema import Invalid
+from ..replica.snapshot import decode_snapshot, encode_snapshot
+from ..replica.state import Replica
+
+logger = logging.getLogger("peerfold")
+
+_CHECKSUM_BYTES = 16
+_LARGEST = 1 << 30
+_READ_TIMEOUT = 5.0
+
+
+class Snapshot(NamedTuple):
+    replica: Replica
+    log: str
+    """The identity of its log."""
+    anchor: bytes
+    """The hash of the entry at its offset."""
+
+
+def anchor_of(entry: Entry | Record) -> bytes:
+    return blake2b(b"%d %d " % (entry.offset, entry.time) + entry.data, digest_size=_CHECKSUM_BYTES).digest()
+
+
+def seal(snapshot: Snapshot) -> bytes:
+    body = zlib.compress(msgpack.packb([snapshot.log, snapshot.anchor, encode_snapshot(snapshot.replica)]), 1)
+    return blake2b(body, digest_size=_CHECKSUM_BYTES).digest() + body
+
+
+def unseal(data: bytes) -> Snapshot:
+    """Raises `Invalid`."""
+    checksum, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+    if blake2b(body, digest_size=_CHECKSUM_BYTES).digest() != checksum:
+        raise Invalid("its checksum is wrong")
+    try:
+        log, anchor, replica = msgpack.unpackb(zlib.decompressobj().decompress(body, _LARGEST))
+    except (zlib.error, ValueError, TypeError):
+        raise Invalid("it is not in the format of a snapshot") from None
+    return Snapshot(decode_snapshot(replica), log, anchor)
+
+
+def save(log: Log, replica: Replica, entry: Entry) -> None:
+    log.put_snapshot(replica.offset, seal(Snapshot(replica, log.identity(), anchor_of(entry))))
+
+
+def load_newest(log: Log) -> Replica | None:
+    """The newest snapshot that is whole and that the log continues. Others are passed over with a warning."""
+    for offset, data in log.snapshots():
+        try:
+            if data is None:
+                raise Invalid("only part of it was written")
+            snapshot = unseal(data)
+            if snapshot.log != log.identity():
+                raise Invalid("it is of an earlier log at this address")
+            _check_anchor(log, snapshot)
+            return snapshot.replica
+        except (Invalid, Trimmed) as problem:
+            logger.warning("passing over the snapshot at offset %d: %s", offset, problem)
+    return None
+
+
+def _check_anchor(log: Log, snapshot: Snapshot) -> None:
+    offset = snapshot.replica.offset
+    if offset >= (end := log.bounds().stop):
+        raise Diverged(log.address, f"it has a snapshot at offset {offset}, but ends at {end}")
+    if not (records := log.read(offset, _READ_TIMEOUT)):
+        raise Unavailable(f"no answer from {log.address}")
+    if anchor_of(records[0]) != snapshot.anchor:
+        raise Diverged(log.address, f"the entry at offset {offset} is not the one that its snapshot follows")

@@ -1,0 +1,74 @@
+"""The kernel's help in keeping a promise after this process has frozen or died."""
+
+import ctypes
+import fcntl
+import os
+import signal
+import time
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_TIMER_ABSTIME = 1
+
+
+def now() -> int:
+    """Milliseconds on a monotonic clock that counts suspend, and that all processes share."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
+
+
+def _checked(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent dies, so that none can slip away."""
+    _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0))
+
+
+def die_with(parent: int) -> None:
+    _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0))
+    if os.getppid() != parent:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Lifeline:
+    """The kernel kills a process group once this is cut, or this process dies in any way.
+
+    Closing one end of a pipe signals the owner of the other. The kernel holds the group itself and not its
+    number, so a reused number can't be hit.
+    """
+
+    def __init__(self, group: int) -> None:
+        self._ends = list(os.pipe())
+        for end in self._ends:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def cut(self) -> None:
+        while self._ends:
+            os.close(self._ends.pop())
+
+
+class _SignalEvent(ctypes.Structure):
+    _fields_ = (
+        ("value", ctypes.c_void_p),
+        ("signal", ctypes.c_int),
+        ("notify", ctypes.c_int),
+        ("padding", ctypes.c_char * 64),
+    )
+
+
+class DeathTimer:
+    """The kernel kills this process at a set time, even if it is stopped."""
+
+    def __init__(self) -> None:
+        self._library = _libc if hasattr(_libc, "timer_create") else ctypes.CDLL("librt.so.1", use_errno=True)
+        self._timer = ctypes.c_void_p()
+        event = _SignalEvent(signal=signal.SIGKILL)
+        _checked(self._library.timer_create(time.CLOCK_BOOTTIME, ctypes.byref(event), ctypes.byref(self._timer)))
+
+    def set(self, at: int) -> None:
+        interval_and_time = (ctypes.c_long * 4)(0, 0, at // 1000, at % 1000 * 1_000_000)
+        _checked(self._library.timer_settime(self._timer, _TIMER_ABSTIME, interval_and_time, None))

@@ -1,0 +1,109 @@
+"""A node: the thin loop that feeds the step function and carries out its effects."""
+
+import logging
+import signal
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import assert_never
+
+from ..client.client import default_lease
+from ..client.follower import Follower
+from ..log.address import refuse_if_unsafe
+from ..log.protocol import Log
+from ..reactions import messages
+from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored, Woke
+from ..reactions.step import initial, step
+from ..replica.rules import newest_rules
+from ..scheduler.model import Machine
+from . import linux
+from .pumps import Appender, Reader, Snapshotter
+from .workers import Workers
+
+logger = logging.getLogger("peerfold")
+
+
+def run_node(log: Log, machine: Machine, lease: int | None = None, data_dir: Path | None = None) -> bool:
+    """Serve until SIGTERM, SIGINT or SIGHUP. Returns whether the log was told of the node's leaving."""
+    output = None
+    if data_dir is not None:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (output := data_dir.absolute() / "workers").mkdir(mode=0o700, exist_ok=True)
+    refuse_if_unsafe(log)
+    follower = Follower(log)
+    replica = follower.catch_up()
+    lease = lease or replica.settings.lease or default_lease(log)
+    return _Node(Identity(machine, uuid.uuid4().hex[:16], lease, newest_rules()), follower, output).run()
+
+
+class _Node:
+    def __init__(self, me: Identity, follower: Follower, output: Path | None) -> None:
+        self._state = initial(me, follower.replica)
+        self._events: SimpleQueue[Event | Exception] = SimpleQueue()
+        self._reader = Reader(follower, self._events.put)
+        self._appender = Appender(follower.log, stale_after=me.beat * 2)
+        self._snapshotter = Snapshotter(follower.log)
+        self._workers = Workers(me, output, self._events.put)
+        self._exit: Exit | None = None
+
+    def run(self) -> bool:
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda _signal, _frame: self._events.put(AskedToLeave()))
+        supervisor = self._spawn(self._workers.supervise)
+        for pump in self._reader, self._appender, self._snapshotter:
+            self._spawn(pump.run)
+        try:
+            while self._exit is None:
+                event = self._next_event()
+                self._state, effects = step(self._state, linux.now(), event)
+                for effect in effects:
+                    self._carry_out(effect)
+            return self._exit.left
+        finally:
+            self._workers.close()
+            supervisor.join()
+
+    def _spawn(self, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._events.put(error)
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _next_event(self) -> Event:
+        try:
+            # At most a second: the queue's clock, unlike the node's, stands still during suspend.
+            event = self._events.get(timeout=min(max(self._state.wake_at - linux.now(), 0), 1000) / 1000)
+        except Empty:
+            return Woke()
+        if isinstance(event, Exception):
+            raise event
+        if isinstance(event, Read | Restored):
+            self._reader.taken()
+        return event
+
+    def _carry_out(self, effect: Effect) -> None:
+        match effect:
+            case messages.Append(command):
+                self._appender.append(command)
+            case messages.ExtendLease(until):
+                self._workers.extend_lease(until)
+            case messages.StartWorker():
+                self._workers.start(effect)
+            case messages.StopWorker():
+                self._workers.stop(effect)
+            case messages.SaveSnapshot(at):
+                self._snapshotter.save(at)
+            case messages.Say(level, text):
+                logger.log(level, "%s", text)
+            case Exit():
+                self._exit = effect
+            case _:
+                assert_never(effect)

@@ -1,0 +1,228 @@
+"""The warden: a small process that runs a node's workers, and kills them by the end of its lease.
+
+It needs nothing from the node to do so, and if it freezes itself the kernel kills it, and they die with it.
+It reads orders from a socket and answers there, one JSON list a line:
+
+    ["lease", until]   ["start", id, argv, env, output, keep]   ["stop", id, grace]
+    ["ready", id]      ["cannot-start", id, why]                ["gone", id, status]
+
+Each worker adopts its own orphans, so any other child of the warden is left over from a dead worker.
+"""
+
+import json
+import os
+import resource
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+from collections import deque
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from . import linux, trees
+from .context import READY_VARIABLE
+
+_IDLE_MS = 1000
+_SWEEP_MS = 5
+_WATCHDOG_MS = 5000
+_CANNOT_START = 127
+_FOREVER = 1 << 62
+
+
+class _Worker:
+    def __init__(self, name: int, process: subprocess.Popen[bytes], keep: bool) -> None:
+        self.name, self.process, self.keep = name, process, keep
+        self.lifeline = linux.Lifeline(process.pid)
+        self.sessions = {process.pid}
+        self.kill_at = _FOREVER
+        self.stopping = self.lapsed = False
+
+    def terminate(self, kill_at: int) -> None:
+        self.kill_at = min(self.kill_at, kill_at)
+        if self.stopping or self.process.returncode is not None:
+            return
+        self.stopping, leader = True, self.process.pid
+        tree = trees.descendants(leader)
+        os.killpg(leader, signal.SIGTERM)
+        for process in tree:
+            with suppress(OSError):
+                self.sessions.add(os.getsid(process.pid))
+                if os.getpgid(process.pid) != leader:
+                    trees.send(process, signal.SIGTERM)
+
+
+class Warden:
+    def __init__(self, link: socket.socket, margin: int) -> None:
+        self._link: socket.socket | None = link
+        self._margin = margin
+        """How long before the lease's end the killing starts."""
+        self._until = 0
+        self._workers: dict[int, _Worker] = {}
+        """By the id of their first process."""
+        self._starts: deque[list[Any]] = deque()
+        self._inbox, self._outbox = b"", b""
+        self._timer, self._selector = linux.DeathTimer(), selectors.DefaultSelector()
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
+        linux.adopt_orphans()
+        link.setblocking(False)
+        self._selector.register(link, selectors.EVENT_READ, self._listen)
+        wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+        self._selector.register(wakeup, selectors.EVENT_READ, lambda: os.read(wakeup, 4096))
+        # Handlers, as an ignored signal would stay ignored in the workers. It ends when the node does.
+        for number in signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+            signal.signal(number, lambda _signal, _frame: None)
+
+    def run(self) -> None:
+        while self._link is not None or self._workers:
+            self._arm()
+            for key, _ in self._selector.select(self._patience() / 1000):
+                key.data()
+            self._enforce()
+            self._reap()
+            # One at a time, so that a long queue of them delays no deadline.
+            if self._starts:
+                self._start(*self._starts.popleft())
+            self._flush()
+
+    def _leased(self) -> list[_Worker]:
+        return [worker for worker in self._workers.values() if not worker.keep]
+
+    def _arm(self, *, starting: bool = False) -> None:
+        self._timer.set(self._until if starting or self._leased() else linux.now() + _WATCHDOG_MS)
+
+    def _patience(self) -> int:
+        if self._starts:
+            return 0
+        if self._outbox or any(worker.process.returncode is not None for worker in self._workers.values()):
+            return _SWEEP_MS
+        deadlines = [worker.kill_at for worker in self._workers.values()]
+        deadlines += [self._until - self._margin] if self._leased() else []
+        return min(max(min(deadlines, default=_FOREVER) - linux.now(), _SWEEP_MS), _IDLE_MS)
+
+    def _listen(self) -> None:
+        data = b""
+        with suppress(ConnectionError):
+            data = self._link.recv(1 << 20) if self._link else b""
+        *lines, self._inbox = (self._inbox + data).split(b"\n")
+        for order, *arguments in map(json.loads, lines):
+            if order == "lease":
+                self._enforce()
+                self._until = arguments[0]
+            elif order == "start":
+                self._starts.append(arguments)
+            else:
+                self._stop(*arguments)
+        if not data and self._link is not None:
+            self._selector.unregister(self._link)
+            self._link = None
+            self._starts.clear()
+            for worker in self._workers.values():
+                worker.terminate(min(self._until - self._margin, linux.now() + _WATCHDOG_MS))
+
+    def _stop(self, name: int, grace: int) -> None:
+        for start in [start for start in self._starts if start[0] == name]:
+            self._starts.remove(start)
+            self._tell("gone", name, None)
+        for worker in self._workers.values():
+            if worker.name == name:
+                worker.terminate(linux.now() + grace)
+
+    def _start(self, name: int, argv: list[str], env: dict[str, str], output: str | None, keep: bool) -> None:
+        if linux.now() >= self._until - self._margin:
+            self._tell("gone", name, None)
+            return
+        self._arm(starting=not keep)
+        warden = os.getpid()
+
+        def prepare() -> None:
+            linux.die_with(warden)
+            linux.adopt_orphans()
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+
+        try:
+            with ExitStack() as files:
+                ready, bell = os.pipe()
+                files.callback(os.close, bell)
+                self._selector.register(ready, selectors.EVENT_READ, lambda: self._hear_ready(name, ready))
+                sink = None if output is None else files.enter_context(open(output, "ab", opener=_private))
+                process = subprocess.Popen(
+                    argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=sink,
+                    stderr=sink,
+                    env={**os.environ, **env, READY_VARIABLE: str(bell)},
+                    pass_fds=[bell],
+                    start_new_session=True,
+                    preexec_fn=prepare,  # safe here: the warden has one thread
+                )
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            self._tell("cannot-start", name, str(error))
+            self._tell("gone", name, _CANNOT_START)
+        else:
+            self._workers[process.pid] = _Worker(name, process, keep)
+
+    def _hear_ready(self, name: int, ready: int) -> None:
+        if os.read(ready, 4096):
+            self._tell("ready", name)
+        else:
+            self._selector.unregister(ready)
+            os.close(ready)
+
+    def _enforce(self) -> None:
+        now = linux.now()
+        for worker in self._workers.values():
+            if not worker.keep and now >= self._until - self._margin:
+                worker.lapsed |= worker.process.returncode is None
+                worker.kill_at = now
+            if now >= worker.kill_at:
+                worker.lifeline.cut()
+
+    def _reap(self) -> None:
+        """A worker is gone once its first process has died, and then all that it left behind."""
+        with suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if worker := self._workers.get(reaped[0]):
+                    worker.process.returncode = os.waitstatus_to_exitcode(reaped[1])
+        dead = {pid: worker for pid, worker in self._workers.items() if worker.process.returncode is not None}
+        if not dead:
+            return
+        # A shell may die of SIGTERM at once, while its children still have their grace time.
+        graced = [worker for worker in dead.values() if worker.stopping and linux.now() < worker.kill_at]
+        lingering: set[_Worker] = set()
+
+        def is_doomed(child: int) -> bool:
+            session = trees.session_of(child)
+            lingering.update(owners := [worker for worker in graced if session in worker.sessions])
+            return not owners and (child not in self._workers or child in dead)
+
+        if list(trees.kill_children(is_doomed)):
+            return
+        for pid, worker in dead.items():
+            if worker not in lingering:
+                worker.lifeline.cut()
+                del self._workers[pid]
+                self._tell("gone", worker.name, None if worker.lapsed else worker.process.returncode)
+
+    def _tell(self, *message: object) -> None:
+        self._outbox += json.dumps(message).encode() + b"\n"
+
+    def _flush(self) -> None:
+        """Never waits: the node may be frozen."""
+        try:
+            self._outbox = self._outbox[self._link.send(self._outbox) :] if self._link and self._outbox else b""
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._outbox = b""
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+if __name__ == "__main__":
+    Warden(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])).run()

@@ -1,0 +1,145 @@
+"""The node's end of its link to the warden."""
+
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from queue import SimpleQueue
+
+from ..log.kafka_settings import ENVIRONMENT_PREFIX
+from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady
+from ..replica.spec import OnDisconnect
+from ..replica.state import Slot
+from ..scheduler.model import GPU
+from ..scheduler.room import device_numbers
+from . import linux, trees
+
+logger = logging.getLogger("peerfold")
+
+
+class Workers:
+    """Starts and stops workers through a warden, and replaces a warden that dies. No method waits."""
+
+    def __init__(self, me: Identity, output: Path | None, post: Callable[[WorkerReady | WorkerGone], None]) -> None:
+        self._me, self._output, self._post = me, output, post
+        self._names = count()
+        self._lock = threading.Lock()
+        self._live: dict[int, tuple[Slot, int]] = {}
+        self._until = 0
+        self._orders: SimpleQueue[list[object] | None] = SimpleQueue()
+        self._closing = False
+        linux.adopt_orphans()
+
+    def extend_lease(self, until: int) -> None:
+        with self._lock:
+            self._until = until
+            self._orders.put(["lease", until])
+
+    def start(self, order: StartWorker) -> None:
+        task, slot = order.task, order.slot
+        argv = task.command or [sys.executable, "-P", "-u", "-m", f"{__package__}.worker", task.function]
+        keep = order.job.on_disconnect is OnDisconnect.KEEP
+        with self._lock:
+            self._live[name := next(self._names)] = slot, order.token
+            self._orders.put(["start", name, argv, self._environment(order), self._output_of(slot), keep])
+
+    def stop(self, order: StopWorker) -> None:
+        with self._lock:
+            for name, run in self._live.items():
+                if run == (order.slot, order.token):
+                    self._orders.put(["stop", name, order.grace])
+
+    def close(self) -> None:
+        """Have the warden stop whatever still runs, and `supervise` return once it has."""
+        with self._lock:
+            self._closing = True
+            self._orders.put(None)
+
+    def _environment(self, order: StartWorker) -> dict[str, str]:
+        environment = {
+            "PEERFOLD_JOB": order.slot.job,
+            "PEERFOLD_TASK": order.slot.task,
+            "PEERFOLD_SLOT": str(order.slot.number),
+            "PEERFOLD_TOKEN": str(order.token),
+            "PEERFOLD_NODE": self._me.name,
+            "PEERFOLD_PARAMS": order.task.params,
+        }
+        if GPU in dict(self._me.machine.resources):
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, device_numbers(order.devices)))
+        return environment
+
+    def _output_of(self, slot: Slot) -> str | None:
+        if self._output is None:
+            return None
+        folder = self._output / slot.job / slot.task
+        with suppress(OSError):  # the warden then fails to open the file, and says why
+            folder.parent.mkdir(mode=0o700, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return str(folder / f"{slot.number}.log")
+
+    def supervise(self) -> None:
+        """Run one warden after another, until `close`."""
+        while True:
+            status = self._run_warden()
+            self._clean_up()
+            with self._lock:
+                if self._closing:
+                    return
+                lost, self._live, self._orders = self._live, {}, SimpleQueue()
+                self._orders.put(["lease", self._until])
+            if status > 0:
+                raise RuntimeError(f"the warden failed with status {status}")
+            logger.error("the warden has died, and %d workers with it; starting another", len(lost))
+            for slot, token in lost.values():
+                self._post(WorkerGone(slot, token, None))
+
+    def _run_warden(self) -> int:
+        ours, theirs = socket.socketpair()
+        margin = min(self._me.lease // 10, 500)
+        with theirs:
+            warden = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.warden", str(theirs.fileno()), str(margin)],
+                stdin=subprocess.DEVNULL,
+                env={key: value for key, value in os.environ.items() if not key.startswith(ENVIRONMENT_PREFIX)},
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        orders = self._orders
+        threading.Thread(target=_relay, args=(orders, ours), daemon=True).start()
+        with ours, ours.makefile("rb") as answers, suppress(ConnectionError):
+            for line in answers:
+                if line.endswith(b"\n"):
+                    self._hear(*json.loads(line))
+        orders.put(None)
+        return warden.wait()
+
+    def _hear(self, news: str, name: int, detail: int | str | None = None) -> None:
+        with self._lock:
+            run = self._live.pop(name, None) if news == "gone" else self._live.get(name)
+        if run is None:
+            return
+        if isinstance(detail, str):
+            logger.warning("%s cannot start: %s", run[0], detail)
+        else:
+            self._post(WorkerGone(*run, detail) if news == "gone" else WorkerReady(*run))
+
+    def _clean_up(self) -> None:
+        """What a dead warden leaves falls to this process. Only workers live in other sessions."""
+        while orphans := list(trees.kill_children(lambda child: trees.session_of(child) != os.getsid(0))):
+            for orphan in orphans:
+                with suppress(ChildProcessError):
+                    os.waitpid(orphan, 0)
+
+
+def _relay(orders: SimpleQueue[list[object] | None], link: socket.socket) -> None:
+    with suppress(OSError):
+        while (order := orders.get()) is not None:
+            link.sendall(json.dumps(order).encode() + b"\n")
+        link.shutdown(socket.SHUT_WR)

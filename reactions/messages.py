@@ -1,0 +1,136 @@
+"""What a node is, what happens to it, and what it does."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from attrs import frozen
+
+from ..replica.commands import Command
+from ..replica.reducer import Step
+from ..replica.spec import JobSpec, TaskSpec
+from ..replica.state import Replica, Slot
+from ..scheduler.model import Machine
+
+BEATS_A_LEASE = 5
+
+
+@frozen
+class Identity:
+    """One node process."""
+
+    machine: Machine
+    process: str
+    """Random, so that a successor with the same name is never taken for this process."""
+    lease: int
+    rules: int
+
+    @property
+    def name(self) -> str:
+        return self.machine.name
+
+    @property
+    def beat(self) -> int:
+        return self.lease // BEATS_A_LEASE
+
+    def is_member(self, replica: Replica) -> bool:
+        member = replica.members.get(self.machine.name)
+        return member is not None and member.process == self.process
+
+
+@frozen
+class Read:
+    steps: Sequence[Step]
+
+
+@frozen
+class Restored:
+    """The node has skipped ahead to a snapshot."""
+
+    replica: Replica
+
+
+@frozen
+class Woke:
+    """Only time has passed."""
+
+
+@frozen
+class WorkerReady:
+    slot: Slot
+    token: int
+
+
+@frozen
+class WorkerGone:
+    """The worker and all its descendants are dead."""
+
+    slot: Slot
+    token: int
+    status: int | None
+    """None if it was lost with the lease or the warden."""
+
+
+@frozen
+class AskedToLeave:
+    """As by SIGTERM."""
+
+
+Event = Read | Restored | Woke | WorkerReady | WorkerGone | AskedToLeave
+
+
+@frozen
+class Append:
+    """May be late, lost or repeated. The node learns what became of it only by reading."""
+
+    command: Command
+
+
+@frozen
+class ExtendLease:
+    """Workers may live until then, and must be dead by then unless another of these comes."""
+
+    until: int
+
+
+@frozen
+class StartWorker:
+    slot: Slot
+    token: int
+    job: JobSpec
+    task: TaskSpec
+    devices: int
+
+
+@frozen
+class StopWorker:
+    slot: Slot
+    token: int
+    grace: int
+
+
+@frozen
+class SaveSnapshot:
+    step: Step
+
+
+class Level(IntEnum):
+    """With the values that `logging` gives them."""
+
+    INFO = 20
+    WARNING = 30
+    ERROR = 40
+
+
+@frozen
+class Say:
+    level: Level
+    text: str
+
+
+@frozen
+class Exit:
+    left: bool
+    """False if the log could not be told."""
+
+
+Effect = Append | ExtendLease | StartWorker | StopWorker | SaveSnapshot | Say | Exit

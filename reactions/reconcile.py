@@ -1,0 +1,217 @@
+"""Closing the gap between what a node should run, what it holds, and what it runs."""
+
+from collections import Counter
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from attrs import evolve, field, frozen
+
+from ..replica import limits
+from ..replica.commands import Claim, Ready, Release, SlotReport
+from ..replica.spec import TaskSpec
+from ..replica.state import Job, JobState, Replica, Slot
+from ..scheduler.maps import Map
+from ..scheduler.model import WHOLE
+from ..scheduler.room import device_numbers
+from .lease import NEVER
+from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, WorkerGone, WorkerReady
+
+_LONGEST_BACK_OFF = 60_000
+
+Use = tuple[tuple[str, str | int], int]
+"""An amount of a peer, a resource or a device, each under a key of its kind and name."""
+
+
+class Duty(NamedTuple):
+    """A slot that the allocation gives to this node."""
+
+    job: Job
+    task: TaskSpec
+    peer: int
+    devices: int
+
+    def uses(self) -> tuple[Use, ...]:
+        resources = [(("resource", name), amount) for name, amount in self.task.resources]
+        devices = [(("device", device), min(self.task.gpu, WHOLE)) for device in device_numbers(self.devices)]
+        return (("peer", self.peer), 1), *resources, *devices
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    STOPPING = auto()
+    OVER = auto()
+    """Dead or never started. The token is never used again, and stays here until its release is read."""
+
+
+@frozen
+class Run:
+    """One use of one token."""
+
+    token: int
+    phase: Phase
+    uses: tuple[Use, ...] = ()
+    grace: int = 0
+    started: int = 0
+    ready: bool = False
+    report: SlotReport | None = None
+
+
+@frozen
+class Work:
+    runs: Map[Slot, Run] = field(factory=Map[Slot, Run])
+    asked_at: Map[tuple[str, Slot, int], int] = field(factory=Map[tuple[str, Slot, int], int])
+    """When each outstanding request, by command, slot and token, was last sent."""
+    crash_read_at: Map[tuple[Slot, int], int] = field(factory=Map[tuple[Slot, int], int])
+    """When this node learnt of the crash, by slot and offset, from which a back-off runs."""
+    wake_at: int | None = None
+
+
+def _report(slot: Slot, token: int | None = None) -> SlotReport:
+    return SlotReport(job=slot.job, task=slot.task, slot=slot.number, token=token)
+
+
+def on_ready(work: Work, event: WorkerReady) -> Work:
+    run = work.runs.get(event.slot)
+    if run is None or run.token != event.token:
+        return work
+    return evolve(work, runs=work.runs.set(event.slot, evolve(run, ready=True)))
+
+
+def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]]:
+    slot, run = event.slot, work.runs.get(event.slot)
+    if run is None or run.token != event.token or run.phase is Phase.OVER:
+        return work, []
+    report = _report(slot, run.token)
+    if run.phase is Phase.STOPPING:
+        news = Say(Level.INFO, f"{slot} has stopped")
+    elif event.status is None:
+        report, news = (evolve(report, lapsed=True), Say(Level.WARNING, f"{slot} was lost with the lease or warden"))
+    else:
+        report = evolve(report, exit=event.status, ran=now - run.started)
+        news = Say(Level.WARNING if event.status else Level.INFO, f"{slot} exited with status {event.status}")
+    return evolve(work, runs=work.runs.set(slot, Run(run.token, Phase.OVER, report=report))), [news]
+
+
+def duties(me: Identity, replica: Replica) -> dict[Slot, Duty]:
+    found: dict[Slot, Duty] = {}
+    for peer, worker in enumerate(replica.schedule.fleet.host(me.name).workers):
+        if worker is not None:
+            job = replica.jobs[worker.job]
+            task = job.spec.tasks[worker.task]
+            slot = Slot(worker.job, task.name, worker.slot)
+            if job.state is JobState.RUNNING and not job.has_finished(slot):
+                found[slot] = Duty(job, task, peer, worker.devices)
+    return found
+
+
+def reconcile(
+    work: Work, me: Identity, replica: Replica, now: int, *, leased: bool, leaving: bool
+) -> tuple[Work, list[Effect]]:
+    """Nothing here reacts once: whatever is still to be done is found again at every step."""
+    member = me.is_member(replica)
+    wanted = duties(me, replica) if member and not leaving else {}
+    held = dict(replica.held.get(me.name, Map[Slot, int]()).items()) if member else {}
+    reconciler = _Reconciler(work, me, replica, now)
+    reconciler.stop_unwanted(wanted, held)
+    if leased:
+        reconciler.start_or_claim(wanted, held)
+    return reconciler.finish()
+
+
+class _Reconciler:
+    def __init__(self, work: Work, me: Identity, replica: Replica, now: int) -> None:
+        self.work, self.me, self.replica, self.now = work, me, replica, now
+        self.runs = dict(work.runs.items())
+        self.asked_at: dict[tuple[str, Slot, int], int] = {}
+        self.crash_read_at: dict[tuple[Slot, int], int] = {}
+        self.requests: dict[type[Claim | Ready | Release], list[SlotReport]] = {Release: [], Ready: [], Claim: []}
+        self.effects: list[Effect] = []
+        self.wakes: list[int] = []
+
+    def stop_unwanted(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
+        # A claim from before the job's submission was made for an earlier job of that id.
+        useful = {slot for slot, token in held.items() if slot in wanted and token > wanted[slot].job.number}
+        for slot, run in list(self.runs.items()):
+            lost = held.get(slot) != run.token
+            if run.phase is Phase.OVER:
+                if lost:
+                    del self.runs[slot]
+            elif lost and (run.phase is Phase.RUNNING or run.grace):
+                self._stop(slot, evolve(run, grace=0))  # someone else may hold the slot already
+            elif run.phase is Phase.RUNNING and (slot not in useful or wanted[slot].uses() != run.uses):
+                self._stop(slot, run)
+            elif run.phase is Phase.RUNNING and run.ready and not self.replica.claims[slot].ready:
+                self._ask(Ready, slot, _report(slot, run.token))
+        for slot, token in held.items():
+            if slot not in self.runs and slot not in useful:
+                self.runs[slot] = Run(token, Phase.OVER, report=_report(slot, token))
+            if (run := self.runs.get(slot)) and run.report:
+                self._ask(Release, slot, run.report)
+
+    def _stop(self, slot: Slot, run: Run) -> None:
+        self.runs[slot] = evolve(run, phase=Phase.STOPPING)
+        self.effects.append(StopWorker(slot, run.token, run.grace))
+
+    def start_or_claim(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
+        room: Counter[tuple[str, str | int]] | None = None
+        for slot, duty in wanted.items():
+            if slot in self.runs or self._backing_off(slot, duty.job):
+                continue
+            if slot not in self.replica.claims:
+                self._ask(Claim, slot, _report(slot))
+            elif slot in held:
+                room = self._room() if room is None else room
+                # Whatever it takes over, the worker that had it must have exited.
+                if all(room[what] >= amount for what, amount in duty.uses()):
+                    room.subtract(dict(duty.uses()))
+                    self._start(slot, held[slot], duty)
+
+    def _room(self) -> Counter[tuple[str, str | int]]:
+        machine = self.me.machine
+        room = Counter[tuple[str, str | int]](dict.fromkeys((("peer", peer) for peer in range(machine.peers)), 1))
+        room.update({("resource", name): amount for name, amount in machine.resources})
+        room.update({("device", device): WHOLE for device in range(room["resource", "gpu"] // WHOLE)})
+        for run in self.runs.values():
+            room.subtract(dict(run.uses))
+        return room
+
+    def _start(self, slot: Slot, token: int, duty: Duty) -> None:
+        self.runs[slot] = Run(token, Phase.RUNNING, duty.uses(), duty.job.spec.grace, self.now)
+        self.effects.append(StartWorker(slot, token, duty.job.spec, duty.task, duty.devices))
+        self.effects.append(Say(Level.INFO, f"{slot} starts with token {token}"))
+
+    def _backing_off(self, slot: Slot, job: Job) -> bool:
+        exits = job.exits.get(slot)
+        if exits is None:
+            return False
+        first = job.spec.restart_delay
+        delay = min(first << min(exits.streak - 1, 32), max(first, _LONGEST_BACK_OFF))
+        read_at = self.crash_read_at[slot, exits.offset] = self.work.crash_read_at.get((slot, exits.offset), self.now)
+        if self.now < read_at + delay:
+            self.wakes.append(read_at + delay)
+        return self.now < read_at + delay
+
+    def _ask(self, command: type[Claim | Ready | Release], slot: Slot, report: SlotReport) -> None:
+        """Send a request, and again every beat until reading it back makes it needless."""
+        key = command.name, slot, report.token or 0
+        asked_at = self.work.asked_at.get(key, NEVER)
+        if self.now >= asked_at + self.me.beat:
+            self.requests[command].append(report)
+            asked_at = self.now
+        self.asked_at[key] = asked_at
+        self.wakes.append(asked_at + self.me.beat)
+
+    def finish(self) -> tuple[Work, list[Effect]]:
+        appends = [
+            Append(command(node=self.me.name, process=self.me.process, slots=slots))
+            for command, reports in self.requests.items()
+            for slots in _in_entries(reports)
+        ]
+        maps = Map(self.runs.items()), Map(self.asked_at.items()), Map(self.crash_read_at.items())
+        return Work(*maps, min(self.wakes, default=None)), [*self.effects, *appends]
+
+
+def _in_entries(reports: list[SlotReport]) -> Iterable[tuple[SlotReport, ...]]:
+    size = limits.CLAIMS_AN_ENTRY
+    return (tuple(reports[start : start + size]) for start in range(0, len(reports), size))
