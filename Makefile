@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-long lint kafka benchmark clean
+
+demo: .venv/.run  ## Three real nodes on a temporary SQLite log; one is killed
+	$(BIN)/peerfold demo
+
+test: .venv/.dev  ## Every test. Those on Kafka need Java 17+ and Maven, and skip without
+	$(BIN)/pytest -n 3 --dist loadgroup
+
+test-long: .venv/.dev  ## The property tests, with many more examples and fresh seeds
+	$(BIN)/pytest -n auto -m hypothesis --hypothesis-profile long --timeout 0
+
+lint: .venv/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+kafka: .venv/.dev  ## A real broker on 127.0.0.1:9092, until Ctrl-C
+	$(BIN)/python tests/support/broker.py
+
+benchmark: .venv/.dev
+	$(BIN)/python benchmarks/run.py
+
+clean:
+	rm -rf .venv .cache build *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: EXTRAS :=
+.venv/.dev: EXTRAS := [dev]
+.venv/.lint: EXTRAS := [dev,lint]
+.venv/.run .venv/.dev .venv/.lint: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.$(EXTRAS)'
+	touch $@

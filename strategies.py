@@ -1,0 +1,169 @@
+"""Hypothesis strategies for peerfold's commands. Needs the `testing` extra.
+
+    @given(command_sequences())
+    def test_my_dashboard(commands):
+        for step in peerfold.replay(commands): ...
+
+Names come from small pools, so that commands meet: a kill finds its job, a join finds its name taken.
+"""
+
+from base64 import b64encode
+from collections.abc import Collection, Iterator
+from enum import StrEnum
+from functools import reduce
+from operator import getitem
+from typing import Any, cast
+
+from hypothesis import strategies as st
+
+from .replica.spec import Flux, TaskScheduler
+from .scheduler.model import JobScheduler, Placement
+
+Table = dict[str, Any]
+
+
+class Feature(StrEnum):
+    """What the commands may use, beyond peers, bounds, priorities and the job schedulers."""
+
+    TAGS = "tags"
+    COLOCATION = "colocation"
+    FLUX = "flux"
+    RESOURCES = "resources"
+    """With pins, zones and every placement."""
+    CLAIMS = "claims"
+    """With releases and evictions. Most of these are stale, as they are in a real log under faults."""
+    GARBAGE = "garbage"
+    """With repeated ids, expired commands and leaping clocks."""
+
+
+EVERYTHING = frozenset(Feature)
+_NODES = st.sampled_from([f"n{i}" for i in range(7)])
+_JOBS = st.sampled_from([f"j{i}" for i in range(7)])
+_OFFSETS = st.integers(0, 60)
+_PLAIN: st.SearchStrategy[Any] = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=8), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def _rarely(values: st.SearchStrategy[Any], otherwise: Any = None) -> st.SearchStrategy[Any]:
+    return st.integers(0, 3).flatmap(lambda roll: values if roll == 3 else st.just(otherwise))
+
+
+def _command(name: str, **fields: st.SearchStrategy[Any]) -> st.SearchStrategy[Table]:
+    return st.fixed_dictionaries({"command": st.just(name), **fields})
+
+
+def _tags(most: int) -> st.SearchStrategy[list[str]]:
+    return st.lists(st.sampled_from(["eu", "gpu", "ssd"]), max_size=most, unique=True)
+
+
+def joins(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Table]:
+    fields: dict[str, st.SearchStrategy[Any]] = {"node": _NODES, "peers": st.integers(1, 8) | st.integers(1, 40)}
+    if Feature.TAGS in features:
+        fields["tags"] = _tags(3)
+    if Feature.RESOURCES in features:
+        amounts = {"cpu": st.integers(0, 8), "memory": st.sampled_from(["1Gi", "4Gi"]), "gpu": st.integers(0, 4)}
+        fields |= {"zone": st.sampled_from(["a", "b", "c"]), "resources": st.fixed_dictionaries(amounts)}
+    if Feature.CLAIMS in features:
+        fields["lease"] = st.sampled_from([None, "5s"])
+    return _command("join", **fields)
+
+
+@st.composite
+def jobs(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
+    """Nearly always valid."""
+    kinds = [kind for kind in TaskScheduler if kind is not TaskScheduler.COLOCATED or Feature.COLOCATION in features]
+    job: Table = {
+        "id": draw(_JOBS),
+        "priority": draw(_rarely(st.integers(-1, 2))),
+        "percentage": draw(st.sampled_from([10, 20, 25, 30, 50, 70])),
+        "task_scheduler": draw(st.sampled_from(kinds)).value,
+        "tasks": [_task(draw, index, features) for index in range(draw(st.integers(1, 4)))],
+    }
+    if Feature.RESOURCES in features:
+        job["placement"] = draw(st.just(Placement.SPREAD) | st.sampled_from(Placement)).value
+    if Feature.CLAIMS in features:
+        job["max_restarts"] = draw(_rarely(st.integers(0, 1)))
+    return job
+
+
+def _task(draw: st.DrawFn, index: int, features: Collection[Feature]) -> Table:
+    low = draw(st.sampled_from([1, 1, 1, 2, 3]))
+    task: Table = {
+        "name": f"t{index}",
+        "command": ["true"],
+        "min_peers": low,
+        "max_peers": draw(st.none() | st.integers(low, low + 5)),
+        "percentage": draw(st.sampled_from([5, 10, 15, 25])),
+        "after": [f"t{earlier}" for earlier in range(index) if draw(st.booleans())],
+        "group_by": draw(_rarely(st.just("key"))),
+    }
+    if Feature.TAGS in features:
+        task["tags"] = draw(st.none() | _tags(2))
+    if Feature.FLUX in features:
+        fluxes = [Flux.KILL, Flux.RECOVER if task["max_peers"] == low else Flux.CONTINUE]
+        task["flux"] = draw(_rarely(st.sampled_from([flux.value for flux in fluxes])))
+    if Feature.RESOURCES in features:
+        amounts = {
+            "cpu": st.sampled_from([0, "500m", 1, 3]),
+            "memory": st.sampled_from([0, 0, "512Mi", "2Gi"]),
+            "gpu": st.sampled_from([0, 0, 0, "300m", "500m", 1, 2]),
+        }
+        task["resources"] = draw(st.none() | st.fixed_dictionaries(amounts))
+        task["node"] = draw(_rarely(_rarely(_NODES)))
+    return task
+
+
+def _protocol() -> st.SearchStrategy[Table]:
+    slot = {"job": _JOBS, "task": st.sampled_from(["t0", "t1"]), "slot": st.integers(0, 2)}
+    ending = {"token": _OFFSETS, "exit": st.sampled_from([None, 0, 1])}
+    return st.one_of(
+        _command("claim", node=_NODES, slots=st.lists(st.fixed_dictionaries(slot), min_size=1, max_size=3)),
+        _command("release", node=_NODES, slots=st.lists(st.fixed_dictionaries({**slot, **ending}), min_size=1)),
+        _command("evict", node=_NODES, heartbeat=_OFFSETS),
+    )
+
+
+@st.composite
+def garbage(draw: st.DrawFn) -> Table:
+    """Raw bytes, or a command with one value, at any depth, replaced by anything."""
+    if draw(st.integers(0, 3)) == 0:
+        return {"raw": b64encode(draw(st.binary(max_size=40))).decode()}
+    command = draw(joins() | _command("submit", job=jobs()) | _protocol())
+    *path, last = draw(st.sampled_from(list(_paths(command))))
+    reduce(getitem, path, cast("Any", command))[last] = draw(_PLAIN)
+    return command
+
+
+def _paths(value: object) -> Iterator[tuple[Any, ...]]:
+    if isinstance(value, dict | list):
+        holder = cast("Any", value)
+        for key in sorted(holder) if isinstance(value, dict) else range(len(holder)):
+            yield (key,)
+            yield from ((key, *below) for below in _paths(holder[key]))
+
+
+def commands(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Table]:
+    """One command, as `peerfold.replay` takes it."""
+    choices = [
+        *[joins(features)] * 4,
+        *[_command("submit", job=jobs(features))] * 4,
+        *[_command("leave", node=_NODES)] * 3,
+        _command("kill", job=_JOBS),
+        _command("complete", job=_JOBS),
+        _command("configure", job_scheduler=st.sampled_from([each.value for each in JobScheduler])),
+        _command("tick"),
+    ]
+    choices += [_protocol()] * (Feature.CLAIMS in features) + [garbage()] * (Feature.GARBAGE in features)
+    plain = st.sampled_from(choices).flatmap(lambda choice: choice)
+    if Feature.GARBAGE not in features:
+        return plain
+    extras = {"id": st.sampled_from(["a", "b", "c"]), "seen": _OFFSETS, "time": st.integers(0, 2**45)}
+    envelopes: st.SearchStrategy[Table] = _rarely(st.fixed_dictionaries({}, optional=extras), {})
+    return st.tuples(plain, envelopes).map(lambda parts: {**parts[0], **parts[1]})
+
+
+def command_sequences(features: Collection[Feature] = EVERYTHING, max_size: int = 50) -> st.SearchStrategy[list[Table]]:
+    return st.lists(commands(features), min_size=min(10, max_size), max_size=max_size)

@@ -1,0 +1,95 @@
+import json
+import sys
+
+import pytest
+
+from support.cluster import cli
+from support.scenario import task
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    monkeypatch.setenv("PEERFOLD_LOG", str(tmp_path / "log.db"))
+    cli("init")
+    return tmp_path / "log.db"
+
+
+def job_file(folder, *tasks, name="job", **fields):
+    path = folder / "job.json"
+    path.write_text(json.dumps({"id": name, "tasks": list(tasks), **fields}))
+    return path
+
+
+def test_the_demo_moves_shards_and_ends_with_equal_digests(address):
+    shown = cli("demo", *(["--log", address] if "://" in address else [])).stdout
+    assert (shown.count("moved from n2"), shown.count("same process")) == (2, 4)
+    digest = shown.partition("gives ")[2][:32]
+    assert shown.count(digest) == 3
+
+
+def test_status_says_why_a_job_waits(cluster):
+    cluster.join("n1", peers=4)
+    path = job_file(cluster.folder, task(peers=5))
+    assert cli("submit", path, "--log", cluster.address).stdout == "job waiting: needs 5 peers; 4 available of 4\n"
+    row = cli("status", "--log", cluster.address).stdout.splitlines()[-1]
+    assert row.split()[:2] == ["job", "waiting"]
+    assert row.endswith("needs 5 peers; 4 available of 4")
+
+
+def test_submit_with_wait_exits_with_the_jobs_result(cluster):
+    cluster.join("n1")
+    waiting = "--wait", "--log", cluster.address
+    assert "job completed" in cli("submit", job_file(cluster.folder, task(peers=2)), *waiting).stdout
+    failing = job_file(cluster.folder, task(peers=1, command=["false"]), max_restarts=0)
+    assert "job failed: job/t/0 exited with status 1" in cli("submit", failing, *waiting, status=1).stdout
+    too_large = job_file(cluster.folder, task(peers=9))
+    assert (
+        "still waiting after 0.2 s: needs 9"
+        in cli("submit", too_large, *waiting, "--timeout", "200ms", status=3).stderr
+    )
+
+
+def test_a_bad_job_is_refused_before_it_is_appended(log, tmp_path):
+    path = job_file(tmp_path, task(min_peers=3, max_peers=2))
+    assert cli("submit", path, status=1).stderr == f"peerfold: {path}: tasks[0].min_peers: 3 is above max_peers, 2\n"
+    assert len(cli("export").stdout.splitlines()) == 1
+
+
+def test_rejections_exit_with_1_and_mistakes_of_usage_with_2(log, tmp_path):
+    assert cli("kill", "ghost", status=1).stderr == "peerfold: there is no job ghost\n"
+    assert "no duration" in cli("init", "--lease", "5", status=2).stderr
+    assert "--peers: must be at least 1" in cli("node", "--peers", "0", status=2).stderr
+    assert "`peerfold init` makes one" in cli("status", "--log", tmp_path / "other.db", status=1).stderr
+    assert not (tmp_path / "other.db").exists()
+
+
+def test_init_again_changes_nothing(log):
+    before = cli("export").stdout
+    assert "exists already" in cli("init", "--lease", "9s").stdout
+    assert cli("export").stdout == before
+
+
+def test_an_export_replays_to_the_same_view_and_overwrites_nothing(log, tmp_path):
+    cli("submit", job_file(tmp_path, task(params={"rate": 0.1})))
+    cli("export", "-o", copy := tmp_path / "copy.jsonl")
+    assert json.loads(cli("replay", copy, "--json").stdout) == json.loads(cli("status", "--json").stdout)
+    assert "File exists" in cli("export", "-o", copy, status=1).stderr
+
+
+def test_names_from_a_log_stay_text_in_the_terminal(tmp_path):
+    commands = [
+        {"command": "join", "node": "[bold]n\u202e1", "peers": 1, "tags": ["[link=x]"]},
+        {"command": "submit", "job": {"id": "\x1b[2J", "tasks": [task()]}},
+    ]
+    (path := tmp_path / "hostile.jsonl").write_text("\n".join(map(json.dumps, commands)))
+    done = cli("replay", path)
+    assert "[bold]n\\u202e1" in done.stdout
+    assert "[link=x]" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_help_imports_neither_numpy_nor_kafka():
+    imported = cli("--help", program=[sys.executable, "-P", "-X", "importtime", "-m", "peerfold"]).stderr
+    assert "peerfold.cli.jobs" in imported
+    assert "numpy" not in imported
+    assert "kafka" not in imported

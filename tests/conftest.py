@@ -1,0 +1,71 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+pytest.register_assert_rewrite("support")
+
+from support.broker import Brokers, missing_tools  # noqa: E402
+from support.cluster import Cluster  # noqa: E402
+
+_PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck)}
+# Shrinking a state machine takes minutes, so only the long profile does it.
+_UNSHRUNK = {"phases": [Phase.explicit, Phase.generate], "derandomize": True}
+settings.register_profile("quick", max_examples=60, stateful_step_count=40, **_UNSHRUNK, **_PATIENT)
+settings.register_profile("long", max_examples=3000, stateful_step_count=80, derandomize=False, phases=list(Phase), **_PATIENT)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share brokers run in one process, so that the brokers start once."""
+    for item in items:
+        on_kafka = "kafka" in getattr(getattr(item, "callspec", None), "params", {}).values()
+        if "three_brokers" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("three_brokers"))
+        elif "broker" in item.fixturenames or on_kafka:
+            item.add_marker(pytest.mark.xdist_group("broker"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"in CI a skip is a failure: {report.longrepr[2]}"
+    return report
+
+
+def _brokers(tmp_path_factory, **options):
+    if missing_tools():
+        pytest.skip(f"a real Kafka broker needs Java 17+ and Maven; not found: {', '.join(missing_tools())}")
+    return Brokers(tmp_path_factory.mktemp("kafka"), **options)
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    with _brokers(tmp_path_factory, secure=True) as brokers:
+        yield brokers
+
+
+@pytest.fixture(scope="module")
+def three_brokers(tmp_path_factory):
+    with _brokers(tmp_path_factory, count=3) as brokers:
+        yield brokers
+
+
+@pytest.fixture(params=["sqlite", "kafka"])
+def address(request, tmp_path):
+    """Of a log that doesn't exist yet."""
+    return request.getfixturevalue("broker").new_address() if request.param == "kafka" else str(tmp_path / "log.db")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path, tmp_path / "log.db") as started:
+        yield started
+
+
+@pytest.fixture
+def cluster_on_each_log(tmp_path, address):
+    with Cluster(tmp_path, address) as started:
+        yield started

@@ -1,0 +1,1 @@
+"""What the tests and benchmarks share: real brokers and clusters, scenarios, and the model."""
