@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint kafka benchmark clean
+.PHONY: demo test test-pythons test-long lint kafka benchmark clean
 
 demo: .venv/.run  ## Three real nodes on a temporary SQLite log; one is killed
 	$(BIN)/peerfold demo
 
 test: .venv/.dev  ## Every test. Those on Kafka need Java 17+ and Maven, and skip without
 	$(BIN)/pytest -n 3 --dist loadgroup
+
+test-pythons: .venv/.dev  ## Determinism across every supported Python version
+	pythons="$$(tests/support/pythons.sh)" && \
+		PEERFOLD_TEST_PYTHONS="$$pythons" $(BIN)/pytest tests/replica/test_determinism.py
 
 test-long: .venv/.dev  ## The property tests, with many more examples and fresh seeds
 	$(BIN)/pytest -n auto -m hypothesis --hypothesis-profile long --timeout 0

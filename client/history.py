@@ -29,8 +29,11 @@ def replay(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
     `source` is a log's address, a `.jsonl` file, an archive's folder, or commands as dicts. A log that has
     been trimmed needs its `archive` too.
     """
-    replica = Replica()
-    for entry, problem in lines(source, archive):
+    return _fold(Replica(), lines(source, archive))
+
+
+def _fold(replica: Replica, entries: Iterable[Line]) -> Iterator[Step]:
+    for entry, problem in entries:
         step = apply(replica, entry)
         replica = step.replica
         yield step if problem is None else evolve(step, rejected=problem)
@@ -40,7 +43,7 @@ def verify(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
     """As `replay`, but raises `BrokenInvariant` at the first entry that breaks one, or shows another digest."""
     replica = Replica()
     agreement = Agreement.starting_at(replica)
-    for step in replay(source, archive=archive):
+    for step in _fold(replica, lines(source, archive)):
         check_step(replica, step)
         replica, agreement = step.replica, agreement.after(step)
         if agreement.dissenters:

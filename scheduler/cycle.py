@@ -92,8 +92,10 @@ def _donors(draft: Draft, key: int, rank: int) -> list[Donors]:
 
 
 def _repair(draft: Draft, share: Share) -> None:
-    rank = share.rank or 0
-    if acquire(draft, share.missing(), _donors(draft, draft.policy.minimum_key(rank), rank)):
+    rank, checkpoint = share.rank or 0, draft.checkpoint()
+    lack = acquire(draft, share.missing(), _donors(draft, draft.policy.minimum_key(rank), rank))
+    if lack or share.is_uprooted:
+        draft.roll_back(checkpoint)
         draft.starve(share)
 
 

@@ -48,6 +48,10 @@ class Share:
     def is_short(self) -> bool:
         return any(lane.units < lane.low for lane in self.lanes)
 
+    @property
+    def is_uprooted(self) -> bool:
+        return any(lane.dropped and self.demand.tasks[task].rooted for lane in self.lanes for task in lane.tasks)
+
     def missing(self) -> list[tuple[LaneShare, int]]:
         return [(lane, lane.low - lane.units) for lane in self.lanes if lane.units < lane.low]
 

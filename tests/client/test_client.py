@@ -1,0 +1,74 @@
+from itertools import islice
+
+import pytest
+
+import peerfold
+from peerfold.client.client import initialise
+from peerfold.log.memory import MemoryLog
+from peerfold.log.protocol import OutcomeUnknown, Unavailable
+from peerfold.replica.entry import pack
+
+from support.scenario import task
+
+JOB = {"id": "job", "tasks": [task(peers=2)]}
+
+
+class FlakyLog(MemoryLog):
+    """Its next appends fail as scripted: each with an error, after landing or not."""
+
+    def __init__(self):
+        super().__init__()
+        self.script = []
+
+    def append(self, entries):
+        if not self.script:
+            return super().append(entries)
+        lands, error = self.script.pop(0)
+        for _ in range(lands):
+            super().append(entries)
+        raise error
+
+
+@pytest.fixture
+def log():
+    initialise(log := FlakyLog())
+    return log
+
+
+def test_submit_watch_kill_and_wait(log):
+    client, watcher = peerfold.connect(log), peerfold.connect(log).watch()
+    assert client.submit(JOB)["reason"] == "needs 2 peers; 0 available of 0"
+    log.append([pack({"command": "join", "node": "n1", "peers": 2})])
+    assert client.status()["jobs"]["job"]["state"] == "running"
+    with pytest.raises(peerfold.CommandRejected, match="running already"):
+        client.submit(JOB)
+    client.kill("job")
+    assert client.wait("job")["state"] == "killed"
+    assert [step.command.name for step in islice(watcher, 4)] == ["submit", "join", "submit", "kill"]
+
+
+def test_waiting_for_an_unknown_job_names_the_nearest(log):
+    client = peerfold.connect(log)
+    client.submit(JOB)
+    with pytest.raises(peerfold.UnknownJob, match="did you mean 'job'"):
+        client.wait("jb")
+
+
+@pytest.mark.parametrize("landings", [0, 1, 2])
+def test_a_command_whose_append_timed_out_takes_effect_exactly_once(log, landings):
+    log.script = [(landings, OutcomeUnknown("timed out"))]
+    assert peerfold.connect(log).submit(JOB)["state"] == "waiting"
+    assert log.bounds().stop == 1 + max(landings, 1)
+
+
+def test_an_unknown_outcome_is_told_from_a_failure(log):
+    log.script = [(0, OutcomeUnknown("timed out"))] + [(0, Unavailable("down"))] * 9
+    with pytest.raises(OutcomeUnknown, match="may or may not"):
+        peerfold.connect(log, timeout=0.7).submit(JOB)
+    with pytest.raises(Unavailable) as failure:
+        peerfold.connect(log).submit(JOB)
+    assert not isinstance(failure.value, OutcomeUnknown)
+
+
+def test_every_public_name_resolves():
+    assert [getattr(peerfold, name).__name__ for name in dir(peerfold)] == dir(peerfold)

@@ -1,0 +1,60 @@
+"""The checks must be able to fail: each case plants a bug, and `verify` names the entry that shows it."""
+
+import json
+
+import pytest
+from attrs import evolve
+
+import peerfold
+from peerfold.replica import stages
+from peerfold.replica.rules import RULES
+from peerfold.scheduler import cycle
+from peerfold.scheduler.room import Room
+
+from support.cluster import cli
+from support.scenario import task
+
+LOG = [
+    {"command": "join", "node": "n1", "peers": 2, "resources": {"cpu": 1}},
+    {"command": "submit", "job": {"id": "a", "tasks": [task()]}},
+    {"command": "join", "node": "n2", "peers": 2, "tags": ["ssd"]},
+    {"command": "submit", "job": {"id": "b", "tasks": [task(tags=["ssd"], peers=2)]}},
+    {"command": "submit", "job": {"id": "c", "tasks": [task(resources={"cpu": 2}, peers=1)]}},
+]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "complaint"),
+    [
+        (cycle, "_grow", lambda *_: False, "offset 1: a/t has 1 workers while there is idle room"),
+        (stages, "assign_coordinators", lambda *_: None, "offset 1: the coordinator of a is None"),
+        (stages, "add_allocation_versions", lambda *_: None, "offset 2: the version of a is 1"),
+        (stages, "add_short_ids", lambda *_: None, "offset 1: a does not have 1 short ids"),
+        (Room, "caps_by", lambda room, *_: room.total["cpu"], "offset 4: n1 uses 2000 of 1000 cpu"),
+        (cycle, "seat_everyone", lambda *_: 1 // 0, "offset 0: scheduling failed: ZeroDivisionError"),
+    ],
+)
+def test_a_planted_bug_is_found_at_its_offset(monkeypatch, owner, name, bug, complaint):
+    assert len(list(peerfold.verify(LOG))) == len(LOG)
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(peerfold.BrokenInvariant, match=complaint):
+        list(peerfold.verify(LOG))
+
+
+def test_moves_that_go_unrecorded_are_found(monkeypatch):
+    def forgetful(schedule, edit):
+        outcome = cycle.reschedule(schedule, edit)
+        return evolve(outcome, moves=outcome.moves[:1])
+
+    monkeypatch.setitem(RULES, 1, evolve(RULES[1], scheduler=forgetful))
+    with pytest.raises(peerfold.BrokenInvariant, match="offset 1: the recorded moves of a"):
+        list(peerfold.verify(LOG))
+
+
+def test_verify_names_the_heartbeat_that_shows_another_digest(tmp_path):
+    beat = {"command": "heartbeat", "node": "n1", "process": "p", "offset": 0}
+    commands = [{"command": "join", "node": "n1", "peers": 1, "process": "p"}]
+    commands.append(beat | {"beat": 1, "digest": next(peerfold.replay(commands)).replica.digest})
+    commands.append(beat | {"beat": 2, "digest": "another"})
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, commands)))
+    assert cli("verify", log, status=1).stderr == "peerfold: offset 2: node n1 had reached another digest\n"

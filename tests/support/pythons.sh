@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Installs peerfold for each Python version that pyproject.toml claims, and prints the interpreters.
+# A version comes from the PATH, from pyenv, or else from conda-forge through micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+for version in $(sed -n 's/.*Programming Language :: Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml); do
+  home=$PWD/.cache/python-$version
+  if [ ! -x "$home/bin/peerfold" ]; then
+    found=
+    for python in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python; do
+      if "$python" -c '' 2>/dev/null; then found=$python; fi
+    done
+    if [ -n "$found" ]; then
+      "$found" -m venv "$home"
+    elif command -v micromamba >/dev/null; then
+      micromamba create --quiet --yes --prefix "$home" --channel conda-forge "python=$version" pip >&2
+    else
+      echo "Python $version is not installed, and there is no micromamba to fetch it" >&2
+      exit 1
+    fi
+    "$home/bin/python" -m pip install --quiet --no-compile --root-user-action ignore --editable . >&2
+  fi
+  echo "$home/bin/python"
+done
