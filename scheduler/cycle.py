@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from .admission import Candidates, past_hundred_percent, try_minimum
 from .arrays import HIGHEST
 from .donors import Donors, Extras, NewerJobs, acquire
 from .draft import Draft, Outcome
 from .line import NEED
+from .model import floating
+from .placement import Lack
 from .restore import take_root
 from .seating import seat_everyone
 from .share import LaneShare, Share
@@ -65,23 +69,20 @@ def _run(draft: Draft) -> Outcome:
 
 def _serve(draft: Draft, below: int) -> None:
     """Serve the running jobs' wants with keys under `below`, lowest first, until none can be served."""
-    line = draft.line
-    full_since: int | None = None
     while True:
         short = draft.oldest_short()
-        row = line.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
+        row = draft.line.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
         if row is not None:
             lane = draft.lane_at(row)
-            if not _grow(draft, lane):
-                line.mark_full(lane.need.key)
-                full_since = draft.checkpoint() if full_since is None else full_since
+            if lack := _grow(draft, lane, draft.line.wants.item(row)):
+                # Later wants have fewer donors, so all that compete for the same peers would fail as well.
+                rivals = lack.shortage.needs if lack.shortage and lane.need.floats else ()
+                draft.line.mark_full([lane.need.key, *(floating(tags).key for tags in rivals)])
         elif short is not None:
             _repair(draft, short)
         else:
-            line.forget_full()
-            if full_since in (None, draft.checkpoint()):
-                return
-            full_since = None  # what was served since may have made room for those found full
+            draft.line.forget_full()
+            return
 
 
 def _donors(draft: Draft, key: int, rank: int) -> list[Donors]:
@@ -99,30 +100,28 @@ def _repair(draft: Draft, share: Share) -> None:
         draft.starve(share)
 
 
-def _grow(draft: Draft, lane: LaneShare) -> bool:
+def _grow(draft: Draft, lane: LaneShare, want: int) -> Lack | None:
     """Get a lane at least one more unit. A stride that goes too far is taken back by whoever it passed."""
     share = lane.share
     units = min(lane.high - lane.units, _stride(draft, lane))
-    while units:
-        donors = _donors(draft, share.key(lane, lane.units + units - 1), share.rank or 0)
-        if acquire(draft, [(lane, units)], donors) is None:
-            lane.streak += 1
-            return True
-        lane.streak = max(0, lane.streak - 2)
+    while True:
+        key = want if units == 1 else share.key(lane, lane.units + units - 1)
+        lack = acquire(draft, [(lane, units)], _donors(draft, key, share.rank or 0))
+        lane.streak = lane.streak + 1 if lack is None else max(0, lane.streak - 2)
+        if lack is None or units == 1:
+            return lack
         units //= 2
-    return False
 
 
 def _stride(draft: Draft, lane: LaneShare) -> int:
-    """An even part of the free room. Without any, one unit, and doubling for a lane that keeps growing."""
+    """An even part of the free room. Failing that one unit, and doubling for a lane that keeps growing."""
     room, need = draft.room, lane.need
     if need.floats:
-        free = room.matching.room_for(need.tags)
+        free = room.matching.spare_for(need.tags)
     else:
-        free = int(room.caps(need, room.columns[Column.IDLE].clip(0)).sum())
-    if free > 1:
-        return max(1, free // draft.line.wanting(need.key))
-    return 1 << max(0, lane.streak - _STEADY_STRIDES)
+        free = int(room.caps(need, np.maximum(room.columns[Column.IDLE], 0)).sum())
+    even_part = free // (draft.line.wanting(need.key) or 1) if free > 1 else 0
+    return max(even_part, 1 << max(0, lane.streak - _STEADY_STRIDES))
 
 
 def _may_be_unsettled(draft: Draft) -> bool:

@@ -33,20 +33,21 @@ def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
         for tier in tiers:
             if (remaining := tier.relieve(draft, lack)) is None:
                 taken = draft.journal[checkpoint:]
-                loans += [taken] if tier.whole_jobs else [[booking] for booking in taken]
+                groups = [taken] if tier.whole_jobs else [[booking] for booking in taken]
+                # Floating units alone find their own way back, by key.
+                loans += [group for group in groups if any(spot for _, _, spot in group)]
                 break
         else:
             draft.roll_back(start)
             return remaining
     for loan in reversed(loans):
-        if any(booking.spot for booking in loan):
-            draft.room_grew = True
-            _give_back(draft, loan)
+        draft.room_grew = True
+        _give_back(draft, loan)
     return None
 
 
 def _give_back(draft: Draft, loan: Sequence[Booking]) -> None:
-    """Return all of a loan if it wasn't needed. Floating units alone find their own way back, by key."""
+    """Return all of a loan if it wasn't needed."""
     checkpoint = draft.checkpoint()
     for lane, change, spot in loan:
         if spot is None:
@@ -70,7 +71,7 @@ class Extras:
     whole_jobs = False
 
     def __init__(self, key: int, rank: int) -> None:
-        self._key, self._rank = key, rank
+        self._bar = key, rank
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | None:
         checkpoint = draft.checkpoint()
@@ -79,7 +80,7 @@ class Extras:
             self._clear_nodes(draft, lack, rivals, nodes)
         else:
             # Counting first spares a hopeless ask the work of taking and rolling back.
-            givers, peers = draft.line.on_offer(rivals, self._key) if lack.shortage.peers > 1 else (1, 1)
+            givers, peers = draft.line.on_offer(rivals, self._bar) if lack.shortage.peers > 1 else (1, 1)
             if peers < lack.shortage.peers:
                 return evolve(lack, have=lack.have + peers)
             self._free_peers(draft, lack.shortage, rivals, nodes, givers)
@@ -87,19 +88,18 @@ class Extras:
 
     def _may_give(self, lane: LaneShare, units: int = 1) -> bool:
         share, left = lane.share, lane.units - units
-        return left >= lane.low and (share.key(lane, left), share.rank or 0) >= (self._key, self._rank)
+        return left >= lane.low and (share.key(lane, left), share.rank or 0) >= self._bar
 
     def _free_peers(self, draft: Draft, shortage: Shortage, rivals: Ints, nodes: Mask, givers: int) -> None:
         missing = shortage.peers
-        for row in draft.line.givers(rivals, self._key):
-            lane = draft.lane_at(row)
+        for lane in draft.givers(rivals, self._bar):
             units = max(1, missing // givers // lane.need.peers)
-            while units and not self._may_give(lane, units):
+            while units > 1 and not self._may_give(lane, units):
                 units //= 2
             before = lane.units
-            if lane.need.floats and units:
+            if lane.need.floats:
                 draft.give(lane, -units)
-            elif units:
+            else:
                 for _, spot in zip(range(units), lane.spots(draft.room, nodes), strict=False):
                     draft.take_spot(lane, spot)
             missing -= (before - lane.units) * lane.need.peers
@@ -110,12 +110,9 @@ class Extras:
         """Gather offers node by node, the latest turns first, and take those that complete a unit's room."""
         missing = lack.want - lack.have
         offers: dict[int, list[tuple[LaneShare, Spot]]] = {}
-        unoffered: dict[int, Iterator[Spot]] = {}
-        for row in draft.line.givers(rivals, self._key):
-            lane = draft.lane_at(row)
-            if not self._may_give(lane):
-                continue
-            for spot in unoffered.setdefault(row, lane.spots(draft.room, nodes)):
+        unoffered: dict[LaneShare, Iterator[Spot]] = {}
+        for lane in draft.givers(rivals, self._bar):
+            for spot in unoffered.setdefault(lane, lane.spots(draft.room, nodes)):
                 offers.setdefault(spot.row, []).append((lane, spot))
                 if gained := self._take_offers(draft, lack, spot.row, offers[spot.row]):
                     missing -= gained

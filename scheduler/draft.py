@@ -1,15 +1,14 @@
 """The scheduler's only mutable object: a schedule being changed, private to one entry."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
-from typing import NamedTuple
 
 import numpy as np
 from attrs import frozen
 
 from . import waiting
-from .arrays import sealed, where
-from .line import JOB, Line
+from .arrays import Ints, sealed, where
+from .line import JOB, NO_GIVE, RANK, Line, Turn
 from .model import Demand, JobScheduler, Machine
 from .policy import POLICIES
 from .room import Room
@@ -19,12 +18,8 @@ from .state import GAP, NO_SEATS, PEER_BITS, Cause, Move, Schedule, Tenant, Work
 _PEER = (1 << PEER_BITS) - 1
 
 
-class Booking(NamedTuple):
-    """One line of the journal: a lane's change in units, and for a fixed lane the spot."""
-
-    lane: LaneShare
-    change: int
-    spot: Spot | None
+Booking = tuple[LaneShare, int, Spot | None]
+"""One line of the journal: a lane, its change in units, and for a fixed lane the spot."""
 
 
 @frozen
@@ -43,7 +38,7 @@ class Draft:
     def __init__(self, schedule: Schedule) -> None:
         self.job_scheduler, self.policy = schedule.job_scheduler, POLICIES[schedule.job_scheduler]
         self.tenants, self.numbered = schedule.tenants, schedule.numbered
-        self.room, self.line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), schedule.waiting
+        self.room, self._line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), schedule.waiting
         self.starts = schedule.starts
         self.shares: dict[str, Share] = {}
         self.journal: list[Booking] = []
@@ -54,8 +49,15 @@ class Draft:
         self.uprooted: list[str] = []
         self.room_grew = self.peers_lost = schedule.unsettled is not None
         self._short: list[tuple[int, str]] = []
+        self._rebooked: list[LaneShare] = []
         for job in schedule.unsettled or ():
             self._repost(self.share(job))
+
+    @property
+    def line(self) -> Line:
+        """Keys are worked out only when they are read, so a booking that is rolled back costs none."""
+        self._post_bookings()
+        return self._line
 
     # Edits: what an entry does to the scheduler's input.
 
@@ -119,16 +121,33 @@ class Draft:
         share = self.shares.get(job)
         if share is None:
             tenant = self.tenants[job]
-            row = None if tenant.rank is None else self.line.first_row(tenant.rank)
+            row = None if tenant.rank is None else self._line.first_row(tenant.rank)
             share = self.shares[job] = Share(tenant, self.policy, row)
         return share
 
     def lane_at(self, row: int) -> LaneShare:
-        share = self.share(self.numbered[self.line.table.item(JOB, row)])
+        share = self.share(self.numbered[self._line.table.item(JOB, row)])
         return share.lanes[row - (share.row or 0)]
+
+    def givers(self, rows: Ints, bar: Turn) -> Iterator[LaneShare]:
+        """Again and again, the lane with the latest give from `bar` on, until it declines to give."""
+        line = self.line
+        gives = line.gives.take(rows)
+        while len(gives):
+            row: int = rows.item(best := gives.argmax())
+            if (gives.item(best), line.table.item(RANK, row)) < bar:
+                return
+            lane = self.lane_at(row)
+            units = lane.units
+            # A give falls when another lane of its job gives first.
+            fell = line.gives.item(row) != gives.item(best)
+            if not fell:
+                yield lane
+            gives[best] = self.line.gives.item(row) if fell or lane.units != units else NO_GIVE
 
     def oldest_short(self) -> Share | None:
         """The first by rank of the running jobs that are below their minimum."""
+        self._post_bookings()
         while self._short:
             share = self.shares.get(self._short[0][1])
             if share is not None and share.rank == self._short[0][0] and share.is_short:
@@ -139,8 +158,8 @@ class Draft:
     def start(self, share: Share) -> None:
         """Make a waiting job, whose minimum is booked, the newest running one."""
         self.waiting = waiting.without_job(self.waiting, share.demand, share.number)
+        share.row = self.line.add(share.demand, share.number, self.starts)
         share.rank, self.starts = self.starts, self.starts + 1
-        share.row = self.line.add(share.demand, share.number, share.rank)
         share.post(self.line)
         self.started.append(share.demand.job)
 
@@ -164,7 +183,7 @@ class Draft:
             lane.dropped.clear()
         for task in range(len(share.seats)):
             self.vacate(share, task, share.slots(task).tolist(), cause)
-        self.line.remove(share.row or 0, len(share.lanes))
+        self._line.remove(share.row or 0, len(share.lanes))
         share.rank = share.row = None
         share.count_survivors()
         self.room_grew = True
@@ -177,13 +196,13 @@ class Draft:
 
     def give(self, lane: LaneShare, units: int) -> None:
         """Grant units to a floating lane, or take them if negative. The peers may be overbooked."""
-        self._record([Booking(lane, units, None)])
+        self._record(lane, units, None)
 
     def give_spot(self, lane: LaneShare, spot: Spot) -> None:
-        self._record([Booking(lane, 1, spot)])
+        self._record(lane, 1, spot)
 
     def take_spot(self, lane: LaneShare, spot: Spot) -> None:
-        self._record([Booking(lane, -1, spot)])
+        self._record(lane, -1, spot)
 
     def strip(self, share: Share) -> None:
         """Take all that a job has."""
@@ -191,29 +210,24 @@ class Draft:
             if lane.need.floats:
                 self.give(lane, -lane.units)
             else:
-                self._record([Booking(lane, -1, spot) for spot in lane.spots(self.room)])
+                for spot in list(lane.spots(self.room)):
+                    self.take_spot(lane, spot)
 
     def checkpoint(self) -> int:
         return len(self.journal)
 
     def roll_back(self, checkpoint: int) -> None:
-        undone = self.journal[checkpoint:]
-        del self.journal[checkpoint:]
-        for lane, change, spot in reversed(undone):
+        while len(self.journal) > checkpoint:
+            lane, change, spot = self.journal.pop()
             self._book(lane, -change, spot)
-        for share in dict.fromkeys(booking.lane.share for booking in undone):
-            self._repost(share)
 
-    def _record(self, bookings: list[Booking]) -> None:
-        """Carry out bookings of one job."""
-        self.journal += bookings
-        for booking in bookings:
-            self._book(*booking)
-        if bookings:
-            self._repost(bookings[0].lane.share)
+    def _record(self, lane: LaneShare, change: int, spot: Spot | None) -> None:
+        self.journal.append((lane, change, spot))
+        self._book(lane, change, spot)
 
     def _book(self, lane: LaneShare, change: int, spot: Spot | None) -> None:
         lane.units += change
+        self._rebooked.append(lane)
         if spot is None:
             self.room.book_floating(lane.need.tags, change)
             return
@@ -227,9 +241,13 @@ class Draft:
         else:
             del lane.added[next(i for i in reversed(range(len(lane.added))) if lane.added[i] == spot)]
 
+    def _post_bookings(self) -> None:
+        while self._rebooked:
+            if (lane := self._rebooked.pop()).units != lane.posted:
+                self._repost(lane.share)
+
     def _repost(self, share: Share) -> None:
-        share.post(self.line)
-        if share.rank is not None and share.is_short:
+        if share.rank is not None and share.post(self._line):
             heappush(self._short, (share.rank, share.demand.job))
 
     # Seats: turning what is booked into slots on peers.
@@ -250,7 +268,7 @@ class Draft:
         end = len(seats)
         while end and view[end - 1] == GAP:
             end -= 1
-        share.seats[task] = seats if end == len(seats) else seats[:end].copy()
+        share.seats[task] = sealed(seats if end == len(seats) else seats[:end].copy())
         share.counts[task] -= len(rows)
         need = share.lanes[share.demand.lane_of[task]].need
         if need.floats:
@@ -259,7 +277,7 @@ class Draft:
     def seat(self, share: Share, task: int, rows: Sequence[int], devices: Sequence[int] = ()) -> None:
         """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
         job, name = share.demand.job, share.demand.tasks[task].name
-        cause = Cause.SHARE if share.kept else Cause.ADMITTED
+        cause = Cause.SHARE if share.survivors else Cause.ADMITTED
         old, total = share.seats[task], share.counts[task] + len(rows)
         seats = np.empty(max(len(old), total), np.int64)
         seats[: len(old)] = old
@@ -272,7 +290,7 @@ class Draft:
             peer = taken[row] = workers.index(None, taken.get(row, 0))
             workers[peer], view[slot] = Worker(job, task, slot, gpus), row << PEER_BITS | peer
             moves.append(Move(True, job, name, slot, machine.name, peer, gpus, cause))
-        share.seats[task], share.counts[task] = seats, total
+        share.seats[task], share.counts[task] = sealed(seats), total
         need = share.lanes[share.demand.lane_of[task]].need
         if need.floats:
             self.room.sit(need.tags, rows, 1)
@@ -282,7 +300,7 @@ class Draft:
         for job, share in self.shares.items():
             if share.rank is not None:
                 share.count_survivors()
-                share.post(self.line)
+                share.post(self._line)
             changed[job] = share.commit()
         running = (job for job, tenant in changed.items() if tenant.rank is not None)
         schedule = Schedule(
@@ -290,7 +308,7 @@ class Draft:
             self.room.commit(),
             self.tenants.update(changed),
             self.numbered,
-            self.line.commit(),
+            self._line.commit(),
             sealed(self.waiting),
             self.starts,
             None if settled else tuple(sorted(running)),

@@ -1,4 +1,4 @@
-"""Sharing a job's peers among its tasks by the Sainte-Laguë rule, without going peer by peer.
+"""Sharing a lane's peers among its tasks by the Sainte-Laguë rule, without going peer by peer.
 
 Every worker that a task could get has a *turn*: one integer that orders it among all the job's workers,
 by (2 x count + 1) / weight, then survivors first, then task order. A share of n is the n earliest turns.
@@ -7,70 +7,79 @@ by (2 x count + 1) / weight, then survivors first, then task order. A share of n
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from .model import MAX_CLUSTER_PEERS, MAX_TASKS, TaskDemand
+from .model import MAX_CLUSTER_PEERS, MAX_TASKS, Bounds
 
 SCALE = 10_000
 """Quotients with weights up to 100 differ by over 1/10,000 if at all, so rounding keeps their order."""
-_LAST_TURN = (2 * MAX_CLUSTER_PEERS + 1) * SCALE * 2 * MAX_TASKS
+_LEVEL = 2 * MAX_TASKS
+_NEVER = (2 * MAX_CLUSTER_PEERS + 1) * SCALE * _LEVEL
+_FEW = 8
 
 
-class Turns:
-    """The order in which one job's tasks get workers, given how many each has `kept`."""
+class Fill:
+    """The counts of one lane's tasks, for a total that changes. `kept` has the survivors of each task."""
 
-    __slots__ = ("kept", "tasks")
+    __slots__ = ("_counts", "_kept", "_last", "_next", "_tasks", "_total")
 
-    def __init__(self, tasks: Sequence[TaskDemand], kept: Sequence[int]) -> None:
-        self.tasks = tasks
-        self.kept = kept
+    def __init__(self, tasks: Sequence[Bounds], kept: Sequence[int]) -> None:
+        self._tasks, self._kept = tasks, kept
+        # The answer is nearly always a step or two from what the tasks have kept.
+        self._start_from([kept[task] if kept[task] > low else low for task, low, _, _ in tasks])
+        if max(self._last) > min(self._next):
+            self._search(self._total)
 
-    def turn(self, task: int, count: int) -> int:
-        """The turn of the worker that takes `task` from `count` to one more."""
-        level = (2 * count + 1) * SCALE // self.tasks[task].weight
-        return (2 * level + (count >= self.kept[task])) * MAX_TASKS + task
+    def counts(self, total: int) -> list[int]:
+        """For a total within the tasks' bounds."""
+        if abs(total - self._total) > _FEW:
+            self._search(total)
+        while total != self._total:
+            self._step(1 if total > self._total else -1)
+        return self._counts
 
-    def before(self, task: int, turn: int) -> int:
-        """How many workers `task` has once every earlier turn has been served."""
-        demand = self.tasks[task]
-        level = turn // (2 * MAX_TASKS)
-        count = max(0, -((SCALE - level * demand.weight) // (2 * SCALE)))
-        count += self.turn(task, count) < turn
-        return min(max(count, demand.low), demand.high)
+    def turn(self, unit: int) -> int:
+        """The turn of the lane's `unit`-th worker, which is above the minimum."""
+        if unit < self._total:
+            self.counts(unit + 1)
+            return max(self._last)
+        self.counts(unit)
+        return min(self._next)
 
-    def fill(self, members: Sequence[int], total: int) -> list[int]:
-        """The counts of the tasks in `members` when they share `total`, which is within their bounds."""
-        if len(members) == 1:
-            return [total]
-        return self._step(members, total) or self._search(members, total)
+    def before(self, turn: int) -> list[int]:
+        """The counts once every earlier turn has been served."""
+        level, counts = turn // _LEVEL, list[int]()
+        for task, low, high, weight in self._tasks:
+            count = -((SCALE - level * weight) // (2 * SCALE))
+            count += (2 * count + 1) * SCALE // weight * _LEVEL + (count >= self._kept[task]) * MAX_TASKS + task < turn
+            counts.append(low if count < low else high if count > high else count)
+        return counts
 
-    def last(self, members: Sequence[int], total: int) -> int:
-        """The turn of the latest worker in a share of `total`, which is above the minimum."""
-        shares = zip(members, self.fill(members, total), strict=True)
-        return max(self.turn(task, count - 1) for task, count in shares if count > self.tasks[task].low)
+    def _start_from(self, counts: list[int]) -> None:
+        self._counts, self._total = counts, sum(counts)
+        self._next, self._last = counts.copy(), counts.copy()
+        self._mark(range(len(counts)))
 
-    def _step(self, members: Sequence[int], total: int) -> list[int] | None:
-        """The share, if it is a few steps from what the tasks have kept, as it nearly always is."""
-        tasks, kept = self.tasks, self.kept
-        counts = {task: max(kept[task], tasks[task].low) for task in members}
-        missing = total - sum(counts.values())
-        if abs(missing) > 8:
-            return None
-        for _ in range(12):
-            wanted, held = _LAST_TURN, -1
-            for task, count in counts.items():
-                demand = tasks[task]
-                if missing >= 0 and count < demand.high and (turn := self.turn(task, count)) < wanted:
-                    wanted = turn
-                if missing <= 0 and count > demand.low and (turn := self.turn(task, count - 1)) > held:
-                    held = turn
-            if missing == 0 and held < wanted:
-                return list(counts.values())
-            step = -1 if missing < 0 else 1
-            counts[(held if missing < 0 else wanted) % MAX_TASKS] += step
-            missing -= step
-        return None
+    def _mark(self, indexes: Sequence[int]) -> None:
+        """Note the turns of these tasks' next and last workers."""
+        for index in indexes:
+            task, low, high, weight = self._tasks[index]
+            count, kept = self._counts[index], self._kept[task]
+            next_ = (2 * count + 1) * SCALE // weight * _LEVEL + (count >= kept) * MAX_TASKS + task
+            last = (2 * count - 1) * SCALE // weight * _LEVEL + (count > kept) * MAX_TASKS + task
+            self._next[index], self._last[index] = next_ if count < high else _NEVER, last if count > low else -1
 
-    def _search(self, members: Sequence[int], total: int) -> list[int]:
-        def share(turn: int) -> list[int]:
-            return [self.before(task, turn) for task in members]
+    def _step(self, change: int) -> None:
+        index = self._next.index(min(self._next)) if change > 0 else self._last.index(max(self._last))
+        self._counts[index] += change
+        self._total += change
+        self._mark((index,))
 
-        return share(bisect_left(range(_LAST_TURN), total, key=lambda turn: sum(share(turn))))
+    def _search(self, total: int) -> None:
+        low, high = 0, SCALE * _LEVEL
+        while sum(self.before(high)) < total:
+            low, high = high, 4 * high
+        # Down to one level only. What remains is at most a step for each task.
+        levels = range(low, high + 1, 2 * SCALE * _LEVEL // max(weight for *_, weight in self._tasks))
+        reached = bisect_left(levels, total, key=lambda turn: sum(self.before(turn)))
+        self._start_from(self.before(levels[max(reached - 1, 0)]))
+        while total > self._total:
+            self._step(1)

@@ -14,6 +14,9 @@ NO_WANT = HIGHEST
 NO_GIVE = LOWEST
 _GONE = -1
 
+Turn = tuple[int, int]
+"""A key, and the rank of its job, which settles ties."""
+
 
 class Line:
     """A draft of the table. A removed job's rows stay, inert, until `commit`, so that none shifts."""
@@ -22,6 +25,8 @@ class Line:
         self._adopt(table)
         self._removed: list[tuple[int, int]] = []
         self._full: Mask | None = None
+        self._full_needs: set[int] = set()
+        self._wanting: dict[int, int] = {}
 
     def _adopt(self, table: Ints) -> None:
         self.table = table
@@ -40,7 +45,8 @@ class Line:
         ]
         rows[0][PERCENT] = demand.percentage
         self._adopt(spliced(self.table, at, at, *rows))
-        self._full = None
+        self._wanting.clear()
+        self.forget_full()
         return at
 
     def remove(self, first: int, count: int) -> None:
@@ -66,15 +72,19 @@ class Line:
         return row if wants.item(row) < below else None
 
     def wanting(self, need: int) -> int:
-        """How many lanes with this need could grow."""
-        return int(np.count_nonzero((self.wants != NO_WANT) & (self.table[NEED] == need)))
+        """How many lanes with this need could grow, when that was first asked."""
+        if need not in self._wanting:
+            self._wanting[need] = int(np.count_nonzero((self.wants != NO_WANT) & (self.table[NEED] == need)))
+        return self._wanting[need]
 
-    def mark_full(self, need: int) -> None:
-        alike = self.table[NEED] == need
-        self._full = alike if self._full is None else self._full | alike
+    def mark_full(self, needs: Sequence[int]) -> None:
+        for need in sorted(set(needs) - self._full_needs):
+            alike = self.table[NEED] == need
+            self._full = alike if self._full is None else self._full | alike
+            self._full_needs.add(need)
 
     def forget_full(self) -> None:
-        self._full = None
+        self._full, self._full_needs = None, set()
 
     def rivals(self, floating_needs: Sequence[int]) -> Ints:
         """The rows of the fixed lanes and of these floating needs, newest first."""
@@ -87,18 +97,9 @@ class Line:
             self._rivals[key] = where(chosen)[::-1].copy()
         return self._rivals[key]
 
-    def givers(self, rows: Ints, bar: int) -> Iterator[int]:
-        """Again and again, the row with the highest give from `bar` up, until it declines to give."""
-        gives = self.gives.take(rows)
-        while len(gives) and gives.item(best := int(gives.argmax())) >= bar:
-            row: int = rows.item(best)
-            held = self.held.item(row)
-            yield row
-            gives[best] = self.gives.item(row) if self.held.item(row) != held else NO_GIVE
-
-    def on_offer(self, rows: Ints, bar: int) -> tuple[int, int]:
-        """How many of the rows give from `bar` up, and all the extra peers that those hold."""
-        giving = rows[self.gives.take(rows) >= bar]
+    def on_offer(self, rows: Ints, bar: Turn) -> tuple[int, int]:
+        """How many of the rows give from `bar` on, and all the extra peers that those hold."""
+        giving = rows[self.gives.take(rows) >= bar[0] + (rows < self.first_row(bar[1]))]
         return len(giving), int(self.held.take(giving).sum() - self.table[LOW].take(giving).sum())
 
     def newer(self, rows: Ints, rank: int) -> Iterator[int]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Ints, mask_of, zeros
-from .model import UNBOUNDED, Tags
+from .model import Tags
 
 
 class Shortage(NamedTuple):
@@ -49,7 +49,9 @@ class Matching:
         self._serving = pools.serving
         self._spare = pools.sums(peers)
         self._guests: list[dict[Tags, int]] = [{} for _ in pools.members]
-        self._unseated = {tags: count for tags, count in sorted(wanted.items()) if count}
+        # The most particular first, so that few need to step aside.
+        order = sorted(wanted, key=lambda tags: (-len(tags), tags))
+        self._unseated = {tags: wanted[tags] for tags in order if wanted[tags]}
 
     def want(self, tags: Tags, change: int) -> None:
         """Book more workers with this need, or fewer."""
@@ -81,24 +83,21 @@ class Matching:
 
     def obstacle(self, pools: Iterable[int], missing: int, needs: Iterable[Tags] = ()) -> Shortage:
         """Everything that competes for these pools, directly or by having nowhere else to step aside."""
-        reached, rivals, nodes = list(dict.fromkeys(pools)), set(needs), 0
-        for pool in reached:
-            nodes |= self.pools.members[pool]
-            for tags in self._guests[pool]:
-                if tags not in rivals:
-                    rivals.add(tags)
-                    reached.extend(other for other in self._serving[tags] if other not in reached)
+        unvisited, visited, rivals, nodes = list(pools), set[int](), set(needs), 0
+        while unvisited:
+            if (pool := unvisited.pop()) not in visited:
+                visited.add(pool)
+                nodes |= self.pools.members[pool]
+                for tags in self._guests[pool]:
+                    if tags not in rivals:
+                        rivals.add(tags)
+                        unvisited += self._serving[tags]
         return Shortage(tuple(sorted(rivals)), nodes, missing)
 
-    def room_for(self, tags: Tags) -> int:
-        """How many more workers with this need would fit."""
-        if not any(self._spare):
-            return 0
+    def spare_for(self, tags: Tags) -> int:
+        """How many more workers with this need would fit without anyone stepping aside."""
         self._settle()
-        self.want(tags, UNBOUNDED)
-        room = UNBOUNDED - self._settle()
-        self.want(tags, -UNBOUNDED)
-        return room
+        return sum(map(self._spare.__getitem__, self._serving[tags]))
 
     def room_in(self, pool: int, most: int) -> int:
         """How many peers the pool can do without, up to `most`, which it has."""
@@ -117,6 +116,8 @@ class Matching:
     def _settle(self) -> int:
         """Seat whoever can be seated, and count the rest."""
         unseated = self._unseated
+        if not unseated:
+            return 0
         for tags in list(unseated):
             while unseated[tags] and (seated := self._augment(tags, unseated[tags])):
                 unseated[tags] -= seated

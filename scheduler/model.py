@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 from attrs import evolve, frozen
 
@@ -98,6 +99,13 @@ class Need:
         return dict(self.resources).get(GPU, 0)
 
 
+class Bounds(NamedTuple):
+    task: int
+    low: int
+    high: int
+    weight: int
+
+
 @frozen
 class Lane:
     """The tasks of one job that compete for the same peers, and their bounds in units."""
@@ -106,6 +114,8 @@ class Lane:
     tasks: tuple[int, ...]
     low: int
     high: int
+    bounds: tuple[Bounds, ...]
+    """Of each task, if they share the lane's units. In a colocated set each has them all."""
 
 
 @frozen
@@ -163,7 +173,7 @@ def compile_demand(
     scope = job if placement.prefers_one_zone else ""
     if colocated:
         low, high = max(task.low for task in tasks), min(task.high for task in tasks)
-        lanes = [Lane(_fixed(tasks, scope), tuple(range(len(tasks))), low, high)]
+        lanes = [Lane(_fixed(tasks, scope), tuple(range(len(tasks))), low, high, (Bounds(0, low, high, 1),))]
     else:
         lanes = _separate_lanes(tasks, placement, scope, running)
     lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
@@ -186,16 +196,18 @@ def _separate_lanes(tasks: Sequence[TaskDemand], placement: Placement, scope: st
     asks_more = [bool(task.resources or task.node) for task in tasks]
     # A packing strategy places a job's tasks in order, so it takes all of them or none.
     all_fixed = placement.prefers_one_zone or (placement is not Placement.SPREAD and any(asks_more))
-    groups: dict[Tags | int, tuple[Need, list[int]]] = {}
+    groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
     for index, task in enumerate(tasks):
+        bounds = Bounds(index, task.low, task.high, task.weight)
         if all_fixed or asks_more[index] or (running and task.rooted):
-            groups[index] = _fixed([task], scope), [index]
+            groups[index] = _fixed([task], scope), [bounds]
         else:
-            groups.setdefault(task.tags, (floating(task.tags), []))[1].append(index)
-    return [
-        Lane(need, tuple(members), sum(tasks[i].low for i in members), sum(tasks[i].high for i in members))
-        for need, members in groups.values()
-    ]
+            groups.setdefault(task.tags, (floating(task.tags), []))[1].append(bounds)
+    lanes: list[Lane] = []
+    for need, members in groups.values():
+        indexes, lows, highs, _ = zip(*members, strict=True)
+        lanes.append(Lane(need, indexes, sum(lows), sum(highs), tuple(members)))
+    return lanes
 
 
 def _fixed(members: Sequence[TaskDemand], scope: str) -> Need:

@@ -40,26 +40,25 @@ class Lack:
 
 def place(draft: Draft, asks: Asks) -> Lack | None:
     checkpoint = draft.checkpoint()
-    lack = _book_floating(draft, asks) or _book_fixed(draft, asks)
+    fixed: list[tuple[LaneShare, int]] = []
+    for lane, units in asks:
+        if lane.need.floats:
+            draft.give(lane, units)
+        else:
+            fixed.append((lane, units))
+    if len(fixed) < len(asks) and (shortage := draft.room.shortage()):
+        short = [ask for ask in asks if ask[0].need.floats and ask[0].need.tags in shortage.needs]
+        want = sum([units for _, units in short])
+        lack = Lack(short[0][0].need, want, want - shortage.peers, shortage)
+    else:
+        lack = _book_fixed(draft, fixed) if fixed else None
     if lack is not None:
         draft.roll_back(checkpoint)
     return lack
 
 
-def _book_floating(draft: Draft, asks: Asks) -> Lack | None:
-    asks = [ask for ask in asks if ask[0].need.floats]
-    for lane, units in asks:
-        draft.give(lane, units)
-    shortage = draft.room.shortage() if asks else None
-    if shortage is None:
-        return None
-    asks = [ask for ask in asks if ask[0].need.tags in shortage.needs]
-    want = sum(units for _, units in asks)
-    return Lack(asks[0][0].need, want, want - shortage.peers, shortage)
-
-
 def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
-    asks = [(lane, units - _return_home(draft, lane, units)) for lane, units in asks if not lane.need.floats]
+    asks = [(lane, units - _return_home(draft, lane, units)) for lane, units in asks]
     asks = [ask for ask in asks if ask[1]]
     lack = None
     for staying in _staying(draft) if asks else ():
@@ -136,7 +135,7 @@ class _Packer:
             if lack := self._within(self.room.in_zone(zone)):
                 lacks.append(lack)
                 continue
-            rows = Counter(booking.spot.row for booking in self.draft.journal[checkpoint:] if booking.spot)
+            rows = Counter(spot.row for _, _, spot in self.draft.journal[checkpoint:] if spot)
             score = sum((units * fullness(self.room, row) for row, units in rows.items()), Fraction())
             self.draft.roll_back(checkpoint)
             if best is None or score > best[0]:

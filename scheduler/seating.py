@@ -60,7 +60,7 @@ class _Floaters:
         for share in draft.shares.values():
             for lane in share.lanes:
                 if lane.need.floats and share.rank is not None:
-                    for task, count in zip(lane.tasks, share.turns.fill(lane.tasks, lane.units), strict=True):
+                    for task, count in zip(lane.tasks, lane.task_counts(), strict=True):
                         if count != share.counts[task]:
                             self.gains[share, task] = count - share.counts[task]
 

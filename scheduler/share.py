@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .arrays import Ints, Mask, sealed, where
-from .fill import Turns
+from .arrays import Ints, Mask, where
+from .fill import Fill
 from .line import NO_GIVE, NO_WANT, Line
 from .model import Lane
 from .policy import Policy
@@ -27,7 +27,7 @@ class Spot(NamedTuple):
 class Share:
     """One job, while a draft is working on it."""
 
-    __slots__ = ("_policy", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "turns")
+    __slots__ = ("_policy", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "survivors")
 
     def __init__(self, tenant: Tenant, policy: Policy, row: int | None) -> None:
         self.demand, self.number, self.rank = tenant.demand, tenant.number, tenant.rank
@@ -35,14 +35,15 @@ class Share:
         """The job's first row in the line, while it runs."""
         self.seats, self.counts = list(tenant.seats), list(tenant.counts)
         """What is seated. The lanes say what is granted, and seating closes the gap."""
+        self.kept, self.survivors = tenant.counts, sum(tenant.counts)
         self._policy = policy
         self.lanes = [LaneShare(self, lane) for lane in self.demand.lanes]
-        self.count_survivors()
 
     def count_survivors(self) -> None:
         """From now on, ties favour whoever is seated now."""
-        self.kept = sum(self.counts)
-        self.turns = Turns(self.demand.tasks, tuple(self.counts))
+        self.kept, self.survivors = tuple(self.counts), sum(self.counts)
+        for lane in self.lanes:
+            lane.forget_turns()
 
     @property
     def is_short(self) -> bool:
@@ -59,23 +60,23 @@ class Share:
         """The key of a lane's `unit`-th unit, which is above its minimum."""
         position = unit * lane.need.peers
         if len(self.lanes) > 1:
-            turns = self.turns
-            turn = turns.last(lane.tasks, unit + 1)
+            turn = lane.fill.turn(unit)
             for other in self.lanes:
                 if other is not lane:
-                    position += min(other.units, sum(turns.before(task, turn) for task in other.tasks))
-        return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.kept)
+                    position += min(other.units, sum(other.fill.before(turn)))
+        return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
 
-    def post(self, line: Line) -> None:
-        """Bring the job's rows in the line up to date."""
-        if self.row is None:
-            return
-        for row, lane in enumerate(self.lanes, self.row):
-            units = lane.units
-            wants = lane.low <= units < lane.high and (len(self.lanes) == 1 or not self.is_short)
-            want = self.key(lane, units) if wants else NO_WANT
+    def post(self, line: Line) -> bool:
+        """Bring the job's rows in the line up to date. Returns whether it is below its minimum."""
+        short = False
+        for lane in self.lanes:
+            short |= lane.units < lane.low
+        for row, lane in enumerate(self.lanes, self.row or 0):
+            units = lane.posted = lane.units
+            want = self.key(lane, units) if units < lane.high and not short else NO_WANT
             give = self.key(lane, units - 1) if units > lane.low else NO_GIVE
             line.post(row, units * lane.need.peers, want, give)
+        return short
 
     def slots(self, task: int) -> Ints:
         """A task's seated slots, highest first."""
@@ -87,23 +88,51 @@ class Share:
         return (seats if len(seats) == self.counts[task] else seats[seats != GAP]) >> PEER_BITS
 
     def commit(self) -> Tenant:
-        seats = tuple(map(sealed, self.seats))
-        return Tenant(self.demand, self.number, self.rank, seats, tuple(self.counts))
+        return Tenant(self.demand, self.number, self.rank, tuple(self.seats), tuple(self.counts))
 
 
 class LaneShare:
-    __slots__ = ("added", "dropped", "high", "low", "need", "share", "streak", "tasks", "units")
+    __slots__ = (
+        "_bounds",
+        "_fill",
+        "added",
+        "dropped",
+        "high",
+        "low",
+        "need",
+        "posted",
+        "share",
+        "streak",
+        "tasks",
+        "units",
+    )
 
     def __init__(self, share: Share, lane: Lane) -> None:
-        self.share = share
+        self.share, self._bounds = share, lane.bounds
         self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
-        self.units = sum([share.counts[task] for task in lane.tasks]) // lane.need.peers
+        peers = share.survivors if len(lane.tasks) == len(share.kept) else sum([share.kept[i] for i in lane.tasks])
+        self.units = self.posted = peers // lane.need.peers
+        """What it is granted, and what the line knows of."""
+        self._fill: Fill | None = None
         self.added: list[Spot] = []
         """Of a fixed lane, the units booked but not yet seated."""
         self.dropped: dict[int, Spot] = {}
         """Of a fixed lane, the units given up but still seated, by slot."""
         self.streak = 0
         """How often the lane has grown lately, from which its next stride follows."""
+
+    @property
+    def fill(self) -> Fill:
+        if self._fill is None:
+            self._fill = Fill(self._bounds, self.share.kept)
+        return self._fill
+
+    def forget_turns(self) -> None:
+        self._fill = None
+
+    def task_counts(self) -> Sequence[int]:
+        """What each task of a floating lane is granted."""
+        return self.fill.counts(self.units) if len(self.tasks) > 1 else (self.units,)
 
     def spot(self, room: Room, slot: int) -> Spot:
         """Where a seated unit stands. The workers of a colocated set have equal slots."""

@@ -26,7 +26,7 @@ LOG = [
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "complaint"),
     [
-        (cycle, "_grow", lambda *_: False, "offset 1: a/t has 1 workers while there is idle room"),
+        (cycle, "_serve", lambda *_, below: None, "offset 1: a/t has 1 workers while there is idle room"),
         (stages, "assign_coordinators", lambda *_: None, "offset 1: the coordinator of a is None"),
         (stages, "add_allocation_versions", lambda *_: None, "offset 2: the version of a is 1"),
         (stages, "add_short_ids", lambda *_: None, "offset 1: a does not have 1 short ids"),

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peerfold.scheduler.fill import Turns
-from peerfold.scheduler.model import UNBOUNDED, TaskDemand
+from peerfold.scheduler.fill import Fill
+from peerfold.scheduler.model import UNBOUNDED, Bounds
 
 from support.model import Model
 from support.scenario import Scenario, task
@@ -120,11 +120,14 @@ def test_the_percentage_scheduler_needs_every_jobs_percentage():
     st.integers(0, 200),
 )
 def test_fill_gives_what_peer_by_peer_gives(items, extra):
-    tasks = [TaskDemand("", low, UNBOUNDED if more is None else low + more, weight) for low, more, weight, _ in items]
+    tasks = [
+        Bounds(i, low, UNBOUNDED if more is None else low + more, weight)
+        for i, (low, more, weight, _) in enumerate(items)
+    ]
     kept = [min(item[3], each.high) for item, each in zip(items, tasks, strict=True)]
     total = min(sum(each.low for each in tasks) + extra, sum(each.high for each in tasks))
     tables = [{"min_peers": each.low, "max_peers": each.high, "percentage": each.weight} for each in tasks]
     model = Model()
     model.note({"command": "join", "node": "n", "peers": total})
     model.note({"command": "submit", "job": {"id": "job", "task_scheduler": "percentage", "tasks": tables}})
-    assert Turns(tasks, kept).fill(range(len(tasks)), total) == model.allocate({"job": kept})["job"]
+    assert Fill(tasks, kept).counts(total) == model.allocate({"job": kept})["job"]
