@@ -1,0 +1,40 @@
+"""Run the benchmarks and print a table. docs/benchmarks.md has the methods and the latest figures."""
+
+import argparse
+import os
+import platform
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its real brokers and clusters
+
+import assignors
+import on_kafka
+import reducer
+
+BENCHMARKS = {
+    "entries": reducer.entries,
+    "mass-move": reducer.mass_move,
+    "memory": reducer.memory,
+    "rivals": assignors.rivals,
+    "kafka": on_kafka.all_on_kafka,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]}")
+    print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores\n")
+    print("| Measure | Result | Target | Met |\n|---|---|---|---|")
+    for name in names:
+        for measure, result, target, met in BENCHMARKS[name]():
+            print(
+                f"| {measure} | {result} | {target} | {'' if met is None else 'yes' if met else '**no**'} |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
