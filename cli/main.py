@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import cluster, history, jobs
+from . import cluster, history, jobs, simulation
 from .terminal import complain, log_to_stderr
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for command in (
     cluster.doctor,
     cluster.trim,
     cluster.upgrade,
+    simulation.sim,
 ):
     app.command()(command)
 

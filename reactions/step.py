@@ -132,10 +132,15 @@ def _read_departure(state: NodeState, left: NodeLeft, effects: list[Effect]) -> 
     return evolve(state, lease=evolve(state.lease, next_beat=NEVER))  # the name is free: join at once
 
 
-def _takes_snapshot(me: Identity, replica: Replica) -> bool:
-    """The members take turns. A large replica is saved less often, so that snapshots stay a part of the log."""
+def snapshot_interval(replica: Replica) -> int:
+    """A large replica is saved less often, so that snapshots take no more room than the entries between them."""
     size = len(replica.claims) + 4 * len(replica.jobs) + len(replica.members)
-    turn, off_beat = divmod(replica.offset, max(SNAPSHOT_INTERVAL, 1 << size.bit_length()))
+    return max(SNAPSHOT_INTERVAL, 1 << size.bit_length())
+
+
+def _takes_snapshot(me: Identity, replica: Replica) -> bool:
+    """The members take turns."""
+    turn, off_beat = divmod(replica.offset, snapshot_interval(replica))
     return not off_beat and me.is_member(replica) and list(replica.members)[turn % len(replica.members)] == me.name
 
 

@@ -125,10 +125,9 @@ def _stride(draft: Draft, lane: LaneShare) -> int:
 
 
 def _may_be_unsettled(draft: Draft) -> bool:
-    """One pass is exact for jobs of one floating lane. Any other may see new chances once all are seated."""
-    if any(len(share.lanes) > 1 for share in draft.shares.values()):
-        return True
-    return bool((draft.line.table[NEED] < 0).any() or (draft.waiting[WAITING_NEED] < 0).any())
+    """One pass is exact for floating lanes and their keys. Fixed ones may find room once all are seated."""
+    needs = draft.line.table[NEED], draft.waiting[WAITING_NEED]
+    return draft.keys_shifted or any(len(column) and column.min() < 0 for column in needs)
 
 
 def _net(moves: Iterable[Move]) -> list[Move]:

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from . import waiting
 from .arrays import Ints, sealed, where
-from .line import JOB, NO_GIVE, RANK, Line, Turn
+from .line import JOB, NO_GIVE, Line, Turn
 from .model import Demand, JobScheduler, Machine
 from .policy import POLICIES
 from .room import Room
@@ -48,6 +48,7 @@ class Draft:
         self.starved: list[str] = []
         self.uprooted: list[str] = []
         self.room_grew = self.peers_lost = schedule.unsettled is not None
+        self.keys_shifted = False
         self._short: list[tuple[int, str]] = []
         self._rebooked: list[LaneShare] = []
         for job in schedule.unsettled or ():
@@ -135,7 +136,7 @@ class Draft:
         gives = line.gives.take(rows)
         while len(gives):
             row: int = rows.item(best := gives.argmax())
-            if (gives.item(best), line.table.item(RANK, row)) < bar:
+            if (gives.item(best), line.ranks[row]) < bar:
                 return
             lane = self.lane_at(row)
             units = lane.units
@@ -295,13 +296,22 @@ class Draft:
         if need.floats:
             self.room.sit(need.tags, rows, 1)
 
+    def _count_survivors(self, share: Share, line: Line, first: int) -> None:
+        """Ties between a job's tasks now favour other workers, which can shift the keys of its lanes."""
+        rows = range(first, first + len(share.lanes)) if len(share.lanes) > 1 else ()
+        keys = [(line.wants.item(row), line.gives.item(row)) for row in rows]
+        share.count_survivors()
+        share.post(line)
+        for row, (want, give) in zip(rows, keys, strict=True):
+            self.keys_shifted |= line.wants.item(row) < want or line.gives.item(row) > give
+
     def commit(self, *, settled: bool = True) -> Outcome:
         changed: dict[str, Tenant] = {}
+        line = self.line
         for job, share in self.shares.items():
-            if share.rank is not None:
-                share.count_survivors()
-                share.post(self._line)
-            changed[job] = share.commit()
+            tenant = changed[job] = share.commit()
+            if share.row is not None and tenant.counts != share.kept:
+                self._count_survivors(share, line, share.row)
         running = (job for job, tenant in changed.items() if tenant.rank is not None)
         schedule = Schedule(
             self.job_scheduler,

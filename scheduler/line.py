@@ -1,5 +1,6 @@
 """The table of running lanes, in rank order: who is next to get a peer, and who is next to give one."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -32,10 +33,11 @@ class Line:
         self.table = table
         self._shared = not table.flags.writeable
         self.held, self.wants, self.gives = table[HELD], table[WANT], table[GIVE]
+        self.ranks = table[RANK].data
         self._rivals: dict[tuple[int, ...], Ints] = {}
 
     def first_row(self, rank: int) -> int:
-        return int(self.table[RANK].searchsorted(rank))
+        return bisect_left(self.ranks, rank)
 
     def add(self, demand: Demand, number: int, rank: int) -> int:
         """Make rows for a job that starts, and return the first."""

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar, overload
 
-from rpds import HashTrieMap
+# `immutables` is five times as fast, but from Python 3.14 on it has no wheels and would need a compiler.
+if sys.version_info < (3, 14):
+    from immutables import Map as _Trie
+
+    _insert, _remove = _Trie[Any, Any].set, _Trie[Any, Any].delete
+else:
+    from rpds import HashTrieMap as _Trie
+
+    _insert, _remove = _Trie.insert, _Trie.remove
 
 K = TypeVar("K", bound=int | str | tuple[Any, ...])
 V = TypeVar("V")
@@ -18,22 +27,21 @@ class Map(Generic[K, V]):
     __slots__ = ("_trie",)
 
     def __init__(self, items: Iterable[tuple[K, V]] = ()) -> None:
-        self._trie: HashTrieMap[K, V] = HashTrieMap(dict(items))
+        self._trie: _Trie[K, V] = _Trie(dict(items))
 
-    @staticmethod
-    def _over(trie: HashTrieMap[K, V]) -> Map[K, V]:
-        new: Map[K, V] = Map.__new__(Map)  # pyright: ignore[reportUnknownVariableType, reportUnknownMemberType]
+    def _over(self, trie: _Trie[K, V]) -> Map[K, V]:
+        new = object.__new__(type(self))
         new._trie = trie
         return new
 
     def set(self, key: K, value: V) -> Map[K, V]:
-        return self._over(self._trie.insert(key, value))
+        return self._over(_insert(self._trie, key, value))
 
     def update(self, items: Mapping[K, V]) -> Map[K, V]:
         return self._over(self._trie.update(items)) if items else self
 
     def discard(self, key: K) -> Map[K, V]:
-        return self._over(self._trie.discard(key))
+        return self._over(_remove(self._trie, key)) if key in self._trie else self
 
     @overload
     def get(self, key: K) -> V | None: ...

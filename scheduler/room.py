@@ -80,7 +80,7 @@ class Room:
         self.columns[Column.POSITION] = positions - (positions > position)
         for column in Column.PEERS, Column.OPEN, Column.IDLE, Column.ZONE, Column.DEVICES:
             writable(self.columns, column)[row] = 0
-        if not self.in_zone(self.zones[machine.zone]).any():
+        if not (self.in_zone(self.zones[machine.zone]).any() if len(self.zones) > 1 else self.live):
             self.zones = {name: zone for name, zone in self.zones.items() if name != machine.zone}
         for name, _ in machine.resources:
             writable(self.total, name)[row] = writable(self.free, name)[row] = 0

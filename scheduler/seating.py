@@ -188,5 +188,6 @@ class _Floaters:
 
 
 def _occupy(matching: Matching, rows: list[int], change: int) -> None:
-    for pool, count in Counter[int](matching.pools.of_row.take(rows).tolist()).items():
-        matching.resize(pool, -change * count)
+    pools: list[int] = matching.pools.of_row.take(rows).tolist()
+    for pool in dict.fromkeys(pools):
+        matching.resize(pool, -change * pools.count(pool))

@@ -33,14 +33,16 @@ _SHORTLIST = 24
 
 def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
     """The zone and then the node with fewest of the task's workers; of those the idlest, then earliest."""
-    room, rows = batch.room, where(caps > 0)
+    room, rows = batch.room, where(caps)
     if len(rows) == 1:
         return [rows.item()] * units
     zone_of = room.columns[Column.ZONE]
     held = np.bincount(batch.held, minlength=room.size)
-    idle = np.maximum(room.columns[Column.IDLE].take(rows), caps.take(rows))
+    idle = np.maximum(room.columns[Column.IDLE].take(rows), 0)
     standings = held.take(rows) << _HELD | (MAX_NODE_PEERS - idle) << _BUSY
     standings |= room.columns[Column.POSITION].take(rows)
+    if units == 1 and len(room.zones) == 1:
+        return [rows.item(standings.argmin())]
     in_zone = zeros(max(room.zones.values()) + 1)
     if len(room.zones) > 1:
         standings |= zone_of.take(rows) << _ZONE

@@ -1,3 +1,4 @@
+import gc
 import logging
 import threading
 import time
@@ -58,6 +59,7 @@ def test_failing_to_connect_leaves_no_thread_or_socket_behind(monkeypatch):
     for _ in range(5):
         with pytest.raises(Unavailable):
             log.bounds()
+    gc.collect()
     assert set(threading.enumerate()) <= threads
     assert process.num_fds() <= files
 

@@ -64,7 +64,7 @@ class Cluster:
                 helper.kill()
         if self._client:
             self._client.close()
-        for output in sorted(self.folder.glob("*.node")):
+        for output in sorted(self.folder.glob("*.node")) if error[0] or "pytest" in sys.modules else ():
             print(f"--- {output.stem}\n{output.read_text()[-4000:]}")
 
     @property

@@ -1,0 +1,162 @@
+"""One node process, with its drifting clock, its link to the log, its warden and its workers."""
+
+from functools import partial
+
+from attrs import define
+
+from ..reactions import messages
+from ..reactions.messages import Effect, Event, Identity, Level, Read, Woke, WorkerGone
+from ..reactions.step import initial, step
+from ..replica.entry import encode
+from ..replica.reducer import apply
+from ..replica.snapshot import decode_snapshot, encode_snapshot
+from ..replica.state import Replica
+from ..scheduler.model import Machine
+from .referee import PromiseBroken, Referee, Worker
+from .world import LEASE, World
+
+_MILLION = 1_000_000
+_LATENCY = 40
+
+
+@define
+class Link:
+    """Until when each fault lasts."""
+
+    mute: int = 0
+    deaf: int = 0
+    lagging: int = 0
+    erratic: int = 0
+
+    def silence(self, until: int) -> None:
+        self.mute = max(self.mute, until)
+
+    def cut_off(self, until: int) -> None:
+        self.mute, self.deaf = max(self.mute, until), max(self.deaf, until)
+
+
+class Process:
+    def __init__(self, world: World, referee: Referee, machine: Machine, *, from_snapshot: bool = False) -> None:
+        self._world, self._referee, self._draw = world, referee, world.draw
+        self.name, self.link = machine.name, Link()
+        self._me = Identity(machine, f"{self._draw.getrandbits(48):x}", LEASE, rules=1)
+        self._rate = _MILLION + self._draw.choice([-10_000, 10_000, self._draw.randint(-10_000, 10_000)])
+        self._epoch = self._draw.randrange(10**9)
+        self._own_fold: Replica | None = None
+        """The others share the world's fold, which is the same but for taking time."""
+        if from_snapshot and world.steps:
+            self._own_fold = decode_snapshot(encode_snapshot(self._draw.choice(world.steps).replica))
+        self._state = initial(self._me, self._own_fold or Replica())
+        self._position = self._state.replica.offset + 1
+        self.workers: list[Worker] = []
+        self.alive, self.frozen_until = True, 0
+        self._lease_end = self._wake_time = self._last_landing = 0
+        self._reading = False
+        world.on_entry.append(lambda _: self._read_soon())
+        self._read_soon()
+        self.handle(Woke())
+
+    def _clock(self) -> int:
+        return self._epoch + self._world.now * self._rate // _MILLION
+
+    def _true_time(self, reading: int) -> int:
+        return -((self._epoch - reading) * _MILLION // self._rate)
+
+    def handle(self, event: Event) -> None:
+        world = self._world
+        if not self.alive:
+            return
+        if world.now < self.frozen_until:
+            world.at(self.frozen_until, partial(self.handle, event))
+            return
+        self._state, effects = step(self._state, self._clock(), event)
+        for effect in effects:
+            self._carry_out(effect)
+        wake_time = self._true_time(self._state.wake_at)
+        if wake_time <= world.now:
+            raise PromiseBroken(f"{self.name} would spin: it asks to be woken at once")
+        if wake_time != self._wake_time:
+            self._wake_time = wake_time
+            world.at(wake_time, lambda: self.handle(Woke()) if self._wake_time == wake_time else None)
+
+    def _carry_out(self, effect: Effect) -> None:
+        match effect:
+            case messages.Append(command):
+                self._send(encode(command))
+            case messages.ExtendLease(until):
+                self._lease_end = self._true_time(until)
+                self._world.at(self._lease_end, self._enforce_lease)
+            case messages.StartWorker(slot, token):
+                self.workers.append(worker := Worker(slot, token, self.name, self._me.process))
+                self._referee.started(worker, self._me.machine.peers)
+                self._enforce_lease()
+            case messages.StopWorker(slot, token, grace):
+                for worker in [each for each in self.workers if (each.slot, each.token) == (slot, token)]:
+                    self._world.at(
+                        self._world.now + self._draw.randint(0, grace), partial(self.end, worker, "stops", 0)
+                    )
+            case messages.Say(Level.ERROR, text):
+                raise PromiseBroken(f"{self.name} says: {text}")
+            case messages.Exit():
+                self.alive = False
+            case _:
+                pass
+
+    # The warden. It kills at the last moment that the promise allows, whatever has become of the node.
+
+    def _enforce_lease(self) -> None:
+        if self._world.now >= self._lease_end:
+            self.lose_workers("is killed as the lease ends")
+
+    def lose_workers(self, how: str) -> None:
+        for worker in list(self.workers):
+            self.end(worker, how, None)
+
+    def end(self, worker: Worker, how: str, status: int | None) -> None:
+        if worker in self.workers:
+            self.workers.remove(worker)
+            self._referee.died(worker, how)
+            gone = WorkerGone(worker.slot, worker.token, status)
+            self._world.at(self._world.now + self._draw.randint(1, _LATENCY), partial(self.handle, gone))
+
+    # The link.
+
+    def _send(self, data: bytes) -> None:
+        world, draw = self._world, self._draw
+        if world.now < self.link.mute:
+            return
+        if world.now >= self.link.erratic:
+            self._last_landing = max(self._last_landing, world.now + draw.randint(1, _LATENCY))
+            world.at(self._last_landing, partial(world.land, data))
+            return
+        # Lost, or late and out of order, or both late and repeated.
+        for _ in range(draw.choice([0, 1, 1, 2])):
+            landing = world.now + draw.randint(1, draw.choice([_LATENCY, LEASE // 2, 2 * LEASE]))
+            world.disturb(landing)
+            world.at(landing, partial(world.land, data))
+
+    def _read_soon(self) -> None:
+        if self.alive and not self._reading:
+            self._reading, world = True, self._world
+            lagging = world.now < self.link.lagging
+            arrival = world.now + self._draw.randint(1, LEASE if lagging else _LATENCY)
+            if lagging:
+                world.disturb(arrival)
+            world.at(arrival, partial(self._read, len(world.steps) if lagging else None))
+
+    def _read(self, end: int | None) -> None:
+        world = self._world
+        if world.now < (blocked := max(self.link.deaf, self.frozen_until, world.down_until)):
+            world.at(blocked, partial(self._read, end))
+            return
+        steps = world.steps[self._position : end]
+        self._position += len(steps)
+        if self._own_fold is not None:
+            for index, shared in enumerate(steps):
+                steps[index] = apply(self._own_fold, shared.entry)
+                self._own_fold = steps[index].replica
+        self._reading = False
+        if steps:
+            self.handle(Read(steps))
+        if self._position < len(world.steps):
+            self._read_soon()

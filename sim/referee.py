@@ -1,0 +1,65 @@
+"""The promises, judged by the simulated workers and not by any replica."""
+
+from attrs import define
+
+from ..replica.changes import NodeLeft
+from ..replica.reducer import Step
+from ..replica.state import Slot
+from .world import World
+
+
+class PromiseBroken(Exception):
+    """A simulation has found a fault in the protocol."""
+
+
+@define(eq=False)
+class Worker:
+    slot: Slot
+    token: int
+    node: str
+    process: str
+
+
+class Referee:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._live: dict[Slot, Worker] = {}
+        self._tokens: dict[Slot, int] = {}
+        self.troubled: set[str] = set()
+        """The nodes that have had a fault of their own, and not only shared the log's."""
+        self.starts = self.evictions = 0
+        world.on_entry.append(self._read)
+
+    def started(self, worker: Worker, peers: int) -> None:
+        slot = worker.slot
+        self._world.tell(f"{worker.node} starts {slot} with token {worker.token}")
+        if rival := self._live.get(slot):
+            raise PromiseBroken(f"{slot} has two live workers, on {rival.node} and {worker.node}")
+        if worker.token <= self._tokens.get(slot, -1):
+            raise PromiseBroken(f"the token of {slot} went from {self._tokens[slot]} to {worker.token}")
+        self._live[slot], self._tokens[slot] = worker, worker.token
+        self.starts += 1
+        if sum(each.process == worker.process for each in self._live.values()) > peers:
+            raise PromiseBroken(f"{worker.node} runs more workers than it has peers")
+
+    def died(self, worker: Worker, how: str) -> None:
+        self._world.tell(f"{worker.slot} on {worker.node} {how}")
+        del self._live[worker.slot]
+
+    def check_all_run(self, slots: set[Slot]) -> None:
+        if idle := sorted(slots - self._live.keys()):
+            raise PromiseBroken(f"{idle[0]} does not run two leases after the last fault")
+        if stray := sorted(self._live.keys() - slots):
+            raise PromiseBroken(f"{stray[0]} still runs two leases after the last fault")
+
+    def _read(self, step: Step) -> None:
+        if step.fault:
+            raise PromiseBroken(f"scheduling failed: {step.fault}")
+        for change in step.changes:
+            if isinstance(change, NodeLeft) and change.evicted:
+                self._world.tell(f"{change.node} is evicted at offset {step.entry.offset}")
+                self.evictions += 1
+                if any(worker.node == change.node for worker in self._live.values()):
+                    raise PromiseBroken(f"{change.node} was evicted while a worker of its lived")
+                if change.node not in self.troubled:
+                    raise PromiseBroken(f"{change.node} was evicted, though it had no fault of its own")

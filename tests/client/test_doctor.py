@@ -1,0 +1,52 @@
+import pytest
+
+import peerfold
+from peerfold.client.doctor import Verdict, check_clock, check_lease
+
+from support.cluster import cli
+
+
+def verdicts(address, status=0):
+    rows = cli("doctor", "--log", address, status=status).stdout.splitlines()[1:]
+    return [tuple(row.split()[:2]) for row in rows]
+
+
+def test_a_sound_log_passes_and_a_missing_or_open_one_does_not(tmp_path):
+    path = tmp_path / "log.db"
+    assert verdicts(path, status=1) == [("settings", "failed")]
+    cli("init", "--log", path)
+    assert verdicts(path) == [(check, "ok") for check in ("settings", "read", "append", "clock", "lease")]
+    path.chmod(0o666)
+    assert verdicts(path)[0] == ("settings", "warning")
+
+
+def test_a_topic_that_has_been_made_unsafe_fails(broker):
+    from kafka.admin import ConfigResource
+
+    cli("init", "--log", address := broker.new_address())
+    assert {verdict for _, verdict in verdicts(address)} == {"ok", "warning"}, "one broker is one replica"
+    with broker.admin() as admin:
+        admin.alter_configs([ConfigResource("topic", address.rpartition("/")[2], {"retention.ms": "1000000"})])
+    assert ("settings", "failed") in verdicts(address, status=1)
+
+
+@pytest.mark.parametrize(
+    ("stamped", "words"), [(100_010, "within 20 ms"), (160_020, "60 s ahead"), (40_000, "60 s behind")]
+)
+def test_clock_skew(stamped, words):
+    assert words in check_clock(sent=100_000, stamped=stamped, read=100_020).detail
+
+
+@pytest.mark.parametrize(
+    ("nodes", "lease", "verdict", "words"),
+    [
+        (1000, "20s", Verdict.OK, "250.0 heartbeats a second"),
+        (1000, "10s", Verdict.FAILED, "--lease 20s or longer"),
+        (3, "5s", Verdict.WARNING, "may not outlast a broker's failover"),
+    ],
+)
+def test_the_lease_against_the_clusters_size(nodes, lease, verdict, words):
+    *_, step = peerfold.replay({"command": "join", "node": f"n{i}", "peers": 1, "lease": lease} for i in range(nodes))
+    check = check_lease(step.replica, 20_000, on_kafka=True)
+    assert check.verdict is verdict
+    assert words in check.detail

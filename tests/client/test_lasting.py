@@ -1,0 +1,176 @@
+"""Snapshots, archives and trimming, on SQLite and on Kafka."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import peerfold
+from peerfold.client import snapshots
+from peerfold.client.client import initialise
+from peerfold.client.follower import Follower
+from peerfold.client.trim import trim
+from peerfold.log.address import open_log
+from peerfold.log.protocol import Diverged, LogError
+from peerfold.reactions.step import SNAPSHOT_INTERVAL
+from peerfold.replica.entry import pack
+from peerfold.replica.snapshot import encode_snapshot
+
+from support.cluster import cli, wait_until
+from support.workload import varied_log
+
+COMMANDS = list(map(pack, varied_log(seed=1, length=90)))
+
+
+@pytest.fixture
+def log(address):
+    with closing(open_log(address)) as opened:
+        initialise(opened)
+        opened.append(COMMANDS[:60])
+        yield opened
+
+
+@pytest.fixture
+def sqlite_log(tmp_path):
+    with closing(open_log(tmp_path / "log.db")) as opened:
+        initialise(opened)
+        opened.append(COMMANDS[:60])
+        yield opened
+
+
+def last_step(log, **options):
+    *_, step = peerfold.replay(log.address, **options)
+    return step
+
+
+def save(log):
+    step = last_step(log)
+    snapshots.save(log, step.replica, step.entry)
+
+
+def test_a_damaged_snapshot_is_passed_over_with_a_warning(log, caplog):
+    save(log)
+    [(_, sealed)] = log.snapshots()
+    log.append(COMMANDS[60:])
+    log.put_snapshot(70, sealed[:-9] + bytes(9))
+    log.put_snapshot(80, sealed[: len(sealed) // 2])
+    follower = Follower(log)
+    assert follower.replica.offset == 60
+    assert [each for each in caplog.messages if "passing" in each] == [
+        f"passing over the snapshot at offset {offset}: its checksum is wrong" for offset in (80, 70)
+    ]
+    assert encode_snapshot(follower.catch_up()) == encode_snapshot(last_step(log).replica)
+
+
+def test_archive_and_log_replay_as_one_through_repeated_trims(log, tmp_path):
+    archive, slow = tmp_path / "archive", Follower(log)
+    assert trim(log, archive) == range(61)
+    log.append(COMMANDS[60:80])
+    assert cli("trim", "--log", log.address, "--archive", archive).stdout.startswith("archived offsets 61 to 80")
+    assert not trim(log, archive)
+    log.append(COMMANDS[80:])
+    assert log.bounds() == range(80, 91)
+    steps = list(peerfold.replay(log.address, archive=archive))
+    assert [step.entry.data for step in steps[1:]] == COMMANDS
+    assert encode_snapshot(slow.catch_up()) == encode_snapshot(steps[-1].replica), "it was trimmed past, and reloads"
+    assert "--archive" in cli("replay", log.address, status=1).stderr
+    assert json.loads(cli("replay", archive, "--json").stdout)["offset"] == 80
+    assert [path for path in [archive, *archive.iterdir()] if path.stat().st_mode & 0o077] == []
+
+
+def test_a_head_that_is_gone_with_no_snapshot_is_refused(log):
+    log.trim(30)
+    complaint = cli("node", "--log", log.address, status=1).stderr
+    assert "its entries begin at 30, and no snapshot covers those before" in complaint
+    assert "Restore" in complaint
+
+
+def test_nothing_is_trimmed_behind_a_snapshot_that_the_entries_do_not_lead_to(sqlite_log, tmp_path):
+    *_, other = peerfold.replay([{"command": "tick"}] * 61)
+    snapshots.save(sqlite_log, other.replica, last_step(sqlite_log).entry)
+    with pytest.raises(LogError, match="nothing was trimmed: replaying the archive does not lead"):
+        trim(sqlite_log, tmp_path / "archive")
+    assert (sqlite_log.bounds(), list((tmp_path / "archive").iterdir())) == (range(61), [])
+
+
+def test_nothing_is_trimmed_while_a_digest_differs(sqlite_log, tmp_path):
+    beat = {"command": "heartbeat", "node": "odd", "process": "p", "beat": 1, "offset": 61, "digest": "another"}
+    sqlite_log.append([pack({"command": "join", "node": "odd", "peers": 1, "process": "p"}), pack(beat)])
+    with pytest.raises(LogError, match="odd reached another digest"):
+        trim(sqlite_log, tmp_path / "archive")
+
+
+def test_a_wrong_or_damaged_archive_is_named_and_stops_a_trim(sqlite_log, tmp_path):
+    trim(sqlite_log, archive := tmp_path / "archive")
+    sqlite_log.append(COMMANDS[60:])
+    with pytest.raises(LogError, match="use the same archive as before"):
+        trim(sqlite_log, tmp_path / "another")
+    with closing(open_log(tmp_path / "other.db")) as other, pytest.raises(LogError, match="is of another log"):
+        initialise(other)
+        trim(other, archive)
+    [segment] = archive.glob("*.gz")
+    segment.write_bytes(segment.read_bytes()[:-20])
+    with pytest.raises(LogError, match=f"{segment.name} is damaged"):
+        last_step(sqlite_log, archive=archive)
+    assert sqlite_log.bounds() == range(60, 91)
+
+
+@pytest.mark.parametrize("regrown", [False, True])
+def test_a_log_that_lost_its_tail_is_not_continued_from_a_snapshot(sqlite_log, regrown):
+    save(sqlite_log)
+    with closing(sqlite3.connect(sqlite_log.address, isolation_level=None)) as connection:
+        connection.execute("DELETE FROM entries WHERE position > 50")
+    sqlite_log.append(COMMANDS[60:] if regrown else COMMANDS[:1])
+    with pytest.raises(Diverged):
+        Follower(sqlite_log)
+
+
+def test_nodes_write_snapshots_unasked_and_run_on_through_a_trim(cluster_on_each_log):
+    cluster = cluster_on_each_log
+    cluster.join("n1")
+    cluster.submit("crawl", 2)
+    owners = cluster.wait_for_owners("crawl", 2)
+    with closing(open_log(cluster.address)) as log:
+        log.append([pack({"command": "tick"})] * SNAPSHOT_INTERVAL)
+        cluster.wait_to_say("n1", f"saved a snapshot at offset {SNAPSHOT_INTERVAL}")
+        assert Follower(log).replica.offset == SNAPSHOT_INTERVAL
+        trim(log, cluster.folder / "archive")
+    cluster.join("n2")
+    cluster.wait_for_beats(2)
+    assert cluster.owners("crawl") == owners
+    cli("verify", cluster.address, "--archive", cluster.folder / "archive")
+
+
+def test_a_log_that_is_created_anew_stops_the_node_and_its_workers(cluster_on_each_log, request):
+    cluster = cluster_on_each_log
+    cluster.join("n1")
+    cluster.submit("crawl", 1)
+    cluster.wait_for_owners("crawl", 1)
+    cluster.freeze("n1")
+    if "://" in cluster.address:
+        topic = cluster.address.rpartition("/")[2]
+        with request.getfixturevalue("broker").admin() as admin:
+            admin.delete_topics([topic])
+            wait_until(lambda: topic not in admin.list_topics(), "the topic is gone")
+    else:
+        for path in cluster.folder.glob("log.db*"):
+            path.unlink()
+    with closing(open_log(cluster.address)) as log:
+        initialise(log)
+        log.append([pack({"command": "tick"})] * 200)  # so that the node's next offset exists here too
+    cluster.thaw("n1")
+    assert cluster.nodes["n1"].wait(60) == 1
+    assert "is not the log that it was" in cluster.said("n1").splitlines()[-1]
+    assert cluster.owners("crawl") == {}
+
+
+def test_a_truncated_log_stops_the_node(cluster):
+    cluster.join("n1")
+    with closing(open_log(cluster.address)) as log:
+        log.append([pack({"command": "tick"})] * 500)
+    cluster.wait_for_beats(2)
+    with closing(sqlite3.connect(cluster.address, isolation_level=None)) as connection:
+        connection.execute("DELETE FROM entries WHERE position > 1")
+    assert cluster.nodes["n1"].wait(60) == 1
+    assert "It has been truncated" in cluster.said("n1").splitlines()[-1]

@@ -1,0 +1,48 @@
+"""A cluster of two releases."""
+
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from peerfold.log.address import open_log
+from peerfold.replica.entry import pack
+
+from support.cluster import cli, wait_until
+from support.scenario import task
+
+NEXT = [sys.executable, "-P", Path(__file__).parents[1] / "support" / "next_release.py"]
+
+
+def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluster):
+    def by_next(*arguments, status=0):
+        return cli(*arguments, program=NEXT, status=status, env={"PEERFOLD_LOG": cluster.address})
+
+    def append(command, **fields):
+        with closing(open_log(cluster.address)) as log:
+            log.append([pack({"command": command, **fields})])
+
+    cluster.join("new1", program=NEXT)
+    cluster.join("old")
+    cluster.join("new2", program=NEXT)
+    cluster.submit("crawl", 1)
+    assert cluster.wait_for_owners("crawl", 1)[0].node == "new1", "the old tie-break, on the new nodes too"
+    append("purge")
+    cluster.wait_for_beats(2)
+    assert len(cluster.owners("crawl")) == 1, "nobody knows the new command yet"
+    assert "not supported by old" in by_next("upgrade", status=1).stderr
+    cli("verify", cluster.address)
+    cli("export", cluster.address, "-o", history := cluster.folder / "history.jsonl")
+
+    cluster.nodes["old"].terminate()
+    assert cluster.nodes["old"].wait(30) == 0
+    assert by_next("upgrade").stdout == "the log is now at rules version 2\n"
+    append("purge")
+    wait_until(lambda: not cluster.owners("crawl"), "the new command has stopped the job")
+    append("submit", job={"id": "later", "tasks": [task(peers=1, command=["sleep", "600"])]})
+    assert json.loads(by_next("status", "--json").stdout)["jobs"]["later"]["coordinator"] == "new2/0"
+
+    by_next("verify")
+    assert by_next("replay", history, "--json").stdout == cli("replay", history, "--json").stdout
+    assert "install a newer one" in cli("node", "--log", cluster.address, status=1).stderr
+    assert "mismatch" not in cluster.said("new1") + cluster.said("new2") + cluster.said("old")

@@ -1,0 +1,146 @@
+"""The step function by hand, for what the simulator doesn't judge: exact times, turns and alarms."""
+
+from attrs import evolve
+
+from peerfold.reactions import step as stepping
+from peerfold.reactions.messages import (
+    Append,
+    AskedToLeave,
+    Exit,
+    ExtendLease,
+    Identity,
+    Level,
+    Read,
+    SaveSnapshot,
+    Say,
+    StartWorker,
+    StopWorker,
+    Woke,
+    WorkerGone,
+)
+from peerfold.replica.commands import Evict, Heartbeat
+from peerfold.replica.entry import encode
+from peerfold.scheduler.model import Machine
+
+from support.scenario import Scenario, task
+
+LEASE = 10_000
+
+
+class Bench:
+    """Nodes on one clock and a log with no delay. A node in `silent` takes no steps."""
+
+    def __init__(self, *names):
+        self.log, self.now, self.silent, self.effects = Scenario(), 0, set(), []
+        self.states = {
+            name: stepping.initial(Identity(Machine(name, 2), name, LEASE, 1), self.log.replica) for name in names
+        }
+        self.run(0)
+
+    def send(self, name, event):
+        self._settle([(name, event)])
+
+    def tell(self, step):
+        """Of an entry that someone else has appended."""
+        self._settle(self._readings(step))
+
+    def _readings(self, step):
+        return [(reader, Read([step])) for reader in self.states if reader not in self.silent]
+
+    def _settle(self, pending):
+        for name, event in pending:
+            self.states[name], effects = stepping.step(self.states[name], self.now, event)
+            self.effects += [(self.now, name, effect) for effect in effects]
+            for effect in effects:
+                if isinstance(effect, Append):
+                    pending += self._readings(self.log.append(encode(effect.command)))
+
+    def run(self, until):
+        while True:
+            wake_at, name = min((state.wake_at, name) for name, state in self.states.items() if name not in self.silent)
+            if wake_at > until:
+                return
+            self.now = max(self.now, wake_at)
+            self.send(name, Woke())
+
+    def seen(self, kind):
+        found = (
+            (time, name, effect.command if isinstance(effect, Append) else effect)
+            for time, name, effect in self.effects
+        )
+        return [each for each in found if isinstance(each[2], kind)]
+
+
+def test_a_node_beats_five_times_a_lease_and_the_lease_runs_from_the_sending():
+    bench = Bench("n1")
+    bench.run(LEASE)
+    assert [time for time, *_ in bench.seen(Heartbeat)] == [2000, 4000, 6000, 8000, 10_000]
+    state, [beat] = stepping.step(bench.states["n1"], 12_000, Woke())
+    _, effects = stepping.step(state, 13_500, Read([bench.log.append(encode(beat.command))]))
+    assert effects == [ExtendLease(12_000 + LEASE)]
+
+
+def test_the_next_live_node_on_the_ring_evicts_after_eleven_tenths_of_a_lease_and_no_other_need_try():
+    bench = Bench("n1", "n2", "n3", "n4", "n5")
+    bench.run(2000)
+    bench.silent = {"n2", "n3", "n5"}
+    bench.run(3 * LEASE)
+    evictions = [(time, by, evict.node) for time, by, evict in bench.seen(Evict)]
+    assert sorted(evictions) == [(13_000, "n1", "n5"), (13_000, "n4", "n2"), (13_000, "n4", "n3")]
+
+
+def test_a_node_that_reads_of_its_own_eviction_kills_its_workers_at_once_and_joins_again():
+    bench = Bench("n1")
+    bench.tell(bench.log.submit("job", task(peers=1)))
+    [(_, _, start)] = bench.seen(StartWorker)
+    bench.tell(bench.log.do("evict", node="n1", heartbeat=0))
+    assert [stop for *_, stop in bench.seen(StopWorker)] == [StopWorker(start.slot, start.token, grace=0)]
+    assert "n1" in bench.log.replica.members
+    assert len(bench.seen(StartWorker)) == 1, "not before the old worker is gone"
+
+
+def test_back_off_doubles_up_to_a_minute():
+    bench = Bench("n1")
+    bench.tell(bench.log.submit("job", task(peers=1)))
+    delays = []
+    for _ in range(8):
+        started, _, start = bench.seen(StartWorker)[-1]
+        bench.now = started
+        bench.send("n1", WorkerGone(start.slot, start.token, 1))
+        while bench.seen(StartWorker)[-1][2] is start:
+            bench.run(bench.states["n1"].wake_at)
+        delays.append((bench.seen(StartWorker)[-1][0] - started) // 1000)
+    assert delays == [1, 2, 4, 8, 16, 32, 60, 60]
+
+
+def test_a_node_leaves_only_once_its_workers_are_dead():
+    bench = Bench("n1")
+    bench.tell(bench.log.submit("job", task(peers=1)))
+    bench.send("n1", AskedToLeave())
+    bench.run(2 * LEASE)
+    [(_, _, stop)] = bench.seen(StopWorker)
+    assert "n1" in bench.log.replica.members
+    bench.send("n1", WorkerGone(stop.slot, stop.token, 0))
+    assert (list(bench.log.replica.members), bench.seen(Exit)[0][2]) == ([], Exit(left=True))
+    assert bench.log.job("job")["state"] == "waiting", "a worker that was stopped has not finished"
+
+
+def test_members_take_turns_at_snapshots_until_a_digest_differs(monkeypatch):
+    monkeypatch.setattr(stepping, "SNAPSHOT_INTERVAL", 8)
+    bench = Bench("n1", "n2")
+    bench.run(3 * LEASE)
+    saved = [(name, save.step.entry.offset) for _, name, save in bench.seen(SaveSnapshot) if save.step.entry.offset]
+    assert saved == [("n2", 8), ("n1", 16), ("n2", 24)]
+
+    bench.tell(bench.log.join("odd", 1, process="p"))
+    beat = Heartbeat(node="odd", process="p", beat=1, offset=bench.log.replica.offset, digest="another")
+    bench.effects.clear()
+    bench.tell(bench.log.append(encode(beat)))
+    bench.run(6 * LEASE)
+    alarms = [(name, say.text) for _, name, say in bench.seen(Say) if say.level is Level.ERROR]
+    assert alarms == [(name, "digest mismatch with odd: replicas differ, so snapshots stop") for name in ("n1", "n2")]
+    assert bench.seen(SaveSnapshot) == []
+
+    bench.tell(bench.log.append(encode(evolve(beat, beat=2, digest=bench.log.replica.digest))))
+    bench.run(9 * LEASE)
+    assert bench.seen(SaveSnapshot)

@@ -1,0 +1,98 @@
+from collections import Counter
+
+import pytest
+from attrs import evolve
+
+from peerfold.reactions import lease, reconcile, step, watch
+from peerfold.replica import membership
+from peerfold.replica.commands import Evict
+from peerfold.replica.rules import RULES
+from peerfold.sim.run import FAULTS, simulate
+
+from support.cluster import cli
+
+
+@pytest.mark.parametrize("first", [0, 100, 200])
+def test_every_promise_holds_under_every_kind_of_fault(first):
+    results = [simulate(seed) for seed in range(first, first + 100)]
+    assert {result.seed: result.broken for result in results if result.broken} == {}
+    assert set(sum((result.faults for result in results), Counter())) == set(FAULTS)
+    assert sum(result.evictions for result in results) > 20
+
+
+def test_a_seed_gives_the_same_run_in_another_process():
+    shown = cli("sim", "--seed", 3, env={"PYTHONHASHSEED": "99"}).stdout.splitlines()
+    assert shown[:-1] == simulate(3).story != simulate(4).story
+
+
+def release_before_the_worker_is_dead(patch):
+    stop = reconcile._Reconciler._stop
+
+    def hasty(self, slot, run):
+        stop(self, slot, run)
+        self.runs[slot] = evolve(run, phase=reconcile.Phase.OVER, report=reconcile._report(slot, run.token))
+
+    patch.setattr(reconcile._Reconciler, "_stop", hasty)
+
+
+def evict_too_soon(patch):
+    patch.setattr(watch, "patience", lambda length: length * 9 // 10)
+
+
+def count_the_lease_from_the_latest_sending(patch):
+    patch.setattr(
+        step, "read_back", lambda own, me, number, accepted: lease.read_back(own, me, own.beats, accepted=accepted)
+    )
+
+
+def accept_any_eviction(patch):
+    def careless(update, command):
+        last = update.beats.get(command.node)
+        membership.evict(update, evolve(command, heartbeat=last.offset if last else 0))
+
+    patch.setitem(RULES, 1, evolve(RULES[1], handlers={**RULES[1].handlers, Evict: careless}))
+
+
+def keep_the_timers_running_through_an_outage(patch):
+    patch.setattr(lease.Lease, "in_contact", lambda *_: True)
+
+
+def ask_only_once(patch):
+    ask = reconcile._Reconciler._ask
+
+    def once(self, command, slot, report):
+        if (key := (command.name, slot, report.token or 0)) in self.work.asked_at:
+            self.asked_at[key] = self.now
+        else:
+            ask(self, command, slot, report)
+
+    patch.setattr(reconcile._Reconciler, "_ask", once)
+
+
+def reuse_a_released_token(patch):
+    def forget(work, event, now):
+        return evolve(work, runs=work.runs.discard(event.slot)), []
+
+    patch.setattr(step, "on_gone", forget)
+
+
+def start_without_waiting_for_the_peer(patch):
+    patch.setattr(reconcile.Duty, "uses", lambda duty: ())
+
+
+@pytest.mark.parametrize(
+    ("break_a_rule", "symptom"),
+    [
+        (release_before_the_worker_is_dead, "two live workers"),
+        (evict_too_soon, "evicted while a worker of its lived"),
+        (count_the_lease_from_the_latest_sending, "evicted while a worker of its lived"),
+        (accept_any_eviction, "evicted while a worker of its lived"),
+        (keep_the_timers_running_through_an_outage, "though it had no fault of its own"),
+        (ask_only_once, "does not run two leases after"),
+        (reuse_a_released_token, "the token of"),
+        (start_without_waiting_for_the_peer, "more workers than it has peers"),
+    ],
+)
+def test_breaking_a_rule_is_found(monkeypatch, break_a_rule, symptom):
+    break_a_rule(monkeypatch)
+    assert any(symptom in (simulate(seed).broken or "") for seed in range(300))
