@@ -85,6 +85,7 @@ def jobs(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
     if Feature.RESOURCES in features:
         job["placement"] = draw(st.just(Placement.SPREAD) | st.sampled_from(Placement)).value
     if Feature.CLAIMS in features:
+        job["restart"] = draw(_rarely(st.just("job")))
         job["max_restarts"] = draw(_rarely(st.integers(0, 1)))
     return job
 

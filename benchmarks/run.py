@@ -4,11 +4,13 @@ import argparse
 import os
 import platform
 import sys
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its real brokers and clusters
 
 import assignors
+import gpu_trace
 import on_kafka
 import reducer
 
@@ -24,13 +26,17 @@ BENCHMARKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
-    names = parser.parse_args().names or list(BENCHMARKS)
-    if unknown := [name for name in names if name not in BENCHMARKS]:
+    parser.add_argument("--gpu-trace", type=Path, metavar="DIR", help="pack the Alibaba GPU trace in this folder")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]}")
+    chosen = [BENCHMARKS[name] for name in arguments.names]
+    if arguments.gpu_trace:
+        chosen.append(partial(gpu_trace.packing, arguments.gpu_trace))
     print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores\n")
     print("| Measure | Result | Target | Met |\n|---|---|---|---|")
-    for name in names:
-        for measure, result, target, met in BENCHMARKS[name]():
+    for benchmark in chosen or BENCHMARKS.values():
+        for measure, result, target, met in benchmark():
             print(
                 f"| {measure} | {result} | {target} | {'' if met is None else 'yes' if met else '**no**'} |", flush=True
             )

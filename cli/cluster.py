@@ -1,7 +1,6 @@
 """Commands that set up and keep a cluster."""
 
 import logging
-import os
 import socket
 import sys
 from contextlib import closing
@@ -10,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-from .options import LogOption, parsed
-from .terminal import complain, log_to_stderr, say
+from .history import present_replica
+from .options import JsonOption, LogOption, parsed
+from .terminal import complain, log_to_stderr, print_json, say
 
 
 def demo(
@@ -56,6 +56,14 @@ def node(
     name: Annotated[str | None, typer.Option(help="Unique in the cluster; by default the host's name.")] = None,
     peers: Annotated[int | None, typer.Option(help="The most workers to run; by default one a CPU.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="A tag that tasks can ask for. Repeatable.")] = None,
+    resource: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=AMOUNT", help="Offer this, in place of any cpu, memory or gpu found. Repeatable."),
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST", help="Where other nodes' workers reach this one; by default its host name."),
+    ] = None,
     zone: Annotated[str | None, typer.Option(help="The node's failure domain.")] = None,
     lease: Annotated[str | None, typer.Option(metavar="TIME", help="By default the one that `init` set.")] = None,
     data_dir: Annotated[
@@ -67,22 +75,39 @@ def node(
         complain("a node needs Linux")
         raise typer.Exit(1)
     from ..log.address import open_log
+    from ..node import hardware
     from ..node.loop import run_node
     from ..replica.commands import Join
     from ..replica.schema import Invalid, record
 
     name = socket.gethostname() if name is None else name
-    peers = len(os.sched_getaffinity(0)) if peers is None else peers
+    resources = hardware.detect()
+    peers = hardware.default_peers(resources) if peers is None else peers
+    for each in resource or ():
+        key, equals, amount = each.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"{each!r} is not of the form NAME=AMOUNT, as in gpu=8", param_hint="--resource")
+        resources[key] = amount
+    offer = {"node": name, "peers": peers, "tags": tag, "zone": zone, "resources": resources, "lease": lease}
     try:
-        join = record(Join).read({"node": name, "peers": peers, "tags": tag, "zone": zone, "lease": lease})
+        join = record(Join).read({**offer, "address": address or socket.gethostname()})
     except Invalid as invalid:
-        option = {"node": "name", "tags": "tag"}.get(field := str(invalid.path[0]), field)
+        field, *inside = map(str, invalid.path)
+        option = {"node": "name", "tags": "tag", "resources": " ".join(["resource", *inside])}.get(field, field)
         raise typer.BadParameter(invalid.problem, param_hint=f"--{option}") from None
     log_to_stderr(f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s", logging.INFO)
     # The log is left open: a thread may be waiting on it, and the process is about to end.
-    if not run_node(open_log(log, unfreezable=True), join.machine(), join.lease, data_dir):
+    if not run_node(open_log(log, unfreezable=True), join, data_dir):
         complain("the workers have stopped, but the log could not be told; the others will evict this node")
         raise typer.Exit(3)
+
+
+def nodes(log: LogOption, as_json: JsonOption = False) -> None:
+    """Show how much of each node's resources is requested, and the average."""
+    from .tables import print_efficiency
+
+    view = present_replica(log).to_dict()
+    (print_json if as_json else print_efficiency)({key: view[key] for key in ("nodes", "efficiency")})
 
 
 def doctor(log: LogOption) -> None:

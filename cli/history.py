@@ -70,6 +70,18 @@ def last_replica(steps: Iterable[Step]) -> Replica:
     return replica
 
 
+def present_replica(log: str) -> Replica:
+    """By the shortest way: from the newest snapshot, where the log can have one."""
+    from ..client import history
+    from ..client.client import connect
+    from ..log.address import is_export
+
+    if is_export(log):
+        return last_replica(history.replay(log))
+    with connect(log) as client:
+        return client.replica()
+
+
 def show(replica: Replica, as_json: bool) -> None:
     from .tables import print_status
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .history import last_replica, show
+from .history import present_replica, show
 from .options import JsonOption, LogOption, parsed
 from .terminal import say
 
@@ -47,12 +47,4 @@ def kill(job: Annotated[str, typer.Argument(help="The job's id.")], log: LogOpti
 
 def status(log: LogOption, as_json: JsonOption = False) -> None:
     """Show the nodes and jobs, and why a job waits."""
-    from ..client.client import connect
-    from ..client.history import replay
-    from ..log.address import is_export
-
-    if is_export(log):
-        show(last_replica(replay(log)), as_json)
-    else:
-        with connect(log) as client:
-            show(client.replica(), as_json)
+    show(present_replica(log), as_json)

@@ -22,6 +22,7 @@ for command in (
     jobs.submit,
     jobs.kill,
     jobs.status,
+    cluster.nodes,
     history.replay,
     history.verify,
     history.export,

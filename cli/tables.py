@@ -34,19 +34,46 @@ def print_status(view: dict[str, Any]) -> None:
     if view["scheduling_failed"]:
         say("scheduling last failed on a bug; `peerfold verify` names the entry")
     print()
-    print_nodes(view["nodes"])
+    _print_nodes(view["nodes"])
     print()
     _print_jobs(view)
 
 
-def print_nodes(nodes: dict[str, Any]) -> None:
+def print_efficiency(view: dict[str, Any]) -> None:
+    def percents(efficiency: dict[str, float], *, has_gpus: bool) -> list[str]:
+        return [
+            f"{efficiency[name]:.0%}" if has_gpus or name != "gpu" else "-" for name in ("cpu", "memory", "gpu", "max")
+        ]
+
+    nodes: dict[str, Any] = view["nodes"]
+    rows = [
+        [
+            name,
+            node["zone"] or "-",
+            _peers(node),
+            *percents(node["efficiency"], has_gpus="gpu" in node["resources"]),
+            _used(node),
+        ]
+        for name, node in nodes.items()
+    ]
+    mean = percents(view["efficiency"], has_gpus=any("gpu" in node["resources"] for node in nodes.values()))
+    print_table(
+        ["NODE", "ZONE", "PEERS", "CPU", "MEMORY", "GPU", "MAX", "REQUESTED"], [*rows, ["average", "", "", *mean, ""]]
+    )
+
+
+def _peers(node: dict[str, Any]) -> str:
+    return f"{node['peers'] - node['idle']}/{node['peers']}"
+
+
+def _print_nodes(nodes: dict[str, Any]) -> None:
     if not nodes:
         say("no nodes")
         return
     rows = [
         [
             name,
-            f"{node['peers'] - node['idle']}/{node['peers']}",
+            _peers(node),
             node["zone"] or "-",
             _used(node),
             " ".join(node["tags"]),

@@ -27,6 +27,10 @@ class Context:
         self.token = int(environment["PEERFOLD_TOKEN"])
         """Higher than that of any earlier worker of this slot. Give it to stores that check fencing tokens."""
         self.node = environment["PEERFOLD_NODE"]
+        self.size = int(environment["PEERFOLD_SIZE"]) if "PEERFOLD_SIZE" in environment else None
+        """How many slots the task has, if that is fixed."""
+        self.leader = environment.get("PEERFOLD_LEADER")
+        """If the size is fixed, the address of the node that had slot 0 when this worker started."""
         self.params: dict[str, Any] = json.loads(environment.get("PEERFOLD_PARAMS", "{}"))
         self.stopping = Stopping()
         """Set when the worker is to stop. It then has its job's grace time to return."""

@@ -16,8 +16,8 @@ from ..log.protocol import Log
 from ..reactions import messages
 from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored, Woke
 from ..reactions.step import initial, step
+from ..replica.commands import Join
 from ..replica.rules import newest_rules
-from ..scheduler.model import Machine
 from . import linux
 from .pumps import Appender, Reader, Snapshotter
 from .workers import Workers
@@ -25,7 +25,7 @@ from .workers import Workers
 logger = logging.getLogger("peerfold")
 
 
-def run_node(log: Log, machine: Machine, lease: int | None = None, data_dir: Path | None = None) -> bool:
+def run_node(log: Log, offer: Join, data_dir: Path | None = None) -> bool:
     """Serve until SIGTERM, SIGINT or SIGHUP. Returns whether the log was told of the node's leaving."""
     output = None
     if data_dir is not None:
@@ -34,8 +34,9 @@ def run_node(log: Log, machine: Machine, lease: int | None = None, data_dir: Pat
     refuse_if_unsafe(log)
     follower = Follower(log)
     replica = follower.catch_up()
-    lease = lease or replica.settings.lease or default_lease(log)
-    return _Node(Identity(machine, uuid.uuid4().hex[:16], lease, newest_rules()), follower, output).run()
+    lease = offer.lease or replica.settings.lease or default_lease(log)
+    me = Identity(offer.machine(), uuid.uuid4().hex[:16], lease, newest_rules(), offer.address)
+    return _Node(me, follower, output).run()
 
 
 class _Node:

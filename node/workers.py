@@ -17,9 +17,10 @@ from ..log.kafka_settings import ENVIRONMENT_PREFIX
 from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady
 from ..replica.spec import OnDisconnect
 from ..replica.state import Slot
-from ..scheduler.model import GPU
+from ..scheduler.model import GPU, WHOLE
 from ..scheduler.room import device_numbers
 from . import linux, trees
+from .hardware import gpu_names
 
 logger = logging.getLogger("peerfold")
 
@@ -29,6 +30,7 @@ class Workers:
 
     def __init__(self, me: Identity, output: Path | None, post: Callable[[WorkerReady | WorkerGone], None]) -> None:
         self._me, self._output, self._post = me, output, post
+        self._gpus = gpu_names(dict(me.machine.resources).get(GPU, 0) // WHOLE)
         self._names = count()
         self._lock = threading.Lock()
         self._live: dict[int, tuple[Slot, int]] = {}
@@ -71,8 +73,10 @@ class Workers:
             "PEERFOLD_NODE": self._me.name,
             "PEERFOLD_PARAMS": order.task.params,
         }
-        if GPU in dict(self._me.machine.resources):
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, device_numbers(order.devices)))
+        if order.leader is not None:
+            environment |= {"PEERFOLD_SIZE": str(order.task.low), "PEERFOLD_LEADER": order.leader}
+        if self._gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus[i] for i in device_numbers(order.devices))
         return environment
 
     def _output_of(self, slot: Slot) -> str | None:

@@ -38,6 +38,7 @@ def send_beat(lease: Lease, me: Identity, replica: Replica, now: int) -> tuple[L
         tags=machine.tags,
         zone=machine.zone,
         resources=machine.resources,
+        address=me.address,
         process=me.process,
         lease=me.lease,
         beat=number,

@@ -23,6 +23,7 @@ class Identity:
     """Random, so that a successor with the same name is never taken for this process."""
     lease: int
     rules: int
+    address: str | None = None
 
     @property
     def name(self) -> str:
@@ -99,6 +100,8 @@ class StartWorker:
     job: JobSpec
     task: TaskSpec
     devices: int
+    leader: str | None
+    """For a task of a fixed size, the address of the node that has its slot 0."""
 
 
 @frozen

@@ -9,11 +9,12 @@ from attrs import evolve, field, frozen
 
 from ..replica import limits
 from ..replica.commands import Claim, Ready, Release, SlotReport
-from ..replica.spec import TaskSpec
+from ..replica.spec import Restart, TaskSpec
 from ..replica.state import Job, JobState, Replica, Slot
 from ..scheduler.maps import Map
-from ..scheduler.model import WHOLE
+from ..scheduler.model import GPU, WHOLE
 from ..scheduler.room import device_numbers
+from ..scheduler.state import GAP
 from .lease import NEVER
 from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, WorkerGone, WorkerReady
 
@@ -128,10 +129,11 @@ class _Reconciler:
         self.requests: dict[type[Claim | Ready | Release], list[SlotReport]] = {Release: [], Ready: [], Claim: []}
         self.effects: list[Effect] = []
         self.wakes: list[int] = []
+        self._awaited: dict[str, bool] = {}
 
     def stop_unwanted(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
-        # A claim from before the job's submission was made for an earlier job of that id.
-        useful = {slot for slot, token in held.items() if slot in wanted and token > wanted[slot].job.number}
+        # A claim from before the job's submission or restart was made for an earlier run.
+        useful = {slot for slot, token in held.items() if slot in wanted and token > wanted[slot].job.since}
         for slot, run in list(self.runs.items()):
             lost = held.get(slot) != run.token
             if run.phase is Phase.OVER:
@@ -160,7 +162,7 @@ class _Reconciler:
                 continue
             if slot not in self.replica.claims:
                 self._ask(Claim, slot, _report(slot))
-            elif slot in held:
+            elif slot in held and not self._awaits_earlier_run(duty.job):
                 room = self._room() if room is None else room
                 # Whatever it takes over, the worker that had it must have exited.
                 if all(room[what] >= amount for what, amount in duty.uses()):
@@ -171,15 +173,32 @@ class _Reconciler:
         machine = self.me.machine
         room = Counter[tuple[str, str | int]](dict.fromkeys((("peer", peer) for peer in range(machine.peers)), 1))
         room.update({("resource", name): amount for name, amount in machine.resources})
-        room.update({("device", device): WHOLE for device in range(room["resource", "gpu"] // WHOLE)})
+        room.update({("device", device): WHOLE for device in range(room["resource", GPU] // WHOLE)})
         for run in self.runs.values():
             room.subtract(dict(run.uses))
         return room
 
     def _start(self, slot: Slot, token: int, duty: Duty) -> None:
         self.runs[slot] = Run(token, Phase.RUNNING, duty.uses(), duty.job.spec.grace, self.now)
-        self.effects.append(StartWorker(slot, token, duty.job.spec, duty.task, duty.devices))
+        self.effects.append(StartWorker(slot, token, duty.job.spec, duty.task, duty.devices, self._leader(duty)))
         self.effects.append(Say(Level.INFO, f"{slot} starts with token {token}"))
+
+    def _awaits_earlier_run(self, job: Job) -> bool:
+        """A job that restarts whole starts no worker while one of its last run may live."""
+        name = job.spec.id
+        if job.spec.restart is Restart.JOB and name not in self._awaited:
+            tenant, claims = self.replica.schedule.tenants[name], self.replica.claims
+            slots = (Slot(name, task.name, slot) for i, task in enumerate(job.spec.tasks) for slot in tenant.slots(i))
+            self._awaited[name] = any(slot in claims and claims[slot].token < job.since for slot in slots)
+        return self._awaited.get(name, False)
+
+    def _leader(self, duty: Duty) -> str | None:
+        schedule = self.replica.schedule
+        seats = schedule.tenants[duty.job.spec.id].seats[duty.job.spec.tasks.index(duty.task)]
+        if duty.task.low != duty.task.high or seats[0] == GAP:
+            return None
+        node = schedule.fleet.peer(seats.item(0)).node
+        return self.replica.members[node].address or node
 
     def _backing_off(self, slot: Slot, job: Job) -> bool:
         exits = job.exits.get(slot)

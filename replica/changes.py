@@ -33,6 +33,10 @@ class JobStateChanged(NamedTuple):
     state: JobState
 
 
+class JobRestarted(NamedTuple):
+    job: str
+
+
 class CoordinatorChanged(NamedTuple):
     job: str
     peer: Peer | None
@@ -66,6 +70,7 @@ Change = (
     | NodeLeft
     | JobSubmitted
     | JobStateChanged
+    | JobRestarted
     | CoordinatorChanged
     | Move
     | Claimed
@@ -87,6 +92,7 @@ _CODES: dict[type, int] = {
     BecameReady: 9,
     Released: 10,
     SchedulingFailed: 11,
+    JobRestarted: 12,
 }
 
 

@@ -6,9 +6,9 @@ from ..scheduler.maps import Map
 from . import limits
 from .changes import BecameReady, Claimed, Released
 from .commands import Claim, Ready, Release, SlotReport
-from .jobs import complete_if_finished, end
+from .jobs import complete_if_finished, end, restarted
 from .membership import member
-from .spec import Flux
+from .spec import Flux, Restart
 from .state import Exits, Holder, JobState, Slot
 from .update import Rejected, Update
 
@@ -58,7 +58,7 @@ def _held(update: Update, command: Ready | Release) -> dict[Slot, SlotReport]:
 
 def _note_exit(update: Update, slot: Slot, token: int, report: SlotReport) -> None:
     job = update.jobs.get(slot.job)
-    if job is None or job.state.has_ended or token < job.number or job.has_finished(slot):
+    if job is None or job.state.has_ended or token < job.since or job.has_finished(slot):
         return
     task = job.spec.task_index(slot.task)
     if task is None or (report.exit is None and not report.lapsed):
@@ -66,6 +66,8 @@ def _note_exit(update: Update, slot: Slot, token: int, report: SlotReport) -> No
     if report.exit != 0 and job.spec.tasks[task].flux is Flux.KILL and job.state is JobState.RUNNING:
         end(update, job, JobState.KILLED, f"{slot} lost its worker, and its flux is kill")
         return
+    if report.exit != 0 and job.spec.restart is Restart.JOB:
+        update.jobs = update.jobs.set(slot.job, job := restarted(update, job))
     if report.exit is None:
         return
     earlier, crashed = job.exits.get(slot, Exits(0, 0, 0, 0)), report.exit != 0

@@ -66,6 +66,8 @@ class Join(Command):
     tags: Tags = of(NAMES, ())
     zone: str = of(NAME, "")
     resources: Resources = of(resources(round_up=False), ())
+    address: str | None = of(NAME, None)
+    """The host name or IP address at which other nodes' workers can reach this one's."""
     process: str | None = of(NAME, None)
     lease: int | None = of(LEASE, None)
     beat: int = of(COUNT, 0)

@@ -2,9 +2,10 @@
 
 from attrs import evolve
 
+from ..scheduler.maps import Map
 from ..scheduler.model import JobScheduler
 from . import limits
-from .changes import JobStateChanged, JobSubmitted
+from .changes import JobRestarted, JobStateChanged, JobSubmitted
 from .commands import Complete, Kill, Submit
 from .spec import JOB
 from .state import Job, JobState, Slot
@@ -20,7 +21,7 @@ def submit(update: Update, command: Submit) -> None:
         raise Rejected(f"job {spec.id} has no percentage, which the percentage job scheduler needs")
     if earlier is not None:
         update.ended = tuple(job for job in update.ended if job != spec.id)
-    update.jobs = update.jobs.set(spec.id, Job(spec, number, JobState.WAITING, version=number))
+    update.jobs = update.jobs.set(spec.id, Job(spec, number, number, JobState.WAITING, version=number))
     update.changes.append(JobSubmitted(spec.id, JOB.write(spec)))
     update.edits.append(lambda draft: draft.add_job(spec.demand(), number))
 
@@ -50,6 +51,13 @@ def complete_if_finished(update: Update, job: Job) -> None:
     slots = (Slot(name, task.name, slot) for i, task in enumerate(job.spec.tasks) for slot in tenant.slots(i))
     if job.finished >= sum(tenant.counts) and all(map(job.has_finished, slots)):
         end(update, job, JobState.COMPLETED, "all its workers exited 0")
+
+
+def restarted(update: Update, job: Job) -> Job:
+    """Outdate all of a job's claims, so that every slot starts again, even one that had finished."""
+    update.changes.append(JobRestarted(job.spec.id))
+    crashes = Map((slot, exits) for slot, exits in job.exits.items() if exits.last)
+    return evolve(job, since=update.offset, exits=crashes, finished=0)
 
 
 def end(update: Update, job: Job, state: JobState, why: str) -> None:

@@ -26,7 +26,9 @@ def join(update: Update, command: Join) -> None:
         raise Rejected(f"the log is at rules version {update.settings.rules}, which {node} does not support")
     if len(update.members) >= MAX_NODES or update.schedule.fleet.peers + command.peers > MAX_CLUSTER_PEERS:
         raise Rejected(f"a cluster has at most {MAX_NODES:,} nodes and {MAX_CLUSTER_PEERS:,} peers")
-    update.members = update.members.set(node, Member(command.process, command.lease, command.rules, update.offset))
+    update.members = update.members.set(
+        node, Member(command.process, command.lease, command.rules, update.offset, command.address)
+    )
     update.beats = update.beats.set(node, Beat(update.offset, command.beat))
     update.changes.append(NodeJoined(node, to_table(command)))
     update.edits.append(lambda draft: draft.add_node(command.machine()))

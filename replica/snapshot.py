@@ -38,6 +38,7 @@ class _Node:
 class _Job:
     spec: JobSpec = of(JOB)
     number: int = of(COUNT)
+    since: int = of(COUNT)
     state: JobState = of(choice(JobState))
     version: int = of(COUNT)
     ending: str | None = of(text("(?s).*", "", limits.TEXT_LENGTH), None)
@@ -62,6 +63,7 @@ class _Replica:
     job_scheduler: JobScheduler = of(choice(JobScheduler))
     starts: int = of(integer(0, 1 << 36))
     unsettled: tuple[str, ...] | None = of(sequence(NAME, _MANY), None)
+    shapes: tuple[tuple[int, int, int, int], ...] = of(sequence(row(COUNT, COUNT, COUNT, COUNT), _MANY))
     nodes: tuple[_Node, ...] = of(sequence(record(_Node), MAX_NODES))
     jobs: tuple[_Job, ...] = of(sequence(record(_Job), _MANY))
     ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
@@ -87,6 +89,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         job_scheduler=schedule.job_scheduler,
         starts=schedule.starts,
         unsettled=schedule.unsettled,
+        shapes=tuple((*shape, count) for shape, count in schedule.shapes.items()),
         nodes=tuple(_store_node(replica, row) for row in schedule.fleet.order.tolist()),
         jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
         ended=replica.ended,
@@ -106,6 +109,7 @@ def _store_node(replica: Replica, row: int) -> _Node:
         tags=machine.tags,
         zone=machine.zone,
         resources=machine.resources,
+        address=member.address,
         process=member.process,
         lease=member.lease,
         beat=beat.number,
@@ -118,6 +122,7 @@ def _store_job(schedule: Schedule, job: Job) -> _Job:
     stored = _Job(
         spec=job.spec,
         number=job.number,
+        since=job.since,
         state=job.state,
         version=job.version,
         ending=job.ending,
@@ -151,13 +156,12 @@ def decode_snapshot(data: bytes) -> Replica:
 
 def _revive(stored: _Replica) -> Replica:
     live = [job for job in stored.jobs if not job.state.has_ended]
+    shapes = {(cpu, memory, gpu): count for cpu, memory, gpu, count in stored.shapes}
     schedule = restore(
-        stored.job_scheduler,
+        Schedule(stored.job_scheduler, starts=stored.starts, unsettled=stored.unsettled, shapes=shapes),
         [(node.join.machine(), node.row) for node in stored.nodes],
         map(_tenant, live),
         {seat: devices for job in live for seat, devices in job.devices},
-        stored.starts,
-        stored.unsettled,
     )
     claims = {Slot(*claim[:3]): Holder(*claim[3:]) for claim in stored.claims}
     held: dict[str, list[tuple[Slot, int]]] = {}
@@ -171,7 +175,9 @@ def _revive(stored: _Replica) -> Replica:
         stored.digest,
         Settings(stored.rules, stored.lease, stored.max_time_step),
         schedule,
-        Map((join.node, Member(join.process, join.lease, join.rules, node.joined)) for join, node in joins),
+        Map(
+            (join.node, Member(join.process, join.lease, join.rules, node.joined, join.address)) for join, node in joins
+        ),
         Map((join.node, Beat(node.heard, join.beat)) for join, node in joins),
         Map((job.spec.id, _revive_job(job, schedule)) for job in stored.jobs),
         stored.ended,
@@ -195,6 +201,7 @@ def _revive_job(job: _Job, schedule: Schedule) -> Job:
     return Job(
         job.spec,
         job.number,
+        job.since,
         job.state,
         job.version,
         Peer(*job.coordinator) if job.coordinator else None,

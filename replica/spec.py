@@ -38,6 +38,13 @@ class Flux(StrEnum):
     KILL = "kill"
 
 
+class Restart(StrEnum):
+    """What starts again when one worker fails."""
+
+    SLOT = "slot"
+    JOB = "job"
+
+
 class OnDisconnect(StrEnum):
     STOP = "stop"
     KEEP = "keep"
@@ -138,6 +145,7 @@ class JobSpec:
     placement: Placement = of(choice(Placement), Placement.SPREAD)
     on_disconnect: OnDisconnect = of(choice(OnDisconnect), OnDisconnect.STOP)
     grace: int = of(duration(), 10_000)
+    restart: Restart = of(choice(Restart), Restart.SLOT)
     restart_delay: int = of(duration(least=1), 1000)
     max_restarts: int | None = of(integer(), None)
 

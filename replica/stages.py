@@ -6,8 +6,9 @@ from ..scheduler.cycle import Edit, edit_only
 from ..scheduler.draft import Draft, Outcome
 from ..scheduler.state import GAP, Peer, Schedule
 from .changes import CoordinatorChanged, JobStateChanged, SchedulingFailed
-from .jobs import complete_if_finished, end
+from .jobs import complete_if_finished, end, restarted
 from .short_ids import ShortIds
+from .spec import Restart
 from .state import Job, JobState
 from .update import Update
 
@@ -32,6 +33,7 @@ class _Reallocated:
         return Job(
             job.spec,
             job.number,
+            job.since,
             self.state,
             self.version,
             self.coordinator,
@@ -105,6 +107,9 @@ def assign_coordinators(update: Update, jobs: list[_Reallocated]) -> None:
 def add_allocation_versions(update: Update, jobs: list[_Reallocated]) -> None:
     for job in jobs:
         job.version = update.offset
+        # Its workers were told of each other as they were, so any change to them starts it afresh.
+        if job.job.spec.restart is Restart.JOB and job.job.state is JobState.RUNNING:
+            job.job = restarted(update, job.job)
 
 
 def add_short_ids(jobs: list[_Reallocated]) -> None:

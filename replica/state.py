@@ -58,6 +58,7 @@ class Member(NamedTuple):
     lease: int | None
     rules: int
     joined: int
+    address: str | None
 
 
 class Beat(NamedTuple):
@@ -69,7 +70,9 @@ class Beat(NamedTuple):
 class Job:
     spec: JobSpec
     number: int
-    """The offset of its submission. A claim with a lower token was for an earlier job of the same id."""
+    """The offset of its submission."""
+    since: int
+    """The offset of its submission or last whole restart. A claim with a lower token is of an earlier run."""
     state: JobState
     version: int
     """The offset of the last entry that changed its allocation."""

@@ -79,8 +79,8 @@ def resources(*, round_up: bool) -> Kind[Resources]:
             raise Invalid(f"names over {limits.RESOURCES} resources")
         amounts: list[tuple[str, int]] = []
         for key, quantity in table.items():
-            if (name := NAME.read(key)) == "peers":
-                raise Invalid("peers are not given among the resources, but beside them")
+            if (name := NAME.read(key)) in ("peers", "max"):
+                raise Invalid(f"no resource can be named {name!r}")
             try:
                 amounts.append((name, parse_quantity(name, quantity, round_up=round_up)))
             except Invalid as invalid:

@@ -1,7 +1,9 @@
 """A replica as plain data. docs/python-api.md lists the keys."""
 
+from fractions import Fraction
 from typing import Any
 
+from ..scheduler.efficiency import average, efficiency
 from ..scheduler.explain import Reasons
 from ..scheduler.room import device_numbers
 from ..scheduler.state import Column, Peer
@@ -9,7 +11,11 @@ from .state import Job, JobState, Replica, Slot
 
 
 def describe(replica: Replica) -> dict[str, Any]:
-    reasons = Reasons(replica.schedule)
+    reasons, fleet = Reasons(replica.schedule), replica.schedule.fleet
+    used = {
+        host.machine.name: (host.machine, efficiency(host.machine, row, fleet.free))
+        for row, host in fleet.hosts.items()
+    }
     return {
         "offset": replica.offset,
         "time": replica.time,
@@ -17,7 +23,8 @@ def describe(replica: Replica) -> dict[str, Any]:
         "rules": replica.settings.rules,
         "job_scheduler": replica.schedule.job_scheduler.value,
         "scheduling_failed": replica.schedule.unsettled is not None,
-        "nodes": {name: _node(replica, name) for name in replica.members},
+        "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in replica.members},
+        "efficiency": _rounded(average(list(used.values()))),
         "jobs": {name: describe_job(replica, job, reasons) for name, job in replica.jobs.items()},
         "claims": [
             {"job": slot.job, "task": slot.task, "slot": slot.number, **holder._asdict()}
@@ -25,6 +32,11 @@ def describe(replica: Replica) -> dict[str, Any]:
         ],
         "reservations": {},
     }
+
+
+def _rounded(parts: dict[str, Fraction]) -> dict[str, float]:
+    """For JSON. Nothing is decided on these."""
+    return {name: round(part * 10_000) / 10_000 for name, part in parts.items()}
 
 
 def _node(replica: Replica, name: str) -> dict[str, Any]:
@@ -38,6 +50,7 @@ def _node(replica: Replica, name: str) -> dict[str, Any]:
         "zone": machine.zone or None,
         "resources": dict(machine.resources),
         "free": {resource: fleet.free[resource].item(row) for resource, _ in machine.resources},
+        "address": member.address,
         "lease": member.lease,
         "rules": member.rules,
     }

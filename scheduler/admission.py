@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from . import line, waiting
-from .arrays import Ints, Mask
+from .arrays import Ints, Mask, ints, where, zeros
 from .donors import Extras, acquire
 from .draft import Draft
-from .model import Demand, JobScheduler, floating
+from .model import GPU, WHOLE, Demand, JobScheduler, floating
 from .placement import Lack, place
 from .share import Share
 from .state import NO_SEATS, Column, Schedule, Tenant
@@ -43,7 +43,7 @@ def past_hundred_percent(draft: Draft) -> list[Share]:
 
 def within_hundred_percent(draft: Draft) -> Mask:
     """The waiting jobs that could ever fit, and whose percentage has a place after all before them."""
-    table = draft.waiting
+    table = draft.waiting.table
     left = 100 - int(draft.line.table[line.PERCENT].sum())
     eligible = np.zeros(table.shape[1], np.bool_)
     unseen = table[waiting.MINIMUM] <= draft.room.columns[Column.PEERS].sum()
@@ -59,23 +59,51 @@ def within_hundred_percent(draft: Draft) -> Mask:
     return eligible
 
 
+def _might_use(draft: Draft, opened: Ints) -> Mask:
+    """The waiting jobs of which some worker might fit where room has opened. No other's chances have changed."""
+    room, table = draft.room, draft.waiting.table
+    if room.has_floating:
+        # Floating workers can step aside into that room, and so pass it on to any node that is short of peers.
+        idle = room.columns[Column.IDLE]
+        crowded = (room.columns[Column.OPEN] > idle) & (idle < table[waiting.MINIMUM].max())
+        opened = np.concatenate([opened, where(crowded)])
+    lanes = draft.line.table
+    extras_yield = ((lanes[line.NEED] < 0) & (lanes[line.GIVE] != line.NO_GIVE)).any()
+    amounts = room.total if extras_yield else room.free
+    offers = {name: amounts[name].take(opened) if name in amounts else zeros(len(opened)) for name in waiting.LEAST}
+    if not extras_yield and room.columns[Column.DEVICES].size:
+        devices = room.columns[Column.DEVICES][opened]
+        offers[GPU] = np.maximum(devices.max(axis=1), (devices == WHOLE).sum(axis=1) * WHOLE)
+    fits = np.ones(table.shape[1], np.bool_)
+    for name, column in waiting.LEAST.items():
+        fits &= table[column] <= offers[name].max()
+    return fits
+
+
 class Candidates:
     """The waiting jobs worth a try, in order. One failure rules out all that would fail the same way."""
 
     def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._table: Ints = draft.waiting
-        if draft.job_scheduler is JobScheduler.PERCENTAGE:
-            self._hopeful = within_hundred_percent(draft)
-        elif draft.room_grew:
-            self._hopeful = np.ones(self._table.shape[1], np.bool_)
-        else:
-            self._hopeful = self._table[waiting.JOB] >= min(draft.newcomers, default=1 << 62)
+        self._draft, self._table = draft, waiting.NO_WAITERS
+        self._hopeful = np.zeros(0, np.bool_)
 
     def __iter__(self) -> Iterator[Share]:
-        while len(self._hopeful) and self._hopeful[row := int(self._hopeful.argmax())]:
-            self._hopeful[row] = False
-            yield self._draft.share(self._draft.numbered[self._table.item(waiting.JOB, row)])
+        draft = self._draft
+        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.opened == set():
+            yield from map(draft.share, draft.newcomers)
+        elif (table := draft.waiting.table).size:
+            self._table, self._hopeful = table, self._worth_a_try()
+            while self._hopeful[row := int(self._hopeful.argmax())]:
+                self._hopeful[row] = False
+                yield draft.share(draft.numbered[table.item(waiting.JOB, row)])
+
+    def _worth_a_try(self) -> Mask:
+        draft = self._draft
+        if draft.job_scheduler is JobScheduler.PERCENTAGE:
+            return within_hundred_percent(draft)
+        if draft.opened is None or draft.newcomers:
+            return np.ones(draft.waiting.table.shape[1], np.bool_)
+        return _might_use(draft, ints(sorted(draft.opened)))
 
     def rule_out(self, demand: Demand, lack: Lack) -> None:
         table, shortage = self._table, lack.shortage

@@ -14,13 +14,14 @@ from .placement import Lack
 from .restore import take_root
 from .seating import seat_everyone
 from .share import LaneShare, Share
-from .state import Column, Move, Schedule
+from .state import Cause, Column, Move, Schedule
 from .waiting import NEED as WAITING_NEED
 
 Edit = Callable[[Draft], None]
 
 _MOST_PASSES = 8
 _STEADY_STRIDES = 5
+_OF_THE_CYCLE = Cause.SHARE, Cause.STEPPED_ASIDE
 
 
 def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
@@ -29,9 +30,9 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     edit(draft)
     outcomes = [_run(draft)]
     while draft.moves and _may_be_unsettled(draft) and len(outcomes) < _MOST_PASSES:
-        room_grew = draft.room_grew
-        draft = Draft(outcomes[-1].schedule)
-        draft.room_grew = room_grew
+        # Where workers have stopped, there may be room that the last pass could not see.
+        draft, stops = Draft(outcomes[-1].schedule), [move for move in draft.moves if move.cause in _OF_THE_CYCLE]
+        draft.open(draft.room.rows[move.node] for move in stops if not move.started)
         outcomes.append(_run(draft))
     if len(outcomes) == 1:
         return outcomes[0]
@@ -54,14 +55,13 @@ def _run(draft: Draft) -> Outcome:
     for share in past_hundred_percent(draft):
         draft.starve(share)
     _serve(draft, below=draft.policy.minimum_key(draft.starts))
-    if draft.waiting.size:
-        candidates = Candidates(draft)
-        for share in candidates:
-            if lack := try_minimum(draft, share):
-                candidates.rule_out(share.demand, lack)
-            else:
-                draft.start(share)
-                _serve(draft, below=draft.policy.minimum_key(draft.starts))
+    candidates = Candidates(draft)
+    for share in candidates:
+        if lack := try_minimum(draft, share):
+            candidates.rule_out(share.demand, lack)
+        else:
+            draft.start(share)
+            _serve(draft, below=draft.policy.minimum_key(draft.starts))
     _serve(draft, below=HIGHEST)
     seat_everyone(draft)
     return take_root(draft.commit(), draft.started)
@@ -126,7 +126,7 @@ def _stride(draft: Draft, lane: LaneShare) -> int:
 
 def _may_be_unsettled(draft: Draft) -> bool:
     """One pass is exact for floating lanes and their keys. Fixed ones may find room once all are seated."""
-    needs = draft.line.table[NEED], draft.waiting[WAITING_NEED]
+    needs = draft.line.table[NEED], draft.waiting.table[WAITING_NEED]
     return draft.keys_shifted or any(len(column) and column.min() < 0 for column in needs)
 
 

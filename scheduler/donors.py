@@ -41,7 +41,7 @@ def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
             draft.roll_back(start)
             return remaining
     for loan in reversed(loans):
-        draft.room_grew = True
+        draft.open(spot.row for _, _, spot in loan if spot)
         _give_back(draft, loan)
     return None
 

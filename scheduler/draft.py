@@ -1,12 +1,11 @@
 """The scheduler's only mutable object: a schedule being changed, private to one entry."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 
 import numpy as np
 from attrs import frozen
 
-from . import waiting
 from .arrays import Ints, sealed, where
 from .line import JOB, NO_GIVE, Line, Turn
 from .model import Demand, JobScheduler, Machine
@@ -14,6 +13,8 @@ from .policy import POLICIES
 from .room import Room
 from .share import NEW, LaneShare, Share, Spot
 from .state import GAP, NO_SEATS, PEER_BITS, Cause, Move, Schedule, Tenant, Worker
+from .stranding import with_shapes_of
+from .waiting import Waiting
 
 _PEER = (1 << PEER_BITS) - 1
 
@@ -38,16 +39,18 @@ class Draft:
     def __init__(self, schedule: Schedule) -> None:
         self.job_scheduler, self.policy = schedule.job_scheduler, POLICIES[schedule.job_scheduler]
         self.tenants, self.numbered = schedule.tenants, schedule.numbered
-        self.room, self._line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), schedule.waiting
-        self.starts = schedule.starts
+        self.room, self._line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), Waiting(schedule.waiting)
+        self.starts, self.shapes = schedule.starts, schedule.shapes
         self.shares: dict[str, Share] = {}
         self.journal: list[Booking] = []
         self.moves: list[Move] = []
-        self.newcomers: list[int] = []
+        self.newcomers: list[str] = []
         self.started: list[str] = []
         self.starved: list[str] = []
         self.uprooted: list[str] = []
-        self.room_grew = self.peers_lost = schedule.unsettled is not None
+        self.peers_lost = schedule.unsettled is not None
+        self.opened: set[int] | None = None if self.peers_lost else set()
+        """The rows that have gained room, which might let a waiting job start. None if anything might."""
         self.keys_shifted = False
         self._short: list[tuple[int, str]] = []
         self._rebooked: list[LaneShare] = []
@@ -63,8 +66,7 @@ class Draft:
     # Edits: what an entry does to the scheduler's input.
 
     def add_node(self, machine: Machine) -> None:
-        self.room.add(machine)
-        self.room_grew = True
+        self.open([self.room.add(machine)])
 
     def drop_node(self, name: str) -> None:
         row = self.room.rows[name]
@@ -98,13 +100,14 @@ class Draft:
         tasks = len(demand.tasks)
         self.tenants = self.tenants.set(demand.job, Tenant(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks))
         self.numbered = self.numbered.set(number, demand.job)
-        self.waiting = waiting.with_job(self.waiting, demand, number)
-        self.newcomers.append(number)
+        self.waiting.add(demand, number)
+        self.newcomers.append(demand.job)
+        self.shapes = with_shapes_of(self.shapes, demand)
 
     def drop_job(self, job: str) -> None:
         share = self.share(job)
         if share.rank is None:
-            self.waiting = waiting.without_job(self.waiting, share.demand, share.number)
+            self.waiting.remove(share.demand, share.number)
         else:
             self._stop(share, Cause.JOB_ENDED)
         self._forget(share)
@@ -114,7 +117,11 @@ class Draft:
         self.shares.clear()
         for number in dict.fromkeys(self.line.table[JOB].tolist()):
             self._repost(self.share(self.numbered[number]))
-        self.room_grew = True
+        self.opened = None
+
+    def open(self, rows: Iterable[int]) -> None:
+        if self.opened is not None:
+            self.opened.update(rows)
 
     # Jobs: opening, starting and stopping them.
 
@@ -158,7 +165,7 @@ class Draft:
 
     def start(self, share: Share) -> None:
         """Make a waiting job, whose minimum is booked, the newest running one."""
-        self.waiting = waiting.without_job(self.waiting, share.demand, share.number)
+        self.waiting.remove(share.demand, share.number)
         share.row = self.line.add(share.demand, share.number, self.starts)
         share.rank, self.starts = self.starts, self.starts + 1
         share.post(self.line)
@@ -176,18 +183,18 @@ class Draft:
             return
         else:
             self.starved.append(job)
-        self.waiting = waiting.with_job(self.waiting, share.demand, share.number)
+        self.waiting.add(share.demand, share.number)
 
     def _stop(self, share: Share, cause: Cause) -> None:
         self.strip(share)
         for lane in share.lanes:
             lane.dropped.clear()
         for task in range(len(share.seats)):
+            self.open(share.rows(task).tolist())
             self.vacate(share, task, share.slots(task).tolist(), cause)
         self._line.remove(share.row or 0, len(share.lanes))
         share.rank = share.row = None
         share.count_survivors()
-        self.room_grew = True
 
     def _forget(self, share: Share) -> None:
         del self.shares[share.demand.job]
@@ -319,8 +326,9 @@ class Draft:
             self.tenants.update(changed),
             self.numbered,
             self._line.commit(),
-            sealed(self.waiting),
+            self.waiting.table,
             self.starts,
             None if settled else tuple(sorted(running)),
+            self.shapes,
         )
         return Outcome(schedule, self.moves, self.starved, self.uprooted)

@@ -33,9 +33,9 @@ class Reasons:
             draft = Draft(self._schedule)
             if self._eligible is None:
                 self._eligible = within_hundred_percent(draft)
-            row = waiting.row_of(draft.waiting, tenant.demand, tenant.number)
+            row = waiting.row_of(self._schedule.waiting, tenant.demand, tenant.number)
             if not self._eligible[row] and lack_when_empty(draft, tenant.demand) is None:
-                ahead = draft.waiting[waiting.PERCENT, :row][self._eligible[:row]]
+                ahead = self._schedule.waiting[waiting.PERCENT, :row][self._eligible[:row]]
                 taken = draft.line.table[line.PERCENT].sum() + ahead.sum()
                 return f"asks for {tenant.demand.percentage}%, and the jobs before it have {taken}% of 100%"
         if tenant.demand.shape not in self._lacks:

@@ -44,6 +44,7 @@ class Placement(StrEnum):
     SINGLE_AZ_TIGHTLY_PACK = "single-az-tightly-pack"
     SINGLE_AZ_MINIMAL_FRAGMENTATION = "single-az-minimal-fragmentation"
     AZ_AWARE_TIGHTLY_PACK = "az-aware-tightly-pack"
+    LEAST_STRANDING = "least-stranding"
 
     @property
     def needs_one_zone(self) -> bool:
@@ -137,7 +138,7 @@ class Demand:
 
     @property
     def has_driver(self) -> bool:
-        packed = self.placement is not Placement.SPREAD and not self.colocated
+        packed = self.placement not in (Placement.SPREAD, Placement.LEAST_STRANDING) and not self.colocated
         return packed and len(self.tasks) > 1 and self.tasks[0].high == 1
 
     @property

@@ -10,12 +10,12 @@ from attrs import frozen
 
 from .arrays import Ints, Mask, ints, where, zeros
 from .draft import Draft
+from .efficiency import FULLEST, efficiency
 from .matching import Matching, Shortage
-from .model import Need
-from .room import Room
+from .model import Need, Placement
 from .share import LaneShare, Share, Spot
 from .state import PEER_BITS, Column
-from .strategies import STRATEGIES, Batch, Strategy, tightly_pack
+from .strategies import STRATEGIES, Batch, Strategy
 
 Asks = Sequence[tuple[LaneShare, int]]
 """Lanes of one job, each with a number of units."""
@@ -124,8 +124,10 @@ class _Packer:
 
     def _in_best_zone(self) -> Lack | None:
         zone_of = self.room.columns[Column.ZONE]
+        if len(self.room.zones) < 2:
+            return self._within(None)
         homes = np.unique(zone_of[np.concatenate([_rows(lane) for lane in self.share.lanes])])
-        if len(homes) > 1 or not self.room.live:
+        if len(homes) > 1:
             return self._within(None)
         zones = homes if len(homes) else zone_of[self.room.order]
         best: tuple[Fraction, int] | None = None
@@ -136,13 +138,16 @@ class _Packer:
                 lacks.append(lack)
                 continue
             rows = Counter(spot.row for _, _, spot in self.draft.journal[checkpoint:] if spot)
-            score = sum((units * fullness(self.room, row) for row, units in rows.items()), Fraction())
+            score = sum((units * self._fullness(row) for row, units in rows.items()), Fraction())
             self.draft.roll_back(checkpoint)
             if best is None or score > best[0]:
                 best = score, zone
         if best is None:
             return min(lacks, key=lambda lack: (lack.shortage is None, lack.want - lack.have))
         return self._within(self.room.in_zone(best[1]))
+
+    def _fullness(self, row: int) -> Fraction:
+        return efficiency(self.room.hosts[row].machine, row, self.room.free)[FULLEST]
 
     def _within(self, nodes: Mask | None) -> Lack | None:
         (first, _), *executors = self.asks
@@ -206,13 +211,15 @@ class _Packer:
         return None
 
     def _book(self, lane: LaneShare, units: int, caps: Ints) -> None:
-        gpu = lane.need.gpu
-        for row in strategy_for(self.share, lane.tasks[0])(Batch(self.room, lane.need, _rows(lane)), caps, units):
-            self.draft.give_spot(lane, Spot(row, self.room.fullest_devices(row, gpu) if gpu else 0))
+        strategy = strategy_for(self.share, lane.tasks[0])
+        batch, gpu = Batch(self.room, lane.need, _rows(lane), self.draft.shapes), lane.need.gpu
+        for row in strategy.rows(batch, caps, units):
+            self.draft.give_spot(lane, Spot(row, strategy.devices(batch, row) if gpu else 0))
 
 
 def strategy_for(share: Share, task: int) -> Strategy:
-    return tightly_pack if task == 0 and share.demand.has_driver else STRATEGIES[share.demand.placement]
+    """A driver takes the first node that will do."""
+    return STRATEGIES[Placement.TIGHTLY_PACK if task == 0 and share.demand.has_driver else share.demand.placement]
 
 
 def allot(matching: Matching, caps: Ints, units: int, peers: int) -> list[tuple[Ints, int]] | Shortage:
@@ -232,12 +239,6 @@ def allot(matching: Matching, caps: Ints, units: int, peers: int) -> list[tuple[
     for pool, count in granted.items():
         matching.resize(pool, count * peers)
     return shortage or [(caps * (pools.of_row == pool), count) for pool, count in granted.items() if count]
-
-
-def fullness(room: Room, row: int) -> Fraction:
-    """The used part of whichever of a node's resources is fullest."""
-    resources = room.hosts[row].machine.resources
-    return max((Fraction(total - room.free[name].item(row), total) for name, total in resources), default=Fraction())
 
 
 def _rows(lane: LaneShare) -> Ints:

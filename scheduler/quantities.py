@@ -2,6 +2,7 @@
 
 from .model import WHOLE
 
+CPU = "cpu"
 MEMORY = "memory"
 """The one resource counted in MiB, not in thousandths."""
 

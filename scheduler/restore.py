@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from attrs import evolve
 
 from .draft import Draft, Outcome
-from .model import JobScheduler, Machine
+from .model import Machine
 from .share import Share
 from .state import GAP, PEER_BITS, Schedule, Tenant, Worker
 
@@ -14,15 +14,13 @@ Devices = Mapping[int, int]
 
 
 def restore(
-    job_scheduler: JobScheduler,
+    blank: Schedule,
     machines: Iterable[tuple[Machine, int]],
     tenants: Iterable[Tenant],
     devices: Devices,
-    starts: int,
-    unsettled: tuple[str, ...] | None,
 ) -> Schedule:
-    """The schedule with these nodes, given with their rows in join order, and these jobs."""
-    draft = Draft(Schedule(job_scheduler, starts=starts))
+    """`blank` has what no record gives. The nodes come with their rows, in join order."""
+    draft = Draft(Schedule(blank.job_scheduler, starts=blank.starts))
     for machine, row in machines:
         draft.room.add(machine, row)
     for tenant in sorted(tenants, key=lambda tenant: (tenant.rank is None, tenant.rank or 0)):
@@ -30,7 +28,7 @@ def restore(
             draft.add_job(tenant.demand, tenant.number)
         else:
             _settle_in(draft, tenant, tenant.rank, devices)
-    return evolve(draft.commit().schedule, unsettled=unsettled)
+    return evolve(draft.commit().schedule, unsettled=blank.unsettled, shapes=blank.shapes)
 
 
 def devices_of(schedule: Schedule, tenant: Tenant) -> Devices:

@@ -27,7 +27,7 @@ class Room:
         self._matching: Matching | None = None
         self._masks: dict[int, Mask] = {}
 
-    def add(self, machine: Machine, row: int | None = None) -> None:
+    def add(self, machine: Machine, row: int | None = None) -> int:
         if row is None:
             row = (~self.live & (self.live + 1)).bit_length() - 1
         gpus = dict(machine.resources).get(GPU, 0) // WHOLE
@@ -52,6 +52,7 @@ class Room:
                     amounts[name] = zeros(self.size)
                 writable(amounts, name)[row] = amount
         self._matching = None
+        return row
 
     def _reserve(self, rows: int, gpus: int) -> None:
         if rows > self.size:

@@ -122,7 +122,7 @@ class _Floaters:
 
     def _start(self, task: Task, matching: Matching | None) -> None:
         (share, index), need, units = task, _need(task), self.gains[task]
-        strategy, batch = strategy_for(share, index), Batch(self.room, need, share.rows(index))
+        strategy, batch = strategy_for(share, index).rows, Batch(self.room, need, share.rows(index), self.draft.shapes)
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
         rows = list(strategy(batch, caps, units))
         if matching is not None:

@@ -25,6 +25,10 @@ GAP = -1
 NO_SEATS = sealed(zeros(0))
 
 
+Shapes = Mapping[tuple[int, int, int], int]
+"""How often each request for cpu, memory and GPU has been seen, the longest unseen first."""
+
+
 class Worker(NamedTuple):
     job: str
     task: int
@@ -159,6 +163,7 @@ class Schedule:
     """The next rank."""
     unsettled: tuple[str, ...] | None = None
     """After an edit that no cycle has followed, the running jobs that it touched."""
+    shapes: Shapes = field(factory=dict[tuple[int, int, int], int])
 
     def peers_of(self, job: str, task: int) -> dict[int, Peer]:
         """One task's allocation, by slot."""

@@ -9,7 +9,8 @@ import numpy as np
 from .arrays import Ints, where, zeros
 from .model import MAX_NODE_PEERS, Need, Placement
 from .room import Room
-from .state import Column
+from .state import Column, Shapes
+from .stranding import Stranding
 
 
 class Batch(NamedTuple):
@@ -17,10 +18,19 @@ class Batch(NamedTuple):
     need: Need
     held: Ints
     """The row of each worker that the task has already."""
+    shapes: Shapes
 
 
-Strategy = Callable[[Batch, Ints, int], Iterable[int]]
-"""From a batch, each node's cap and a number of units, to a row for each unit."""
+def fullest_devices(batch: Batch, row: int) -> int:
+    return batch.room.fullest_devices(row, batch.need.gpu)
+
+
+class Strategy(NamedTuple):
+    rows: Callable[[Batch, Ints, int], Iterable[int]]
+    """From each node's cap and a number of units, to a row for each unit."""
+    devices: Callable[[Batch, int], int] = fullest_devices
+    """From a row to the GPUs to take there, as bits."""
+
 
 # A node's standing in `spread` is one integer: its zone, the task's workers on it, how busy it is, and
 # its position in join order, from the highest bits to the lowest.
@@ -116,12 +126,23 @@ def minimal_fragmentation(batch: Batch, caps: Ints, units: int) -> list[int]:
     return [*rows[:filled].repeat(caps[:filled]).tolist(), *[rows.item(closest)] * rest]
 
 
-STRATEGIES: dict[Placement, Strategy] = {
-    Placement.SPREAD: spread,
-    Placement.TIGHTLY_PACK: tightly_pack,
-    Placement.DISTRIBUTE_EVENLY: distribute_evenly,
-    Placement.MINIMAL_FRAGMENTATION: minimal_fragmentation,
-    Placement.SINGLE_AZ_TIGHTLY_PACK: tightly_pack,
-    Placement.SINGLE_AZ_MINIMAL_FRAGMENTATION: minimal_fragmentation,
-    Placement.AZ_AWARE_TIGHTLY_PACK: tightly_pack,
+def least_stranding(batch: Batch, caps: Ints, units: int) -> Iterable[int]:
+    if not batch.need.resources:
+        return tightly_pack(batch, caps, units)
+    return Stranding(batch.room, batch.shapes, batch.need).rows(caps, units)
+
+
+def least_stranding_devices(batch: Batch, row: int) -> int:
+    return Stranding(batch.room, batch.shapes, batch.need).devices(row)
+
+
+STRATEGIES = {
+    Placement.SPREAD: Strategy(spread),
+    Placement.TIGHTLY_PACK: Strategy(tightly_pack),
+    Placement.DISTRIBUTE_EVENLY: Strategy(distribute_evenly),
+    Placement.MINIMAL_FRAGMENTATION: Strategy(minimal_fragmentation),
+    Placement.SINGLE_AZ_TIGHTLY_PACK: Strategy(tightly_pack),
+    Placement.SINGLE_AZ_MINIMAL_FRAGMENTATION: Strategy(minimal_fragmentation),
+    Placement.AZ_AWARE_TIGHTLY_PACK: Strategy(tightly_pack),
+    Placement.LEAST_STRANDING: Strategy(least_stranding, least_stranding_devices),
 }

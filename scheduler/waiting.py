@@ -1,11 +1,14 @@
 """The table of waiting jobs, by priority and then submission."""
 
 from .arrays import Ints, sealed, spliced, zeros
-from .model import Demand
+from .model import GPU, Demand
+from .quantities import CPU, MEMORY
 
 ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS = range(7)
 """NEED and UNITS describe the job's most particular lane, the likeliest to keep it waiting."""
-NO_WAITERS = sealed(zeros(7, 0))
+LEAST = {CPU: 7, MEMORY: 8, GPU: 9}
+"""The columns with the least of each resource that any of the job's workers asks for."""
+NO_WAITERS = sealed(zeros(10, 0))
 
 
 def row_of(table: Ints, demand: Demand, number: int) -> int:
@@ -14,13 +17,32 @@ def row_of(table: Ints, demand: Demand, number: int) -> int:
     return int(start + table[JOB, start:stop].searchsorted(number))
 
 
-def with_job(table: Ints, demand: Demand, number: int) -> Ints:
+class Waiting:
+    """A draft of the table. A job enters it only when it is read, so one that starts at once never does."""
+
+    def __init__(self, table: Ints) -> None:
+        self._table = table
+        self._arrivals: dict[int, Demand] = {}
+
+    def add(self, demand: Demand, number: int) -> None:
+        self._arrivals[number] = demand
+
+    def remove(self, demand: Demand, number: int) -> None:
+        if self._arrivals.pop(number, None) is None:
+            at = row_of(self._table, demand, number)
+            self._table = spliced(self._table, at, at + 1)
+
+    @property
+    def table(self) -> Ints:
+        while self._arrivals:
+            number, demand = self._arrivals.popitem()
+            at = row_of(self._table, demand, number)
+            self._table = spliced(self._table, at, at, _row(demand, number))
+        return sealed(self._table)
+
+
+def _row(demand: Demand, number: int) -> list[int]:
     lane = max(demand.lanes, key=lambda lane: (not lane.need.floats, len(lane.need.tags), lane.low))
-    row = [-demand.priority, number, demand.shape, demand.minimum, demand.percentage, lane.need.key, lane.low]
-    at = row_of(table, demand, number)
-    return spliced(table, at, at, row)
-
-
-def without_job(table: Ints, demand: Demand, number: int) -> Ints:
-    at = row_of(table, demand, number)
-    return spliced(table, at, at + 1)
+    requests = [dict(lane.need.resources) for lane in demand.lanes]
+    least = [min([request.get(name, 0) for request in requests]) for name in LEAST]
+    return [-demand.priority, number, demand.shape, demand.minimum, demand.percentage, lane.need.key, lane.low, *least]

@@ -29,7 +29,7 @@ def latest_nodes_first(batch, caps, units):
 
 
 def reschedule_2(schedule, edit):
-    with patch.dict(strategies.STRATEGIES, {Placement.SPREAD: latest_nodes_first}):
+    with patch.dict(strategies.STRATEGIES, {Placement.SPREAD: strategies.Strategy(latest_nodes_first)}):
         return reschedule(schedule, edit)
 
 

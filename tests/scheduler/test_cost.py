@@ -1,0 +1,107 @@
+"""Python's work must follow the change and not the cluster. It is counted in lines run, not timed."""
+
+import sys
+
+import pytest
+
+from peerfold.replica.entry import Entry, pack
+from peerfold.replica.reducer import apply
+from peerfold.replica.state import Replica
+
+from support.scenario import task
+
+
+class Counted:
+    def __init__(self):
+        self.replica = Replica()
+
+    def do(self, command, **fields):
+        step = apply(self.replica, Entry(self.replica.offset + 1, 0, pack({"command": command, **fields})))
+        assert (step.rejected, step.fault) == (None, None)
+        self.replica = step.replica
+
+    def lines(self, *commands):
+        count = 0
+
+        def trace(frame, event, argument):
+            nonlocal count
+            count += 1
+            return trace
+
+        previous = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            for command, fields in commands:
+                self.do(command, **fields)
+        finally:
+            sys.settrace(previous)
+        return count
+
+
+def job(name, **fields):
+    return {"id": name, "tasks": [task(f"t{i}", **(fields if i < 2 else {})) for i in range(5)]}
+
+
+def churn_cost(size, *, tagged=False, waiting=False):
+    def tags(number):
+        return [tag for bit, tag in enumerate("ab") if tagged and number >> bit & 1]
+
+    cluster = Counted()
+    for number in range(size):
+        cluster.do("join", node=f"n{number}", peers=10, tags=tags(number))
+        cluster.do("submit", job=job(f"j{number}", tags=tags(number)))
+    for number in range(size * waiting):
+        cluster.do("submit", job=job(f"waits{number}", min_peers=10 * size + number))
+    commands = []
+    for i in range(8):
+        commands += [("join", {"node": f"new{i}", "peers": 10, "tags": tags(i)}), ("leave", {"node": f"n{i}"})]
+        commands += [("submit", {"job": job(f"new{i}", tags=tags(i))}), ("kill", {"job": f"j{i}"})]
+    return cluster.lines(*commands)
+
+
+@pytest.mark.parametrize("options", [{}, {"tagged": True}, {"waiting": True}], ids=str)
+def test_ten_times_the_cluster_costs_an_entry_no_more(options):
+    assert churn_cost(600, **options) < 1.3 * churn_cost(60, **options)
+
+
+@pytest.mark.parametrize("policy", ["balanced", "greedy", "percentage"])
+def test_counts_are_not_found_peer_by_peer(policy):
+    """Stopping and seating a worker takes some 40 lines. A step of the cycle takes hundreds."""
+    cluster = Counted()
+    cluster.do("configure", job_scheduler=policy)
+    cluster.do("join", node="large", peers=16_000)
+    for name in "ab":
+        cluster.do("submit", job=job(name) | {"percentage": 30})
+    assert cluster.lines(("submit", {"job": job("c") | {"percentage": 30}}), ("kill", {"job": "a"})) < 50 * 16_000
+
+
+def test_a_job_of_millions_of_peers_waits_at_no_cost():
+    def cost(peers):
+        cluster = Counted()
+        for number in range(50):
+            cluster.do("join", node=f"n{number}", peers=10, resources={"cpu": 10})
+            cluster.do("submit", job=job(f"j{number}"))
+        plain, sized = job("plain", peers=peers), job("sized", peers=peers, resources={"cpu": 1})
+        return cluster.lines(
+            ("submit", {"job": plain}), ("submit", {"job": sized}), ("join", {"node": "x", "peers": 1})
+        )
+
+    assert cost(10_000_000) <= 1.1 * cost(1000)
+
+
+def test_waiting_jobs_cost_nothing_in_entries_that_cannot_help_them():
+    def cost(shapes):
+        cluster = Counted()
+        cluster.do("join", node="g1", peers=8, resources={"cpu": 8, "gpu": 1})
+        for number in range(shapes + 1):
+            request = {"cpu": f"{100 + number}m", "gpu": 1}
+            cluster.do("submit", job={"id": f"j{number}", "tasks": [task(peers=1, resources=request)]})
+        small = {"id": "small", "tasks": [task(peers=1, resources={"cpu": 1})]}
+        return cluster.lines(
+            ("join", {"node": "c1", "peers": 8, "resources": {"cpu": 8}}),
+            ("submit", {"job": small}),
+            ("kill", {"job": "small"}),
+            ("leave", {"node": "c1"}),
+        )
+
+    assert cost(200) <= 1.1 * cost(1)
