@@ -1,0 +1,50 @@
+"""The examples in the README and the manual must work."""
+
+import json
+import re
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import peerfold
+from peerfold.replica.spec import JOB, JobSpec, TaskSpec
+
+from support.cluster import cli
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readmes_job_is_the_example_and_it_runs(cluster):
+    shown = JOB.read(tomllib.loads(blocks("README.md", "toml")[0]))
+    shutil.copytree(ROOT / "examples/shards", cluster.folder, dirs_exist_ok=True)
+    cluster.join("n1", "n2")
+    assert cli("submit", "job.toml", "--log", cluster.address, cwd=cluster.folder).stdout == "crawl running: 8 slots\n"
+    assert shown.demand() == cluster.client.replica().jobs["crawl"].spec.demand()
+    cluster.wait_to_say("n2", "of 8 works on n2")
+
+
+def test_the_python_examples_run(cluster, monkeypatch, capsys):
+    cluster.join("n1")
+    monkeypatch.chdir(cluster.folder)
+    names = {}
+    for example in blocks("docs/python-api.md", "python"):
+        exec(example.replace("cluster.db", "log.db"), names)
+    names["test_every_waiting_job_has_a_reason"]()
+    assert capsys.readouterr().out == "completed\n"
+
+
+def test_the_readable_log_is_valid():
+    [example] = blocks("docs/architecture.md", "json")
+    assert [step.rejected for step in peerfold.replay(map(json.loads, example.splitlines()))] == [None] * 5
+
+
+@pytest.mark.parametrize("spec", [JobSpec, TaskSpec])
+def test_every_field_of_a_job_is_in_the_manual(spec):
+    page = (ROOT / "docs/jobs.md").read_text()
+    assert [field.name for field in spec.__attrs_attrs__ if f"`{field.name}`" not in page] == []
