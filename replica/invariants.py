@@ -186,6 +186,8 @@ def _still(replica: Replica) -> Iterator[str]:
     for table in "lanes", "waiting":
         if getattr(restored.schedule, table).tolist() != getattr(replica.schedule, table).tolist():
             yield f"the table of {table} differs from one built afresh"
+    if sorted(restored.schedule.holdings.T.tolist()) != sorted(replica.schedule.holdings.T.tolist()):
+        yield "the table of holdings differs from one built afresh"
     if moves := RULES[replica.settings.rules].scheduler(replica.schedule, lambda draft: None).moves:
         yield f"scheduling again would move {moves[0].job}/{moves[0].task}/{moves[0].slot}"
 

@@ -7,6 +7,8 @@ TEXT_LENGTH = 64 * 1024
 NESTING = 32
 TAGS = 64
 RESOURCES = 32
+GROWING_LANES = 32
+"""Different needs among those of a job's tasks that can grow. Ranking them costs the square of this."""
 TASK_PEERS = 10_000_000
 QUANTITY = 1 << 54
 DURATION_MS = 100 * 365 * 86_400_000

@@ -154,6 +154,10 @@ class JobSpec:
             self._check_percentages()
         elif self.task_scheduler is TaskScheduler.COLOCATED:
             self._check_sets()
+        lanes = self.demand().lanes if len(self.tasks) > limits.GROWING_LANES else ()
+        if sum(lane.low < lane.high for lane in lanes) > limits.GROWING_LANES:
+            kinds = "that can grow and have resources, a node or tags of their own"
+            raise Invalid(f"at most {limits.GROWING_LANES} may be tasks {kinds}; give the others a fixed size", "tasks")
 
     def _check_percentages(self) -> None:
         if unset := [task.name for task in self.tasks if task.percentage is None]:

@@ -67,8 +67,7 @@ def _might_use(draft: Draft, opened: Ints) -> Mask:
         idle = room.columns[Column.IDLE]
         crowded = (room.columns[Column.OPEN] > idle) & (idle < table[waiting.MINIMUM].max())
         opened = np.concatenate([opened, where(crowded)])
-    lanes = draft.line.table
-    extras_yield = ((lanes[line.NEED] < 0) & (lanes[line.GIVE] != line.NO_GIVE)).any()
+    extras_yield = len(draft.holdings.lanes_on(draft.line, np.bincount(opened, minlength=room.size) > 0)) > 0
     amounts = room.total if extras_yield else room.free
     offers = {name: amounts[name].take(opened) if name in amounts else zeros(len(opened)) for name in waiting.LEAST}
     if not extras_yield and room.columns[Column.DEVICES].size:

@@ -21,7 +21,6 @@ Edit = Callable[[Draft], None]
 
 _MOST_PASSES = 8
 _STEADY_STRIDES = 5
-_OF_THE_CYCLE = Cause.SHARE, Cause.STEPPED_ASIDE
 
 
 def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
@@ -30,9 +29,9 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     edit(draft)
     outcomes = [_run(draft)]
     while draft.moves and _may_be_unsettled(draft) and len(outcomes) < _MOST_PASSES:
-        # Where workers have stopped, there may be room that the last pass could not see.
-        draft, stops = Draft(outcomes[-1].schedule), [move for move in draft.moves if move.cause in _OF_THE_CYCLE]
-        draft.open(draft.room.rows[move.node] for move in stops if not move.started)
+        vacated = [draft.room.rows[move.node] for move in draft.moves if _makes_way(move)]
+        draft = Draft(outcomes[-1].schedule)
+        draft.open(vacated)
         outcomes.append(_run(draft))
     if len(outcomes) == 1:
         return outcomes[0]
@@ -120,14 +119,21 @@ def _stride(draft: Draft, lane: LaneShare) -> int:
         free = room.matching.spare_for(need.tags)
     else:
         free = int(room.caps(need, np.maximum(room.columns[Column.IDLE], 0)).sum())
-    even_part = free // (draft.line.wanting(need.key) or 1) if free > 1 else 0
+    even_part = free // (draft.line.wanting() or 1) if free > 1 else 0
     return max(even_part, 1 << max(0, lane.streak - _STEADY_STRIDES))
 
 
 def _may_be_unsettled(draft: Draft) -> bool:
     """One pass is exact for floating lanes and their keys. Fixed ones may find room once all are seated."""
-    needs = draft.line.table[NEED], draft.waiting.table[WAITING_NEED]
-    return draft.keys_shifted or any(len(column) and column.min() < 0 for column in needs)
+    if draft.keys_shifted:
+        return True
+    if not draft.room.has_floating and not any(_makes_way(move) for move in draft.moves):
+        return False
+    return any(len(needs) and needs.min() < 0 for needs in (draft.line.table[NEED], draft.waiting.table[WAITING_NEED]))
+
+
+def _makes_way(move: Move) -> bool:
+    return not move.started and move.cause in (Cause.SHARE, Cause.STEPPED_ASIDE, Cause.STARVED)
 
 
 def _net(moves: Iterable[Move]) -> list[Move]:

@@ -1,16 +1,18 @@
 """Getting units for a job from free room, and failing that from others: the one way that anything grows."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import Protocol
 
 from attrs import evolve
 
 from .arrays import Ints, Mask
 from .draft import Booking, Draft
+from .line import NEED
 from .matching import Shortage
 from .model import floating
 from .placement import Asks, Lack, place, retake
-from .share import LaneShare, Spot
+from .share import LaneShare
 
 
 class Donors(Protocol):
@@ -77,7 +79,7 @@ class Extras:
         checkpoint = draft.checkpoint()
         rivals, nodes = _contested(draft, lack)
         if lack.shortage is None:
-            self._clear_nodes(draft, lack, rivals, nodes)
+            self._clear_nodes(draft, lack, rivals)
         else:
             # Counting first spares a hopeless ask the work of taking and rolling back.
             givers, peers = draft.line.on_offer(rivals, self._bar) if lack.shortage.peers > 1 else (1, 1)
@@ -92,6 +94,10 @@ class Extras:
 
     def _free_peers(self, draft: Draft, shortage: Shortage, rivals: Ints, nodes: Mask, givers: int) -> None:
         missing = shortage.peers
+        if shortage.nodes != draft.room.live and draft.holdings.table.size:
+            useful = draft.line.table[NEED] > 0
+            useful[draft.holdings.lanes_on(draft.line, nodes)] = True
+            rivals = rivals[useful.take(rivals)]
         for lane in draft.givers(rivals, self._bar):
             units = max(1, missing // givers // lane.need.peers)
             while units > 1 and not self._may_give(lane, units):
@@ -106,30 +112,25 @@ class Extras:
             if missing <= 0:
                 return
 
-    def _clear_nodes(self, draft: Draft, lack: Lack, rivals: Ints, nodes: Mask) -> None:
-        """Gather offers node by node, the latest turns first, and take those that complete a unit's room."""
-        missing = lack.want - lack.have
-        offers: dict[int, list[tuple[LaneShare, Spot]]] = {}
-        unoffered: dict[LaneShare, Iterator[Spot]] = {}
-        for lane in draft.givers(rivals, self._bar):
-            for spot in unoffered.setdefault(lane, lane.spots(draft.room, nodes)):
-                offers.setdefault(spot.row, []).append((lane, spot))
-                if gained := self._take_offers(draft, lack, spot.row, offers[spot.row]):
-                    missing -= gained
-                    break
-            if missing <= 0:
+    def _clear_nodes(self, draft: Draft, lack: Lack, rivals: Ints) -> None:
+        """No lane gives more than an even part at a time, so that the order of turns stays nearly true."""
+        missing, given = lack.want - lack.have, Counter[LaneShare]()
+        if not (givers := draft.line.on_offer(rivals, self._bar)[0]):
+            return
+        part = max(1, missing // givers)
+        for node, rows in draft.holdings.clearings(draft.line, draft.room, lack.need, self._bar):
+            if missing <= 0 or given[draft.lane_at(rows[0])] >= part:
                 return
-
-    def _take_offers(self, draft: Draft, lack: Lack, row: int, offers: list[tuple[LaneShare, Spot]]) -> int:
-        checkpoint, before = draft.checkpoint(), draft.room.cap_at(row, lack.need)
-        for lane, spot in offers:
-            if lane.holds(spot) and self._may_give(lane):
-                draft.take_spot(lane, spot)
-        if gained := draft.room.cap_at(row, lack.need) - before:
-            offers.clear()
-        else:
-            draft.roll_back(checkpoint)
-        return gained
+            checkpoint, before = draft.checkpoint(), draft.room.cap_at(node, lack.need)
+            for lane in map(draft.lane_at, rows):
+                if self._may_give(lane) and (spot := lane.spot_on(draft.room, node)):
+                    draft.take_spot(lane, spot)
+                    if gained := draft.room.cap_at(node, lack.need) - before:
+                        missing -= gained
+                        given.update(lane for lane, _, _ in draft.journal[checkpoint:])
+                        break
+            else:
+                draft.roll_back(checkpoint)
 
 
 class NewerJobs:

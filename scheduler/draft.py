@@ -7,7 +7,8 @@ import numpy as np
 from attrs import frozen
 
 from .arrays import Ints, sealed, where
-from .line import JOB, NO_GIVE, Line, Turn
+from .holdings import Holdings
+from .line import JOB, NO_GIVE, Line, Turn, lane_id
 from .model import Demand, JobScheduler, Machine
 from .policy import POLICIES
 from .room import Room
@@ -41,6 +42,7 @@ class Draft:
         self.tenants, self.numbered = schedule.tenants, schedule.numbered
         self.room, self._line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), Waiting(schedule.waiting)
         self.starts, self.shapes = schedule.starts, schedule.shapes
+        self._holdings = Holdings(schedule.holdings)
         self.shares: dict[str, Share] = {}
         self.journal: list[Booking] = []
         self.moves: list[Move] = []
@@ -55,13 +57,18 @@ class Draft:
         self._short: list[tuple[int, str]] = []
         self._rebooked: list[LaneShare] = []
         for job in schedule.unsettled or ():
-            self._repost(self.share(job))
+            self.repost(self.share(job))
 
     @property
     def line(self) -> Line:
         """Keys are worked out only when they are read, so a booking that is rolled back costs none."""
         self._post_bookings()
         return self._line
+
+    @property
+    def holdings(self) -> Holdings:
+        self._post_bookings()
+        return self._holdings
 
     # Edits: what an entry does to the scheduler's input.
 
@@ -92,7 +99,7 @@ class Draft:
         for task, slots in lost.items():
             self.vacate(share, task, slots, Cause.NODE_LOST)
         share.count_survivors()
-        self._repost(share)
+        self.repost(share)
         if any(share.demand.tasks[task].rooted for task in lost):
             self.starve(share)
 
@@ -116,7 +123,7 @@ class Draft:
         self.job_scheduler, self.policy = job_scheduler, POLICIES[job_scheduler]
         self.shares.clear()
         for number in dict.fromkeys(self.line.table[JOB].tolist()):
-            self._repost(self.share(self.numbered[number]))
+            self.repost(self.share(self.numbered[number]))
         self.opened = None
 
     def open(self, rows: Iterable[int]) -> None:
@@ -168,7 +175,7 @@ class Draft:
         self.waiting.remove(share.demand, share.number)
         share.row = self.line.add(share.demand, share.number, self.starts)
         share.rank, self.starts = self.starts, self.starts + 1
-        share.post(self.line)
+        self.repost(share)
         self.started.append(share.demand.job)
 
     def starve(self, share: Share) -> None:
@@ -192,6 +199,7 @@ class Draft:
         for task in range(len(share.seats)):
             self.open(share.rows(task).tolist())
             self.vacate(share, task, share.slots(task).tolist(), cause)
+        self._note_holdings(share, share.rank or 0)
         self._line.remove(share.row or 0, len(share.lanes))
         share.rank = share.row = None
         share.count_survivors()
@@ -240,6 +248,7 @@ class Draft:
             self.room.book_floating(lane.need.tags, change)
             return
         self.room.book_fixed(spot.row, lane.need, spot.devices, change)
+        lane.moved = True
         if spot.slot != NEW and change > 0:
             del lane.dropped[spot.slot]
         elif spot.slot != NEW:
@@ -251,12 +260,19 @@ class Draft:
 
     def _post_bookings(self) -> None:
         while self._rebooked:
-            if (lane := self._rebooked.pop()).units != lane.posted:
-                self._repost(lane.share)
+            # A fixed lane may have as many units as before, but elsewhere.
+            if (lane := self._rebooked.pop()).units != lane.posted or lane.moved:
+                self.repost(lane.share)
 
-    def _repost(self, share: Share) -> None:
-        if share.rank is not None and share.post(self._line):
-            heappush(self._short, (share.rank, share.demand.job))
+    def repost(self, share: Share) -> None:
+        if share.rank is not None:
+            self._note_holdings(share, share.rank)
+            if share.post(self._line):
+                heappush(self._short, (share.rank, share.demand.job))
+
+    def _note_holdings(self, share: Share, rank: int) -> None:
+        for index in share.demand.yielding:
+            self._holdings.note(lane_id(rank, index), share.lanes[index])
 
     # Seats: turning what is booked into slots on peers.
 
@@ -330,5 +346,6 @@ class Draft:
             self.starts,
             None if settled else tuple(sorted(running)),
             self.shapes,
+            self._holdings.table,
         )
         return Outcome(schedule, self.moves, self.starved, self.uprooted)

@@ -1,4 +1,4 @@
-"""A minimum-cost maximum flow, for graphs of a few dozen vertices.
+"""A minimum-cost maximum flow.
 
 Which of several equally cheap flows is found decides which worker moves, so it is part of the rules.
 A library's answer could change with its version.
@@ -32,24 +32,38 @@ class Network:
         return edge
 
     def saturate(self, source: Hashable, sink: Hashable) -> None:
-        while path := self._cheapest_path(source, sink):
-            width = min(edge.room for edge in path)
-            for edge in path:
-                edge.room -= width
-                edge.back.room += width
+        while sink in (costs := self._costs(source)):
+            self._fill_cheapest_paths(source, sink, costs)
 
-    def _cheapest_path(self, source: Hashable, sink: Hashable) -> list[Edge]:
-        costs: dict[Hashable, int] = {source: 0}
-        reached_by: dict[Hashable, Edge] = {}
+    def _costs(self, source: Hashable) -> dict[Hashable, tuple[int, int]]:
+        """The least cost of reaching each vertex, and the fewest edges at that cost."""
+        costs: dict[Hashable, tuple[int, int]] = {source: (0, 0)}
         queue = deque([source])
         while queue:
-            tail = queue.popleft()
+            cost, length = costs[tail := queue.popleft()]
             for edge in self._leaving[tail]:
-                if edge.room and (cost := costs[tail] + edge.cost) < costs.get(edge.head, cost + 1):
-                    costs[edge.head], reached_by[edge.head] = cost, edge
+                if edge.room and (edge.head not in costs or (cost + edge.cost, length + 1) < costs[edge.head]):
+                    costs[edge.head] = cost + edge.cost, length + 1
                     queue.append(edge.head)
+        return costs
+
+    def _fill_cheapest_paths(self, source: Hashable, sink: Hashable, costs: dict[Hashable, tuple[int, int]]) -> None:
+        onward = {
+            tail: [e for e in reversed(self._leaving[tail]) if e.room and costs[e.head] == (cost + e.cost, length + 1)]
+            for tail, (cost, length) in costs.items()
+        }
         path: list[Edge] = []
-        while sink in reached_by:
-            path.append(reached_by[sink])
-            sink = path[-1].back.head
-        return path
+        while path or onward[source]:
+            here = path[-1].head if path else source
+            if here == sink:
+                width = min(edge.room for edge in path)
+                for edge in path:
+                    edge.room -= width
+                    edge.back.room += width
+                path.clear()
+            elif not onward[here]:
+                onward[path.pop().back.head].pop()
+            elif onward[here][-1].room:
+                path.append(onward[here][-1])
+            else:
+                onward[here].pop()

@@ -6,17 +6,22 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
-from .model import Demand
+from .model import MAX_TASKS, Demand
 
-RANK, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE = range(8)
-"""LOW and HELD count peers. WANT is the key of the lane's next unit, GIVE that of its last extra one."""
-NO_LANES = sealed(zeros(8, 0))
+RANK, LANE, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE = range(9)
+"""LANE is `lane_id`. LOW and HELD count peers. WANT is the key of the lane's next unit, GIVE that of its last extra one."""
+NO_LANES = sealed(zeros(9, 0))
 NO_WANT = HIGHEST
 NO_GIVE = LOWEST
 _GONE = -1
 
 Turn = tuple[int, int]
 """A key, and the rank of its job, which settles ties."""
+
+
+def lane_id(rank: int, index: int) -> int:
+    """Rises with the rows, and stays the same as they shift."""
+    return rank * MAX_TASKS + index
 
 
 class Line:
@@ -27,7 +32,7 @@ class Line:
         self._removed: list[tuple[int, int]] = []
         self._full: Mask | None = None
         self._full_needs: set[int] = set()
-        self._wanting: dict[int, int] = {}
+        self._wanting: int | None = None
 
     def _adopt(self, table: Ints) -> None:
         self.table = table
@@ -43,11 +48,11 @@ class Line:
         """Make rows for a job that starts, and return the first."""
         at = self.first_row(rank)
         rows = [
-            [rank, number, lane.need.key, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE] for lane in demand.lanes
+            [rank, lane_id(rank, index), number, lane.need.key, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE]
+            for index, lane in enumerate(demand.lanes)
         ]
         rows[0][PERCENT] = demand.percentage
         self._adopt(spliced(self.table, at, at, *rows))
-        self._wanting.clear()
         self.forget_full()
         return at
 
@@ -73,20 +78,22 @@ class Line:
         row = int(wants.argmin())
         return row if wants.item(row) < below else None
 
-    def wanting(self, need: int) -> int:
-        """How many lanes with this need could grow, when that was first asked."""
-        if need not in self._wanting:
-            self._wanting[need] = int(np.count_nonzero((self.wants != NO_WANT) & (self.table[NEED] == need)))
-        return self._wanting[need]
+    def wanting(self) -> int:
+        """How many lanes could grow, when that was first asked since the last one was found full."""
+        if self._wanting is None:
+            wanting = self.wants != NO_WANT
+            self._wanting = int(np.count_nonzero(wanting if self._full is None else wanting & ~self._full))
+        return self._wanting
 
     def mark_full(self, needs: Sequence[int]) -> None:
         for need in sorted(set(needs) - self._full_needs):
             alike = self.table[NEED] == need
             self._full = alike if self._full is None else self._full | alike
             self._full_needs.add(need)
+            self._wanting = None
 
     def forget_full(self) -> None:
-        self._full, self._full_needs = None, set()
+        self._full, self._full_needs, self._wanting = None, set(), None
 
     def rivals(self, floating_needs: Sequence[int]) -> Ints:
         """The rows of the fixed lanes and of these floating needs, newest first."""
@@ -99,9 +106,12 @@ class Line:
             self._rivals[key] = where(chosen)[::-1].copy()
         return self._rivals[key]
 
+    def gives_from(self, rows: Ints, bar: Turn) -> Mask:
+        return self.gives.take(rows) >= bar[0] + (rows < self.first_row(bar[1]))
+
     def on_offer(self, rows: Ints, bar: Turn) -> tuple[int, int]:
         """How many of the rows give from `bar` on, and all the extra peers that those hold."""
-        giving = rows[self.gives.take(rows) >= bar[0] + (rows < self.first_row(bar[1]))]
+        giving = rows[self.gives_from(rows, bar)]
         return len(giving), int(self.held.take(giving).sum() - self.table[LOW].take(giving).sum())
 
     def newer(self, rows: Ints, rank: int) -> Iterator[int]:

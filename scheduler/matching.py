@@ -119,6 +119,10 @@ class Matching:
         if not unseated:
             return 0
         for tags in list(unseated):
+            for pool in self._serving[tags]:
+                if self._spare[pool] and unseated[tags]:
+                    self._seat(tags, pool, seated := min(self._spare[pool], unseated[tags]))
+                    unseated[tags] -= seated
             while unseated[tags] and (seated := self._augment(tags, unseated[tags])):
                 unseated[tags] -= seated
             if not unseated[tags]:
@@ -127,10 +131,13 @@ class Matching:
 
     def _augment(self, start: Tags, most: int) -> int:
         """Seat up to `most` along one shortest chain of needs that make way for each other."""
+        if not any(self._spare):
+            return 0
         chains: list[tuple[Tags, int, list[tuple[Tags, int, Tags]]]] = [(start, most, [])]
-        seen = {start}
+        needs_seen, pools_seen = {start}, set[int]()
         for tags, width, swaps in chains:
-            for pool in self._serving[tags]:
+            pools = [pool for pool in self._serving[tags] if pool not in pools_seen]
+            for pool in pools:
                 if self._spare[pool] > 0:
                     width = min(width, self._spare[pool])
                     self._seat(tags, pool, width)
@@ -138,9 +145,10 @@ class Matching:
                         self._seat(goer, shared, -width)
                         self._seat(comer, shared, width)
                     return width
-            for pool in self._serving[tags]:
+            pools_seen.update(pools)
+            for pool in pools:
                 for guest, count in self._guests[pool].items():
-                    if guest not in seen:
-                        seen.add(guest)
+                    if guest not in needs_seen:
+                        needs_seen.add(guest)
                         chains.append((guest, min(width, count), [*swaps, (tags, pool, guest)]))
         return 0

@@ -131,6 +131,8 @@ class Demand:
     lanes: tuple[Lane, ...]
     lane_of: tuple[int, ...]
     """For each task, the index of its lane."""
+    yielding: tuple[int, ...]
+    """The indexes of the fixed lanes that can have extras."""
     minimum: int
     """In peers."""
     shape: int
@@ -188,6 +190,7 @@ def compile_demand(
         tuple(tasks),
         tuple(lanes),
         tuple(lane_of[task] for task in range(len(tasks))),
+        tuple([index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]),
         sum(lane.low * lane.need.peers for lane in lanes),
         fingerprint(placement.value, tasks[0].high == 1, shape),
     )

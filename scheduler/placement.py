@@ -8,13 +8,13 @@ from itertools import islice
 import numpy as np
 from attrs import frozen
 
-from .arrays import Ints, Mask, ints, where, zeros
+from .arrays import Ints, Mask, zeros
 from .draft import Draft
 from .efficiency import FULLEST, efficiency
 from .matching import Matching, Shortage
 from .model import Need, Placement
 from .share import LaneShare, Share, Spot
-from .state import PEER_BITS, Column
+from .state import Column
 from .strategies import STRATEGIES, Batch, Strategy
 
 Asks = Sequence[tuple[LaneShare, int]]
@@ -126,7 +126,7 @@ class _Packer:
         zone_of = self.room.columns[Column.ZONE]
         if len(self.room.zones) < 2:
             return self._within(None)
-        homes = np.unique(zone_of[np.concatenate([_rows(lane) for lane in self.share.lanes])])
+        homes = np.unique(zone_of[np.concatenate([lane.rows() for lane in self.share.lanes])])
         if len(homes) > 1:
             return self._within(None)
         zones = homes if len(homes) else zone_of[self.room.order]
@@ -212,7 +212,7 @@ class _Packer:
 
     def _book(self, lane: LaneShare, units: int, caps: Ints) -> None:
         strategy = strategy_for(self.share, lane.tasks[0])
-        batch, gpu = Batch(self.room, lane.need, _rows(lane), self.draft.shapes), lane.need.gpu
+        batch, gpu = Batch(self.room, lane.need, lane.rows(), self.draft.shapes), lane.need.gpu
         for row in strategy.rows(batch, caps, units):
             self.draft.give_spot(lane, Spot(row, strategy.devices(batch, row) if gpu else 0))
 
@@ -239,11 +239,3 @@ def allot(matching: Matching, caps: Ints, units: int, peers: int) -> list[tuple[
     for pool, count in granted.items():
         matching.resize(pool, count * peers)
     return shortage or [(caps * (pools.of_row == pool), count) for pool, count in granted.items() if count]
-
-
-def _rows(lane: LaneShare) -> Ints:
-    """The row of each unit that a fixed lane holds."""
-    share, task = lane.share, lane.tasks[0]
-    kept = share.seats[task] >= 0
-    kept[list(lane.dropped)] = False
-    return np.concatenate([share.seats[task][where(kept)] >> PEER_BITS, ints([spot.row for spot in lane.added])])

@@ -55,7 +55,7 @@ def _settle_in(draft: Draft, tenant: Tenant, rank: int, devices: Devices) -> Non
     draft.tenants = draft.tenants.set(demand.job, tenant)
     draft.numbered = draft.numbered.set(tenant.number, demand.job)
     share = Share(tenant, draft.policy, draft.line.add(demand, tenant.number, rank))
-    share.post(draft.line)
+    draft.repost(share)
     for lane in share.lanes:
         units: dict[int, tuple[int, int]] = {}
         for task in lane.tasks:

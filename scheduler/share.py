@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .arrays import Ints, Mask, where
+import numpy as np
+
+from .arrays import Ints, Mask, ints, where
 from .fill import Fill
 from .line import NO_GIVE, NO_WANT, Line
 from .model import Lane
@@ -62,7 +64,9 @@ class Share:
         if len(self.lanes) > 1:
             turn = lane.fill.turn(unit)
             for other in self.lanes:
-                if other is not lane:
+                if other.units <= other.low:
+                    position += other.units if other is not lane else 0
+                elif other is not lane:
                     position += min(other.units, sum(other.fill.before(turn)))
         return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
 
@@ -73,6 +77,7 @@ class Share:
             short |= lane.units < lane.low
         for row, lane in enumerate(self.lanes, self.row or 0):
             units = lane.posted = lane.units
+            lane.moved = False
             want = self.key(lane, units) if units < lane.high and not short else NO_WANT
             give = self.key(lane, units - 1) if units > lane.low else NO_GIVE
             line.post(row, units * lane.need.peers, want, give)
@@ -99,6 +104,7 @@ class LaneShare:
         "dropped",
         "high",
         "low",
+        "moved",
         "need",
         "posted",
         "share",
@@ -113,6 +119,7 @@ class LaneShare:
         peers = share.survivors if len(lane.tasks) == len(share.kept) else sum([share.kept[i] for i in lane.tasks])
         self.units = self.posted = peers // lane.need.peers
         """What it is granted, and what the line knows of."""
+        self.moved = False
         self._fill: Fill | None = None
         self.added: list[Spot] = []
         """Of a fixed lane, the units booked but not yet seated."""
@@ -151,5 +158,20 @@ class LaneShare:
             slots = slots[nodes[self.share.seats[self.tasks[0]][slots] >> PEER_BITS]]
         yield from (self.spot(room, slot) for slot in map(int, slots) if slot not in self.dropped)
 
-    def holds(self, spot: Spot) -> bool:
-        return spot in self.added if spot.slot == NEW else spot.slot not in self.dropped
+    def spot_on(self, room: Room, row: int) -> Spot | None:
+        """The first of `spots` on one node."""
+        if spot := next((spot for spot in reversed(self.added) if spot.row == row), None):
+            return spot
+        job, task = self.share.demand.job, self.tasks[0]
+        slots = [
+            worker.slot for worker in room.hosts[row].workers if worker and worker.task == task and worker.job == job
+        ]
+        slot = max((slot for slot in slots if slot not in self.dropped), default=None)
+        return None if slot is None else self.spot(room, slot)
+
+    def rows(self) -> Ints:
+        """The row of each unit that a fixed lane holds."""
+        seats = self.share.seats[self.tasks[0]]
+        kept = seats != GAP
+        kept[list(self.dropped)] = False
+        return np.concatenate([seats[kept] >> PEER_BITS, ints([spot.row for spot in self.added])])

@@ -23,6 +23,7 @@ PEER_BITS = 16
 GAP = -1
 """The seat of a slot that has no worker."""
 NO_SEATS = sealed(zeros(0))
+NO_HOLDINGS = sealed(zeros(6, 0))
 
 
 Shapes = Mapping[tuple[int, int, int], int]
@@ -164,6 +165,7 @@ class Schedule:
     unsettled: tuple[str, ...] | None = None
     """After an edit that no cycle has followed, the running jobs that it touched."""
     shapes: Shapes = field(factory=dict[tuple[int, int, int], int])
+    holdings: Ints = NO_HOLDINGS
 
     def peers_of(self, job: str, task: int) -> dict[int, Peer]:
         """One task's allocation, by slot."""
