@@ -14,10 +14,10 @@ from typing import BinaryIO
 
 import msgpack
 
-from ..log.protocol import LogError
+from ..log.protocol import Log, LogError, Trimmed
 from ..replica.entry import Entry
 from ..replica.schema import Invalid
-from .snapshots import Snapshot, seal, unseal
+from .snapshots import Snapshot, check_anchor, seal, unseal
 
 _SEGMENT = re.compile(r"(\d{20})-(\d{20})\.entries\.gz")
 
@@ -47,14 +47,22 @@ class Archive:
         for offsets in self.segments():
             yield from read_segment(self._segment_path(offsets), offsets)
 
-    def last_snapshot(self) -> Snapshot | None:
+    def snapshot_before(self, log: Log) -> Snapshot | None:
+        """The snapshot at the archive's end, from which the log goes on. None if nothing is archived yet."""
         if not (segments := self.segments()):
             return None
         path = self._snapshot_path(segments[-1][-1])
         try:
-            return unseal(path.read_bytes())
+            snapshot = unseal(path.read_bytes())
         except (OSError, Invalid) as error:
             raise LogError(f"{path} is damaged: {error}") from None
+        if snapshot.log != log.identity():
+            raise LogError(f"the archive at {self.folder} is of another log than {log.address}")
+        try:
+            check_anchor(log, snapshot)
+        except Trimmed as trimmed:
+            raise LogError(f"{trimmed}, and the archive at {self.folder} ends before that") from None
+        return snapshot
 
     @contextmanager
     def adding(self, offsets: range, entries: Iterable[Entry], snapshot: Snapshot) -> Generator[Iterator[Entry]]:

@@ -118,7 +118,7 @@ class Client:
                 described = _describe(replica, found)
                 reason = f": {described['reason']}" if described["reason"] else ""
                 raise TimeoutError(f"job {job} is still {found.state} after {timeout:g} s{reason}")
-            for step in self._poll():
+            for step in _poll(self._follower):
                 if _find(step.replica, job).state.has_ended:
                     break
             replica = self._follower.replica
@@ -126,8 +126,8 @@ class Client:
 
     def watch(self) -> Iterator[Step]:
         """The step of every entry from now on, without end."""
-        self.replica()
-        return (step for _ in itertools.count() for step in self._poll())
+        follower = Follower(self._log, self.replica())  # its own, or other calls would take its steps
+        return (step for _ in itertools.count() for step in _poll(follower))
 
     def send(self, command: Command) -> Step:
         """Append a command and fold up to it. It is sent again if need be, and takes effect at most once."""
@@ -141,7 +141,7 @@ class Client:
                 if doubt is None and not isinstance(error, OutcomeUnknown):
                     raise
                 doubt = error
-            for step in self._poll():
+            for step in _poll(self._follower):
                 if step.id == envelope.id:
                     if step.rejected:
                         raise CommandRejected(step.rejected)
@@ -149,12 +149,13 @@ class Client:
         cause = doubt or f"no answer from {self._log.address}"
         raise OutcomeUnknown(f"the {command.name} may or may not take effect; see `peerfold status` ({cause})")
 
-    def _poll(self) -> Iterator[Step]:
-        """Rides out an outage."""
-        try:
-            yield from self._follower.poll(_POLL_SECONDS)
-        except Unavailable:
-            time.sleep(_POLL_SECONDS)
+
+def _poll(follower: Follower) -> Iterator[Step]:
+    """Rides out an outage."""
+    try:
+        yield from follower.poll(_POLL_SECONDS)
+    except Unavailable:
+        time.sleep(_POLL_SECONDS)
 
 
 def _find(replica: Replica, job: str) -> Job:

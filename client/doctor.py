@@ -71,6 +71,11 @@ def check_lease(replica: Replica, default: int, *, on_kafka: bool) -> Check:
         enough = format_duration(-(-len(leases) * BEATS_A_LEASE // HEARTBEATS_A_SECOND) * 1000)
         load = f"{len(leases)} nodes send {rate:.0f} heartbeats a second, over {HEARTBEATS_A_SECOND}"
         return Check("lease", Verdict.FAILED, f"{load}; restart them with --lease {enough} or longer")
+    if 2 * max(leases, default=0) > 3 * shortest:
+        span = f"{format_duration(shortest)} to {format_duration(max(leases))}"
+        return Check(
+            "lease", Verdict.WARNING, f"they range from {span}, so an outage may evict the nodes with short ones"
+        )
     if on_kafka and shortest < KAFKA_LEASE:
         risk = f"{format_duration(shortest)} may not outlast a broker's failover, which would stop every worker"
         return Check("lease", Verdict.WARNING, f"{risk}; {format_duration(KAFKA_LEASE)} does")

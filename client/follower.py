@@ -18,9 +18,9 @@ READ_TIMEOUT = 5.0
 class Follower:
     """Starts from the newest snapshot. If the log is trimmed past it, `replica` leaps to a snapshot again."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, replica: Replica | None = None) -> None:
         self.log = log
-        self.replica = snapshots.load_newest(log) or Replica()
+        self.replica = replica or snapshots.load_newest(log) or Replica()
         self._unfolded: deque[Record] = deque()
 
     def poll(self, timeout: float) -> Iterator[Step]:

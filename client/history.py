@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,8 @@ def lines(source: Source, archive: Address | None = None) -> Iterator[Line]:
     if is_export(address):
         yield from jsonl.from_file(Path(address))
     elif Path(address).is_dir():
+        if not Archive(Path(address)).segments():
+            raise LogError(f"{Path(address).absolute()} is a folder, and holds no archive")
         yield from map(Line, Archive(Path(address)).entries())
     else:
         with closing(open_log(address)) as log:
@@ -67,9 +70,7 @@ def lines(source: Source, archive: Address | None = None) -> Iterator[Line]:
 
 def _whole(log: Log, archive: Archive | None) -> Iterator[Entry]:
     end, start = log.bounds().stop, 0
-    if archive is not None and (snapshot := archive.last_snapshot()) is not None:
-        if snapshot.log != log.identity():
-            raise LogError(f"the archive at {archive.folder} is of another log than {log.address}")
+    if archive is not None and (snapshot := archive.snapshot_before(log)) is not None:
         yield from archive.entries()
         start = snapshot.replica.offset + 1
     try:
@@ -83,5 +84,5 @@ def read_range(log: Log, offsets: range) -> Iterator[Entry]:
     while position < offsets.stop:
         if not (records := log.read(position, READ_TIMEOUT)):
             raise Unavailable(f"no answer from {log.address}")
-        yield from map(Entry._make, records[: offsets.stop - position])
+        yield from starmap(Entry, records[: offsets.stop - position])
         position += len(records)

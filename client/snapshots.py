@@ -62,17 +62,18 @@ def load_newest(log: Log) -> Replica | None:
             snapshot = unseal(data)
             if snapshot.log != log.identity():
                 raise Invalid("it is of an earlier log at this address")
-            _check_anchor(log, snapshot)
+            check_anchor(log, snapshot)
             return snapshot.replica
         except (Invalid, Trimmed) as problem:
             logger.warning("passing over the snapshot at offset %d: %s", offset, problem)
     return None
 
 
-def _check_anchor(log: Log, snapshot: Snapshot) -> None:
+def check_anchor(log: Log, snapshot: Snapshot) -> None:
+    """Raises unless the log has the very entry that the snapshot follows."""
     offset = snapshot.replica.offset
     if offset >= (end := log.bounds().stop):
-        raise Diverged(log.address, f"it has a snapshot at offset {offset}, but ends at {end}")
+        raise Diverged(log.address, f"a snapshot of it is at offset {offset}, but it ends at {end}")
     if not (records := log.read(offset, _READ_TIMEOUT)):
         raise Unavailable(f"no answer from {log.address}")
     if anchor_of(records[0]) != snapshot.anchor:

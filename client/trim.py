@@ -20,9 +20,7 @@ def trim(log: Log, folder: Path) -> range:
     replica = Follower(log).catch_up()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     archive = Archive(folder)
-    archived = archive.last_snapshot()
-    if archived is not None and archived.log != log.identity():
-        raise LogError(f"the archive at {folder} is of another log than {log.address}")
+    archived = archive.snapshot_before(log)
     base = archived.replica if archived else Replica()
     offsets = range(base.offset + 1, replica.offset + 1)
     if replica.offset < 0:

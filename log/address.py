@@ -1,6 +1,7 @@
 """From an address to a log."""
 
 import os
+import re
 from pathlib import Path
 
 from .protocol import Log, LogError
@@ -21,6 +22,8 @@ def open_log(address: Address, *, unfreezable: bool = False) -> Log:
     if "://" in address:
         scheme = address.partition("://")[0]
         raise LogError(f"{scheme}:// is no kind of log: give kafka://host:port/topic or an SQLite file's path")
+    if re.fullmatch(r"[\w.-]{2,}:\d+([,/].*)?", address):
+        raise LogError(f"{address} looks like a broker: give kafka://host:port/topic, or ./{address} for a file")
     if is_export(address):
         raise LogError(f"{address} is a read-only log: use it with replay, verify, status or export")
     from .sqlite import SqliteLog

@@ -29,6 +29,7 @@ class KafkaLog:
         self._consumer = Consumer(location, self._topic, address)
         self._snapshots = SnapshotTopic(location, self._admin)
         self._topic_id: str | None = None
+        self._last: Record | None = None
         self._heard = self._checked = 0.0
         self._doubted_since: float | None = None
 
@@ -90,8 +91,9 @@ class KafkaLog:
     def read(self, offset: int, timeout: float) -> Sequence[Record]:
         self.identity()
         try:
-            records = self._consumer.fetch(offset, timeout)
+            records = self._fetch(offset, timeout)
         except OutOfRange:
+            self._last = None
             self._check_same_topic()
             bounds = self.bounds()
             if offset < bounds.start:
@@ -105,10 +107,21 @@ class KafkaLog:
         if after_silence or now - self._checked > _RECHECK_SECONDS:
             self._check_same_topic()
         if records:
-            self._heard = now
+            self._heard, self._last = now, records[-1]
             if records[-1].offset != offset + len(records) - 1:
                 raise Diverged(self.address, f"offsets are missing between {offset} and {records[-1].offset}")
         return records
+
+    def _fetch(self, offset: int, timeout: float) -> list[Record]:
+        """The client notices a truncation only if it reads on. After a seek, the last record must be as it was."""
+        last = self._last
+        if last is None or last.offset != offset - 1 or self._consumer.stands_at(offset):
+            return self._consumer.fetch(offset, timeout)
+        if not (records := self._consumer.fetch(last.offset, timeout)):
+            return []
+        if records[0] != last:
+            raise Diverged(self.address, f"the entry at offset {last.offset} has changed")
+        return records[1:] or self._consumer.fetch(offset, timeout)
 
     def _check_same_topic(self) -> None:
         facts, now = self._admin.describe(self._topic), time.monotonic()

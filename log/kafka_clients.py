@@ -3,9 +3,10 @@
 import importlib
 import logging
 import threading
-from collections.abc import Generator, Mapping, Sequence
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .kafka_settings import Location, security_settings
 from .protocol import BATCH, Diverged, LogError, OutcomeUnknown, Record, Unavailable
@@ -17,6 +18,8 @@ _admin: Any = importlib.import_module("kafka.admin")
 # At DEBUG the clients log their settings, passwords included.
 for _name in "kafka.admin.client", "kafka.consumer.group", "kafka.producer.kafka":
     logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.DEBUG)
+
+T = TypeVar("T")
 
 TIMEOUT_MS = 4000
 _EARLIEST, _LATEST = -2, -1
@@ -122,18 +125,31 @@ class Admin(_Client):
     def __init__(self, location: Location) -> None:
         super().__init__(location, kafka.KafkaAdminClient)
 
+    def _ask(self, question: Callable[[Any], T]) -> T:
+        """After a failover the first answers may be stale, so a failure that is no timeout is tried again."""
+        deadline = time.monotonic() + TIMEOUT_MS / 1000
+        while True:
+            try:
+                with self._using() as admin:
+                    return question(admin)
+            except Unavailable:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.1)
+
     def brokers(self) -> int:
-        with self._using() as admin:
-            return len(admin.describe_cluster()["brokers"])
+        return self._ask(lambda admin: len(admin.describe_cluster()["brokers"]))
 
     def create(self, topic: str, replicas: int, configs: Mapping[str, str]) -> None:
-        with self._using() as admin:
+        def create(admin: Any) -> None:
             with suppress(_errors.TopicAlreadyExistsError):
                 admin.create_topics({topic: {"num_partitions": 1, "replication_factor": replicas, "configs": configs}})
             admin.wait_for_topics([topic])
 
+        self._ask(create)
+
     def describe(self, topic: str) -> TopicFacts | None:
-        with self._using() as admin:
+        def describe(admin: Any) -> TopicFacts | None:
             [found] = admin.describe_topics([topic])
             if found["error_code"] == _errors.UnknownTopicOrPartitionError.errno:
                 return None
@@ -142,23 +158,25 @@ class Admin(_Client):
             partitions = found["partitions"]
             return TopicFacts(str(found["topic_id"]), len(partitions), len(partitions[0]["replica_nodes"]))
 
+        return self._ask(describe)
+
     def configs(self, topic: str) -> dict[str, str]:
         """Empty if they may not be read."""
-        with self._using() as admin:
-            found = admin.describe_configs([_admin.ConfigResource("topic", topic)], config_filter="all")
-            return {key: entry["value"] for key, entry in found.get("topic", {}).get(topic, {}).items()}
+        resources = [_admin.ConfigResource("topic", topic)]
+        found: Any = self._ask(lambda admin: admin.describe_configs(resources, config_filter="all"))
+        return {key: entry["value"] for key, entry in found.get("topic", {}).get(topic, {}).items()}
 
     def bounds(self, topic: str) -> range:
         partition = kafka.TopicPartition(topic, 0)
-        with self._using() as admin:
-            return range(
-                *(admin.list_partition_offsets({partition: end})[partition].offset for end in (_EARLIEST, _LATEST))
-            )
+
+        def offset(end: int) -> int:
+            return self._ask(lambda admin: admin.list_partition_offsets({partition: end})[partition].offset)
+
+        return range(offset(_EARLIEST), offset(_LATEST))
 
     def delete_before(self, topic: str, start: int) -> None:
         if start > 0:  # to Kafka, -1 means everything
-            with self._using() as admin:
-                admin.delete_records({kafka.TopicPartition(topic, 0): start})
+            self._ask(lambda admin: admin.delete_records({kafka.TopicPartition(topic, 0): start}))
 
 
 class Producer(_Client):
@@ -205,9 +223,13 @@ class Consumer(_Client):
         self._partition, self._address = kafka.TopicPartition(topic, 0), address
         self._position: int | None = None
 
+    def stands_at(self, offset: int) -> bool:
+        return self._client is not None and self._position == offset
+
     def fetch(self, offset: int, timeout: float) -> list[Record]:
+        must_seek = not self.stands_at(offset)
         with self._using() as consumer:
-            if self._position != offset:
+            if must_seek:
                 consumer.assign([self._partition])
                 consumer.seek(self._partition, offset)
             self._position = None

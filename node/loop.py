@@ -5,6 +5,7 @@ import signal
 import threading
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import assert_never
@@ -14,7 +15,7 @@ from ..client.follower import Follower
 from ..log.address import refuse_if_unsafe
 from ..log.protocol import Log
 from ..reactions import messages
-from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored, Woke
+from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored
 from ..reactions.step import initial, step
 from ..replica.commands import Join
 from ..replica.rules import newest_rules
@@ -58,8 +59,8 @@ class _Node:
             self._spawn(pump.run)
         try:
             while self._exit is None:
-                event = self._next_event()
-                self._state, effects = step(self._state, linux.now(), event)
+                events = self._next_events()
+                self._state, effects = step(self._state, linux.now(), *events)
                 for effect in effects:
                     self._carry_out(effect)
             return self._exit.left
@@ -78,17 +79,21 @@ class _Node:
         thread.start()
         return thread
 
-    def _next_event(self) -> Event:
-        try:
-            # At most a second: the queue's clock, unlike the node's, stands still during suspend.
-            event = self._events.get(timeout=min(max(self._state.wake_at - linux.now(), 0), 1000) / 1000)
-        except Empty:
-            return Woke()
-        if isinstance(event, Exception):
-            raise event
-        if isinstance(event, Read | Restored):
-            self._reader.taken()
-        return event
+    def _next_events(self) -> list[Event]:
+        """All that have happened, so that a thousand exits cost one step and keep no heartbeat waiting."""
+        # At most a second: the queue's clock, unlike the node's, stands still during suspend.
+        timeout = min(max(self._state.wake_at - linux.now(), 0), 1000) / 1000
+        events: list[Event] = []
+        with suppress(Empty):
+            while True:
+                event = self._events.get(block=not events, timeout=timeout)
+                if isinstance(event, Exception):
+                    raise event
+                events.append(event)
+        for event in events:
+            if isinstance(event, Read | Restored):
+                self._reader.taken()
+        return events
 
     def _carry_out(self, effect: Effect) -> None:
         match effect:

@@ -1,18 +1,24 @@
-"""Finding and killing the processes that workers leave behind."""
+"""Finding and signalling all the processes below this one."""
 
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
 
 
-def descendants(pid: int) -> list[psutil.Process]:
-    try:
-        return psutil.Process(pid).children(recursive=True)
-    except psutil.Error:
-        return []
+def families() -> dict[int, list[psutil.Process]]:
+    """Each child of this process by its id, with itself and all below it. One scan, as that reads all of /proc."""
+    found: dict[int, list[psutil.Process]] = {}
+    family_of: dict[int, list[psutil.Process]] = {}
+    for process in psutil.Process().children(recursive=True):  # a parent comes before its children
+        with suppress(psutil.Error):
+            parent = process.ppid()
+            family = found.setdefault(process.pid, []) if parent == os.getpid() else family_of.get(parent, [])
+            family.append(process)
+            family_of[process.pid] = family
+    return found
 
 
 def send(process: psutil.Process, number: signal.Signals) -> None:
@@ -28,10 +34,10 @@ def session_of(pid: int) -> int | None:
         return None
 
 
-def kill_children(doomed: Callable[[int], bool]) -> Iterator[int]:
-    """Kill the children of this process that are `doomed`, with all below them, and yield their ids."""
-    for child in psutil.Process().children():
-        if doomed(child.pid):
-            for process in [child, *descendants(child.pid)]:
-                send(process, signal.SIGKILL)
-            yield child.pid
+def kill_children(is_doomed: Callable[[int], bool]) -> list[int]:
+    """Kill the doomed children of this process, with all below them, and return their ids."""
+    doomed = {child: family for child, family in families().items() if is_doomed(child)}
+    for family in doomed.values():
+        for process in family:
+            send(process, signal.SIGKILL)
+    return list(doomed)

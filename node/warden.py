@@ -21,6 +21,8 @@ from collections import deque
 from contextlib import ExitStack, suppress
 from typing import Any
 
+import psutil
+
 from . import linux, trees
 from .context import READY_VARIABLE
 
@@ -39,14 +41,11 @@ class _Worker:
         self.kill_at = _FOREVER
         self.stopping = self.lapsed = False
 
-    def terminate(self, kill_at: int) -> None:
-        self.kill_at = min(self.kill_at, kill_at)
-        if self.stopping or self.process.returncode is not None:
-            return
+    def terminate(self, family: list[psutil.Process]) -> None:
         self.stopping, leader = True, self.process.pid
-        tree = trees.descendants(leader)
-        os.killpg(leader, signal.SIGTERM)
-        for process in tree:
+        with suppress(OSError):  # as for a worker that has become another user's
+            os.killpg(leader, signal.SIGTERM)
+        for process in family:
             with suppress(OSError):
                 self.sessions.add(os.getsid(process.pid))
                 if os.getpgid(process.pid) != leader:
@@ -81,6 +80,7 @@ class Warden:
             self._arm()
             for key, _ in self._selector.select(self._patience() / 1000):
                 key.data()
+            self._terminate()
             self._enforce()
             self._reap()
             # One at a time, so that a long queue of them delays no deadline.
@@ -112,6 +112,7 @@ class Warden:
             if order == "lease":
                 self._enforce()
                 self._until = arguments[0]
+                self._arm()
             elif order == "start":
                 self._starts.append(arguments)
             else:
@@ -121,7 +122,7 @@ class Warden:
             self._link = None
             self._starts.clear()
             for worker in self._workers.values():
-                worker.terminate(min(self._until - self._margin, linux.now() + _WATCHDOG_MS))
+                worker.kill_at = min(worker.kill_at, self._until - self._margin, linux.now() + _WATCHDOG_MS)
 
     def _stop(self, name: int, grace: int) -> None:
         for start in [start for start in self._starts if start[0] == name]:
@@ -129,7 +130,15 @@ class Warden:
             self._tell("gone", name, None)
         for worker in self._workers.values():
             if worker.name == name:
-                worker.terminate(linux.now() + grace)
+                worker.kill_at = min(worker.kill_at, linux.now() + grace)
+
+    def _terminate(self) -> None:
+        """Send SIGTERM to the workers that have been given a time to die."""
+        alive = (worker for worker in self._workers.values() if worker.process.returncode is None)
+        if due := [worker for worker in alive if worker.kill_at < _FOREVER and not (worker.stopping or worker.lapsed)]:
+            families = trees.families()
+            for worker in due:
+                worker.terminate(families.get(worker.process.pid, []))
 
     def _start(self, name: int, argv: list[str], env: dict[str, str], output: str | None, keep: bool) -> None:
         if linux.now() >= self._until - self._margin:
@@ -199,7 +208,7 @@ class Warden:
             lingering.update(owners := [worker for worker in graced if session in worker.sessions])
             return not owners and (child not in self._workers or child in dead)
 
-        if list(trees.kill_children(is_doomed)):
+        if trees.kill_children(is_doomed):
             return
         for pid, worker in dead.items():
             if worker not in lingering:

@@ -12,8 +12,16 @@ from .context import Context
 
 def main(target: str) -> None:
     context = Context(os.environ)
-    # From a thread: the handler may interrupt the main one while it holds the event's lock.
-    signal.signal(signal.SIGTERM, lambda _signal, _frame: _thread.start_new_thread(context.stopping.set, ()))
+    signals: list[int] = []
+
+    def on_sigterm(number: int, _frame: object) -> None:
+        signals.append(number)
+        # From a thread: the handler may interrupt the main one while it holds the event's lock.
+        _thread.start_new_thread(context.stopping.set, ())
+
+    signal.signal(signal.SIGTERM, on_sigterm)
+    # A forked child knows nothing of `stopping`, and `multiprocessing` would wait for it for ever.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     sys.path.insert(0, str(Path.cwd()))
     module, _, name = target.partition(":")
     try:
@@ -31,6 +39,8 @@ def main(target: str) -> None:
         import asyncio
 
         asyncio.run(result)
+    # Its node ignores the status of a worker that it has stopped. If someone else did, the slot hasn't finished.
+    sys.exit(128 + signals[0] if signals else 0)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -23,6 +24,8 @@ from . import linux, trees
 from .hardware import gpu_names
 
 logger = logging.getLogger("peerfold")
+
+_PATIENT_SWEEPS = 500
 
 
 class Workers:
@@ -136,10 +139,15 @@ class Workers:
 
     def _clean_up(self) -> None:
         """What a dead warden leaves falls to this process. Only workers live in other sessions."""
-        while orphans := list(trees.kill_children(lambda child: trees.session_of(child) != os.getsid(0))):
+        for sweep in count():
+            if not (orphans := trees.kill_children(lambda child: trees.session_of(child) != os.getsid(0))):
+                return
+            if sweep == _PATIENT_SWEEPS:
+                logger.error("cannot kill the workers' processes %s; no worker starts here until they end", orphans)
+            time.sleep(0.005 if sweep < _PATIENT_SWEEPS else 1)
             for orphan in orphans:
                 with suppress(ChildProcessError):
-                    os.waitpid(orphan, 0)
+                    os.waitpid(orphan, os.WNOHANG)
 
 
 def _relay(orders: SimpleQueue[list[object] | None], link: socket.socket) -> None:

@@ -51,11 +51,6 @@ class Restored:
 
 
 @frozen
-class Woke:
-    """Only time has passed."""
-
-
-@frozen
 class WorkerReady:
     slot: Slot
     token: int
@@ -76,7 +71,7 @@ class AskedToLeave:
     """As by SIGTERM."""
 
 
-Event = Read | Restored | Woke | WorkerReady | WorkerGone | AskedToLeave
+Event = Read | Restored | WorkerReady | WorkerGone | AskedToLeave
 
 
 @frozen

@@ -83,13 +83,13 @@ def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]
     slot, run = event.slot, work.runs.get(event.slot)
     if run is None or run.token != event.token or run.phase is Phase.OVER:
         return work, []
-    report = _report(slot, run.token)
+    report = evolve(_report(slot, run.token), ran=now - run.started)
     if run.phase is Phase.STOPPING:
         news = Say(Level.INFO, f"{slot} has stopped")
     elif event.status is None:
         report, news = (evolve(report, lapsed=True), Say(Level.WARNING, f"{slot} was lost with the lease or warden"))
     else:
-        report = evolve(report, exit=event.status, ran=now - run.started)
+        report = evolve(report, exit=event.status)
         news = Say(Level.WARNING if event.status else Level.INFO, f"{slot} exited with status {event.status}")
     return evolve(work, runs=work.runs.set(slot, Run(run.token, Phase.OVER, report=report))), [news]
 
@@ -189,7 +189,8 @@ class _Reconciler:
         if job.spec.restart is Restart.JOB and name not in self._awaited:
             tenant, claims = self.replica.schedule.tenants[name], self.replica.claims
             slots = (Slot(name, task.name, slot) for i, task in enumerate(job.spec.tasks) for slot in tenant.slots(i))
-            self._awaited[name] = any(slot in claims and claims[slot].token < job.since for slot in slots)
+            current = sum(slot in claims and claims[slot].token > job.since for slot in slots)
+            self._awaited[name] = self.replica.claimed[name] > current
         return self._awaited.get(name, False)
 
     def _leader(self, duty: Duty) -> str | None:
@@ -202,11 +203,13 @@ class _Reconciler:
 
     def _backing_off(self, slot: Slot, job: Job) -> bool:
         exits = job.exits.get(slot)
-        if exits is None:
+        if exits is None or not exits.back_off:
             return False
         first = job.spec.restart_delay
-        delay = min(first << min(exits.streak - 1, 32), max(first, _LONGEST_BACK_OFF))
-        read_at = self.crash_read_at[slot, exits.offset] = self.work.crash_read_at.get((slot, exits.offset), self.now)
+        delay = min(first << min(max(exits.streak - 1, 0), 32), max(first, _LONGEST_BACK_OFF))
+        read_at = self.crash_read_at[slot, exits.back_off] = self.work.crash_read_at.get(
+            (slot, exits.back_off), self.now
+        )
         if self.now < read_at + delay:
             self.wakes.append(read_at + delay)
         return self.now < read_at + delay

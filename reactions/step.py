@@ -60,13 +60,14 @@ def initial(me: Identity, replica: Replica) -> NodeState:
     return NodeState(me, replica, Agreement.starting_at(replica))
 
 
-def step(state: NodeState, now: int, event: Event) -> tuple[NodeState, list[Effect]]:
-    """The effects are to be carried out in order."""
+def step(state: NodeState, now: int, *events: Event) -> tuple[NodeState, list[Effect]]:
+    """With no event, only time has passed. The effects are to be carried out in order."""
     effects: list[Effect] = []
     if not state.lease.in_contact(state.me, now):
         state = evolve(state, watch=evolve(state.watch, since=now))
-    state = _act(_absorb(state, now, event, effects), now, effects)
-    return state, effects
+    for event in events:
+        state = _absorb(state, now, event, effects)
+    return _act(state, now, effects), effects
 
 
 def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> NodeState:
@@ -83,8 +84,6 @@ def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> 
             return evolve(state, work=work)
         case AskedToLeave():
             return evolve(state, departure=state.departure or Departure())
-        case _:
-            return state
 
 
 def _read(state: NodeState, now: int, steps: Sequence[Step], effects: list[Effect]) -> NodeState:

@@ -8,8 +8,8 @@ from .changes import BecameReady, Claimed, Released
 from .commands import Claim, Ready, Release, SlotReport
 from .jobs import complete_if_finished, end, restarted
 from .membership import member
-from .spec import Flux, Restart
-from .state import Exits, Holder, JobState, Slot
+from .spec import Flux, Restart, TaskSpec
+from .state import Exits, Holder, Job, JobState, Slot
 from .update import Rejected, Update
 
 
@@ -21,7 +21,11 @@ def claim(update: Update, command: Claim) -> None:
         raise Rejected(f"{slots[0]} is held by {update.claims[slots[0]].node}")
     update.claims = update.claims.update(dict.fromkeys(free, Holder(command.node, update.offset)))
     update.held = update.held.set(command.node, update.held.get(command.node, Map[Slot, int]()).update(free))
-    update.changes += [Claimed(slot, command.node, update.offset) for slot in free]
+    for slot in free:
+        update.count_claims(slot.job, 1)
+        update.changes.append(Claimed(slot, command.node, update.offset))
+        if (job := update.jobs.get(slot.job)) and (exits := job.exits.get(slot)) and exits.back_off:
+            _with_exits(update, job, slot, exits._replace(back_off=0))
 
 
 def ready(update: Update, command: Ready) -> None:
@@ -36,6 +40,7 @@ def release(update: Update, command: Release) -> None:
     for slot, report in reports.items():
         token = held[slot]
         update.claims, held = update.claims.discard(slot), held.discard(slot)
+        update.count_claims(slot.job, -1)
         update.changes.append(Released(slot, command.node, token, report.exit))
         _note_exit(update, slot, token, report)
     update.held = update.held.set(command.node, held) if held else update.held.discard(command.node)
@@ -56,27 +61,37 @@ def _held(update: Update, command: Ready | Release) -> dict[Slot, SlotReport]:
     return reports
 
 
+def _with_exits(update: Update, job: Job, slot: Slot, exits: Exits) -> Job:
+    job = evolve(job, exits=job.exits.set(slot, exits), finished=job.finished + (exits.last == 0))
+    update.jobs = update.jobs.set(slot.job, job)
+    return job
+
+
 def _note_exit(update: Update, slot: Slot, token: int, report: SlotReport) -> None:
     job = update.jobs.get(slot.job)
     if job is None or job.state.has_ended or token < job.since or job.has_finished(slot):
         return
-    task = job.spec.task_index(slot.task)
-    if task is None or (report.exit is None and not report.lapsed):
+    if (task := job.spec.task_index(slot.task)) is None:
         return
-    if report.exit != 0 and job.spec.tasks[task].flux is Flux.KILL and job.state is JobState.RUNNING:
+    earlier = job.exits.get(slot, Exits(0, 0, 0, 0))
+    if earlier.streak and report.ran >= limits.HEALTHY_RUN_MS:
+        job = _with_exits(update, job, slot, earlier := earlier._replace(streak=0))
+    if report.exit == 0:
+        complete_if_finished(update, _with_exits(update, job, slot, earlier._replace(last=0)))
+    elif report.exit is not None or report.lapsed:
+        if report.exit is not None:
+            job = _with_exits(
+                update, job, slot, Exits(report.exit, earlier.crashes + 1, earlier.streak + 1, update.offset)
+            )
+        _worker_failed(update, job, job.spec.tasks[task], slot)
+
+
+def _worker_failed(update: Update, job: Job, task: TaskSpec, slot: Slot) -> None:
+    exits, limit = job.exits.get(slot), job.spec.max_restarts
+    if task.flux is Flux.KILL and job.state is JobState.RUNNING:
         end(update, job, JobState.KILLED, f"{slot} lost its worker, and its flux is kill")
-        return
-    if report.exit != 0 and job.spec.restart is Restart.JOB:
-        update.jobs = update.jobs.set(slot.job, job := restarted(update, job))
-    if report.exit is None:
-        return
-    earlier, crashed = job.exits.get(slot, Exits(0, 0, 0, 0)), report.exit != 0
-    streak = crashed + (earlier.streak if report.ran < limits.HEALTHY_RUN_MS else 0)
-    exits = Exits(report.exit, earlier.crashes + crashed, streak, update.offset)
-    job = evolve(job, exits=job.exits.set(slot, exits), finished=job.finished + (not crashed))
-    update.jobs = update.jobs.set(slot.job, job)
-    if not crashed:
-        complete_if_finished(update, job)
-    elif job.spec.max_restarts is not None and exits.crashes > job.spec.max_restarts:
-        how = f"was killed by signal {-report.exit}" if report.exit < 0 else f"exited with status {report.exit}"
-        end(update, job, JobState.FAILED, f"{slot} {how}, past its limit of {job.spec.max_restarts} restarts")
+    elif exits is not None and limit is not None and exits.crashes > limit:
+        how = f"was killed by signal {-exits.last}" if exits.last < 0 else f"exited with status {exits.last}"
+        end(update, job, JobState.FAILED, f"{slot} {how}, past its limit of {limit} restarts")
+    elif job.spec.restart is Restart.JOB:
+        update.jobs = update.jobs.set(slot.job, restarted(update, job))

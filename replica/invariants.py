@@ -196,6 +196,8 @@ def _claims(before: Replica, after: Replica) -> Iterator[str]:
     held = {slot: (node, token) for node, slots in after.held.items() for slot, token in slots.items()}
     if held != {slot: holder[:2] for slot, holder in after.claims.items()}:
         yield "the claims by slot and by node differ"
+    if dict(after.claimed.items()) != Counter(slot.job for slot in held):
+        yield "the jobs' counts of claims are wrong"
     for slot, holder in after.claims.items():
         earlier = before.claims.get(slot)
         if holder.node not in after.members:

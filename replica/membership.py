@@ -63,6 +63,7 @@ def _depart(update: Update, node: str, *, evicted: bool) -> None:
     if (held := update.held.get(node)) is not None:
         for slot, token in held.items():
             update.claims = update.claims.discard(slot)
+            update.count_claims(slot.job, -1)
             update.changes.append(Released(slot, node, token))
         update.held = update.held.discard(node)
     update.edits.append(lambda draft: draft.drop_node(node))

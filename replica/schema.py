@@ -118,13 +118,13 @@ def text(pattern: str, rule: str, length: int = limits.NAME_LENGTH) -> Kind[str]
     matches = re.compile(pattern).fullmatch
 
     def read(value: object) -> str:
+        if type(value) is str and len(value) <= length and matches(value):
+            return value
         if type(value) is not str:
             raise Invalid(f"expected text, not {shown(value)}; put it in quotes")
         if len(value) > length:
             raise Invalid(f"is over {length:,} characters long")
-        if not matches(value):
-            raise Invalid(f"{shown(value)} {rule}")
-        return value
+        raise Invalid(f"{shown(value)} {rule}")
 
     return Kind(read)
 

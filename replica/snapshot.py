@@ -1,5 +1,6 @@
 """A replica as bytes, and back. Equal replicas give equal bytes; the indexes are rebuilt, not stored."""
 
+from collections import Counter
 from typing import Any
 
 import msgpack
@@ -183,6 +184,7 @@ def _revive(stored: _Replica) -> Replica:
         stored.ended,
         Map(claims.items()),
         Map((node, Map(slots)) for node, slots in held.items()),
+        Map(Counter(slot.job for slot in claims).items()),
         Remembered(Map(stored.young_ids), Map(stored.old_ids)),
     )
 

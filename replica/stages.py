@@ -51,7 +51,7 @@ def run_stages(update: Update, scheduler: Scheduler) -> None:
         end(update, update.jobs[name], JobState.KILLED, "it lost a worker of a task whose flux is kill")
     jobs = [_Reallocated(update.jobs[name], update.schedule) for name in moved]
     deallocate_starved_jobs(update, jobs)
-    assign_coordinators(update, jobs)
+    assign_coordinators(update, jobs, shrunk={move.job for move in outcome.moves if not move.started})
     add_allocation_versions(update, jobs)
     add_short_ids(jobs)
     committed = {job.name: job.commit() for job in jobs}
@@ -90,11 +90,11 @@ def deallocate_starved_jobs(update: Update, jobs: list[_Reallocated]) -> None:
             update.changes.append(JobStateChanged(job.name, state))
 
 
-def assign_coordinators(update: Update, jobs: list[_Reallocated]) -> None:
+def assign_coordinators(update: Update, jobs: list[_Reallocated], shrunk: set[str]) -> None:
     """The coordinator stays while its peer serves the job. A new one is the first task's lowest slot."""
     fleet = update.schedule.fleet
     for job in jobs:
-        if job.coordinator is not None and fleet.job_on(job.coordinator) == job.name:
+        if job.coordinator is not None and (job.name not in shrunk or fleet.job_on(job.coordinator) == job.name):
             continue
         successor: Peer | None = None
         if job.tenant is not None:

@@ -49,8 +49,8 @@ class Exits(NamedTuple):
     crashes: int
     streak: int
     """Crashes since the last healthy run."""
-    offset: int
-    """Of the entry that reported the last."""
+    back_off: int
+    """The offset that reported the last crash, until a claim shows that it has been waited out; then 0."""
 
 
 class Member(NamedTuple):
@@ -123,6 +123,8 @@ class Replica:
     claims: Map[Slot, Holder] = field(factory=Map[Slot, Holder])
     held: Map[str, Map[Slot, int]] = field(factory=Map[str, Map[Slot, int]])
     """The claims again, as each node's slots and tokens."""
+    claimed: Map[str, int] = field(factory=Map[str, int])
+    """And how many of them each job has."""
     ids: Remembered = field(factory=Remembered)
 
     def to_dict(self) -> dict[str, Any]:

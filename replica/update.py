@@ -15,6 +15,7 @@ class Update:
         "beats",
         "before",
         "changes",
+        "claimed",
         "claims",
         "clock",
         "edits",
@@ -37,11 +38,15 @@ class Update:
         self.settings, self.schedule, self.ids = replica.settings, replica.schedule, replica.ids
         self.members, self.beats = replica.members, replica.beats
         self.jobs, self.ended = replica.jobs, replica.ended
-        self.claims, self.held = replica.claims, replica.held
+        self.claims, self.held, self.claimed = replica.claims, replica.held, replica.claimed
         self.changes: list[Change] = []
         self.edits: list[Edit] = []
         """What the scheduler has yet to be told."""
         self.fault: str | None = None
+
+    def count_claims(self, job: str, change: int) -> None:
+        count = self.claimed.get(job, 0) + change
+        self.claimed = self.claimed.set(job, count) if count else self.claimed.discard(job)
 
     def commit(self) -> Replica:
         digest = self.before.digest
@@ -58,5 +63,6 @@ class Update:
             self.ended,
             self.claims,
             self.held,
+            self.claimed,
             self.ids,
         )

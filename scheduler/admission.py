@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from . import line, waiting
-from .arrays import Ints, Mask, ints, where, zeros
+from .arrays import Ints, Mask, everything, ints, where, zeros
 from .donors import Extras, acquire
 from .draft import Draft
 from .model import GPU, WHOLE, Demand, JobScheduler, floating
@@ -73,9 +73,9 @@ def _might_use(draft: Draft, opened: Ints) -> Mask:
     if not extras_yield and room.columns[Column.DEVICES].size:
         devices = room.columns[Column.DEVICES][opened]
         offers[GPU] = np.maximum(devices.max(axis=1), (devices == WHOLE).sum(axis=1) * WHOLE)
-    fits = np.ones(table.shape[1], np.bool_)
+    fits = everything(table.shape[1])
     for name, column in waiting.LEAST.items():
-        fits &= table[column] <= offers[name].max()
+        fits[table[column] > offers[name].max()] = False
     return fits
 
 
@@ -101,7 +101,7 @@ class Candidates:
         if draft.job_scheduler is JobScheduler.PERCENTAGE:
             return within_hundred_percent(draft)
         if draft.opened is None or draft.newcomers:
-            return np.ones(draft.waiting.table.shape[1], np.bool_)
+            return everything(draft.waiting.table.shape[1])
         return _might_use(draft, ints(sorted(draft.opened)))
 
     def rule_out(self, demand: Demand, lack: Lack) -> None:

@@ -23,6 +23,10 @@ def ints(values: Sequence[int] | Sequence[Sequence[int]]) -> Ints:
     return np.array(values, np.int64)
 
 
+def everything(size: int) -> Mask:
+    return np.ones(size, np.bool_)
+
+
 def sealed(array: Ints) -> Ints:
     array.setflags(write=False)
     return array

@@ -8,7 +8,6 @@ from .admission import Candidates, past_hundred_percent, try_minimum
 from .arrays import HIGHEST
 from .donors import Donors, Extras, NewerJobs, acquire
 from .draft import Draft, Outcome
-from .line import NEED
 from .model import floating
 from .placement import Lack
 from .restore import take_root
@@ -29,7 +28,7 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     edit(draft)
     outcomes = [_run(draft)]
     while draft.moves and _may_be_unsettled(draft) and len(outcomes) < _MOST_PASSES:
-        vacated = [draft.room.rows[move.node] for move in draft.moves if _makes_way(move)]
+        vacated = [draft.room.rows[move.node] for move in draft.moves if _makes_way(move)] + sorted(draft.cleared)
         draft = Draft(outcomes[-1].schedule)
         draft.open(vacated)
         outcomes.append(_run(draft))
@@ -124,12 +123,17 @@ def _stride(draft: Draft, lane: LaneShare) -> int:
 
 
 def _may_be_unsettled(draft: Draft) -> bool:
-    """One pass is exact for floating lanes and their keys. Fixed ones may find room once all are seated."""
-    if draft.keys_shifted:
+    """One pass is exact for floating lanes, under its keys.
+
+    A fixed lane may find room once all are seated, and one that has grown may now have to give to a lane that
+    was found full before.
+    """
+    if draft.keys_shifted or draft.holdings.table.size:
         return True
-    if not draft.room.has_floating and not any(_makes_way(move) for move in draft.moves):
+    if not (draft.room.has_floating or draft.cleared or any(map(_makes_way, draft.moves))):
         return False
-    return any(len(needs) and needs.min() < 0 for needs in (draft.line.table[NEED], draft.waiting.table[WAITING_NEED]))
+    waiting_needs = draft.waiting.table[WAITING_NEED]
+    return bool(len(waiting_needs) and waiting_needs.min() < 0)
 
 
 def _makes_way(move: Move) -> bool:

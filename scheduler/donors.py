@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
-from attrs import evolve
-
-from .arrays import Ints, Mask
+from .arrays import Ints
 from .draft import Booking, Draft
 from .line import NEED
 from .matching import Shortage
@@ -43,7 +41,7 @@ def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
             draft.roll_back(start)
             return remaining
     for loan in reversed(loans):
-        draft.open(spot.row for _, _, spot in loan if spot)
+        draft.cleared.update(spot.row for _, _, spot in loan if spot)
         _give_back(draft, loan)
     return None
 
@@ -59,12 +57,9 @@ def _give_back(draft: Draft, loan: Sequence[Booking]) -> None:
             return
 
 
-def _contested(draft: Draft, lack: Lack) -> tuple[Ints, Mask]:
-    """The rows of the line whose workers might be in the way, and the nodes on which they would be."""
-    if lack.shortage is None:
-        return draft.line.rivals(()), draft.room.could_hold(lack.need)
-    rivals = draft.line.rivals([floating(tags).key for tags in lack.shortage.needs])
-    return rivals, draft.room.mask(lack.shortage.nodes)
+def _rivals(draft: Draft, lack: Lack) -> Ints:
+    """The rows of the line whose workers might be in the way."""
+    return draft.line.rivals([floating(tags).key for tags in lack.shortage.needs] if lack.shortage else ())
 
 
 class Extras:
@@ -76,24 +71,23 @@ class Extras:
         self._bar = key, rank
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | None:
-        checkpoint = draft.checkpoint()
-        rivals, nodes = _contested(draft, lack)
+        checkpoint, rivals = draft.checkpoint(), _rivals(draft, lack)
         if lack.shortage is None:
             self._clear_nodes(draft, lack, rivals)
         else:
             # Counting first spares a hopeless ask the work of taking and rolling back.
             givers, peers = draft.line.on_offer(rivals, self._bar) if lack.shortage.peers > 1 else (1, 1)
             if peers < lack.shortage.peers:
-                return evolve(lack, have=lack.have + peers)
-            self._free_peers(draft, lack.shortage, rivals, nodes, givers)
+                return lack._replace(have=lack.have + peers)
+            self._free_peers(draft, lack.shortage, rivals, givers)
         return None if draft.checkpoint() > checkpoint else lack
 
     def _may_give(self, lane: LaneShare, units: int = 1) -> bool:
         share, left = lane.share, lane.units - units
         return left >= lane.low and (share.key(lane, left), share.rank or 0) >= self._bar
 
-    def _free_peers(self, draft: Draft, shortage: Shortage, rivals: Ints, nodes: Mask, givers: int) -> None:
-        missing = shortage.peers
+    def _free_peers(self, draft: Draft, shortage: Shortage, rivals: Ints, givers: int) -> None:
+        missing, nodes = shortage.peers, draft.room.mask(shortage.nodes)
         if shortage.nodes != draft.room.live and draft.holdings.table.size:
             useful = draft.line.table[NEED] > 0
             useful[draft.holdings.lanes_on(draft.line, nodes)] = True
@@ -142,8 +136,8 @@ class NewerJobs:
         self._rank = rank
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | None:
-        rivals, nodes = _contested(draft, lack)
-        for row in draft.line.newer(rivals, self._rank):
+        nodes = draft.room.mask(lack.shortage.nodes) if lack.shortage else draft.room.could_hold(lack.need)
+        for row in draft.line.newer(_rivals(draft, lack), self._rank):
             lane = draft.lane_at(row)
             if lane.need.floats or next(lane.spots(draft.room, nodes), None):
                 draft.strip(lane.share)

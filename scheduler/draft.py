@@ -53,6 +53,8 @@ class Draft:
         self.peers_lost = schedule.unsettled is not None
         self.opened: set[int] | None = None if self.peers_lost else set()
         """The rows that have gained room, which might let a waiting job start. None if anything might."""
+        self.cleared: set[int] = set()
+        """The rows on which fixed units have given way, which may have freed more than was needed."""
         self.keys_shifted = False
         self._short: list[tuple[int, str]] = []
         self._rebooked: list[LaneShare] = []
@@ -305,8 +307,9 @@ class Draft:
         old, total = share.seats[task], share.counts[task] + len(rows)
         seats = np.empty(max(len(old), total), np.int64)
         seats[: len(old)] = old
-        gaps: list[int] = where(old == GAP)[: len(rows)].tolist() if len(old) > share.counts[task] else []
-        slots = [*gaps, *range(len(old), total)]
+        slots: Sequence[int] = range(len(old), total)
+        if len(old) > share.counts[task]:
+            slots = [*where(old == GAP)[: len(rows)].tolist(), *slots]
         view, roster, moves = seats.data, self.room.roster, self.moves
         taken: dict[int, int] = {}
         for slot, row, gpus in zip(slots, rows, devices or [0] * len(rows), strict=True):

@@ -19,10 +19,11 @@ _FEW = 8
 class Fill:
     """The counts of one lane's tasks, for a total that changes. `kept` has the survivors of each task."""
 
-    __slots__ = ("_counts", "_kept", "_last", "_next", "_tasks", "_total")
+    __slots__ = ("_counts", "_kept", "_last", "_next", "_served", "_tasks", "_total")
 
     def __init__(self, tasks: Sequence[Bounds], kept: Sequence[int]) -> None:
         self._tasks, self._kept = tasks, kept
+        self._served: dict[int, int] = {}
         # The answer is nearly always a step or two from what the tasks have kept.
         self._start_from([kept[task] if kept[task] > low else low for task, low, _, _ in tasks])
         if max(self._last) > min(self._next):
@@ -44,8 +45,13 @@ class Fill:
         self.counts(unit)
         return min(self._next)
 
-    def before(self, turn: int) -> list[int]:
-        """The counts once every earlier turn has been served."""
+    def served_before(self, turn: int) -> int:
+        """The total once every earlier turn has been served. A job's other lanes ask this again and again."""
+        if turn not in self._served:
+            self._served[turn] = sum(self._before(turn))
+        return self._served[turn]
+
+    def _before(self, turn: int) -> list[int]:
         level, counts = turn // _LEVEL, list[int]()
         for task, low, high, weight in self._tasks:
             count = -((SCALE - level * weight) // (2 * SCALE))
@@ -75,11 +81,11 @@ class Fill:
 
     def _search(self, total: int) -> None:
         low, high = 0, SCALE * _LEVEL
-        while sum(self.before(high)) < total:
+        while sum(self._before(high)) < total:
             low, high = high, 4 * high
         # Down to one level only. What remains is at most a step for each task.
         levels = range(low, high + 1, 2 * SCALE * _LEVEL // max(weight for *_, weight in self._tasks))
-        reached = bisect_left(levels, total, key=lambda turn: sum(self.before(turn)))
-        self._start_from(self.before(levels[max(reached - 1, 0)]))
+        reached = bisect_left(levels, total, key=lambda turn: sum(self._before(turn)))
+        self._start_from(self._before(levels[max(reached - 1, 0)]))
         while total > self._total:
             self._step(1)

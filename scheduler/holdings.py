@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .arrays import Ints, Mask, ints, sealed, where, zeros
+from .arrays import Ints, Mask, everything, ints, sealed, where, zeros
 from .line import LANE, Line, Turn
 from .model import GPU, Need
 from .quantities import CPU, MEMORY
@@ -53,25 +53,25 @@ class Holdings:
         is that on which the earliest unit that has to go has the latest turn.
         """
         table = self.table
-        lanes = line.table[LANE].searchsorted(table[_LANE])
-        offered = where(line.gives_from(lanes, bar) & room.could_hold(need).take(table[_NODE]))
+        lanes: Ints = line.table[LANE].searchsorted(table[_LANE])
+        offered = where(np.logical_and(line.gives_from(lanes, bar), room.could_hold(need)[table[_NODE]]))
         table, lanes = table[:, offered], lanes[offered]
         shortfalls = _shortfalls(room, need)
-        hopeful = np.ones(room.size, np.bool_)
+        hopeful = everything(room.size)
         for column, shortfall in shortfalls.items():
             offers = zeros(room.size)
             np.add.at(offers, table[_NODE], table[column])
-            hopeful &= offers >= shortfall
-        if not len(offered := where(hopeful.take(table[_NODE]))):
+            hopeful[offers < shortfall] = False
+        if not len(offered := where(hopeful[table[_NODE]])):
             return
         order = offered[np.lexsort((-lanes[offered], -line.gives.take(lanes[offered]), table[_NODE, offered]))]
         table, lanes = table[:, order], lanes[order]
         nodes = table[_NODE]
         firsts = nodes.searchsorted(nodes)
-        enough = np.ones(len(nodes), np.bool_)
+        enough = everything(len(nodes))
         for column, shortfall in shortfalls.items():
             sums = table[column].cumsum()
-            enough &= sums - (sums - table[column]).take(firsts) >= shortfall.take(nodes)
+            enough[sums - (sums - table[column]).take(firsts) < shortfall.take(nodes)] = False
         lasts = where(enough & ((firsts == np.arange(len(nodes))) | ~np.roll(enough, 1)))
         turns = -lanes[lasts], -line.gives.take(lanes[lasts])
         for last in lasts[np.lexsort((-room.columns[Column.POSITION][nodes[lasts]], lasts - firsts[lasts], *turns))]:

@@ -9,7 +9,9 @@ from .arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
 from .model import MAX_TASKS, Demand
 
 RANK, LANE, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE = range(9)
-"""LANE is `lane_id`. LOW and HELD count peers. WANT is the key of the lane's next unit, GIVE that of its last extra one."""
+"""LANE is `lane_id`. LOW and HELD count peers.
+
+WANT is the key of the lane's next unit, GIVE that of its last extra one."""
 NO_LANES = sealed(zeros(9, 0))
 NO_WANT = HIGHEST
 NO_GIVE = LOWEST

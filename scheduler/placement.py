@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from attrs import frozen
 
-from .arrays import Ints, Mask, zeros
+from .arrays import Ints, Mask, everything, zeros
 from .draft import Draft
 from .efficiency import FULLEST, efficiency
 from .matching import Matching, Shortage
@@ -24,8 +24,7 @@ _DRIVER_TRIES = 32
 """With one batch of executors on whole GPUs, the first node that passes the filter always works."""
 
 
-@frozen
-class Lack:
+class Lack(NamedTuple):
     """Why units could not be booked: they ask for `want`, and there is room for `have`.
 
     With a `shortage`, those are peers, for which floating workers compete. Without one, they are units of
@@ -171,7 +170,7 @@ class _Packer:
 
     def _leaves_room(self, driver: Need, executors: Asks, nodes: Mask | None) -> Mask:
         """The nodes on which a driver might leave room for each batch of executors."""
-        roomy = np.ones(self.room.size, np.bool_)
+        roomy = everything(self.room.size)
         taken = dict(driver.resources)
         for lane, units in executors:
             caps = self._caps(lane.need, nodes)
@@ -211,8 +210,8 @@ class _Packer:
         return None
 
     def _book(self, lane: LaneShare, units: int, caps: Ints) -> None:
-        strategy = strategy_for(self.share, lane.tasks[0])
-        batch, gpu = Batch(self.room, lane.need, lane.rows(), self.draft.shapes), lane.need.gpu
+        strategy, held = strategy_for(self.share, lane.tasks[0]), np.bincount(lane.rows(), minlength=self.room.size)
+        batch, gpu = Batch(self.room, lane.need, held, self.draft.shapes), lane.need.gpu
         for row in strategy.rows(batch, caps, units):
             self.draft.give_spot(lane, Spot(row, strategy.devices(batch, row) if gpu else 0))
 

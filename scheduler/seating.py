@@ -122,7 +122,7 @@ class _Floaters:
 
     def _start(self, task: Task, matching: Matching | None) -> None:
         (share, index), need, units = task, _need(task), self.gains[task]
-        strategy, batch = strategy_for(share, index).rows, Batch(self.room, need, share.rows(index), self.draft.shapes)
+        strategy, batch = strategy_for(share, index).rows, Batch(self.room, need, self._held(task), self.draft.shapes)
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
         rows = list(strategy(batch, caps, units))
         if matching is not None:
@@ -136,6 +136,13 @@ class _Floaters:
                 rows = [row for pool_caps, count in allotted for row in strategy(batch, pool_caps, count)]
                 _occupy(matching, rows, 1)
         self.draft.seat(share, index, rows)
+
+    def _held(self, task: Task) -> Ints:
+        (share, index), tags = task, _need(task).tags
+        # A task of a hundred thousand shards is often the only one of its kind, and then has been counted.
+        if share.counts[index] and share.counts[index] + self.gains[task] == self.room.booked[tags]:
+            return self.room.sitting[tags]
+        return np.bincount(share.rows(index), minlength=self.room.size)
 
     def _make_way(self, pools: Pools) -> None:
         """Stop the workers without which others can't start: a flow from starts, through pools, to peers.

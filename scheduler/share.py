@@ -64,10 +64,9 @@ class Share:
         if len(self.lanes) > 1:
             turn = lane.fill.turn(unit)
             for other in self.lanes:
-                if other.units <= other.low:
-                    position += other.units if other is not lane else 0
-                elif other is not lane:
-                    position += min(other.units, sum(other.fill.before(turn)))
+                if other is not lane:
+                    served = other.fill.served_before(turn) if other.units > other.low else other.units
+                    position += served if served < other.units else other.units
         return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
 
     def post(self, line: Line) -> bool:

@@ -17,7 +17,7 @@ class Batch(NamedTuple):
     room: Room
     need: Need
     held: Ints
-    """The row of each worker that the task has already."""
+    """How many workers the task has on each node already."""
     shapes: Shapes
 
 
@@ -46,8 +46,7 @@ def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
     room, rows = batch.room, where(caps)
     if len(rows) == 1:
         return [rows.item()] * units
-    zone_of = room.columns[Column.ZONE]
-    held = np.bincount(batch.held, minlength=room.size)
+    zone_of, held = room.columns[Column.ZONE], batch.held
     idle = np.maximum(room.columns[Column.IDLE].take(rows), 0)
     standings = held.take(rows) << _HELD | (MAX_NODE_PEERS - idle) << _BUSY
     standings |= room.columns[Column.POSITION].take(rows)

@@ -5,7 +5,7 @@ from functools import partial
 from attrs import define
 
 from ..reactions import messages
-from ..reactions.messages import Effect, Event, Identity, Level, Read, Woke, WorkerGone
+from ..reactions.messages import Effect, Event, Identity, Level, Read, WorkerGone
 from ..reactions.step import initial, step
 from ..replica.entry import encode
 from ..replica.reducer import apply
@@ -54,7 +54,7 @@ class Process:
         self._reading = False
         world.on_entry.append(lambda _: self._read_soon())
         self._read_soon()
-        self.handle(Woke())
+        self.handle()
 
     def _clock(self) -> int:
         return self._epoch + self._world.now * self._rate // _MILLION
@@ -62,14 +62,14 @@ class Process:
     def _true_time(self, reading: int) -> int:
         return -((self._epoch - reading) * _MILLION // self._rate)
 
-    def handle(self, event: Event) -> None:
+    def handle(self, *events: Event) -> None:
         world = self._world
         if not self.alive:
             return
         if world.now < self.frozen_until:
-            world.at(self.frozen_until, partial(self.handle, event))
+            world.at(self.frozen_until, partial(self.handle, *events))
             return
-        self._state, effects = step(self._state, self._clock(), event)
+        self._state, effects = step(self._state, self._clock(), *events)
         for effect in effects:
             self._carry_out(effect)
         wake_time = self._true_time(self._state.wake_at)
@@ -77,7 +77,7 @@ class Process:
             raise PromiseBroken(f"{self.name} would spin: it asks to be woken at once")
         if wake_time != self._wake_time:
             self._wake_time = wake_time
-            world.at(wake_time, lambda: self.handle(Woke()) if self._wake_time == wake_time else None)
+            world.at(wake_time, lambda: self.handle() if self._wake_time == wake_time else None)
 
     def _carry_out(self, effect: Effect) -> None:
         match effect:

@@ -36,7 +36,8 @@ def log():
 
 
 def test_submit_watch_kill_and_wait(log):
-    client, watcher = peerfold.connect(log), peerfold.connect(log).watch()
+    client = peerfold.connect(log)
+    watcher = client.watch()
     assert client.submit(JOB)["reason"] == "needs 2 peers; 0 available of 0"
     log.append([pack({"command": "join", "node": "n1", "peers": 2})])
     assert client.status()["jobs"]["job"]["state"] == "running"

@@ -37,6 +37,11 @@ def test_clock_skew(stamped, words):
     assert words in check_clock(sent=100_000, stamped=stamped, read=100_020).detail
 
 
+def test_very_different_leases_are_a_warning():
+    *_, step = peerfold.replay({"command": "join", "node": lease, "peers": 1, "lease": lease} for lease in ("5s", "8s"))
+    assert check_lease(step.replica, 5000, on_kafka=False).detail.startswith("they range from 5s to 8s")
+
+
 @pytest.mark.parametrize(
     ("nodes", "lease", "verdict", "words"),
     [

@@ -116,6 +116,28 @@ def test_a_wrong_or_damaged_archive_is_named_and_stops_a_trim(sqlite_log, tmp_pa
     assert sqlite_log.bounds() == range(60, 91)
 
 
+@pytest.mark.parametrize("regrown", [5, 30])
+def test_a_log_restored_from_before_its_archives_end_is_neither_trimmed_nor_replayed(sqlite_log, tmp_path, regrown):
+    with (
+        closing(sqlite3.connect(sqlite_log.address)) as live,
+        closing(sqlite3.connect(tmp_path / "backup.db")) as backup,
+    ):
+        live.backup(backup)
+    sqlite_log.append(COMMANDS[60:80])
+    trim(sqlite_log, tmp_path / "archive")
+    with closing(open_log(tmp_path / "backup.db")) as restored:
+        restored.append([pack({"command": "tick"})] * regrown)
+        with pytest.raises(Diverged):
+            trim(restored, tmp_path / "archive")
+        with pytest.raises(Diverged):
+            last_step(restored, archive=tmp_path / "archive")
+        assert restored.bounds().start == 0
+
+
+def test_a_folder_that_is_no_archive_is_not_an_empty_log(tmp_path):
+    assert "holds no archive" in cli("verify", tmp_path, status=1).stderr
+
+
 @pytest.mark.parametrize("regrown", [False, True])
 def test_a_log_that_lost_its_tail_is_not_continued_from_a_snapshot(sqlite_log, regrown):
     save(sqlite_log)

@@ -12,7 +12,7 @@ from peerfold.log.kafka import REQUIRED
 from peerfold.log.kafka_clients import Producer
 from peerfold.log.kafka_settings import parse_address, security_settings
 from peerfold.log.kafka_snapshots import HEADER
-from peerfold.log.protocol import LogError, Unavailable
+from peerfold.log.protocol import Diverged, LogError, Unavailable
 
 from support.broker import PASSWORD, USER, free_ports
 from support.cluster import Cluster, cli
@@ -52,7 +52,8 @@ def test_an_unreachable_broker_is_a_clear_error_within_seconds():
     assert time.monotonic() - started < 25, "the client's own default is 30 s"
 
 
-def test_failing_to_connect_leaves_no_thread_or_socket_behind(monkeypatch):
+def test_failing_to_connect_leaves_no_thread_or_socket_behind(monkeypatch, caplog):
+    caplog.set_level(logging.CRITICAL, "kafka")  # a captured record would keep its error's socket
     monkeypatch.setattr("peerfold.log.kafka_clients.TIMEOUT_MS", 100)
     log, process = open_log(f"kafka://127.0.0.1:{free_ports(1)[0]}/log"), psutil.Process()
     threads, files = set(threading.enumerate()), process.num_fds()
@@ -73,6 +74,18 @@ def test_interleaved_and_half_written_snapshots_are_told_apart(broker):
         with closing(Producer(location)) as producer:
             producer.send(f"{location.topic}.snapshots", [*records, b"junk"])
         assert list(log.snapshots()) == [(30, None), (20, b"world"), (10, b"hello")]
+
+
+def test_after_reconnecting_the_last_record_is_read_again_and_compared(broker):
+    with closing(open_log(broker.new_address())) as log:
+        log.create()
+        log.read(log.append([b"first"]), 5)
+        log._consumer.close()
+        assert log.read(log.append([b"second"]), 5)[0].data == b"second"
+        log._consumer.close()
+        log._last = log._last._replace(data=b"of a history that a failover has lost")
+        with pytest.raises(Diverged, match="offset 1 has changed"):
+            log.read(log.append([b"third"]), 5)
 
 
 def test_a_refusal_does_not_break_later_appends(broker):

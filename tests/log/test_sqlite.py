@@ -144,7 +144,12 @@ def test_another_file_is_not_taken_for_a_log_or_touched(tmp_path, content):
 
 @pytest.mark.parametrize(
     ("address", "problem"),
-    [("redis://127.0.0.1/0", "no kind of log"), ("kafka://127.0.0.1/log", "not of the form"), ("a.jsonl", "read-only")],
+    [
+        ("redis://127.0.0.1/0", "no kind of log"),
+        ("kafka://127.0.0.1/log", "not of the form"),
+        ("a.jsonl", "read-only"),
+        ("localhost:9092", "looks like a broker"),
+    ],
 )
 def test_a_bad_address_is_explained(address, problem):
     with pytest.raises(LogError, match=problem):

@@ -1,6 +1,8 @@
 """What a worker is given, and what follows from how it ends."""
 
 import json
+import os
+import signal
 import sys
 from itertools import pairwise
 
@@ -10,11 +12,12 @@ from peerfold.replica.entry import pack
 from support.cluster import cli, is_alive, wait_until
 
 APP = """
-import ctypes, json, pathlib, sys
+import ctypes, json, multiprocessing, os, pathlib, sys, time
 
 def serve(ctx):
     seen = {name: getattr(ctx, name) for name in ("job", "task", "slot", "token", "node", "params")}
     pathlib.Path("seen.json").write_text(json.dumps(seen | {"heavy": sorted({"numpy", "kafka"} & set(sys.modules))}))
+    pathlib.Path("pid").write_text(str(os.getpid()))
     ctx.ready()
     while not ctx.stopping:
         ctx.stopping.wait(1)
@@ -23,6 +26,11 @@ def serve(ctx):
 def hog(ctx):
     ctx.ready()
     ctypes.PyDLL(None).sleep(60)  # keeps the GIL
+
+def fork_and_fail(ctx):
+    multiprocessing.get_context("fork").Process(target=time.sleep, args=[600], daemon=True).start()
+    time.sleep(0.2)
+    sys.exit(7)
 
 async def finish(ctx):
     pathlib.Path(f"finished-{ctx.slot}").touch()
@@ -52,6 +60,32 @@ def test_a_function_gets_its_context_and_hears_that_it_should_stop(cluster):
     }  # fmt: skip
     cluster.client.kill("app")
     wait_until((cluster.folder / "stopped").exists, "the function has returned")
+
+
+def test_a_function_that_someone_else_stops_has_not_finished(cluster):
+    cluster.join("n1")
+    submit_function(cluster, "app:serve")
+    wait_for_ready(cluster)
+    os.kill(int((cluster.folder / "pid").read_text()), signal.SIGTERM)
+    assert cluster.client.wait("app", 60)["reason"].startswith("app/t/0 exited with status 143")
+
+
+def test_a_functions_forked_children_do_not_keep_it_from_exiting(cluster):
+    cluster.join("n1")
+    submit_function(cluster, "app:fork_and_fail")
+    assert cluster.client.wait("app", 60)["reason"].startswith("app/t/0 exited with status 7")
+
+
+def test_hundreds_of_workers_stop_at_once_without_harm_to_others(cluster):
+    cluster.join("n1", peers=401)
+    cluster.submit("bystander", 1)
+    owners = cluster.wait_for_owners("bystander", 1)
+    command = ["sh", "-c", 'touch "up-$PEERFOLD_SLOT"; exec sleep 600']
+    cluster.client.submit({"id": "crowd", "tasks": [{"name": "t", "command": command, "peers": 400}]})
+    wait_until(lambda: len(list(cluster.folder.glob("up-*"))) == 400, "all are up")
+    cluster.client.kill("crowd")
+    wait_until(lambda: len(cluster.client.replica().claims) == 1, "all have stopped")
+    assert cluster.owners("bystander") == owners
 
 
 def test_a_job_completes_when_all_its_workers_have_exited_0(cluster):

@@ -15,7 +15,6 @@ from peerfold.reactions.messages import (
     Say,
     StartWorker,
     StopWorker,
-    Woke,
     WorkerGone,
 )
 from peerfold.replica.commands import Evict, Heartbeat
@@ -37,8 +36,8 @@ class Bench:
         }
         self.run(0)
 
-    def send(self, name, event):
-        self._settle([(name, event)])
+    def send(self, name, *events):
+        self._settle([(name, *events)])
 
     def tell(self, step):
         """Of an entry that someone else has appended."""
@@ -48,8 +47,8 @@ class Bench:
         return [(reader, Read([step])) for reader in self.states if reader not in self.silent]
 
     def _settle(self, pending):
-        for name, event in pending:
-            self.states[name], effects = stepping.step(self.states[name], self.now, event)
+        for name, *events in pending:
+            self.states[name], effects = stepping.step(self.states[name], self.now, *events)
             self.effects += [(self.now, name, effect) for effect in effects]
             for effect in effects:
                 if isinstance(effect, Append):
@@ -61,7 +60,7 @@ class Bench:
             if wake_at > until:
                 return
             self.now = max(self.now, wake_at)
-            self.send(name, Woke())
+            self.send(name)
 
     def seen(self, kind):
         found = (
@@ -75,7 +74,7 @@ def test_a_node_beats_five_times_a_lease_and_the_lease_runs_from_the_sending():
     bench = Bench("n1")
     bench.run(LEASE)
     assert [time for time, *_ in bench.seen(Heartbeat)] == [2000, 4000, 6000, 8000, 10_000]
-    state, [beat] = stepping.step(bench.states["n1"], 12_000, Woke())
+    state, [beat] = stepping.step(bench.states["n1"], 12_000)
     _, effects = stepping.step(state, 13_500, Read([bench.log.append(encode(beat.command))]))
     assert effects == [ExtendLease(12_000 + LEASE)]
 
@@ -111,6 +110,28 @@ def test_back_off_doubles_up_to_a_minute():
             bench.run(bench.states["n1"].wake_at)
         delays.append((bench.seen(StartWorker)[-1][0] - started) // 1000)
     assert delays == [1, 2, 4, 8, 16, 32, 60, 60]
+
+
+def test_a_crash_that_has_been_waited_out_delays_no_later_move():
+    bench = Bench("n1", "n2")
+    bench.tell(bench.log.submit("job", task(peers=1), restart_delay="5s"))
+    [(_, _, start)] = bench.seen(StartWorker)
+    bench.send("n1", WorkerGone(start.slot, start.token, 1))
+    bench.run(6000)
+    bench.send("n1", AskedToLeave())
+    bench.send("n1", WorkerGone(start.slot, bench.seen(StartWorker)[-1][2].token, 0))
+    assert [(time, name) for time, name, _ in bench.seen(StartWorker)] == [(0, "n1"), (5000, "n1"), (6000, "n2")]
+
+
+def test_a_job_that_restarts_whole_waits_even_for_the_slots_that_it_has_lost():
+    bench = Bench("n1")
+    bench.tell(bench.log.submit("job", task(), restart="job"))
+    kept, lost = (start for *_, start in bench.seen(StartWorker))
+    bench.tell(bench.log.submit("rival", task(peers=1)))
+    bench.send("n1", WorkerGone(kept.slot, kept.token, 0))
+    assert len(bench.seen(StartWorker)) == 2
+    bench.send("n1", WorkerGone(lost.slot, lost.token, 0))
+    assert sorted(str(start.slot) for *_, start in bench.seen(StartWorker)[2:]) == ["job/t/0", "rival/t/0"]
 
 
 def test_a_node_leaves_only_once_its_workers_are_dead():

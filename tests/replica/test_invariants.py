@@ -27,7 +27,7 @@ LOG = [
     ("owner", "name", "bug", "complaint"),
     [
         (cycle, "_serve", lambda *_, below: None, "offset 1: a/t has 1 workers while there is idle room"),
-        (stages, "assign_coordinators", lambda *_: None, "offset 1: the coordinator of a is None"),
+        (stages, "assign_coordinators", lambda *_, shrunk: None, "offset 1: the coordinator of a is None"),
         (stages, "add_allocation_versions", lambda *_: None, "offset 2: the version of a is 1"),
         (stages, "add_short_ids", lambda *_: None, "offset 1: a does not have 1 short ids"),
         (Room, "caps_by", lambda room, *_: room.total["cpu"], "offset 4: n1 uses 2000 of 1000 cpu"),

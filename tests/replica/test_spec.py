@@ -42,6 +42,7 @@ def deep(levels):
         ([task(resources={"disk": "1Ei"})], {}, "tasks[0].resources.disk: 1Ei is too large"),
         ([], {}, "tasks: must not be empty"),
         ([task(f"t{i}") for i in range(257)], {}, "tasks: has over 256 items"),
+        ([task(f"t{i}", tags=[f"t{i}"]) for i in range(33)], {}, "tasks: at most 32 may be tasks that can grow"),
         ([task()], {"grace": 5}, "grace: 5 is no duration"),
         ([task()], {"task_scheduler": "collocated"},
          "task_scheduler: 'collocated' is no option; did you mean 'colocated'?"),
