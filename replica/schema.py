@@ -184,5 +184,5 @@ def _read_flag(value: object) -> bool:
 FLAG = Kind(_read_flag)
 COUNT = integer()
 # Spelt out in code points: what counts as a letter changes with Python's Unicode tables.
-NAME = text(r"(?!\.\.?\Z)[^\x00-\x20/\x7f-\xa0\ud800-\udfff]+", "is no name: it must have no spaces or slashes")
+NAME = text(r"(?!\.\.?\Z)[^\x00-\x20/\x7f-\xa0\ud800-\udfff]+", "is no name: give one without spaces or slashes")
 NAMES = then(sequence(NAME, limits.TAGS), lambda names: tuple(sorted(set(names))))
