@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from ..scheduler.planner import Span
 from ..scheduler.state import Move, Peer
 from .state import JobState, Slot
 
@@ -60,6 +61,16 @@ class Released(NamedTuple):
     exit: int | None = None
 
 
+class Reserved(NamedTuple):
+    reservation: str
+    spec: dict[str, Any]
+    plan: tuple[Span, ...]
+
+
+class Unreserved(NamedTuple):
+    reservation: str
+
+
 class SchedulingFailed(NamedTuple):
     """A bug: the entry had its own effect, and nothing was scheduled. `Step.fault` has the error."""
 
@@ -76,6 +87,8 @@ Change = (
     | Claimed
     | BecameReady
     | Released
+    | Reserved
+    | Unreserved
     | SchedulingFailed
 )
 
@@ -93,6 +106,8 @@ _CODES: dict[type, int] = {
     Released: 10,
     SchedulingFailed: 11,
     JobRestarted: 12,
+    Reserved: 13,
+    Unreserved: 14,
 }
 
 

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from ..scheduler.model import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
 from . import limits
+from .reservation_spec import RESERVATION, ReservationSpec
 from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, sequence
 from .spec import JOB, JobSpec
 from .units import duration, resources
@@ -30,6 +31,7 @@ class Configure(Command):
     job_scheduler: JobScheduler | None = of(choice(JobScheduler), None)
     lease: int | None = of(LEASE, None)
     max_time_step: int | None = of(duration(least=1), None)
+    plan_step: int | None = of(duration(least=1), None)
 
 
 @frozen(kw_only=True)
@@ -55,6 +57,18 @@ class Kill(Command):
 @frozen(kw_only=True)
 class Complete(Command):
     job: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Reserve(Command):
+    reservation: ReservationSpec = of(RESERVATION)
+    update: bool = of(FLAG, False)
+    """Plan it in place of the one with its id, which stays if no plan is found."""
+
+
+@frozen(kw_only=True)
+class Unreserve(Command):
+    reservation: str = of(NAME)
 
 
 @frozen(kw_only=True)

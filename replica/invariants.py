@@ -33,7 +33,9 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
     if step.fault is not None:
         yield f"scheduling failed: {step.fault}"
     if not step.changes:
-        if any(getattr(before, part) is not getattr(after, part) for part in ("schedule", "jobs", "claims")):
+        if any(
+            getattr(before, part) is not getattr(after, part) for part in ("schedule", "jobs", "claims", "reservations")
+        ):
             yield "the replica changed, but no change was recorded"
         return
     yield from _claims(before, after)

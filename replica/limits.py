@@ -14,6 +14,8 @@ QUANTITY = 1 << 54
 DURATION_MS = 100 * 365 * 86_400_000
 CLAIMS_AN_ENTRY = 400
 """So many fit an entry even with the longest names."""
+RESERVATIONS = 10_000
+STAGES = 64
 
 ID_WINDOW = 1 << 16
 """For how many entries a command's id is remembered. A command that lands later than that has expired."""

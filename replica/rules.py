@@ -11,7 +11,7 @@ from typing import Any
 from attrs import frozen
 
 from ..scheduler.cycle import reschedule
-from . import claims, commands, jobs, membership, settings
+from . import claims, commands, jobs, membership, reservations, settings
 from .commands import Command
 from .stages import Scheduler
 from .update import Update
@@ -46,6 +46,8 @@ RULES: dict[int, Rules] = {
             commands.Submit: jobs.submit,
             commands.Kill: jobs.kill,
             commands.Complete: jobs.complete,
+            commands.Reserve: reservations.reserve,
+            commands.Unreserve: reservations.unreserve,
             commands.Join: membership.join,
             commands.Heartbeat: membership.heartbeat,
             commands.Leave: membership.leave,

@@ -21,6 +21,7 @@ def configure(update: Update, command: Configure) -> None:
         settings,
         rules=command.rules or settings.rules,
         lease=command.lease or settings.lease,
+        plan_step=command.plan_step or settings.plan_step,
         max_time_step=command.max_time_step or settings.max_time_step,
     )
     update.changes.append(Configured(to_table(command)))

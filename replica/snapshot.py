@@ -9,15 +9,17 @@ from attrs import evolve, frozen
 from ..scheduler.arrays import ints, sealed
 from ..scheduler.maps import Map
 from ..scheduler.model import MAX_NODES, MAX_TASKS, JobScheduler
+from ..scheduler.planner import Plan, Span
 from ..scheduler.restore import devices_of, restore
 from ..scheduler.state import GAP, PEER_BITS, Peer, Schedule, Tenant
 from . import limits
 from .commands import Join
+from .reservation_spec import RESERVATION, ReservationSpec
 from .rules import RULES, UnsupportedRules
 from .schema import COUNT, FLAG, NAME, Invalid, Kind, choice, integer, of, record, row, sequence, text
 from .short_ids import ShortIds
 from .spec import JOB, JobSpec
-from .state import Beat, Exits, Holder, Job, JobState, Member, Remembered, Replica, Settings, Slot
+from .state import Beat, Exits, Holder, Job, JobState, Member, Remembered, Replica, Reservation, Settings, Slot
 
 FORMAT = 1
 _MANY = 1 << 32
@@ -52,6 +54,13 @@ class _Job:
 
 
 @frozen(kw_only=True)
+class _Reservation:
+    spec: ReservationSpec = of(RESERVATION)
+    accepted: int = of(COUNT)
+    spans: tuple[Any, ...] = of(sequence(row(COUNT, COUNT, sequence(row(NAME, COUNT), _MANY)), _MANY))
+
+
+@frozen(kw_only=True)
 class _Replica:
     format: int = of(integer(FORMAT, FORMAT))
     offset: int = of(integer(-1))
@@ -61,6 +70,7 @@ class _Replica:
     rules: int = of(COUNT)
     lease: int | None = of(integer(1), None)
     max_time_step: int | None = of(integer(1), None)
+    plan_step: int = of(integer(1))
     job_scheduler: JobScheduler = of(choice(JobScheduler))
     starts: int = of(integer(0, 1 << 36))
     unsettled: tuple[str, ...] | None = of(sequence(NAME, _MANY), None)
@@ -69,6 +79,7 @@ class _Replica:
     jobs: tuple[_Job, ...] = of(sequence(record(_Job), _MANY))
     ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
     claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG), _MANY))
+    reservations: tuple[_Reservation, ...] = of(sequence(record(_Reservation), limits.RESERVATIONS))
     young_ids: tuple[tuple[str, int], ...] = of(_IDS)
     old_ids: tuple[tuple[str, int], ...] = of(_IDS)
 
@@ -87,6 +98,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         rules=settings.rules,
         lease=settings.lease,
         max_time_step=settings.max_time_step,
+        plan_step=settings.plan_step,
         job_scheduler=schedule.job_scheduler,
         starts=schedule.starts,
         unsettled=schedule.unsettled,
@@ -95,6 +107,10 @@ def encode_snapshot(replica: Replica) -> bytes:
         jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
         ended=replica.ended,
         claims=tuple((*slot, *holder) for slot, holder in replica.claims.items()),
+        reservations=tuple(
+            _Reservation(spec=each.spec, accepted=each.accepted, spans=each.plan.spans)
+            for each in replica.reservations.values()
+        ),
         young_ids=tuple(replica.ids.young.items()),
         old_ids=tuple(replica.ids.old.items()),
     )
@@ -174,7 +190,7 @@ def _revive(stored: _Replica) -> Replica:
         stored.time,
         stored.clock,
         stored.digest,
-        Settings(stored.rules, stored.lease, stored.max_time_step),
+        Settings(stored.rules, stored.lease, stored.max_time_step, stored.plan_step),
         schedule,
         Map(
             (join.node, Member(join.process, join.lease, join.rules, node.joined, join.address)) for join, node in joins
@@ -186,7 +202,13 @@ def _revive(stored: _Replica) -> Replica:
         Map((node, Map(slots)) for node, slots in held.items()),
         Map(Counter(slot.job for slot in claims).items()),
         Remembered(Map(stored.young_ids), Map(stored.old_ids)),
+        Map((each.spec.id, _revive_reservation(each)) for each in stored.reservations),
     )
+
+
+def _revive_reservation(stored: _Reservation) -> Reservation:
+    spec = stored.spec
+    return Reservation(spec, Plan(tuple(map(Span._make, stored.spans)), spec.deadline, spec.period), stored.accepted)
 
 
 def _tenant(job: _Job) -> Tenant:

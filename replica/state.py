@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from attrs import field, frozen
 
 from ..scheduler.maps import Map
+from ..scheduler.planner import Plan
 from ..scheduler.state import Peer, Schedule
+from .reservation_spec import ReservationSpec
 from .short_ids import ShortIds
 from .spec import JobSpec
 
@@ -89,11 +91,20 @@ class Job:
 
 
 @frozen
+class Reservation:
+    spec: ReservationSpec
+    plan: Plan
+    accepted: int
+    """The offset of its acceptance or last update."""
+
+
+@frozen
 class Settings:
     rules: int = 1
     lease: int | None = None
     """What nodes take unless they are given their own."""
     max_time_step: int | None = None
+    plan_step: int = 1000
 
 
 @frozen(eq=False)
@@ -126,6 +137,7 @@ class Replica:
     claimed: Map[str, int] = field(factory=Map[str, int])
     """And how many of them each job has."""
     ids: Remembered = field(factory=Remembered)
+    reservations: Map[str, Reservation] = field(factory=Map[str, Reservation])
 
     def to_dict(self) -> dict[str, Any]:
         """The replica as plain data, ready for JSON. Costs a pass over the whole cluster."""

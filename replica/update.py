@@ -26,6 +26,7 @@ class Update:
         "jobs",
         "members",
         "offset",
+        "reservations",
         "schedule",
         "settings",
         "time",
@@ -37,7 +38,7 @@ class Update:
         self.clock = replica.clock + max(0, step if longest is None else min(step, longest))
         self.settings, self.schedule, self.ids = replica.settings, replica.schedule, replica.ids
         self.members, self.beats = replica.members, replica.beats
-        self.jobs, self.ended = replica.jobs, replica.ended
+        self.jobs, self.ended, self.reservations = replica.jobs, replica.ended, replica.reservations
         self.claims, self.held, self.claimed = replica.claims, replica.held, replica.claimed
         self.changes: list[Change] = []
         self.edits: list[Edit] = []
@@ -65,4 +66,5 @@ class Update:
             self.held,
             self.claimed,
             self.ids,
+            self.reservations,
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..scheduler.efficiency import average, efficiency
 from ..scheduler.explain import Reasons
+from ..scheduler.planner import PEERS, Span
 from ..scheduler.room import device_numbers
 from ..scheduler.state import Column, Peer
 from .state import Job, JobState, Replica, Slot
@@ -30,7 +31,10 @@ def describe(replica: Replica) -> dict[str, Any]:
             {"job": slot.job, "task": slot.task, "slot": slot.number, **holder._asdict()}
             for slot, holder in replica.claims.items()
         ],
-        "reservations": {},
+        "reservations": {
+            name: {"period": each.plan.period, "plan": [_span(span) for span in each.plan.spans]}
+            for name, each in replica.reservations.items()
+        },
     }
 
 
@@ -77,6 +81,10 @@ def _worker(replica: Replica, slot: int, peer: Peer) -> dict[str, Any]:
     worker = replica.schedule.fleet.host(peer.node).workers[peer.number]
     gpus = {"gpus": device_numbers(worker.devices)} if worker and worker.devices else {}
     return {"slot": slot, "peer": str(peer), **gpus}
+
+
+def _span(span: Span) -> list[Any]:
+    return [span.start, span.end, {name: amount for name, amount in span.resources if name != PEERS}]
 
 
 def _exit(slot: Slot, status: int, crashes: int) -> dict[str, Any]:
