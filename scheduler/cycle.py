@@ -61,6 +61,12 @@ def _run(draft: Draft) -> Outcome:
             draft.start(share)
             _serve(draft, below=draft.policy.minimum_key(draft.starts))
     _serve(draft, below=HIGHEST)
+    for _ in range(_MOST_PASSES):
+        if not draft.favour_the_granted():
+            break
+        _serve(draft, below=HIGHEST)
+    else:
+        draft.favour_the_granted()
     seat_everyone(draft)
     return take_root(draft.commit(), draft.started)
 
@@ -123,12 +129,12 @@ def _stride(draft: Draft, lane: LaneShare) -> int:
 
 
 def _may_be_unsettled(draft: Draft) -> bool:
-    """One pass is exact for floating lanes, under its keys.
+    """One pass is exact for floating lanes.
 
     A fixed lane may find room once all are seated, and one that has grown may now have to give to a lane that
     was found full before.
     """
-    if draft.keys_shifted or draft.holdings.table.size:
+    if draft.holdings.table.size:
         return True
     if not (draft.room.has_floating or draft.cleared or any(map(_makes_way, draft.moves))):
         return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
+from operator import gt, lt
 
 import numpy as np
 from attrs import frozen
@@ -47,7 +48,8 @@ class Draft:
         self.journal: list[Booking] = []
         self.moves: list[Move] = []
         self.newcomers: list[str] = []
-        self.started: list[str] = []
+        self.started: dict[str, None] = {}
+        """In order."""
         self.starved: list[str] = []
         self.uprooted: list[str] = []
         self.peers_lost = schedule.unsettled is not None
@@ -55,7 +57,6 @@ class Draft:
         """The rows that have gained room, which might let a waiting job start. None if anything might."""
         self.cleared: set[int] = set()
         """The rows on which fixed units have given way, which may have freed more than was needed."""
-        self.keys_shifted = False
         self._short: list[tuple[int, str]] = []
         self._rebooked: list[LaneShare] = []
         for job in schedule.unsettled or ():
@@ -100,9 +101,9 @@ class Draft:
                 lane.dropped.clear()
         for task, slots in lost.items():
             self.vacate(share, task, slots, Cause.NODE_LOST)
-        share.count_survivors()
+        share.favour(tuple(share.counts))
         self.repost(share)
-        if any(share.demand.tasks[task].rooted for task in lost):
+        if share.demand.is_rooted and any(share.demand.tasks[task].rooted for task in lost):
             self.starve(share)
 
     def add_job(self, demand: Demand, number: int) -> None:
@@ -178,14 +179,14 @@ class Draft:
         share.row = self.line.add(share.demand, share.number, self.starts)
         share.rank, self.starts = self.starts, self.starts + 1
         self.repost(share)
-        self.started.append(share.demand.job)
+        self.started[share.demand.job] = None
 
     def starve(self, share: Share) -> None:
         """Stop a running job whole. It waits again, unless it had taken root."""
         job = share.demand.job
         self._stop(share, Cause.STARVED)
         if job in self.started:
-            self.started.remove(job)
+            del self.started[job]
         elif share.demand.is_rooted:
             self.uprooted.append(job)
             self._forget(share)
@@ -204,7 +205,7 @@ class Draft:
         self._note_holdings(share, share.rank or 0)
         self._line.remove(share.row or 0, len(share.lanes))
         share.rank = share.row = None
-        share.count_survivors()
+        share.favour(tuple(share.counts))
 
     def _forget(self, share: Share) -> None:
         del self.shares[share.demand.job]
@@ -276,6 +277,25 @@ class Draft:
         for index in share.demand.yielding:
             self._holdings.note(lane_id(rank, index), share.lanes[index])
 
+    def favour_the_granted(self) -> bool:
+        """Let ties favour what each task is granted now, as they will once it is seated.
+
+        Returns whether that has reordered some job's lanes so that a lane could now take from another job.
+        """
+        line, shifted = self.line, False
+        for share in self.shares.values():
+            if share.row is None or (granted := share.granted()) == share.kept:
+                continue
+            rows = slice(share.row, share.row + len(share.lanes))
+            keys = (line.wants[rows].tolist(), line.gives[rows].tolist()) if len(share.lanes) > 1 else None
+            share.favour(granted)
+            share.post(line)
+            if keys is not None and not shifted:
+                shifted = any(map(lt, line.wants[rows].tolist(), keys[0])) or any(
+                    map(gt, line.gives[rows].tolist(), keys[1])
+                )
+        return shifted
+
     # Seats: turning what is booked into slots on peers.
 
     def vacate(self, share: Share, task: int, slots: Sequence[int], cause: Cause) -> None:
@@ -303,7 +323,7 @@ class Draft:
     def seat(self, share: Share, task: int, rows: Sequence[int], devices: Sequence[int] = ()) -> None:
         """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
         job, name = share.demand.job, share.demand.tasks[task].name
-        cause = Cause.SHARE if share.survivors else Cause.ADMITTED
+        cause = Cause.ADMITTED if job in self.started else Cause.SHARE
         old, total = share.seats[task], share.counts[task] + len(rows)
         seats = np.empty(max(len(old), total), np.int64)
         seats[: len(old)] = old
@@ -322,22 +342,9 @@ class Draft:
         if need.floats:
             self.room.sit(need.tags, rows, 1)
 
-    def _count_survivors(self, share: Share, line: Line, first: int) -> None:
-        """Ties between a job's tasks now favour other workers, which can shift the keys of its lanes."""
-        rows = range(first, first + len(share.lanes)) if len(share.lanes) > 1 else ()
-        keys = [(line.wants.item(row), line.gives.item(row)) for row in rows]
-        share.count_survivors()
-        share.post(line)
-        for row, (want, give) in zip(rows, keys, strict=True):
-            self.keys_shifted |= line.wants.item(row) < want or line.gives.item(row) > give
-
     def commit(self, *, settled: bool = True) -> Outcome:
-        changed: dict[str, Tenant] = {}
-        line = self.line
-        for job, share in self.shares.items():
-            tenant = changed[job] = share.commit()
-            if share.row is not None and tenant.counts != share.kept:
-                self._count_survivors(share, line, share.row)
+        self._post_bookings()
+        changed = {job: share.commit() for job, share in self.shares.items()}
         running = (job for job, tenant in changed.items() if tenant.rank is not None)
         schedule = Schedule(
             self.job_scheduler,

@@ -26,7 +26,7 @@ class Fill:
         self._served: dict[int, int] = {}
         # The answer is nearly always a step or two from what the tasks have kept.
         self._start_from([kept[task] if kept[task] > low else low for task, low, _, _ in tasks])
-        if max(self._last) > min(self._next):
+        if len(tasks) > 1 and max(self._last) > min(self._next):
             self._search(self._total)
 
     def counts(self, total: int) -> list[int]:
@@ -37,13 +37,11 @@ class Fill:
             self._step(1 if total > self._total else -1)
         return self._counts
 
-    def turn(self, unit: int) -> int:
-        """The turn of the lane's `unit`-th worker, which is above the minimum."""
-        if unit < self._total:
-            self.counts(unit + 1)
-            return max(self._last)
-        self.counts(unit)
-        return min(self._next)
+    def edges(self, total: int) -> tuple[int, int]:
+        """The turns of the last worker above the minimums, and of the next one, at a total."""
+        if total != self._total:
+            self.counts(total)
+        return max(self._last), min(self._next)
 
     def served_before(self, turn: int) -> int:
         """The total once every earlier turn has been served. A job's other lanes ask this again and again."""

@@ -1,7 +1,7 @@
 """The table of running lanes, in rank order: who is next to get a peer, and who is next to give one."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -32,8 +32,11 @@ class Line:
     def __init__(self, table: Ints) -> None:
         self._adopt(table)
         self._removed: list[tuple[int, int]] = []
-        self._full: Mask | None = None
+        self._by_need: dict[int, Mask] = {}
+        self._rivals: dict[tuple[int, ...], Ints] = {}
         self._full_needs: set[int] = set()
+        self._open_wants: Ints | None = None
+        """Once a need is found full, the wants of the others."""
         self._wanting: int | None = None
 
     def _adopt(self, table: Ints) -> None:
@@ -41,7 +44,6 @@ class Line:
         self._shared = not table.flags.writeable
         self.held, self.wants, self.gives = table[HELD], table[WANT], table[GIVE]
         self.ranks = table[RANK].data
-        self._rivals: dict[tuple[int, ...], Ints] = {}
 
     def first_row(self, rank: int) -> int:
         return bisect_left(self.ranks, rank)
@@ -55,6 +57,7 @@ class Line:
         ]
         rows[0][PERCENT] = demand.percentage
         self._adopt(spliced(self.table, at, at, *rows))
+        self._by_need, self._rivals = {}, {}
         self.forget_full()
         return at
 
@@ -71,41 +74,46 @@ class Line:
         self.held[row] = held
         self.wants[row] = want
         self.gives[row] = give
+        if self._open_wants is not None and self.table.item(NEED, row) not in self._full_needs:
+            self._open_wants[row] = want
 
     def next_want(self, below: int) -> int | None:
         """The row with the lowest want under `below`, of those not marked full."""
         if not len(self.wants):
             return None
-        wants = self.wants if self._full is None else np.where(self._full, NO_WANT, self.wants)
+        wants = self.wants if self._open_wants is None else self._open_wants
         row = int(wants.argmin())
         return row if wants.item(row) < below else None
 
     def wanting(self) -> int:
         """How many lanes could grow, when that was first asked since the last one was found full."""
         if self._wanting is None:
-            wanting = self.wants != NO_WANT
-            self._wanting = int(np.count_nonzero(wanting if self._full is None else wanting & ~self._full))
+            wants = self.wants if self._open_wants is None else self._open_wants
+            self._wanting = int(np.count_nonzero(wants != NO_WANT))
         return self._wanting
 
     def mark_full(self, needs: Sequence[int]) -> None:
-        for need in sorted(set(needs) - self._full_needs):
-            alike = self.table[NEED] == need
-            self._full = alike if self._full is None else self._full | alike
-            self._full_needs.add(need)
-            self._wanting = None
+        found = set(needs) - self._full_needs
+        wants = self.wants if self._open_wants is None else self._open_wants
+        self._open_wants, self._wanting = np.where(self._with_needs(found), NO_WANT, wants), None
+        self._full_needs |= found
+
+    def _with_needs(self, needs: Iterable[int]) -> Mask:
+        chosen = np.zeros(self.table.shape[1], np.bool_)
+        for need in needs:
+            if need not in self._by_need:
+                self._by_need[need] = self.table[NEED] == need
+            chosen |= self._by_need[need]
+        return chosen
 
     def forget_full(self) -> None:
-        self._full, self._full_needs, self._wanting = None, set(), None
+        self._open_wants, self._full_needs, self._wanting = None, set(), None
 
     def rivals(self, floating_needs: Sequence[int]) -> Ints:
         """The rows of the fixed lanes and of these floating needs, newest first."""
         key = tuple(floating_needs)
         if key not in self._rivals:
-            needs = self.table[NEED]
-            chosen = needs < 0
-            for need in key:
-                chosen |= needs == need
-            self._rivals[key] = where(chosen)[::-1].copy()
+            self._rivals[key] = where(self._with_needs(key) | (self.table[NEED] < 0))[::-1].copy()
         return self._rivals[key]
 
     def gives_from(self, rows: Ints, bar: Turn) -> Mask:

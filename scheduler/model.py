@@ -137,15 +137,12 @@ class Demand:
     """In peers."""
     shape: int
     """Equal for jobs whose minimums fit and fail alike."""
+    is_rooted: bool
 
     @property
     def has_driver(self) -> bool:
         packed = self.placement not in (Placement.SPREAD, Placement.LEAST_STRANDING) and not self.colocated
         return packed and len(self.tasks) > 1 and self.tasks[0].high == 1
-
-    @property
-    def is_rooted(self) -> bool:
-        return any(task.rooted for task in self.tasks)
 
     def rooted_at(self, counts: Sequence[int]) -> Demand:
         """This demand once it runs with `counts` workers: its rooted tasks can no longer change or move."""
@@ -193,6 +190,7 @@ def compile_demand(
         tuple([index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]),
         sum(lane.low * lane.need.peers for lane in lanes),
         fingerprint(placement.value, tasks[0].high == 1, shape),
+        any(task.rooted for task in tasks),
     )
 
 

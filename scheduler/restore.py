@@ -1,6 +1,6 @@
 """Building a schedule's indexes from its records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
@@ -36,7 +36,7 @@ def devices_of(schedule: Schedule, tenant: Tenant) -> Devices:
     return {seat: worker.devices for seat in seats if (worker := schedule.fleet.worker(seat)) and worker.devices}
 
 
-def take_root(outcome: Outcome, started: Sequence[str]) -> Outcome:
+def take_root(outcome: Outcome, started: Iterable[str]) -> Outcome:
     """Fix the rooted tasks of the jobs that have just started to the workers that they got."""
     schedule = outcome.schedule
     for job in started:

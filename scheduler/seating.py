@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from operator import sub
 
 import numpy as np
 
@@ -58,15 +59,13 @@ class _Floaters:
         self.gains: dict[Task, int] = {}
         """How many workers each task is to gain, or if negative to lose."""
         for share in draft.shares.values():
-            for lane in share.lanes:
-                if lane.need.floats and share.rank is not None:
-                    for task, count in zip(lane.tasks, lane.task_counts(), strict=True):
-                        if count != share.counts[task]:
-                            self.gains[share, task] = count - share.counts[task]
+            for task, gain in enumerate(map(sub, share.kept, share.counts)):
+                if gain and _need((share, task)).floats:
+                    self.gains[share, task] = gain
 
     def leave_overfull_nodes(self) -> None:
         for row in self.room.overfull():
-            workers = self._on(row)
+            workers = [(self._task(worker), worker.slot) for worker, _ in self._on(row)]
             while self.room.columns[Column.IDLE][row] < 0:
                 task, slot = max(workers, key=lambda worker: (self.gains.get(worker[0], 0) < 0, worker[1]))
                 workers.remove((task, slot))
@@ -78,13 +77,13 @@ class _Floaters:
         pools = self.room.matching.pools
         stops = {task: self._highest(task, -gain) for task, gain in self.gains.items() if gain < 0}
         # Where every node suits every need, any stop helps, and no choice of node can shut anyone out.
-        contested = len(pools.members) > 1
-        if contested and self._matching(pools, stops).shortage():
+        matching = self._matching(pools, stops) if len(pools.members) > 1 else None
+        if matching is not None and matching.shortage():
             self._make_way(pools)
             stops = {task: self._highest(task, -gain) for task, gain in self.gains.items() if gain < 0}
+            matching = self._matching(pools, stops)
         for task, slots in stops.items():
             self._stop(task, slots)
-        matching = self._matching(pools, {}) if contested else None
         growing = [task for task, gain in self.gains.items() if gain > 0]
         for task in sorted(growing, key=lambda task: (task[0].rank, task[1])):
             self._start(task, matching)
@@ -96,11 +95,17 @@ class _Floaters:
             return list(range(seated - 1, seated - 1 - count, -1))
         return share.slots(index)[:count].tolist()
 
-    def _on(self, row: int) -> list[tuple[Task, int]]:
-        """A node's floating workers: the task and slot of each."""
-        workers: list[Worker] = [worker for worker in self.room.roster(row)[1] if worker]
-        seated = [((self.draft.share(worker.job), worker.task), worker.slot) for worker in workers]
-        return [(task, slot) for task, slot in seated if _need(task).floats]
+    def _on(self, row: int) -> list[tuple[Worker, Tags]]:
+        """A node's floating workers, with what they need."""
+        found: list[tuple[Worker, Tags]] = []
+        for worker in filter(None, self.room.roster(row)[1]):
+            demand = self.draft.tenants[worker.job].demand
+            if (need := demand.lanes[demand.lane_of[worker.task]].need).floats:
+                found.append((worker, need.tags))
+        return found
+
+    def _task(self, worker: Worker) -> Task:
+        return self.draft.share(worker.job), worker.task
 
     def _stop(self, task: Task, slots: list[int]) -> None:
         gain = self.gains.get(task, 0)
@@ -115,10 +120,11 @@ class _Floaters:
 
     def _matching(self, pools: Pools, stops: dict[Task, list[int]]) -> Matching:
         """Of the workers to start, to the peers that are idle after these stops."""
-        idle = self.room.columns[Column.IDLE].copy()
+        matching = Matching(pools, self.room.columns[Column.IDLE], self._growth())
         for (share, index), slots in stops.items():
-            np.add.at(idle, share.seats[index][slots] >> PEER_BITS, 1)
-        return Matching(pools, idle, self._growth())
+            seats = share.seats[index].data
+            _occupy(matching, [seats[slot] >> PEER_BITS for slot in slots], -1)
+        return matching
 
     def _start(self, task: Task, matching: Matching | None) -> None:
         (share, index), need, units = task, _need(task), self.gains[task]
@@ -185,9 +191,9 @@ class _Floaters:
     def _step_aside(self, tags: Tags, rows: Ints, count: int) -> None:
         chosen: dict[Task, list[int]] = {}
         for row in map(int, rows):
-            here = [worker for worker in self._on(row) if _need(worker[0]).tags == tags][-count:]
-            for task, slot in here:
-                chosen.setdefault(task, []).append(slot)
+            here = [worker for worker, needs in self._on(row) if needs == tags][-count:]
+            for worker in here:
+                chosen.setdefault(self._task(worker), []).append(worker.slot)
             if not (count := count - len(here)):
                 break
         for task, slots in chosen.items():
@@ -195,6 +201,6 @@ class _Floaters:
 
 
 def _occupy(matching: Matching, rows: list[int], change: int) -> None:
-    pools: list[int] = matching.pools.of_row.take(rows).tolist()
-    for pool in dict.fromkeys(pools):
-        matching.resize(pool, -change * pools.count(pool))
+    pool_of = matching.pools.of_row.data
+    for row in rows:
+        matching.resize(pool_of[row], -change)

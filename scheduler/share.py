@@ -41,11 +41,21 @@ class Share:
         self._policy = policy
         self.lanes = [LaneShare(self, lane) for lane in self.demand.lanes]
 
-    def count_survivors(self) -> None:
-        """From now on, ties favour whoever is seated now."""
-        self.kept, self.survivors = tuple(self.counts), sum(self.counts)
+    def favour(self, counts: tuple[int, ...]) -> None:
+        """From now on, ties favour so many workers of each task."""
+        self.kept, self.survivors = counts, sum(counts)
         for lane in self.lanes:
             lane.forget_turns()
+
+    def granted(self) -> tuple[int, ...]:
+        """By task."""
+        if len(self.lanes) == 1:
+            return tuple(self.lanes[0].task_counts())
+        counts = self.counts.copy()
+        for lane in self.lanes:
+            for task, count in zip(lane.tasks, lane.task_counts(), strict=True):
+                counts[task] = count
+        return tuple(counts)
 
     @property
     def is_short(self) -> bool:
@@ -62,11 +72,7 @@ class Share:
         """The key of a lane's `unit`-th unit, which is above its minimum."""
         position = unit * lane.need.peers
         if len(self.lanes) > 1:
-            turn = lane.fill.turn(unit)
-            for other in self.lanes:
-                if other is not lane:
-                    served = other.fill.served_before(turn) if other.units > other.low else other.units
-                    position += served if served < other.units else other.units
+            position += self._others_before(lane, lane.fill.edges(unit)[1], self._edges())
         return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
 
     def post(self, line: Line) -> bool:
@@ -74,13 +80,34 @@ class Share:
         short = False
         for lane in self.lanes:
             short |= lane.units < lane.low
-        for row, lane in enumerate(self.lanes, self.row or 0):
-            units = lane.posted = lane.units
-            lane.moved = False
-            want = self.key(lane, units) if units < lane.high and not short else NO_WANT
-            give = self.key(lane, units - 1) if units > lane.low else NO_GIVE
-            line.post(row, units * lane.need.peers, want, give)
+        edges = self._edges() if len(self.lanes) > 1 else None
+        key, demand, rank, survivors = self._policy.extra_key, self.demand, self.rank or 0, self.survivors
+        for index, lane in enumerate(self.lanes):
+            lane.posted, lane.moved, peers = lane.units, False, lane.need.peers
+            held, want, give = lane.units * peers, NO_WANT, NO_GIVE
+            if lane.units < lane.high and not short:
+                others = self._others_before(lane, edges[index][1], edges) if edges else 0
+                want = key(demand, rank, held + others, peers, survivors)
+            if lane.units > lane.low:
+                others = self._others_before(lane, edges[index][0], edges) if edges else 0
+                give = key(demand, rank, held - peers + others, peers, survivors)
+            line.post((self.row or 0) + index, held, want, give)
         return short
+
+    def _edges(self) -> list[tuple[int, int]]:
+        """For each lane, the turns of its last extra worker and of its next one."""
+        return [
+            lane.fill.edges(lane.units) if lane.low <= lane.units and lane.low < lane.high else (-1, -1)
+            for lane in self.lanes
+        ]
+
+    def _others_before(self, lane: LaneShare, turn: int, edges: list[tuple[int, int]]) -> int:
+        """How many workers of the job's other lanes come before a turn."""
+        count = 0
+        for other, (last, _) in zip(self.lanes, edges, strict=True):
+            if other is not lane:
+                count += other.units if last < turn else other.fill.served_before(turn)
+        return count
 
     def slots(self, task: int) -> Ints:
         """A task's seated slots, highest first."""
@@ -137,8 +164,7 @@ class LaneShare:
         self._fill = None
 
     def task_counts(self) -> Sequence[int]:
-        """What each task of a floating lane is granted."""
-        return self.fill.counts(self.units) if len(self.tasks) > 1 else (self.units,)
+        return self.fill.counts(self.units) if len(self._bounds) > 1 else (self.units,) * len(self.tasks)
 
     def spot(self, room: Room, slot: int) -> Spot:
         """Where a seated unit stands. The workers of a colocated set have equal slots."""

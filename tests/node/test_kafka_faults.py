@@ -32,9 +32,8 @@ def start_with_n3_behind_the_proxy(cluster, brokers):
 
 def test_a_node_that_is_cut_off_loses_its_shards_and_comes_back_with_none(three_brokers, proxy, tmp_path):
     with Cluster(tmp_path, three_brokers.new_address(), lease=4) as cluster:
-        assert "warning" not in "".join(
-            line for line in cli("doctor", "--log", cluster.address).stdout.splitlines() if "settings" in line
-        )
+        settings = cli("doctor", "--log", cluster.address).stdout.splitlines()[1]
+        assert settings.split()[:2] == ["settings", "ok"], "on three brokers, `init` makes three replicas"
         _, untouched = start_with_n3_behind_the_proxy(cluster, three_brokers)
         proxy.cut()
         moved = cluster.wait_for_owners("crawl", 6, not_on=["n3"])
@@ -54,6 +53,17 @@ def test_a_node_that_can_append_but_not_read_stops_its_work_and_blocks_no_move(t
         assert untouched.items() <= cluster.wait_for_owners("crawl", 6, not_on=["n3"], timeout=40).items()
         proxy.restore()
         cluster.wait_for_owners("pushes", 4)
+
+
+def test_a_node_whose_warden_is_killed_runs_its_shards_again(three_brokers, tmp_path):
+    with Cluster(tmp_path, three_brokers.new_address(), lease=4) as cluster:
+        cluster.join("n1", "n2")
+        cluster.submit("crawl", 2, "daemon")
+        first = cluster.wait_for_owners("crawl", 2)
+        cluster.helper(first[0].node, "warden").kill()
+        wait_until(lambda: len(cluster.starts()) == 3, "the shard has started again")
+        second = cluster.wait_for_owners("crawl", 2)
+        assert (second[0].node, second[1], cluster.evictions()) == (first[0].node, first[1], [])
 
 
 def test_killing_the_leader_under_load_loses_nothing_acknowledged_and_no_worker(three_brokers, tmp_path):

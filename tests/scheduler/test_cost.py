@@ -75,6 +75,17 @@ def test_counts_are_not_found_peer_by_peer(policy):
     assert cluster.lines(("submit", {"job": job("c") | {"percentage": 30}}), ("kill", {"job": "a"})) < 50 * 16_000
 
 
+def test_donors_of_resources_are_found_without_visiting_every_job():
+    def cost(size):
+        cluster = Counted()
+        for number in range(size):
+            cluster.do("join", node=f"n{number}", peers=8, resources={"cpu": 4})
+            cluster.do("submit", job={"id": f"j{number}", "tasks": [task(resources={"cpu": 1})]})
+        return cluster.lines(("submit", {"job": {"id": "new", "tasks": [task(resources={"cpu": 2})]}}))
+
+    assert cost(200) < 1.3 * cost(20)
+
+
 def test_a_job_of_millions_of_peers_waits_at_no_cost():
     def cost(peers):
         cluster = Counted()
