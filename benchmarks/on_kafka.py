@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -38,10 +38,9 @@ Handover = tuple[float, int]
 """Seconds until all of the lost work ran again, and how many other shards were stopped meanwhile."""
 
 
-def all_on_kafka() -> Iterator[Row]:
+def on_a_broker(benchmark: Callable[[Brokers], Iterator[Row]]) -> Iterator[Row]:
     with TemporaryDirectory() as folder, Brokers(folder) as brokers:
-        for benchmark in failover, thousand_nodes, long_log:
-            yield from benchmark(brokers)
+        yield from benchmark(brokers)
 
 
 def failover(brokers: Brokers) -> Iterator[Row]:

@@ -19,7 +19,9 @@ BENCHMARKS = {
     "mass-move": reducer.mass_move,
     "memory": reducer.memory,
     "rivals": assignors.rivals,
-    "kafka": on_kafka.all_on_kafka,
+    "failover": partial(on_kafka.on_a_broker, on_kafka.failover),
+    "heartbeats": partial(on_kafka.on_a_broker, on_kafka.thousand_nodes),
+    "long-log": partial(on_kafka.on_a_broker, on_kafka.long_log),
 }
 
 

@@ -48,7 +48,7 @@ def export(
     source = lines(log, archive)
     first = list(islice(source, 1))  # so that a wrong address leaves no empty file
     with output.open("x", encoding="ascii") if output else nullcontext(sys.stdout) as file:
-        file.writelines(to_line(line.entry) + "\n" for line in chain(first, source))
+        file.writelines(to_line(entry) + "\n" for entry, _ in chain(first, source))
 
 
 def last_replica(steps: Iterable[Step]) -> Replica:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from itertools import starmap
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from .follower import READ_TIMEOUT
 from .jsonl import Line
 
 Source = Address | Iterable[Mapping[str, Any]]
+_entry = partial(tuple.__new__, Entry)  # skips a call in Python for every entry
 
 
 def replay(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
@@ -62,10 +64,10 @@ def lines(source: Source, archive: Address | None = None) -> Iterator[Line]:
     elif Path(address).is_dir():
         if not Archive(Path(address)).segments():
             raise LogError(f"{Path(address).absolute()} is a folder, and holds no archive")
-        yield from map(Line, Archive(Path(address)).entries())
+        yield from zip(Archive(Path(address)).entries(), repeat(None))
     else:
         with closing(open_log(address)) as log:
-            yield from map(Line, _whole(log, Archive(Path(archive)) if archive else None))
+            yield from zip(_whole(log, Archive(Path(archive)) if archive else None), repeat(None))
 
 
 def _whole(log: Log, archive: Archive | None) -> Iterator[Entry]:
@@ -84,5 +86,5 @@ def read_range(log: Log, offsets: range) -> Iterator[Entry]:
     while position < offsets.stop:
         if not (records := log.read(position, READ_TIMEOUT)):
             raise Unavailable(f"no answer from {log.address}")
-        yield from starmap(Entry, records[: offsets.stop - position])
+        yield from map(_entry, records[: offsets.stop - position])
         position += len(records)

@@ -4,7 +4,6 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from ..replica.entry import Entry, pack, unpack
 from ..replica.schema import Invalid, integer, table_of
@@ -14,10 +13,8 @@ from .files import open_text, parse_json
 _TIME = integer(-(2**62), 2**62)
 
 
-class Line(NamedTuple):
-    entry: Entry
-    problem: str | None = None
-    """Why the line could not even be made an entry. It then stands for an empty one, which is rejected."""
+Line = tuple[Entry, str | None]
+"""An entry; or an empty one, which is rejected, and why the line could not be made an entry."""
 
 
 def to_line(entry: Entry) -> str:
@@ -39,9 +36,9 @@ def from_tables(tables: Iterable[object]) -> Iterator[Line]:
                 raise value
             table = dict(table_of(value))
             time = _time(table.pop("time", None), time)
-            yield Line(Entry(offset, time, _raw(table["raw"]) if list(table) == ["raw"] else pack(table)))
+            yield Entry(offset, time, _raw(table["raw"]) if list(table) == ["raw"] else pack(table)), None
         except Invalid as invalid:
-            yield Line(Entry(offset, time, b""), str(invalid))
+            yield Entry(offset, time, b""), str(invalid)
 
 
 def _time(value: object, previous: int) -> int:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .kafka_settings import Location, security_settings
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 TIMEOUT_MS = 4000
 _EARLIEST, _LATEST = -2, -1
+_record = partial(tuple.__new__, Record)  # skips a call in Python for every entry
 
 
 class OutOfRange(Exception):
@@ -218,6 +220,9 @@ class Consumer(_Client):
             allow_auto_create_topics=False,
             max_poll_records=BATCH,
             fetch_max_wait_ms=wait_ms,
+            # `poll` sleeps this long between two fetches whenever its caller was slower than the network.
+            retry_backoff_ms=10,
+            max_partition_fetch_bytes=4 << 20,
             metrics_enabled=False,
         )
         self._partition, self._address = kafka.TopicPartition(topic, 0), address
@@ -240,4 +245,4 @@ class Consumer(_Client):
             except _errors.OffsetOutOfRangeError:
                 raise OutOfRange from None
             self._position = found[-1].offset + 1 if found else offset
-            return [Record(each.offset, each.timestamp, each.value or b"") for each in found]
+            return [_record((each.offset, each.timestamp, each.value or b"")) for each in found]

@@ -69,5 +69,5 @@ def test_a_dict_that_cannot_be_an_entry_is_a_rejected_step():
 
 @given(command_sequences(max_size=20))
 def test_an_export_gives_every_entry_back_byte_for_byte(commands):
-    entries = [line.entry for line in from_tables(commands)]
-    assert [line.entry for line in from_tables(json.loads(to_line(entry)) for entry in entries)] == entries
+    entries = [entry for entry, _ in from_tables(commands)]
+    assert [again for again, _ in from_tables(json.loads(to_line(entry)) for entry in entries)] == entries
