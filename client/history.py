@@ -3,8 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import partial
-from itertools import repeat
+from itertools import repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,6 @@ from .follower import READ_TIMEOUT
 from .jsonl import Line
 
 Source = Address | Iterable[Mapping[str, Any]]
-_entry = partial(tuple.__new__, Entry)  # skips a call in Python for every entry
 
 
 def replay(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
@@ -86,5 +84,5 @@ def read_range(log: Log, offsets: range) -> Iterator[Entry]:
     while position < offsets.stop:
         if not (records := log.read(position, READ_TIMEOUT)):
             raise Unavailable(f"no answer from {log.address}")
-        yield from map(_entry, records[: offsets.stop - position])
+        yield from starmap(Entry, records[: offsets.stop - position])
         position += len(records)

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .kafka_settings import Location, security_settings
@@ -24,7 +23,6 @@ T = TypeVar("T")
 
 TIMEOUT_MS = 4000
 _EARLIEST, _LATEST = -2, -1
-_record = partial(tuple.__new__, Record)  # skips a call in Python for every entry
 
 
 class OutOfRange(Exception):
@@ -245,4 +243,4 @@ class Consumer(_Client):
             except _errors.OffsetOutOfRangeError:
                 raise OutOfRange from None
             self._position = found[-1].offset + 1 if found else offset
-            return [_record((each.offset, each.timestamp, each.value or b"")) for each in found]
+            return [Record(each.offset, each.timestamp, each.value or b"") for each in found]

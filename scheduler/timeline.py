@@ -37,7 +37,7 @@ class Timeline:
     def __init__(self, start: int, end: int, width: int, effort: Effort, runs: Iterable[Run] = ()) -> None:
         self.start, self.end, self._effort = start, end, effort
         zero = (0,) * width
-        changes = {start: zero}
+        changes: dict[int, Vector] = {start: zero}
         for first, last, amounts in runs:
             effort.spend(1)
             if first < end and last > start:
