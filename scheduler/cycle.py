@@ -19,6 +19,7 @@ from .waiting import NEED as WAITING_NEED
 Edit = Callable[[Draft], None]
 
 _MOST_PASSES = 8
+"""Two nearly always do. The limit is there so that no entry can keep a node for ever."""
 _STEADY_STRIDES = 5
 
 
@@ -37,7 +38,6 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     return Outcome(
         outcomes[-1].schedule,
         _net(move for outcome in outcomes for move in outcome.moves),
-        [job for outcome in outcomes for job in outcome.starved],
         [job for outcome in outcomes for job in outcome.uprooted],
     )
 
@@ -61,12 +61,9 @@ def _run(draft: Draft) -> Outcome:
             draft.start(share)
             _serve(draft, below=draft.policy.minimum_key(draft.starts))
     _serve(draft, below=HIGHEST)
-    for _ in range(_MOST_PASSES):
-        if not draft.favour_the_granted():
-            break
+    rounds = 1
+    while draft.favour_the_granted() and (rounds := rounds + 1) <= _MOST_PASSES:
         _serve(draft, below=HIGHEST)
-    else:
-        draft.favour_the_granted()
     seat_everyone(draft)
     return take_root(draft.commit(), draft.started)
 

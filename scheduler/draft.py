@@ -29,8 +29,6 @@ Booking = tuple[LaneShare, int, Spot | None]
 class Outcome:
     schedule: Schedule
     moves: Sequence[Move]
-    starved: Sequence[str]
-    """The running jobs that went back to waiting."""
     uprooted: Sequence[str]
     """The jobs that lost a rooted worker, and are gone from the schedule."""
 
@@ -50,7 +48,6 @@ class Draft:
         self.newcomers: list[str] = []
         self.started: dict[str, None] = {}
         """In order."""
-        self.starved: list[str] = []
         self.uprooted: list[str] = []
         self.peers_lost = schedule.unsettled is not None
         self.opened: set[int] | None = None if self.peers_lost else set()
@@ -191,8 +188,6 @@ class Draft:
             self.uprooted.append(job)
             self._forget(share)
             return
-        else:
-            self.starved.append(job)
         self.waiting.add(share.demand, share.number)
 
     def _stop(self, share: Share, cause: Cause) -> None:
@@ -358,4 +353,4 @@ class Draft:
             self.shapes,
             self._holdings.table,
         )
-        return Outcome(schedule, self.moves, self.starved, self.uprooted)
+        return Outcome(schedule, self.moves, self.uprooted)
