@@ -112,7 +112,7 @@ class Extras:
         if not (givers := draft.line.on_offer(rivals, self._bar)[0]):
             return
         part = max(1, missing // givers)
-        for node, rows in draft.holdings.clearings(draft.line, draft.room, lack.need, self._bar):
+        for node, rows in draft.holdings.clearings(draft.line, draft.room, draft.policy, lack.need, self._bar):
             if missing <= 0 or given[draft.lane_at(rows[0])] >= part:
                 return
             checkpoint, before = draft.checkpoint(), draft.room.cap_at(node, lack.need)

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from .arrays import Ints, Mask, everything, ints, sealed, where, zeros
-from .line import LANE, Line, Turn
+from .line import HELD, LANE, LOW, Line, Turn
 from .model import GPU, Need
+from .policy import Policy
 from .quantities import CPU, MEMORY
 from .room import Room
 from .share import LaneShare
 from .state import Column
 
-_LANE, _NODE, _PEERS = range(3)
-_AMOUNTS = {CPU: 3, MEMORY: 4, GPU: 5}
+_LANE, _NODE, _BEHIND, _PERCENT, _PEERS = range(5)
+"""_BEHIND counts the units of the same lane that would leave this node first."""
+_AMOUNTS = {CPU: 5, MEMORY: 6, GPU: 7}
 """Other resources are left out. A node that lacks one looks more hopeful than it is, and is found out later."""
 
 
@@ -32,10 +34,11 @@ class Holdings:
         if self._changed:
             parts = [self._table[:, ~np.isin(self._table[_LANE], list(self._changed))]]
             for lane_id, lane in self._changed.items():
-                amounts, rows = dict(lane.need.resources), lane.rows()
+                amounts, rows = dict(lane.need.resources), np.sort(lane.rows())
                 part = zeros(len(self._table), len(rows))
-                part[:] = ints([lane_id, 0, lane.need.peers, *(amounts.get(name, 0) for name in _AMOUNTS)])[:, None]
-                part[_NODE] = rows
+                unit = [lane.share.demand.percentage, lane.need.peers, *(amounts.get(name, 0) for name in _AMOUNTS)]
+                part[_LANE], part[_NODE], part[_BEHIND] = lane_id, rows, np.arange(len(rows)) - rows.searchsorted(rows)
+                part[_PERCENT:] = ints(unit)[:, None]
                 parts.append(part)
             self._table = sealed(np.concatenate(parts, axis=1))
             self._changed.clear()
@@ -46,7 +49,9 @@ class Holdings:
         table = self.table
         return line.table[LANE].searchsorted(table[_LANE, nodes.take(table[_NODE])])
 
-    def clearings(self, line: Line, room: Room, need: Need, bar: Turn) -> Iterator[tuple[int, list[int]]]:
+    def clearings(
+        self, line: Line, room: Room, policy: Policy, need: Need, bar: Turn
+    ) -> Iterator[tuple[int, list[int]]]:
         """The nodes on which units from `bar` on might make room for one more of `need`, the fairest first.
 
         With each comes the row in the line of every such unit there, the latest turn first. The fairest node
@@ -54,8 +59,10 @@ class Holdings:
         """
         table = self.table
         lanes: Ints = line.table[LANE].searchsorted(table[_LANE])
-        offered = where(np.logical_and(line.gives_from(lanes, bar), room.could_hold(need)[table[_NODE]]))
-        table, lanes = table[:, offered], lanes[offered]
+        extra = table[_BEHIND] * table[_PEERS] < (line.table[HELD] - line.table[LOW]).take(lanes)
+        keys = line.gives.take(lanes) - table[_BEHIND] * policy.least_steps(table[_PEERS], table[_PERCENT])
+        offered = where(extra & line.reach(keys, lanes, bar) & room.could_hold(need)[table[_NODE]])
+        table, lanes, keys = table[:, offered], lanes[offered], keys[offered]
         shortfalls = _shortfalls(room, need)
         hopeful = everything(room.size)
         for column, shortfall in shortfalls.items():
@@ -64,8 +71,8 @@ class Holdings:
             hopeful[offers < shortfall] = False
         if not len(offered := where(hopeful[table[_NODE]])):
             return
-        order = offered[np.lexsort((-lanes[offered], -line.gives.take(lanes[offered]), table[_NODE, offered]))]
-        table, lanes = table[:, order], lanes[order]
+        order = offered[np.lexsort((-lanes[offered], -keys[offered], table[_NODE, offered]))]
+        table, lanes, keys = table[:, order], lanes[order], keys[order]
         nodes = table[_NODE]
         firsts = nodes.searchsorted(nodes)
         enough = everything(len(nodes))
@@ -73,7 +80,7 @@ class Holdings:
             sums = table[column].cumsum()
             enough[sums - (sums - table[column]).take(firsts) < shortfall.take(nodes)] = False
         lasts = where(enough & ((firsts == np.arange(len(nodes))) | ~np.roll(enough, 1)))
-        turns = -lanes[lasts], -line.gives.take(lanes[lasts])
+        turns = -lanes[lasts], -keys[lasts]
         for last in lasts[np.lexsort((-room.columns[Column.POSITION][nodes[lasts]], lasts - firsts[lasts], *turns))]:
             yield nodes.item(last), lanes[firsts[last] : nodes.searchsorted(nodes[last], "right")].tolist()
 

@@ -116,12 +116,13 @@ class Line:
             self._rivals[key] = where(self._with_needs(key) | (self.table[NEED] < 0))[::-1].copy()
         return self._rivals[key]
 
-    def gives_from(self, rows: Ints, bar: Turn) -> Mask:
-        return self.gives.take(rows) >= bar[0] + (rows < self.first_row(bar[1]))
+    def reach(self, keys: Ints, rows: Ints, bar: Turn) -> Mask:
+        """Which of these rows' keys come at `bar` or after it."""
+        return keys >= bar[0] + (rows < self.first_row(bar[1]))
 
     def on_offer(self, rows: Ints, bar: Turn) -> tuple[int, int]:
         """How many of the rows give from `bar` on, and all the extra peers that those hold."""
-        giving = rows[self.gives_from(rows, bar)]
+        giving = rows[self.reach(self.gives.take(rows), rows, bar)]
         return len(giving), int(self.held.take(giving).sum() - self.table[LOW].take(giving).sum())
 
     def newer(self, rows: Ints, rank: int) -> Iterator[int]:

@@ -5,6 +5,7 @@ Peers go to the lowest keys; of equal keys, to the job that started first.
 
 from typing import Protocol
 
+from .arrays import Ints
 from .fill import SCALE
 from .model import MAX_CLUSTER_PEERS, Demand, JobScheduler
 
@@ -16,6 +17,10 @@ class Policy(Protocol):
 
     def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
         """The key of `peers` more for a job that has `position` before them, and `kept` survivors."""
+        ...
+
+    def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
+        """How far, at least, the keys of two units of one job lie apart."""
         ...
 
 
@@ -32,6 +37,9 @@ class _Proportional:
         weight = demand.percentage if self._weighted else 1
         return 2 * ((2 * position + peers) * SCALE // weight) + (position >= kept)
 
+    def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
+        return 2 * (2 * peers * SCALE // (percentages if self._weighted else 1))
+
 
 class _Greedy:
     """All of one job comes before any of the next."""
@@ -41,6 +49,9 @@ class _Greedy:
 
     def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
         return self.minimum_key(rank) + position + 1
+
+    def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
+        return peers
 
 
 POLICIES: dict[JobScheduler, Policy] = {

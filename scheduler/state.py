@@ -23,7 +23,7 @@ PEER_BITS = 16
 GAP = -1
 """The seat of a slot that has no worker."""
 NO_SEATS = sealed(zeros(0))
-NO_HOLDINGS = sealed(zeros(6, 0))
+NO_HOLDINGS = sealed(zeros(8, 0))
 
 
 Shapes = Mapping[tuple[int, int, int], int]
