@@ -16,8 +16,8 @@ REQUIRED = {
     "unclean.leader.election.enable": "false",
 }
 _REPLICAS = 3
-_SILENCE_SECONDS = 1.0
-_RECHECK_SECONDS = 30.0
+_SILENCE_SECONDS = 0.1
+_RECHECK_SECONDS = 5.0
 _DOUBT_SECONDS = 2.0
 
 
@@ -103,8 +103,7 @@ class KafkaLog:
             return ()
         # The client fetches by name, and would read on in a new topic. Making one takes a silence.
         now = time.monotonic()
-        after_silence = now - self._heard > _SILENCE_SECONDS and (records or now - self._checked > _SILENCE_SECONDS)
-        if after_silence or now - self._checked > _RECHECK_SECONDS:
+        if (records and now - self._heard > _SILENCE_SECONDS) or now - self._checked > _RECHECK_SECONDS:
             self._check_same_topic()
         if records:
             self._heard, self._last = now, records[-1]

@@ -180,10 +180,11 @@ def test_a_log_that_is_created_anew_stops_the_node_and_its_workers(cluster_on_ea
             path.unlink()
     with closing(open_log(cluster.address)) as log:
         initialise(log)
-        log.append([pack({"command": "tick"})] * 200)  # so that the node's next offset exists here too
+        log.append([pack({"command": "kill", "job": "crawl"})] * 200)  # so that the node's next offset exists here too
     cluster.thaw("n1")
     assert cluster.nodes["n1"].wait(60) == 1
     assert "is not the log that it was" in cluster.said("n1").splitlines()[-1]
+    assert "has stopped" not in cluster.said("n1"), "it has acted on no entry of the new log"
     assert cluster.owners("crawl") == {}
 
 
