@@ -41,9 +41,11 @@ class _ConnectionFailures(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.last: Exception | None = None
+        self.hung_up = False
 
     def emit(self, record: logging.LogRecord) -> None:
         causes = [each for each in record.args or () if isinstance(each, Exception)]
+        self.hung_up |= any("socket disconnected" in str(cause) for cause in causes)
         if causes and not _is_refusal(self.last):
             self.last = causes[0]
 
@@ -97,6 +99,10 @@ class _Client:
             # Its thread and sockets would stay, and in a long outage pile up.
             for each in networks:
                 each.close()
+            # Over TLS the client drops the broker's refusal if that arrives together with the hanging up.
+            if failures.hung_up and "sasl_mechanism" in self._settings and not _is_refusal(failures.last):
+                advice = "check the user name and password, and that this port speaks SASL"
+                raise Unavailable(f"Kafka at {self._servers} hung up during authentication: {advice}") from None
             raise self._translate(failures.last if _is_refusal(failures.last) else error, Unavailable) from None
         finally:
             logger.removeHandler(failures)

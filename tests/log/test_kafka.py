@@ -132,7 +132,7 @@ def test_debug_logging_shows_no_password(broker, credentials, monkeypatch, caplo
 def test_a_wrong_password_is_named_and_not_repeated(broker, credentials):
     env = credentials | {"PEERFOLD_KAFKA_SASL_PASSWORD": "tr0ub4dor"}
     complaint = cli("init", "--log", broker.new_address("secure"), env=env, status=1).stderr
-    assert "Authentication" in complaint
+    assert "authentication" in complaint.lower()
     assert "tr0ub4dor" not in complaint
 
 
