@@ -26,23 +26,14 @@ class Lease:
 
 def send_beat(lease: Lease, me: Identity, replica: Replica, now: int) -> tuple[Lease, Join | Heartbeat]:
     """A beat is never sent twice, so its number tells when it was sent."""
-    number, machine = lease.beats + 1, me.machine
+    number = lease.beats + 1
     lease = evolve(lease, next_beat=now + me.beat, beats=number, sent=(*lease.sent[-2 * BEATS_A_LEASE :], now))
     if me.is_member(replica):
         return lease, Heartbeat(
             node=me.name, process=me.process, beat=number, offset=replica.offset, digest=replica.digest
         )
-    return lease, Join(
-        node=me.name,
-        peers=machine.peers,
-        tags=machine.tags,
-        zone=machine.zone,
-        resources=machine.resources,
-        address=me.address,
-        process=me.process,
-        lease=me.lease,
-        beat=number,
-        rules=me.rules,
+    return lease, Join.offering(
+        me.machine, address=me.address, process=me.process, lease=me.lease, beat=number, rules=me.rules
     )
 
 

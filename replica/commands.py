@@ -93,6 +93,23 @@ class Join(Command):
         if fraction or gpus > MAX_NODE_GPUS:
             raise Invalid(f"a node has a whole number of GPUs, up to {MAX_NODE_GPUS}", "resources", GPU)
 
+    @staticmethod
+    def offering(
+        machine: Machine, *, address: str | None, process: str | None, lease: int | None, beat: int, rules: int
+    ) -> "Join":
+        return Join(
+            node=machine.name,
+            peers=machine.peers,
+            tags=machine.tags,
+            zone=machine.zone,
+            resources=machine.resources,
+            address=address,
+            process=process,
+            lease=lease,
+            beat=beat,
+            rules=rules,
+        )
+
     def machine(self) -> Machine:
         return Machine(self.node, self.peers, self.tags, self.zone, self.resources)
 

@@ -120,12 +120,8 @@ def encode_snapshot(replica: Replica) -> bytes:
 def _store_node(replica: Replica, row: int) -> _Node:
     machine = replica.schedule.fleet.hosts[row].machine
     member, beat = replica.members[machine.name], replica.beats[machine.name]
-    join = Join(
-        node=machine.name,
-        peers=machine.peers,
-        tags=machine.tags,
-        zone=machine.zone,
-        resources=machine.resources,
+    join = Join.offering(
+        machine,
         address=member.address,
         process=member.process,
         lease=member.lease,

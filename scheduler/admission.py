@@ -11,7 +11,7 @@ from .draft import Draft
 from .model import GPU, WHOLE, Demand, JobScheduler, floating
 from .placement import Lack, place
 from .share import Share
-from .state import NO_SEATS, Column, Schedule, Tenant
+from .state import Column, Schedule, Tenant
 
 
 def try_minimum(draft: Draft, share: Share) -> Lack | None:
@@ -22,8 +22,7 @@ def try_minimum(draft: Draft, share: Share) -> Lack | None:
 def lack_when_empty(draft: Draft, demand: Demand) -> Lack | None:
     """What a job would lack if nothing else ran."""
     empty = Draft(Schedule(fleet=draft.room.emptied()))
-    tasks = len(demand.tasks)
-    return place(empty, Share(Tenant(demand, 0, None, (NO_SEATS,) * tasks, (0,) * tasks), empty.policy, None).missing())
+    return place(empty, Share(Tenant.waiting(demand, 0), empty.policy, None).missing())
 
 
 def past_hundred_percent(draft: Draft) -> list[Share]:

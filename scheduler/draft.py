@@ -14,7 +14,7 @@ from .model import Demand, JobScheduler, Machine
 from .policy import POLICIES
 from .room import Room
 from .share import NEW, LaneShare, Share, Spot
-from .state import GAP, NO_SEATS, PEER_BITS, Cause, Move, Schedule, Tenant, Worker
+from .state import GAP, PEER_BITS, Cause, Move, Schedule, Tenant, Worker
 from .stranding import with_shapes_of
 from .waiting import Waiting
 
@@ -104,8 +104,7 @@ class Draft:
             self.starve(share)
 
     def add_job(self, demand: Demand, number: int) -> None:
-        tasks = len(demand.tasks)
-        self.tenants = self.tenants.set(demand.job, Tenant(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks))
+        self.tenants = self.tenants.set(demand.job, Tenant.waiting(demand, number))
         self.numbered = self.numbered.set(number, demand.job)
         self.waiting.add(demand, number)
         self.newcomers.append(demand.job)

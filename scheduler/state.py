@@ -89,6 +89,11 @@ class Tenant:
     """For each task, its seats by slot. The last is never a gap."""
     counts: tuple[int, ...]
 
+    @classmethod
+    def waiting(cls, demand: Demand, number: int) -> Tenant:
+        tasks = len(demand.tasks)
+        return cls(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks)
+
     def slots(self, task: int) -> list[int]:
         return where(self.seats[task] != GAP).tolist()
 
