@@ -19,7 +19,6 @@ from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, 
 from ..replica.spec import OnDisconnect
 from ..replica.state import Slot
 from ..scheduler.model import GPU, WHOLE
-from ..scheduler.room import device_numbers
 from . import linux, trees
 from .hardware import gpu_names
 
@@ -79,7 +78,7 @@ class Workers:
         if order.leader is not None:
             environment |= {"PEERFOLD_SIZE": str(order.task.low), "PEERFOLD_LEADER": order.leader}
         if self._gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus[i] for i in device_numbers(order.devices))
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus[i] for i in order.devices)
         return environment
 
     def _output_of(self, slot: Slot) -> str | None:

@@ -9,7 +9,7 @@ from ..replica.commands import Command
 from ..replica.reducer import Step
 from ..replica.spec import JobSpec, TaskSpec
 from ..replica.state import Replica, Slot
-from ..scheduler.model import Machine
+from ..scheduler.model import Devices, Machine
 
 BEATS_A_LEASE = 5
 
@@ -94,7 +94,7 @@ class StartWorker:
     token: int
     job: JobSpec
     task: TaskSpec
-    devices: int
+    devices: Devices
     leader: str | None
     """For a task of a fixed size, the address of the node that has its slot 0."""
 

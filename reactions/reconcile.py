@@ -12,8 +12,7 @@ from ..replica.commands import Claim, Ready, Release, SlotReport
 from ..replica.spec import Restart, TaskSpec
 from ..replica.state import Job, JobState, Replica, Slot
 from ..scheduler.maps import Map
-from ..scheduler.model import GPU, WHOLE
-from ..scheduler.room import device_numbers
+from ..scheduler.model import GPU, WHOLE, Devices
 from ..scheduler.state import GAP
 from .lease import NEVER
 from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, WorkerGone, WorkerReady
@@ -30,11 +29,11 @@ class Duty(NamedTuple):
     job: Job
     task: TaskSpec
     peer: int
-    devices: int
+    devices: Devices
 
     def uses(self) -> tuple[Use, ...]:
         resources = [(("resource", name), amount) for name, amount in self.task.resources]
-        devices = [(("device", device), min(self.task.gpu, WHOLE)) for device in device_numbers(self.devices)]
+        devices = [(("device", device), min(self.task.gpu, WHOLE)) for device in self.devices]
         return (("peer", self.peer), 1), *resources, *devices
 
 

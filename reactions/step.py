@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from attrs import evolve, field, frozen
 
 from ..replica.agreement import Agreement
-from ..replica.changes import NodeLeft
+from ..replica.changes import NodeLeft, ReservationDropped
 from ..replica.commands import Heartbeat, Join, Leave
 from ..replica.reducer import Step
 from ..replica.state import Replica
@@ -98,6 +98,8 @@ def _read(state: NodeState, now: int, steps: Sequence[Step], effects: list[Effec
             if isinstance(change, NodeLeft):
                 watch = watch.without(change.node)
                 state = _read_departure(state, change, effects)
+            elif isinstance(change, ReservationDropped):
+                effects.append(Say(Level.WARNING, str(change)))
         if each.fault:
             effects.append(Say(Level.ERROR, f"scheduling failed on a bug at offset {replica.offset}: {each.fault}"))
         before, agreement = agreement, agreement.after(each, me.name)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgpack
 
 from ..scheduler.planner import Span
-from ..scheduler.state import Move, Peer
+from ..scheduler.quantities import format_quantity, format_time
+from ..scheduler.state import Hold, Move, Peer, Preemption
 from .state import JobState, Slot
 
 
@@ -27,6 +28,8 @@ class NodeLeft(NamedTuple):
 class JobSubmitted(NamedTuple):
     job: str
     spec: dict[str, Any]
+    user: str
+    queue: str
 
 
 class JobStateChanged(NamedTuple):
@@ -71,6 +74,29 @@ class Unreserved(NamedTuple):
     reservation: str
 
 
+class ReservationDropped(NamedTuple):
+    """The cluster has shrunk, and can no longer keep it."""
+
+    reservation: str
+    time: int
+    resource: str
+    reserved: int
+    capacity: int
+
+    def __str__(self) -> str:
+        reserved, capacity = (format_quantity(self.resource, amount) for amount in (self.reserved, self.capacity))
+        why = f"{reserved} {self.resource} was reserved for {format_time(self.time)}, and the cluster has {capacity}"
+        return f"reservation {self.reservation} was dropped: {why}"
+
+
+class HoldChanged(NamedTuple):
+    hold: Hold | None
+
+
+class Woke(NamedTuple):
+    """A delay, a limit or the edge of a reservation has come due, in an entry that itself changes nothing."""
+
+
 class SchedulingFailed(NamedTuple):
     """A bug: the entry had its own effect, and nothing was scheduled. `Step.fault` has the error."""
 
@@ -89,6 +115,10 @@ Change = (
     | Released
     | Reserved
     | Unreserved
+    | ReservationDropped
+    | Preemption
+    | HoldChanged
+    | Woke
     | SchedulingFailed
 )
 
@@ -108,6 +138,10 @@ _CODES: dict[type, int] = {
     JobRestarted: 12,
     Reserved: 13,
     Unreserved: 14,
+    ReservationDropped: 15,
+    Preemption: 16,
+    HoldChanged: 17,
+    Woke: 18,
 }
 
 

@@ -4,7 +4,7 @@ from attrs import evolve
 
 from ..scheduler.maps import Map
 from . import limits
-from .changes import BecameReady, Claimed, Released
+from .changes import BecameReady, Claimed
 from .commands import Claim, Ready, Release, SlotReport
 from .jobs import complete_if_finished, end, restarted
 from .membership import member
@@ -36,14 +36,8 @@ def ready(update: Update, command: Ready) -> None:
 
 
 def release(update: Update, command: Release) -> None:
-    reports, held = _held(update, command), update.held[command.node]
-    for slot, report in reports.items():
-        token = held[slot]
-        update.claims, held = update.claims.discard(slot), held.discard(slot)
-        update.count_claims(slot.job, -1)
-        update.changes.append(Released(slot, command.node, token, report.exit))
-        _note_exit(update, slot, token, report)
-    update.held = update.held.set(command.node, held) if held else update.held.discard(command.node)
+    for slot, report in _held(update, command).items():
+        _note_exit(update, slot, update.end_claim(slot, report.exit), report)
 
 
 def _slot(report: SlotReport) -> Slot:

@@ -5,14 +5,21 @@ from typing import ClassVar
 from attrs import frozen
 
 from ..scheduler.model import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
+from ..scheduler.quantities import format_duration
 from . import limits
+from .queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, QueueTree
 from .reservation_spec import RESERVATION, ReservationSpec
-from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, sequence
+from .schema import COUNT, FLAG, NAME, NAMES, Invalid, Kind, choice, integer, of, record, sequence
 from .spec import JOB, JobSpec
-from .units import duration, resources
+from .units import duration, parse_duration, resources
 
 LEASE = duration(least=500)
+OFF = -1
 _VERSION = integer(1, 2**31)
+_DURATION_OR_OFF = Kind[int](
+    lambda value: OFF if value == "off" or value is False else parse_duration(value),
+    lambda value: "off" if value == OFF else format_duration(value),
+)
 
 
 class Command:
@@ -32,6 +39,11 @@ class Configure(Command):
     lease: int | None = of(LEASE, None)
     max_time_step: int | None = of(duration(least=1), None)
     plan_step: int | None = of(duration(least=1), None)
+    absence_grace: int | None = of(duration(), None)
+    queues: QueueTree | None = of(QUEUE_TREE, None)
+    half_life: int | None = of(duration(least=1), None)
+    preemption_delay: int | None = of(duration(least=1), None)
+    hold_after: int | None = of(_DURATION_OR_OFF, None)
 
 
 @frozen(kw_only=True)
@@ -47,6 +59,9 @@ class Tick(Command):
 @frozen(kw_only=True)
 class Submit(Command):
     job: JobSpec = of(JOB)
+    user: str = of(PERSON, ANONYMOUS_USER)
+    groups: tuple[str, ...] = of(sequence(PERSON, limits.GROUPS), (ANONYMOUS_GROUP,))
+    """Both are only what the sender says."""
 
 
 @frozen(kw_only=True)

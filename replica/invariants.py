@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
-from ..scheduler.model import GPU, WHOLE, JobScheduler, Machine
-from ..scheduler.room import device_numbers
+from ..scheduler.draft import Draft
+from ..scheduler.model import GPU, PEERS, WHOLE, JobScheduler, Machine
+from ..scheduler.planner import DAY
+from ..scheduler.queues import Queue
 from ..scheduler.state import Column, Move, Peer
 from .reducer import Step
 from .rules import RULES
@@ -14,6 +17,7 @@ from .state import Job, JobState, Replica
 
 Allocation = dict[tuple[str, int], Peer]
 """One job's peers, by task and slot."""
+_MOMENTS_CHECKED = 16
 
 
 class BrokenInvariant(Exception):
@@ -34,14 +38,16 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
         yield f"scheduling failed: {step.fault}"
     if not step.changes:
         if any(
-            getattr(before, part) is not getattr(after, part) for part in ("schedule", "jobs", "claims", "reservations")
+            getattr(before, part) is not getattr(after, part) for part in ("schedule", "jobs", "claims", "calendar")
         ):
             yield "the replica changed, but no change was recorded"
         return
     yield from _claims(before, after)
+    yield from _plans(before, after)
     if after.schedule is not before.schedule or after.jobs is not before.jobs:
         allocations = {name: allocation(after, job) for name, job in after.jobs.items()}
         yield from _valid(after, allocations)
+        yield from _within_max(after)
         yield from _nothing_stranded(after, allocations)
         yield from _stable(before, step, allocations)
         yield from _still(after)
@@ -76,10 +82,10 @@ def _valid(replica: Replica, allocations: dict[str, Allocation]) -> Iterator[str
             if worker is None or worker[:3] != (name, index, slot):
                 yield f"{name}/{task_name}/{slot} is allocated {peer}, which has {worker}"
                 return
-            if not _suits(machine, task) or worker.devices.bit_count() != -(-task.gpu // WHOLE):
+            if not _suits(machine, task) or len(set(worker.devices)) != -(-task.gpu // WHOLE):
                 yield f"{peer} lacks the tags, name or GPUs that {name}/{task_name} asks for"
             used.update({(peer.node, resource): amount for resource, amount in task.resources})
-            used.update({(peer.node, gpu): min(task.gpu, WHOLE) for gpu in device_numbers(worker.devices)})
+            used.update({(peer.node, gpu): min(task.gpu, WHOLE) for gpu in worker.devices})
             used[peer.node, "peers"] += 1
     yield from _within_capacity(replica, used)
 
@@ -112,19 +118,81 @@ def _within_capacity(replica: Replica, used: Counter[tuple[str, str | int]]) -> 
             yield f"{key[0]} uses {used[key]} of {total} {what}, and counts {free} as free"
 
 
+def _path(replica: Replica, job: str) -> list[Queue]:
+    if (ledger := replica.schedule.ledger) is None:
+        return []
+    tree = ledger.tree
+    return [tree.queues[each] for each in tree.lineages[tree.leaf(replica.schedule.tenants[job].demand.terms)]]
+
+
+def _usage(replica: Replica) -> Counter[tuple[str, str]]:
+    """By queue and resource."""
+    usage: Counter[tuple[str, str]] = Counter()
+    for name, tenant in replica.schedule.tenants.items():
+        for queue in _path(replica, name):
+            for task, count in zip(replica.jobs[name].spec.tasks, tenant.counts, strict=True):
+                usage.update({(queue.name, each): amount * count for each, amount in ((PEERS, 1), *task.resources)})
+    return usage
+
+
+def _headroom(replica: Replica, usage: Counter[tuple[str, str]], job: str, task: TaskSpec) -> Iterator[int]:
+    """How many more workers each max on a job's path allows."""
+    asked = {PEERS: 1, **dict(task.resources)}
+    for queue in _path(replica, job):
+        yield from ((most - usage[queue.name, name]) // asked[name] for name, most in queue.max if name in asked)
+
+
+def _within_max(replica: Replica) -> Iterator[str]:
+    if (ledger := replica.schedule.ledger) is None:
+        return
+    usage = _usage(replica)
+    for queue, counted in zip(ledger.tree.queues, ledger.usage.T.tolist(), strict=True):
+        if counted != [usage[queue.name, name] for name in ledger.tree.resources]:
+            yield f"the usage of {queue.name} is counted wrongly"
+        for name, most in queue.max:
+            if usage[queue.name, name] > most:
+                yield f"{queue.name} uses {usage[queue.name, name]} {name}, over its max of {most}"
+
+
+def _plans(before: Replica, after: Replica) -> Iterator[str]:
+    """A new plan fits the cluster all through, and whatever is reserved now fits it and its absent nodes."""
+    calendar = after.calendar
+    if calendar is before.calendar:
+        return
+    plans = [each.plan for each in calendar.reservations.values()]
+    live, absent = Counter(after.schedule.fleet.capacity()), Counter[str]()
+    for absence in calendar.absences:
+        absent.update(dict(absence.capacity))
+    moments = [(calendar.now.time, live + absent)]
+    for new in (each.plan for each in calendar.reservations.values() if each.accepted == after.offset):
+        for first, last, _ in islice(new.repeated(0, new.deadline + (DAY if new.period else 0)), _MOMENTS_CHECKED):
+            starts = (span.start for plan in plans for span in islice(plan.repeated(first, last), _MOMENTS_CHECKED))
+            moments += [(max(first, start), live) for start in starts]
+    for time, capacity in moments:
+        load = Counter[str]()
+        for span in (span for plan in plans for span in plan.repeated(time, time + 1)):
+            load.update(dict(span.resources))
+        if over := load - capacity:
+            yield f"the plans overbook {min(over)} at {time}"
+
+
 def _nothing_stranded(replica: Replica, allocations: dict[str, Allocation]) -> Iterator[str]:
     """The cases that need no search: a task that could grow by one, or a one-task job that could start."""
     schedule = replica.schedule
     fleet = schedule.fleet
     idle = [(row, host) for row, host in fleet.hosts.items() if None in host.workers]
+    usage = _usage(replica)
     for name, tenant in schedule.tenants.items() if idle else ():
         spec = replica.jobs[name].spec
         if spec.task_scheduler is TaskScheduler.COLOCATED or spec.placement.needs_one_zone:
             continue
         if not allocations[name] and (len(spec.tasks) > 1 or schedule.job_scheduler is JobScheduler.PERCENTAGE):
             continue
+        if not allocations[name] and schedule.hold and schedule.hold.job != name:
+            continue
         for task, count in zip(spec.tasks, tenant.counts, strict=True):
             room = sum(_room_for(replica, row, task) for row, host in idle if _suits(host.machine, task))
+            room = min([room, *_headroom(replica, usage, name, task)])
             if count < task.high and room >= max(1, task.low - count) and not (count and task.flux is Flux.KILL):
                 yield f"{name}/{task.name} has {count} workers while there is idle room for {room} more"
 
@@ -188,10 +256,18 @@ def _still(replica: Replica) -> Iterator[str]:
     for table in "lanes", "waiting":
         if getattr(restored.schedule, table).tolist() != getattr(replica.schedule, table).tolist():
             yield f"the table of {table} differs from one built afresh"
-    if sorted(restored.schedule.holdings.T.tolist()) != sorted(replica.schedule.holdings.T.tolist()):
-        yield "the table of holdings differs from one built afresh"
-    if moves := RULES[replica.settings.rules].scheduler(replica.schedule, lambda draft: None).moves:
+    if _holdings(restored) != _holdings(replica):
+        yield "a table of holdings differs from one built afresh"
+    if (restored.alarm, restored.deadlines) != (replica.alarm, replica.deadlines):
+        yield "the alarm differs from one set afresh"
+    if moves := RULES[replica.settings.rules].scheduler(replica.schedule, Draft.reconsider).moves:
         yield f"scheduling again would move {moves[0].job}/{moves[0].task}/{moves[0].slot}"
+
+
+def _holdings(replica: Replica) -> list[list[list[int]]]:
+    schedule = replica.schedule
+    tables = [schedule.holdings, schedule.ledger.footholds] if schedule.ledger else [schedule.holdings]
+    return [sorted(table.T.tolist()) for table in tables]
 
 
 def _claims(before: Replica, after: Replica) -> Iterator[str]:

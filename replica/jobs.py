@@ -4,11 +4,15 @@ from attrs import evolve
 
 from ..scheduler.maps import Map
 from ..scheduler.model import JobScheduler
+from ..scheduler.queues import RECOVERY_QUEUE
 from . import limits
 from .changes import JobRestarted, JobStateChanged, JobSubmitted
 from .commands import Complete, Kill, Submit
+from .reservations import find
+from .schema import suggestion
+from .settings import share_anew
 from .spec import JOB
-from .state import Job, JobState, Slot
+from .state import Job, JobState, Slot, Tenure
 from .update import Rejected, Update
 
 
@@ -19,11 +23,35 @@ def submit(update: Update, command: Submit) -> None:
         raise Rejected(f"job {spec.id} is {earlier.state} already; kill it first")
     if update.schedule.job_scheduler is JobScheduler.PERCENTAGE and spec.percentage is None:
         raise Rejected(f"job {spec.id} has no percentage, which the percentage job scheduler needs")
+    if spec.reservation is not None:
+        find(update, spec.reservation)
+    queue = _queue_for(update, command)
+    if queue == RECOVERY_QUEUE:
+        share_anew(update)
     if earlier is not None:
         update.ended = tuple(job for job in update.ended if job != spec.id)
-    update.jobs = update.jobs.set(spec.id, Job(spec, number, number, JobState.WAITING, version=number))
-    update.changes.append(JobSubmitted(spec.id, JOB.write(spec)))
-    update.edits.append(lambda draft: draft.add_job(spec.demand(), number))
+    job = Job(spec, number, number, JobState.WAITING, number, Tenure(command.user, queue, update.clock))
+    update.jobs = update.jobs.set(spec.id, job)
+    update.retime(None, job)
+    update.changes.append(JobSubmitted(spec.id, JOB.write(spec), command.user, queue))
+    update.edits.append(lambda draft: draft.add_job(spec.demand(queue), number))
+
+
+def _queue_for(update: Update, command: Submit) -> str:
+    queue, tree = command.job.queue, update.settings.queues
+    if queue in tree.leaves and tree.admits(queue, command.user, command.groups):
+        return queue
+    if command.job.force:
+        return RECOVERY_QUEUE
+    if queue in tree.leaves:
+        groups = ", ".join(command.groups[:10]) or "none"
+        raise Rejected(f"no submit_acl on the path of {queue} admits user {command.user}, whose groups are {groups}")
+    if queue == RECOVERY_QUEUE:
+        raise Rejected(f"only a job with force = true can enter {RECOVERY_QUEUE}")
+    problem = (
+        f"{queue} has queues under it, and jobs run only in leaves" if queue in tree else f"there is no queue {queue}"
+    )
+    raise Rejected(f"{problem}; {suggestion(queue, tree.leaves)}")
 
 
 def kill(update: Update, command: Kill) -> None:
@@ -62,7 +90,8 @@ def restarted(update: Update, job: Job) -> Job:
 
 def end(update: Update, job: Job, state: JobState, why: str) -> None:
     name = job.spec.id
-    update.jobs = update.jobs.set(name, evolve(job, state=state, ending=why))
+    update.jobs = update.jobs.set(name, ended := evolve(job, state=state, ending=why))
+    update.retime(job, ended)
     update.ended = (*update.ended, name)
     update.changes.append(JobStateChanged(name, state))
     if name in update.schedule.tenants:

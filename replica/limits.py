@@ -16,6 +16,12 @@ CLAIMS_AN_ENTRY = 400
 """So many fit an entry even with the longest names."""
 RESERVATIONS = 10_000
 STAGES = 64
+REPLANNED_MOMENTS = 1024
+"""How many changes of the plan one replanning looks ahead. Any beyond them are looked at when they come."""
+QUEUES = 2000
+QUEUE_DEPTH = 16
+GROUPS = 1024
+CLUSTER_QUANTITY = (1 << 62) - 1
 
 ID_WINDOW = 1 << 16
 """For how many entries a command's id is remembered. A command that lands later than that has expired."""

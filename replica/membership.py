@@ -1,9 +1,11 @@
 """Handlers for nodes coming, staying and going."""
 
 from ..scheduler.model import MAX_CLUSTER_PEERS, MAX_NODES
-from .changes import NodeJoined, NodeLeft, Released
+from . import limits
+from .changes import NodeJoined, NodeLeft
 from .commands import Evict, Heartbeat, Join, Leave
 from .entry import to_table
+from .reservations import note_departure, note_return
 from .state import Beat, Member
 from .update import Rejected, Update
 
@@ -19,13 +21,17 @@ def member(update: Update, node: str, process: str | None) -> Member:
 
 
 def join(update: Update, command: Join) -> None:
-    node = command.node
+    node, fleet = command.node, update.schedule.fleet
     if (present := update.members.get(node)) is not None:
         raise Rejected(f"a node named {node} has been a member since offset {present.joined}")
     if command.rules < update.settings.rules:
         raise Rejected(f"the log is at rules version {update.settings.rules}, which {node} does not support")
-    if len(update.members) >= MAX_NODES or update.schedule.fleet.peers + command.peers > MAX_CLUSTER_PEERS:
+    if len(update.members) >= MAX_NODES or fleet.peers + command.peers > MAX_CLUSTER_PEERS:
         raise Rejected(f"a cluster has at most {MAX_NODES:,} nodes and {MAX_CLUSTER_PEERS:,} peers")
+    for name, amount in command.resources:
+        if name in fleet.total and int(fleet.total[name].sum()) + amount > limits.CLUSTER_QUANTITY:
+            raise Rejected(f"the cluster would have more {name} than can be counted; give it in a larger unit")
+    note_return(update, node)
     update.members = update.members.set(
         node, Member(command.process, command.lease, command.rules, update.offset, command.address)
     )
@@ -60,10 +66,7 @@ def evict(update: Update, command: Evict) -> None:
 def _depart(update: Update, node: str, *, evicted: bool) -> None:
     update.members, update.beats = update.members.discard(node), update.beats.discard(node)
     update.changes.append(NodeLeft(node, evicted))
-    if (held := update.held.get(node)) is not None:
-        for slot, token in held.items():
-            update.claims = update.claims.discard(slot)
-            update.count_claims(slot.job, -1)
-            update.changes.append(Released(slot, node, token))
-        update.held = update.held.discard(node)
+    for slot in update.held.get(node, ()):
+        update.end_claim(slot)
+    note_departure(update, update.schedule.fleet.host(node).machine)
     update.edits.append(lambda draft: draft.drop_node(node))

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from . import limits
+from .alarms import next_alarm, wake
 from .changes import Change
 from .commands import Command
 from .entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack
 from .jobs import forget_long_ended
 from .rules import RULES, UnsupportedRules
 from .schema import Invalid
-from .stages import run_stages
+from .stages import Scheduler, run_stages
 from .state import Remembered, Replica
 from .update import Rejected, Update
 
@@ -49,11 +50,20 @@ def apply(replica: Replica, entry: Entry) -> Step:
         return Step(update.commit(), entry, envelope.id, command, str(rejection), (), None)
     if update.settings.rules not in RULES:
         raise UnsupportedRules(update.settings.rules, entry.offset)
-    while update.edits:
-        run_stages(update, rules.scheduler)
+    due, since, until = update.alarm
+    if (ringing := update.clock >= due or not since <= entry.time < until) or update.edits:
+        _settle(update, rules.scheduler, ringing=ringing)
     if len(update.ended) > limits.ENDED_JOBS:
         forget_long_ended(update)
     return Step(update.commit(), entry, envelope.id, command, None, update.changes, update.fault)
+
+
+def _settle(update: Update, scheduler: Scheduler, *, ringing: bool) -> None:
+    if ringing:
+        wake(update)
+    while update.edits:
+        run_stages(update, scheduler)
+    update.alarm = next_alarm(update.schedule, update.calendar, update.deadlines)
 
 
 def _check_fresh(update: Update, envelope: Envelope) -> None:

@@ -6,9 +6,10 @@ from attrs import frozen
 
 from ..scheduler.model import Resources
 from ..scheduler.planner import DAY, Order, Request, Stage
+from ..scheduler.quantities import format_duration
 from . import limits
 from .schema import NAME, Invalid, choice, integer, of, record, sequence
-from .units import duration, format_duration, resources
+from .units import duration, resources
 
 _TIME = integer(0, 2**48)
 _CONTAINERS = integer(1, limits.TASK_PEERS)

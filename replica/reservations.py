@@ -1,47 +1,102 @@
-"""Handlers for the plan of reserved capacity."""
+"""Handlers for the plan of reserved capacity, and keeping it within what the cluster has."""
 
-from ..scheduler.maps import Map
-from ..scheduler.planner import PEERS, NoPlan, plan
+from collections import Counter
+
+from attrs import evolve
+
+from ..scheduler.arrays import HIGHEST
+from ..scheduler.model import PEERS, Machine
+from ..scheduler.planner import NoPlan, plan
 from . import limits
-from .changes import Reserved, Unreserved
+from .calendar import Absence, Moment, Reservation
+from .changes import ReservationDropped, Reserved, Unreserved
 from .commands import Reserve, Unreserve
 from .reservation_spec import RESERVATION
-from .state import Reservation
+from .schema import suggestion
+from .settings import share_anew
+from .state import RINGING
 from .update import Rejected, Update
+
+_HORIZON = 3_600_000
+
+
+def find(update: Update, name: str) -> Reservation:
+    known = update.calendar.reservations
+    if (found := known.get(name)) is None:
+        raise Rejected(f"there is no reservation {name}" + (f"; {suggestion(name, known)}" if known else ""))
+    return found
 
 
 def reserve(update: Update, command: Reserve) -> None:
-    spec = command.reservation
-    earlier = update.reservations.get(spec.id)
-    if earlier is None and command.update:
-        raise Rejected(f"there is no reservation {spec.id}")
-    if earlier is not None and not command.update:
+    spec, calendar = command.reservation, update.calendar
+    # This is where reservations that are over are forgotten, so that no heartbeat need look for them.
+    over = calendar.over(update.time, update.clock)
+    if command.update:
+        find(update, spec.id)
+        over = [name for name in over if name != spec.id]
+        calendar = calendar.without(spec.id)
+    elif (earlier := calendar.reservations.get(spec.id)) is not None:
         if earlier.spec == spec:
             return
-        raise Rejected(f"there is another reservation named {spec.id}")
-    others = {name: other for name, other in update.reservations.items() if name != spec.id}
-    # This is where reservations that are over are forgotten, so that no heartbeat need look for them.
-    over = [name for name, other in others.items() if not other.spec.period and other.spec.deadline <= update.time]
-    for name in over:
-        del others[name]
-    if len(others) >= limits.RESERVATIONS:
+        if spec.id not in over:
+            raise Rejected(f"there is another reservation named {spec.id}; update it, or choose another id")
+    calendar = calendar.without(*over)
+    if len(calendar.reservations) >= limits.RESERVATIONS:
         raise Rejected(f"a cluster has at most {limits.RESERVATIONS:,} reservations")
-    fleet = update.schedule.fleet
-    capacity = {PEERS: fleet.peers, **{name: sum(total.tolist()) for name, total in fleet.total.items()}}
+    others = calendar.plans_touching(max(spec.arrival, update.time), HIGHEST if spec.period else spec.deadline)
     try:
-        found = plan(
-            spec.request(), [each.plan for each in others.values()], capacity, update.settings.plan_step, update.time
-        )
+        found = plan(spec.request(), others, update.schedule.fleet.capacity(), update.settings.plan_step, update.time)
     except NoPlan as refusal:
         raise Rejected(f"no plan was found for {spec.id}: {refusal}") from None
-    if any(amount > limits.QUANTITY for span in found.spans for _, amount in span.resources):
-        raise Rejected(f"the plan for {spec.id} holds too large a quantity")
-    update.reservations = Map({**others, spec.id: Reservation(spec, found, update.offset)}.items())
+    over_at = min(update.clock + spec.deadline - update.time, HIGHEST)
+    update.calendar, update.alarm = calendar.adding(Reservation(spec, found, update.offset, over_at)), RINGING
     update.changes += [*map(Unreserved, over), Reserved(spec.id, RESERVATION.write(spec), found.spans)]
+    if update.schedule.ledger is None:
+        share_anew(update)
 
 
 def unreserve(update: Update, command: Unreserve) -> None:
-    if command.reservation not in update.reservations:
-        raise Rejected(f"there is no reservation {command.reservation}")
-    update.reservations = update.reservations.discard(command.reservation)
+    find(update, command.reservation)
+    update.calendar, update.alarm = update.calendar.without(command.reservation), RINGING
     update.changes.append(Unreserved(command.reservation))
+
+
+def note_departure(update: Update, machine: Machine) -> None:
+    if update.calendar.reservations:
+        until = update.clock + update.settings.absence_grace
+        absence = Absence(machine.name, until, ((PEERS, machine.peers), *machine.resources))
+        update.calendar = evolve(update.calendar, absences=(*update.calendar.absences, absence))
+
+
+def note_return(update: Update, node: str) -> None:
+    """Its absence ends now, so that the next entry reviews the plan with what it has come back with."""
+    if absences := update.calendar.absences:
+        ended = (each._replace(until=update.clock) if each.node == node else each for each in absences)
+        update.calendar = evolve(update.calendar, absences=tuple(ended))
+
+
+def review(update: Update) -> None:
+    """Turn the calendar to the present. If more is reserved now than there is, drop plans for the next hour."""
+    calendar, capacity = update.calendar, Counter(update.schedule.fleet.capacity())
+    absences = tuple(absence for absence in calendar.absences if absence.until > update.clock)
+    for absence in absences:
+        capacity.update(dict(absence.capacity))
+    moment = now = calendar.at(update.time)
+    if now.load() - capacity:
+        for _ in range(limits.REPLANNED_MOMENTS):
+            while excess := moment.load() - capacity:
+                update.changes.append(dropped := _newest_holder(moment, excess, capacity))
+                calendar = calendar.without(dropped.reservation)
+                moment = calendar.at(moment.time)
+            if moment.until >= now.time + _HORIZON:
+                break
+            moment = calendar.at(moment.until)
+        now = calendar.at(update.time)
+    earlier, update.calendar = calendar.now, evolve(calendar, absences=absences, now=now)
+    if now.active != earlier.active:
+        share_anew(update)
+
+
+def _newest_holder(moment: Moment, excess: Counter[str], capacity: Counter[str]) -> ReservationDropped:
+    name, resource = next((name, each) for name, held in moment.active[::-1] for each, _ in held if each in excess)
+    return ReservationDropped(name, moment.time, resource, capacity[resource] + excess[resource], capacity[resource])

@@ -1,12 +1,17 @@
 """Handlers for the commands that change how the cluster decides."""
 
-from attrs import evolve
+from attrs import evolve, fields
 
 from ..scheduler.model import JobScheduler
+from ..scheduler.queues import Sharing
+from .calendar import Calendar
 from .changes import Configured
-from .commands import Configure, Tick, Upgrade
+from .commands import OFF, Configure, Tick, Upgrade
 from .entry import to_table
+from .state import Settings
 from .update import Rejected, Update
+
+PREEMPTION_DELAY = 30_000
 
 
 def configure(update: Update, command: Configure) -> None:
@@ -17,16 +22,35 @@ def configure(update: Update, command: Configure) -> None:
         for job, tenant in update.schedule.tenants.items():
             if not tenant.demand.percentage:
                 raise Rejected(f"job {job} has no percentage, which the percentage job scheduler needs")
-    update.settings = evolve(
-        settings,
-        rules=command.rules or settings.rules,
-        lease=command.lease or settings.lease,
-        plan_step=command.plan_step or settings.plan_step,
-        max_time_step=command.max_time_step or settings.max_time_step,
-    )
+    update.settings = configured(settings, command)
     update.changes.append(Configured(to_table(command)))
     if scheduler is not None and scheduler is not update.schedule.job_scheduler:
         update.edits.append(lambda draft: draft.set_job_scheduler(scheduler))
+    if sharing(update.settings, update.calendar) != sharing(settings, update.calendar):
+        share_anew(update)
+
+
+def configured(settings: Settings, command: Configure) -> Settings:
+    named = ((field.name, getattr(command, field.name)) for field in fields(Settings))
+    return evolve(settings, **{name: value for name, value in named if value is not None})
+
+
+def sharing(settings: Settings, calendar: Calendar) -> Sharing:
+    delay = settings.preemption_delay
+    return Sharing(
+        settings.queues.queues,
+        calendar.now.active,
+        settings.half_life,
+        PREEMPTION_DELAY if delay is None else delay,
+        pins_preempt=delay is not None or bool(settings.queues.specs),
+        hold_after=None if settings.hold_after == OFF else settings.hold_after,
+    )
+
+
+def share_anew(update: Update) -> None:
+    """Tell the scheduler how the cluster is shared from now on. Until the first time, it keeps no ledger."""
+    now = sharing(update.settings, update.calendar)
+    update.edits.append(lambda draft: draft.set_sharing(now))
 
 
 def upgrade(update: Update, command: Upgrade) -> None:

@@ -4,27 +4,38 @@ from collections import Counter
 from typing import Any
 
 import msgpack
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 
 from ..scheduler.arrays import ints, sealed
+from ..scheduler.fairshare import History
 from ..scheduler.maps import Map
-from ..scheduler.model import MAX_NODES, MAX_TASKS, JobScheduler
+from ..scheduler.model import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, Age, Devices, JobScheduler
 from ..scheduler.planner import Plan, Span
-from ..scheduler.restore import devices_of, restore
-from ..scheduler.state import GAP, PEER_BITS, Peer, Schedule, Tenant
+from ..scheduler.queues import Sharing
+from ..scheduler.restore import Shared, devices_of, restore
+from ..scheduler.state import GAP, PEER_BITS, Hold, Ledger, Peer, Schedule, Tenant
 from . import limits
-from .commands import Join
+from .alarms import next_alarm
+from .calendar import Absence, Calendar, Reservation
+from .commands import Configure, Join
+from .queue_spec import PERSON, QUEUE_NAME
 from .reservation_spec import RESERVATION, ReservationSpec
 from .rules import RULES, UnsupportedRules
 from .schema import COUNT, FLAG, NAME, Invalid, Kind, choice, integer, of, record, row, sequence, text
+from .settings import configured, sharing
 from .short_ids import ShortIds
 from .spec import JOB, JobSpec
-from .state import Beat, Exits, Holder, Job, JobState, Member, Remembered, Replica, Reservation, Settings, Slot
+from .state import Beat, Exits, Holder, Job, JobState, Member, Remembered, Replica, Settings, Slot, Tenure
+from .update import LATEST_CLOCK
 
 FORMAT = 1
 _MANY = 1 << 32
 _SIGNED = integer(-(2**63))
 _SEAT = integer(GAP, (MAX_NODES << PEER_BITS) - 1)
+_CLOCK = integer(0, LATEST_CLOCK)
+_TEXT = text("(?s).*", "", limits.TEXT_LENGTH)
+_HEXADECIMAL = text("[0-9a-f]+", "is not hexadecimal")
+_AMOUNTS = sequence(row(NAME, COUNT), _MANY)
 _IDS = sequence(row(NAME, COUNT), limits.ID_WINDOW)
 
 
@@ -44,20 +55,35 @@ class _Job:
     since: int = of(COUNT)
     state: JobState = of(choice(JobState))
     version: int = of(COUNT)
-    ending: str | None = of(text("(?s).*", "", limits.TEXT_LENGTH), None)
+    ending: str | None = of(_TEXT, None)
+    user: str = of(PERSON)
+    queue: str = of(QUEUE_NAME)
+    entered: int = of(_CLOCK)
+    ran: int = of(_CLOCK, 0)
+    preempted_by: str | None = of(NAME, None)
+    victims: tuple[str, ...] = of(sequence(NAME, _MANY), ())
+    age: tuple[int, int] = of(row(_CLOCK, _CLOCK), (0, 0))
     coordinator: tuple[str, int] | None = of(row(NAME, COUNT), None)
     exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT), _MANY), ())
     rank: int | None = of(integer(0, 1 << 36), None)
     rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
     seats: tuple[tuple[int, ...], ...] = of(sequence(sequence(_SEAT, _MANY), MAX_TASKS), ())
-    devices: tuple[tuple[int, int], ...] = of(sequence(row(_SEAT, COUNT), _MANY), ())
+    devices: tuple[tuple[int, Devices], ...] = of(sequence(row(_SEAT, sequence(COUNT, MAX_NODE_GPUS)), _MANY), ())
 
 
 @frozen(kw_only=True)
 class _Reservation:
     spec: ReservationSpec = of(RESERVATION)
     accepted: int = of(COUNT)
-    spans: tuple[Any, ...] = of(sequence(row(COUNT, COUNT, sequence(row(NAME, COUNT), _MANY)), _MANY))
+    over_at: int = of(_SIGNED)
+    spans: tuple[Any, ...] = of(sequence(row(_CLOCK, _CLOCK, _AMOUNTS), _MANY))
+
+
+@frozen(kw_only=True)
+class _Ledger:
+    history: tuple[Any, ...] = of(sequence(row(_TEXT, _HEXADECIMAL, _CLOCK, _HEXADECIMAL), _MANY))
+    """Its numbers are too large for msgpack's."""
+    hold: tuple[str, tuple[str, ...]] | None = of(row(NAME, sequence(NAME, MAX_NODES)), None)
 
 
 @frozen(kw_only=True)
@@ -65,13 +91,12 @@ class _Replica:
     format: int = of(integer(FORMAT, FORMAT))
     offset: int = of(integer(-1))
     time: int = of(_SIGNED)
-    clock: int = of(COUNT)
+    clock: int = of(_CLOCK)
     digest: str = of(NAME)
     rules: int = of(COUNT)
-    lease: int | None = of(integer(1), None)
-    max_time_step: int | None = of(integer(1), None)
-    plan_step: int = of(integer(1))
-    job_scheduler: JobScheduler = of(choice(JobScheduler))
+    settings: Configure = of(record(Configure))
+    scheduled_at: int = of(_CLOCK)
+    ledger: _Ledger | None = of(record(_Ledger), None)
     starts: int = of(integer(0, 1 << 36))
     unsettled: tuple[str, ...] | None = of(sequence(NAME, _MANY), None)
     shapes: tuple[tuple[int, int, int, int], ...] = of(sequence(row(COUNT, COUNT, COUNT, COUNT), _MANY))
@@ -80,6 +105,8 @@ class _Replica:
     ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
     claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG), _MANY))
     reservations: tuple[_Reservation, ...] = of(sequence(record(_Reservation), limits.RESERVATIONS))
+    absences: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _AMOUNTS), _MANY))
+    reviewed_at: int = of(_SIGNED)
     young_ids: tuple[tuple[str, int], ...] = of(_IDS)
     old_ids: tuple[tuple[str, int], ...] = of(_IDS)
 
@@ -96,10 +123,9 @@ def encode_snapshot(replica: Replica) -> bytes:
         clock=replica.clock,
         digest=replica.digest,
         rules=settings.rules,
-        lease=settings.lease,
-        max_time_step=settings.max_time_step,
-        plan_step=settings.plan_step,
-        job_scheduler=schedule.job_scheduler,
+        settings=Configure(job_scheduler=schedule.job_scheduler, **asdict(settings, recurse=False)),
+        scheduled_at=schedule.clock,
+        ledger=schedule.ledger and _store_ledger(schedule.ledger),
         starts=schedule.starts,
         unsettled=schedule.unsettled,
         shapes=tuple((*shape, count) for shape, count in schedule.shapes.items()),
@@ -108,13 +134,20 @@ def encode_snapshot(replica: Replica) -> bytes:
         ended=replica.ended,
         claims=tuple((*slot, *holder) for slot, holder in replica.claims.items()),
         reservations=tuple(
-            _Reservation(spec=each.spec, accepted=each.accepted, spans=each.plan.spans)
-            for each in replica.reservations.values()
+            _Reservation(spec=each.spec, accepted=each.accepted, over_at=each.over_at, spans=each.plan.spans)
+            for each in replica.calendar.reservations.values()
         ),
+        absences=replica.calendar.absences,
+        reviewed_at=replica.calendar.now.time,
         young_ids=tuple(replica.ids.young.items()),
         old_ids=tuple(replica.ids.old.items()),
     )
     return msgpack.packb(_REPLICA.write(stored))
+
+
+def _store_ledger(ledger: Ledger) -> _Ledger:
+    history = ((name, f"{each.value:x}", each.since, f"{each.usage:x}") for name, each in ledger.history.items())
+    return _Ledger(history=tuple(history), hold=ledger.hold)
 
 
 def _store_node(replica: Replica, row: int) -> _Node:
@@ -132,6 +165,7 @@ def _store_node(replica: Replica, row: int) -> _Node:
 
 
 def _store_job(schedule: Schedule, job: Job) -> _Job:
+    tenant = schedule.tenants.get(job.spec.id)
     stored = _Job(
         spec=job.spec,
         number=job.number,
@@ -141,8 +175,9 @@ def _store_job(schedule: Schedule, job: Job) -> _Job:
         ending=job.ending,
         coordinator=job.coordinator,
         exits=tuple((slot.task, slot.number, *exits) for slot, exits in job.exits.items()),
+        age=tenant.age if tenant else (0, 0),
+        **job.tenure._asdict(),
     )
-    tenant = schedule.tenants.get(job.spec.id)
     if tenant is None or tenant.rank is None:
         return stored
     return evolve(
@@ -157,10 +192,12 @@ def _store_job(schedule: Schedule, job: Job) -> _Job:
 def decode_snapshot(data: bytes) -> Replica:
     """Raises `Invalid` for bytes that are no snapshot, and `UnsupportedRules` for one of newer rules."""
     try:
-        stored = _REPLICA.read(msgpack.unpackb(data))
-        if stored.rules not in RULES:
-            raise UnsupportedRules(stored.rules, stored.offset)
-        return _revive(stored)
+        match table := msgpack.unpackb(data):
+            # Before anything else is read, since newer rules may have brought new fields.
+            case {"rules": int(rules), "offset": int(offset)} if rules not in RULES:
+                raise UnsupportedRules(rules, offset)
+            case _:
+                return _revive(_REPLICA.read(table))
     except Invalid:
         raise
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
@@ -170,12 +207,19 @@ def decode_snapshot(data: bytes) -> Replica:
 def _revive(stored: _Replica) -> Replica:
     live = [job for job in stored.jobs if not job.state.has_ended]
     shapes = {(cpu, memory, gpu): count for cpu, memory, gpu, count in stored.shapes}
+    settings, calendar = configured(Settings(stored.rules), stored.settings), _revive_calendar(stored)
+    job_scheduler = stored.settings.job_scheduler or JobScheduler.BALANCED
     schedule = restore(
-        Schedule(stored.job_scheduler, starts=stored.starts, unsettled=stored.unsettled, shapes=shapes),
+        Schedule(
+            job_scheduler, starts=stored.starts, unsettled=stored.unsettled, shapes=shapes, clock=stored.scheduled_at
+        ),
         [(node.join.machine(), node.row) for node in stored.nodes],
         map(_tenant, live),
         {seat: devices for job in live for seat, devices in job.devices},
+        stored.ledger and _revive_ledger(stored.ledger, sharing(settings, calendar)),
     )
+    jobs = {job.spec.id: _revive_job(job, schedule) for job in stored.jobs}
+    deadlines = tuple(sorted((due, name) for name, job in jobs.items() if (due := job.due) is not None))
     claims = {Slot(*claim[:3]): Holder(*claim[3:]) for claim in stored.claims}
     held: dict[str, list[tuple[Slot, int]]] = {}
     for slot, holder in claims.items():
@@ -186,33 +230,47 @@ def _revive(stored: _Replica) -> Replica:
         stored.time,
         stored.clock,
         stored.digest,
-        Settings(stored.rules, stored.lease, stored.max_time_step, stored.plan_step),
+        settings,
         schedule,
         Map(
             (join.node, Member(join.process, join.lease, join.rules, node.joined, join.address)) for join, node in joins
         ),
         Map((join.node, Beat(node.heard, join.beat)) for join, node in joins),
-        Map((job.spec.id, _revive_job(job, schedule)) for job in stored.jobs),
+        Map(jobs.items()),
         stored.ended,
         Map(claims.items()),
         Map((node, Map(slots)) for node, slots in held.items()),
         Map(Counter(slot.job for slot in claims).items()),
         Remembered(Map(stored.young_ids), Map(stored.old_ids)),
-        Map((each.spec.id, _revive_reservation(each)) for each in stored.reservations),
+        calendar,
+        deadlines,
+        next_alarm(schedule, calendar, deadlines),
     )
+
+
+def _revive_ledger(stored: _Ledger, shared: Sharing) -> Shared:
+    history = ((name, History(int(value, 16), since, int(usage, 16))) for name, value, since, usage in stored.history)
+    return Shared(shared, Map(history), stored.hold and Hold(*stored.hold))
+
+
+def _revive_calendar(stored: _Replica) -> Calendar:
+    reservations = map(_revive_reservation, sorted(stored.reservations, key=lambda each: each.accepted))
+    calendar = Calendar(absences=tuple(map(Absence._make, stored.absences))).adding(*reservations)
+    return evolve(calendar, now=calendar.at(stored.reviewed_at))
 
 
 def _revive_reservation(stored: _Reservation) -> Reservation:
     spec = stored.spec
-    return Reservation(spec, Plan(tuple(map(Span._make, stored.spans)), spec.deadline, spec.period), stored.accepted)
+    plan = Plan(tuple(map(Span._make, stored.spans)), spec.deadline, spec.period)
+    return Reservation(spec, plan, stored.accepted, stored.over_at)
 
 
 def _tenant(job: _Job) -> Tenant:
-    demand = job.spec.demand()
+    demand = job.spec.demand(job.queue)
     seats = job.seats or ((),) * len(demand.tasks)
     counts = tuple(len(task) - task.count(GAP) for task in seats)
     demand = demand.rooted_at(job.rooted) if job.rooted else demand
-    return Tenant(demand, job.number, job.rank, tuple(sealed(ints(task)) for task in seats), counts)
+    return Tenant(demand, job.number, job.rank, tuple(sealed(ints(task)) for task in seats), counts, Age(*job.age))
 
 
 def _revive_job(job: _Job, schedule: Schedule) -> Job:
@@ -224,6 +282,7 @@ def _revive_job(job: _Job, schedule: Schedule) -> Job:
         job.since,
         job.state,
         job.version,
+        Tenure(job.user, job.queue, job.entered, job.ran, job.preempted_by, job.victims),
         Peer(*job.coordinator) if job.coordinator else None,
         ShortIds(job.spec, schedule.tenants[name]) if job.state is JobState.RUNNING else None,
         exits,

@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from attrs import frozen
 
 from ..scheduler.model import (
+    DEFAULT_QUEUE,
     GPU,
     MAX_NODE_GPUS,
     MAX_TASKS,
@@ -17,10 +18,12 @@ from ..scheduler.model import (
     Resources,
     Tags,
     TaskDemand,
+    Terms,
     compile_demand,
 )
 from . import limits
-from .schema import NAME, NAMES, Invalid, choice, integer, of, record, sequence, suggestion, text, then
+from .queue_spec import QUEUE_NAME
+from .schema import FLAG, NAME, NAMES, Invalid, choice, integer, of, record, sequence, suggestion, text, then
 from .units import PARAMS, duration, resources
 
 
@@ -148,6 +151,13 @@ class JobSpec:
     restart: Restart = of(choice(Restart), Restart.SLOT)
     restart_delay: int = of(duration(least=1), 1000)
     max_restarts: int | None = of(integer(), None)
+    queue: str = of(QUEUE_NAME, DEFAULT_QUEUE)
+    force: bool = of(FLAG, False)
+    reservation: str | None = of(NAME, None)
+    preemptible: bool = of(FLAG, True)
+    may_preempt: bool = of(FLAG, True)
+    time_limit: int | None = of(duration(least=1), None)
+    wait_limit: int | None = of(duration(least=1), None)
 
     def __attrs_post_init__(self) -> None:
         if self.task_scheduler is TaskScheduler.PERCENTAGE:
@@ -178,7 +188,8 @@ class JobSpec:
     def task_index(self, name: str) -> int | None:
         return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
 
-    def demand(self) -> Demand:
+    def demand(self, queue: str | None = None) -> Demand:
+        """In its own queue, unless it was forced into another."""
         weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
         tasks = [
             TaskDemand(
@@ -194,7 +205,8 @@ class JobSpec:
             for task in self.tasks
         ]
         colocated = self.task_scheduler is TaskScheduler.COLOCATED
-        return compile_demand(self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated)
+        terms = Terms(queue or self.queue, self.reservation, self.preemptible, self.may_preempt)
+        return compile_demand(self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated, terms)
 
 
 JOB = record(JobSpec)

@@ -1,11 +1,14 @@
 """The five stages that follow any change to what scheduling reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from attrs import evolve
 
 from ..scheduler.cycle import Edit, edit_only
 from ..scheduler.draft import Draft, Outcome
-from ..scheduler.state import GAP, Peer, Schedule
-from .changes import CoordinatorChanged, JobStateChanged, SchedulingFailed
+from ..scheduler.state import GAP, Peer, Preemption, Schedule
+from .changes import CoordinatorChanged, HoldChanged, JobStateChanged, SchedulingFailed
 from .jobs import complete_if_finished, end, restarted
 from .short_ids import ShortIds
 from .spec import Restart
@@ -18,11 +21,11 @@ Scheduler = Callable[[Schedule, Edit], Outcome]
 class _Reallocated:
     """A job whose allocation has changed, on its way through the stages."""
 
-    __slots__ = ("coordinator", "job", "name", "short_ids", "state", "tenant", "version")
+    __slots__ = ("coordinator", "job", "name", "short_ids", "state", "tenant", "tenure", "version")
 
     def __init__(self, job: Job, schedule: Schedule) -> None:
         self.job, self.name = job, job.spec.id
-        self.state, self.version = job.state, job.version
+        self.state, self.version, self.tenure = job.state, job.version, job.tenure
         self.coordinator, self.short_ids = job.coordinator, job.short_ids
         tenant = schedule.tenants.get(self.name)
         self.tenant = tenant if tenant is not None and any(tenant.counts) else None
@@ -36,6 +39,7 @@ class _Reallocated:
             job.since,
             self.state,
             self.version,
+            self.tenure,
             self.coordinator,
             self.short_ids,
             job.exits,
@@ -47,15 +51,22 @@ class _Reallocated:
 def run_stages(update: Update, scheduler: Scheduler) -> None:
     outcome = reallocate_peers(update, scheduler)
     moved = dict.fromkeys([move.job for move in outcome.moves])
+    record_preemptions(update, [each for each in outcome.preemptions if each.victim in moved])
     for name in outcome.uprooted:
-        end(update, update.jobs[name], JobState.KILLED, "it lost a worker of a task whose flux is kill")
+        by = update.jobs[name].tenure.preempted_by
+        why = f"it was preempted by {by}, and has a task" if by else "it lost a worker of a task"
+        end(update, update.jobs[name], JobState.KILLED, f"{why} whose flux is kill")
     jobs = [_Reallocated(update.jobs[name], update.schedule) for name in moved]
     deallocate_starved_jobs(update, jobs)
     assign_coordinators(update, jobs, shrunk={move.job for move in outcome.moves if not move.started})
     add_allocation_versions(update, jobs)
     add_short_ids(jobs)
+    restart_whole_jobs(update, jobs)
     committed = {job.name: job.commit() for job in jobs}
     update.jobs = update.jobs.update(committed)
+    for job in jobs:
+        if job.state is not job.job.state:
+            update.retime(job.job, committed[job.name])
     for job in committed.values():
         complete_if_finished(update, job)
 
@@ -64,6 +75,7 @@ def reallocate_peers(update: Update, scheduler: Scheduler) -> Outcome:
     edits, update.edits = update.edits, []
 
     def edit(draft: Draft) -> None:
+        draft.clock = update.clock
         for each in edits:
             each(draft)
 
@@ -76,9 +88,27 @@ def reallocate_peers(update: Update, scheduler: Scheduler) -> Outcome:
         outcome = edit_only(update.schedule, edit)
         update.fault = f"{type(error).__name__}: {error}"
         update.changes.append(SchedulingFailed())
+    if outcome.schedule.hold != update.schedule.hold:
+        update.changes.append(HoldChanged(outcome.schedule.hold))
     update.schedule = outcome.schedule
     update.changes += outcome.moves
     return outcome
+
+
+def record_preemptions(update: Update, preemptions: Sequence[Preemption]) -> None:
+    """Each side's record names the other."""
+
+    def note(name: str, **fields: Any) -> None:
+        job = update.jobs[name]
+        update.jobs = update.jobs.set(name, evolve(job, tenure=job.tenure._replace(**fields)))
+
+    victims: dict[str, list[str]] = {}
+    for victim, by in preemptions:
+        note(victim, preempted_by=by)
+        victims.setdefault(by, []).append(victim)
+    for by, names in victims.items():
+        note(by, victims=tuple(names))
+    update.changes += preemptions
 
 
 def deallocate_starved_jobs(update: Update, jobs: list[_Reallocated]) -> None:
@@ -86,7 +116,8 @@ def deallocate_starved_jobs(update: Update, jobs: list[_Reallocated]) -> None:
     for job in jobs:
         state = JobState.WAITING if job.tenant is None else JobState.RUNNING
         if job.state is not state and not job.state.has_ended:
-            job.state = state
+            ran = job.tenure.ran + (update.clock - job.tenure.entered if job.state is JobState.RUNNING else 0)
+            job.state, job.tenure = state, job.tenure._replace(entered=update.clock, ran=ran)
             update.changes.append(JobStateChanged(job.name, state))
 
 
@@ -107,7 +138,11 @@ def assign_coordinators(update: Update, jobs: list[_Reallocated], shrunk: set[st
 def add_allocation_versions(update: Update, jobs: list[_Reallocated]) -> None:
     for job in jobs:
         job.version = update.offset
-        # Its workers were told of each other as they were, so any change to them starts it afresh.
+
+
+def restart_whole_jobs(update: Update, jobs: list[_Reallocated]) -> None:
+    """Their workers were told of each other as they were, so any change to them starts the job afresh."""
+    for job in jobs:
         if job.job.spec.restart is Restart.JOB and job.job.state is JobState.RUNNING:
             job.job = restarted(update, job.job)
 

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
+from ..scheduler.arrays import HIGHEST, LOWEST
 from ..scheduler.maps import Map
-from ..scheduler.planner import Plan
 from ..scheduler.state import Peer, Schedule
-from .reservation_spec import ReservationSpec
+from .calendar import Calendar
+from .commands import OFF
+from .queue_spec import QueueTree
 from .short_ids import ShortIds
 from .spec import JobSpec
 
@@ -68,6 +70,20 @@ class Beat(NamedTuple):
     number: int
 
 
+class Tenure(NamedTuple):
+    """A job's dealings with the others that share its cluster. Times are by the replica's clock."""
+
+    user: str
+    queue: str
+    entered: int
+    """When it last began to wait or to run."""
+    ran: int = 0
+    """For how long it had run before that."""
+    preempted_by: str | None = None
+    victims: tuple[str, ...] = ()
+    """Both are of the latest preemption that it had that part in."""
+
+
 @frozen(eq=False)
 class Job:
     spec: JobSpec
@@ -78,6 +94,7 @@ class Job:
     state: JobState
     version: int
     """The offset of the last entry that changed its allocation."""
+    tenure: Tenure
     coordinator: Peer | None = None
     short_ids: ShortIds | None = None
     exits: Map[Slot, Exits] = field(factory=Map[Slot, Exits])
@@ -86,25 +103,48 @@ class Job:
     ending: str | None = None
     """Why it ended."""
 
+    @property
+    def due(self) -> int | None:
+        """When it reaches the limit on its present state, if it has one."""
+        if self.state is JobState.RUNNING and self.spec.time_limit:
+            return self.tenure.entered + self.spec.time_limit - self.tenure.ran
+        if self.state is JobState.WAITING and self.spec.wait_limit:
+            return self.tenure.entered + self.spec.wait_limit
+        return None
+
     def has_finished(self, slot: Slot) -> bool:
         return self.finished > 0 and (exits := self.exits.get(slot)) is not None and exits.last == 0
 
 
 @frozen
-class Reservation:
-    spec: ReservationSpec
-    plan: Plan
-    accepted: int
-    """The offset of its acceptance or last update."""
-
-
-@frozen
 class Settings:
+    """Each has the name under which `configure` sets it."""
+
     rules: int = 1
     lease: int | None = None
     """What nodes take unless they are given their own."""
     max_time_step: int | None = None
     plan_step: int = 1000
+    absence_grace: int = 300_000
+    queues: QueueTree = field(factory=QueueTree)
+    half_life: int = 1_200_000
+    preemption_delay: int | None = None
+    hold_after: int = OFF
+
+
+Deadlines = tuple[tuple[int, str], ...]
+"""The clock at which each job that has one reaches its time or wait limit, earliest first."""
+
+
+class Alarm(NamedTuple):
+    """Time has something to do once the clock reaches `clock`, or a timestamp is not from `since` to before `until`."""
+
+    clock: int = HIGHEST
+    since: int = LOWEST
+    until: int = HIGHEST
+
+
+RINGING = Alarm(LOWEST)
 
 
 @frozen(eq=False)
@@ -137,7 +177,9 @@ class Replica:
     claimed: Map[str, int] = field(factory=Map[str, int])
     """And how many of them each job has."""
     ids: Remembered = field(factory=Remembered)
-    reservations: Map[str, Reservation] = field(factory=Map[str, Reservation])
+    calendar: Calendar = field(factory=Calendar)
+    deadlines: Deadlines = ()
+    alarm: Alarm = field(factory=Alarm)
 
     def to_dict(self) -> dict[str, Any]:
         """The replica as plain data, ready for JSON. Costs a pass over the whole cluster."""

@@ -6,13 +6,12 @@ from fractions import Fraction
 from math import ceil, floor
 from typing import cast
 
-from ..scheduler.model import WHOLE, Resources
-from ..scheduler.quantities import MEMORY, format_quantity
+from ..scheduler.model import PEERS, WHOLE, Resources
+from ..scheduler.quantities import MEMORY, TIME_UNITS, format_duration, format_quantity
 from . import limits
 from .schema import NAME, Invalid, Kind, shown, table_of
 
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
-_TIME_UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _TIME_PART = re.compile(rf"({_NUMBER})(ms|d|h|m|s)")
 _QUANTITY = re.compile(rf"({_NUMBER})(?:([eE][+-]?[0-9]{{1,2}})|(m|[kMGTPE]|[KMGTPE]i))?")
 _FACTORS = {
@@ -28,17 +27,12 @@ def parse_duration(value: object) -> int:
     """Milliseconds, from text such as `1500ms`, `90s` or `1h30m`."""
     if type(value) is not str or not 0 < len(value) <= 64 or _TIME_PART.sub("", value):
         raise Invalid(f"{shown(value)} is no duration: give a number and a unit, as in 500ms, 90s or 1h30m")
-    total = sum((Fraction(number) * _TIME_UNITS[unit] for number, unit in _TIME_PART.findall(value)), Fraction())
+    total = sum((Fraction(number) * TIME_UNITS[unit] for number, unit in _TIME_PART.findall(value)), Fraction())
     if total.denominator != 1:
         raise Invalid(f"{value} is finer than a millisecond")
     if total > limits.DURATION_MS:
         raise Invalid(f"{value} is over 100 years")
     return int(total)
-
-
-def format_duration(milliseconds: int) -> str:
-    unit = next(unit for unit, size in _TIME_UNITS.items() if milliseconds % size == 0)
-    return f"{milliseconds // _TIME_UNITS[unit]}{unit}" if milliseconds else "0s"
 
 
 def duration(least: int = 0) -> Kind[int]:
@@ -51,7 +45,7 @@ def duration(least: int = 0) -> Kind[int]:
 
 
 def parse_quantity(resource: str, value: object, *, round_up: bool) -> int:
-    """MiB of memory or thousandths of anything else, from a quantity as Kubernetes writes it."""
+    """MiB of memory, whole peers, or thousandths of anything else, from a quantity as Kubernetes writes it."""
     # A float's shortest text is what its author wrote, and is the same on every platform.
     match = _QUANTITY.fullmatch(str(value)) if type(value) in (str, int, float) else None
     if match is None:
@@ -61,6 +55,10 @@ def parse_quantity(resource: str, value: object, *, round_up: bool) -> int:
         if 0 < exact < _MIB:
             raise Invalid(f"{value} is under 1Mi: memory without a unit is in bytes; did you mean {match[1]}Mi?")
         amount = ceil(exact / _MIB) if round_up else floor(exact / _MIB)
+    elif resource == PEERS:
+        if exact.denominator != 1:
+            raise Invalid(f"{value} is no whole number")
+        amount = int(exact)
     elif (exact * WHOLE).denominator != 1:
         raise Invalid(f"{value} is finer than a thousandth")
     else:
@@ -74,20 +72,34 @@ def resources(*, round_up: bool) -> Kind[Resources]:
     """Requests round up to whole MiB and capacities down, so that rounding never overcommits."""
 
     def read(value: object) -> Resources:
-        table = table_of(value)
-        if len(table) > limits.RESOURCES:
-            raise Invalid(f"names over {limits.RESOURCES} resources")
-        amounts: list[tuple[str, int]] = []
-        for key, quantity in table.items():
-            if (name := NAME.read(key)) in ("peers", "max"):
-                raise Invalid(f"no resource can be named {name!r}")
-            try:
-                amounts.append((name, parse_quantity(name, quantity, round_up=round_up)))
-            except Invalid as invalid:
-                raise invalid.inside(name) from None
-        return tuple(sorted(pair for pair in amounts if pair[1]))
+        amounts = _read_amounts(value, round_up=round_up)
+        if reserved := [name for name, _ in amounts if name in (PEERS, "max")]:
+            raise Invalid(f"no resource can be named {reserved[0]!r}")
+        return tuple(pair for pair in amounts if pair[1])
 
-    return Kind[Resources](read, lambda amounts: {name: format_quantity(name, amount) for name, amount in amounts})
+    return Kind(read, _write_amounts)
+
+
+def _read_amounts(value: object, *, round_up: bool) -> Resources:
+    table = table_of(value)
+    if len(table) > limits.RESOURCES:
+        raise Invalid(f"names over {limits.RESOURCES} resources")
+    amounts: list[tuple[str, int]] = []
+    for key, quantity in table.items():
+        name = NAME.read(key)
+        try:
+            amounts.append((name, parse_quantity(name, quantity, round_up=round_up)))
+        except Invalid as invalid:
+            raise invalid.inside(name) from None
+    return tuple(sorted(amounts))
+
+
+def _write_amounts(amounts: Resources) -> dict[str, str]:
+    return {name: format_quantity(name, amount) for name, amount in amounts}
+
+
+QUOTA = Kind(lambda value: _read_amounts(value, round_up=False), _write_amounts)
+"""A queue's guarantee or max, in which `peers` is a resource and a zero counts."""
 
 
 def check_plain(value: object, depth: int = 0) -> None:

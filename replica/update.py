@@ -1,9 +1,15 @@
 """The replica that one entry is building. It never leaves `apply`."""
 
+from bisect import bisect_left
+
 from ..scheduler.cycle import Edit
-from .changes import Change, next_digest
+from ..scheduler.maps import Map
+from .changes import Change, Released, next_digest
 from .entry import Entry
-from .state import Replica
+from .state import Job, Replica, Slot
+
+LATEST_CLOCK = 1 << 61
+"""So that a clock and a duration together still fit an int64."""
 
 
 class Rejected(Exception):
@@ -12,12 +18,15 @@ class Rejected(Exception):
 
 class Update:
     __slots__ = (
+        "alarm",
         "beats",
         "before",
+        "calendar",
         "changes",
         "claimed",
         "claims",
         "clock",
+        "deadlines",
         "edits",
         "ended",
         "fault",
@@ -26,7 +35,6 @@ class Update:
         "jobs",
         "members",
         "offset",
-        "reservations",
         "schedule",
         "settings",
         "time",
@@ -35,11 +43,15 @@ class Update:
     def __init__(self, replica: Replica, entry: Entry) -> None:
         self.before, self.offset, self.time = replica, entry.offset, entry.time
         step, longest = entry.time - replica.time, replica.settings.max_time_step
-        self.clock = replica.clock + max(0, step if longest is None else min(step, longest))
+        if longest is not None and step > longest:
+            step = longest
+        self.clock = min(replica.clock + step, LATEST_CLOCK) if step > 0 else replica.clock
         self.settings, self.schedule, self.ids = replica.settings, replica.schedule, replica.ids
         self.members, self.beats = replica.members, replica.beats
-        self.jobs, self.ended, self.reservations = replica.jobs, replica.ended, replica.reservations
-        self.claims, self.held, self.claimed = replica.claims, replica.held, replica.claimed
+        self.jobs, self.ended = replica.jobs, replica.ended
+        self.calendar, self.deadlines, self.alarm = replica.calendar, replica.deadlines, replica.alarm
+        self.claims, self.claimed = replica.claims, replica.claimed
+        self.held: Map[str, Map[Slot, int]] = replica.held
         self.changes: list[Change] = []
         self.edits: list[Edit] = []
         """What the scheduler has yet to be told."""
@@ -49,12 +61,33 @@ class Update:
         count = self.claimed.get(job, 0) + change
         self.claimed = self.claimed.set(job, count) if count else self.claimed.discard(job)
 
+    def end_claim(self, slot: Slot, status: int | None = None) -> int:
+        """Returns its token."""
+        node, token, _ = self.claims[slot]
+        held = self.held[node].discard(slot)
+        self.claims, self.held = (
+            self.claims.discard(slot),
+            self.held.set(node, held) if held else self.held.discard(node),
+        )
+        self.count_claims(slot.job, -1)
+        self.changes.append(Released(slot, node, token, status))
+        return token
+
+    def retime(self, before: Job | None, after: Job) -> None:
+        """Keep the deadlines in step with a job's change of state."""
+        if before is not None and (due := before.due) is not None:
+            at = bisect_left(self.deadlines, (due, after.spec.id))
+            self.deadlines = self.deadlines[:at] + self.deadlines[at + 1 :]
+        if (due := after.due) is not None:
+            at = bisect_left(self.deadlines, (due, after.spec.id))
+            self.deadlines = (*self.deadlines[:at], (due, after.spec.id), *self.deadlines[at:])
+
     def commit(self) -> Replica:
         digest = self.before.digest
         return Replica(
             self.offset,
             self.time,
-            min(self.clock, 2**63 - 1),
+            self.clock,
             next_digest(digest, self.offset, self.changes) if self.changes else digest,
             self.settings,
             self.schedule,
@@ -66,5 +99,7 @@ class Update:
             self.held,
             self.claimed,
             self.ids,
-            self.reservations,
+            self.calendar,
+            self.deadlines,
+            self.alarm,
         )

@@ -5,9 +5,8 @@ from typing import Any
 
 from ..scheduler.efficiency import average, efficiency
 from ..scheduler.explain import Reasons
-from ..scheduler.planner import PEERS, Span
-from ..scheduler.room import device_numbers
 from ..scheduler.state import Column, Peer
+from .sharing_view import describe_queues, describe_reservation, queue_of
 from .state import Job, JobState, Replica, Slot
 
 
@@ -31,10 +30,9 @@ def describe(replica: Replica) -> dict[str, Any]:
             {"job": slot.job, "task": slot.task, "slot": slot.number, **holder._asdict()}
             for slot, holder in replica.claims.items()
         ],
-        "reservations": {
-            name: {"period": each.plan.period, "plan": [_span(span) for span in each.plan.spans]}
-            for name, each in replica.reservations.items()
-        },
+        "queues": describe_queues(replica),
+        "hold": (hold := replica.schedule.hold) and {"job": hold.job, "nodes": list(hold.nodes)},
+        "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
     }
 
 
@@ -64,7 +62,11 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
     name, running = job.spec.id, job.state is JobState.RUNNING
     return {
         "state": job.state.value,
-        "reason": reasons.why_waiting(name) if job.state is JobState.WAITING else job.ending,
+        "reason": _why_waiting(job, reasons) if job.state is JobState.WAITING else job.ending,
+        "queue": queue_of(replica, job),
+        "user": job.tenure.user,
+        "preempted_by": job.tenure.preempted_by,
+        "preempted": list(job.tenure.victims),
         "version": job.version,
         "coordinator": job.coordinator and str(job.coordinator),
         "tasks": {
@@ -77,14 +79,15 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
     }
 
 
+def _why_waiting(job: Job, reasons: Reasons) -> str:
+    by = job.tenure.preempted_by
+    return (f"last preempted by {by}; " if by else "") + reasons.why_waiting(job.spec.id)
+
+
 def _worker(replica: Replica, slot: int, peer: Peer) -> dict[str, Any]:
     worker = replica.schedule.fleet.host(peer.node).workers[peer.number]
-    gpus = {"gpus": device_numbers(worker.devices)} if worker and worker.devices else {}
+    gpus = {"gpus": list(worker.devices)} if worker and worker.devices else {}
     return {"slot": slot, "peer": str(peer), **gpus}
-
-
-def _span(span: Span) -> list[Any]:
-    return [span.start, span.end, {name: amount for name, amount in span.resources if name != PEERS}]
 
 
 def _exit(slot: Slot, status: int, crashes: int) -> dict[str, Any]:

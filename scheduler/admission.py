@@ -1,114 +1,101 @@
-"""Which waiting jobs to try, and trying one."""
-
-from collections.abc import Iterator
+"""Trying a waiting job, and the limits that decide which jobs may run at all."""
 
 import numpy as np
 
 from . import line, waiting
-from .arrays import Ints, Mask, everything, ints, where, zeros
-from .donors import Extras, acquire
+from .arrays import Ints, Mask, any_row, everything, where, zeros
+from .donors import acquire
 from .draft import Draft
-from .model import GPU, WHOLE, Demand, JobScheduler, floating
-from .placement import Lack, place
+from .extras import Extras
+from .holds import acquire_beside
+from .model import JobScheduler
+from .placement import Lack, try_when_empty
+from .queues import AMOUNTS
+from .quotas import Quotas
 from .share import Share
-from .state import Column, Schedule, Tenant
+from .state import Column
+from .victims import Victims
 
 
-def try_minimum(draft: Draft, share: Share) -> Lack | None:
-    """Book a waiting job's minimum, at the cost of extras only."""
-    return acquire(draft, share.missing(), [Extras(draft.policy.minimum_key(draft.starts), draft.starts)])
+def try_minimum(draft: Draft, share: Share, victims: Victims | None = None) -> Lack | None:
+    """Book a waiting job's minimum, at the cost of extras and of these victims only."""
+    asks, hold = share.missing(), draft.quotas and draft.quotas.hold
+    extras = Extras.for_minimum(draft, asks, draft.starts)
+    tiers = [extras, victims] if victims else [extras]
+    # A hold is no use against a job that could preempt its holder.
+    if hold and hold.job != share.demand.job and not (victims and victims.outranks(draft.tenants[hold.job].demand)):
+        return acquire_beside(hold, draft, asks, tiers)
+    return acquire(draft, asks, tiers)
 
 
-def lack_when_empty(draft: Draft, demand: Demand) -> Lack | None:
-    """What a job would lack if nothing else ran."""
-    empty = Draft(Schedule(fleet=draft.room.emptied()))
-    return place(empty, Share(Tenant.waiting(demand, 0), empty.policy, None).missing())
+def has_headroom(draft: Draft, quotas: Quotas) -> Mask:
+    """The waiting jobs that would fit under every max on their path, if all extras gave way."""
+    traits = draft.waiting.table[waiting.TRAITS :]
+    headroom = quotas.headroom(quotas.minimums(draft.line)).take(quotas.tree.leaves_of(traits), axis=1)
+    return ~any_row(traits[AMOUNTS:] > headroom)
 
 
-def past_hundred_percent(draft: Draft) -> list[Share]:
-    """The running jobs for which the percentages have no place, as after a change of job scheduler."""
-    percents = draft.line.table[line.PERCENT]
-    if draft.job_scheduler is not JobScheduler.PERCENTAGE or percents.sum() <= 100:
+def past_a_max(draft: Draft) -> list[Share]:
+    """The running jobs whose minimums a max has no place for, after those that started before them."""
+    if (quotas := draft.quotas) is None or quotas.excess() is None:
         return []
-    left = 100
-    surplus: list[Share] = []
-    for row, percent in enumerate(percents.tolist()):
-        if percent > left:
-            surplus.append(draft.lane_at(row).share)
+    tree = quotas.tree
+    over = (quotas.minimums(draft.line) > tree.max).any(axis=0).take(tree.paths).any(axis=0)
+    rows: list[int] = where(over.take(quotas.leaves(draft.line)) & (draft.line.held > 0)).tolist()
+    left, surplus = tree.max.copy(), list[Share]()
+    for share in dict.fromkeys(draft.lane_at(row).share for row in rows):
+        lineage, request = tree.lineages[tree.leaf(share.demand.terms)], np.array([tree.vector(share.demand.request)]).T
+        if (request > left[:, lineage]).any():
+            surplus.append(share)
         else:
-            left -= percent
+            left[:, lineage] -= request
     return surplus
 
 
-def within_hundred_percent(draft: Draft) -> Mask:
-    """The waiting jobs that could ever fit, and whose percentage has a place after all before them."""
+def queues_of(draft: Draft, traits: Ints) -> Ints:
+    """A number for the queue of each running lane or waiting job."""
+    return draft.quotas.tree.leaves_of(traits) if draft.quotas else zeros(traits.shape[1])
+
+
+def percents_taken(draft: Draft) -> Ints:
+    """By the running jobs of each queue."""
+    taken = zeros(len(draft.quotas.tree.queues) if draft.quotas else 1)
+    np.add.at(taken, queues_of(draft, draft.line.traits), draft.line.table[line.PERCENT])
+    return taken
+
+
+def past_hundred_percent(draft: Draft) -> list[Share]:
+    """The running jobs for which their queue's percentages have no place, as after a change of job scheduler."""
+    if draft.job_scheduler is not JobScheduler.PERCENTAGE or (taken := percents_taken(draft)).max() <= 100:
+        return []
+    queues, left = queues_of(draft, draft.line.traits), np.full(len(taken), 100)
+    surplus: list[Share] = []
+    for row in where(taken.take(queues) > 100).tolist():
+        if (percent := draft.line.table[line.PERCENT, row]) > left[queues[row]]:
+            surplus.append(draft.lane_at(row).share)
+        else:
+            left[queues[row]] -= percent
+    return surplus
+
+
+def eligible(draft: Draft) -> Mask:
+    """Under percentages, the waiting jobs that could ever fit and have a place after all before them in their queue."""
     table = draft.waiting.table
-    left = 100 - int(draft.line.table[line.PERCENT].sum())
-    eligible = np.zeros(table.shape[1], np.bool_)
-    unseen = table[waiting.MINIMUM] <= draft.room.columns[Column.PEERS].sum()
+    if draft.job_scheduler is not JobScheduler.PERCENTAGE:
+        return everything(table.shape[1])
+    queues, left = queues_of(draft, table[waiting.TRAITS :]), 100 - percents_taken(draft)
+    chosen = np.zeros(table.shape[1], np.bool_)
+    unseen: Mask = table[waiting.MINIMUM] <= draft.room.columns[Column.PEERS].sum()
+    if quotas := draft.quotas:
+        unseen &= ~any_row(table[waiting.TRAITS + AMOUNTS :] > quotas.headroom(0 * quotas.usage).take(queues, axis=1))
     fitting: set[int] = set()
-    while (unseen := unseen & (table[waiting.PERCENT] <= left)).any():
+    while (unseen := unseen & (table[waiting.PERCENT] <= left.take(queues))).any():
         row = int(unseen.argmax())
         demand = draft.tenants[draft.numbered[table.item(waiting.JOB, row)]].demand
-        if demand.shape in fitting or lack_when_empty(draft, demand) is None:
+        if demand.shape in fitting or not isinstance(try_when_empty(draft.room, demand), Lack):
             fitting.add(demand.shape)
-            eligible[row], unseen[row], left = True, False, left - demand.percentage
+            chosen[row], unseen[row] = True, False
+            left[queues[row]] -= demand.percentage
         else:
             unseen &= table[waiting.SHAPE] != demand.shape
-    return eligible
-
-
-def _might_use(draft: Draft, opened: Ints) -> Mask:
-    """The waiting jobs of which some worker might fit where room has opened. No other's chances have changed."""
-    room, table = draft.room, draft.waiting.table
-    if room.has_floating:
-        # Floating workers can step aside into that room, and so pass it on to any node that is short of peers.
-        idle = room.columns[Column.IDLE]
-        crowded = (room.columns[Column.OPEN] > idle) & (idle < table[waiting.MINIMUM].max())
-        opened = np.concatenate([opened, where(crowded)])
-    extras_yield = len(draft.holdings.lanes_on(draft.line, np.bincount(opened, minlength=room.size) > 0)) > 0
-    amounts = room.total if extras_yield else room.free
-    offers = {name: amounts[name].take(opened) if name in amounts else zeros(len(opened)) for name in waiting.LEAST}
-    if not extras_yield and room.columns[Column.DEVICES].size:
-        devices = room.columns[Column.DEVICES][opened]
-        offers[GPU] = np.maximum(devices.max(axis=1), (devices == WHOLE).sum(axis=1) * WHOLE)
-    fits = everything(table.shape[1])
-    for name, column in waiting.LEAST.items():
-        fits[table[column] > offers[name].max()] = False
-    return fits
-
-
-class Candidates:
-    """The waiting jobs worth a try, in order. One failure rules out all that would fail the same way."""
-
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self._table = draft, waiting.NO_WAITERS
-        self._hopeful = np.zeros(0, np.bool_)
-
-    def __iter__(self) -> Iterator[Share]:
-        draft = self._draft
-        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.opened == set():
-            yield from map(draft.share, draft.newcomers)
-        elif (table := draft.waiting.table).size:
-            self._table, self._hopeful = table, self._worth_a_try()
-            while self._hopeful[row := int(self._hopeful.argmax())]:
-                self._hopeful[row] = False
-                yield draft.share(draft.numbered[table.item(waiting.JOB, row)])
-
-    def _worth_a_try(self) -> Mask:
-        draft = self._draft
-        if draft.job_scheduler is JobScheduler.PERCENTAGE:
-            return within_hundred_percent(draft)
-        if draft.opened is None or draft.newcomers:
-            return everything(draft.waiting.table.shape[1])
-        return _might_use(draft, ints(sorted(draft.opened)))
-
-    def rule_out(self, demand: Demand, lack: Lack) -> None:
-        table, shortage = self._table, lack.shortage
-        self._hopeful &= table[waiting.SHAPE] != demand.shape
-        if shortage is None or not all(lane.need.floats for lane in demand.lanes):
-            return
-        if shortage.nodes == self._draft.room.live:
-            self._hopeful &= table[waiting.MINIMUM] <= lack.have
-        for tags in shortage.needs:
-            self._hopeful &= (table[waiting.NEED] != floating(tags).key) | (table[waiting.UNITS] <= lack.have)
+    return chosen

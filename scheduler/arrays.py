@@ -45,6 +45,17 @@ def where(values: Ints | Mask) -> Ints:
     return values.nonzero()[0]
 
 
+def sums_before(values: Ints, firsts: Ints) -> Ints:
+    """For each value, the sum of those before it in its run. `firsts` has the index at which each one's run begins."""
+    sums = values.cumsum() - values
+    return sums - sums.take(firsts)
+
+
+def any_row(mask: Mask) -> Mask:
+    """For each column, whether any of its rows is true."""
+    return np.logical_or.reduce(mask)
+
+
 def mask_of(bits: int, size: int) -> Mask:
     packed = np.frombuffer(bits.to_bytes((size + 7) // 8, "little"), np.uint8)
     return np.unpackbits(packed, count=size, bitorder="little").view(np.bool_)

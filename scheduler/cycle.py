@@ -1,25 +1,36 @@
-"""The scheduling cycle: apply an edit, repair and admit minimums, balance extras, seat, commit."""
+"""The scheduling cycle: apply an edit, compute quotas, repair and admit minimums, balance extras, seat, commit."""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from .admission import Candidates, past_hundred_percent, try_minimum
+from .admission import past_a_max, past_hundred_percent, try_minimum
 from .arrays import HIGHEST
-from .donors import Donors, Extras, NewerJobs, acquire
+from .candidates import candidates
+from .donors import Donors, acquire
 from .draft import Draft, Outcome
+from .extras import Extras
+from .ledger import compute_quotas
+from .line import ANY_TURN, NEED, NO_GIVE, NO_TURN
 from .model import floating
 from .placement import Lack
+from .preemption import preempt
+from .quotas import Quotas
 from .restore import take_root
 from .seating import seat_everyone
-from .share import LaneShare, Share
+from .share import Asks, LaneShare, Share
+from .standing import Standing
 from .state import Cause, Column, Move, Schedule
+from .turns import Turns, turns
+from .victims import NewerJobs
 from .waiting import NEED as WAITING_NEED
 
 Edit = Callable[[Draft], None]
 
 _MOST_PASSES = 8
 """Two nearly always do. The limit is there so that no entry can keep a node for ever."""
+_MOST_ZIGZAGS = 64
+"""Likewise. Exchanges between queues run out, and so do those within one, but each kind can undo the other."""
 _STEADY_STRIDES = 5
 
 
@@ -28,10 +39,8 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     draft = Draft(schedule)
     edit(draft)
     outcomes = [_run(draft)]
-    while draft.moves and _may_be_unsettled(draft) and len(outcomes) < _MOST_PASSES:
-        vacated = [draft.room.rows[move.node] for move in draft.moves if _makes_way(move)] + sorted(draft.cleared)
-        draft = Draft(outcomes[-1].schedule)
-        draft.open(vacated)
+    while _may_be_unsettled(draft) and len(outcomes) < _MOST_PASSES:
+        draft = _next_pass(draft, outcomes[-1].schedule)
         outcomes.append(_run(draft))
     if len(outcomes) == 1:
         return outcomes[0]
@@ -39,6 +48,7 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
         outcomes[-1].schedule,
         _net(move for outcome in outcomes for move in outcome.moves),
         [job for outcome in outcomes for job in outcome.uprooted],
+        [preemption for outcome in outcomes for preemption in outcome.preemptions],
     )
 
 
@@ -46,17 +56,19 @@ def edit_only(schedule: Schedule, edit: Edit) -> Outcome:
     """The edit's own effect, for when the cycle has failed. The next cycle takes up what it leaves."""
     draft = Draft(schedule)
     edit(draft)
+    compute_quotas(draft)
     return draft.commit(settled=False)
 
 
 def _run(draft: Draft) -> Outcome:
-    for share in past_hundred_percent(draft):
-        draft.starve(share)
+    compute_quotas(draft)
+    _enforce_limits(draft)
     _serve(draft, below=draft.policy.minimum_key(draft.starts))
-    candidates = Candidates(draft)
-    for share in candidates:
-        if lack := try_minimum(draft, share):
-            candidates.rule_out(share.demand, lack)
+    waiting = candidates(draft)
+    for share in waiting:
+        lack = try_minimum(draft, share)
+        if lack and not (waiting.may_preempt and draft.quotas and preempt(draft, draft.quotas, share)):
+            waiting.rule_out(share.demand, lack)
         else:
             draft.start(share)
             _serve(draft, below=draft.policy.minimum_key(draft.starts))
@@ -65,82 +77,122 @@ def _run(draft: Draft) -> Outcome:
     while draft.favour_the_granted() and (rounds := rounds + 1) <= _MOST_PASSES:
         _serve(draft, below=HIGHEST)
     seat_everyone(draft)
+    if draft.quotas:
+        draft.quotas.record_usage(draft.clock, rescaled=draft.resized)
     return take_root(draft.commit(), draft.started)
 
 
+def _enforce_limits(draft: Draft) -> None:
+    """Stop what a change of the settings, or a reservation's end, has left no place for."""
+    for share in past_hundred_percent(draft):
+        draft.starve(share)
+    for share in past_a_max(draft):
+        draft.starve(share, Cause.QUEUE_MAX)
+    while (quotas := draft.quotas) and (cap := quotas.excess()):
+        if isinstance(Extras(ANY_TURN).relieve(draft, Lack(floating(()), 0, 0, cap=cap)), Lack):
+            raise AssertionError(f"{quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
+
+
 def _serve(draft: Draft, below: int) -> None:
-    """Serve the running jobs' wants with keys under `below`, lowest first, until none can be served."""
+    """Serve the running jobs' wants with keys under `below`, each in its turn, until none can be served."""
+    order = turns(draft)
     while True:
         short = draft.oldest_short()
-        row = draft.line.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
+        row = order.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
         if row is not None:
-            lane = draft.lane_at(row)
-            if lack := _grow(draft, lane, draft.line.wants.item(row)):
-                # Later wants have fewer donors, so all that compete for the same peers would fail as well.
-                rivals = lack.shortage.needs if lack.shortage and lane.need.floats else ()
-                draft.line.mark_full([lane.need.key, *(floating(tags).key for tags in rivals)])
+            if lack := _grow(draft, order, draft.lane_at(row), draft.line.wants.item(row)):
+                order.mark_full(row, lack)
         elif short is not None:
             _repair(draft, short)
         else:
-            draft.line.forget_full()
             return
 
 
-def _donors(draft: Draft, key: int, rank: int) -> list[Donors]:
-    # Only a loss of peers stops a running job.
-    if draft.peers_lost and key < draft.policy.minimum_key(rank + 1):
-        return [Extras(key, rank), NewerJobs(rank)]
-    return [Extras(key, rank)]
-
-
 def _repair(draft: Draft, share: Share) -> None:
-    rank, checkpoint = share.rank or 0, draft.checkpoint()
-    lack = acquire(draft, share.missing(), _donors(draft, draft.policy.minimum_key(rank), rank))
-    if lack or share.is_uprooted:
+    asks, checkpoint = share.missing(), draft.checkpoint()
+    tiers: list[Donors] = [Extras.for_minimum(draft, asks, share.rank or 0)]
+    # Only a loss of peers stops a running job for an older one.
+    if draft.peers_lost:
+        tiers.append(NewerJobs(share, for_minimum=True))
+    if acquire(draft, asks, tiers) or share.is_uprooted:
         draft.roll_back(checkpoint)
         draft.starve(share)
 
 
-def _grow(draft: Draft, lane: LaneShare, want: int) -> Lack | None:
+def _grow(draft: Draft, order: Turns, lane: LaneShare, want: int) -> Lack | None:
     """Get a lane at least one more unit. A stride that goes too far is taken back by whoever it passed."""
-    share = lane.share
-    units = min(lane.high - lane.units, _stride(draft, lane))
+    lane.zigzags += lane.units < lane.reached
+    eager = 1 << max(0, lane.streak - _STEADY_STRIDES)
+    units = min(lane.high - lane.units, order.stride(_free_units(draft, lane), eager))
     while True:
-        key = want if units == 1 else share.key(lane, lane.units + units - 1)
-        lack = acquire(draft, [(lane, units)], _donors(draft, key, share.rank or 0))
+        key = want if units == 1 else lane.share.key(lane, lane.units + units - 1)
+        asks: Asks = [(lane, units)]
+        lack = acquire(draft, asks, _donors_of_extras(draft, asks, key))
         lane.streak = lane.streak + 1 if lack is None else max(0, lane.streak - 2)
         if lack is None or units == 1:
+            lane.reached = lane.units
             return lack
         units //= 2
 
 
-def _stride(draft: Draft, lane: LaneShare) -> int:
-    """An even part of the free room. Failing that one unit, and doubling for a lane that keeps growing."""
+def _donors_of_extras(draft: Draft, asks: Asks, key: int) -> list[Donors]:
+    lane, quotas = asks[0][0], draft.quotas
+    rank = lane.share.rank or 0
+    tiers: list[Donors] = [Extras((key, rank), quotas and Standing.at_home(quotas, asks))]
+    if quotas and lane.zigzags < _MOST_ZIGZAGS:
+        tiers.insert(0, Extras(NO_TURN, Standing.of_extras(quotas, asks)))
+    if draft.peers_lost and key < draft.policy.minimum_key(rank + 1):
+        tiers.append(NewerJobs(lane.share, for_minimum=False))
+    return tiers
+
+
+def _free_units(draft: Draft, lane: LaneShare) -> int:
     room, need = draft.room, lane.need
     if need.floats:
-        free = room.matching.spare_for(need.tags)
-    else:
-        free = int(room.caps(need, np.maximum(room.columns[Column.IDLE], 0)).sum())
-    even_part = free // (draft.line.wanting() or 1) if free > 1 else 0
-    return max(even_part, 1 << max(0, lane.streak - _STEADY_STRIDES))
+        return room.matching.spare_for(need.tags)
+    return int(room.caps(need, np.maximum(room.columns[Column.IDLE], 0)).sum())
 
 
 def _may_be_unsettled(draft: Draft) -> bool:
-    """One pass is exact for floating lanes.
+    """One pass is exact for floating lanes in one queue.
 
     A fixed lane may find room once all are seated, and one that has grown may now have to give to a lane that
-    was found full before.
+    was found full before. Between queues, any change of usage changes who may take from whom.
     """
-    if draft.holdings.table.size:
-        return True
+    if draft.quotas:
+        return bool(draft.moves or draft.starved)
+    if not draft.moves or draft.holdings.table.size:
+        return bool(draft.moves)
     if not (draft.room.has_floating or draft.cleared or any(map(_makes_way, draft.moves))):
         return False
     waiting_needs = draft.waiting.table[WAITING_NEED]
     return bool(len(waiting_needs) and waiting_needs.min() < 0)
 
 
+def _next_pass(last: Draft, schedule: Schedule) -> Draft:
+    """A draft that knows what the last pass may have made possible for waiting jobs."""
+    draft = Draft(schedule)
+    draft.open([last.room.rows[move.node] for move in last.moves if _makes_way(move)] + sorted(last.cleared))
+    if last.quotas and draft.quotas:
+        draft.quotas.peak, draft.quotas.stirred = last.quotas.peak, set(last.quotas.stirred)
+        draft.newcomers = [job for job in last.starved if job in draft.tenants and draft.tenants[job].rank is None]
+        _open_exposed(draft, draft.quotas, last.quotas)
+    return draft
+
+
+def _open_exposed(draft: Draft, quotas: Quotas, last: Quotas) -> None:
+    """Extras that a guarantee no longer covers are room for minimums, as is a hold that has passed on."""
+    tree, line = quotas.tree, draft.line
+    outgrown = ((last.usage > last.before) & (last.usage > tree.guaranteed)).any(axis=0).take(tree.paths).any(axis=0)
+    exposed = outgrown.take(quotas.leaves(line)) & (line.gives != NO_GIVE)
+    if last.hold_passed or (exposed & (line.table[NEED] > 0)).any():
+        draft.opened = None
+    else:
+        draft.open(draft.holdings.nodes_of(line, exposed).tolist())
+
+
 def _makes_way(move: Move) -> bool:
-    return not move.started and move.cause in (Cause.SHARE, Cause.STEPPED_ASIDE, Cause.STARVED)
+    return not move.started and move.cause not in (Cause.NODE_LOST, Cause.JOB_ENDED)
 
 
 def _net(moves: Iterable[Move]) -> list[Move]:

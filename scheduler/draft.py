@@ -10,11 +10,13 @@ from attrs import frozen
 from .arrays import Ints, sealed, where
 from .holdings import Holdings
 from .line import JOB, NO_GIVE, Line, Turn, lane_id
-from .model import Demand, JobScheduler, Machine
+from .model import Age, Demand, Devices, JobScheduler, Machine
 from .policy import POLICIES
+from .queues import Sharing
+from .quotas import Quotas
 from .room import Room
 from .share import NEW, LaneShare, Share, Spot
-from .state import GAP, PEER_BITS, Cause, Move, Schedule, Tenant, Worker
+from .state import GAP, PEER_BITS, Cause, Move, Preemption, Schedule, Tenant, Worker
 from .stranding import with_shapes_of
 from .waiting import Waiting
 
@@ -31,6 +33,7 @@ class Outcome:
     moves: Sequence[Move]
     uprooted: Sequence[str]
     """The jobs that lost a rooted worker, and are gone from the schedule."""
+    preemptions: Sequence[Preemption]
 
 
 class Draft:
@@ -42,13 +45,21 @@ class Draft:
         self.room, self._line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), Waiting(schedule.waiting)
         self.starts, self.shapes = schedule.starts, schedule.shapes
         self._holdings = Holdings(schedule.holdings)
+        self.clock = schedule.clock
+        self.quotas = schedule.ledger and Quotas(schedule.ledger, self.room)
+        """None in a cluster that is not shared between queues."""
+        self.sharing = schedule.ledger and schedule.ledger.tree.sharing
+        """What the quotas are to follow, once the edits are done."""
+        self.resized = False
         self.shares: dict[str, Share] = {}
         self.journal: list[Booking] = []
         self.moves: list[Move] = []
+        self.preemptions: list[Preemption] = []
         self.newcomers: list[str] = []
         self.started: dict[str, None] = {}
         """In order."""
         self.uprooted: list[str] = []
+        self.starved: list[str] = []
         self.peers_lost = schedule.unsettled is not None
         self.opened: set[int] | None = None if self.peers_lost else set()
         """The rows that have gained room, which might let a waiting job start. None if anything might."""
@@ -74,6 +85,7 @@ class Draft:
 
     def add_node(self, machine: Machine) -> None:
         self.open([self.room.add(machine)])
+        self.resized = True
 
     def drop_node(self, name: str) -> None:
         row = self.room.rows[name]
@@ -84,14 +96,13 @@ class Draft:
         for job, tasks in lost.items():
             self._lose(self.share(job), tasks)
         self.room.remove(row)
-        self.peers_lost = True
+        self.peers_lost = self.resized = True
 
     def _lose(self, share: Share, lost: dict[int, list[int]]) -> None:
         for task, slots in lost.items():
             lane = share.lanes[share.demand.lane_of[task]]
             if lane.need.floats:
-                lane.units -= len(slots)
-                self.room.book_floating(lane.need.tags, -len(slots))
+                self._book(lane, -len(slots), None)
             elif task == lane.tasks[0]:
                 for slot in slots:
                     self._book(lane, -1, lane.spot(self.room, slot))
@@ -103,10 +114,11 @@ class Draft:
         if share.demand.is_rooted and any(share.demand.tasks[task].rooted for task in lost):
             self.starve(share)
 
-    def add_job(self, demand: Demand, number: int) -> None:
-        self.tenants = self.tenants.set(demand.job, Tenant.waiting(demand, number))
+    def add_job(self, demand: Demand, number: int, age: Age | None = None) -> None:
+        age = age or Age(self.clock, self.clock)
+        self.tenants = self.tenants.set(demand.job, Tenant.waiting(demand, number, age))
         self.numbered = self.numbered.set(number, demand.job)
-        self.waiting.add(demand, number)
+        self._wait(demand, number, age)
         self.newcomers.append(demand.job)
         self.shapes = with_shapes_of(self.shapes, demand)
 
@@ -123,6 +135,13 @@ class Draft:
         self.shares.clear()
         for number in dict.fromkeys(self.line.table[JOB].tolist()):
             self.repost(self.share(self.numbered[number]))
+        self.reconsider()
+
+    def set_sharing(self, sharing: Sharing) -> None:
+        self.sharing = sharing
+
+    def reconsider(self) -> None:
+        """Have every waiting job tried again."""
         self.opened = None
 
     def open(self, rows: Iterable[int]) -> None:
@@ -172,22 +191,33 @@ class Draft:
     def start(self, share: Share) -> None:
         """Make a waiting job, whose minimum is booked, the newest running one."""
         self.waiting.remove(share.demand, share.number)
-        share.row = self.line.add(share.demand, share.number, self.starts)
-        share.rank, self.starts = self.starts, self.starts + 1
-        self.repost(share)
+        self.line_up(share, self.starts)
+        self.starts += 1
         self.started[share.demand.job] = None
 
-    def starve(self, share: Share) -> None:
+    def line_up(self, share: Share, rank: int) -> None:
+        demand, tree = share.demand, self.quotas and self.quotas.tree
+        traits = [tree.traits(demand, share.age, lane.need.amounts) for lane in demand.lanes] if tree else ()
+        share.row, share.rank = self.line.add(demand, share.number, rank, traits), rank
+        self.repost(share)
+
+    def _wait(self, demand: Demand, number: int, age: Age) -> None:
+        self.waiting.add(demand, number, self.quotas.tree.traits(demand, age, demand.request) if self.quotas else [])
+
+    def starve(self, share: Share, cause: Cause = Cause.STARVED) -> None:
         """Stop a running job whole. It waits again, unless it had taken root."""
         job = share.demand.job
-        self._stop(share, Cause.STARVED)
+        self._stop(share, cause)
         if job in self.started:
             del self.started[job]
         elif share.demand.is_rooted:
             self.uprooted.append(job)
             self._forget(share)
             return
-        self.waiting.add(share.demand, share.number)
+        else:
+            share.age = share.age._replace(waits_since=self.clock)
+        self._wait(share.demand, share.number, share.age)
+        self.starved.append(job)
 
     def _stop(self, share: Share, cause: Cause) -> None:
         self.strip(share)
@@ -241,6 +271,8 @@ class Draft:
     def _book(self, lane: LaneShare, change: int, spot: Spot | None) -> None:
         lane.units += change
         self._rebooked.append(lane)
+        if self.quotas:
+            self.quotas.charge(lane, change)
         if spot is None:
             self.room.book_floating(lane.need.tags, change)
             return
@@ -270,6 +302,8 @@ class Draft:
     def _note_holdings(self, share: Share, rank: int) -> None:
         for index in share.demand.yielding:
             self._holdings.note(lane_id(rank, index), share.lanes[index])
+        if self.quotas:
+            self.quotas.note_footholds(share, rank)
 
     def favour_the_granted(self) -> bool:
         """Let ties favour what each task is granted now, as they will once it is seated.
@@ -303,7 +337,7 @@ class Draft:
             row, peer = view[slot] >> PEER_BITS, view[slot] & _PEER
             machine, workers = roster(row)
             worker, workers[peer], view[slot] = workers[peer], None, GAP
-            moves.append(Move(False, job, name, slot, machine.name, peer, worker.devices if worker else 0, cause))
+            moves.append(Move(False, job, name, slot, machine.name, peer, worker.devices if worker else (), cause))
             rows.append(row)
         end = len(seats)
         while end and view[end - 1] == GAP:
@@ -314,7 +348,7 @@ class Draft:
         if need.floats:
             self.room.sit(need.tags, rows, -1)
 
-    def seat(self, share: Share, task: int, rows: Sequence[int], devices: Sequence[int] = ()) -> None:
+    def seat(self, share: Share, task: int, rows: Sequence[int], devices: Sequence[Devices] = ()) -> None:
         """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
         job, name = share.demand.job, share.demand.tasks[task].name
         cause = Cause.ADMITTED if job in self.started else Cause.SHARE
@@ -326,7 +360,7 @@ class Draft:
             slots = [*where(old == GAP)[: len(rows)].tolist(), *slots]
         view, roster, moves = seats.data, self.room.roster, self.moves
         taken: dict[int, int] = {}
-        for slot, row, gpus in zip(slots, rows, devices or [0] * len(rows), strict=True):
+        for slot, row, gpus in zip(slots, rows, devices or [()] * len(rows), strict=True):
             machine, workers = roster(row)
             peer = taken[row] = workers.index(None, taken.get(row, 0))
             workers[peer], view[slot] = Worker(job, task, slot, gpus), row << PEER_BITS | peer
@@ -351,5 +385,7 @@ class Draft:
             None if settled else tuple(sorted(running)),
             self.shapes,
             self._holdings.table,
+            self.clock,
+            self.quotas and self.quotas.commit(),
         )
-        return Outcome(schedule, self.moves, self.uprooted)
+        return Outcome(schedule, self.moves, self.uprooted, self.preemptions)

@@ -4,19 +4,22 @@ A reason is worked out when it is asked for, by trying the job on a draft that i
 never stale, costs the reducer nothing, and its wording is no part of the rules.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from . import line, waiting
-from .admission import lack_when_empty, try_minimum, within_hundred_percent
+from . import waiting
+from .admission import eligible, percents_taken, queues_of, try_minimum
 from .arrays import Mask
 from .draft import Draft
 from .model import GPU, WHOLE, Demand, JobScheduler, Need, Tags
-from .placement import Lack
-from .quantities import format_quantity
+from .placement import Lack, try_when_empty
+from .quantities import format_amounts, format_quantity
+from .refusals import why_capped, why_not_preempt
 from .room import Room
-from .state import Column, Schedule
+from .state import Column, Hold, Schedule, Tenant
+
+_NODES_NAMED = 8
 
 
 class Reasons:
@@ -24,36 +27,63 @@ class Reasons:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self._lacks: dict[int, str] = {}
+        self._found: dict[Hashable, str] = {}
         self._eligible: Mask | None = None
 
     def why_waiting(self, job: str) -> str:
-        tenant = self._schedule.tenants[job]
-        if self._schedule.job_scheduler is JobScheduler.PERCENTAGE:
-            draft = Draft(self._schedule)
-            if self._eligible is None:
-                self._eligible = within_hundred_percent(draft)
-            row = waiting.row_of(self._schedule.waiting, tenant.demand, tenant.number)
-            if not self._eligible[row] and lack_when_empty(draft, tenant.demand) is None:
-                ahead = self._schedule.waiting[waiting.PERCENT, :row][self._eligible[:row]]
-                taken = draft.line.table[line.PERCENT].sum() + ahead.sum()
-                return f"asks for {tenant.demand.percentage}%, and the jobs before it have {taken}% of 100%"
-        if tenant.demand.shape not in self._lacks:
-            self._lacks[tenant.demand.shape] = self._lack(tenant.demand)
-        return self._lacks[tenant.demand.shape]
+        tenant, ledger = self._schedule.tenants[job], self._schedule.ledger
+        demand = tenant.demand
+        if self._schedule.job_scheduler is JobScheduler.PERCENTAGE and (reason := self._percentages(tenant)):
+            return reason
+        alike: Hashable = demand.shape
+        if ledger:
+            due = tenant.age.waits_since + ledger.tree.sharing.preemption_delay <= self._schedule.clock
+            alike = alike, demand.terms, demand.priority, due, ledger.hold and ledger.hold.job == job
+        if alike not in self._found:
+            self._found[alike] = "; ".join(self._reasons(demand))
+        return self._found[alike]
 
-    def _lack(self, demand: Demand) -> str:
+    def _percentages(self, tenant: Tenant) -> str | None:
+        draft, table, demand = Draft(self._schedule), self._schedule.waiting, tenant.demand
+        if self._eligible is None:
+            self._eligible = eligible(draft)
+        row, queues = waiting.row_of(table, demand, tenant.number), queues_of(draft, table[waiting.TRAITS :])
+        ahead = (self._eligible & (queues == queues[row]))[:row]
+        taken = percents_taken(draft)[queues[row]] + table[waiting.PERCENT, :row][ahead].sum()
+        if taken + demand.percentage <= 100 or _never_fits(draft, demand):
+            return None
+        return f"asks for {demand.percentage}%, and the jobs before it have {taken}% of 100%"
+
+    def _reasons(self, demand: Demand) -> Iterator[str]:
         draft = Draft(self._schedule)
-        lack = try_minimum(draft, draft.share(demand.job))
-        if lack is None:
-            return "would fit now, and starts at the next change to the cluster's jobs or nodes"
+        share, quotas = draft.share(demand.job), draft.quotas
+        hold = quotas and quotas.hold
+        if quotas and hold:
+            quotas.hold = None
+        lack = try_minimum(draft, share)
+        if lack is None and hold and hold.job != demand.job:
+            yield f"the room that it needs is held for job {hold.job}, which has waited longer: {_nodes(hold)}"
+        elif lack is None:
+            yield "would fit now, and starts at the next change to the cluster's jobs or nodes"
+        else:
+            yield why_capped(quotas, share, lack.cap) if quotas and lack.cap else self._lack(draft, demand, lack)
+            if hold and hold.job == demand.job:
+                yield f"it holds {_nodes(hold)}"
+        if quotas and (refusal := why_not_preempt(Draft(self._schedule), demand.job)):
+            yield refusal
+
+    def _lack(self, draft: Draft, demand: Demand, lack: Lack) -> str:
         if lack.shortage is not None:
             return _short_of_peers(draft.room, demand, lack, lack.shortage.needs, lack.shortage.nodes)
         if not draft.room.could_hold(lack.need).any():
             return f"fits no node: {_wanted(demand, lack)}; {_ruled_out(Room(draft.room.emptied()), lack.need, '')}"
-        verdict = "too large for the cluster" if lack_when_empty(draft, demand) else "no room now"
+        verdict = "too large for the cluster" if _never_fits(draft, demand) else "no room now"
         ruled_out = _ruled_out(draft.room, lack.need, " free")
         return f"{verdict}: {_wanted(demand, lack)}, room for {lack.have}; {ruled_out}"
+
+
+def _never_fits(draft: Draft, demand: Demand) -> bool:
+    return isinstance(try_when_empty(draft.room, demand), Lack)
 
 
 def _short_of_peers(room: Room, demand: Demand, lack: Lack, rivals: tuple[Tags, ...], nodes: int) -> str:
@@ -67,7 +97,7 @@ def _short_of_peers(room: Room, demand: Demand, lack: Lack, rivals: tuple[Tags, 
 def _wanted(demand: Demand, lack: Lack) -> str:
     need = lack.need
     unit = f"set{'s' * (lack.want != 1)} of {need.peers} peers" if need.peers > 1 else "worker" + "s" * (lack.want != 1)
-    amounts = ", ".join(f"{format_quantity(name, amount)} {name}" for name, amount in need.resources)
+    amounts = format_amounts(need.resources)
     zone = " in one zone" if demand.placement.needs_one_zone else ""
     return f"needs {lack.want} {unit}{f' with {amounts}' if amounts else ''}{zone}"
 
@@ -98,6 +128,11 @@ def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]
         yield room.caps_by(name, amount) > 0, f"has {short}", f"have {short}"
     short = f"under {_count(need.peers, 'peer')}{free}"
     yield np.greater_equal(room.columns[Column.OPEN], need.peers), f"has {short}", f"have {short}"
+
+
+def _nodes(hold: Hold) -> str:
+    more = ", ..." if len(hold.nodes) > _NODES_NAMED else ""
+    return f"{_count(len(hold.nodes), 'node')} ({', '.join(hold.nodes[:_NODES_NAMED])}{more})"
 
 
 def _count(number: int, noun: str) -> str:

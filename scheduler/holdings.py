@@ -1,11 +1,14 @@
-"""The table of where the fixed lanes that can shrink have their units, to find donors without visiting jobs."""
+"""Tables of where fixed lanes have their units, to find donors without visiting jobs."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Ints, Mask, everything, ints, sealed, where, zeros
-from .line import HELD, LANE, LOW, Line, Turn
+from .arrays import Ints, Mask, everything, ints, sealed, sums_before, where, zeros
+from .line import HELD, LANE, LOW, Line, rank_of
 from .model import GPU, Need
 from .policy import Policy
 from .quantities import CPU, MEMORY
@@ -20,11 +23,12 @@ _AMOUNTS = {CPU: 5, MEMORY: 6, GPU: 7}
 
 
 class Holdings:
-    """A draft of the table, which has a row for each unit, in no order that anything may depend on."""
+    """A draft of a table with a column for each unit, in no order that anything may depend on."""
 
     def __init__(self, table: Ints) -> None:
         self._table = table
         self._changed: dict[int, LaneShare] = {}
+        self._rows: Ints | None = None
 
     def note(self, lane_id: int, lane: LaneShare) -> None:
         self._changed[lane_id] = lane
@@ -32,55 +36,121 @@ class Holdings:
     @property
     def table(self) -> Ints:
         if self._changed:
-            parts = [self._table[:, ~np.isin(self._table[_LANE], list(self._changed))]]
+            kept = ~np.isin(self._table[_LANE], list(self._changed), kind="sort")
+            parts = [self._table.compress(kept, axis=1)]
+            # A job that has stopped and started again has new ids for its lanes.
             for lane_id, lane in self._changed.items():
+                if lane.share.rank != rank_of(lane_id):
+                    continue
                 amounts, rows = dict(lane.need.resources), np.sort(lane.rows())
                 part = zeros(len(self._table), len(rows))
                 unit = [lane.share.demand.percentage, lane.need.peers, *(amounts.get(name, 0) for name in _AMOUNTS)]
                 part[_LANE], part[_NODE], part[_BEHIND] = lane_id, rows, np.arange(len(rows)) - rows.searchsorted(rows)
                 part[_PERCENT:] = ints(unit)[:, None]
                 parts.append(part)
-            self._table = sealed(np.concatenate(parts, axis=1))
+            self._table, self._rows = sealed(np.concatenate(parts, axis=1)), None
             self._changed.clear()
         return self._table
 
+    def _lanes(self, line: Line) -> Ints:
+        """Each unit's row in the line. A lane is added before its units are, and no row shifts during a draft."""
+        table = self.table
+        rows: Ints = line.table[LANE].searchsorted(table[_LANE]) if self._rows is None else self._rows
+        self._rows = rows
+        return rows
+
     def lanes_on(self, line: Line, nodes: Mask) -> Ints:
         """The rows in the line of the lanes with a unit on one of the nodes."""
-        table = self.table
-        return line.table[LANE].searchsorted(table[_LANE, nodes.take(table[_NODE])])
+        return self._lanes(line)[nodes.take(self.table[_NODE])]
 
-    def clearings(
-        self, line: Line, room: Room, policy: Policy, need: Need, bar: Turn
-    ) -> Iterator[tuple[int, list[int]]]:
-        """The nodes on which units from `bar` on might make room for one more of `need`, the fairest first.
+    def nodes_of(self, line: Line, lanes: Mask) -> Ints:
+        return self.table[_NODE, lanes.take(self._lanes(line))]
 
-        With each comes the row in the line of every such unit there, the latest turn first. The fairest node
-        is that on which the earliest unit that has to go has the latest turn.
+    def units(self, line: Line, lanes: Mask, nodes: Mask, keys: Ints) -> Offer:
+        """Those of these lanes on these nodes, each with its lane's key."""
+        table, rows = self.table, self._lanes(line)
+        chosen = where(lanes[rows] & nodes[table[_NODE]])
+        return Offer(table.take(chosen, axis=1), rows[chosen], keys[rows[chosen]], zeros(len(chosen)))
+
+    def extras(self, line: Line, lanes: Mask, nodes: Mask, policy: Policy) -> Offer:
+        """The `units` that could go without a job losing its minimum, each with the key that it would go at."""
+        offer = self.units(line, lanes, nodes, line.gives)
+        table = offer.table
+        keys = offer.keys - table[_BEHIND] * policy.least_steps(table[_PEERS], table[_PERCENT])
+        spare = (line.table[HELD] - line.table[LOW]).take(offer.lanes)
+        return offer._replace(keys=keys).only(table[_BEHIND] * table[_PEERS] < spare)
+
+
+class Offer(NamedTuple):
+    """Units that might give way. The highest level goes first, then the latest key, then the newest."""
+
+    table: Ints
+    lanes: Ints
+    """Rows in the line."""
+    keys: Ints
+    levels: Ints
+
+    @property
+    def nodes(self) -> Ints:
+        return self.table[_NODE]
+
+    @property
+    def depths(self) -> Ints:
+        """How many units of its lane must leave its node for this one to go, itself included."""
+        return self.table[_BEHIND] + 1
+
+    def take(self, indexes: Ints) -> Offer:
+        return Offer(*(part.take(indexes, axis=-1) for part in self))
+
+    def only(self, chosen: Mask) -> Offer:
+        return self if chosen.all() else self.take(where(chosen))
+
+    def beside(self, other: Offer) -> Offer:
+        return Offer(*(np.concatenate(parts, axis=-1) for parts in zip(self, other, strict=True)))
+
+    def in_turn(self, groups: Ints) -> Offer:
+        """Sorted by group, and within each in the order in which they would go."""
+        return self.take(np.lexsort((-self.lanes, -self.keys, -self.levels, groups)))
+
+    def amounts(self, room: Room) -> dict[str, Ints]:
+        """What is on offer on each node."""
+        return {name: self._sums(column, self.nodes, room.size) for name, column in _AMOUNTS.items()}
+
+    def _sums(self, column: int, groups: Ints, size: int) -> Ints:
+        sums = zeros(size)
+        np.add.at(sums, groups, self.table[column])
+        return sums
+
+    def sufficient(self, room: Room, need: Need, owners: Ints | None = None) -> Offer:
+        """The units on nodes where all of them together, or all of one owner's, might make room for one of `need`."""
+        if not len(self.lanes):
+            return self
+        groups, size = self.nodes, room.size
+        if owners is not None:
+            distinct, groups = np.unique(owners * room.size + self.nodes, return_inverse=True)
+            size = len(distinct)
+        enough = everything(len(groups))
+        for column, shortfall in _shortfalls(room, need).items():
+            enough &= self._sums(column, groups, size).take(groups) >= shortfall.take(self.nodes)
+        return self.only(enough)
+
+    def clearings(self, room: Room, need: Need) -> Iterator[tuple[int, list[int]]]:
+        """The nodes on which these units might make room for one more of `need`, the fairest first.
+
+        With each comes the row in the line of every unit there, in turn. The fairest node is that on which the last
+        unit that has to go would be the first to go.
         """
-        table = self.table
-        lanes: Ints = line.table[LANE].searchsorted(table[_LANE])
-        extra = table[_BEHIND] * table[_PEERS] < (line.table[HELD] - line.table[LOW]).take(lanes)
-        keys = line.gives.take(lanes) - table[_BEHIND] * policy.least_steps(table[_PEERS], table[_PERCENT])
-        offered = where(extra & line.reach(keys, lanes, bar) & room.could_hold(need)[table[_NODE]])
-        table, lanes, keys = table[:, offered], lanes[offered], keys[offered]
-        shortfalls = _shortfalls(room, need)
-        hopeful = everything(room.size)
-        for column, shortfall in shortfalls.items():
-            offers = zeros(room.size)
-            np.add.at(offers, table[_NODE], table[column])
-            hopeful[offers < shortfall] = False
-        if not len(offered := where(hopeful[table[_NODE]])):
+        hopeful = self.sufficient(room, need)
+        if not len(hopeful.lanes):
             return
-        order = offered[np.lexsort((-lanes[offered], -keys[offered], table[_NODE, offered]))]
-        table, lanes, keys = table[:, order], lanes[order], keys[order]
+        table, lanes, keys, levels = hopeful.in_turn(hopeful.nodes)
         nodes = table[_NODE]
         firsts = nodes.searchsorted(nodes)
         enough = everything(len(nodes))
-        for column, shortfall in shortfalls.items():
-            sums = table[column].cumsum()
-            enough[sums - (sums - table[column]).take(firsts) < shortfall.take(nodes)] = False
+        for column, shortfall in _shortfalls(room, need).items():
+            enough[sums_before(table[column], firsts) + table[column] < shortfall.take(nodes)] = False
         lasts = where(enough & ((firsts == np.arange(len(nodes))) | ~np.roll(enough, 1)))
-        turns = -lanes[lasts], -keys[lasts]
+        turns = -lanes[lasts], -keys[lasts], -levels[lasts]
         for last in lasts[np.lexsort((-room.columns[Column.POSITION][nodes[lasts]], lasts - firsts[lasts], *turns))]:
             yield nodes.item(last), lanes[firsts[last] : nodes.searchsorted(nodes[last], "right")].tolist()
 

@@ -1,29 +1,40 @@
 """The table of running lanes, in rank order: who is next to get a peer, and who is next to give one."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from .arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
 from .model import MAX_TASKS, Demand
 
-RANK, LANE, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE = range(9)
+RANK, LANE, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE, TRAITS = range(10)
 """LANE is `lane_id`. LOW and HELD count peers.
 
-WANT is the key of the lane's next unit, GIVE that of its last extra one."""
-NO_LANES = sealed(zeros(9, 0))
+WANT is the key of the lane's next unit, GIVE that of its last extra one. TRAITS is where the rows
+described in `queues` begin, if there are any."""
+NO_LANES = sealed(zeros(TRAITS, 0))
 NO_WANT = HIGHEST
 NO_GIVE = LOWEST
 _GONE = -1
 
 Turn = tuple[int, int]
 """A key, and the rank of its job, which settles ties."""
+ANY_TURN: Turn = NO_GIVE + 1, 0
+NO_TURN: Turn = NO_WANT - 1, 0
 
 
 def lane_id(rank: int, index: int) -> int:
     """Rises with the rows, and stays the same as they shift."""
     return rank * MAX_TASKS + index
+
+
+def rank_of(lane_id: int) -> int:
+    return lane_id // MAX_TASKS
+
+
+def lane_index(lane_id: int) -> int:
+    return lane_id % MAX_TASKS
 
 
 class Line:
@@ -34,10 +45,8 @@ class Line:
         self._removed: list[tuple[int, int]] = []
         self._by_need: dict[int, Mask] = {}
         self._rivals: dict[tuple[int, ...], Ints] = {}
-        self._full_needs: set[int] = set()
-        self._open_wants: Ints | None = None
-        """Once a need is found full, the wants of the others."""
-        self._wanting: int | None = None
+        self.changes = 0
+        """How often a job has been added or removed."""
 
     def _adopt(self, table: Ints) -> None:
         self.table = table
@@ -45,10 +54,17 @@ class Line:
         self.held, self.wants, self.gives = table[HELD], table[WANT], table[GIVE]
         self.ranks = table[RANK].data
 
+    @property
+    def traits(self) -> Ints:
+        return self.table[TRAITS:]
+
+    def set_traits(self, traits: Ints) -> None:
+        self._adopt(np.concatenate([self.table[:TRAITS], traits]))
+
     def first_row(self, rank: int) -> int:
         return bisect_left(self.ranks, rank)
 
-    def add(self, demand: Demand, number: int, rank: int) -> int:
+    def add(self, demand: Demand, number: int, rank: int, traits: Sequence[list[int]]) -> int:
         """Make rows for a job that starts, and return the first."""
         at = self.first_row(rank)
         rows = [
@@ -56,16 +72,19 @@ class Line:
             for index, lane in enumerate(demand.lanes)
         ]
         rows[0][PERCENT] = demand.percentage
+        for row, more in zip(rows, traits, strict=False):
+            row += more
         self._adopt(spliced(self.table, at, at, *rows))
         self._by_need, self._rivals = {}, {}
-        self.forget_full()
+        self.changes += 1
         return at
 
     def remove(self, first: int, count: int) -> None:
         for row in range(first, first + count):
             self.post(row, 0, NO_WANT, NO_GIVE)
         self.table[JOB, first : first + count] = _GONE
-        self.table[PERCENT, first] = 0
+        self.table[PERCENT : LOW + 1, first : first + count] = 0
+        self.changes += 1
         self._removed.append((first, first + count))
 
     def post(self, row: int, held: int, want: int, give: int) -> None:
@@ -74,31 +93,8 @@ class Line:
         self.held[row] = held
         self.wants[row] = want
         self.gives[row] = give
-        if self._open_wants is not None and self.table.item(NEED, row) not in self._full_needs:
-            self._open_wants[row] = want
 
-    def next_want(self, below: int) -> int | None:
-        """The row with the lowest want under `below`, of those not marked full."""
-        if not len(self.wants):
-            return None
-        wants = self.wants if self._open_wants is None else self._open_wants
-        row = int(wants.argmin())
-        return row if wants.item(row) < below else None
-
-    def wanting(self) -> int:
-        """How many lanes could grow, when that was first asked since the last one was found full."""
-        if self._wanting is None:
-            wants = self.wants if self._open_wants is None else self._open_wants
-            self._wanting = int(np.count_nonzero(wants != NO_WANT))
-        return self._wanting
-
-    def mark_full(self, needs: Sequence[int]) -> None:
-        found = set(needs) - self._full_needs
-        wants = self.wants if self._open_wants is None else self._open_wants
-        self._open_wants, self._wanting = np.where(self._with_needs(found), NO_WANT, wants), None
-        self._full_needs |= found
-
-    def _with_needs(self, needs: Iterable[int]) -> Mask:
+    def with_needs(self, needs: Iterable[int]) -> Mask:
         chosen = np.zeros(self.table.shape[1], np.bool_)
         for need in needs:
             if need not in self._by_need:
@@ -106,14 +102,11 @@ class Line:
             chosen |= self._by_need[need]
         return chosen
 
-    def forget_full(self) -> None:
-        self._open_wants, self._full_needs, self._wanting = None, set(), None
-
     def rivals(self, floating_needs: Sequence[int]) -> Ints:
         """The rows of the fixed lanes and of these floating needs, newest first."""
         key = tuple(floating_needs)
         if key not in self._rivals:
-            self._rivals[key] = where(self._with_needs(key) | (self.table[NEED] < 0))[::-1].copy()
+            self._rivals[key] = where(self.with_needs(key) | (self.table[NEED] < 0))[::-1].copy()
         return self._rivals[key]
 
     def reach(self, keys: Ints, rows: Ints, bar: Turn) -> Mask:
@@ -124,10 +117,6 @@ class Line:
         """How many of the rows give from `bar` on, and all the extra peers that those hold."""
         giving = rows[self.reach(self.gives.take(rows), rows, bar)]
         return len(giving), int(self.held.take(giving).sum() - self.table[LOW].take(giving).sum())
-
-    def newer(self, rows: Ints, rank: int) -> Iterator[int]:
-        """Those of the rows that hold peers, and started after `rank`."""
-        return map(int, rows[(self.table[RANK].take(rows) > rank) & (self.held.take(rows) > 0)])
 
     def commit(self) -> Ints:
         if not self._removed:

@@ -16,18 +16,24 @@ Tags = tuple[str, ...]
 """Sorted, without repeats."""
 Resources = tuple[tuple[str, int], ...]
 """Sorted by name, without zeros. Memory is in MiB, everything else in thousandths."""
+Devices = tuple[int, ...]
+"""Some of one node's GPUs, by number, in order."""
 
+PEERS = "peers"
+"""Queues and reservations treat peers as one more resource, counted whole."""
 GPU = "gpu"
 WHOLE = 1000
 """One GPU, in thousandths."""
 UNBOUNDED = 1 << 40
+DEFAULT_QUEUE = "root.default"
 
 # Placement packs these counts into the bits of one int64, so they cannot simply be raised.
 MAX_NODES = 1 << 16
 MAX_NODE_PEERS = 1 << 14
 MAX_CLUSTER_PEERS = 1 << 24
-MAX_NODE_GPUS = 62
 MAX_TASKS = 1 << 8
+
+MAX_NODE_GPUS = 1024
 
 
 class JobScheduler(StrEnum):
@@ -99,6 +105,10 @@ class Need:
     def gpu(self) -> int:
         return dict(self.resources).get(GPU, 0)
 
+    @property
+    def amounts(self) -> Resources:
+        return (PEERS, self.peers), *self.resources
+
 
 class Bounds(NamedTuple):
     task: int
@@ -117,6 +127,26 @@ class Lane:
     high: int
     bounds: tuple[Bounds, ...]
     """Of each task, if they share the lane's units. In a colocated set each has them all."""
+
+
+class Terms(NamedTuple):
+    """What a job says about sharing the cluster with other teams."""
+
+    queue: str = DEFAULT_QUEUE
+    reservation: str | None = None
+    preemptible: bool = True
+    may_preempt: bool = True
+
+
+class Age(NamedTuple):
+    """By the replica's clock."""
+
+    submitted: int
+    waits_since: int
+    """When it was submitted, or last stopped whole."""
+
+
+DEFAULT_TERMS = Terms()
 
 
 @frozen
@@ -138,6 +168,19 @@ class Demand:
     shape: int
     """Equal for jobs whose minimums fit and fail alike."""
     is_rooted: bool
+    terms: Terms
+
+    @property
+    def request(self) -> Resources:
+        """All that its minimum takes, peers included."""
+        amounts: Counter[str] = Counter()
+        for lane in self.lanes:
+            amounts.update({name: amount * lane.low for name, amount in lane.need.amounts})
+        return tuple(sorted(amounts.items()))
+
+    @property
+    def pins(self) -> list[str]:
+        return sorted({task.node for task in self.tasks if task.node})
 
     @property
     def has_driver(self) -> bool:
@@ -151,7 +194,7 @@ class Demand:
             for task, count in zip(self.tasks, counts, strict=True)
         ]
         return compile_demand(
-            self.job, tasks, self.priority, self.percentage, self.placement, self.colocated, running=True
+            self.job, tasks, self.priority, self.percentage, self.placement, self.colocated, self.terms, running=True
         )
 
 
@@ -167,6 +210,7 @@ def compile_demand(
     percentage: int = 0,
     placement: Placement = Placement.SPREAD,
     colocated: bool = False,
+    terms: Terms = DEFAULT_TERMS,
     running: bool = False,
 ) -> Demand:
     # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
@@ -191,6 +235,7 @@ def compile_demand(
         sum(lane.low * lane.need.peers for lane in lanes),
         fingerprint(placement.value, tasks[0].high == 1, shape),
         any(task.rooted for task in tasks),
+        terms,
     )
 
 

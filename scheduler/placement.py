@@ -1,7 +1,7 @@
 """Booking units in the room that is free: all that a job asks for, or nothing and a `Lack`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import islice
 from typing import NamedTuple
@@ -12,13 +12,12 @@ from .arrays import Ints, Mask, everything, zeros
 from .draft import Draft
 from .efficiency import FULLEST, efficiency
 from .matching import Matching, Shortage
-from .model import Need, Placement
-from .share import LaneShare, Share, Spot
-from .state import Column
+from .model import Age, Demand, Need, Placement
+from .quotas import Cap
+from .room import Room
+from .share import Asks, LaneShare, Share, Spot
+from .state import Column, Schedule, Tenant
 from .strategies import STRATEGIES, Batch, Strategy
-
-Asks = Sequence[tuple[LaneShare, int]]
-"""Lanes of one job, each with a number of units."""
 
 _DRIVER_TRIES = 32
 """With one batch of executors on whole GPUs, the first node that passes the filter always works."""
@@ -28,16 +27,19 @@ class Lack(NamedTuple):
     """Why units could not be booked: they ask for `want`, and there is room for `have`.
 
     With a `shortage`, those are peers, for which floating workers compete. Without one, they are units of
-    the fixed `need`, for which the nodes have no more room.
+    the fixed `need`, for which the nodes have no more room. With a `cap`, the nodes were not even looked at.
     """
 
     need: Need
     want: int
     have: int
     shortage: Shortage | None = None
+    cap: Cap | None = None
 
 
 def place(draft: Draft, asks: Asks) -> Lack | None:
+    if draft.quotas and (cap := draft.quotas.cap(asks)):
+        return Lack(asks[0][0].need, asks[0][1], 0, cap=cap)
     checkpoint = draft.checkpoint()
     fixed: list[tuple[LaneShare, int]] = []
     for lane, units in asks:
@@ -54,6 +56,12 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
     if lack is not None:
         draft.roll_back(checkpoint)
     return lack
+
+
+def try_when_empty(room: Room, demand: Demand, rows: Ints | None = None) -> Draft | Lack:
+    """Book a job's minimum as if nothing else ran, and there were no queues, and no other nodes than these."""
+    empty = Draft(Schedule(fleet=room.emptied(rows)))
+    return place(empty, Share(Tenant.waiting(demand, 0, Age(0, 0)), empty.policy, None).missing()) or empty
 
 
 def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
@@ -77,7 +85,7 @@ def _return_home(draft: Draft, lane: LaneShare, units: int) -> int:
 
 def retake(draft: Draft, lane: LaneShare, spot: Spot) -> bool:
     """Book one very spot, if it is still free."""
-    if not draft.room.has_room(spot.row, lane.need, spot.devices):
+    if not draft.room.has_room(spot.row, lane.need, spot.devices) or (draft.quotas and draft.quotas.cap([(lane, 1)])):
         return False
     checkpoint = draft.checkpoint()
     draft.give_spot(lane, spot)
@@ -213,7 +221,7 @@ class _Packer:
         strategy, held = strategy_for(self.share, lane.tasks[0]), np.bincount(lane.rows(), minlength=self.room.size)
         batch, gpu = Batch(self.room, lane.need, held, self.draft.shapes), lane.need.gpu
         for row in strategy.rows(batch, caps, units):
-            self.draft.give_spot(lane, Spot(row, strategy.devices(batch, row) if gpu else 0))
+            self.draft.give_spot(lane, Spot(row, strategy.devices(batch, row) if gpu else ()))
 
 
 def strategy_for(share: Share, task: int) -> Strategy:

@@ -13,11 +13,10 @@ from typing import NamedTuple
 from attrs import frozen
 
 from .allocators import Allocator, Gangs, Site, aligned, greedy
-from .model import Resources
-from .quantities import MEMORY, format_quantity
+from .model import PEERS, Resources
+from .quantities import MEMORY, format_quantity, format_time
 from .timeline import Effort, Run, Timeline, TooCostly, Vector
 
-PEERS = "peers"
 DAY = 86_400_000
 """Every period divides a day, so the periodic part of a plan repeats daily."""
 EFFORT = 200_000
@@ -129,9 +128,7 @@ class _Planner:
             what, times = ("container", 1) if self.request.order is Order.ANY else ("gang", stage.gang)
             for name, amount, total in zip(self.names, self._container(stage), self.capacity, strict=True):
                 if amount * times > total:
-                    asked, there = (
-                        count if name == PEERS else format_quantity(name, count) for count in (amount * times, total)
-                    )
+                    asked, there = format_quantity(name, amount * times), format_quantity(name, total)
                     raise NoPlan(f"one {what} of stage {number} takes {asked} {name}, and the cluster has {there}")
 
     def _container(self, stage: Stage) -> Vector:
@@ -174,7 +171,8 @@ class _Planner:
                 for run in runs:
                     site.unbook(run)
             elif count < gangs.number:
-                return f"only {count} of the {gangs.number} gangs of stage {number} fit between {start} and {end} ms"
+                window = f"between {format_time(start)} and {format_time(end)}"
+                return f"only {count} of the {gangs.number} gangs of stage {number} fit {window}"
             elif request.order is Order.ORDER_NO_GAP and _has_gap(runs, site, first=not own):
                 return f"stage {number} fits, but not without a gap"
             else:

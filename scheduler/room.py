@@ -1,6 +1,7 @@
 """The nodes' half of a draft: what is free where."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 from itertools import count
 
 import numpy as np
@@ -8,8 +9,8 @@ from attrs import evolve
 
 from .arrays import Ints, Mask, ints, mask_of, sealed, where, writable, zeros
 from .matching import Matching, Pools, Shortage
-from .model import GPU, WHOLE, Machine, Need, Tags
-from .state import Column, Fleet, Host, Worker
+from .model import GPU, PEERS, WHOLE, Devices, Machine, Need, Tags
+from .state import Column, Fleet, Host, Worker, capacity
 
 _ROWS_AT_A_TIME = 16
 
@@ -26,6 +27,7 @@ class Room:
         self._rosters: dict[int, tuple[Machine, list[Worker | None]]] = {}
         self._matching: Matching | None = None
         self._masks: dict[int, Mask] = {}
+        self._unheld: Mask | None = None
 
     def add(self, machine: Machine, row: int | None = None) -> int:
         if row is None:
@@ -98,6 +100,30 @@ class Room:
             bits &= 1 << self.rows[node] if node in self.rows else 0
         return bits
 
+    def has(self, node: str) -> bool:
+        return node in self.rows
+
+    def bits(self, nodes: Iterable[str]) -> int:
+        return sum(1 << self.rows[node] for node in nodes)
+
+    @contextmanager
+    def closing(self, nodes: Mask) -> Generator[None]:
+        """Meanwhile, these nodes have room for no fixed unit."""
+        self._unheld = ~nodes
+        try:
+            yield
+        finally:
+            self._unheld = None
+
+    def capacity(self) -> dict[str, int]:
+        return capacity(self.columns, self.total)
+
+    def unbooked(self, name: str) -> int:
+        """How much of a resource is free in the whole cluster."""
+        if name == PEERS:
+            return int(self.columns[Column.OPEN].sum()) - sum(self.booked.values())
+        return int(self.free[name].sum())
+
     def mask(self, bits: int) -> Mask:
         if bits not in self._masks:
             self._masks[bits] = mask_of(bits, self.size)
@@ -113,7 +139,7 @@ class Room:
             caps = caps * self.mask(self.eligible(need.tags, need.node))
         for name, amount in need.resources:
             caps = np.minimum(caps, self.caps_by(name, amount))
-        return caps
+        return caps if self._unheld is None else caps * self._unheld
 
     def caps_by(self, name: str, amount: int) -> Ints:
         """How many requests for `amount` of one resource each node has room for."""
@@ -143,29 +169,29 @@ class Room:
         able = self.mask(self.eligible(need.tags, need.node)) & (self.columns[Column.PEERS] >= need.peers)
         for name, amount in need.resources:
             able &= self.total[name] >= amount if name in self.total else False
-        return able
+        return able if self._unheld is None else able & self._unheld
 
     def devices_at(self, row: int) -> list[int]:
         return self.columns[Column.DEVICES][row].tolist()
 
-    def fullest_devices(self, row: int, gpu: int) -> int:
-        """The fullest GPUs of a node that have room for the request, as bits."""
+    def fullest_devices(self, row: int, gpu: int) -> Devices:
+        """The fullest GPUs of a node that have room for the request."""
         fitting = sorted((free, i) for i, free in enumerate(self.devices_at(row)) if free >= min(gpu, WHOLE))
-        return sum(1 << i for _, i in fitting[: max(1, gpu // WHOLE)])
+        return tuple(sorted(i for _, i in fitting[: max(1, gpu // WHOLE)]))
 
-    def has_room(self, row: int, need: Need, devices: int) -> bool:
+    def has_room(self, row: int, need: Need, devices: Devices) -> bool:
         """Whether one unit fits this node, on these very GPUs."""
         frees = self.devices_at(row)
         share = min(need.gpu, WHOLE)
-        return self.cap_at(row, need) > 0 and all(frees[device] >= share for device in device_numbers(devices))
+        return self.cap_at(row, need) > 0 and all(frees[device] >= share for device in devices)
 
-    def book_fixed(self, row: int, need: Need, devices: int, change: int) -> None:
+    def book_fixed(self, row: int, need: Need, devices: Devices, change: int) -> None:
         """Take the room of one unit, or with a `change` of -1 give it back."""
         writable(self.columns, Column.OPEN)[row] -= change * need.peers
         writable(self.columns, Column.IDLE)[row] -= change * need.peers
         for name, amount in need.resources:
             writable(self.free, name)[row] -= change * amount
-        for device in device_numbers(devices):
+        for device in devices:
             writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
         if self._matching is not None:
             self._matching.resize(self._matching.pools.of_row.item(row), -change * need.peers)
@@ -232,16 +258,13 @@ class Room:
             booked,
         )
 
-    def emptied(self) -> Fleet:
-        """These nodes with nothing booked: enough to ask whether a job could ever fit."""
-        peers, width = sealed(self.columns[Column.PEERS].copy()), self.columns[Column.DEVICES].shape[1]
+    def emptied(self, rows: Ints | None = None) -> Fleet:
+        """These nodes, or all, with nothing booked: enough to ask whether a job could ever fit."""
+        chosen = 1 if rows is None else np.bincount(rows, minlength=self.size)
+        peers, width = sealed(self.columns[Column.PEERS] * chosen), self.columns[Column.DEVICES].shape[1]
         gpus = self.total.get(GPU, zeros(self.size)) // WHOLE
         devices = sealed((ints(range(width)) < gpus[:, None]).astype(np.int64) * WHOLE)
         total = {name: sealed(column.copy()) for name, column in self.total.items()}
         columns = {**self.columns, Column.OPEN: peers, Column.IDLE: peers, Column.DEVICES: devices}
         fleet = Fleet(self.hosts, self.rows, self.order, self.live, self.tagged, self.zones)
         return evolve(fleet, columns=columns, total=total, free=total)
-
-
-def device_numbers(devices: int) -> list[int]:
-    return [device for device in range(devices.bit_length()) if devices >> device & 1]

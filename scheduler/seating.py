@@ -12,7 +12,6 @@ from .flow import Edge, Network
 from .matching import Matching, Pools, Shortage
 from .model import GPU, UNBOUNDED, WHOLE, Need, Tags
 from .placement import allot, strategy_for
-from .room import device_numbers
 from .share import LaneShare, Share
 from .state import PEER_BITS, Cause, Column, Worker
 from .strategies import Batch
@@ -40,8 +39,7 @@ def _seat_fixed(draft: Draft, lane: LaneShare) -> None:
         # The workers of a colocated set share its one GPU, or deal its whole ones out in order.
         gpu = dict(lane.share.demand.tasks[task].resources).get(GPU, 0)
         count = -(-gpu // WHOLE)
-        dealt = [device_numbers(spot.devices)[skipped : skipped + count] for spot in lane.added]
-        draft.seat(lane.share, task, rows, [sum(1 << device for device in devices) for devices in dealt])
+        draft.seat(lane.share, task, rows, [spot.devices[skipped : skipped + count] for spot in lane.added])
         skipped += gpu // WHOLE
     lane.added.clear()
 
@@ -130,7 +128,7 @@ class _Floaters:
         (share, index), need, units = task, _need(task), self.gains[task]
         strategy, batch = strategy_for(share, index).rows, Batch(self.room, need, self._held(task), self.draft.shapes)
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
-        rows = list(strategy(batch, caps, units))
+        rows = list(strategy(batch, self._off_held_nodes(share, caps, units), units))
         if matching is not None:
             matching.want(need.tags, -units)
             _occupy(matching, rows, 1)
@@ -142,6 +140,14 @@ class _Floaters:
                 rows = [row for pool_caps, count in allotted for row in strategy(batch, pool_caps, count)]
                 _occupy(matching, rows, 1)
         self.draft.seat(share, index, rows)
+
+    def _off_held_nodes(self, share: Share, caps: Ints, units: int) -> Ints:
+        """A job that starts beside a hold keeps off its nodes if it can, to spare itself stepping aside later."""
+        hold = self.draft.quotas and self.draft.quotas.hold
+        if not hold or share.demand.job not in self.draft.started:
+            return caps
+        elsewhere = caps * ~self.room.mask(self.room.bits(hold.nodes))
+        return elsewhere if elsewhere.sum() >= units else caps
 
     def _held(self, task: Task) -> Ints:
         (share, index), tags = task, _need(task).tags

@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Ints, Mask, ints, where
 from .fill import Fill
 from .line import NO_GIVE, NO_WANT, Line
-from .model import Lane
+from .model import Devices, Lane
 from .policy import Policy
 from .room import Room
 from .state import GAP, PEER_BITS, Tenant
@@ -22,18 +22,18 @@ class Spot(NamedTuple):
     """Where one unit of a fixed lane stands."""
 
     row: int
-    devices: int
+    devices: Devices
     slot: int = NEW
 
 
 class Share:
     """One job, while a draft is working on it."""
 
-    __slots__ = ("_policy", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "survivors")
+    __slots__ = ("_policy", "age", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "survivors")
 
     def __init__(self, tenant: Tenant, policy: Policy, row: int | None) -> None:
         self.demand, self.number, self.rank = tenant.demand, tenant.number, tenant.rank
-        self.row = row
+        self.age, self.row = tenant.age, row
         """The job's first row in the line, while it runs."""
         self.seats, self.counts = list(tenant.seats), list(tenant.counts)
         """What is seated. The lanes say what is granted, and seating closes the gap."""
@@ -119,7 +119,7 @@ class Share:
         return (seats if len(seats) == self.counts[task] else seats[seats != GAP]) >> PEER_BITS
 
     def commit(self) -> Tenant:
-        return Tenant(self.demand, self.number, self.rank, tuple(self.seats), tuple(self.counts))
+        return Tenant(self.demand, self.number, self.rank, tuple(self.seats), tuple(self.counts), self.age)
 
 
 class LaneShare:
@@ -133,10 +133,12 @@ class LaneShare:
         "moved",
         "need",
         "posted",
+        "reached",
         "share",
         "streak",
         "tasks",
         "units",
+        "zigzags",
     )
 
     def __init__(self, share: Share, lane: Lane) -> None:
@@ -153,6 +155,8 @@ class LaneShare:
         """Of a fixed lane, the units given up but still seated, by slot."""
         self.streak = 0
         """How often the lane has grown lately, from which its next stride follows."""
+        self.reached, self.zigzags = 0, 0
+        """Its units when it last grew, and how often it has grown again after shrinking."""
 
     @property
     def fill(self) -> Fill:
@@ -168,12 +172,12 @@ class LaneShare:
 
     def spot(self, room: Room, slot: int) -> Spot:
         """Where a seated unit stands. The workers of a colocated set have equal slots."""
-        row = devices = 0
+        row, devices = 0, set[int]()
         for task in self.tasks:
             row, peer = divmod(self.share.seats[task].item(slot), 1 << PEER_BITS)
             worker = room.hosts[row].workers[peer] if self.need.gpu else None
-            devices |= worker.devices if worker else 0
-        return Spot(row, devices, slot)
+            devices.update(worker.devices if worker else ())
+        return Spot(row, tuple(sorted(devices)), slot)
 
     def spots(self, room: Room, nodes: Mask | None = None) -> Iterator[Spot]:
         """A fixed lane's units on `nodes`, the cheapest to give up first: new ones, then high slots."""
@@ -200,3 +204,7 @@ class LaneShare:
         kept = seats != GAP
         kept[list(self.dropped)] = False
         return np.concatenate([seats[kept] >> PEER_BITS, ints([spot.row for spot in self.added])])
+
+
+Asks = Sequence[tuple[LaneShare, int]]
+"""Lanes of one job, each with a number of units."""

@@ -13,9 +13,11 @@ from typing import NamedTuple
 from attrs import field, frozen
 
 from .arrays import Ints, sealed, where, zeros
+from .fairshare import History
 from .line import NO_LANES
 from .maps import Map
-from .model import Demand, JobScheduler, Machine, Tags
+from .model import PEERS, Age, Demand, Devices, JobScheduler, Machine, Tags
+from .queues import Tree
 from .waiting import NO_WAITERS
 
 PEER_BITS = 16
@@ -34,8 +36,7 @@ class Worker(NamedTuple):
     job: str
     task: int
     slot: int
-    devices: int
-    """Bit i is set if the worker uses its node's GPU i."""
+    devices: Devices
 
 
 class Peer(NamedTuple):
@@ -55,6 +56,8 @@ class Cause(StrEnum):
     JOB_ENDED = "job-ended"
     STARVED = "starved"
     STEPPED_ASIDE = "stepped-aside"
+    PREEMPTED = "preempted"
+    QUEUE_MAX = "queue-max"
 
 
 class Move(NamedTuple):
@@ -66,8 +69,20 @@ class Move(NamedTuple):
     slot: int
     node: str
     peer: int
-    devices: int
+    devices: Devices
     cause: Cause
+
+
+class Preemption(NamedTuple):
+    victim: str
+    by: str
+
+
+class Hold(NamedTuple):
+    """Nodes on which no other job may start."""
+
+    job: str
+    nodes: tuple[str, ...]
 
 
 class Host(NamedTuple):
@@ -88,11 +103,12 @@ class Tenant:
     seats: tuple[Ints, ...]
     """For each task, its seats by slot. The last is never a gap."""
     counts: tuple[int, ...]
+    age: Age
 
     @classmethod
-    def waiting(cls, demand: Demand, number: int) -> Tenant:
+    def waiting(cls, demand: Demand, number: int, age: Age) -> Tenant:
         tasks = len(demand.tasks)
-        return cls(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks)
+        return cls(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks, age)
 
     def slots(self, task: int) -> list[int]:
         return where(self.seats[task] != GAP).tolist()
@@ -113,6 +129,10 @@ class Column(StrEnum):
 
 def _no_columns() -> dict[Column, Ints]:
     return {name: sealed(zeros(0, 0) if name is Column.DEVICES else zeros(0)) for name in Column}
+
+
+def capacity(columns: Mapping[Column, Ints], total: Mapping[str, Ints]) -> dict[str, int]:
+    return {PEERS: int(columns[Column.PEERS].sum()), **{name: int(total[name].sum()) for name in sorted(total)}}
 
 
 @frozen(eq=False)
@@ -140,6 +160,9 @@ class Fleet:
     def peers(self) -> int:
         return int(self.columns[Column.PEERS].sum())
 
+    def capacity(self) -> dict[str, int]:
+        return capacity(self.columns, self.total)
+
     def host(self, name: str) -> Host:
         return self.hosts[self.rows[name]]
 
@@ -158,6 +181,19 @@ class Fleet:
 
 
 @frozen(eq=False)
+class Ledger:
+    """All that a cluster keeps only once it has queues, reservations, holds or preemption."""
+
+    tree: Tree
+    usage: Ints
+    """By resource and queue."""
+    footholds: Ints = NO_HOLDINGS
+    """Like `holdings`, of every fixed lane."""
+    history: Map[str, History] = field(factory=Map[str, History])
+    hold: Hold | None = None
+
+
+@frozen(eq=False)
 class Schedule:
     job_scheduler: JobScheduler = JobScheduler.BALANCED
     fleet: Fleet = field(factory=Fleet)
@@ -171,6 +207,14 @@ class Schedule:
     """After an edit that no cycle has followed, the running jobs that it touched."""
     shapes: Shapes = field(factory=dict[tuple[int, int, int], int])
     holdings: Ints = NO_HOLDINGS
+    """Where the fixed lanes that can shrink have their units."""
+    clock: int = 0
+    """When it was made."""
+    ledger: Ledger | None = None
+
+    @property
+    def hold(self) -> Hold | None:
+        return self.ledger and self.ledger.hold
 
     def peers_of(self, job: str, task: int) -> dict[int, Peer]:
         """One task's allocation, by slot."""

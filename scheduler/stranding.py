@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from .arrays import Ints, ints, sealed, where, zeros
-from .model import GPU, MAX_NODE_GPUS, WHOLE, Demand, Need
+from .model import GPU, MAX_NODE_GPUS, WHOLE, Demand, Devices, Need
 from .quantities import CPU, MEMORY
 from .room import Room
 from .state import Column, Shapes
@@ -70,11 +70,11 @@ class Stranding:
             units -= count
             yield from [row] * count
 
-    def devices(self, row: int) -> int:
+    def devices(self, row: int) -> Devices:
         gpu = self._asked[GPU]
         if gpu >= WHOLE:
             return self._room.fullest_devices(row, gpu)
-        return 1 << self._room.devices_at(row).index(self._best(ints([row]))[1])
+        return (self._room.devices_at(row).index(self._best(ints([row]))[1]),)
 
     def _best(self, rows: Ints) -> tuple[int, int]:
         """The row, and for a fraction of a GPU how much is free on the device to take it from."""

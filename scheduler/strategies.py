@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Ints, where, zeros
-from .model import MAX_NODE_PEERS, Need, Placement
+from .model import MAX_NODE_PEERS, Devices, Need, Placement
 from .room import Room
 from .state import Column, Shapes
 from .stranding import Stranding
@@ -21,15 +21,15 @@ class Batch(NamedTuple):
     shapes: Shapes
 
 
-def fullest_devices(batch: Batch, row: int) -> int:
+def fullest_devices(batch: Batch, row: int) -> Devices:
     return batch.room.fullest_devices(row, batch.need.gpu)
 
 
 class Strategy(NamedTuple):
     rows: Callable[[Batch, Ints, int], Iterable[int]]
     """From each node's cap and a number of units, to a row for each unit."""
-    devices: Callable[[Batch, int], int] = fullest_devices
-    """From a row to the GPUs to take there, as bits."""
+    devices: Callable[[Batch, int], Devices] = fullest_devices
+    """From a row to the GPUs to take there."""
 
 
 # A node's standing in `spread` is one integer: its zone, the task's workers on it, how busy it is, and
@@ -131,7 +131,7 @@ def least_stranding(batch: Batch, caps: Ints, units: int) -> Iterable[int]:
     return Stranding(batch.room, batch.shapes, batch.need).rows(caps, units)
 
 
-def least_stranding_devices(batch: Batch, row: int) -> int:
+def least_stranding_devices(batch: Batch, row: int) -> Devices:
     return Stranding(batch.room, batch.shapes, batch.need).devices(row)
 
 

@@ -1,5 +1,7 @@
 """The table of waiting jobs, by priority and then submission."""
 
+import numpy as np
+
 from .arrays import Ints, sealed, spliced, zeros
 from .model import GPU, Demand
 from .quantities import CPU, MEMORY
@@ -8,7 +10,9 @@ ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS = range(7)
 """NEED and UNITS describe the job's most particular lane, the likeliest to keep it waiting."""
 LEAST = {CPU: 7, MEMORY: 8, GPU: 9}
 """The columns with the least of each resource that any of the job's workers asks for."""
-NO_WAITERS = sealed(zeros(10, 0))
+TRAITS = 10
+"""Where the rows described in `queues` begin, if there are any."""
+NO_WAITERS = sealed(zeros(TRAITS, 0))
 
 
 def row_of(table: Ints, demand: Demand, number: int) -> int:
@@ -22,10 +26,13 @@ class Waiting:
 
     def __init__(self, table: Ints) -> None:
         self._table = table
-        self._arrivals: dict[int, Demand] = {}
+        self._arrivals: dict[int, tuple[Demand, list[int]]] = {}
 
-    def add(self, demand: Demand, number: int) -> None:
-        self._arrivals[number] = demand
+    def add(self, demand: Demand, number: int, traits: list[int]) -> None:
+        self._arrivals[number] = demand, traits
+
+    def set_traits(self, traits: Ints) -> None:
+        self._table = np.concatenate([self.table[:TRAITS], traits])
 
     def remove(self, demand: Demand, number: int) -> None:
         if self._arrivals.pop(number, None) is None:
@@ -35,9 +42,9 @@ class Waiting:
     @property
     def table(self) -> Ints:
         while self._arrivals:
-            number, demand = self._arrivals.popitem()
+            number, (demand, traits) = self._arrivals.popitem()
             at = row_of(self._table, demand, number)
-            self._table = spliced(self._table, at, at, _row(demand, number))
+            self._table = spliced(self._table, at, at, _row(demand, number) + traits)
         return sealed(self._table)
 
 

@@ -88,7 +88,7 @@ def test_nothing_is_planned_in_the_past_and_what_is_over_is_forgotten():
     cluster = pool((0, 2))
     cluster.time = 2500
     cluster.do("reserve", reservation=request("r", 0, 9, stage(1, 1)))
-    assert (plan_of(cluster), list(cluster.replica.reservations)) == ([(3, 4, 1)], ["r"])
+    assert (plan_of(cluster), list(cluster.replica.calendar.reservations)) == ([(3, 4, 1)], ["r"])
     assert "has passed" in cluster.refusal("reserve", reservation=request("late", 0, 3, stage(1, 1)))
 
 
@@ -129,4 +129,6 @@ def test_no_plan_overbooks_or_leaves_its_window(asked):
                 for second in (time for first in range(start, end) for time in range(first, len(load), period)):
                     load[second] += cores
     assert max(load) <= CORES
-    assert decode_snapshot(encode_snapshot(cluster.replica)).reservations == cluster.replica.reservations
+    assert (
+        decode_snapshot(encode_snapshot(cluster.replica)).calendar.reservations == cluster.replica.calendar.reservations
+    )

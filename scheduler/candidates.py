@@ -1,0 +1,185 @@
+"""Which waiting jobs to try, and in what order. One failure rules out all that would fail the same way."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from . import fairshare, waiting
+from .admission import eligible, has_headroom
+from .arrays import Ints, Mask, everything, ints, where, zeros
+from .draft import Draft
+from .holds import renew_hold
+from .line import NO_GIVE
+from .model import GPU, WHOLE, Demand, JobScheduler, floating
+from .placement import Lack
+from .preemption import askers
+from .queues import AMOUNTS, UNSET
+from .quotas import Quotas, within
+from .share import Share
+from .state import Column
+
+
+def candidates(draft: Draft) -> "Candidates":
+    return Candidates(draft) if draft.quotas is None else _OfQueues(draft, draft.quotas)
+
+
+def _might_use(draft: Draft, opened: Ints) -> Mask:
+    """The waiting jobs of which some worker might fit where room has opened. No other's chances have changed."""
+    room, table = draft.room, draft.waiting.table
+    if not len(opened):
+        return ~everything(table.shape[1])
+    if room.has_floating:
+        # Floating workers can step aside into that room, and so pass it on to any node that is short of peers.
+        idle = room.columns[Column.IDLE]
+        crowded = (room.columns[Column.OPEN] > idle) & (idle < table[waiting.MINIMUM].max())
+        opened = np.concatenate([opened, where(crowded)])
+    offers = {name: room.free[name].take(opened) if name in room.free else zeros(len(opened)) for name in waiting.LEAST}
+    yielding = dict.fromkeys(offers, zeros(room.size))
+    if draft.holdings.table.size:
+        nodes = np.bincount(opened, minlength=room.size) > 0
+        yielding = draft.holdings.extras(draft.line, draft.line.gives != NO_GIVE, nodes, draft.policy).amounts(room)
+    if room.columns[Column.DEVICES].size:
+        devices = room.columns[Column.DEVICES][opened]
+        usable = np.maximum(devices.max(axis=1), (devices == WHOLE).sum(axis=1) * WHOLE)
+        offers[GPU] = np.where(yielding[GPU].take(opened) > 0, offers[GPU], usable)
+    fits = everything(table.shape[1])
+    for name, column in waiting.LEAST.items():
+        fits[table[column] > (offers[name] + yielding[name].take(opened)).max()] = False
+    return fits
+
+
+class Candidates:
+    """By priority and then submission."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._table, self._row = draft, waiting.NO_WAITERS, 0
+        self._hopeful = everything(0)
+
+    def __iter__(self) -> Iterator[Share]:
+        draft = self._draft
+        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.opened == set():
+            yield from map(draft.share, draft.newcomers)
+        elif (table := draft.waiting.table).size:
+            self._table = table
+            self._hopeful = self._worth_a_try(eligible(draft))
+            while self._hopeful[row := int(self._hopeful.argmax())]:
+                yield self._take(row)
+
+    def _take(self, row: int) -> Share:
+        self._row, self._hopeful[row] = row, False
+        return self._draft.share(self._draft.numbered[self._table.item(waiting.JOB, row)])
+
+    def _worth_a_try(self, allowed: Mask) -> Mask:
+        draft = self._draft
+        if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.opened is None:
+            return allowed
+        new = np.isin(self._table[waiting.JOB], [draft.tenants[job].number for job in draft.newcomers])
+        return allowed & (new | _might_use(draft, ints(sorted(draft.opened))))
+
+    @property
+    def may_preempt(self) -> bool:
+        """Whether the latest one may."""
+        return False
+
+    def rule_out(self, demand: Demand, lack: Lack) -> None:
+        self._hopeful &= ~self._no_smaller(demand, lack)
+
+    def _no_smaller(self, demand: Demand, lack: Lack) -> Mask:
+        table, shortage = self._table, lack.shortage
+        failing: Mask = table[waiting.SHAPE] == demand.shape
+        if shortage is None or not all(lane.need.floats for lane in demand.lanes):
+            return failing
+        if shortage.nodes == self._draft.room.live:
+            failing |= table[waiting.MINIMUM] > lack.have
+        for tags in shortage.needs:
+            failing |= (table[waiting.NEED] == floating(tags).key) & (table[waiting.UNITS] > lack.have)
+        return failing
+
+
+class _OfQueues(Candidates):
+    """First for guarantees, then within each queue's slice of what is free, then by the lowest priority number."""
+
+    def __init__(self, draft: Draft, quotas: Quotas) -> None:
+        super().__init__(draft)
+        self._quotas, self._table = quotas, draft.waiting.table
+        self._leaves = quotas.tree.leaves_of(self._table[waiting.TRAITS :])
+        self._amounts = self._table[waiting.TRAITS + AMOUNTS :]
+        self._asking, self._asks = everything(0), False
+
+    def __iter__(self) -> Iterator[Share]:
+        draft, quotas, allowed = self._draft, self._quotas, eligible(self._draft)
+        renew_hold(draft, quotas, allowed & has_headroom(draft, quotas))
+        if not allowed.any():
+            return
+        self._asking = allowed & askers(draft, quotas)
+        allowed &= has_headroom(draft, quotas)
+        self._hopeful = self._worth_a_try(allowed)
+        headroom = quotas.headroom(np.maximum(quotas.usage, quotas.peak)).take(self._leaves, axis=1)
+        self._hopeful |= allowed & (self._amounts > headroom).any(axis=0) & self._stirred().take(self._leaves)
+        while len(rows := where(self._hopeful | self._asking)):
+            row = self._first(rows)
+            self._asks, self._asking[row] = self._asking.item(row), False
+            yield (share := self._take(row))
+            if quotas.hold and quotas.hold.job == share.demand.job and share.rank is not None:
+                renew_hold(draft, quotas, eligible(draft) & has_headroom(draft, quotas))
+
+    def _stirred(self) -> Mask:
+        """The queues in whose clan some job has changed, so that a max may have room that it lacked."""
+        tree = self._quotas.tree
+        stirred = ~everything(len(tree.queues))
+        stirred[tree.clans.take(sorted(self._quotas.stirred))] = True
+        return stirred.take(tree.clans)
+
+    @property
+    def may_preempt(self) -> bool:
+        return self._asks
+
+    def _first(self, rows: Ints) -> int:
+        quotas, leaves = self._quotas, self._leaves.take(rows)
+        if (leaves == leaves[0]).all():
+            return rows.item(0)
+        slack, amounts = quotas.slack().take(leaves, axis=1), self._amounts.take(rows, axis=1)
+        chosen = within(slack, amounts, amounts)
+        if not chosen.any() and not (chosen := within(slack, amounts, 1)).any():
+            chosen = (amounts + quotas.usage.take(leaves, axis=1) <= self._slices.take(leaves, axis=1)).all(axis=0)
+        if chosen.any():
+            rows, leaves = rows[chosen], leaves[chosen]
+        queues, firsts = np.unique(leaves, return_index=True)
+        numbers = [quotas.priority(leaf, self._draft.clock) for leaf in queues.tolist()]
+        return min(zip(numbers, quotas.loads(queues).tolist(), rows.take(firsts).tolist(), strict=True))[2]
+
+    @cached_property
+    def _slices(self) -> Ints:
+        """The usage up to which each queue stays within its slice. They are cut once, after the guarantees' turn."""
+        quotas, room, clock = self._quotas, self._draft.room, self._draft.clock
+        free, limits = [room.unbooked(name) for name in quotas.tree.resources], quotas.usage.copy()
+        leaves: list[int] = np.unique(self._leaves).tolist()
+        usages = map(quotas.worth, limits[:, leaves].T.tolist())
+        queues = {leaf: (quotas.priority(leaf, clock), usage) for leaf, usage in zip(leaves, usages, strict=True)}
+        parts = fairshare.slices(quotas.worth(free), queues)
+        # A third of three must come to one, though the fraction was rounded down.
+        cut = [[min((amount * part + (1 << 32)) // fairshare.ONE, UNSET) for part in parts.values()] for amount in free]
+        limits[:, leaves] += ints(cut)
+        return limits
+
+    def rule_out(self, demand: Demand, lack: Lack) -> None:
+        """A queue with extras of its own, or of its clan, may have donors that the failed job's had not."""
+        quotas, line, table = self._quotas, self._draft.line, self._table
+        leaf, clans = self._leaves[self._row], quotas.tree.clans
+        alike = self._leaves == leaf
+        if self._asks:
+            ranked = table[waiting.ORDER] >= -demand.priority
+            self._asking &= ~(alike & ranked & (table[waiting.SHAPE] == demand.shape) & ~self._holder())
+        if lack.cap is None:
+            givers = where(line.gives != NO_GIVE)
+            leaves, amounts = quotas.leaves(line).take(givers), line.traits[AMOUNTS:].take(givers, axis=1)
+            unfilled = quotas.minimums(line) < quotas.tree.guaranteed % UNSET
+            guarded = (unfilled.take(quotas.tree.paths, axis=1).any(axis=1).take(leaves, axis=1) & (amounts > 0)).any(0)
+            if self._draft.job_scheduler is not JobScheduler.GREEDY or not (leaves == leaf).any():
+                alike = alike | ~np.isin(clans.take(self._leaves), clans.take(leaves[guarded]))
+        self._hopeful &= ~(alike & self._no_smaller(demand, lack) & ~self._holder())
+
+    def _holder(self) -> Mask:
+        hold = self._quotas.hold
+        return self._table[waiting.JOB] == (self._draft.tenants[hold.job].number if hold else -1)
