@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from .replica.spec import Flux, TaskScheduler
 from .scheduler.model import JobScheduler, Placement
+from .scheduler.planner import Order
 
 Table = dict[str, Any]
 
@@ -30,6 +31,8 @@ class Feature(StrEnum):
     FLUX = "flux"
     RESOURCES = "resources"
     """With pins, zones and every placement."""
+    SHARING = "sharing"
+    """Queues, preemption, holds, reservations and limits, in a time that moves on."""
     CLAIMS = "claims"
     """With releases and evictions. Most of these are stale, as they are in a real log under faults."""
     GARBAGE = "garbage"
@@ -39,6 +42,9 @@ class Feature(StrEnum):
 EVERYTHING = frozenset(Feature)
 _NODES = st.sampled_from([f"n{i}" for i in range(7)])
 _JOBS = st.sampled_from([f"j{i}" for i in range(7)])
+_LEAVES = ["root.a.x", "root.a.y", "root.b", "root.default"]
+_RESERVATIONS = st.sampled_from(["r0", "r1"])
+_TIMES = st.integers(0, 30).map(lambda steps: steps * 10_000)
 _OFFSETS = st.integers(0, 60)
 _PLAIN: st.SearchStrategy[Any] = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text(max_size=8),
@@ -84,6 +90,11 @@ def jobs(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
     }
     if Feature.RESOURCES in features:
         job["placement"] = draw(st.just(Placement.SPREAD) | st.sampled_from(Placement)).value
+    if Feature.SHARING in features:
+        job |= {"queue": draw(st.sampled_from(_LEAVES)), "force": draw(st.booleans())}
+        job |= {key: draw(_rarely(st.just(False))) for key in ("preemptible", "may_preempt")}
+        job |= {key: draw(_rarely(_rarely(st.just("1m")))) for key in ("time_limit", "wait_limit")}
+        job["reservation"] = draw(_rarely(_RESERVATIONS))
     if Feature.CLAIMS in features:
         job["restart"] = draw(_rarely(st.just("job")))
         job["max_restarts"] = draw(_rarely(st.integers(0, 1)))
@@ -117,6 +128,50 @@ def _task(draw: st.DrawFn, index: int, features: Collection[Feature]) -> Table:
     return task
 
 
+@st.composite
+def queue_trees(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> list[Table]:
+    """Valid ones, as `configure` takes them under `queues`."""
+    most = {"peers": 8, "cpu": 4, "gpu": 2} if Feature.RESOURCES in features else {"peers": 8}
+
+    def amounts(least: int, times: int) -> st.SearchStrategy[Table]:
+        optional = {name: st.integers(least * amount, times * amount) for name, amount in most.items()}
+        return st.fixed_dictionaries({}, optional=optional)
+
+    queues: list[Table] = [{"name": "root.a", "guaranteed": draw(amounts(2, 3)), "max": draw(_rarely(amounts(3, 4)))}]
+    for name in _LEAVES:
+        limits = {"guaranteed": draw(amounts(0, 1)), "max": draw(_rarely(amounts(1, 2)))}
+        queues.append({"name": name, **limits, "priority_factor": draw(st.sampled_from([1, 1, 1.5, 4]))})
+    return queues[: draw(_rarely(st.integers(0, len(queues))))]
+
+
+@st.composite
+def reservations(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
+    requests = [{"cpu": 1}, {"gpu": 1}] if Feature.RESOURCES in features else []
+    stage = {
+        "count": st.integers(1, 6),
+        "duration": st.sampled_from(["20s", "1m"]),
+        "resources": st.sampled_from([{}, *requests]),
+    }
+    return {
+        "id": draw(_RESERVATIONS),
+        "arrival": (arrival := draw(_TIMES)),
+        "deadline": arrival + 120_000,
+        "stages": draw(st.lists(st.fixed_dictionaries(stage), min_size=1, max_size=2)),
+        "order": draw(st.sampled_from(Order)).value,
+        "period": draw(_rarely(st.just("4m"))),
+    }
+
+
+def _sharing(features: Collection[Feature]) -> list[st.SearchStrategy[Table]]:
+    holds, graces = st.sampled_from([None, "off", "20s"]), st.sampled_from([None, "20s"])
+    return [
+        _command("configure", queues=queue_trees(features), hold_after=holds, absence_grace=graces),
+        _command("reserve", reservation=reservations(features), update=_rarely(st.just(True))),
+        _command("unreserve", reservation=_RESERVATIONS),
+        _command("tick", time=_TIMES),
+    ]
+
+
 def _protocol() -> st.SearchStrategy[Table]:
     slot = {"job": _JOBS, "task": st.sampled_from(["t0", "t1"]), "slot": st.integers(0, 2)}
     ending = {"token": _OFFSETS, "exit": st.sampled_from([None, 0, 1])}
@@ -132,9 +187,9 @@ def garbage(draw: st.DrawFn) -> Table:
     """Raw bytes, or a command with one value, at any depth, replaced by anything."""
     if draw(st.integers(0, 3)) == 0:
         return {"raw": b64encode(draw(st.binary(max_size=40))).decode()}
-    command = draw(joins() | _command("submit", job=jobs()) | _protocol())
+    command = draw(st.one_of(joins(), _command("submit", job=jobs()), _protocol(), *_sharing(EVERYTHING)))
     *path, last = draw(st.sampled_from(list(_paths(command))))
-    reduce(getitem, path, cast("Any", command))[last] = draw(_PLAIN)
+    reduce(getitem, path, command)[last] = draw(_PLAIN)
     return command
 
 
@@ -158,6 +213,7 @@ def commands(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Ta
         _command("tick"),
     ]
     choices += [_protocol()] * (Feature.CLAIMS in features) + [garbage()] * (Feature.GARBAGE in features)
+    choices += _sharing(features) if Feature.SHARING in features else []
     plain = st.sampled_from(choices).flatmap(lambda choice: choice)
     if Feature.GARBAGE not in features:
         return plain

@@ -22,11 +22,11 @@ class Fold:
     """Applies commands as a node does, from their bytes."""
 
     def __init__(self, replica: Replica | None = None) -> None:
-        self.replica = replica or Replica()
+        self.replica, self.time = replica or Replica(), 0
 
     def do(self, command: str, **fields: object) -> float:
         """Returns the seconds that `apply` took, freeing the replica before it included."""
-        entry = Entry(self.replica.offset + 1, 0, pack({"command": command, **fields}))
+        entry = Entry(self.replica.offset + 1, self.time, pack({"command": command, **fields}))
         started = time.perf_counter()
         self.step = apply(self.replica, entry)
         self.replica = self.step.replica

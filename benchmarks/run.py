@@ -13,11 +13,13 @@ import assignors
 import gpu_trace
 import on_kafka
 import reducer
+import sharing
 
 BENCHMARKS = {
     "entries": reducer.entries,
     "mass-move": reducer.mass_move,
     "memory": reducer.memory,
+    "sharing": sharing.shared_pool,
     "rivals": assignors.rivals,
     "failover": partial(on_kafka.on_a_broker, on_kafka.failover),
     "heartbeats": partial(on_kafka.on_a_broker, on_kafka.thousand_nodes),

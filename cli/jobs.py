@@ -18,12 +18,12 @@ def submit(
 ) -> None:
     """Submit a job."""
     from ..client.client import connect
-    from ..client.files import load_job
+    from ..client.files import load
     from ..replica.spec import JOB
     from ..replica.units import parse_duration
 
     limit = parsed("--timeout", parse_duration, timeout)
-    spec = load_job(file)  # first, so that a mistake in it is reported even without a log
+    spec = load(file, JOB)  # first, so that a mistake in it is reported even without a log
     with connect(log) as client:
         _report(job := client.submit(JOB.write(spec)))
         if wait or limit is not None:

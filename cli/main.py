@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import cluster, history, jobs, simulation
+from . import cluster, history, jobs, sharing, simulation
 from .terminal import complain, log_to_stderr
 
 app = typer.Typer(
@@ -23,6 +23,11 @@ for command in (
     jobs.kill,
     jobs.status,
     cluster.nodes,
+    sharing.configure,
+    sharing.queues,
+    sharing.reserve,
+    sharing.reservations,
+    sharing.unreserve,
     history.replay,
     history.verify,
     history.export,

@@ -12,7 +12,14 @@ from rich.text import Text
 from ..scheduler.quantities import format_quantity
 from .terminal import plain, say
 
-_STYLES = {"running": "green", "ok": "green", "waiting": "yellow", "warning": "yellow", "failed": "red"}
+_STYLES = {
+    "running": "green",
+    "active": "green",
+    "ok": "green",
+    "waiting": "yellow",
+    "warning": "yellow",
+    "failed": "red",
+}
 _ENDED_SHOWN = 10
 
 
@@ -105,7 +112,8 @@ def _print_jobs(view: dict[str, Any]) -> None:
     rows = [
         [
             name,
-            (job := jobs[name])["state"],
+            (job := jobs[name])["queue"],
+            job["state"],
             " ".join(f"{task}={len(workers)}" for task, workers in job["tasks"].items() if workers) or "-",
             claims[name],
             ready[name],
@@ -114,6 +122,6 @@ def _print_jobs(view: dict[str, Any]) -> None:
         ]
         for name in [*live, *ended[:_ENDED_SHOWN]]
     ]
-    print_table(["JOB", "STATE", "SLOTS", "CLAIMED", "READY", "CRASHES", "REASON"], rows)
+    print_table(["JOB", "QUEUE", "STATE", "SLOTS", "CLAIMED", "READY", "CRASHES", "REASON"], rows)
     if len(ended) > _ENDED_SHOWN:
         say(f"and {len(ended) - _ENDED_SHOWN} more that have ended; --json has them")

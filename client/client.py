@@ -8,23 +8,28 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..log.address import Address, open_log, refuse_if_unsafe
 from ..log.protocol import Log, LogError, OutcomeUnknown, Unavailable
-from ..replica.commands import Command, Configure, Kill, Submit, Upgrade
+from ..replica.commands import CONFIGURE, Command, Configure, Kill, Reserve, Submit, Unreserve, Upgrade
 from ..replica.entry import Envelope, encode
 from ..replica.reducer import Step
 from ..replica.rules import newest_rules
-from ..replica.schema import NAME, suggestion
+from ..replica.schema import NAME, Kind, suggestion
+from ..replica.sharing_view import describe_reservation
 from ..replica.spec import JOB
 from ..replica.state import Job, Replica
 from ..replica.view import describe_job
 from ..scheduler.explain import Reasons
 from ..scheduler.model import JobScheduler
 from .errors import CommandRejected, UnknownJob
-from .files import load_job
+from .files import load
 from .follower import Follower
+from .identity import sender
+from .times import WRITTEN_RESERVATION
+
+T = TypeVar("T")
 
 KAFKA_LEASE = 20_000
 """Long enough to outlast the failover of a broker."""
@@ -86,13 +91,28 @@ class Client:
 
     def submit(self, job: Mapping[str, Any] | Address) -> dict[str, Any]:
         """Submit a job, given as a table or a file's path. Returns its `id` and its part of `status`."""
-        spec = JOB.read(dict(job)) if isinstance(job, Mapping) else load_job(Path(job))
-        replica = self.send(Submit(job=spec)).replica
+        spec, (user, groups) = _read(job, JOB), sender()
+        replica = self.send(Submit(job=spec, user=user, groups=groups)).replica
         return _describe(replica, replica.jobs[spec.id])
 
     def kill(self, job: str) -> None:
         """End a job. Its workers stop soon after, each within the job's grace time."""
         self.send(Kill(job=NAME.read(job)))
+
+    def configure(self, settings: Mapping[str, Any] | Address) -> None:
+        """Change the settings that a table or a file names. `queues` replaces the whole tree."""
+        self.send(_read(settings, CONFIGURE))
+
+    def reserve(self, reservation: Mapping[str, Any] | Address, *, update: bool = False) -> dict[str, Any]:
+        """Reserve capacity, or with `update` replace a reservation. Returns its `id` and its part of `status`."""
+        spec = _read(reservation, WRITTEN_RESERVATION)
+        return {
+            "id": spec.id,
+            **describe_reservation(self.send(Reserve(reservation=spec, update=update)).replica, spec.id),
+        }
+
+    def unreserve(self, reservation: str) -> None:
+        self.send(Unreserve(reservation=NAME.read(reservation)))
 
     def upgrade(self, rules: int | None = None) -> int:
         """Move the log to a rules version, by default the newest that this release knows. Returns it."""
@@ -148,6 +168,10 @@ class Client:
                     return step
         cause = doubt or f"no answer from {self._log.address}"
         raise OutcomeUnknown(f"the {command.name} may or may not take effect; see `peerfold status` ({cause})")
+
+
+def _read(given: Mapping[str, Any] | Address, kind: Kind[T]) -> T:
+    return kind.read(dict(given)) if isinstance(given, Mapping) else load(Path(given), kind)
 
 
 def _poll(follower: Follower) -> Iterator[Step]:

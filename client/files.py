@@ -7,11 +7,12 @@ import tomllib
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
-from ..replica.schema import Invalid
-from ..replica.spec import JOB, JobSpec
+from ..replica.schema import Invalid, Kind
 from .errors import InvalidFile
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -63,14 +64,14 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 }
 
 
-def load_job(path: Path) -> JobSpec:
+def load(path: Path, kind: Kind[T]) -> T:
     parse = _PARSERS.get(path.suffix.lower())
     if parse is None:
-        raise InvalidFile(f"{path}: a job file's name ends in {', '.join(_PARSERS)}")
+        raise InvalidFile(f"{path}: the file's name must end in {', '.join(_PARSERS)}")
     with open_text(path) as file:
         text = file.read()
     try:
-        return JOB.read(parse(text))
+        return kind.read(parse(text))
     except Invalid as invalid:
         raise InvalidFile(f"{path}: {invalid}") from None
     except (ValueError, RecursionError) as error:

@@ -46,6 +46,9 @@ class Configure(Command):
     hold_after: int | None = of(_DURATION_OR_OFF, None)
 
 
+CONFIGURE = record(Configure)
+
+
 @frozen(kw_only=True)
 class Upgrade(Command):
     rules: int = of(_VERSION)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from ..scheduler.draft import Draft
 from ..scheduler.model import GPU, PEERS, WHOLE, JobScheduler, Machine
 from ..scheduler.planner import DAY
 from ..scheduler.queues import Queue
@@ -260,7 +259,7 @@ def _still(replica: Replica) -> Iterator[str]:
         yield "a table of holdings differs from one built afresh"
     if (restored.alarm, restored.deadlines) != (replica.alarm, replica.deadlines):
         yield "the alarm differs from one set afresh"
-    if moves := RULES[replica.settings.rules].scheduler(replica.schedule, Draft.reconsider).moves:
+    if moves := RULES[replica.settings.rules].scheduler(replica.schedule, lambda draft: None).moves:
         yield f"scheduling again would move {moves[0].job}/{moves[0].task}/{moves[0].slot}"
 
 

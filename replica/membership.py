@@ -5,7 +5,7 @@ from . import limits
 from .changes import NodeJoined, NodeLeft
 from .commands import Evict, Heartbeat, Join, Leave
 from .entry import to_table
-from .reservations import note_departure, note_return
+from .reservations import note_arrival, note_departure
 from .state import Beat, Member
 from .update import Rejected, Update
 
@@ -31,13 +31,13 @@ def join(update: Update, command: Join) -> None:
     for name, amount in command.resources:
         if name in fleet.total and int(fleet.total[name].sum()) + amount > limits.CLUSTER_QUANTITY:
             raise Rejected(f"the cluster would have more {name} than can be counted; give it in a larger unit")
-    note_return(update, node)
+    note_arrival(update, machine := command.machine())
     update.members = update.members.set(
         node, Member(command.process, command.lease, command.rules, update.offset, command.address)
     )
     update.beats = update.beats.set(node, Beat(update.offset, command.beat))
     update.changes.append(NodeJoined(node, to_table(command)))
-    update.edits.append(lambda draft: draft.add_node(command.machine()))
+    update.edits.append(lambda draft: draft.add_node(machine))
 
 
 def heartbeat(update: Update, command: Heartbeat) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from attrs import evolve
 
 from ..scheduler.arrays import HIGHEST
-from ..scheduler.model import PEERS, Machine
+from ..scheduler.model import Machine
 from ..scheduler.planner import NoPlan, plan
 from . import limits
 from .calendar import Absence, Moment, Reservation
@@ -62,25 +62,25 @@ def unreserve(update: Update, command: Unreserve) -> None:
 
 
 def note_departure(update: Update, machine: Machine) -> None:
-    if update.calendar.reservations:
-        until = update.clock + update.settings.absence_grace
-        absence = Absence(machine.name, until, ((PEERS, machine.peers), *machine.resources))
-        update.calendar = evolve(update.calendar, absences=(*update.calendar.absences, absence))
+    if (calendar := update.calendar).reservations:
+        absence = Absence(machine.name, update.clock + update.settings.absence_grace, machine.capacity)
+        update.calendar, update.alarm = evolve(calendar, absences=(*calendar.absences, absence)), RINGING
+    update.resized = tuple((name, -amount) for name, amount in machine.capacity)
 
 
-def note_return(update: Update, node: str) -> None:
-    """Its absence ends now, so that the next entry reviews the plan with what it has come back with."""
-    if absences := update.calendar.absences:
-        ended = (each._replace(until=update.clock) if each.node == node else each for each in absences)
-        update.calendar = evolve(update.calendar, absences=tuple(ended))
+def note_arrival(update: Update, machine: Machine) -> None:
+    others = tuple(absence for absence in update.calendar.absences if absence.node != machine.name)
+    if len(others) < len(update.calendar.absences):
+        update.calendar, update.alarm = evolve(update.calendar, absences=others), RINGING
+    update.resized = machine.capacity
 
 
 def review(update: Update) -> None:
     """Turn the calendar to the present. If more is reserved now than there is, drop plans for the next hour."""
     calendar, capacity = update.calendar, Counter(update.schedule.fleet.capacity())
     absences = tuple(absence for absence in calendar.absences if absence.until > update.clock)
-    for absence in absences:
-        capacity.update(dict(absence.capacity))
+    for amounts in update.resized, *(absence.capacity for absence in absences):
+        capacity.update(dict(amounts))
     moment = now = calendar.at(update.time)
     if now.load() - capacity:
         for _ in range(limits.REPLANNED_MOMENTS):

@@ -17,7 +17,7 @@ from ..scheduler.state import GAP, PEER_BITS, Hold, Ledger, Peer, Schedule, Tena
 from . import limits
 from .alarms import next_alarm
 from .calendar import Absence, Calendar, Reservation
-from .commands import Configure, Join
+from .commands import CONFIGURE, Configure, Join
 from .queue_spec import PERSON, QUEUE_NAME
 from .reservation_spec import RESERVATION, ReservationSpec
 from .rules import RULES, UnsupportedRules
@@ -94,7 +94,7 @@ class _Replica:
     clock: int = of(_CLOCK)
     digest: str = of(NAME)
     rules: int = of(COUNT)
-    settings: Configure = of(record(Configure))
+    settings: Configure = of(CONFIGURE)
     scheduled_at: int = of(_CLOCK)
     ledger: _Ledger | None = of(record(_Ledger), None)
     starts: int = of(integer(0, 1 << 36))

@@ -163,7 +163,7 @@ class Replica:
     clock: int = 0
     """Time passed: the sum of the steps between timestamps, each clamped so that leaps don't count."""
     digest: str = "0" * 32
-    """A running hash of every change so far and its offset. Heartbeats and rejections leave it alone."""
+    """A running hash of every change so far and its offset. A rejection has none, nor has an ordinary heartbeat."""
     settings: Settings = field(factory=Settings)
     schedule: Schedule = field(factory=Schedule)
     members: Map[str, Member] = field(factory=Map[str, Member])

@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 from ..scheduler.cycle import Edit
 from ..scheduler.maps import Map
+from ..scheduler.model import Resources
 from .changes import Change, Released, next_digest
 from .entry import Entry
 from .state import Job, Replica, Slot
@@ -35,6 +36,7 @@ class Update:
         "jobs",
         "members",
         "offset",
+        "resized",
         "schedule",
         "settings",
         "time",
@@ -55,6 +57,8 @@ class Update:
         self.changes: list[Change] = []
         self.edits: list[Edit] = []
         """What the scheduler has yet to be told."""
+        self.resized: Resources = ()
+        """What those edits will add to the cluster's capacity."""
         self.fault: str | None = None
 
     def count_claims(self, job: str, change: int) -> None:

@@ -10,7 +10,7 @@ from .extras import Extras
 from .holds import acquire_beside
 from .model import JobScheduler
 from .placement import Lack, try_when_empty
-from .queues import AMOUNTS
+from .queues import AMOUNTS, leaves_in
 from .quotas import Quotas
 from .share import Share
 from .state import Column
@@ -31,7 +31,7 @@ def try_minimum(draft: Draft, share: Share, victims: Victims | None = None) -> L
 def has_headroom(draft: Draft, quotas: Quotas) -> Mask:
     """The waiting jobs that would fit under every max on their path, if all extras gave way."""
     traits = draft.waiting.table[waiting.TRAITS :]
-    headroom = quotas.headroom(quotas.minimums(draft.line)).take(quotas.tree.leaves_of(traits), axis=1)
+    headroom = quotas.headroom(quotas.minimums(draft.line)).take(leaves_in(traits), axis=1)
     return ~any_row(traits[AMOUNTS:] > headroom)
 
 
@@ -41,7 +41,7 @@ def past_a_max(draft: Draft) -> list[Share]:
         return []
     tree = quotas.tree
     over = (quotas.minimums(draft.line) > tree.max).any(axis=0).take(tree.paths).any(axis=0)
-    rows: list[int] = where(over.take(quotas.leaves(draft.line)) & (draft.line.held > 0)).tolist()
+    rows: list[int] = where(over.take(draft.line.leaves) & (draft.line.held > 0)).tolist()
     left, surplus = tree.max.copy(), list[Share]()
     for share in dict.fromkeys(draft.lane_at(row).share for row in rows):
         lineage, request = tree.lineages[tree.leaf(share.demand.terms)], np.array([tree.vector(share.demand.request)]).T
@@ -54,7 +54,7 @@ def past_a_max(draft: Draft) -> list[Share]:
 
 def queues_of(draft: Draft, traits: Ints) -> Ints:
     """A number for the queue of each running lane or waiting job."""
-    return draft.quotas.tree.leaves_of(traits) if draft.quotas else zeros(traits.shape[1])
+    return leaves_in(traits) if draft.quotas else zeros(traits.shape[1])
 
 
 def percents_taken(draft: Draft) -> Ints:

@@ -19,7 +19,7 @@ def zeros(*shape: int) -> Ints:
     return np.zeros(shape, np.int64)
 
 
-def ints(values: Sequence[int] | Sequence[Sequence[int]]) -> Ints:
+def ints(values: Sequence[int] | Sequence[Sequence[int]] | Sequence[Ints]) -> Ints:
     return np.array(values, np.int64)
 
 
@@ -49,6 +49,18 @@ def sums_before(values: Ints, firsts: Ints) -> Ints:
     """For each value, the sum of those before it in its run. `firsts` has the index at which each one's run begins."""
     sums = values.cumsum() - values
     return sums - sums.take(firsts)
+
+
+def highest(groups: Ints, values: Ints, size: int) -> Ints:
+    """The highest value in each of `size` groups, and LOWEST in an empty one."""
+    found = np.full(size, LOWEST, np.int64)
+    np.maximum.at(found, groups, values)
+    return found
+
+
+def row_sums(table: Ints) -> Ints:
+    """Several times as fast as `sum(axis=1)` for short rows."""
+    return table @ np.ones(table.shape[1], np.int64)
 
 
 def any_row(mask: Mask) -> Mask:

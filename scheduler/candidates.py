@@ -7,46 +7,21 @@ import numpy as np
 
 from . import fairshare, waiting
 from .admission import eligible, has_headroom
-from .arrays import Ints, Mask, everything, ints, where, zeros
+from .arrays import Ints, Mask, everything, ints, where
 from .draft import Draft
 from .holds import renew_hold
 from .line import NO_GIVE
-from .model import GPU, WHOLE, Demand, JobScheduler, floating
+from .model import Demand, JobScheduler, floating
 from .placement import Lack
 from .preemption import askers
-from .queues import AMOUNTS, UNSET
+from .prospects import might_use, private_room
+from .queues import AMOUNTS, LEAF, UNSET
 from .quotas import Quotas, within
 from .share import Share
-from .state import Column
 
 
 def candidates(draft: Draft) -> "Candidates":
     return Candidates(draft) if draft.quotas is None else _OfQueues(draft, draft.quotas)
-
-
-def _might_use(draft: Draft, opened: Ints) -> Mask:
-    """The waiting jobs of which some worker might fit where room has opened. No other's chances have changed."""
-    room, table = draft.room, draft.waiting.table
-    if not len(opened):
-        return ~everything(table.shape[1])
-    if room.has_floating:
-        # Floating workers can step aside into that room, and so pass it on to any node that is short of peers.
-        idle = room.columns[Column.IDLE]
-        crowded = (room.columns[Column.OPEN] > idle) & (idle < table[waiting.MINIMUM].max())
-        opened = np.concatenate([opened, where(crowded)])
-    offers = {name: room.free[name].take(opened) if name in room.free else zeros(len(opened)) for name in waiting.LEAST}
-    yielding = dict.fromkeys(offers, zeros(room.size))
-    if draft.holdings.table.size:
-        nodes = np.bincount(opened, minlength=room.size) > 0
-        yielding = draft.holdings.extras(draft.line, draft.line.gives != NO_GIVE, nodes, draft.policy).amounts(room)
-    if room.columns[Column.DEVICES].size:
-        devices = room.columns[Column.DEVICES][opened]
-        usable = np.maximum(devices.max(axis=1), (devices == WHOLE).sum(axis=1) * WHOLE)
-        offers[GPU] = np.where(yielding[GPU].take(opened) > 0, offers[GPU], usable)
-    fits = everything(table.shape[1])
-    for name, column in waiting.LEAST.items():
-        fits[table[column] > (offers[name] + yielding[name].take(opened)).max()] = False
-    return fits
 
 
 class Candidates:
@@ -75,7 +50,7 @@ class Candidates:
         if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.opened is None:
             return allowed
         new = np.isin(self._table[waiting.JOB], [draft.tenants[job].number for job in draft.newcomers])
-        return allowed & (new | _might_use(draft, ints(sorted(draft.opened))))
+        return allowed & (new | might_use(draft, ints(sorted(draft.opened))))
 
     @property
     def may_preempt(self) -> bool:
@@ -88,6 +63,8 @@ class Candidates:
     def _no_smaller(self, demand: Demand, lack: Lack) -> Mask:
         table, shortage = self._table, lack.shortage
         failing: Mask = table[waiting.SHAPE] == demand.shape
+        if shortage is None and lack.cap is None and len(demand.lanes) == 1:
+            failing |= (table[waiting.NEED] == lack.need.key) & (table[waiting.UNITS] > lack.have)
         if shortage is None or not all(lane.need.floats for lane in demand.lanes):
             return failing
         if shortage.nodes == self._draft.room.live:
@@ -103,17 +80,15 @@ class _OfQueues(Candidates):
     def __init__(self, draft: Draft, quotas: Quotas) -> None:
         super().__init__(draft)
         self._quotas, self._table = quotas, draft.waiting.table
-        self._leaves = quotas.tree.leaves_of(self._table[waiting.TRAITS :])
+        self._leaves: Ints = self._table[waiting.TRAITS + LEAF]
         self._amounts = self._table[waiting.TRAITS + AMOUNTS :]
         self._asking, self._asks = everything(0), False
 
     def __iter__(self) -> Iterator[Share]:
         draft, quotas, allowed = self._draft, self._quotas, eligible(self._draft)
-        renew_hold(draft, quotas, allowed & has_headroom(draft, quotas))
-        if not allowed.any():
-            return
         self._asking = allowed & askers(draft, quotas)
         allowed &= has_headroom(draft, quotas)
+        renew_hold(draft, quotas, allowed)
         self._hopeful = self._worth_a_try(allowed)
         headroom = quotas.headroom(np.maximum(quotas.usage, quotas.peak)).take(self._leaves, axis=1)
         self._hopeful |= allowed & (self._amounts > headroom).any(axis=0) & self._stirred().take(self._leaves)
@@ -164,21 +139,38 @@ class _OfQueues(Candidates):
         return limits
 
     def rule_out(self, demand: Demand, lack: Lack) -> None:
-        """A queue with extras of its own, or of its clan, may have donors that the failed job's had not."""
-        quotas, line, table = self._quotas, self._draft.line, self._table
-        leaf, clans = self._leaves[self._row], quotas.tree.clans
-        alike = self._leaves == leaf
+        table, others = self._table, ~self._holder()
+        alike: Mask = self._leaves == self._leaves[self._row]
         if self._asks:
             ranked = table[waiting.ORDER] >= -demand.priority
-            self._asking &= ~(alike & ranked & (table[waiting.SHAPE] == demand.shape) & ~self._holder())
-        if lack.cap is None:
-            givers = where(line.gives != NO_GIVE)
-            leaves, amounts = quotas.leaves(line).take(givers), line.traits[AMOUNTS:].take(givers, axis=1)
-            unfilled = quotas.minimums(line) < quotas.tree.guaranteed % UNSET
-            guarded = (unfilled.take(quotas.tree.paths, axis=1).any(axis=1).take(leaves, axis=1) & (amounts > 0)).any(0)
-            if self._draft.job_scheduler is not JobScheduler.GREEDY or not (leaves == leaf).any():
-                alike = alike | ~np.isin(clans.take(self._leaves), clans.take(leaves[guarded]))
-        self._hopeful &= ~(alike & self._no_smaller(demand, lack) & ~self._holder())
+            self._asking[alike & others & ranked & (table[waiting.SHAPE] == demand.shape)] = False
+        if lack.cap is None and not self._hid_its_own():
+            alike |= ~self._has_private_donors()
+            if lack.shortage is None and len(demand.lanes) == 1 and not lack.need.floats:
+                self._rule_out_beyond(lack, others)
+        self._hopeful[alike & others & self._no_smaller(demand, lack)] = False
+
+    def _givers(self) -> Ints:
+        line = self._draft.line
+        return line.leaves[line.gives != NO_GIVE]
+
+    def _hid_its_own(self) -> bool:
+        """Under the greedy scheduler, the extras of the failed job's queue yield to every other but that one."""
+        return self._draft.job_scheduler is JobScheduler.GREEDY and self._leaves[self._row] in self._givers()
+
+    def _has_private_donors(self) -> Mask:
+        """The waiting jobs in whose clan there are extras that a guarantee may keep from strangers."""
+        tree, givers = self._quotas.tree, self._givers()
+        guarded = np.bincount(tree.clans.take(givers[tree.is_guarded.take(givers)]), minlength=len(tree.clans))
+        return guarded[tree.clans[self._leaves]] > 0
+
+    def _rule_out_beyond(self, lack: Lack, others: Mask) -> None:
+        """This spares the queues with private donors from failing one by one."""
+        draft, table = self._draft, self._table
+        larger = self._hopeful & others & (table[waiting.NEED] == lack.need.key) & (table[waiting.UNITS] > lack.have)
+        if draft.holdings.table.size and larger.any():
+            most = lack.have + private_room(draft, self._quotas, lack.need).take(self._leaves)
+            self._hopeful[larger & (table[waiting.UNITS] > most)] = False
 
     def _holder(self) -> Mask:
         hold = self._quotas.hold

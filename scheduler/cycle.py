@@ -11,7 +11,7 @@ from .donors import Donors, acquire
 from .draft import Draft, Outcome
 from .extras import Extras
 from .ledger import compute_quotas
-from .line import ANY_TURN, NEED, NO_GIVE, NO_TURN
+from .line import ANY_TURN, JOB, NEED, NO_GIVE
 from .model import floating
 from .placement import Lack
 from .preemption import preempt
@@ -19,7 +19,7 @@ from .quotas import Quotas
 from .restore import take_root
 from .seating import seat_everyone
 from .share import Asks, LaneShare, Share
-from .standing import Standing
+from .standing import Abroad, AtHome
 from .state import Cause, Column, Move, Schedule
 from .turns import Turns, turns
 from .victims import NewerJobs
@@ -36,12 +36,12 @@ _STEADY_STRIDES = 5
 
 def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     """The schedule after an edit. Running it again with no edit changes nothing."""
-    draft = Draft(schedule)
-    edit(draft)
-    outcomes = [_run(draft)]
-    while _may_be_unsettled(draft) and len(outcomes) < _MOST_PASSES:
-        draft = _next_pass(draft, outcomes[-1].schedule)
-        outcomes.append(_run(draft))
+    outcomes = _passes(schedule, edit, frozenset())
+    if len(outcomes) == _MOST_PASSES and outcomes[-1].schedule.ledger:
+        # The rules for exchanges within and between queues have no common resting point here. Rather than go round
+        # again at every entry, these jobs make do without other queues' workers.
+        restless = frozenset(move.job for outcome in outcomes[_MOST_PASSES // 2 :] for move in outcome.moves)
+        outcomes = _passes(schedule, edit, restless)
     if len(outcomes) == 1:
         return outcomes[0]
     return Outcome(
@@ -50,6 +50,18 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
         [job for outcome in outcomes for job in outcome.uprooted],
         [preemption for outcome in outcomes for preemption in outcome.preemptions],
     )
+
+
+def _passes(schedule: Schedule, edit: Edit, homebound: frozenset[str]) -> list[Outcome]:
+    draft = Draft(schedule)
+    edit(draft)
+    outcomes: list[Outcome] = []
+    while True:
+        draft.homebound = homebound
+        outcomes.append(_run(draft))
+        if len(outcomes) == _MOST_PASSES or not _may_be_unsettled(draft):
+            return outcomes
+        draft = _next_pass(draft, outcomes[-1].schedule)
 
 
 def edit_only(schedule: Schedule, edit: Edit) -> Outcome:
@@ -138,9 +150,9 @@ def _grow(draft: Draft, order: Turns, lane: LaneShare, want: int) -> Lack | None
 def _donors_of_extras(draft: Draft, asks: Asks, key: int) -> list[Donors]:
     lane, quotas = asks[0][0], draft.quotas
     rank = lane.share.rank or 0
-    tiers: list[Donors] = [Extras((key, rank), quotas and Standing.at_home(quotas, asks))]
-    if quotas and lane.zigzags < _MOST_ZIGZAGS:
-        tiers.insert(0, Extras(NO_TURN, Standing.of_extras(quotas, asks)))
+    tiers: list[Donors] = [Extras((key, rank), quotas and AtHome(quotas, asks))]
+    if quotas and lane.zigzags < _MOST_ZIGZAGS and lane.share.demand.job not in draft.homebound:
+        tiers.insert(0, Extras((key, rank), Abroad(quotas, asks)))
     if draft.peers_lost and key < draft.policy.minimum_key(rank + 1):
         tiers.append(NewerJobs(lane.share, for_minimum=False))
     return tiers
@@ -159,8 +171,10 @@ def _may_be_unsettled(draft: Draft) -> bool:
     A fixed lane may find room once all are seated, and one that has grown may now have to give to a lane that
     was found full before. Between queues, any change of usage changes who may take from whom.
     """
-    if draft.quotas:
-        return bool(draft.moves or draft.starved)
+    if draft.quotas and (draft.starved or (draft.moves and (draft.line.wants != HIGHEST).any())):
+        return True
+    if draft.quotas and draft.moves and (draft.quotas.hold_passed or (draft.line.gives != NO_GIVE).any()):
+        return True
     if not draft.moves or draft.holdings.table.size:
         return bool(draft.moves)
     if not (draft.room.has_floating or draft.cleared or any(map(_makes_way, draft.moves))):
@@ -173,6 +187,11 @@ def _next_pass(last: Draft, schedule: Schedule) -> Draft:
     """A draft that knows what the last pass may have made possible for waiting jobs."""
     draft = Draft(schedule)
     draft.open([last.room.rows[move.node] for move in last.moves if _makes_way(move)] + sorted(last.cleared))
+    if draft.holdings.table.size and draft.waiting.table.size:
+        # A job that has grown can now spare any of its workers, and not only the new ones.
+        grown = {draft.tenants[move.job].number for move in last.moves if move.started and move.job in draft.tenants}
+        lanes = np.isin(draft.line.table[JOB], sorted(grown)) & (draft.line.gives != NO_GIVE)
+        draft.open(draft.holdings.nodes_of(draft.line, lanes).tolist())
     if last.quotas and draft.quotas:
         draft.quotas.peak, draft.quotas.stirred = last.quotas.peak, set(last.quotas.stirred)
         draft.newcomers = [job for job in last.starved if job in draft.tenants and draft.tenants[job].rank is None]
@@ -184,7 +203,7 @@ def _open_exposed(draft: Draft, quotas: Quotas, last: Quotas) -> None:
     """Extras that a guarantee no longer covers are room for minimums, as is a hold that has passed on."""
     tree, line = quotas.tree, draft.line
     outgrown = ((last.usage > last.before) & (last.usage > tree.guaranteed)).any(axis=0).take(tree.paths).any(axis=0)
-    exposed = outgrown.take(quotas.leaves(line)) & (line.gives != NO_GIVE)
+    exposed = outgrown.take(line.leaves) & (line.gives != NO_GIVE)
     if last.hold_passed or (exposed & (line.table[NEED] > 0)).any():
         draft.opened = None
     else:

@@ -63,7 +63,7 @@ def rivals(draft: Draft, lack: Lack) -> Ints:
     """The rows of the line whose workers might be in the way, newest first."""
     line = draft.line
     if lack.cap and (quotas := draft.quotas):
-        capped = quotas.tree.under(lack.cap.queue).take(quotas.leaves(line))
+        capped = quotas.tree.under(lack.cap.queue).take(line.leaves)
         return (capped & (line.traits[AMOUNTS + lack.cap.resource] > 0)).nonzero()[0][::-1]
     return line.rivals([floating(tags).key for tags in lack.shortage.needs] if lack.shortage else ())
 

@@ -51,6 +51,8 @@ class Draft:
         self.sharing = schedule.ledger and schedule.ledger.tree.sharing
         """What the quotas are to follow, once the edits are done."""
         self.resized = False
+        self.homebound: frozenset[str] = frozenset()
+        """The jobs whose extras may take none from other queues."""
         self.shares: dict[str, Share] = {}
         self.journal: list[Booking] = []
         self.moves: list[Move] = []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .arrays import Ints, Mask
+from .arrays import Ints, Mask, ints
 from .donors import Loan, rivals
 from .draft import Draft
 from .holdings import Offer
@@ -16,18 +16,18 @@ from .model import Need
 from .placement import Lack
 from .queues import AMOUNTS
 from .share import Asks, LaneShare
-from .standing import Standing
+from .standing import OfMinimum, Standing
 
 
 class Extras:
-    """In the asker's queue, those whose turn comes at `bar` or after it. In others, those that `standing` allows."""
+    """Those that `standing` allows, and in the asker's own queue only if their turn comes at `bar` or after it."""
 
     def __init__(self, bar: Turn, standing: Standing | None = None) -> None:
         self._bar, self._standing = bar, standing
 
     @classmethod
     def for_minimum(cls, draft: Draft, asks: Asks, rank: int) -> Extras:
-        return cls((draft.policy.minimum_key(rank), rank), draft.quotas and Standing.of_minimum(draft.quotas, asks))
+        return cls((draft.policy.minimum_key(rank), rank), draft.quotas and OfMinimum(draft.quotas, asks))
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
         checkpoint, rows = draft.checkpoint(), rivals(draft, lack)
@@ -48,7 +48,7 @@ class Extras:
                 rows = rows[useful.take(rows)]
             self._take_in_turn(draft, rows, lack.shortage.peers, givers, lambda need: need.peers, nodes)
         elif givers := draft.line.on_offer(rows, bar)[0]:
-            self._clear_nodes(draft, lack, givers)
+            self._clear_nodes(draft, lack, rows, givers)
         taken = draft.journal[checkpoint:]
         # Floating units find their own way back, by key. Between queues, another might be ahead of them.
         return [[booking] for booking in taken if booking[2] or self._standing] if taken else lack
@@ -59,19 +59,25 @@ class Extras:
         late = line.reach(keys, rows, self._bar)
         if standing is None:
             return late
-        leaves = standing.quotas.leaves(line).take(rows)
-        return np.where(leaves == standing.leaf, late, standing.may_take(leaves, line.traits[AMOUNTS:, rows], units))
+        leaves = line.leaves.take(rows)
+        return (late | (leaves != standing.leaf)) & standing.may_take(leaves, line.traits[AMOUNTS:, rows], units)
 
     def _offered(self, draft: Draft, rows: Ints) -> Ints:
-        rows = rows[draft.line.gives.take(rows) != NO_GIVE]
-        return rows[self._reach(draft, rows, draft.line.gives.take(rows))] if len(rows) else rows
+        line = draft.line
+        if len(rows := rows[line.gives.take(rows) != NO_GIVE]):
+            rows = rows[self._reach(draft, rows, line.gives.take(rows))]
+        return self._standing.in_order(line, rows) if self._standing and len(rows) else rows
 
     def _may_give(self, lane: LaneShare, units: int = 1) -> bool:
         share, left, standing = lane.share, lane.units - units, self._standing
         if left < lane.low:
             return False
-        if standing and (leaf := standing.quotas.leaf(lane)) != standing.leaf:
-            return bool(standing.may_take(np.array([leaf]), standing.quotas.amounts([(lane, 1)]), units).item())
+        if standing:
+            leaf = standing.quotas.leaf(lane)
+            if not standing.may_take(ints([leaf]), standing.quotas.amounts([(lane, 1)]), units).item():
+                return False
+            if leaf != standing.leaf:
+                return True
         return (share.key(lane, left), share.rank or 0) >= self._bar
 
     def _givers(self, draft: Draft, rows: Ints) -> Iterator[LaneShare]:
@@ -81,7 +87,7 @@ class Extras:
             return
         quotas = standing.quotas
         while len(rows):
-            leaves = quotas.leaves(draft.line).take(rows)
+            leaves = draft.line.leaves.take(rows)
             levels = standing.levels(leaves)
             tied: list[int] = leaves[levels == levels.max()].tolist()
             leaf = max(dict.fromkeys(tied), key=lambda leaf: quotas.priority(leaf, draft.clock))
@@ -108,15 +114,15 @@ class Extras:
             if missing <= 0:
                 return
 
-    def offer(self, draft: Draft, nodes: Mask) -> Offer:
-        """The fixed units that may give way on these nodes."""
+    def offer(self, draft: Draft, need: Need, rows: Ints, *, alone: bool) -> Offer:
+        """The units of these lanes that may give way to a need; if `alone`, only where they might be enough."""
         line = draft.line
-        lanes = np.zeros(len(line.gives), np.bool_)
-        lanes[self._offered(draft, line.rivals(()))] = True
-        offer = draft.holdings.extras(line, lanes, nodes, draft.policy)
-        offer = offer.only(self._reach(draft, offer.lanes, offer.keys, offer.depths))
-        if standing := self._standing:
-            offer = offer._replace(levels=standing.levels(standing.quotas.leaves(line).take(offer.lanes)))
+        lanes = np.bincount(rows, minlength=len(line.gives)) > 0
+        offer = draft.holdings.extras(line, lanes, draft.room.could_hold(need), draft.policy)
+        if len((offer := offer.sufficient(draft.room, need) if alone else offer).lanes):
+            offer = offer.only(self._reach(draft, offer.lanes, offer.keys, offer.depths))
+        if (standing := self._standing) and len(offer.lanes):
+            offer = offer._replace(levels=standing.levels(line.leaves.take(offer.lanes)))
         return offer
 
     def take_from(self, draft: Draft, lane: LaneShare, node: int) -> bool:
@@ -125,11 +131,11 @@ class Extras:
             draft.take_spot(lane, spot)
         return bool(spot)
 
-    def _clear_nodes(self, draft: Draft, lack: Lack, givers: int) -> None:
+    def _clear_nodes(self, draft: Draft, lack: Lack, rivals: Ints, givers: int) -> None:
         """No lane gives more than an even part at a time, so that the order of turns stays nearly true."""
         room, missing, given = draft.room, lack.want - lack.have, Counter[LaneShare]()
         part = max(1, missing // givers)
-        for node, rows in self.offer(draft, room.could_hold(lack.need)).clearings(room, lack.need):
+        for node, rows in self.offer(draft, lack.need, rivals, alone=True).clearings(room, lack.need):
             if missing <= 0 or given[draft.lane_at(rows[0])] >= part:
                 return
             checkpoint, before = draft.checkpoint(), room.cap_at(node, lack.need)

@@ -36,7 +36,7 @@ class Holdings:
     @property
     def table(self) -> Ints:
         if self._changed:
-            kept = ~np.isin(self._table[_LANE], list(self._changed), kind="sort")
+            kept = ~np.isin(self._table[_LANE], list(self._changed))
             parts = [self._table.compress(kept, axis=1)]
             # A job that has stopped and started again has new ids for its lanes.
             for lane_id, lane in self._changed.items():

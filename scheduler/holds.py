@@ -81,7 +81,7 @@ def acquire_beside(hold: Hold, draft: Draft, asks: Asks, tiers: Sequence[Donors]
         lack = acquire(draft, asks, tiers)
     if lack is None and _overflow(draft, held, asks) > before:
         draft.roll_back(checkpoint)
-        return Lack(asks[0][0].need, asks[0][1], 0)
+        return Lack(asks[0][0].need, asks[0][1], asks[0][1] - 1)
     return lack
 
 

@@ -8,7 +8,7 @@ from .draft import Draft
 from .fairshare import History
 from .maps import Map
 from .model import PEERS, Age, Demand
-from .queues import AMOUNTS, ASKS_FROM, PINNED, SUBMITTED, UNSET, Tree
+from .queues import AMOUNTS, ASKS_FROM, PINNED, SUBMITTED, UNSET, Tree, leaves_in
 from .quotas import Quotas
 from .state import NO_HOLDINGS, Ledger, Schedule
 
@@ -22,6 +22,9 @@ def compute_quotas(draft: Draft) -> None:
     tree = Tree(sharing, resources)
     if old is None or old.tree.resources != resources:
         _write_traits(draft, tree)
+    else:
+        draft.line.set_traits(tree.with_leaves(draft.line.traits))
+        draft.waiting.set_traits(tree.with_leaves(draft.waiting.table[waiting.TRAITS :]))
     usage = tree.summed(draft.line.traits, draft.line.held)
     if old:
         ledger = Ledger(tree, usage, old.footholds.table, _carried_over(old, tree, usage, draft.clock), old.hold)
@@ -71,7 +74,7 @@ def wake_at(schedule: Schedule) -> int:
     if schedule.ledger is None or not schedule.waiting.size:
         return HIGHEST
     tree, traits = schedule.ledger.tree, schedule.waiting[waiting.TRAITS :]
-    has_ground = tree.has_guarantee.take(tree.paths).any(axis=0).take(tree.leaves_of(traits)) | (traits[PINNED] > 0)
+    has_ground = tree.is_guarded.take(leaves_in(traits)) | (traits[PINNED] > 0)
     times = [traits[ASKS_FROM, has_ground & (traits[ASKS_FROM] != UNSET)] + tree.sharing.preemption_delay]
     if tree.sharing.hold_after is not None:
         times.append(traits[SUBMITTED] + tree.sharing.hold_after)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
 from .model import MAX_TASKS, Demand
+from .queues import LEAF
 
 RANK, LANE, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE, TRAITS = range(10)
 """LANE is `lane_id`. LOW and HELD count peers.
@@ -21,7 +22,6 @@ _GONE = -1
 Turn = tuple[int, int]
 """A key, and the rank of its job, which settles ties."""
 ANY_TURN: Turn = NO_GIVE + 1, 0
-NO_TURN: Turn = NO_WANT - 1, 0
 
 
 def lane_id(rank: int, index: int) -> int:
@@ -57,6 +57,10 @@ class Line:
     @property
     def traits(self) -> Ints:
         return self.table[TRAITS:]
+
+    @property
+    def leaves(self) -> Ints:
+        return self.table[TRAITS + LEAF]
 
     def set_traits(self, traits: Ints) -> None:
         self._adopt(np.concatenate([self.table[:TRAITS], traits]))

@@ -71,6 +71,10 @@ class Machine:
     zone: str = ""
     resources: Resources = ()
 
+    @property
+    def capacity(self) -> Resources:
+        return (PEERS, self.peers), *self.resources
+
 
 @frozen
 class TaskDemand:

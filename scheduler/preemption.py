@@ -9,7 +9,7 @@ from .arrays import Ints, Mask
 from .draft import Draft
 from .extras import Extras
 from .placement import Lack
-from .queues import AMOUNTS, ASKS_FROM, PINNED
+from .queues import AMOUNTS, ASKS_FROM, PINNED, leaves_in
 from .quotas import Quotas, within
 from .share import Share
 from .state import Cause, Preemption
@@ -18,7 +18,7 @@ from .victims import Borrowers, Neighbours, Victims
 
 def entitled(draft: Draft, quotas: Quotas, traits: Ints) -> Mask:
     """Which of these waiting jobs could stand within a guarantee, if their queues' extras gave way."""
-    slack = quotas.slack_at(quotas.minimums(draft.line)).take(quotas.tree.leaves_of(traits), axis=1)
+    slack = quotas.slack_at(quotas.minimums(draft.line)).take(leaves_in(traits), axis=1)
     return within(slack, traits[AMOUNTS:], traits[AMOUNTS:])
 
 

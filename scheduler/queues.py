@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from attrs import frozen
 
-from .arrays import Ints, Mask, fingerprint, ints, sealed, zeros
+from .arrays import Ints, Mask, any_row, fingerprint, ints, sealed, zeros
 from .model import DEFAULT_QUEUE, WHOLE, Age, Demand, Resources, Terms
 
 ROOT = "root"
@@ -19,9 +19,10 @@ UNSET = 1 << 62
 """In place of a guarantee or a max. No cluster has so much of anything."""
 MAX_FACTOR = 1000 * WHOLE
 
-QUEUE, RESERVATION, PRIORITY, FIRMNESS, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(8)
+LEAF, QUEUE, RESERVATION, PRIORITY, FIRMNESS, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(9)
 """The *traits* that the tables of running lanes and waiting jobs gain once the cluster has queues.
 
+LEAF is the job's column in the present tree, found from the fingerprints of the QUEUE and RESERVATION that it names.
 FIRMNESS is higher for a job that should be preempted later. ASKS_FROM is when it began to wait, or UNSET if it may not
 preempt. From AMOUNTS on there is a row for each resource: of one unit of a lane, or of a waiting job's minimum.
 """
@@ -46,6 +47,10 @@ class Sharing:
     preemption_delay: int
     pins_preempt: bool
     hold_after: int | None
+
+
+def leaves_in(traits: Ints) -> Ints:
+    return traits[LEAF]
 
 
 def lineage(name: str) -> list[str]:
@@ -87,6 +92,8 @@ class Tree:
         self.guaranteed = self._amounts([queue.guaranteed for queue in self.queues])
         self.max = self._amounts([queue.max for queue in self.queues])
         self.has_guarantee: Mask = np.array([bool(queue.guaranteed) for queue in self.queues])
+        self.is_guarded = any_row(self.has_guarantee.take(self.paths))
+        """Whether there is a guarantee anywhere on its path."""
         self.factors = ints([self._factor(path) for path in self.lineages])
         self.clans = ints([self._clan(column, path) for column, path in enumerate(self.lineages)])
         """The topmost queue with a guarantee or a max above each, or else itself."""
@@ -109,13 +116,13 @@ class Tree:
         reserved = None if terms.reservation is None else self.leaves.get(reservation_queue(terms.reservation))
         return reserved or self.leaves.get(terms.queue) or self.leaves[RECOVERY_QUEUE]
 
-    def leaves_of(self, traits: Ints) -> Ints:
-        """`leaf`, for a whole table."""
+    def with_leaves(self, traits: Ints) -> Ints:
+        """Traits from another tree, with their leaves in this one."""
         leaves = np.full(traits.shape[1], self.leaves[RECOVERY_QUEUE], np.int64)
-        for keys in traits[QUEUE : RESERVATION + 1 if self.sharing.reservations else RESERVATION]:
+        for keys in traits[QUEUE : RESERVATION + 1]:
             at = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
             leaves = np.where(self._keys.take(at) == keys, self._keyed.take(at), leaves)
-        return leaves
+        return np.vstack([leaves, traits[QUEUE:]])
 
     def guarantors(self, leaf: int) -> list[int]:
         """The queues whose guarantees count for a leaf: its own if it has one, or else all on its path."""
@@ -134,13 +141,13 @@ class Tree:
         reservation = 0 if terms.reservation is None else _key(reservation_queue(terms.reservation))
         firmness = 2 * demand.is_rooted + (not terms.preemptible)
         times = age.submitted, age.waits_since if terms.may_preempt else UNSET
-        pinned = bool(demand.pins)
-        return [_key(terms.queue), reservation, demand.priority, firmness, pinned, *times, *self.vector(amounts)]
+        place = self.leaf(terms), _key(terms.queue), reservation
+        return [*place, demand.priority, firmness, bool(demand.pins), *times, *self.vector(amounts)]
 
     def summed(self, traits: Ints, peers: Ints) -> Ints:
         """What each queue and all below it use, if the lanes have so many peers each."""
         own, usage = zeros(len(self.queues)), zeros(len(self.resources), len(self.queues))
-        leaves, units = self.leaves_of(traits), peers // np.maximum(traits[AMOUNTS], 1)
+        leaves, units = traits[LEAF], peers // np.maximum(traits[AMOUNTS], 1)
         for amounts, sums in zip(traits[AMOUNTS:], usage, strict=True):
             own[:] = 0
             np.add.at(own, leaves, amounts * units)

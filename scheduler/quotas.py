@@ -55,7 +55,7 @@ class Quotas:
         self._charges: dict[LaneShare, int] = {}
         self._slacks: dict[tuple[int, ...], Ints] = {}
         self._priorities: dict[int, int] = {}
-        self._leaves, self._minimums = ints([]), (-1, ledger.usage)
+        self._minimums = -1, ledger.usage
 
     def charge(self, lane: LaneShare, units: int) -> None:
         self._charges[lane] = self._charges.get(lane, 0) + units
@@ -88,12 +88,6 @@ class Quotas:
 
     def leaf(self, lane: LaneShare) -> int:
         return self.tree.leaf(lane.share.demand.terms)
-
-    def leaves(self, line: Line) -> Ints:
-        """Of each row of the line, which only grows during a draft."""
-        if len(self._leaves) != line.table.shape[1]:
-            self._leaves = self.tree.leaves_of(line.traits)
-        return self._leaves
 
     def amounts(self, asks: Asks) -> Ints:
         """What the asks take together, as one column."""

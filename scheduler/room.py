@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 from attrs import evolve
 
-from .arrays import Ints, Mask, ints, mask_of, sealed, where, writable, zeros
+from .arrays import Ints, Mask, ints, mask_of, row_sums, sealed, where, writable, zeros
 from .matching import Matching, Pools, Shortage
 from .model import GPU, PEERS, WHOLE, Devices, Machine, Need, Tags
 from .state import Column, Fleet, Host, Worker, capacity
@@ -149,8 +149,8 @@ class Room:
             return self.free[name] // amount
         devices = self.columns[Column.DEVICES]
         if amount < WHOLE:
-            return (devices // amount).sum(axis=1)
-        return (devices == WHOLE).sum(axis=1) // (amount // WHOLE)
+            return row_sums(devices // amount)
+        return row_sums(devices // WHOLE) // (amount // WHOLE)
 
     def cap_at(self, row: int, need: Need) -> int:
         """`caps` for one eligible node, whose floating workers may all step aside."""

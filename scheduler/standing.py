@@ -1,58 +1,110 @@
-"""What an ask may take from the extra workers of other queues."""
+"""What an ask may take from the extra workers of each queue."""
 
-from __future__ import annotations
+from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
-from .arrays import HIGHEST, LOWEST, Ints, Mask, ints
-from .queues import UNSET
+from .arrays import HIGHEST, LOWEST, Ints, Mask, any_row, highest, ints, where
+from .line import NO_GIVE, Line
+from .queues import AMOUNTS, UNSET
 from .quotas import Quotas, within
 from .share import Asks
 
 
-class Standing:
-    """No worker inside a guarantee is taken, but for a guarantee that the two queues share."""
+class Standing(ABC):
+    """Its properties are worked out only if free room won't do, which is still before anything has been taken."""
 
-    def __init__(self, quotas: Quotas, asks: Asks, floor: int | None) -> None:
-        self.quotas, self.leaf = quotas, quotas.leaf(asks[0][0])
-        self._shared = quotas.tree.lineages[self.leaf]
-        amounts = quotas.amounts(asks)
-        self.load: int = quotas.loads(ints([self.leaf]), amounts).item()
-        """The queue's, once the ask is granted."""
-        self.is_guaranteed = bool(within(quotas.slack()[:, [self.leaf]], amounts, amounts).item())
-        self._floors = np.full(len(quotas.tree.queues), self.load if floor is None else floor, np.int64)
-        """The load that each queue must be left with."""
-        if self.is_guaranteed and floor is None:
-            guaranteed = ((quotas.tree.guaranteed != UNSET) & (amounts > 0)).any(axis=0)
-            guarantor = next(queue for queue in self._shared if guaranteed[queue])
-            self._floors[~quotas.tree.under(guarantor)] = LOWEST
-        self._floors[self.leaf] = HIGHEST
+    def __init__(self, quotas: Quotas, asks: Asks) -> None:
+        self.quotas, self.leaf, self._asks = quotas, quotas.leaf(asks[0][0]), asks
 
-    @classmethod
-    def of_minimum(cls, quotas: Quotas, asks: Asks) -> Standing:
-        return cls(quotas, asks, LOWEST)
-
-    @classmethod
-    def of_extras(cls, quotas: Quotas, asks: Asks) -> Standing:
-        """Unless a guarantee covers them, the giver's load must afterwards be at least the taker's.
-
-        So each move raises the lower of two loads, and moves run out.
-        """
-        return cls(quotas, asks, None)
-
-    @classmethod
-    def at_home(cls, quotas: Quotas, asks: Asks) -> Standing:
-        return cls(quotas, asks, HIGHEST)
-
+    @abstractmethod
     def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
         """For each column, whether so many units of these amounts may be taken from that leaf."""
-        slack = self.quotas.slack(self._shared).take(leaves, axis=1)
-        fair = self.quotas.loads(leaves, -amounts * units) >= self._floors.take(leaves)
-        return fair & ~within(slack, amounts, amounts * (1 - units))
+
+    def in_order(self, line: Line, rows: Ints) -> Ints:
+        """Less the rows that would be giving out of their queue's order, where that matters."""
+        return rows
 
     def levels(self, leaves: Ints) -> Ints:
         """The higher gives first: by load, and of equals one that has just gained, whose workers don't run yet."""
         quotas = self.quotas
         gained = (quotas.usage[0] > quotas.before[0]).take(leaves)
-        own = -1 if self.is_guaranteed else 2 * self.load + 1
+        own = -1 if self._is_covered else 2 * self._load + 1
         return np.where(leaves == self.leaf, own, 2 * quotas.loads(leaves) + gained)
+
+    @cached_property
+    def _amounts(self) -> Ints:
+        return self.quotas.amounts(self._asks)
+
+    @cached_property
+    def _load(self) -> int:
+        return self.quotas.loads(ints([self.leaf]), self._amounts).item()
+
+    @cached_property
+    def _is_covered(self) -> bool:
+        return within(self.quotas.slack()[:, [self.leaf]], self._amounts, self._amounts).item()
+
+    def _exposed(self, leaves: Ints, amounts: Ints, units: Ints | int) -> Mask:
+        """Outside every guarantee but those that the two queues share."""
+        slack = self.quotas.slack(self.quotas.tree.lineages[self.leaf]).take(leaves, axis=1)
+        return ~within(slack, amounts, amounts * (1 - units))
+
+
+class OfMinimum(Standing):
+    """Any of its own queue's, and of the others' any that no guarantee covers."""
+
+    def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
+        return self._exposed(leaves, amounts, units)
+
+
+class AtHome(Standing):
+    """An extra worker, towards its own queue.
+
+    Where queues compete, one outside the guarantee takes from none inside it, which would only be taken back
+    from another queue, and so without end.
+    """
+
+    def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
+        own: Mask = leaves == self.leaf
+        if self._is_outside:
+            own &= ~within(self.quotas.slack()[:, [self.leaf]], amounts, amounts * (1 - units))
+        return own
+
+    @cached_property
+    def _is_outside(self) -> bool:
+        quotas, lineage = self.quotas, self.quotas.tree.lineages[self.leaf]
+        if not quotas.tree.is_guarded[self.leaf] or within(quotas.slack()[:, [self.leaf]], self._amounts, 0).item():
+            return False
+        return int(np.count_nonzero(quotas.usage[0])) > len(lineage)
+
+
+class Abroad(Standing):
+    """An extra worker, towards other queues.
+
+    Unless a guarantee covers it, the giver's load must afterwards be at least its own. So each move raises the lower
+    of two loads, and moves run out.
+    """
+
+    def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
+        fair = self.quotas.loads(leaves, -amounts * units) >= self._floors.take(leaves)
+        return fair & self._exposed(leaves, amounts, units)
+
+    def in_order(self, line: Line, rows: Ints) -> Ints:
+        """A queue that can't spare its last extra would trade that for what it gave, be lighter, and take it back."""
+        leaves, givers, floors = line.leaves, where(line.gives != NO_GIVE), self._floors
+        latest = highest(leaves.take(givers), line.gives.take(givers), len(floors))
+        last = givers[line.gives.take(givers) == latest.take(leaves.take(givers))]
+        left = self.quotas.loads(leaves.take(last), -line.traits[AMOUNTS:].take(last, axis=1))
+        return rows[(highest(leaves.take(last), left, len(floors)) >= floors).take(leaves.take(rows))]
+
+    @cached_property
+    def _floors(self) -> Ints:
+        """The load that each queue must be left with."""
+        tree = self.quotas.tree
+        floors = np.full(len(tree.queues), self._load, np.int64)
+        if self._is_covered:
+            guaranteed = any_row((tree.guaranteed != UNSET) & (self._amounts > 0))
+            floors[~tree.under(next(queue for queue in tree.lineages[self.leaf] if guaranteed[queue]))] = LOWEST
+        floors[self.leaf] = HIGHEST
+        return floors

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .arrays import HIGHEST, LOWEST, Ints, Mask, any_row, everything, where
+from .arrays import HIGHEST, LOWEST, Ints, Mask, any_row, everything, highest, where
 from .donors import rivals
 from .draft import Draft
 from .line import NEED, NO_GIVE
@@ -12,7 +12,7 @@ from .model import floating
 from .placement import Lack
 from .queues import AMOUNTS
 from .quotas import Quotas, within
-from .standing import Standing
+from .standing import Abroad
 
 _UNGUARANTEED = 1 << 61
 """Added to a load, so that all that a guarantee covers comes first."""
@@ -81,24 +81,22 @@ class _AmongQueues:
     def _place(self, rows: Ints) -> Ints:
         """Where each row's next unit would leave its queue."""
         quotas, line = self._quotas, self._draft.line
-        leaves, amounts = quotas.leaves(line).take(rows), line.traits[AMOUNTS:].take(rows, axis=1)
+        leaves, amounts = line.leaves.take(rows), line.traits[AMOUNTS:].take(rows, axis=1)
         covered = within(quotas.slack().take(leaves, axis=1), amounts, amounts)
         return quotas.loads(leaves, amounts) + _UNGUARANTEED * ~covered
 
     def _highest(self, groups: Ints, values: Ints) -> Ints:
-        highest = np.full(self._queues, LOWEST, np.int64)
-        np.maximum.at(highest, groups, values)
-        return highest
+        return highest(groups, values, self._queues)
 
     def next_want(self, below: int) -> int | None:
         draft, quotas, line = self._draft, self._quotas, self._draft.line
         self._rows = rows = self._not_capped(where((line.wants < below) & self._open))
         if not len(rows):
             return None
-        leaves, keys = quotas.leaves(line).take(rows), -line.wants.take(rows)
+        leaves, keys = line.leaves.take(rows), -line.wants.take(rows)
         lowest = where(keys == self._highest(leaves, keys).take(leaves))
         self._heads = heads = np.sort(rows.take(lowest.take(np.unique(leaves.take(lowest), return_index=True)[1])))
-        self._places, leaves = self._place(heads), quotas.leaves(line).take(heads)
+        self._places, leaves = self._place(heads), line.leaves.take(heads)
         tied: list[int] = where(self._places == self._places.min()).tolist()
         self._next = min(tied, key=lambda at: quotas.priority(leaves.item(at), draft.clock)) if tied[1:] else tied[0]
         return heads.item(self._next)
@@ -108,7 +106,7 @@ class _AmongQueues:
         quotas, line = self._quotas, self._draft.line
         if not len(rows):
             return rows
-        headroom = quotas.headroom(quotas.usage).take(quotas.leaves(line).take(rows), axis=1)
+        headroom = quotas.headroom(quotas.usage).take(line.leaves.take(rows), axis=1)
         lacking = line.traits[AMOUNTS:].take(rows, axis=1) > headroom
         hopeful = everything(len(rows))
         for resource in where(any_row(lacking.T)).tolist():
@@ -117,13 +115,13 @@ class _AmongQueues:
         return rows[hopeful]
 
     def _hopes_at_home(self, rows: Ints, givers: Ints) -> Mask:
-        line, leaves = self._draft.line, self._quotas.leaves(self._draft.line)
+        line, leaves = self._draft.line, self._draft.line.leaves
         return self._highest(leaves.take(givers), line.gives.take(givers)).take(leaves.take(rows)) >= line.wants[rows]
 
     def _left_with(self, givers: Ints) -> Ints:
         """Where giving a unit would leave each row's queue. Inside its own guarantee it gives to no other."""
         quotas, line = self._quotas, self._draft.line
-        leaves, amounts = quotas.leaves(line).take(givers), line.traits[AMOUNTS:].take(givers, axis=1)
+        leaves, amounts = line.leaves.take(givers), line.traits[AMOUNTS:].take(givers, axis=1)
         safe = quotas.tree.has_guarantee.take(leaves) & within(quotas.slack().take(leaves, axis=1), amounts, 0)
         return np.where(safe, LOWEST, quotas.loads(leaves, -amounts))
 
@@ -133,7 +131,7 @@ class _AmongQueues:
         return np.where(places < _UNGUARANTEED, 0, places - _UNGUARANTEED)
 
     def _hopes_in_clan(self, rows: Ints, givers: Ints) -> Mask:
-        clans = self._quotas.tree.clans.take(self._quotas.leaves(self._draft.line))
+        clans = self._quotas.tree.clans.take(self._draft.line.leaves)
         return self._highest(clans.take(givers), self._left_with(givers)).take(clans.take(rows)) >= self._needed(rows)
 
     def stride(self, free: int, eager: int) -> int:
@@ -141,7 +139,7 @@ class _AmongQueues:
         if not free:
             return eager
         quotas, line, row = self._quotas, self._draft.line, self._heads[[self._next]]
-        leaves, factors = quotas.leaves(line), quotas.tree.factors
+        leaves, factors = line.leaves, quotas.tree.factors
         queues = int((-(-factors[leaves[row]] // factors.take(leaves.take(self._heads)))).sum())
         lanes = int(np.count_nonzero(leaves.take(self._rows) == leaves[row]))
         if eager > 1 and len(self._heads) > 1:
@@ -153,14 +151,14 @@ class _AmongQueues:
     def mark_full(self, row: int, lack: Lack) -> None:
         """Later queues can have no more of free room or of other queues than this one, but each has its own extras."""
         draft, quotas, line = self._draft, self._quotas, self._draft.line
-        leaves, alike = quotas.leaves(line), line.with_needs(_competing(draft, row, lack))
+        leaves, alike = line.leaves, line.with_needs(_competing(draft, row, lack))
         self._open &= ~(alike & (leaves == leaves[row]))
         need: int = line.table.item(NEED, row)
         if lack.cap or need in self._probed or not len(rows := where(alike & self._open & (line.wants != HIGHEST))):
             return
         self._probed.add(need)
         at_home, givers = self._givers(rows, lack)
-        standing = Standing.of_extras(quotas, [(draft.lane_at(row), 1)])
+        standing = Abroad(quotas, [(draft.lane_at(row), 1)])
         missed = givers[~standing.may_take(leaves.take(givers), line.traits[AMOUNTS:].take(givers, axis=1))]
         hopeful = self._hopes_at_home(rows, at_home) | self._hopes_in_clan(rows, missed)
         hopeful |= self._needed(rows) <= self._left_with(givers[leaves.take(givers) == leaves[row]]).max(initial=LOWEST)
@@ -173,7 +171,7 @@ class _AmongQueues:
             givers = rivals(draft, lack)
             givers = givers[line.gives.take(givers) != NO_GIVE]
             return givers, givers
-        room, leaves = draft.room, self._quotas.leaves(line)
+        room, leaves = draft.room, line.leaves
         offer = draft.holdings.extras(line, line.gives != NO_GIVE, room.could_hold(lack.need), draft.policy)
         offer = offer.sufficient(room, lack.need)
         earliest = -self._highest(leaves.take(rows), -line.wants.take(rows)).clip(-HIGHEST)

@@ -39,7 +39,7 @@ class NewerJobs:
         line, rows = draft.line, rivals(draft, lack)
         chosen = (line.table[RANK] > (self._asker.rank or 0)) & (line.held > 0)
         if quotas := draft.quotas:
-            leaves, leaf = quotas.leaves(line), quotas.tree.leaf(self._asker.demand.terms)
+            leaves, leaf = line.leaves, quotas.tree.leaf(self._asker.demand.terms)
             slack = quotas.slack(quotas.tree.lineages[leaf]).take(leaves, axis=1)
             chosen &= (leaves == leaf) | (~within(slack, _used_by_job(line.table), 0) & self._for_minimum)
         for share in in_the_way(draft, lack, rows[chosen.take(rows)]):
@@ -70,7 +70,7 @@ class Victims(ABC):
 
     def candidates(self, draft: Draft) -> Mask:
         line = draft.line
-        return self.lawful(line.table, self.quotas.leaves(line)) & (line.held > 0) if len(line.held) else everything(0)
+        return self.lawful(line.table, line.leaves) & (line.held > 0) if len(line.held) else everything(0)
 
     def count(self, draft: Draft) -> int:
         return len(np.unique(draft.line.table[JOB, self.candidates(draft)]))
@@ -96,7 +96,7 @@ class Victims(ABC):
     def _clear_a_node(self, draft: Draft, need: Need, lawful: Mask, keys: Ints) -> list[Loan]:
         """Extras that were of no use alone may be of use beside victims, and go before them."""
         room, nodes = draft.room, draft.room.could_hold(need)
-        extras = self._extras.offer(draft, nodes)
+        extras = self._extras.offer(draft, need, draft.line.rivals(()), alone=False)
         victims = self._while_lawful(draft, self.quotas.footholds.units(draft.line, lawful, nodes, keys))
         offer = extras.beside(victims._replace(levels=victims.levels - 2))
         for node, rows in offer.clearings(room, need):
@@ -114,7 +114,7 @@ class Victims(ABC):
 
     def _is_lawful(self, draft: Draft, share: Share) -> bool:
         rows = slice(share.row, (share.row or 0) + len(share.lanes))
-        return bool(self.lawful(draft.line.table[:, rows], self.quotas.leaves(draft.line)[rows]).any())
+        return bool(self.lawful(draft.line.table[:, rows], draft.line.leaves[rows]).any())
 
 
 class Borrowers(Victims):
@@ -146,7 +146,7 @@ class Borrowers(Victims):
         return waiting.priority <= self.asker.demand.priority and leaf != self._leaf and not entitled
 
     def _while_lawful(self, draft: Draft, offer: Offer) -> Offer:
-        line, leaves = draft.line, self.quotas.leaves(draft.line)
+        line, leaves = draft.line, draft.line.leaves
         offer = offer.in_turn(offer.nodes * len(self.quotas.tree.queues) + leaves.take(offer.lanes))
         groups = offer.nodes * len(self.quotas.tree.queues) + leaves.take(offer.lanes)
         firsts, jobs = groups.searchsorted(groups), line.table[JOB].take(offer.lanes)

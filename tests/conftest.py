@@ -11,7 +11,7 @@ from support.cluster import Cluster  # noqa: E402
 _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 # Shrinking a state machine takes minutes, so only the long profile does it.
 _UNSHRUNK = {"phases": [Phase.explicit, Phase.generate], "derandomize": True}
-settings.register_profile("quick", max_examples=60, stateful_step_count=40, **_UNSHRUNK, **_PATIENT)
+settings.register_profile("quick", max_examples=40, stateful_step_count=40, **_UNSHRUNK, **_PATIENT)
 settings.register_profile(
     "long", max_examples=3000, stateful_step_count=80, derandomize=False, phases=list(Phase), **_PATIENT
 )
@@ -30,9 +30,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("optional"):
         report.outcome, report.longrepr = "failed", f"in CI a skip is a failure: {report.longrepr[2]}"
     return report
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import peerfold
+from peerfold.client.times import WRITTEN_RESERVATION
+from peerfold.replica.commands import CONFIGURE
 from peerfold.replica.spec import JOB, JobSpec, TaskSpec
 
 from support.cluster import cli
@@ -37,6 +39,12 @@ def test_the_python_examples_run(cluster, monkeypatch, capsys):
         exec(example.replace("cluster.db", "log.db"), names)
     names["test_every_waiting_job_has_a_reason"]()
     assert capsys.readouterr().out == "completed\n"
+
+
+def test_the_queues_and_the_reservation_are_valid():
+    queues, reservation = map(tomllib.loads, blocks("docs/sharing.md", "toml"))
+    assert CONFIGURE.read(queues).queues.leaves == ["root.default", "root.ml.batch"]
+    assert WRITTEN_RESERVATION.read(reservation).stages[0].gang == 8
 
 
 def test_the_readable_log_is_valid():

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 
 import peerfold
-from peerfold.client.files import load_job
+from peerfold.client.files import load
 from peerfold.client.jsonl import from_tables, to_line
+from peerfold.replica.spec import JOB
 from peerfold.strategies import command_sequences
 
 TOML = 'id = "café"\n[[tasks]]\nname = "t"\ncommand = ["true"]\npeers = 2\n'
@@ -17,7 +18,7 @@ JSON = '{"id": "café", "tasks": [{"name": "t", "command": ["true"], "peers": 2}
 @pytest.mark.parametrize(("name", "text"), [("job.toml", TOML), ("job.YAML", YAML), ("job.json", JSON)])
 def test_each_format_gives_the_same_job(tmp_path, name, text, encoding):
     (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    job = load_job(tmp_path / name)
+    job = load(tmp_path / name, JOB)
     assert (job.id, job.tasks[0].command, job.tasks[0].low, job.tasks[0].high) == ("café", ("true",), 2, 2)
 
 
@@ -33,7 +34,7 @@ def test_each_format_gives_the_same_job(tmp_path, name, text, encoding):
         ("job.yaml", "", "expected a table of keys and values"),
         ("job.json", '{"id": 1, "id": 2}', "not valid JSON: the key 'id' is given twice"),
         ("job.json", JSON.encode("latin-1"), "not UTF-8 text"),
-        ("job.txt", TOML, "a job file's name ends in .toml"),
+        ("job.txt", TOML, "the file's name must end in .toml"),
         ("missing.toml", None, "No such file"),
     ],
 )
@@ -41,7 +42,7 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, problem):
     if content is not None:
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(peerfold.InvalidFile) as refusal:
-        load_job(tmp_path / name)
+        load(tmp_path / name, JOB)
     assert str(refusal.value).startswith(f"{tmp_path / name}: {problem}")
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import combinations, islice, product
+from math import inf
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -10,8 +11,11 @@ from peerfold.client.jsonl import from_tables
 from peerfold.replica.invariants import allocation
 from peerfold.replica.reducer import apply
 from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
-from peerfold.replica.state import Replica
-from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins
+from peerfold.replica.state import Alarm, Replica
+from peerfold.scheduler.cycle import reschedule
+from peerfold.scheduler.draft import Draft
+from peerfold.scheduler.queues import lineage
+from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins, queue_trees, reservations
 
 from support.model import Model, can_seat
 from support.scenario import Scenario
@@ -35,7 +39,18 @@ class Machine(RuleBasedStateMachine):
         step = self.scenario.append(entry.data)
         self.twin = apply(self.twin, step.entry).replica
         assert self.twin.digest == step.replica.digest
+        if step.changes:
+            self.check_no_retry_was_missed(step.replica.schedule)
         return step
+
+    def check_no_retry_was_missed(self, schedule):
+        """Tasks are placed one after another, so a job of several can fit less room and not more. Those are excused."""
+        waiting = [tenant.demand for tenant in schedule.tenants.values() if tenant.rank is None]
+        started = {move.job for move in reschedule(schedule, Draft.reconsider).moves} if waiting else ()
+        late = [demand for demand in waiting if demand.job in started]
+        assert not late or any(
+            len(each.lanes) > 1 and not all(lane.need.floats for lane in each.lanes) for each in late
+        )
 
     @initialize(policy=POLICIES, data=st.data())
     def begin(self, policy, data):
@@ -88,6 +103,62 @@ class EveryFeature(Machine):
 
 class Resources(Machine):
     features = frozenset({Feature.RESOURCES})
+
+
+class Sharing(Machine):
+    """The invariants include that no max is exceeded and that no plan overbooks."""
+
+    features = frozenset({Feature.SHARING, Feature.RESOURCES})
+
+    @initialize(data=st.data(), hold_after=st.sampled_from([None, "20s"]))
+    def share(self, data, hold_after):
+        queues = data.draw(queue_trees(self.features))
+        self.send({"command": "configure", "queues": queues, "hold_after": hold_after, "absence_grace": "20s"})
+
+    @rule(data=st.data())
+    def reserve(self, data):
+        request, now = data.draw(reservations(self.features)), self.scenario.time
+        self.send({"command": "reserve", "reservation": request | {"arrival": now, "deadline": now + 120_000}})
+
+    @rule(seconds=st.sampled_from([1, 20, 31]))
+    def time_passes(self, seconds):
+        self.send({"command": "tick", "time": self.scenario.time + seconds * 1000})
+
+    @rule()
+    def waiting_jobs_say_why(self):
+        for job in self.scenario.replica.to_dict()["jobs"].values():
+            assert job["state"] != "waiting" or "would fit now" not in job["reason"], job["reason"]
+
+    def teardown(self):
+        """With no new commands, the cluster settles and stays still."""
+        for name in self.scenario.replica.calendar.reservations:
+            self.send({"command": "unreserve", "reservation": name})
+        for _ in range(40):
+            self.time_passes(31)
+        assert self.scenario.replica.alarm == Alarm()
+        self.time_passes(86_400)
+        assert not self.scenario.step.changes
+
+
+class SharingPeers(Sharing):
+    features = frozenset({Feature.SHARING})
+
+    def send(self, command):
+        step = super().send(command)
+        self.check_the_move_rule(step.replica)
+        return step
+
+    def check_the_move_rule(self, replica):
+        """Of queues without limits, none that could grow is a whole worker behind one that could give."""
+        view, takers, givers = replica.to_dict(), [], []
+        for name, tenant in replica.schedule.tenants.items():
+            queue = view["queues"][path := view["jobs"][name]["queue"]]
+            above = [view["queues"].get(each, queue) for each in (path, *lineage(path))]
+            if tenant.rank is not None and not any(each["guaranteed"] or each["max"] for each in above):
+                size, [lane] = sum(tenant.counts), tenant.demand.lanes
+                takers += [(queue["usage"]["peers"] + 1) * queue["priority_factor"]] * (size < lane.high)
+                givers += [(queue["usage"]["peers"] - 1) * queue["priority_factor"]] * (size > lane.low)
+        assert min(takers, default=inf) > max(givers, default=0)
 
 
 class AgainstTheModel(Machine):
@@ -170,7 +241,19 @@ class AgainstTheModelWithoutTags(AgainstTheModel):
     features = frozenset()
 
 
+class OneQueueAgainstTheModel(AgainstTheModel):
+    """However a queue is set up, within it the rules are those of a cluster without queues."""
+
+    @initialize(guarantee=st.integers(0, 12))
+    def share(self, guarantee):
+        queues = [{"name": "root.default", "guaranteed": {"peers": guarantee}, "priority_factor": 2}]
+        self.send({"command": "configure", "queues": queues})
+
+
 TestEveryFeature = EveryFeature.TestCase
 TestResources = Resources.TestCase
+TestSharing = Sharing.TestCase
+TestSharingPeers = SharingPeers.TestCase
+TestOneQueueAgainstTheModel = OneQueueAgainstTheModel.TestCase
 TestAgainstTheModel = AgainstTheModel.TestCase
 TestAgainstTheModelWithoutTags = AgainstTheModelWithoutTags.TestCase

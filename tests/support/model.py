@@ -49,7 +49,7 @@ class Model:
         """Take in an accepted command."""
         match command["command"]:
             case "configure":
-                self.policy = command["job_scheduler"]
+                self.policy = command.get("job_scheduler", self.policy)
             case "join":
                 self.nodes[command["node"]] = [frozenset(command.get("tags") or ())] * command["peers"]
             case "leave":

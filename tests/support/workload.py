@@ -4,8 +4,29 @@ import random
 
 from peerfold.scheduler.model import Placement
 
+QUEUES = [
+    {"name": "root.org.a", "guaranteed": {"gpu": 8, "peers": 30}},
+    {"name": "root.org.b", "guaranteed": {"cpu": 20}, "max": {"peers": 60}},
+    {"name": "root.c", "priority_factor": 1.5},
+]
+RESERVATION = {"id": "r", "deadline": 240_000, "period": "4m", "stages": [{"count": 20, "gang": 20, "duration": "2m"}]}
+
 
 def varied_log(seed, length):
+    """Its second half has queues, a reservation and a clock."""
+    draw = random.Random(seed)
+    for index, command in enumerate(_unshared(seed, length)):
+        if index == length // 2:
+            yield {"command": "configure", "queues": QUEUES, "hold_after": "2m"}
+            yield {"command": "reserve", "reservation": RESERVATION}
+        if index >= length // 2:
+            command["time"] = (index - length // 2) * 5000
+            if command["command"] == "submit":
+                command["job"] |= {"queue": draw.choice(QUEUES)["name"], "reservation": draw.choice([None, None, "r"])}
+        yield command
+
+
+def _unshared(seed, length):
     draw = random.Random(seed)
     nodes, jobs = [], []
 

@@ -1,0 +1,60 @@
+"""Who a client says it is. Nothing checks this."""
+
+import getpass
+import os
+import sys
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..replica import limits
+from ..replica.queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON
+from ..replica.schema import Invalid
+
+
+class Sender(NamedTuple):
+    user: str
+    groups: tuple[str, ...]
+
+
+def sender() -> Sender:
+    """By `PEERFOLD_USER` and `PEERFOLD_GROUPS`, or else by the operating system."""
+    user, groups = os.environ.get("PEERFOLD_USER"), os.environ.get("PEERFOLD_GROUPS")
+    names = _checked("PEERFOLD_USER", [user]) if user else _valid(_own_user())
+    if groups:
+        memberships = _checked("PEERFOLD_GROUPS", [group.strip() for group in groups.split(",")])
+    else:
+        memberships = () if user else _valid(_own_groups())
+    return Sender(names[0] if names else ANONYMOUS_USER, memberships[: limits.GROUPS] or (ANONYMOUS_GROUP,))
+
+
+def _checked(variable: str, names: list[str]) -> tuple[str, ...]:
+    try:
+        return tuple(map(PERSON.read, names))
+    except Invalid as invalid:
+        raise invalid.inside(variable) from None
+
+
+def _valid(names: list[str]) -> tuple[str, ...]:
+    """A name that no access list could hold is of no use."""
+    valid: list[str] = []
+    for name in names:
+        with suppress(Invalid):
+            valid.append(PERSON.read(name))
+    return tuple(valid)
+
+
+def _own_user() -> list[str]:
+    with suppress(KeyError, OSError):
+        return [getpass.getuser()]
+    return []
+
+
+def _own_groups() -> list[str]:
+    names: list[str] = []
+    if sys.platform != "win32":
+        import grp
+
+        for number in sorted({os.getegid(), *os.getgroups()}):
+            with suppress(KeyError):
+                names.append(grp.getgrgid(number).gr_name)
+    return names

@@ -1,0 +1,52 @@
+"""Moments as people write them. The log has only milliseconds since 1970."""
+
+import time
+from datetime import UTC, date, datetime, timedelta
+
+from ..replica.reservation_spec import RESERVATION, ReservationSpec
+from ..replica.schema import Invalid, Kind, shown, table_of
+from ..replica.units import parse_duration
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EXAMPLES = "2031-03-09T14:00Z, 2031-03-09T15:00+01:00, now or +2h"
+_SMALLEST_MILLISECONDS = 10**11
+"""As seconds this is the year 5138, and as milliseconds 1973."""
+
+
+def parse_time(value: object, now: int) -> int:
+    """From ISO 8601 with a zone, a date and time that TOML or YAML has read, or a duration from now."""
+    match value:
+        case "now":
+            return now
+        case str() if value.startswith("+"):
+            return now + parse_duration(value[1:])
+        case str():
+            try:
+                return parse_time(datetime.fromisoformat(value.upper()), now)
+            except ValueError as error:
+                if isinstance(error, Invalid):
+                    raise
+        case datetime() if value.tzinfo is not None:
+            return (value - _EPOCH) // timedelta(milliseconds=1)
+        case date():
+            raise Invalid(f"{value.isoformat()} names no time zone; write it as in {_EXAMPLES}")
+        case int() if type(value) is int and (value == 0 or value >= _SMALLEST_MILLISECONDS):
+            return value
+        case _:
+            pass
+    raise Invalid(f"{shown(value)} is no time; write it as in {_EXAMPLES}")
+
+
+def _read_reservation(value: object) -> ReservationSpec:
+    table, now = dict(table_of(value)), time.time_ns() // 1_000_000
+    if table.get("period") is not None and table.get("arrival") is None:
+        table["arrival"] = "now"  # the window is what repeats, so it can't be open-ended
+    for key in "arrival", "deadline":
+        try:
+            table[key] = None if table.get(key) is None else parse_time(table[key], now)
+        except Invalid as invalid:
+            raise invalid.inside(key) from None
+    return RESERVATION.read(table)
+
+
+WRITTEN_RESERVATION = Kind(_read_reservation, RESERVATION.write)
