@@ -112,8 +112,8 @@ def _print_jobs(view: dict[str, Any]) -> None:
     rows = [
         [
             name,
-            (job := jobs[name])["queue"],
-            job["state"],
+            (job := jobs[name])["state"],
+            job["queue"],
             " ".join(f"{task}={len(workers)}" for task, workers in job["tasks"].items() if workers) or "-",
             claims[name],
             ready[name],
@@ -122,6 +122,6 @@ def _print_jobs(view: dict[str, Any]) -> None:
         ]
         for name in [*live, *ended[:_ENDED_SHOWN]]
     ]
-    print_table(["JOB", "QUEUE", "STATE", "SLOTS", "CLAIMED", "READY", "CRASHES", "REASON"], rows)
+    print_table(["JOB", "STATE", "QUEUE", "SLOTS", "CLAIMED", "READY", "CRASHES", "REASON"], rows)
     if len(ended) > _ENDED_SHOWN:
         say(f"and {len(ended) - _ENDED_SHOWN} more that have ended; --json has them")

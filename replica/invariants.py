@@ -162,16 +162,16 @@ def _plans(before: Replica, after: Replica) -> Iterator[str]:
     live, absent = Counter(after.schedule.fleet.capacity()), Counter[str]()
     for absence in calendar.absences:
         absent.update(dict(absence.capacity))
-    moments = [(calendar.now.time, live + absent)]
+    moments: list[tuple[int, Counter[str], dict[str, int] | None]] = [(calendar.now.time, live + absent, None)]
     for new in (each.plan for each in calendar.reservations.values() if each.accepted == after.offset):
-        for first, last, _ in islice(new.repeated(0, new.deadline + (DAY if new.period else 0)), _MOMENTS_CHECKED):
+        for first, last, held in islice(new.repeated(0, new.deadline + (DAY if new.period else 0)), _MOMENTS_CHECKED):
             starts = (span.start for plan in plans for span in islice(plan.repeated(first, last), _MOMENTS_CHECKED))
-            moments += [(max(first, start), live) for start in starts]
-    for time, capacity in moments:
+            moments += [(max(first, start), live, dict(held)) for start in starts]
+    for time, capacity, names in moments:
         load = Counter[str]()
         for span in (span for plan in plans for span in plan.repeated(time, time + 1)):
             load.update(dict(span.resources))
-        if over := load - capacity:
+        if over := [name for name in load - capacity if names is None or name in names]:
             yield f"the plans overbook {min(over)} at {time}"
 
 

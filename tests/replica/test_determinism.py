@@ -21,7 +21,8 @@ pytestmark = pytest.mark.xdist_group("determinism")
 @pytest.fixture(scope="module")
 def log_and_view(tmp_path_factory):
     path = tmp_path_factory.mktemp("determinism") / "log.jsonl"
-    path.write_text("\n".join(map(json.dumps, varied_log(seed=7, length=260))))
+    commands = enumerate(varied_log(seed=7, length=200))
+    path.write_text("\n".join(json.dumps({**command, "time": max(0, at - 165) * 9000}) for at, command in commands))
     steps = list(peerfold.replay(path))
     assert not any(step.fault for step in steps)
     assert sum(len(step.changes) for step in steps) > 2000

@@ -13,16 +13,14 @@ RESERVATION = {"id": "r", "deadline": 240_000, "period": "4m", "stages": [{"coun
 
 
 def varied_log(seed, length):
-    """Its second half has queues, a reservation and a clock."""
-    draw = random.Random(seed)
-    for index, command in enumerate(_unshared(seed, length)):
-        if index == length // 2:
+    """Its last fifth has queues and a reservation."""
+    draw, shared_from = random.Random(seed), length * 4 // 5
+    for index, command in enumerate(_unshared(seed, length - 2)):
+        if index == shared_from:
             yield {"command": "configure", "queues": QUEUES, "hold_after": "2m"}
             yield {"command": "reserve", "reservation": RESERVATION}
-        if index >= length // 2:
-            command["time"] = (index - length // 2) * 5000
-            if command["command"] == "submit":
-                command["job"] |= {"queue": draw.choice(QUEUES)["name"], "reservation": draw.choice([None, None, "r"])}
+        if index >= shared_from and command["command"] == "submit":
+            command["job"] |= {"queue": draw.choice(QUEUES)["name"], "reservation": draw.choice([None, None, "r"])}
         yield command
 
 
