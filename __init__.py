@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .log.protocol import LogError as LogError
     from .log.protocol import OutcomeUnknown as OutcomeUnknown
     from .node.context import Context as Context
+    from .node.context import Interrupted as Interrupted
     from .replica.invariants import BrokenInvariant as BrokenInvariant
     from .replica.reducer import Step as Step
     from .replica.rules import UnsupportedRules as UnsupportedRules
@@ -29,6 +30,7 @@ _HOMES = {
     "Client": "client.client",
     "CommandRejected": "client.errors",
     "Context": "node.context",
+    "Interrupted": "node.context",
     "Invalid": "replica.schema",
     "InvalidFile": "client.errors",
     "LogError": "log.protocol",

@@ -11,6 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its real bro
 
 import assignors
 import gpu_trace
+import messaging
 import on_kafka
 import reducer
 import sharing
@@ -20,6 +21,7 @@ BENCHMARKS = {
     "mass-move": reducer.mass_move,
     "memory": reducer.memory,
     "sharing": sharing.shared_pool,
+    "messaging": messaging.one_hop,
     "rivals": assignors.rivals,
     "failover": partial(on_kafka.on_a_broker, on_kafka.failover),
     "heartbeats": partial(on_kafka.on_a_broker, on_kafka.thousand_nodes),

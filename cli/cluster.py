@@ -62,7 +62,7 @@ def node(
     ] = None,
     address: Annotated[
         str | None,
-        typer.Option(metavar="HOST", help="Where other nodes' workers reach this one; by default its host name."),
+        typer.Option(metavar="HOST", help="Where other machines reach this one. Without it, streams use loopback."),
     ] = None,
     zone: Annotated[str | None, typer.Option(help="The node's failure domain.")] = None,
     lease: Annotated[str | None, typer.Option(metavar="TIME", help="By default the one that `init` set.")] = None,
@@ -97,7 +97,7 @@ def node(
         raise typer.BadParameter(invalid.problem, param_hint=f"--{option}") from None
     log_to_stderr(f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s", logging.INFO)
     # The log is left open: a thread may be waiting on it, and the process is about to end.
-    if not run_node(open_log(log, unfreezable=True), join, data_dir):
+    if not run_node(open_log(log, unfreezable=True), join, data_dir, advertise=bool(address)):
         complain("the workers have stopped, but the log could not be told; the others will evict this node")
         raise typer.Exit(3)
 

@@ -3,11 +3,21 @@
 import json
 import os
 import threading
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 READY_VARIABLE = "PEERFOLD_READY_FD"
+SWITCHBOARD_VARIABLE, TICKET_VARIABLE = "PEERFOLD_SWITCHBOARD", "PEERFOLD_TICKET"
+ADVERTISED_VARIABLE, INPUTS_VARIABLE = "PEERFOLD_ADVERTISED", "PEERFOLD_INPUTS"
+NO_POSITION = object()
+
+Hook = Callable[[], object]
+
+
+class Interrupted(BaseException):
+    """Raised by `send` and `messages` when the worker is to stop, or its function to be called again. Let it pass."""
 
 
 class Stopping(threading.Event):
@@ -34,6 +44,10 @@ class Context:
         self.params: dict[str, Any] = json.loads(environment.get("PEERFOLD_PARAMS", "{}"))
         self.stopping = Stopping()
         """Set when the worker is to stop. It then has its job's grace time to return."""
+        self.position: Any = None
+        """In an input of a stream, its slot's last checkpointed position."""
+        self.version: int | None = None
+        """In a stream, the allocation version under which values are being sent and received."""
         self._bell = environment.get(READY_VARIABLE)
 
     def ready(self) -> None:
@@ -42,3 +56,34 @@ class Context:
         if bell is not None:
             with suppress(OSError):
                 os.write(int(bell), b"\n")
+
+    def run(self, call: Callable[[], object]) -> None:
+        """For the worker's process, and not for a task: call the task's function."""
+        call()
+
+    def stop(self) -> None:
+        """Likewise: on SIGTERM."""
+        self.stopping.set()
+
+    def send(self, value: object, *, position: object = NO_POSITION) -> None:
+        """Send a value to each task that comes after this one. It waits while they are behind.
+
+        An input gives the `position` from which it would go on after this value.
+        """
+        self._no_stream()
+
+    def messages(self) -> Iterator[Any]:
+        """The values sent to this worker, each at least once, until the job's inputs have ended."""
+        self._no_stream()
+
+    def on_flush(self, hook: Hook) -> Hook:
+        """Have `hook` called at each barrier, to store or send whatever is held in memory. Also a decorator."""
+        self._no_stream()
+
+    @property
+    def dropped(self) -> Counter[str]:
+        """How many frames this worker has dropped, by cause."""
+        return Counter()
+
+    def _no_stream(self) -> NoReturn:
+        raise RuntimeError(f"job {self.job} is no stream: for that, every task is a function and one is after another")

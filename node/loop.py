@@ -15,18 +15,19 @@ from ..client.follower import Follower
 from ..log.address import refuse_if_unsafe
 from ..log.protocol import Log
 from ..reactions import messages
-from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored
+from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored, WorkerGone
 from ..reactions.step import initial, step
 from ..replica.commands import Join
 from ..replica.rules import newest_rules
 from . import linux
 from .pumps import Appender, Reader, Snapshotter
+from .switchboard import Switchboard
 from .workers import Workers
 
 logger = logging.getLogger("peerfold")
 
 
-def run_node(log: Log, offer: Join, data_dir: Path | None = None) -> bool:
+def run_node(log: Log, offer: Join, data_dir: Path | None = None, *, advertise: bool = False) -> bool:
     """Serve until SIGTERM, SIGINT or SIGHUP. Returns whether the log was told of the node's leaving."""
     output = None
     if data_dir is not None:
@@ -36,7 +37,7 @@ def run_node(log: Log, offer: Join, data_dir: Path | None = None) -> bool:
     follower = Follower(log)
     replica = follower.catch_up()
     lease = offer.lease or replica.settings.lease or default_lease(log)
-    me = Identity(offer.machine(), uuid.uuid4().hex[:16], lease, newest_rules(), offer.address)
+    me = Identity(offer.machine(), uuid.uuid4().hex[:16], lease, newest_rules(), offer.address, advertise)
     return _Node(me, follower, output).run()
 
 
@@ -48,6 +49,7 @@ class _Node:
         self._appender = Appender(follower.log, stale_after=me.beat * 2)
         self._snapshotter = Snapshotter(follower.log)
         self._workers = Workers(me, output, self._events.put)
+        self._switchboard = Switchboard(me, self._events.put)
         self._exit: Exit | None = None
 
     def run(self) -> bool:
@@ -55,7 +57,7 @@ class _Node:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda _signal, _frame: self._events.put(AskedToLeave()))
         supervisor = self._spawn(self._workers.supervise)
-        for pump in self._reader, self._appender, self._snapshotter:
+        for pump in self._reader, self._appender, self._snapshotter, self._switchboard:
             self._spawn(pump.run)
         try:
             while self._exit is None:
@@ -93,6 +95,8 @@ class _Node:
         for event in events:
             if isinstance(event, Read | Restored):
                 self._reader.taken()
+            elif isinstance(event, WorkerGone):
+                self._switchboard.forget(event.slot, event.token)
         return events
 
     def _carry_out(self, effect: Effect) -> None:
@@ -102,9 +106,11 @@ class _Node:
             case messages.ExtendLease(until):
                 self._workers.extend_lease(until)
             case messages.StartWorker():
-                self._workers.start(effect)
+                self._workers.start(effect, self._switchboard.admit(effect) if effect.job.is_stream else {})
             case messages.StopWorker():
                 self._workers.stop(effect)
+            case messages.Wire():
+                self._switchboard.tell(effect)
             case messages.SaveSnapshot(at):
                 self._snapshotter.save(at)
             case messages.Say(level, text):

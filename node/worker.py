@@ -4,20 +4,41 @@ import _thread
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
-from .context import Context
+from .context import SWITCHBOARD_VARIABLE, Context
+
+
+def _context() -> Context:
+    if SWITCHBOARD_VARIABLE not in os.environ:
+        return Context(os.environ)
+    from .messaging.context import StreamContext  # only streams pay for ZeroMQ
+
+    return StreamContext(os.environ)
+
+
+def _call(function: Callable[[Context], Any], context: Context) -> None:
+    try:
+        if hasattr(result := function(context), "__await__"):
+            import asyncio
+
+            asyncio.run(result)
+    except SystemExit as request:
+        if request.code not in (None, 0):
+            raise
 
 
 def main(target: str) -> None:
-    context = Context(os.environ)
+    context = _context()
     signals: list[int] = []
 
     def on_sigterm(number: int, _frame: object) -> None:
         signals.append(number)
         # From a thread: the handler may interrupt the main one while it holds the event's lock.
-        _thread.start_new_thread(context.stopping.set, ())
+        _thread.start_new_thread(context.stop, ())
 
     signal.signal(signal.SIGTERM, on_sigterm)
     # A forked child knows nothing of `stopping`, and `multiprocessing` would wait for it for ever.
@@ -34,11 +55,7 @@ def main(target: str) -> None:
         if error.name not in name.split("."):
             raise
         sys.exit(f"cannot run {target}: {error}")
-    result = function(context)
-    if hasattr(result, "__await__"):
-        import asyncio
-
-        asyncio.run(result)
+    context.run(lambda: _call(function, context))
     # Its node ignores the status of a worker that it has stopped. If someone else did, the slot hasn't finished.
     sys.exit(128 + signals[0] if signals else 0)
 

@@ -16,15 +16,17 @@ from queue import SimpleQueue
 
 from ..log.kafka_settings import ENVIRONMENT_PREFIX
 from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady
+from ..replica.slot import Slot
 from ..replica.spec import OnDisconnect
-from ..replica.state import Slot
 from ..scheduler.model import GPU, WHOLE
 from . import linux, trees
+from .context import SWITCHBOARD_VARIABLE
 from .hardware import gpu_names
 
 logger = logging.getLogger("peerfold")
 
 _PATIENT_SWEEPS = 500
+_NOT_INHERITED = ENVIRONMENT_PREFIX, SWITCHBOARD_VARIABLE
 
 
 class Workers:
@@ -46,13 +48,13 @@ class Workers:
             self._until = until
             self._orders.put(["lease", until])
 
-    def start(self, order: StartWorker) -> None:
+    def start(self, order: StartWorker, environment: dict[str, str]) -> None:
         task, slot = order.task, order.slot
         argv = task.command or [sys.executable, "-P", "-u", "-m", f"{__package__}.worker", task.function]
         keep = order.job.on_disconnect is OnDisconnect.KEEP
         with self._lock:
             self._live[name := next(self._names)] = slot, order.token
-            self._orders.put(["start", name, argv, self._environment(order), self._output_of(slot), keep])
+            self._orders.put(["start", name, argv, self._environment(order) | environment, self._output_of(slot), keep])
 
     def stop(self, order: StopWorker) -> None:
         with self._lock:
@@ -113,7 +115,7 @@ class Workers:
             warden = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.warden", str(theirs.fileno()), str(margin)],
                 stdin=subprocess.DEVNULL,
-                env={key: value for key, value in os.environ.items() if not key.startswith(ENVIRONMENT_PREFIX)},
+                env={key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )

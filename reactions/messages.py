@@ -5,11 +5,13 @@ from enum import IntEnum
 
 from attrs import frozen
 
-from ..replica.commands import Command
+from ..replica.commands import Command, FromWorker
 from ..replica.reducer import Step
+from ..replica.slot import Slot
 from ..replica.spec import JobSpec, TaskSpec
-from ..replica.state import Replica, Slot
+from ..replica.state import Replica
 from ..scheduler.model import Devices, Machine
+from .wiring import Wiring
 
 BEATS_A_LEASE = 5
 
@@ -24,6 +26,8 @@ class Identity:
     lease: int
     rules: int
     address: str | None = None
+    advertises: bool = False
+    """Whether its workers listen at that address, and not on loopback."""
 
     @property
     def name(self) -> str:
@@ -67,11 +71,18 @@ class WorkerGone:
 
 
 @frozen
+class WorkerAsks:
+    """A worker of a stream wants this in the log."""
+
+    command: FromWorker
+
+
+@frozen
 class AskedToLeave:
     """As by SIGTERM."""
 
 
-Event = Read | Restored | WorkerReady | WorkerGone | AskedToLeave
+Event = Read | Restored | WorkerReady | WorkerGone | WorkerAsks | AskedToLeave
 
 
 @frozen
@@ -107,6 +118,15 @@ class StopWorker:
 
 
 @frozen
+class Wire:
+    """A worker of a stream is to leave its epoch, and enter that of the wiring if there is one yet."""
+
+    slot: Slot
+    token: int
+    wiring: Wiring | None
+
+
+@frozen
 class SaveSnapshot:
     step: Step
 
@@ -131,4 +151,4 @@ class Exit:
     """False if the log could not be told."""
 
 
-Effect = Append | ExtendLease | StartWorker | StopWorker | SaveSnapshot | Say | Exit
+Effect = Append | ExtendLease | StartWorker | StopWorker | Wire | SaveSnapshot | Say | Exit

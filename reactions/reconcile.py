@@ -8,14 +8,15 @@ from typing import NamedTuple
 from attrs import evolve, field, frozen
 
 from ..replica import limits
-from ..replica.commands import Claim, Ready, Release, SlotReport
+from ..replica.commands import Claim, FromWorker, Ready, Release, SlotReport
+from ..replica.slot import Slot
 from ..replica.spec import Restart, TaskSpec
-from ..replica.state import Job, JobState, Replica, Slot
+from ..replica.state import Job, JobState, Replica
 from ..scheduler.maps import Map
 from ..scheduler.model import GPU, WHOLE, Devices
-from ..scheduler.state import GAP
 from .lease import NEVER
-from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, WorkerGone, WorkerReady
+from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, Wire, WorkerGone, WorkerReady
+from .streams import Graph, is_settled
 
 _LONGEST_BACK_OFF = 60_000
 
@@ -55,6 +56,10 @@ class Run:
     started: int = 0
     ready: bool = False
     report: SlotReport | None = None
+    requests: tuple[FromWorker, ...] = ()
+    """Of a worker of a stream, the latest of each kind that is not settled."""
+    epoch: int = 0
+    """The latest that it has been told of."""
 
 
 @frozen
@@ -76,6 +81,15 @@ def on_ready(work: Work, event: WorkerReady) -> Work:
     if run is None or run.token != event.token:
         return work
     return evolve(work, runs=work.runs.set(event.slot, evolve(run, ready=True)))
+
+
+def on_request(work: Work, request: FromWorker) -> Work:
+    slot, run = request.sender, work.runs.get(request.sender)
+    if run is None or run.token != request.token:
+        return work
+    requests = (*(earlier for earlier in run.requests if earlier.name != request.name), request)
+    runs = work.runs.set(slot, evolve(run, requests=requests))
+    return evolve(work, runs=runs, asked_at=work.asked_at.discard((request.name, slot, run.token)))
 
 
 def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]]:
@@ -114,6 +128,7 @@ def reconcile(
     held = dict(replica.held.get(me.name, Map[Slot, int]()).items()) if member else {}
     reconciler = _Reconciler(work, me, replica, now)
     reconciler.stop_unwanted(wanted, held)
+    reconciler.serve_streams(wanted)
     if leased:
         reconciler.start_or_claim(wanted, held)
     return reconciler.finish()
@@ -154,6 +169,19 @@ class _Reconciler:
         self.runs[slot] = evolve(run, phase=Phase.STOPPING)
         self.effects.append(StopWorker(slot, run.token, run.grace))
 
+    def serve_streams(self, wanted: dict[Slot, Duty]) -> None:
+        graphs: dict[str, Graph] = {}
+        for slot, (job, task, _, _) in wanted.items():
+            if job.flow is None or (run := self.runs.get(slot)) is None or run.phase is not Phase.RUNNING:
+                continue
+            requests = tuple(request for request in run.requests if not is_settled(request, job))
+            self.effects += [Append(request) for request in requests if self._is_due(request.name, slot, run.token)]
+            if run.epoch != job.epoch and slot in job.flow.endpoints:
+                graph = graphs.setdefault(slot.job, Graph(self.replica, job, job.flow))
+                self.effects.append(Wire(slot, run.token, graph.wiring(slot, task)))
+            if (requests, job.epoch) != (run.requests, run.epoch):
+                self.runs[slot] = evolve(run, requests=requests, epoch=job.epoch)
+
     def start_or_claim(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
         room: Counter[tuple[str, str | int]] | None = None
         for slot, duty in wanted.items():
@@ -193,12 +221,10 @@ class _Reconciler:
         return self._awaited.get(name, False)
 
     def _leader(self, duty: Duty) -> str | None:
-        schedule = self.replica.schedule
-        seats = schedule.tenants[duty.job.spec.id].seats[duty.job.spec.tasks.index(duty.task)]
-        if duty.task.low != duty.task.high or seats[0] == GAP:
+        first = self.replica.schedule.peer_of(duty.job.spec.id, duty.job.spec.tasks.index(duty.task), 0)
+        if duty.task.low != duty.task.high or first is None:
             return None
-        node = schedule.fleet.peer(seats.item(0)).node
-        return self.replica.members[node].address or node
+        return self.replica.members[first.node].address or first.node
 
     def _backing_off(self, slot: Slot, job: Job) -> bool:
         exits = job.exits.get(slot)
@@ -214,14 +240,16 @@ class _Reconciler:
         return self.now < read_at + delay
 
     def _ask(self, command: type[Claim | Ready | Release], slot: Slot, report: SlotReport) -> None:
-        """Send a request, and again every beat until reading it back makes it needless."""
-        key = command.name, slot, report.token or 0
-        asked_at = self.work.asked_at.get(key, NEVER)
-        if self.now >= asked_at + self.me.beat:
+        if self._is_due(command.name, slot, report.token or 0):
             self.requests[command].append(report)
-            asked_at = self.now
-        self.asked_at[key] = asked_at
-        self.wakes.append(asked_at + self.me.beat)
+
+    def _is_due(self, command: str, slot: Slot, token: int) -> bool:
+        """A request is sent at once, and again every beat until reading it back makes it needless."""
+        asked_at = self.work.asked_at.get(key := (command, slot, token), NEVER)
+        due = self.now >= asked_at + self.me.beat
+        self.asked_at[key] = self.now if due else asked_at
+        self.wakes.append(self.asked_at[key] + self.me.beat)
+        return due
 
     def finish(self) -> tuple[Work, list[Effect]]:
         appends = [

@@ -23,10 +23,11 @@ from .messages import (
     Restored,
     SaveSnapshot,
     Say,
+    WorkerAsks,
     WorkerGone,
     WorkerReady,
 )
-from .reconcile import Phase, Work, on_gone, on_ready, reconcile
+from .reconcile import Phase, Work, on_gone, on_ready, on_request, reconcile
 from .watch import Watch, evictions
 
 SNAPSHOT_INTERVAL = 4096
@@ -82,6 +83,8 @@ def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> 
             work, news = on_gone(state.work, event, now)
             effects += news
             return evolve(state, work=work)
+        case WorkerAsks(command):
+            return evolve(state, work=on_request(state.work, command))
         case AskedToLeave():
             return evolve(state, departure=state.departure or Departure())
 

@@ -8,7 +8,8 @@ import msgpack
 from ..scheduler.planner import Span
 from ..scheduler.quantities import format_quantity, format_time
 from ..scheduler.state import Hold, Move, Peer, Preemption
-from .state import JobState, Slot
+from .slot import Slot
+from .state import JobState
 
 
 class Configured(NamedTuple):
@@ -64,6 +65,24 @@ class Released(NamedTuple):
     exit: int | None = None
 
 
+class Listening(NamedTuple):
+    slot: Slot
+    host: str
+    port: int
+    key: str
+    curve: bool
+
+
+class Checkpointed(NamedTuple):
+    job: str
+    positions: tuple[tuple[str, int, str], ...]
+
+
+class Rewound(NamedTuple):
+    slot: Slot
+    why: str
+
+
 class Reserved(NamedTuple):
     reservation: str
     spec: dict[str, Any]
@@ -113,6 +132,9 @@ Change = (
     | Claimed
     | BecameReady
     | Released
+    | Listening
+    | Checkpointed
+    | Rewound
     | Reserved
     | Unreserved
     | ReservationDropped
@@ -142,6 +164,9 @@ _CODES: dict[type, int] = {
     Preemption: 16,
     HoldChanged: 17,
     Woke: 18,
+    Listening: 19,
+    Checkpointed: 20,
+    Rewound: 21,
 }
 
 

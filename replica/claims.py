@@ -8,9 +8,12 @@ from .changes import BecameReady, Claimed
 from .commands import Claim, Ready, Release, SlotReport
 from .jobs import complete_if_finished, end, restarted
 from .membership import member
+from .slot import Slot
 from .spec import Flux, Restart, TaskSpec
-from .state import Exits, Holder, Job, JobState, Slot
+from .state import Exits, Holder, Job, JobState
 from .update import Rejected, Update
+
+_LEFT_A_STREAM = 255
 
 
 def claim(update: Update, command: Claim) -> None:
@@ -70,13 +73,13 @@ def _note_exit(update: Update, slot: Slot, token: int, report: SlotReport) -> No
     earlier = job.exits.get(slot, Exits(0, 0, 0, 0))
     if earlier.streak and report.ran >= limits.HEALTHY_RUN_MS:
         job = _with_exits(update, job, slot, earlier := earlier._replace(streak=0))
-    if report.exit == 0:
+    # A stream ends as a whole, by its last checkpoint, and needs every one of its workers until then.
+    status = _LEFT_A_STREAM if report.exit == 0 and job.flow else report.exit
+    if status == 0:
         complete_if_finished(update, _with_exits(update, job, slot, earlier._replace(last=0)))
-    elif report.exit is not None or report.lapsed:
-        if report.exit is not None:
-            job = _with_exits(
-                update, job, slot, Exits(report.exit, earlier.crashes + 1, earlier.streak + 1, update.offset)
-            )
+    elif status is not None or report.lapsed:
+        if status is not None:
+            job = _with_exits(update, job, slot, Exits(status, earlier.crashes + 1, earlier.streak + 1, update.offset))
         _worker_failed(update, job, job.spec.tasks[task], slot)
 
 

@@ -9,12 +9,14 @@ from ..scheduler.quantities import format_duration
 from . import limits
 from .queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, QueueTree
 from .reservation_spec import RESERVATION, ReservationSpec
-from .schema import COUNT, FLAG, NAME, NAMES, Invalid, Kind, choice, integer, of, record, sequence
+from .schema import COUNT, FLAG, NAME, NAMES, Invalid, Kind, choice, integer, of, record, row, sequence, text
+from .slot import Slot
 from .spec import JOB, JobSpec
 from .units import duration, parse_duration, resources
 
 LEASE = duration(least=500)
 OFF = -1
+_LINE = text(r"[^\x00\ud800-\udfff]+", "is empty, or has a character that no text may have", 4096)
 _VERSION = integer(1, 2**31)
 _DURATION_OR_OFF = Kind[int](
     lambda value: OFF if value == "off" or value is False else parse_duration(value),
@@ -194,3 +196,54 @@ class Ready(_AboutSlots):
 @frozen(kw_only=True)
 class Release(_AboutSlots):
     """The workers with these tokens are dead, or were never started."""
+
+
+@frozen(kw_only=True)
+class FromWorker(Command):
+    """Appended by a node for one worker of a stream."""
+
+    node: str = of(NAME)
+    process: str | None = of(NAME, None)
+    job: str = of(NAME)
+    task: str = of(NAME)
+    slot: int = of(COUNT)
+    token: int = of(COUNT)
+
+    @property
+    def sender(self) -> Slot:
+        return Slot(self.job, self.task, self.slot)
+
+
+@frozen(kw_only=True)
+class Listen(FromWorker):
+    host: str = of(NAME)
+    port: int = of(integer(1, 65_535))
+    key: str = of(text(r"[0-9a-zA-Z.:+=^!/*?&<>()\[\]{}@%$#-]{40}", "is no public key in Z85"))
+    curve: bool = of(FLAG, False)
+
+
+@frozen(kw_only=True)
+class Checkpoint(FromWorker):
+    """From the coordinator: a barrier has passed every task. If it is `final`, so has the end of the inputs."""
+
+    version: int = of(COUNT)
+    epoch: int = of(COUNT)
+    barrier: int = of(COUNT)
+    positions: tuple[tuple[str, int, str], ...] = of(sequence(row(NAME, COUNT, _LINE), limits.TASK_PEERS), ())
+    """Each input's task and slot, and its position as JSON."""
+    final: bool = of(FLAG, False)
+
+
+@frozen(kw_only=True)
+class Rewind(FromWorker):
+    """Values have been lost, so the epoch is to end."""
+
+    epoch: int = of(COUNT)
+    why: str = of(_LINE)
+
+
+@frozen(kw_only=True)
+class Fail(FromWorker):
+    """The job is wrong in a way that no restart would mend."""
+
+    why: str = of(_LINE)

@@ -275,6 +275,10 @@ def _claims(before: Replica, after: Replica) -> Iterator[str]:
         yield "the claims by slot and by node differ"
     if dict(after.claimed.items()) != Counter(slot.job for slot in held):
         yield "the jobs' counts of claims are wrong"
+    for job in after.jobs.values():
+        for slot in job.flow.endpoints if job.flow else ():
+            if slot not in after.claims:
+                yield f"{slot} listens, but nobody holds it"
     for slot, holder in after.claims.items():
         earlier = before.claims.get(slot)
         if holder.node not in after.members:

@@ -11,8 +11,9 @@ from .commands import Complete, Kill, Submit
 from .reservations import find
 from .schema import suggestion
 from .settings import share_anew
+from .slot import Slot
 from .spec import JOB
-from .state import Job, JobState, Slot, Tenure
+from .state import Flow, Job, JobState, Tenure
 from .update import Rejected, Update
 
 
@@ -30,7 +31,8 @@ def submit(update: Update, command: Submit) -> None:
         share_anew(update)
     if earlier is not None:
         update.ended = tuple(job for job in update.ended if job != spec.id)
-    job = Job(spec, number, number, JobState.WAITING, number, Tenure(command.user, queue, update.clock))
+    tenure, flow = Tenure(command.user, queue, update.clock), Flow() if spec.is_stream else None
+    job = Job(spec, number, number, JobState.WAITING, number, tenure, flow=flow)
     update.jobs = update.jobs.set(spec.id, job)
     update.retime(None, job)
     update.changes.append(JobSubmitted(spec.id, JOB.write(spec), command.user, queue))

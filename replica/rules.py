@@ -11,7 +11,7 @@ from typing import Any
 from attrs import frozen
 
 from ..scheduler.cycle import reschedule
-from . import claims, commands, jobs, membership, reservations, settings
+from . import claims, commands, jobs, membership, reservations, settings, streams
 from .commands import Command
 from .stages import Scheduler
 from .update import Update
@@ -55,6 +55,10 @@ RULES: dict[int, Rules] = {
             commands.Claim: claims.claim,
             commands.Ready: claims.ready,
             commands.Release: claims.release,
+            commands.Listen: streams.listen,
+            commands.Checkpoint: streams.checkpoint,
+            commands.Rewind: streams.rewind,
+            commands.Fail: streams.fail,
         },
         reschedule,
     )

@@ -24,8 +24,9 @@ from .rules import RULES, UnsupportedRules
 from .schema import COUNT, FLAG, NAME, Invalid, Kind, choice, integer, of, record, row, sequence, text
 from .settings import configured, sharing
 from .short_ids import ShortIds
+from .slot import Slot
 from .spec import JOB, JobSpec
-from .state import Beat, Exits, Holder, Job, JobState, Member, Remembered, Replica, Settings, Slot, Tenure
+from .state import Beat, Exits, Flow, Holder, Job, JobState, Member, Remembered, Replica, Settings, Tenure
 from .update import LATEST_CLOCK
 
 FORMAT = 1
@@ -49,6 +50,15 @@ class _Node:
 
 
 @frozen(kw_only=True)
+class _Flow:
+    changed: int = of(COUNT)
+    endpoints: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, COUNT, _TEXT, FLAG), _MANY))
+    positions: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY))
+    barrier: tuple[int, int] = of(row(COUNT, COUNT))
+    checkpointed: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
 class _Job:
     spec: JobSpec = of(JOB)
     number: int = of(COUNT)
@@ -65,6 +75,7 @@ class _Job:
     age: tuple[int, int] = of(row(_CLOCK, _CLOCK), (0, 0))
     coordinator: tuple[str, int] | None = of(row(NAME, COUNT), None)
     exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT), _MANY), ())
+    flow: _Flow | None = of(record(_Flow), None)
     rank: int | None = of(integer(0, 1 << 36), None)
     rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
     seats: tuple[tuple[int, ...], ...] = of(sequence(sequence(_SEAT, _MANY), MAX_TASKS), ())
@@ -175,6 +186,7 @@ def _store_job(schedule: Schedule, job: Job) -> _Job:
         ending=job.ending,
         coordinator=job.coordinator,
         exits=tuple((slot.task, slot.number, *exits) for slot, exits in job.exits.items()),
+        flow=job.flow and _store_flow(job.flow),
         age=tenant.age if tenant else (0, 0),
         **job.tenure._asdict(),
     )
@@ -186,6 +198,16 @@ def _store_job(schedule: Schedule, job: Job) -> _Job:
         rooted=tuple(task.low for task in tenant.demand.tasks) if tenant.demand.is_rooted else (),
         seats=tuple(tuple(seats.tolist()) for seats in tenant.seats),
         devices=tuple(sorted(devices_of(schedule, tenant).items())),
+    )
+
+
+def _store_flow(flow: Flow) -> _Flow:
+    return _Flow(
+        changed=flow.changed,
+        endpoints=tuple((slot.task, slot.number, *endpoint) for slot, endpoint in flow.endpoints.items()),
+        positions=tuple((slot.task, slot.number, position) for slot, position in flow.positions.items()),
+        barrier=flow.barrier,
+        checkpointed=flow.checkpointed,
     )
 
 
@@ -288,4 +310,11 @@ def _revive_job(job: _Job, schedule: Schedule) -> Job:
         exits,
         sum(each.last == 0 for each in exits.values()),
         job.ending,
+        job.flow and _revive_flow(name, job.flow),
     )
+
+
+def _revive_flow(job: str, flow: _Flow) -> Flow:
+    endpoints = Map((Slot(job, *stored[:2]), stored[2:]) for stored in flow.endpoints)
+    positions = Map((Slot(job, task, slot), position) for task, slot, position in flow.positions)
+    return Flow(flow.changed, endpoints, positions, flow.barrier, flow.checkpointed)

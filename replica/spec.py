@@ -158,6 +158,11 @@ class JobSpec:
     may_preempt: bool = of(FLAG, True)
     time_limit: int | None = of(duration(least=1), None)
     wait_limit: int | None = of(duration(least=1), None)
+    checkpoint_interval: int = of(duration(least=10), 5000)
+
+    @property
+    def is_stream(self) -> bool:
+        return any(task.after for task in self.tasks) and all(task.function for task in self.tasks)
 
     def __attrs_post_init__(self) -> None:
         if self.task_scheduler is TaskScheduler.PERCENTAGE:

@@ -45,6 +45,7 @@ class _Reallocated:
             job.exits,
             job.finished,
             job.ending,
+            job.flow,
         )
 
 

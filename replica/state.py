@@ -14,6 +14,7 @@ from .calendar import Calendar
 from .commands import OFF
 from .queue_spec import QueueTree
 from .short_ids import ShortIds
+from .slot import Slot
 from .spec import JobSpec
 
 
@@ -27,15 +28,6 @@ class JobState(StrEnum):
     @property
     def has_ended(self) -> bool:
         return self not in (JobState.WAITING, JobState.RUNNING)
-
-
-class Slot(NamedTuple):
-    job: str
-    task: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.job}/{self.task}/{self.number}"
 
 
 class Holder(NamedTuple):
@@ -85,6 +77,20 @@ class Tenure(NamedTuple):
 
 
 @frozen(eq=False)
+class Flow:
+    """What the log knows of a stream."""
+
+    changed: int = 0
+    """The offset at which a worker last began or ceased to listen, or asked to go back."""
+    endpoints: Map[Slot, tuple[str, int, str, bool]] = field(factory=Map[Slot, tuple[str, int, str, bool]])
+    """Of the workers that listen: the host, the port, the public key and whether it takes CURVE."""
+    positions: Map[Slot, str] = field(factory=Map[Slot, str])
+    barrier: tuple[int, int] = (0, 0)
+    checkpointed: int | None = None
+    """The last checkpoint's epoch and barrier, and its offset."""
+
+
+@frozen(eq=False)
 class Job:
     spec: JobSpec
     number: int
@@ -102,6 +108,12 @@ class Job:
     """How many of the exits are 0."""
     ending: str | None = None
     """Why it ended."""
+    flow: Flow | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The offset since which its workers and their connections have been as they are."""
+        return max(self.version, self.since, self.flow.changed if self.flow else 0)
 
     @property
     def due(self) -> int | None:

@@ -2,12 +2,15 @@
 
 from bisect import bisect_left
 
+from attrs import evolve
+
 from ..scheduler.cycle import Edit
 from ..scheduler.maps import Map
 from ..scheduler.model import Resources
 from .changes import Change, Released, next_digest
 from .entry import Entry
-from .state import Job, Replica, Slot
+from .slot import Slot
+from .state import Flow, Job, Replica
 
 LATEST_CLOCK = 1 << 61
 """So that a clock and a duration together still fit an int64."""
@@ -75,7 +78,13 @@ class Update:
         )
         self.count_claims(slot.job, -1)
         self.changes.append(Released(slot, node, token, status))
+        if (job := self.jobs.get(slot.job)) and job.flow and slot in job.flow.endpoints:
+            self.set_flow(job, evolve(job.flow, changed=self.offset, endpoints=job.flow.endpoints.discard(slot)))
         return token
+
+    def set_flow(self, job: Job, flow: Flow) -> Job:
+        self.jobs = self.jobs.set(job.spec.id, job := evolve(job, flow=flow))
+        return job
 
     def retime(self, before: Job | None, after: Job) -> None:
         """Keep the deadlines in step with a job's change of state."""

@@ -7,7 +7,8 @@ from ..scheduler.efficiency import average, efficiency
 from ..scheduler.explain import Reasons
 from ..scheduler.state import Column, Peer
 from .sharing_view import describe_queues, describe_reservation, queue_of
-from .state import Job, JobState, Replica, Slot
+from .slot import Slot
+from .state import Flow, Job, JobState, Replica
 
 
 def describe(replica: Replica) -> dict[str, Any]:
@@ -75,6 +76,7 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
             else []
             for index, task in enumerate(job.spec.tasks)
         },
+        "stream": job.flow and _stream(job, job.flow),
         "exits": [_exit(slot, exits.last, exits.crashes) for slot, exits in job.exits.items()],
     }
 
@@ -82,6 +84,15 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
 def _why_waiting(job: Job, reasons: Reasons) -> str:
     by = job.tenure.preempted_by
     return (f"last preempted by {by}; " if by else "") + reasons.why_waiting(job.spec.id)
+
+
+def _stream(job: Job, flow: Flow) -> dict[str, Any]:
+    return {
+        "epoch": job.epoch,
+        "listening": len(flow.endpoints),
+        "checkpoint": flow.checkpointed,
+        "positions": [{"task": slot.task, "slot": slot.number, "json": at} for slot, at in flow.positions.items()],
+    }
 
 
 def _worker(replica: Replica, slot: int, peer: Peer) -> dict[str, Any]:

@@ -216,6 +216,10 @@ class Schedule:
     def hold(self) -> Hold | None:
         return self.ledger and self.ledger.hold
 
+    def peer_of(self, job: str, task: int, slot: int) -> Peer | None:
+        seats = self.tenants[job].seats[task]
+        return self.fleet.peer(seats.item(slot)) if slot < len(seats) and seats[slot] != GAP else None
+
     def peers_of(self, job: str, task: int) -> dict[int, Peer]:
         """One task's allocation, by slot."""
         seats: list[int] = self.tenants[job].seats[task].tolist()

@@ -4,7 +4,7 @@ from attrs import define
 
 from ..replica.changes import NodeLeft
 from ..replica.reducer import Step
-from ..replica.state import Slot
+from ..replica.slot import Slot
 from .world import World
 
 

@@ -8,7 +8,8 @@ from attrs import frozen
 
 from ..reactions.messages import AskedToLeave
 from ..replica.entry import pack
-from ..replica.state import JobState, Slot
+from ..replica.slot import Slot
+from ..replica.state import JobState
 from ..scheduler.model import Machine
 from .process import Process
 from .referee import PromiseBroken, Referee

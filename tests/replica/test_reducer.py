@@ -7,8 +7,9 @@ from peerfold.replica.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.rules import UnsupportedRules
 from peerfold.replica.short_ids import Channel
+from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
-from peerfold.replica.state import Replica, Slot
+from peerfold.replica.state import Replica
 
 from support.scenario import Scenario, task
 
