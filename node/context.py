@@ -65,7 +65,7 @@ class Context:
         """Likewise: on SIGTERM."""
         self.stopping.set()
 
-    def send(self, value: object, *, position: object = NO_POSITION) -> None:
+    def send(self, value: object, position: object = NO_POSITION) -> None:
         """Send a value to each task that comes after this one. It waits while they are behind.
 
         An input gives the `position` from which it would go on after this value.

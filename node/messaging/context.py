@@ -64,7 +64,8 @@ class StreamContext(Context):
             self._changed.wait_for(lambda: messenger.session is not None or messenger.closed)
             if (session := messenger.session) is None:
                 return False
-            self._session, self._picks, self._budget = session, session.outbox.picks, session.outbox.cut_every
+            self._session, outbox = session, session.outbox
+            self._undealt, self._grouped, self._budget = outbox.undealt, outbox.grouped, outbox.cut_every
             self._values = iter(session.batch)
             self.version = session.wiring.version
             self.position = None if session.wiring.position is None else json.loads(session.wiring.position)
@@ -79,7 +80,7 @@ class StreamContext(Context):
         self._hook, self._session.has_hook = hook, True
         return hook
 
-    def send(self, value: object, *, position: object = NO_POSITION) -> None:
+    def send(self, value: object, position: object = NO_POSITION) -> None:
         data = self._pack(value)
         self._budget = budget = self._budget - len(data)
         if budget < 0 and len(data) > VALUE_BYTES:
@@ -87,9 +88,10 @@ class StreamContext(Context):
         at = None
         if position is not NO_POSITION:
             at = position if type(position) is int and self._may_resume else self._checked(position)
-        for pick in self._picks:
-            batch = pick(value)
-            batch += data
+        if self._grouped:
+            for route in self._grouped:
+                route.batch_for(value).append(data)
+        self._undealt.append(data)
         if at is not None:
             self._session.position = at
         if budget < 0 or self._session.attention:
@@ -132,7 +134,7 @@ class StreamContext(Context):
             self._changed.wait_for(lambda: not (session.alive and session.outbox.is_full()))
             barrier, session.barrier_due = session.barrier_due, 0
         if not session.alive:
-            self._picks = []
+            self._undealt, self._grouped = [], []
             if not self._receiving or self._messenger.closed:
                 raise Interrupted
         elif barrier > session.report.barrier and not self._flushing:

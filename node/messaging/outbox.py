@@ -1,9 +1,7 @@
 """The sending half of a session: values into batches, and batches onto links as their credit allows."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import cycle
+from collections.abc import Iterator
 from typing import Any
 
 from ...reactions.wiring import Contact, Outlet
@@ -19,8 +17,6 @@ class Link:
 
     def __init__(self, contact: Contact) -> None:
         self.contact = contact
-        self.open = bytearray()
-        """The batch that is being filled. The task's thread appends to it without the lock."""
         self.backlog = self.sent = self.credit = 0
         self._queue: deque[Frame] = deque()
 
@@ -36,59 +32,62 @@ class Link:
 
 
 class _Shared:
-    """Values go round the receivers. A batch for one that is behind goes to another."""
+    """Values are dealt round the receivers that are keeping up."""
 
     def __init__(self, links: list[Link]) -> None:
-        self.links = links
-        # The value lands in the default of `next`, so no Python code runs for it.
-        self.pick: Callable[[Any], bytearray] = partial(next, cycle([link.open for link in links]))
+        self.links = deque(links)
 
-    def carrier(self, link: Link) -> Link:
-        return min(self.links, key=lambda each: each.backlog) if link.backlog else link
-
-    def is_full(self) -> bool:
-        return all(link.backlog > _BACKLOG_BYTES for link in self.links)
+    def deal(self, values: list[bytes]) -> None:
+        links = [link for link in self.links if not link.backlog] or [min(self.links, key=lambda link: link.backlog)]
+        for turn, link in enumerate(links[: len(values)]):
+            link.push(Kind.DATA, b"".join(values[turn :: len(links)]))
+        self.links.rotate(-len(values))
 
 
-class _Grouped:
+class Grouped:
+    """Values go by their key."""
+
     def __init__(self, links: list[Link], field: str) -> None:
         self.links, self._field = links, field
+        self.batches = [list[bytes]() for _ in links]
 
-    def pick(self, value: Any) -> bytearray:
+    def batch_for(self, value: Any) -> list[bytes]:
         try:
             key = value[self._field]
         except (LookupError, TypeError):
             task = self.links[0].contact.name.partition("/")[0]
             raise ValueError(f"task {task} is grouped by {self._field!r}, which {value!r:.200} does not have") from None
-        return self.links[slot_of(key, len(self.links))].open
+        return self.batches[slot_of(key, len(self.batches))]
 
-    def carrier(self, link: Link) -> Link:
-        return link
 
-    def is_full(self) -> bool:
-        return any(link.backlog > _BACKLOG_BYTES for link in self.links)
+def _emptied(batch: list[bytes]) -> list[bytes]:
+    """Its values so far. The task's thread may be appending more, which it does without the lock."""
+    values = batch[:]
+    del batch[: len(values)]
+    return values
 
 
 class Outbox:
     def __init__(self, outlets: list[Outlet]) -> None:
-        self._routes: list[_Shared | _Grouped] = []
-        for group_by, receivers in outlets:
-            links = list(map(Link, receivers))
-            self._routes.append(_Shared(links) if group_by is None else _Grouped(links, group_by))
-        self.links = [link for route in self._routes for link in route.links]
-        self.picks = [route.pick for route in self._routes]
-        """For each task downstream, from a value to the batch that it belongs in."""
+        routes = [(group_by, list(map(Link, receivers))) for group_by, receivers in outlets]
+        self.links = [link for _, links in routes for link in links]
+        self.grouped = [Grouped(links, group_by) for group_by, links in routes if group_by is not None]
+        self._shared = [_Shared(links) for group_by, links in routes if group_by is None]
+        self.undealt: list[bytes] = []
+        """The packed values that have yet to go to the tasks that are not grouped."""
         self.cut_every = BATCH_BYTES * min(max(len(self.links), 1), _WIDEST_CUT)
 
     def cut(self, *, idle_only: bool = False) -> bool:
-        """Queue the open batches, or only those that would leave at once. Returns whether any had values."""
-        found = False
-        for route in self._routes:
-            for link in route.links:
-                found |= (size := len(link.open)) > 0
-                if size and not ((carrier := route.carrier(link)).backlog and idle_only):
-                    carrier.push(Kind.DATA, bytes(link.open[:size]))
-                    del link.open[:size]
+        """Queue the values as batches, or only those that would leave at once. Returns whether there were any."""
+        found = bool(self.undealt)
+        if found and not (idle_only and self._is_behind(0)):
+            values = _emptied(self.undealt)
+            for route in self._shared:
+                route.deal(values)
+        for link, batch in (pair for route in self.grouped for pair in zip(route.links, route.batches, strict=True)):
+            found |= bool(batch)
+            if batch and not (idle_only and link.backlog):
+                link.push(Kind.DATA, b"".join(_emptied(batch)))
         return found
 
     def mark(self, kind: Kind, body: bytes = b"") -> None:
@@ -97,5 +96,9 @@ class Outbox:
         for link in self.links:
             link.push(kind, body)
 
+    def _is_behind(self, allowed: int) -> bool:
+        return any(all(link.backlog > allowed for link in route.links) for route in self._shared)
+
     def is_full(self) -> bool:
-        return any(route.is_full() for route in self._routes)
+        keyed = (link for route in self.grouped for link in route.links)
+        return self._is_behind(_BACKLOG_BYTES) or any(link.backlog > _BACKLOG_BYTES for link in keyed)

@@ -45,7 +45,7 @@ def test_each_task_downstream_gets_every_value_once_by_key_or_shared_evenly():
         assert sorted(value["n"] for (name, _), each in got.items() if name == task for value in each) == list(
             range(90)
         )
-    assert all(got["shared", slot] for slot in range(3))
+    assert all(len(got["shared", slot]) > 10 for slot in range(3))
     for slot in range(4):
         assert got["grouped", slot] == [value for value in values if slot_of(value["key"], 4) == slot] != []
 
