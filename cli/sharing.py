@@ -7,7 +7,7 @@ import typer
 
 from .history import present_replica
 from .options import JsonOption, LogOption
-from .terminal import print_json, say
+from .terminal import complain, print_json, say
 
 
 def configure(
@@ -17,6 +17,7 @@ def configure(
     from ..client.client import connect
     from ..client.files import load
     from ..replica.commands import CONFIGURE
+    from ..replica.schema import suggestion
     from .sharing_tables import print_queues
 
     settings = load(file, CONFIGURE)
@@ -24,7 +25,11 @@ def configure(
         client.configure(CONFIGURE.write(settings))
         say(f"set {', '.join(CONFIGURE.write(settings)) or 'nothing'}")
         if settings.queues is not None:
-            print_queues(client.status())
+            print_queues(view := client.status())
+            offered = view["queues"]["root"]["max"]
+            named = {name for queue in settings.queues.specs for name, _ in (*queue.guaranteed, *queue.max)}
+            for name in sorted(named - offered.keys()) if view["nodes"] else ():
+                complain(f"warning: no node offers {name!r}; {suggestion(name, offered)}")
 
 
 def queues(log: LogOption, as_json: JsonOption = False) -> None:

@@ -1,6 +1,7 @@
 """Handlers for the plan of reserved capacity, and keeping it within what the cluster has."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from attrs import evolve
 
@@ -81,13 +82,12 @@ def review(update: Update) -> None:
     absences = tuple(absence for absence in calendar.absences if absence.until > update.clock)
     for amounts in update.resized, *(absence.capacity for absence in absences):
         capacity.update(dict(amounts))
-    moment = now = calendar.at(update.time)
+    now = calendar.at(update.time)
     if now.load() - capacity:
+        moment = now
         for _ in range(limits.REPLANNED_MOMENTS):
-            while excess := moment.load() - capacity:
-                update.changes.append(dropped := _newest_holder(moment, excess, capacity))
-                calendar = calendar.without(dropped.reservation)
-                moment = calendar.at(moment.time)
+            update.changes += (dropped := list(_overbooking(moment, capacity)))
+            calendar = calendar.without(*(each.reservation for each in dropped))
             if moment.until >= now.time + _HORIZON:
                 break
             moment = calendar.at(moment.until)
@@ -97,6 +97,10 @@ def review(update: Update) -> None:
         share_anew(update)
 
 
-def _newest_holder(moment: Moment, excess: Counter[str], capacity: Counter[str]) -> ReservationDropped:
-    name, resource = next((name, each) for name, held in moment.active[::-1] for each, _ in held if each in excess)
-    return ReservationDropped(name, moment.time, resource, capacity[resource] + excess[resource], capacity[resource])
+def _overbooking(moment: Moment, capacity: Counter[str]) -> Iterator[ReservationDropped]:
+    """The newest of those that hold some of an overfull resource, until none is."""
+    load = moment.load()
+    for name, held in reversed(moment.active):
+        if over := [resource for resource, _ in held if load[resource] > capacity[resource]]:
+            yield ReservationDropped(name, moment.time, over[0], load[over[0]], capacity[over[0]])
+            load.subtract(dict(held))

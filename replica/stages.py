@@ -7,7 +7,7 @@ from attrs import evolve
 
 from ..scheduler.cycle import Edit, edit_only
 from ..scheduler.draft import Draft, Outcome
-from ..scheduler.state import GAP, Peer, Preemption, Schedule
+from ..scheduler.state import GAP, Cause, Peer, Preemption, Schedule
 from .changes import CoordinatorChanged, HoldChanged, JobStateChanged, SchedulingFailed
 from .jobs import complete_if_finished, end, restarted
 from .short_ids import ShortIds
@@ -54,9 +54,7 @@ def run_stages(update: Update, scheduler: Scheduler) -> None:
     moved = dict.fromkeys([move.job for move in outcome.moves])
     record_preemptions(update, [each for each in outcome.preemptions if each.victim in moved])
     for name in outcome.uprooted:
-        by = update.jobs[name].tenure.preempted_by
-        why = f"it was preempted by {by}, and has a task" if by else "it lost a worker of a task"
-        end(update, update.jobs[name], JobState.KILLED, f"{why} whose flux is kill")
+        end(update, update.jobs[name], JobState.KILLED, _why_uprooted(update.jobs[name], outcome))
     jobs = [_Reallocated(update.jobs[name], update.schedule) for name in moved]
     deallocate_starved_jobs(update, jobs)
     assign_coordinators(update, jobs, shrunk={move.job for move in outcome.moves if not move.started})
@@ -94,6 +92,14 @@ def reallocate_peers(update: Update, scheduler: Scheduler) -> Outcome:
     update.schedule = outcome.schedule
     update.changes += outcome.moves
     return outcome
+
+
+def _why_uprooted(job: Job, outcome: Outcome) -> str:
+    if job.tenure.preempted_by:
+        return f"it was preempted by {job.tenure.preempted_by}, and has a task whose flux is kill"
+    if any(move.job == job.spec.id and move.cause is Cause.QUEUE_MAX for move in outcome.moves):
+        return "its queue's max left no room for it, and it has a task whose flux is kill"
+    return "it lost a worker of a task whose flux is kill"
 
 
 def record_preemptions(update: Update, preemptions: Sequence[Preemption]) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from . import line, waiting
 from .arrays import Ints, Mask, any_row, everything, where, zeros
-from .donors import acquire
+from .donors import Donors, acquire
 from .draft import Draft
 from .extras import Extras
 from .holds import acquire_beside
@@ -14,16 +14,13 @@ from .queues import AMOUNTS, leaves_in
 from .quotas import Quotas
 from .share import Share
 from .state import Column
-from .victims import Victims
 
 
-def try_minimum(draft: Draft, share: Share, victims: Victims | None = None) -> Lack | None:
+def try_minimum(draft: Draft, share: Share, *victims: Donors, despite_hold: bool = False) -> Lack | None:
     """Book a waiting job's minimum, at the cost of extras and of these victims only."""
     asks, hold = share.missing(), draft.quotas and draft.quotas.hold
-    extras = Extras.for_minimum(draft, asks, draft.starts)
-    tiers = [extras, victims] if victims else [extras]
-    # A hold is no use against a job that could preempt its holder.
-    if hold and hold.job != share.demand.job and not (victims and victims.outranks(draft.tenants[hold.job].demand)):
+    tiers = [Extras.for_minimum(draft, asks, draft.starts), *victims]
+    if hold and hold.job != share.demand.job and not despite_hold:
         return acquire_beside(hold, draft, asks, tiers)
     return acquire(draft, asks, tiers)
 

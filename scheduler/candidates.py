@@ -16,7 +16,7 @@ from .placement import Lack
 from .preemption import askers
 from .prospects import might_use, private_room
 from .queues import AMOUNTS, LEAF, UNSET
-from .quotas import Quotas, within
+from .quotas import Quotas, is_unfilled, would_cover
 from .share import Share
 
 
@@ -115,8 +115,8 @@ class _OfQueues(Candidates):
         if (leaves == leaves[0]).all():
             return rows.item(0)
         slack, amounts = quotas.slack().take(leaves, axis=1), self._amounts.take(rows, axis=1)
-        chosen = within(slack, amounts, amounts)
-        if not chosen.any() and not (chosen := within(slack, amounts, 1)).any():
+        chosen = would_cover(slack, amounts)
+        if not chosen.any() and not (chosen := is_unfilled(slack, amounts)).any():
             chosen = (amounts + quotas.usage.take(leaves, axis=1) <= self._slices.take(leaves, axis=1)).all(axis=0)
         if chosen.any():
             rows, leaves = rows[chosen], leaves[chosen]

@@ -40,11 +40,11 @@ def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
             return relief
     for loan in reversed(loans):
         draft.cleared.update(spot.row for _, _, spot in loan if spot)
-        _give_back(draft, loan)
+        give_back(draft, loan)
     return None
 
 
-def _give_back(draft: Draft, loan: Loan) -> None:
+def give_back(draft: Draft, loan: Loan) -> None:
     """Return all of a loan if it wasn't needed."""
     checkpoint = draft.checkpoint()
     for lane, change, spot in loan:

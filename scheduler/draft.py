@@ -266,6 +266,11 @@ class Draft:
             lane, change, spot = self.journal.pop()
             self._book(lane, -change, spot)
 
+    def redo(self, bookings: Sequence[Booking]) -> None:
+        """Make again what was rolled back, from the very state to which it was rolled back."""
+        for booking in bookings:
+            self._record(*booking)
+
     def _record(self, lane: LaneShare, change: int, spot: Spot | None) -> None:
         self.journal.append((lane, change, spot))
         self._book(lane, change, spot)

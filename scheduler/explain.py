@@ -14,7 +14,7 @@ from .arrays import Mask
 from .draft import Draft
 from .model import GPU, WHOLE, Demand, JobScheduler, Need, Tags
 from .placement import Lack, try_when_empty
-from .quantities import format_amounts, format_quantity
+from .quantities import counted, format_amounts, format_quantity
 from .refusals import why_capped, why_not_preempt
 from .room import Room
 from .state import Column, Hold, Schedule, Tenant
@@ -58,9 +58,7 @@ class Reasons:
         draft = Draft(self._schedule)
         share, quotas = draft.share(demand.job), draft.quotas
         hold = quotas and quotas.hold
-        if quotas and hold:
-            quotas.hold = None
-        lack = try_minimum(draft, share)
+        lack = try_minimum(draft, share, despite_hold=True)
         if lack is None and hold and hold.job != demand.job:
             yield f"the room that it needs is held for job {hold.job}, which has waited longer: {_nodes(hold)}"
         elif lack is None:
@@ -69,7 +67,7 @@ class Reasons:
             yield why_capped(quotas, share, lack.cap) if quotas and lack.cap else self._lack(draft, demand, lack)
             if hold and hold.job == demand.job:
                 yield f"it holds {_nodes(hold)}"
-        if quotas and (refusal := why_not_preempt(Draft(self._schedule), demand.job)):
+        if quotas and (refusal := why_not_preempt(Draft(self._schedule), demand.job, _never_fits(draft, demand))):
             yield refusal
 
     def _lack(self, draft: Draft, demand: Demand, lack: Lack) -> str:
@@ -89,7 +87,7 @@ def _never_fits(draft: Draft, demand: Demand) -> bool:
 def _short_of_peers(room: Room, demand: Demand, lack: Lack, rivals: tuple[Tags, ...], nodes: int) -> str:
     needs = [lane.need for lane in demand.lanes if lane.need.floats and lane.need.tags in rivals] or [lack.need]
     tags = " or ".join("+".join(need.tags) for need in needs)
-    wanted = _count(lack.want, "peer") + (f" tagged {tags}" if all(need.tags for need in needs) else "")
+    wanted = counted(lack.want, "peer") + (f" tagged {tags}" if all(need.tags for need in needs) else "")
     total = room.columns[Column.PEERS][room.mask(nodes)].sum()
     return f"needs {wanted}; {max(lack.have, 0)} available of {total}"
 
@@ -105,7 +103,7 @@ def _wanted(demand: Demand, lack: Lack) -> str:
 def _ruled_out(room: Room, need: Need, free: str) -> str:
     """Each node counted once, under the first thing that it lacks."""
     left = room.mask(room.live).copy()
-    nodes = _count(int(left.sum()), "node")
+    nodes = counted(int(left.sum()), "node")
     counts: list[str] = []
     for passes, one, many in _tests(room, need, free):
         if failing := int((left & ~passes).sum()):
@@ -126,14 +124,10 @@ def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]
         if name == GPU and free:
             short += " on one device" if amount < WHOLE else " in whole devices"
         yield room.caps_by(name, amount) > 0, f"has {short}", f"have {short}"
-    short = f"under {_count(need.peers, 'peer')}{free}"
+    short = f"under {counted(need.peers, 'peer')}{free}"
     yield np.greater_equal(room.columns[Column.OPEN], need.peers), f"has {short}", f"have {short}"
 
 
 def _nodes(hold: Hold) -> str:
     more = ", ..." if len(hold.nodes) > _NODES_NAMED else ""
-    return f"{_count(len(hold.nodes), 'node')} ({', '.join(hold.nodes[:_NODES_NAMED])}{more})"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{counted(len(hold.nodes), 'node')} ({', '.join(hold.nodes[:_NODES_NAMED])}{more})"

@@ -134,6 +134,14 @@ class Offer(NamedTuple):
             enough &= self._sums(column, groups, size).take(groups) >= shortfall.take(self.nodes)
         return self.only(enough)
 
+    def most_units(self, room: Room, need: Need, nodes: Mask) -> int:
+        """At most how many of `need` there would be room for on these nodes, if all the units went."""
+        caps = (room.columns[Column.OPEN] + self._sums(_PEERS, self.nodes, room.size)) // need.peers
+        for name, amount in need.resources:
+            if name in _AMOUNTS and name in room.free:
+                caps = np.minimum(caps, (room.free[name] + self._sums(_AMOUNTS[name], self.nodes, room.size)) // amount)
+        return int(caps[nodes].sum())
+
     def clearings(self, room: Room, need: Need) -> Iterator[tuple[int, list[int]]]:
         """The nodes on which these units might make room for one more of `need`, the fairest first.
 

@@ -183,6 +183,11 @@ class Demand:
         return tuple(sorted(amounts.items()))
 
     @property
+    def firmness(self) -> int:
+        """Higher for a job that should be preempted later. One that has taken root would not come back."""
+        return 2 * self.is_rooted + (not self.terms.preemptible)
+
+    @property
     def pins(self) -> list[str]:
         return sorted({task.node for task in self.tasks if task.node})
 

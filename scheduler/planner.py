@@ -14,7 +14,7 @@ from attrs import frozen
 
 from .allocators import Allocator, Gangs, Site, aligned, greedy
 from .model import PEERS, Resources
-from .quantities import MEMORY, format_quantity, format_time
+from .quantities import MEMORY, format_amounts, format_quantity, format_time
 from .timeline import Effort, Run, Timeline, TooCostly, Vector
 
 DAY = 86_400_000
@@ -128,8 +128,8 @@ class _Planner:
             what, times = ("container", 1) if self.request.order is Order.ANY else ("gang", stage.gang)
             for name, amount, total in zip(self.names, self._container(stage), self.capacity, strict=True):
                 if amount * times > total:
-                    asked, there = format_quantity(name, amount * times), format_quantity(name, total)
-                    raise NoPlan(f"one {what} of stage {number} takes {asked} {name}, and the cluster has {there}")
+                    asked, there = format_amounts([(name, amount * times)]), format_quantity(name, total)
+                    raise NoPlan(f"one {what} of stage {number} takes {asked}, and the cluster has {there}")
 
     def _container(self, stage: Stage) -> Vector:
         return self._vector((*stage.resources, (PEERS, 1)))

@@ -1,4 +1,4 @@
-"""Which waiting jobs may preempt, and trying one of them."""
+"""Which waiting jobs may preempt, and finding the fewest victims for one of them."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -6,20 +6,22 @@ from contextlib import nullcontext
 from . import waiting
 from .admission import try_minimum
 from .arrays import Ints, Mask
+from .donors import Donors, give_back, strip
 from .draft import Draft
 from .extras import Extras
 from .placement import Lack
 from .queues import AMOUNTS, ASKS_FROM, PINNED, leaves_in
-from .quotas import Quotas, within
+from .quotas import Quotas, would_cover
 from .share import Share
 from .state import Cause, Preemption
 from .victims import Borrowers, Neighbours, Victims
 
+_ATTEMPTS = 4
+
 
 def entitled(draft: Draft, quotas: Quotas, traits: Ints) -> Mask:
     """Which of these waiting jobs could stand within a guarantee, if their queues' extras gave way."""
-    slack = quotas.slack_at(quotas.minimums(draft.line)).take(leaves_in(traits), axis=1)
-    return within(slack, traits[AMOUNTS:], traits[AMOUNTS:])
+    return would_cover(quotas.slack_at(quotas.minimums(draft.line)).take(leaves_in(traits), axis=1), traits[AMOUNTS:])
 
 
 def askers(draft: Draft, quotas: Quotas) -> Mask:
@@ -41,20 +43,63 @@ def grounds(draft: Draft, quotas: Quotas, share: Share) -> Iterator[Victims]:
         yield Neighbours(quotas, share, extras, draft)
 
 
-def try_with(draft: Draft, victims: Victims) -> Lack | None:
-    quotas, share = victims.quotas, victims.asker
-    with quotas.held_to_guarantee(share.missing()) if isinstance(victims, Borrowers) else nullcontext():
-        return try_minimum(draft, share, victims)
-
-
 def preempt(draft: Draft, quotas: Quotas, share: Share) -> bool:
     """Book a job's minimum at the cost of others', who then wait again; or change nothing."""
     for victims in grounds(draft, quotas, share):
-        if victims.candidates(draft).any() and try_with(draft, victims) is None:
-            for victim in victims.taken:
-                if victim.is_short:
-                    if victim.demand.job not in draft.started:
-                        draft.preemptions.append(Preemption(victim.demand.job, share.demand.job))
-                    draft.starve(victim, Cause.PREEMPTED)
+        if (stopped := find_victims(draft, victims)) is not None:
+            for victim in stopped:
+                if victim.demand.job not in draft.started:
+                    draft.preemptions.append(Preemption(victim.demand.job, share.demand.job))
+                draft.starve(victim, Cause.PREEMPTED)
             return True
     return False
+
+
+def find_victims(draft: Draft, victims: Victims) -> list[Share] | None:
+    """Book the asker, and return the jobs that were stripped for it. None if it can't be done."""
+    start = draft.checkpoint()
+    if not victims.might_suffice(draft):
+        return None
+    for _ in range(_ATTEMPTS):
+        earlier = len(victims.taken)
+        if _try(draft, victims, victims) is None:
+            stopped = [share for share in dict.fromkeys(victims.taken[earlier:]) if share.is_short]
+            return _only_the_needed(draft, victims, stopped, start) if len(stopped) > 1 else stopped
+        if len(victims.taken) == earlier:
+            break
+        # The last may have used up all that its queue had borrowed, and so have shielded one that would do.
+        victims.spared.append(victims.taken[-1].number)
+    return None
+
+
+def _try(draft: Draft, victims: Victims, *tiers: Donors) -> Lack | None:
+    quotas, share, hold = victims.quotas, victims.asker, victims.quotas.hold
+    with quotas.held_to_guarantee(share.missing()) if isinstance(victims, Borrowers) else nullcontext():
+        # A hold is no use against a job that could preempt its holder.
+        overrides = hold is not None and victims.outranks(draft, draft.tenants[hold.job].demand)
+        return try_minimum(draft, share, *tiers, despite_hold=overrides)
+
+
+def _only_the_needed(draft: Draft, victims: Victims, stopped: list[Share], start: int) -> list[Share]:
+    """The asker has spread over all the room that was made. Placed anew, it may do without some of them."""
+
+    def fits() -> bool:
+        checkpoint = draft.checkpoint()
+        lack = _try(draft, victims)
+        draft.roll_back(checkpoint)
+        return lack is None
+
+    first_way = draft.journal[start:]
+    draft.roll_back(start)
+    loans = {share: strip(draft, share) for share in stopped}
+    for share in sorted(stopped, key=victims.protection, reverse=True):
+        checkpoint = draft.checkpoint()
+        give_back(draft, loans[share])
+        if not fits():
+            draft.roll_back(checkpoint)
+    needed = [share for share in stopped if share.is_short]
+    if len(needed) == len(stopped) or _try(draft, victims) is not None:
+        draft.roll_back(start)
+        draft.redo(first_way)
+        return stopped
+    return needed

@@ -8,7 +8,7 @@ from .draft import Draft
 from .line import HELD, LOW, NO_GIVE
 from .model import GPU, PEERS, WHOLE, Need
 from .queues import AMOUNTS
-from .quotas import Quotas, within
+from .quotas import Quotas, covers
 from .state import Column
 
 
@@ -48,7 +48,8 @@ def private_room(draft: Draft, quotas: Quotas, need: Need) -> Ints:
         return zeros(len(tree.queues))
     extras: Ints = (line.table[HELD] - line.table[LOW]) // np.maximum(line.traits[AMOUNTS], 1)
     useful = np.minimum(np.bincount(offer.lanes, minlength=len(extras)), extras) * tree.is_guarded.take(line.leaves)
-    exposed = ~within(quotas.slack().take(line.leaves, axis=1), line.traits[AMOUNTS:], 0).take(offer.lanes)
+    exposed = ~covers(quotas.slack().take(line.leaves, axis=1), line.traits[AMOUNTS:]).take(offer.lanes)
+    # Gains are summed by leaf in the first half of an array, and by clan in the second.
     owners = np.where(tree.has_guarantee, np.arange(len(tree.queues)), tree.clans + len(tree.queues)).take(line.leaves)
     bounds: list[Ints] = []
     for name, amount in need.amounts:

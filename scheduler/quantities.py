@@ -23,7 +23,14 @@ def format_time(milliseconds: int) -> str:
 
 
 def format_amounts(amounts: Iterable[tuple[str, int]]) -> str:
-    return ", ".join(f"{format_quantity(name, amount)} {name}" for name, amount in amounts)
+    return ", ".join(
+        counted(amount, "peer") if name == PEERS else f"{format_quantity(name, amount)} {name}"
+        for name, amount in amounts
+    )
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def format_quantity(resource: str, amount: int) -> str:

@@ -23,8 +23,8 @@ LEAF, QUEUE, RESERVATION, PRIORITY, FIRMNESS, PINNED, SUBMITTED, ASKS_FROM, AMOU
 """The *traits* that the tables of running lanes and waiting jobs gain once the cluster has queues.
 
 LEAF is the job's column in the present tree, found from the fingerprints of the QUEUE and RESERVATION that it names.
-FIRMNESS is higher for a job that should be preempted later. ASKS_FROM is when it began to wait, or UNSET if it may not
-preempt. From AMOUNTS on there is a row for each resource: of one unit of a lane, or of a waiting job's minimum.
+ASKS_FROM is when it began to wait, or UNSET if it may not preempt. From AMOUNTS on there is a row for each resource:
+of one unit of a lane, or of a waiting job's minimum.
 """
 
 
@@ -139,10 +139,9 @@ class Tree:
     def traits(self, demand: Demand, age: Age, amounts: Resources) -> list[int]:
         terms = demand.terms
         reservation = 0 if terms.reservation is None else _key(reservation_queue(terms.reservation))
-        firmness = 2 * demand.is_rooted + (not terms.preemptible)
         times = age.submitted, age.waits_since if terms.may_preempt else UNSET
         place = self.leaf(terms), _key(terms.queue), reservation
-        return [*place, demand.priority, firmness, bool(demand.pins), *times, *self.vector(amounts)]
+        return [*place, demand.priority, demand.firmness, bool(demand.pins), *times, *self.vector(amounts)]
 
     def summed(self, traits: Ints, peers: Ints) -> Ints:
         """What each queue and all below it use, if the lanes have so many peers each."""

@@ -12,10 +12,10 @@ from . import fairshare
 from .arrays import Ints, Mask, ints, sealed, where
 from .fairshare import History, Scarcity
 from .holdings import Holdings
-from .line import LOW, Line, lane_id
+from .line import JOB, LOW, TRAITS, Line, lane_id
 from .model import PEERS, WHOLE
 from .quantities import CPU
-from .queues import UNSET
+from .queues import AMOUNTS, UNSET, leaves_in
 from .room import Room
 from .share import Asks, LaneShare, Share
 from .state import Ledger
@@ -33,13 +33,25 @@ class Cap(NamedTuple):
     excess: int
 
 
-def within(slack: Ints, amounts: Ints, more: Ints | int) -> Mask:
-    """For each column, whether work with these amounts stands inside a guarantee, once `more` is used.
-
-    It must use something that is guaranteed. Resources that it does not use, or that have no guarantee, don't count.
-    """
+def _within(slack: Ints, amounts: Ints, more: Ints | int) -> Mask:
+    """Work stands within a guarantee if it uses something that is guaranteed, and no such resource is overdrawn."""
     counted = (amounts > 0) & (slack != UNSET)
     return counted.any(axis=0) & ~(counted & (slack < more)).any(axis=0)
+
+
+def covers(slack: Ints, amounts: Ints, taken: Ints | int = 0) -> Mask:
+    """For each column, whether running work with these amounts is within a guarantee, once `taken` units have gone."""
+    return _within(slack, amounts, -amounts * taken)
+
+
+def would_cover(slack: Ints, amounts: Ints) -> Mask:
+    """Likewise for work that has yet to be added."""
+    return _within(slack, amounts, amounts)
+
+
+def is_unfilled(slack: Ints, amounts: Ints) -> Mask:
+    """Whether something is left of the guarantees that count for such work."""
+    return _within(slack, amounts, 1)
 
 
 class Quotas:
@@ -143,6 +155,16 @@ class Quotas:
         left[:, ignored] = UNSET
         least = left.take(tree.paths, axis=1).min(axis=1)
         return least if whole_path else np.where(tree.has_guarantee, left, least)
+
+    def shelters(self, line: Line, lanes: Ints, ignored: Sequence[int]) -> Mask:
+        """Which of these rows of the line belong to jobs whose minimums stand within a guarantee.
+
+        Extras don't count, as they don't for a job that asks. Otherwise two jobs could each be the other's victim.
+        """
+        slack = self.slack_at(self.tree.summed(line.traits, np.minimum(line.table[LOW], line.held)), ignored)
+        first = np.diff(lanes[JOB], prepend=-2) != 0
+        uses = np.maximum.reduceat(lanes[TRAITS + AMOUNTS :], where(first), axis=1).take(first.cumsum() - 1, axis=1)
+        return covers(slack.take(leaves_in(lanes[TRAITS:]), axis=1), uses)
 
     # Fair share.
 

@@ -2,8 +2,8 @@
 
 from .arrays import Ints
 from .draft import Draft
-from .preemption import grounds, try_with
-from .quantities import format_amounts, format_duration, format_quantity
+from .preemption import find_victims, grounds
+from .quantities import counted, format_amounts, format_duration, format_quantity
 from .queues import UNSET
 from .quotas import Cap, Quotas
 from .share import Share
@@ -11,34 +11,40 @@ from .victims import Borrowers, Victims
 
 
 def why_capped(quotas: Quotas, share: Share, cap: Cap) -> str:
-    limit = quotas.tree.max.item(cap.resource, cap.queue)
-    return _over("max", quotas, share, quotas.usage, cap.queue, cap.resource, limit)
+    limit: int = quotas.tree.max.item(cap.resource, cap.queue)
+    too_large = dict(share.demand.request)[quotas.tree.resources[cap.resource]] > limit
+    return "too large for its queue: " * too_large + _over("max", quotas, share, quotas.usage, cap, limit)
 
 
-def _over(what: str, quotas: Quotas, share: Share, usage: Ints, queue: int, resource: int, limit: int) -> str:
-    name = quotas.tree.resources[resource]
-    amounts = dict(share.demand.request)[name], usage.item(resource, queue), limit
-    wanted, used, allowed = (format_quantity(name, amount) for amount in amounts)
-    return f"needs {wanted} {name}, and {quotas.tree.queues[queue].name} uses {used} of its {what} of {allowed}"
+def _over(what: str, quotas: Quotas, share: Share, usage: Ints, cap: Cap, limit: int) -> str:
+    name, queue = quotas.tree.resources[cap.resource], quotas.tree.queues[cap.queue].name
+    wanted = format_amounts([(name, dict(share.demand.request)[name])])
+    used, allowed = format_quantity(name, usage.item(cap.resource, cap.queue)), format_quantity(name, limit)
+    return f"needs {wanted}, and {queue} uses {used} of its {what} of {allowed}"
 
 
-def why_not_preempt(draft: Draft, job: str) -> str | None:
-    """One of five refusals. None in a cluster where nothing could ever let this job preempt."""
+def why_not_preempt(draft: Draft, job: str, never_fits: bool) -> str | None:
+    """One of five refusals, or None where nobody would expect the job to preempt."""
     share, quotas = draft.share(job), draft.quotas
     if quotas is None:
         return None
-    sharing, demand = quotas.tree.sharing, share.demand
-    pinned = demand.pins and sharing.pins_preempt
-    if not (pinned or quotas.tree.has_guarantee.any()):
+    tree, demand = quotas.tree, share.demand
+    pinned, guarded = demand.pins and tree.sharing.pins_preempt, tree.is_guarded[tree.leaf(demand.terms)]
+    if not (pinned or guarded or (tree.has_guarantee.any() and not never_fits)):
         return None
     if not demand.terms.may_preempt:
         return "preemption preconditions failed: its may_preempt is false"
+    if missing := [name for name, _ in demand.request if name not in tree.resources]:
+        return f"preemption does not help: no node offers {missing[0]}"
     laws = list(grounds(draft, quotas, share))
     if not laws:
         return f"preemption queue guarantees check failed: {_not_entitled(draft, quotas, share)}"
-    if share.age.waits_since + sharing.preemption_delay > draft.clock:
-        return f"preemption preconditions failed: it has not yet waited {format_duration(sharing.preemption_delay)}"
-    return _why_in_vain(draft, laws[0])
+    if share.age.waits_since + tree.sharing.preemption_delay > draft.clock:
+        return (
+            f"preemption preconditions failed: it has not yet waited {format_duration(tree.sharing.preemption_delay)}"
+        )
+    refusals = [_why_in_vain(draft, victims, never_fits) for victims in laws]
+    return "; ".join(filter(None, refusals)) or None
 
 
 def _not_entitled(draft: Draft, quotas: Quotas, share: Share) -> str:
@@ -47,25 +53,23 @@ def _not_entitled(draft: Draft, quotas: Quotas, share: Share) -> str:
     for queue in tree.guarantors(leaf):
         for resource, amount in enumerate(tree.vector(share.demand.request)):
             limit: int = tree.guaranteed.item(resource, queue)
-            if amount and limit != UNSET and usage[resource, queue] + amount > limit:
-                return "it " + _over("guarantee", quotas, share, usage, queue, resource, limit)
+            if amount and limit != UNSET and (excess := usage.item(resource, queue) + amount - limit) > 0:
+                return "it " + _over("guarantee", quotas, share, usage, Cap(queue, resource, excess), limit)
     return f"{tree.queues[leaf].name} is guaranteed none of the {format_amounts(share.demand.request)} that it needs"
 
 
-def _why_in_vain(draft: Draft, victims: Victims) -> str | None:
-    demand, found = victims.asker.demand, victims.count(draft)
-    if (lack := try_with(draft, victims)) is None:
+def _why_in_vain(draft: Draft, victims: Victims, never_fits: bool) -> str | None:
+    share, found, checkpoint = victims.asker, victims.count(draft), draft.checkpoint()
+    if find_victims(draft, victims) is not None:
+        draft.roll_back(checkpoint)
         return None
-    jobs = f"{found} job{'s' * (found != 1)}"
+    jobs, priority = f"there {'is' if found == 1 else 'are'} {counted(found, 'job')}", share.demand.priority
     if not isinstance(victims, Borrowers):
-        if lack.cap:
+        if victims.quotas.cap(share.missing()):
             return "preemption preconditions failed: a pinned job needs room under its queue's max"
-        below = f"{jobs} on {', '.join(demand.pins)} with a priority below {demand.priority}"
-        return f"no fit on required node, preemption does not help: there {'is' if found == 1 else 'are'} {below}"
-    lawful = f"{jobs} of priority {demand.priority} or lower in other queues that are over their guarantees"
-    if victims.taken:
-        stopped = f"stopping {len(victims.taken)} of the {lawful}"
-        return f"preemption helped but short of resources: it still does not fit after {stopped}"
-    return f"preemption does not help: there {'is' if found == 1 else 'are'} {lawful}" + (
-        ", and no room to be had from stopping any" if found else ""
-    )
+        below = f"{jobs} on {', '.join(share.demand.pins)} with a priority below {priority}"
+        return f"no fit on required node, preemption does not help: {below}"
+    lawful = f"{jobs} of priority {priority} or lower in other queues and outside their guarantees"
+    if found and not never_fits:
+        return f"preemption helped but short of resources: {lawful}, and too little room is to be had from them"
+    return f"preemption does not help: {lawful}" + ", but it would not fit even an empty cluster" * (found > 0)

@@ -8,7 +8,7 @@ import numpy as np
 from .arrays import HIGHEST, LOWEST, Ints, Mask, any_row, highest, ints, where
 from .line import NO_GIVE, Line
 from .queues import AMOUNTS, UNSET
-from .quotas import Quotas, within
+from .quotas import Quotas, covers, would_cover
 from .share import Asks
 
 
@@ -43,12 +43,12 @@ class Standing(ABC):
 
     @cached_property
     def _is_covered(self) -> bool:
-        return within(self.quotas.slack()[:, [self.leaf]], self._amounts, self._amounts).item()
+        return would_cover(self.quotas.slack()[:, [self.leaf]], self._amounts).item()
 
     def _exposed(self, leaves: Ints, amounts: Ints, units: Ints | int) -> Mask:
         """Outside every guarantee but those that the two queues share."""
         slack = self.quotas.slack(self.quotas.tree.lineages[self.leaf]).take(leaves, axis=1)
-        return ~within(slack, amounts, amounts * (1 - units))
+        return ~covers(slack, amounts, units - 1)
 
 
 class OfMinimum(Standing):
@@ -68,13 +68,13 @@ class AtHome(Standing):
     def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
         own: Mask = leaves == self.leaf
         if self._is_outside:
-            own &= ~within(self.quotas.slack()[:, [self.leaf]], amounts, amounts * (1 - units))
+            own &= ~covers(self.quotas.slack()[:, [self.leaf]], amounts, units - 1)
         return own
 
     @cached_property
     def _is_outside(self) -> bool:
         quotas, lineage = self.quotas, self.quotas.tree.lineages[self.leaf]
-        if not quotas.tree.is_guarded[self.leaf] or within(quotas.slack()[:, [self.leaf]], self._amounts, 0).item():
+        if not quotas.tree.is_guarded[self.leaf] or covers(quotas.slack()[:, [self.leaf]], self._amounts).item():
             return False
         return int(np.count_nonzero(quotas.usage[0])) > len(lineage)
 

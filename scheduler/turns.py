@@ -11,7 +11,7 @@ from .line import NEED, NO_GIVE
 from .model import floating
 from .placement import Lack
 from .queues import AMOUNTS
-from .quotas import Quotas, within
+from .quotas import Quotas, covers, would_cover
 from .standing import Abroad
 
 _UNGUARANTEED = 1 << 61
@@ -82,7 +82,7 @@ class _AmongQueues:
         """Where each row's next unit would leave its queue."""
         quotas, line = self._quotas, self._draft.line
         leaves, amounts = line.leaves.take(rows), line.traits[AMOUNTS:].take(rows, axis=1)
-        covered = within(quotas.slack().take(leaves, axis=1), amounts, amounts)
+        covered = would_cover(quotas.slack().take(leaves, axis=1), amounts)
         return quotas.loads(leaves, amounts) + _UNGUARANTEED * ~covered
 
     def _highest(self, groups: Ints, values: Ints) -> Ints:
@@ -122,7 +122,7 @@ class _AmongQueues:
         """Where giving a unit would leave each row's queue. Inside its own guarantee it gives to no other."""
         quotas, line = self._quotas, self._draft.line
         leaves, amounts = line.leaves.take(givers), line.traits[AMOUNTS:].take(givers, axis=1)
-        safe = quotas.tree.has_guarantee.take(leaves) & within(quotas.slack().take(leaves, axis=1), amounts, 0)
+        safe = quotas.tree.has_guarantee.take(leaves) & covers(quotas.slack().take(leaves, axis=1), amounts)
         return np.where(safe, LOWEST, quotas.loads(leaves, -amounts))
 
     def _needed(self, rows: Ints) -> Ints:
@@ -160,9 +160,13 @@ class _AmongQueues:
         at_home, givers = self._givers(rows, lack)
         standing = Abroad(quotas, [(draft.lane_at(row), 1)])
         missed = givers[~standing.may_take(leaves.take(givers), line.traits[AMOUNTS:].take(givers, axis=1))]
-        hopeful = self._hopes_at_home(rows, at_home) | self._hopes_in_clan(rows, missed)
-        hopeful |= self._needed(rows) <= self._left_with(givers[leaves.take(givers) == leaves[row]]).max(initial=LOWEST)
-        self._open[rows] = hopeful | (self._place(rows) < self._places[self._next])
+        from_the_failed = self._needed(rows) <= self._left_with(givers[leaves.take(givers) == leaves[row]]).max(
+            initial=LOWEST
+        )
+        lighter = self._place(rows) < self._places[self._next]  # hidden behind a heavier want of their own queue
+        self._open[rows] = (
+            self._hopes_at_home(rows, at_home) | self._hopes_in_clan(rows, missed) | from_the_failed | lighter
+        )
 
     def _givers(self, rows: Ints, lack: Lack) -> tuple[Ints, Ints]:
         """The lanes with extras that might end the lack: for one of the rows in their own queue, and for anyone."""

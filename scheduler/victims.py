@@ -6,24 +6,21 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from .arrays import Ints, Mask, any_row, everything, sums_before
+from .arrays import Ints, Mask, any_row, everything, highest, ints, sums_before, zeros
 from .donors import Loan, in_the_way, rivals, strip
 from .draft import Draft
 from .extras import Extras
 from .holdings import Offer
-from .line import JOB, RANK, TRAITS
-from .model import Demand, Need
+from .line import JOB, LOW, RANK, TRAITS, Line
+from .model import Demand
 from .placement import Lack
-from .queues import AMOUNTS, FIRMNESS, PRIORITY, UNSET
-from .quotas import Quotas, within
+from .queues import AMOUNTS, FIRMNESS, PRIORITY, UNSET, leaves_in
+from .quotas import Quotas, would_cover
 from .share import Share
 
-
-def _used_by_job(lanes: Ints) -> Ints:
-    """For each of these rows of the line, which resources its job uses."""
-    first = np.diff(lanes[JOB], prepend=-2) != 0
-    uses = np.maximum.reduceat(lanes[TRAITS + AMOUNTS :], first.nonzero()[0], axis=1)
-    return uses.take(first.cumsum() - 1, axis=1)
+_FIRMNESS_SHIFT = 33
+"""Past the bits of a priority."""
+_BELOW_EXTRAS = -2
 
 
 class NewerJobs:
@@ -40,8 +37,9 @@ class NewerJobs:
         chosen = (line.table[RANK] > (self._asker.rank or 0)) & (line.held > 0)
         if quotas := draft.quotas:
             leaves, leaf = line.leaves, quotas.tree.leaf(self._asker.demand.terms)
-            slack = quotas.slack(quotas.tree.lineages[leaf]).take(leaves, axis=1)
-            chosen &= (leaves == leaf) | (~within(slack, _used_by_job(line.table), 0) & self._for_minimum)
+            chosen &= (leaves == leaf) | (
+                ~quotas.shelters(line, line.table, quotas.tree.lineages[leaf]) & self._for_minimum
+            )
         for share in in_the_way(draft, lack, rows[chosen.take(rows)]):
             loan = strip(draft, share)
             return [loan] if any(spot for _, _, spot in loan) else []
@@ -53,16 +51,25 @@ class Victims(ABC):
 
     def __init__(self, quotas: Quotas, asker: Share, extras: Extras) -> None:
         self.quotas, self.asker, self._extras = quotas, asker, extras
-        self.taken: dict[Share, None] = {}
+        self.taken: list[Share] = []
         """Every job that was stripped. Some may have been given back."""
+        self.spared: list[int] = []
 
     @abstractmethod
-    def lawful(self, lanes: Ints, leaves: Ints) -> Mask:
+    def lawful(self, line: Line, lanes: Ints) -> Mask:
         """Which of these rows of the line belong to jobs that may be preempted now."""
 
     @abstractmethod
-    def outranks(self, waiting: Demand) -> bool:
+    def outranks(self, draft: Draft, waiting: Demand) -> bool:
         """Whether a job that waits would be a lawful victim once it ran."""
+
+    def might_suffice(self, draft: Draft) -> bool:
+        """False only if the asker can't fit. It spares stripping job after job to find that out."""
+        return True
+
+    @staticmethod
+    def protection(share: Share) -> tuple[int, int, int]:
+        return share.demand.firmness, share.demand.priority, -(share.rank or 0)
 
     def _while_lawful(self, draft: Draft, offer: Offer) -> Offer:
         """Less the units whose jobs would no longer be lawful once those before them on their node had gone."""
@@ -70,7 +77,9 @@ class Victims(ABC):
 
     def candidates(self, draft: Draft) -> Mask:
         line = draft.line
-        return self.lawful(line.table, line.leaves) & (line.held > 0) if len(line.held) else everything(0)
+        if not len(line.held):
+            return everything(0)
+        return self.lawful(line, line.table) & (line.held > 0) & ~np.isin(line.table[JOB], self.spared)
 
     def count(self, draft: Draft) -> int:
         return len(np.unique(draft.line.table[JOB, self.candidates(draft)]))
@@ -79,9 +88,9 @@ class Victims(ABC):
         line, lawful = draft.line, self.candidates(draft)
         if not lawful.any():
             return lack
-        keys = -(line.traits[FIRMNESS] << 33) - line.traits[PRIORITY]
+        keys = -(line.traits[FIRMNESS] << _FIRMNESS_SHIFT) - line.traits[PRIORITY]
         if lack.cap is None and lack.shortage is None:
-            return self._clear_a_node(draft, lack.need, lawful, keys) or lack
+            return self._clear_a_node(draft, lack, lawful, keys) or lack
         rows = rivals(draft, lack)
         for share in in_the_way(
             draft, lack, (rows := rows[lawful.take(rows)])[(-keys.take(rows)).argsort(kind="stable")]
@@ -90,15 +99,17 @@ class Victims(ABC):
         return lack
 
     def _strip(self, draft: Draft, share: Share) -> Loan:
-        self.taken[share] = None
+        self.taken.append(share)
         return strip(draft, share)
 
-    def _clear_a_node(self, draft: Draft, need: Need, lawful: Mask, keys: Ints) -> list[Loan]:
+    def _clear_a_node(self, draft: Draft, lack: Lack, lawful: Mask, keys: Ints) -> list[Loan]:
         """Extras that were of no use alone may be of use beside victims, and go before them."""
-        room, nodes = draft.room, draft.room.could_hold(need)
+        room, need, nodes = draft.room, lack.need, draft.room.could_hold(lack.need)
         extras = self._extras.offer(draft, need, draft.line.rivals(()), alone=False)
         victims = self._while_lawful(draft, self.quotas.footholds.units(draft.line, lawful, nodes, keys))
-        offer = extras.beside(victims._replace(levels=victims.levels - 2))
+        offer = extras.beside(victims._replace(levels=victims.levels + _BELOW_EXTRAS))
+        if offer.most_units(room, need, nodes) < lack.want:
+            return []
         for node, rows in offer.clearings(room, need):
             start, before, loans = draft.checkpoint(), room.cap_at(node, need), list[Loan]()
             for lane in map(draft.lane_at, rows):
@@ -114,7 +125,7 @@ class Victims(ABC):
 
     def _is_lawful(self, draft: Draft, share: Share) -> bool:
         rows = slice(share.row, (share.row or 0) + len(share.lanes))
-        return bool(self.lawful(draft.line.table[:, rows], draft.line.leaves[rows]).any())
+        return bool(self.lawful(draft.line, draft.line.table[:, rows]).any())
 
 
 class Borrowers(Victims):
@@ -133,16 +144,35 @@ class Borrowers(Victims):
         counted = self._wants & (slack != UNSET)
         return np.where(counted.any(axis=0), np.where(counted, -slack, 0), UNSET)
 
-    def lawful(self, lanes: Ints, leaves: Ints) -> Mask:
-        # Without this shield, two queues whose guarantees the cluster cannot meet would evict each other for ever.
-        shielded = within(self.quotas.slack(self._ignored).take(leaves, axis=1), _used_by_job(lanes), 0)
-        lower = lanes[TRAITS + PRIORITY] <= self.asker.demand.priority
-        return lower & (leaves != self._leaf) & ~shielded & (self._excess(leaves) > 0).any(axis=0)
+    def lawful(self, line: Line, lanes: Ints) -> Mask:
+        leaves, lower = leaves_in(lanes[TRAITS:]), lanes[TRAITS + PRIORITY] <= self.asker.demand.priority
+        over = any_row(self._excess(leaves) > 0)
+        return lower & (leaves != self._leaf) & over & ~self.quotas.shelters(line, lanes, self._ignored)
 
-    def outranks(self, waiting: Demand) -> bool:
-        tree = self.quotas.tree
-        leaf, amounts = tree.leaf(waiting.terms), np.array([tree.vector(waiting.request)]).T
-        entitled = within(self.quotas.slack(self._ignored)[:, [leaf]], amounts, amounts).item()
+    def might_suffice(self, draft: Draft) -> bool:
+        """A queue that is over in one resource gives no more of it than its excess and one job."""
+        line, tree, lawful = draft.line, self.quotas.tree, self.candidates(draft)
+        excess, wanted = self._excess(np.arange(len(tree.queues))), tree.vector(self.asker.demand.request)
+        peers, jobs = np.maximum(line.traits[AMOUNTS], 1), line.table[RANK].searchsorted(line.table[RANK])
+        for resource, name in enumerate(tree.resources):
+            each: Ints = line.traits[AMOUNTS + resource]
+            held, by_job, by_leaf = each * (line.held // peers) * lawful, zeros(len(each)), zeros(len(tree.queues))
+            np.add.at(by_job, jobs, held)
+            np.add.at(by_leaf, line.leaves, held)
+            limit = excess[resource] + highest(line.leaves, by_job, len(by_leaf)).clip(0)
+            alone = (excess[resource] > 0) & ((excess > 0).sum(axis=0) == 1)
+            extras = each @ ((line.held - line.table[LOW]).clip(0) // peers)
+            if (
+                draft.room.unbooked(name) + extras + np.where(alone, by_leaf.clip(max=limit), by_leaf).sum()
+                < wanted[resource]
+            ):
+                return False
+        return True
+
+    def outranks(self, draft: Draft, waiting: Demand) -> bool:
+        tree, slack = self.quotas.tree, self.quotas.slack_at(self.quotas.minimums(draft.line), self._ignored)
+        leaf = tree.leaf(waiting.terms)
+        entitled = would_cover(slack[:, [leaf]], ints([tree.vector(waiting.request)]).T).item()
         return waiting.priority <= self.asker.demand.priority and leaf != self._leaf and not entitled
 
     def _while_lawful(self, draft: Draft, offer: Offer) -> Offer:
@@ -166,10 +196,10 @@ class Neighbours(Victims):
         rosters = (room.roster(room.rows[node])[1] for node in asker.demand.pins if node in room.rows)
         self._jobs = [draft.tenants[worker.job].number for workers in rosters for worker in workers if worker]
 
-    def lawful(self, lanes: Ints, leaves: Ints) -> Mask:
+    def lawful(self, line: Line, lanes: Ints) -> Mask:
         return (lanes[TRAITS + PRIORITY] < self.asker.demand.priority) & np.isin(lanes[JOB], self._jobs)
 
-    def outranks(self, waiting: Demand) -> bool:
+    def outranks(self, draft: Draft, waiting: Demand) -> bool:
         return waiting.priority < self.asker.demand.priority
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:

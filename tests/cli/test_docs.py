@@ -47,6 +47,15 @@ def test_the_queues_and_the_reservation_are_valid():
     assert WRITTEN_RESERVATION.read(reservation).stages[0].gang == 8
 
 
+def test_the_stream_runs(cluster):
+    (cluster.folder / "shown.py").write_text(blocks("docs/messaging.md", "python")[0])
+    cluster.join("n1")
+    store = {"name": "store", "function": "shown:store", "after": ["read"], "group_by": "user"}
+    cluster.client.submit({"id": "job", "tasks": [{"name": "read", "function": "shown:read", "peers": 1}, store]})
+    assert cluster.client.wait("job", 60)["state"] == "completed"
+    assert len(set(re.findall(r"'event': (\d+)", cluster.said("n1")))) == 1000
+
+
 def test_the_readable_log_is_valid():
     [example] = blocks("docs/architecture.md", "json")
     assert [step.rejected for step in peerfold.replay(map(json.loads, example.splitlines()))] == [None] * 5

@@ -13,10 +13,10 @@ from support.scenario import task
 
 class Counted:
     def __init__(self):
-        self.replica = Replica()
+        self.replica, self.time = Replica(), 0
 
     def do(self, command, **fields):
-        step = apply(self.replica, Entry(self.replica.offset + 1, 0, pack({"command": command, **fields})))
+        step = apply(self.replica, Entry(self.replica.offset + 1, self.time, pack({"command": command, **fields})))
         assert (step.rejected, step.fault) == (None, None)
         self.replica = step.replica
 
@@ -116,3 +116,33 @@ def test_waiting_jobs_cost_nothing_in_entries_that_cannot_help_them():
         )
 
     assert cost(200) <= 1.1 * cost(1)
+
+
+@pytest.mark.parametrize("obstacle", ["a priority", "a guarantee"])
+def test_a_preemption_that_cannot_succeed_strips_nobody_to_find_that_out(obstacle):
+    def cost(nodes):
+        cluster, kept = Counted(), 2 * (obstacle == "a guarantee")
+        queues = [{"name": f"root.{name}", "guaranteed": {"gpu": gpus}} for name, gpus in (("a", 999), ("b", kept))]
+        cluster.do("configure", queues=queues)
+        for number in range(nodes):
+            cluster.do("join", node=f"n{number}", peers=8, resources={"gpu": 2, "cpu": 1})
+        for number in range(2 * nodes):
+            fields = {"queue": "b", "priority": int(number == 0 and not kept)}
+            cluster.do("submit", job={"id": f"j{number}", "tasks": [task(peers=1, resources={"gpu": 1})], **fields})
+        cluster.do("submit", job={"id": "ask", "queue": "a", "tasks": [task(peers=nodes, resources={"gpu": 2})]})
+        cluster.time = 60_000
+        return cluster.lines(("submit", {"job": {"id": "other", "tasks": [task(peers=1)]}}))
+
+    assert cost(100) < 1.3 * cost(10)
+
+
+def test_dropping_reservations_costs_the_same_for_each():
+    def cost(count):
+        cluster, stages = Counted(), [{"count": 1, "duration": "1h"}]
+        cluster.do("configure", absence_grace="0s")
+        cluster.do("join", node="n1", peers=count)
+        for number in range(count):
+            cluster.do("reserve", reservation={"id": f"r{number}", "deadline": 3_600_000, "stages": stages})
+        return cluster.lines(("leave", {"node": "n1"})) / count
+
+    assert cost(150) <= cost(15)

@@ -56,9 +56,7 @@ def test_a_queue_is_never_taken_further_than_to_its_guarantee():
     pool.gang("b", 2, 8, "b")
     pool.wait(MINUTE)
     assert pool.waiting() == ["b"]
-    assert "preemption helped but short of resources: it still does not fit after stopping 1 of the 3" in pool.reason(
-        "b"
-    )
+    assert "preemption helped but short of resources: there are 3 jobs of priority 0 or lower" in pool.reason("b")
 
 
 def test_one_node_is_cleared_and_not_the_newest_jobs_everywhere():
@@ -68,6 +66,35 @@ def test_one_node_is_cleared_and_not_the_newest_jobs_everywhere():
     pool.gang("b", 1, 8, "b")
     pool.wait(MINUTE)
     assert (pool.state("b"), len(pool.waiting())) == ("running", 8)
+
+
+def test_a_victim_that_a_later_one_makes_needless_is_spared():
+    pool = gpu_pool(queue("a", {"gpu": 64}), queue("b"), nodes=3)
+    pool.gang("wide", 2, 8, "b")
+    pool.gang("small", 1, 8, "b")
+    pool.gang("ask", 3, 4, "a")
+    pool.wait(MINUTE)
+    assert pool.waiting() == ["wide"]
+
+
+def test_a_small_victim_does_not_shield_the_one_that_would_do():
+    pool = gpu_pool(queue("a", {"gpu": 8}), queue("b", {"gpu": 12}), nodes=2)
+    pool.gang("old", 3, 4, "b")
+    pool.gang("new", 1, 4, "b")
+    pool.gang("ask", 2, 4, "a")
+    pool.wait(MINUTE)
+    assert pool.waiting() == ["old"]
+
+
+def test_extras_beyond_a_guarantee_do_not_expose_a_minimum_within_it():
+    pool = gpu_pool(queue("a", {"gpu": 9}), queue("b", {"gpu": 9}), nodes=1)
+    for team in "ab":
+        pool.gang(team, 1, 8, team)
+    for team in "ab":
+        pool.join(f"small-{team}", 8, resources={"gpu": 4})
+        pool.submit(f"elastic-{team}", task(max_peers=4, resources={"gpu": 1}), queue=team)
+    pool.wait(MINUTE)
+    assert (pool.waiting(), pool.stops()) == (["b"], [])
 
 
 def test_free_room_and_extras_count_and_nobody_is_stopped_needlessly():
@@ -112,7 +139,7 @@ def test_two_guarantees_that_the_cluster_cannot_both_meet_do_not_fight():
         ({}, 0, "preemption preconditions failed: it has not yet waited 30s"),
         ({"may_preempt": False}, MINUTE, "preemption preconditions failed: its may_preempt is false"),
         ({"members": 4}, MINUTE, "guarantees check failed: it needs 32 gpu, and root.b uses 0 of its guarantee of 24"),
-        ({"queue": None}, MINUTE, "guarantees check failed: root.default is guaranteed none of the 8 gpu, 1 peers"),
+        ({"queue": None}, MINUTE, "guarantees check failed: root.default is guaranteed none of the 8 gpu, 1 peer that"),
         ({"priority": -1}, MINUTE, "preemption does not help: there are 0 jobs of priority -1 or lower"),
         ({"gpus": 9}, MINUTE, "preemption does not help: there are 8 jobs"),
         (
@@ -210,9 +237,10 @@ def test_a_hold_names_its_nodes_lets_extras_in_and_ends_with_its_job():
     assert (pool.state("late"), pool.replica.schedule.hold) == ("running", None)
 
 
-def test_a_hold_yields_to_a_job_that_could_preempt_its_holder():
-    pool = gpu_pool(queue("sure", {"gpu": 4}), nodes=1, hold_after="1m")
-    pool.gang("x", 1, 2)
+@pytest.mark.parametrize("running_in", ["default", "sure"])
+def test_a_hold_yields_to_a_job_that_could_preempt_its_holder(running_in):
+    pool = gpu_pool(queue("sure", {"gpu": 6}), nodes=1, hold_after="1m")
+    pool.gang("x", 1, 2, running_in)
     pool.gang("gang", 1, 8)
     pool.wait(MINUTE)
     pool.gang("sure", 1, 4, "sure")
