@@ -33,6 +33,8 @@ class Feature(StrEnum):
     """With pins, zones and every placement."""
     SHARING = "sharing"
     """Queues, preemption, holds, reservations and limits, in a time that moves on."""
+    OPERATIONS = "operations"
+    """Scaling, restarts, rollbacks, cordons, drains, holds and rebalancing."""
     CLAIMS = "claims"
     """With releases and evictions. Most of these are stale, as they are in a real log under faults."""
     GARBAGE = "garbage"
@@ -95,6 +97,8 @@ def jobs(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
         job |= {key: draw(_rarely(st.just(False))) for key in ("preemptible", "may_preempt")}
         job |= {key: draw(_rarely(_rarely(st.just("1m")))) for key in ("time_limit", "wait_limit")}
         job["reservation"] = draw(_rarely(_RESERVATIONS))
+    if Feature.OPERATIONS in features:
+        job |= {"max_unavailable": draw(st.integers(1, 3)), "update": draw(_rarely(st.just("stop-all")))}
     if Feature.CLAIMS in features:
         job["restart"] = draw(_rarely(st.just("job")))
         job["max_restarts"] = draw(_rarely(st.integers(0, 1)))
@@ -172,6 +176,17 @@ def _sharing(features: Collection[Feature]) -> list[st.SearchStrategy[Table]]:
     ]
 
 
+def _operations() -> list[st.SearchStrategy[Table]]:
+    return [
+        _command("scale", job=_JOBS, task=st.just("t0"), peers=st.integers(1, 6)),
+        _command("restart", job=_JOBS, task=_rarely(st.just("t0"))),
+        _command("rollback", job=_JOBS),
+        _command("rebalance", job=_rarely(_JOBS)),
+        _command("hold", node=_NODES, duration=st.sampled_from(["0s", "1m"])),
+        *(_command(name, node=_NODES) for name in ("cordon", "uncordon", "drain")),
+    ]
+
+
 def _protocol() -> st.SearchStrategy[Table]:
     slot = {"job": _JOBS, "task": st.sampled_from(["t0", "t1"]), "slot": st.integers(0, 2)}
     ending = {"token": _OFFSETS, "exit": st.sampled_from([None, 0, 1])}
@@ -214,6 +229,7 @@ def commands(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Ta
     ]
     choices += [_protocol()] * (Feature.CLAIMS in features) + [garbage()] * (Feature.GARBAGE in features)
     choices += _sharing(features) if Feature.SHARING in features else []
+    choices += _operations() if Feature.OPERATIONS in features else []
     plain = st.sampled_from(choices).flatmap(lambda choice: choice)
     if Feature.GARBAGE not in features:
         return plain

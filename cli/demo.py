@@ -94,6 +94,7 @@ class _Demo:
 
     def _start(self, name: str) -> None:
         options = ["--log", self._address, "--name", name, "--peers", "3", "--lease", f"{_LEASE_SECONDS}s"]
+        options += ["--data-dir", str(self._folder / name), "--echo"]
         with (self._folder / f"{name}.out").open("wb") as output:
             node = subprocess.Popen(
                 [sys.executable, "-P", "-m", "peerfold", "node", *options], stdout=output, stderr=output

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import cluster, history, jobs, sharing, simulation
+from . import cluster, history, jobs, maintenance, node, sharing, simulation, workers
 from .terminal import complain, log_to_stderr
 
 app = typer.Typer(
@@ -18,11 +18,23 @@ app = typer.Typer(
 for command in (
     cluster.demo,
     cluster.init,
-    cluster.node,
+    node.node,
     jobs.submit,
-    jobs.kill,
+    jobs.plan,
+    workers.run,
     jobs.status,
+    jobs.explain,
+    workers.logs,
+    jobs.scale,
+    jobs.restart,
+    jobs.rollback,
+    jobs.kill,
     cluster.nodes,
+    maintenance.cordon,
+    maintenance.uncordon,
+    maintenance.drain,
+    maintenance.hold,
+    maintenance.rebalance,
     sharing.configure,
     sharing.queues,
     sharing.reserve,
@@ -68,7 +80,7 @@ def main() -> None:
 
 def _exit_status(error: Exception) -> int | None:
     """None for a bug, which keeps its traceback."""
-    from ..client.errors import CommandRejected, InvalidFile, UnknownJob
+    from ..client.errors import CommandRejected, InvalidFile, NoOutput, UnknownJob
     from ..log.protocol import LogError, OutcomeUnknown
     from ..replica.invariants import BrokenInvariant
     from ..replica.rules import UnsupportedRules
@@ -76,5 +88,15 @@ def _exit_status(error: Exception) -> int | None:
 
     if isinstance(error, OutcomeUnknown | TimeoutError):
         return 3
-    expected = (CommandRejected, InvalidFile, UnknownJob, LogError, BrokenInvariant, UnsupportedRules, Invalid, OSError)
+    expected = (
+        CommandRejected,
+        InvalidFile,
+        UnknownJob,
+        NoOutput,
+        LogError,
+        BrokenInvariant,
+        UnsupportedRules,
+        Invalid,
+        OSError,
+    )
     return 1 if isinstance(error, expected) else None

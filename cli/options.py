@@ -17,6 +17,12 @@ ArchiveOption = Annotated[
     Path | None, typer.Option(envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="Where `trim` has put the log's head.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JobArgument = Annotated[str, typer.Argument(help="The job's id.")]
+ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the log.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Show what would start, stop and wait, and change nothing.")
+]
+TimeoutOption = Annotated[str | None, typer.Option(metavar="TIME", help="Wait, but no longer than this.")]
 
 
 def parsed(option: str, read: Callable[[object], T], value: object) -> T | None:
@@ -27,3 +33,32 @@ def parsed(option: str, read: Callable[[object], T], value: object) -> T | None:
         return None if value is None else read(value)
     except Invalid as invalid:
         raise typer.BadParameter(str(invalid), param_hint=option) from None
+
+
+def seconds(value: str | None, option: str = "--timeout") -> float | None:
+    from ..replica.units import parse_duration
+
+    milliseconds = parsed(option, parse_duration, value)
+    return None if milliseconds is None else milliseconds / 1000
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    if wrong := [each for each in given or () if "=" not in each]:
+        raise typer.BadParameter(f"{wrong[0]!r} is not of the form NAME=VALUE", param_hint=option)
+    return {name: value for name, _, value in (each.partition("=") for each in given or ())}
+
+
+def parse_task(text: str) -> tuple[str, str]:
+    match text.split("/"):
+        case [job, task] if job and task:
+            return job, task
+        case _:
+            raise typer.BadParameter(f"{text!r} is not of the form JOB/TASK")
+
+
+def parse_slot(text: str) -> tuple[str, str, int]:
+    match text.split("/"):
+        case [job, task, slot] if job and task and slot.isdecimal():
+            return job, task, int(slot)
+        case _:
+            raise typer.BadParameter(f"{text!r} is not of the form JOB/TASK/SLOT, as in crawl/fetch/17")

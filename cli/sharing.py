@@ -5,23 +5,25 @@ from typing import Annotated
 
 import typer
 
+from .commanding import operating
 from .history import present_replica
-from .options import JsonOption, LogOption
+from .options import JsonOption, LogOption, ReasonOption
 from .terminal import complain, print_json, say
 
 
 def configure(
-    file: Annotated[Path, typer.Argument(help="Queues and other settings, in TOML, YAML or JSON.")], log: LogOption
+    file: Annotated[Path, typer.Argument(help="Queues and other settings, in TOML, YAML or JSON.")],
+    log: LogOption,
+    reason: ReasonOption = None,
 ) -> None:
     """Change the settings that a file names. Its queues replace the whole tree."""
-    from ..client.client import connect
     from ..client.files import load
     from ..replica.commands import CONFIGURE
     from ..replica.schema import suggestion
     from .sharing_tables import print_queues
 
     settings = load(file, CONFIGURE)
-    with connect(log) as client:
+    with operating(log, reason) as client:
         client.configure(CONFIGURE.write(settings))
         say(f"set {', '.join(CONFIGURE.write(settings)) or 'nothing'}")
         if settings.queues is not None:
@@ -46,16 +48,16 @@ def reserve(
     update: Annotated[
         bool, typer.Option("--update", help="Replace the one with its id, which stays if no plan is found.")
     ] = False,
+    reason: ReasonOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Reserve capacity ahead of time, and show the plan."""
-    from ..client.client import connect
     from ..client.files import load
     from ..client.times import WRITTEN_RESERVATION
     from .sharing_tables import print_reservations
 
     spec = load(file, WRITTEN_RESERVATION)
-    with connect(log) as client:
+    with operating(log, reason) as client:
         reserved = client.reserve(WRITTEN_RESERVATION.write(spec), update=update)
     print_json(reserved) if as_json else print_reservations({spec.id: reserved})
 
@@ -68,10 +70,13 @@ def reservations(log: LogOption, as_json: JsonOption = False) -> None:
     print_json(found) if as_json else print_reservations(found)
 
 
-def unreserve(reservation: Annotated[str, typer.Argument(help="The reservation's id.")], log: LogOption) -> None:
+def unreserve(
+    reservation: Annotated[str, typer.Argument(help="The reservation's id.")],
+    log: LogOption,
+    reason: ReasonOption = None,
+) -> None:
     """Delete a reservation. Its jobs go on in their own queues."""
-    from ..client.client import connect
 
-    with connect(log) as client:
+    with operating(log, reason) as client:
         client.unreserve(reservation)
     say(f"{reservation} deleted")

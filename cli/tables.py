@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..scheduler.quantities import format_quantity
+from ..scheduler.quantities import counted, format_duration, format_quantity
 from .terminal import plain, say
 
 _STYLES = {
@@ -20,7 +20,7 @@ _STYLES = {
     "warning": "yellow",
     "failed": "red",
 }
-_ENDED_SHOWN = 10
+_ENDED_SHOWN, _CRASHED_SHOWN = 10, 20
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -80,6 +80,7 @@ def _print_nodes(nodes: dict[str, Any]) -> None:
     rows = [
         [
             name,
+            node["state"],
             _peers(node),
             node["zone"] or "-",
             _used(node),
@@ -87,7 +88,10 @@ def _print_nodes(nodes: dict[str, Any]) -> None:
         ]
         for name, node in nodes.items()
     ]
-    print_table(["NODE", "PEERS", "ZONE", "RESOURCES", "TAGS"], rows)
+    print_table(["NODE", "STATE", "PEERS", "ZONE", "RESOURCES", "TAGS"], rows)
+    for name, node in nodes.items():
+        if node["reason"]:
+            say(f"{name}: {node['reason']}")
 
 
 def _used(node: dict[str, Any]) -> str:
@@ -114,14 +118,48 @@ def _print_jobs(view: dict[str, Any]) -> None:
             name,
             (job := jobs[name])["state"],
             job["queue"],
+            job["revision"],
             " ".join(f"{task}={len(workers)}" for task, workers in job["tasks"].items() if workers) or "-",
             claims[name],
             ready[name],
             sum(each["crashes"] for each in job["exits"]),
-            job["reason"] or "",
+            job["reason"] or job_note(job),
         ]
         for name in [*live, *ended[:_ENDED_SHOWN]]
     ]
-    print_table(["JOB", "STATE", "QUEUE", "SLOTS", "CLAIMED", "READY", "CRASHES", "REASON"], rows)
+    print_table(["JOB", "STATE", "QUEUE", "REVISION", "SLOTS", "CLAIMED", "READY", "RESTARTS", "REASON"], rows)
     if len(ended) > _ENDED_SHOWN:
         say(f"and {len(ended) - _ENDED_SHOWN} more that have ended; --json has them")
+    _print_crashes({name: jobs[name] for name in live})
+
+
+def job_note(job: dict[str, Any]) -> str:
+    """What a running job is busy with."""
+    notes: list[str] = []
+    if rollout := job["rollout"]:
+        progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
+        notes.append(
+            f"rollout halted, as {rollout['halted']}: {progress}" if rollout["halted"] else f"rolling out: {progress}"
+        )
+    notes += ["rebalancing"] * job["rebalancing"] + [f"avoids {node}" for node in job["avoids"]]
+    return "; ".join(notes)
+
+
+def _print_crashes(jobs: dict[str, Any]) -> None:
+    crashed = [(name, each) for name, job in jobs.items() for each in job["exits"] if each["crashes"]]
+    crashed.sort(key=lambda pair: (pair[1]["back_off"] is None, -pair[1]["crashes"]))
+    rows = [
+        [
+            f"{name}/{each['task']}/{each['slot']}",
+            each["node"] or "-",
+            each["crashes"],
+            f"signal {-each['status']}" if each["status"] < 0 else each["status"],
+            format_duration(each["back_off"]) if each["back_off"] else "-",
+        ]
+        for name, each in crashed[:_CRASHED_SHOWN]
+    ]
+    if rows:
+        print()
+        print_table(["SLOT", "LAST ON", "RESTARTS", "LAST EXIT", "BACK-OFF"], rows)
+    if len(crashed) > _CRASHED_SHOWN:
+        say(f"and {len(crashed) - _CRASHED_SHOWN} more that have crashed; --json has them")

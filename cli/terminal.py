@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from datetime import UTC, datetime
 
 
 def plain(text: object) -> str:
@@ -26,9 +27,29 @@ class _PlainFormatter(logging.Formatter):
         return plain(super().formatMessage(record))
 
 
+class _JsonFormatter(logging.Formatter):
+    def __init__(self, fields: dict[str, str]) -> None:
+        super().__init__()
+        self._fields = fields
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        return json.dumps(
+            {"time": time, "level": record.levelname.lower(), **self._fields, "message": record.getMessage()}
+        )
+
+
+def log_as_json(level: int, **fields: str) -> None:
+    _log_with(_JsonFormatter(fields), level)
+
+
 def log_to_stderr(layout: str, level: int) -> None:
+    _log_with(_PlainFormatter(layout), level)
+
+
+def _log_with(formatter: logging.Formatter, level: int) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter(layout))
+    handler.setFormatter(formatter)
     logger = logging.getLogger("peerfold")
     logger.handlers = [handler]
     logger.setLevel(level)

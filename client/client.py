@@ -3,23 +3,46 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from attrs import evolve
+
 from ..log.address import Address, open_log, refuse_if_unsafe
 from ..log.protocol import Log, LogError, OutcomeUnknown, Unavailable
-from ..replica.commands import CONFIGURE, Command, Configure, Kill, Reserve, Submit, Unreserve, Upgrade
+from ..replica.budget import unavailable
+from ..replica.commands import (
+    CONFIGURE,
+    Command,
+    Configure,
+    Cordon,
+    Drain,
+    Hold,
+    Kill,
+    Operated,
+    Rebalance,
+    Reserve,
+    Restart,
+    Rollback,
+    Scale,
+    Submit,
+    Uncordon,
+    Unreserve,
+    Upgrade,
+)
 from ..replica.entry import Envelope, encode
+from ..replica.operations_view import describe_service
 from ..replica.reducer import Step
 from ..replica.rules import newest_rules
-from ..replica.schema import NAME, Kind, suggestion
+from ..replica.schema import NAME, Kind, record, suggestion
 from ..replica.sharing_view import describe_reservation
 from ..replica.spec import JOB
-from ..replica.state import Job, Replica
+from ..replica.state import Job, JobState, Replica
 from ..replica.view import describe_job
 from ..scheduler.explain import Reasons
 from ..scheduler.model import JobScheduler
@@ -27,9 +50,11 @@ from .errors import CommandRejected, UnknownJob
 from .files import load
 from .follower import Follower
 from .identity import sender
+from .rehearsal import rehearse
 from .times import WRITTEN_RESERVATION
 
 T = TypeVar("T")
+Table = dict[str, Any]
 
 KAFKA_LEASE = 20_000
 """Long enough to outlast the failover of a broker."""
@@ -38,16 +63,17 @@ MAX_TIME_STEP = 600_000
 _POLL_SECONDS = 0.5
 
 
-def connect(log: Address | Log | None = None, *, timeout: float = 15.0) -> Client:
+def connect(log: Address | Log | None = None, *, timeout: float = 15.0, reason: str | None = None) -> Client:
     """A client of the cluster on this log, by default the one that `PEERFOLD_LOG` names.
 
-    A command whose outcome is still unknown after `timeout` seconds raises `OutcomeUnknown`.
+    A command whose outcome is still unknown after `timeout` seconds raises `OutcomeUnknown`. The `reason` is
+    recorded with each command.
     """
     if log is None and not (log := os.environ.get("PEERFOLD_LOG")):
         raise LogError("no log was given, and PEERFOLD_LOG is not set")
     opened = open_log(log) if isinstance(log, str | os.PathLike) else log
     try:
-        return Client(opened, timeout)
+        return Client(opened, timeout, reason)
     except BaseException:
         opened.close()
         raise
@@ -74,10 +100,15 @@ def initialise(log: Log, lease: int | None = None, job_scheduler: JobScheduler |
 
 
 class Client:
-    """Keeps a replica of its own. Use it from one thread at a time."""
+    """Keeps a replica of its own. Use it from one thread at a time.
 
-    def __init__(self, log: Log, timeout: float = 15.0) -> None:
-        self._log, self._timeout = log, timeout
+    A method with `dry_run` then changes nothing, and returns what would `start`, `stop`, `restart` and `wait`.
+    """
+
+    def __init__(self, log: Log, timeout: float = 15.0, reason: str | None = None) -> None:
+        self._log, self._timeout, self.address = log, timeout, log.address
+        self.reason = reason
+        """Recorded with each command, beside who has sent it."""
         self._follower = Follower(log)
 
     def __enter__(self) -> Client:
@@ -89,21 +120,64 @@ class Client:
     def close(self) -> None:
         self._log.close()
 
-    def submit(self, job: Mapping[str, Any] | Address) -> dict[str, Any]:
-        """Submit a job, given as a table or a file's path. Returns its `id` and its part of `status`."""
-        spec, (user, groups) = _read(job, JOB), sender()
-        replica = self.send(Submit(job=spec, user=user, groups=groups)).replica
-        return _describe(replica, replica.jobs[spec.id])
+    def submit(
+        self, job: Mapping[str, Any] | Address, *, if_version: int | None = None, dry_run: bool = False
+    ) -> Table:
+        """Submit or update a job, given as a table or a file's path. Returns its `id` and its part of `status`."""
+        spec = _read(job, JOB)
+        return self._about_job(spec.id, Submit(job=spec, if_version=if_version), dry_run)
 
-    def kill(self, job: str) -> None:
+    def scale(self, job: str, task: str, peers: int, *, if_version: int | None = None, dry_run: bool = False) -> Table:
+        return self._about_job(job, _command(Scale, job=job, task=task, peers=peers, if_version=if_version), dry_run)
+
+    def rollback(self, job: str, *, if_version: int | None = None, dry_run: bool = False) -> Table:
+        return self._about_job(job, _command(Rollback, job=job, if_version=if_version), dry_run)
+
+    def restart(self, job: str, task: str | None = None, slot: int = 0, *, dry_run: bool = False) -> Table:
+        """Restart a job's workers within its budget, or with a task, one slot's at once."""
+        return self._about_job(job, _command(Restart, job=job, task=task, slot=slot), dry_run)
+
+    def kill(self, job: str, *, dry_run: bool = False) -> Table:
         """End a job. Its workers stop soon after, each within the job's grace time."""
-        self.send(Kill(job=NAME.read(job)))
+        return self._about_job(job, _command(Kill, job=job), dry_run)
+
+    def cordon(self, node: str, *, dry_run: bool = False) -> Table:
+        """Returns the node's `name`, `state` and the `reason` for that, as the next three do."""
+        return self._about_node(node, _command(Cordon, node=node), dry_run)
+
+    def uncordon(self, node: str, *, dry_run: bool = False) -> Table:
+        return self._about_node(node, _command(Uncordon, node=node), dry_run)
+
+    def drain(self, node: str, *, dry_run: bool = False) -> Table:
+        return self._about_node(node, _command(Drain, node=node), dry_run)
+
+    def hold(self, node: str, duration: str = "5m", *, dry_run: bool = False) -> Table:
+        return self._about_node(node, _command(Hold, node=node, duration=duration), dry_run)
+
+    def rebalance(self, job: str | None = None, *, dry_run: bool = False) -> Table:
+        """Returns the `jobs` that have yet to move workers."""
+        return self._operate(
+            _command(Rebalance, job=job), dry_run, lambda replica: {"jobs": list(replica.operations.rebalancing)}
+        )
+
+    def _about_job(self, job: str, command: Operated, dry_run: bool) -> Table:
+        return self._operate(command, dry_run, lambda replica: describe(replica, replica.jobs[job]))
+
+    def _about_node(self, node: str, command: Operated, dry_run: bool) -> Table:
+        return self._operate(command, dry_run, lambda replica: {"name": node, **describe_service(replica, node)})
+
+    def _operate(self, command: Operated, dry_run: bool, answer: Callable[[Replica], Table]) -> Table:
+        return rehearse(self.replica(), self._signed(command)) if dry_run else answer(self.send(command).replica)
+
+    def _signed(self, command: Operated) -> Operated:
+        (user, groups), reason = sender(), self.reason or command.reason
+        return evolve(command, user=user, groups=groups, reason=_command(Operated, reason=reason or None).reason)
 
     def configure(self, settings: Mapping[str, Any] | Address) -> None:
         """Change the settings that a table or a file names. `queues` replaces the whole tree."""
         self.send(_read(settings, CONFIGURE))
 
-    def reserve(self, reservation: Mapping[str, Any] | Address, *, update: bool = False) -> dict[str, Any]:
+    def reserve(self, reservation: Mapping[str, Any] | Address, *, update: bool = False) -> Table:
         """Reserve capacity, or with `update` replace a reservation. Returns its `id` and its part of `status`."""
         spec = _read(reservation, WRITTEN_RESERVATION)
         return {
@@ -126,23 +200,51 @@ class Client:
         """The replica at the log's present end."""
         return self._follower.catch_up()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> Table:
         return self.replica().to_dict()
 
-    def wait(self, job: str, timeout: float | None = None) -> dict[str, Any]:
-        """Wait for a job to end, and return it as `submit` does. Raises `TimeoutError`."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        replica = self.replica()
-        while not (found := _find(replica, job)).state.has_ended:
-            if deadline is not None and time.monotonic() >= deadline:
-                described = _describe(replica, found)
-                reason = f": {described['reason']}" if described["reason"] else ""
-                raise TimeoutError(f"job {job} is still {found.state} after {timeout:g} s{reason}")
-            for step in _poll(self._follower):
-                if _find(step.replica, job).state.has_ended:
-                    break
+    def wait(self, job: str, timeout: float | None = None) -> Table:
+        """Wait for a job to end, and return it as `submit` does. Raises `TimeoutError`, as all waits do."""
+        replica = self.wait_until(job, lambda _replica, _job: False, timeout)
+        return describe(replica, replica.jobs[job])
+
+    def wait_ready(self, job: str, timeout: float | None = None) -> Table:
+        """Wait until all of a job's slots are ready at its latest revision, or its rollout halts, or it ends."""
+
+        def is_settled(replica: Replica, found: Job) -> bool:
+            if rollout := found.deployment.rollout:
+                return rollout.halted is not None
+            return found.state is JobState.RUNNING and not unavailable(replica, found)
+
+        replica = self.wait_until(job, is_settled, timeout)
+        return describe(replica, replica.jobs[job])
+
+    def wait_until(self, job: str, condition: Callable[[Replica, Job], bool], timeout: float | None = None) -> Replica:
+        """The first replica in which the condition holds, or the job has ended."""
+
+        def is_over(replica: Replica) -> bool:
+            return (found := find(replica, job)).state.has_ended or condition(replica, found)
+
+        if not is_over(replica := self._follow(is_over, timeout)):
+            found = describe(replica, replica.jobs[job])
+            why = found["reason"] or (found["unavailable"] and f"{found['unavailable']} of its slots are not ready")
+            raise TimeoutError(f"job {job} is still {found['state']} after {timeout:g} s" + (f": {why}" if why else ""))
+        return replica
+
+    def wait_drained(self, node: str, timeout: float | None = None) -> Table:
+        """Wait until a node's drain has ended, or has been called off."""
+        replica = self._follow(lambda replica: node not in dict(replica.operations.drains), timeout)
+        found = {"name": node, **describe_service(replica, node)}
+        if node in dict(replica.operations.drains):
+            raise TimeoutError(f"node {node} is still draining after {timeout:g} s: {found['reason']}")
+        return found
+
+    def _follow(self, condition: Callable[[Replica], bool], timeout: float | None) -> Replica:
+        deadline, replica = math.inf if timeout is None else time.monotonic() + timeout, self.replica()
+        while not condition(replica) and time.monotonic() < deadline:
+            any(condition(step.replica) for step in _poll(self._follower))
             replica = self._follower.replica
-        return _describe(replica, found)
+        return replica
 
     def watch(self) -> Iterator[Step]:
         """The step of every entry from now on, without end."""
@@ -151,6 +253,7 @@ class Client:
 
     def send(self, command: Command) -> Step:
         """Append a command and fold up to it. It is sent again if need be, and takes effect at most once."""
+        command = self._signed(command) if isinstance(command, Operated) else command
         envelope = Envelope(uuid.uuid4().hex, self.replica().offset + 1)
         entry, deadline = encode(command, envelope), time.monotonic() + self._timeout
         sent, doubt = False, None
@@ -170,6 +273,10 @@ class Client:
         raise OutcomeUnknown(f"the {command.name} may or may not take effect; see `peerfold status` ({cause})")
 
 
+def _command(kind: type[T], **fields: object) -> T:
+    return record(kind).read(fields)
+
+
 def _read(given: Mapping[str, Any] | Address, kind: Kind[T]) -> T:
     return kind.read(dict(given)) if isinstance(given, Mapping) else load(Path(given), kind)
 
@@ -182,12 +289,12 @@ def _poll(follower: Follower) -> Iterator[Step]:
         time.sleep(_POLL_SECONDS)
 
 
-def _find(replica: Replica, job: str) -> Job:
+def find(replica: Replica, job: str) -> Job:
     found = replica.jobs.get(job)
     if found is None:
         raise UnknownJob(job, f"; {suggestion(job, replica.jobs)}" if replica.jobs else "")
     return found
 
 
-def _describe(replica: Replica, job: Job) -> dict[str, Any]:
+def describe(replica: Replica, job: Job) -> Table:
     return {"id": job.spec.id, **describe_job(replica, job, Reasons(replica.schedule))}

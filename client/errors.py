@@ -12,3 +12,7 @@ class CommandRejected(Exception):
 class UnknownJob(LookupError):
     def __init__(self, job: str, hint: str) -> None:
         super().__init__(f"there is no job {job}{hint}")
+
+
+class NoOutput(LookupError):
+    """A worker's output is not on this machine. The message says where it is, if anywhere."""

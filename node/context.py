@@ -48,6 +48,8 @@ class Context:
         """In an input of a stream, its slot's last checkpointed position."""
         self.version: int | None = None
         """In a stream, the allocation version under which values are being sent and received."""
+        self.epoch: int | None = None
+        """In a stream, a number that rises each time that the inputs go back to a checkpoint."""
         self._bell = environment.get(READY_VARIABLE)
 
     def ready(self) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import resource
 import signal
 import time
 
@@ -72,3 +73,10 @@ class DeathTimer:
     def set(self, at: int) -> None:
         interval_and_time = (ctypes.c_long * 4)(0, 0, at // 1000, at % 1000 * 1_000_000)
         _checked(self._library.timer_settime(self._timer, _TIMER_ABSTIME, interval_and_time, None))
+
+
+def allow_files(count: int) -> None:
+    """Raise the limit on open files, if so many more would come near it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

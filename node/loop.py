@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from ..client.client import default_lease
 from ..client.follower import Follower
+from ..client.output import DataDir
 from ..log.address import refuse_if_unsafe
 from ..log.protocol import Log
 from ..reactions import messages
@@ -20,6 +21,7 @@ from ..reactions.step import initial, step
 from ..replica.commands import Join
 from ..replica.rules import newest_rules
 from . import linux
+from .output import Output
 from .pumps import Appender, Reader, Snapshotter
 from .switchboard import Switchboard
 from .workers import Workers
@@ -27,28 +29,43 @@ from .workers import Workers
 logger = logging.getLogger("peerfold")
 
 
-def run_node(log: Log, offer: Join, data_dir: Path | None = None, *, advertise: bool = False) -> bool:
+class Options(NamedTuple):
+    data_dir: Path | None
+    output_size: int
+    """Of one file, in bytes."""
+    echo: bool
+    secrets_dir: Path | None
+    advertise: bool
+
+
+def run_node(log: Log, offer: Join, options: Options) -> bool:
     """Serve until SIGTERM, SIGINT or SIGHUP. Returns whether the log was told of the node's leaving."""
-    output = None
-    if data_dir is not None:
-        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (output := data_dir.absolute() / "workers").mkdir(mode=0o700, exist_ok=True)
     refuse_if_unsafe(log)
+    folder = DataDir(options.data_dir.absolute()) if options.data_dir else DataDir.default(log.address, offer.node)
+    folder.create(offer.node)
     follower = Follower(log)
     replica = follower.catch_up()
     lease = offer.lease or replica.settings.lease or default_lease(log)
-    me = Identity(offer.machine(), uuid.uuid4().hex[:16], lease, newest_rules(), offer.address, advertise)
-    return _Node(me, follower, output).run()
+    me = Identity(
+        offer.machine(),
+        uuid.uuid4().hex[:16],
+        lease,
+        newest_rules(),
+        offer.address,
+        options.advertise,
+        str(folder.path),
+    )
+    return _Node(me, follower, Output(folder, options.output_size, echo=options.echo), options.secrets_dir).run()
 
 
 class _Node:
-    def __init__(self, me: Identity, follower: Follower, output: Path | None) -> None:
+    def __init__(self, me: Identity, follower: Follower, output: Output, secrets_dir: Path | None) -> None:
         self._state = initial(me, follower.replica)
         self._events: SimpleQueue[Event | Exception] = SimpleQueue()
         self._reader = Reader(follower, self._events.put)
         self._appender = Appender(follower.log, stale_after=me.beat * 2)
         self._snapshotter = Snapshotter(follower.log)
-        self._workers = Workers(me, output, self._events.put)
+        self._output, self._workers = output, Workers(me, output, secrets_dir, self._events.put)
         self._switchboard = Switchboard(me, self._events.put)
         self._exit: Exit | None = None
 
@@ -57,7 +74,7 @@ class _Node:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda _signal, _frame: self._events.put(AskedToLeave()))
         supervisor = self._spawn(self._workers.supervise)
-        for pump in self._reader, self._appender, self._snapshotter, self._switchboard:
+        for pump in self._reader, self._appender, self._snapshotter, self._switchboard, self._output:
             self._spawn(pump.run)
         try:
             while self._exit is None:

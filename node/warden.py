@@ -3,7 +3,7 @@
 It needs nothing from the node to do so, and if it freezes itself the kernel kills it, and they die with it.
 It reads orders from a socket and answers there, one JSON list a line:
 
-    ["lease", until]   ["start", id, argv, env, output, keep]   ["stop", id, grace]
+    ["lease", until]   ["start", id, argv, env, cwd, output, keep]   ["refuse", id, why]   ["stop", id, grace]
     ["ready", id]      ["cannot-start", id, why]                ["gone", id, status]
 
 Each worker adopts its own orphans, so any other child of the warden is left over from a dead worker.
@@ -115,6 +115,8 @@ class Warden:
                 self._arm()
             elif order == "start":
                 self._starts.append(arguments)
+            elif order == "refuse":
+                self._refuse(*arguments)
             else:
                 self._stop(*arguments)
         if not data and self._link is not None:
@@ -140,7 +142,7 @@ class Warden:
             for worker in due:
                 worker.terminate(families.get(worker.process.pid, []))
 
-    def _start(self, name: int, argv: list[str], env: dict[str, str], output: str | None, keep: bool) -> None:
+    def _start(self, name: int, argv: list[str], env: dict[str, str], cwd: str | None, output: str, keep: bool) -> None:
         if linux.now() >= self._until - self._margin:
             self._tell("gone", name, None)
             return
@@ -157,22 +159,27 @@ class Warden:
                 ready, bell = os.pipe()
                 files.callback(os.close, bell)
                 self._selector.register(ready, selectors.EVENT_READ, lambda: self._hear_ready(name, ready))
-                sink = None if output is None else files.enter_context(open(output, "ab", opener=_private))
+                # For reading too: with the node gone, a write end alone could not be opened, and would kill its writer.
+                files.callback(os.close, sink := os.open(output, os.O_RDWR))
                 process = subprocess.Popen(
                     argv,
                     stdin=subprocess.DEVNULL,
                     stdout=sink,
                     stderr=sink,
                     env={**os.environ, **env, READY_VARIABLE: str(bell)},
+                    cwd=cwd,
                     pass_fds=[bell],
                     start_new_session=True,
                     preexec_fn=prepare,  # safe here: the warden has one thread
                 )
         except (OSError, ValueError, subprocess.SubprocessError) as error:
-            self._tell("cannot-start", name, str(error))
-            self._tell("gone", name, _CANNOT_START)
+            self._refuse(name, str(error))
         else:
             self._workers[process.pid] = _Worker(name, process, keep)
+
+    def _refuse(self, name: int, why: str) -> None:
+        self._tell("cannot-start", name, why)
+        self._tell("gone", name, _CANNOT_START)
 
     def _hear_ready(self, name: int, ready: int) -> None:
         if os.read(ready, 4096):
@@ -227,10 +234,6 @@ class Warden:
             pass
         except ConnectionError:
             self._outbox = b""
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from .context import SWITCHBOARD_VARIABLE, Context
@@ -21,13 +22,16 @@ def _context() -> Context:
 
 
 def _call(function: Callable[[Context], Any], context: Context) -> None:
+    worker = os.getpid()
     try:
-        if hasattr(result := function(context), "__await__"):
+        if isinstance(result := function(context), GeneratorType | AsyncGeneratorType):
+            sys.exit(f"the function of task {context.task} yields, so it has not run; a task sends with ctx.send")
+        if hasattr(result, "__await__"):
             import asyncio
 
             asyncio.run(result)
     except SystemExit as request:
-        if request.code not in (None, 0):
+        if request.code not in (None, 0) or os.getpid() != worker:
             raise
 
 

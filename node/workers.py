@@ -14,34 +14,48 @@ from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
 
+from attrs import define
+
 from ..log.kafka_settings import ENVIRONMENT_PREFIX
 from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady
 from ..replica.slot import Slot
 from ..replica.spec import OnDisconnect
 from ..scheduler.model import GPU, WHOLE
-from . import linux, trees
+from . import linux, secrets, trees
 from .context import SWITCHBOARD_VARIABLE
 from .hardware import gpu_names
+from .output import Output, path_of
 
 logger = logging.getLogger("peerfold")
 
 _PATIENT_SWEEPS = 500
-_NOT_INHERITED = ENVIRONMENT_PREFIX, SWITCHBOARD_VARIABLE
+_NOT_INHERITED = ENVIRONMENT_PREFIX, secrets.ENVIRONMENT_PREFIX, "CREDENTIALS_DIRECTORY", SWITCHBOARD_VARIABLE
+
+
+@define
+class _Run:
+    slot: Slot
+    token: int
+    pipe: int
+    last_words: str = ""
 
 
 class Workers:
     """Starts and stops workers through a warden, and replaces a warden that dies. No method waits."""
 
-    def __init__(self, me: Identity, output: Path | None, post: Callable[[WorkerReady | WorkerGone], None]) -> None:
-        self._me, self._output, self._post = me, output, post
+    def __init__(
+        self, me: Identity, output: Output, secrets_dir: Path | None, post: Callable[[WorkerReady | WorkerGone], None]
+    ) -> None:
+        self._me, self._output, self._secrets_dir, self._post = me, output, secrets_dir, post
         self._gpus = gpu_names(dict(me.machine.resources).get(GPU, 0) // WHOLE)
         self._names = count()
         self._lock = threading.Lock()
-        self._live: dict[int, tuple[Slot, int]] = {}
+        self._live: dict[int, _Run] = {}
         self._until = 0
         self._orders: SimpleQueue[list[object] | None] = SimpleQueue()
         self._closing = False
         linux.adopt_orphans()
+        linux.allow_files(me.machine.peers)
 
     def extend_lease(self, until: int) -> None:
         with self._lock:
@@ -49,17 +63,26 @@ class Workers:
             self._orders.put(["lease", until])
 
     def start(self, order: StartWorker, environment: dict[str, str]) -> None:
-        task, slot = order.task, order.slot
-        argv = task.command or [sys.executable, "-P", "-u", "-m", f"{__package__}.worker", task.function]
-        keep = order.job.on_disconnect is OnDisconnect.KEEP
+        task, problem = order.task, None
+        try:
+            values = {name: secrets.resolve(name, self._secrets_dir) for name in task.secrets}
+        except secrets.MissingSecret as missing:
+            values, problem = {}, str(missing)
+        argv = task.command or [task.python or sys.executable, "-P", "-u", "-m", f"{__package__}.worker", task.function]
+        run = _Run(order.slot, order.token, self._output.open(order.slot, list(map(os.fsencode, values.values()))))
+        environment, keep = (
+            self._environment(order) | environment | values,
+            order.job.on_disconnect is OnDisconnect.KEEP,
+        )
         with self._lock:
-            self._live[name := next(self._names)] = slot, order.token
-            self._orders.put(["start", name, argv, self._environment(order) | environment, self._output_of(slot), keep])
+            self._live[name := next(self._names)] = run
+            start = ["start", name, argv, environment, task.cwd, str(path_of(run.pipe)), keep]
+            self._orders.put(["refuse", name, problem] if problem else [*start])
 
     def stop(self, order: StopWorker) -> None:
         with self._lock:
             for name, run in self._live.items():
-                if run == (order.slot, order.token):
+                if (run.slot, run.token) == (order.slot, order.token):
                     self._orders.put(["stop", name, order.grace])
 
     def close(self) -> None:
@@ -69,7 +92,7 @@ class Workers:
             self._orders.put(None)
 
     def _environment(self, order: StartWorker) -> dict[str, str]:
-        environment = {
+        environment = dict(order.task.env) | {
             "PEERFOLD_JOB": order.slot.job,
             "PEERFOLD_TASK": order.slot.task,
             "PEERFOLD_SLOT": str(order.slot.number),
@@ -82,15 +105,6 @@ class Workers:
         if self._gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus[i] for i in order.devices)
         return environment
-
-    def _output_of(self, slot: Slot) -> str | None:
-        if self._output is None:
-            return None
-        folder = self._output / slot.job / slot.task
-        with suppress(OSError):  # the warden then fails to open the file, and says why
-            folder.parent.mkdir(mode=0o700, exist_ok=True)
-            folder.mkdir(mode=0o700, exist_ok=True)
-        return str(folder / f"{slot.number}.log")
 
     def supervise(self) -> None:
         """Run one warden after another, until `close`."""
@@ -105,8 +119,8 @@ class Workers:
             if status > 0:
                 raise RuntimeError(f"the warden failed with status {status}")
             logger.error("the warden has died, and %d workers with it; starting another", len(lost))
-            for slot, token in lost.values():
-                self._post(WorkerGone(slot, token, None))
+            for run in lost.values():
+                self._bury(run, None)
 
     def _run_warden(self) -> int:
         ours, theirs = socket.socketpair()
@@ -134,9 +148,17 @@ class Workers:
         if run is None:
             return
         if isinstance(detail, str):
-            logger.warning("%s cannot start: %s", run[0], detail)
+            logger.warning("%s cannot start: %s", run.slot, detail)
+            run.last_words = f"peerfold: cannot start: {detail}\n"
+        elif news == "gone":
+            self._bury(run, detail)
         else:
-            self._post(WorkerGone(*run, detail) if news == "gone" else WorkerReady(*run))
+            self._post(WorkerReady(run.slot, run.token))
+
+    def _bury(self, run: _Run, status: int | None) -> None:
+        """Its output is whole on the disk before anyone can learn that it has ended."""
+        self._output.close(run.pipe, run.last_words)
+        self._post(WorkerGone(run.slot, run.token, status))
 
     def _clean_up(self) -> None:
         """What a dead warden leaves falls to this process. Only workers live in other sessions."""

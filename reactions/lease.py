@@ -33,7 +33,13 @@ def send_beat(lease: Lease, me: Identity, replica: Replica, now: int) -> tuple[L
             node=me.name, process=me.process, beat=number, offset=replica.offset, digest=replica.digest
         )
     return lease, Join.offering(
-        me.machine, address=me.address, process=me.process, lease=me.lease, beat=number, rules=me.rules
+        me.machine,
+        address=me.address,
+        data_dir=me.data_dir,
+        process=me.process,
+        lease=me.lease,
+        beat=number,
+        rules=me.rules,
     )
 
 

@@ -28,6 +28,7 @@ class Identity:
     address: str | None = None
     advertises: bool = False
     """Whether its workers listen at that address, and not on loopback."""
+    data_dir: str | None = None
 
     @property
     def name(self) -> str:

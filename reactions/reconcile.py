@@ -10,15 +10,16 @@ from attrs import evolve, field, frozen
 from ..replica import limits
 from ..replica.commands import Claim, FromWorker, Ready, Release, SlotReport
 from ..replica.slot import Slot
-from ..replica.spec import Restart, TaskSpec
+from ..replica.spec import JobSpec, TaskSpec
 from ..replica.state import Job, JobState, Replica
+from ..replica.units import OFF
 from ..scheduler.maps import Map
 from ..scheduler.model import GPU, WHOLE, Devices
 from .lease import NEVER
 from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, Wire, WorkerGone, WorkerReady
 from .streams import Graph, is_settled
 
-_LONGEST_BACK_OFF = 60_000
+_KILLED = -9
 
 Use = tuple[tuple[str, str | int], int]
 """An amount of a peer, a resource or a device, each under a key of its kind and name."""
@@ -28,7 +29,9 @@ class Duty(NamedTuple):
     """A slot that the allocation gives to this node."""
 
     job: Job
+    spec: JobSpec
     task: TaskSpec
+    """Both are of the revision that the slot is at."""
     peer: int
     devices: Devices
 
@@ -55,6 +58,7 @@ class Run:
     grace: int = 0
     started: int = 0
     ready: bool = False
+    """Whether the worker has said so itself."""
     report: SlotReport | None = None
     requests: tuple[FromWorker, ...] = ()
     """Of a worker of a stream, the latest of each kind that is not settled."""
@@ -97,7 +101,9 @@ def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]
     if run is None or run.token != event.token or run.phase is Phase.OVER:
         return work, []
     report = evolve(_report(slot, run.token), ran=now - run.started)
-    if run.phase is Phase.STOPPING:
+    if run.phase is Phase.STOPPING and event.status == _KILLED:
+        report, news = evolve(report, forced=True), Say(Level.WARNING, f"{slot} did not stop in time, and was killed")
+    elif run.phase is Phase.STOPPING:
         news = Say(Level.INFO, f"{slot} has stopped")
     elif event.status is None:
         report, news = (evolve(report, lapsed=True), Say(Level.WARNING, f"{slot} was lost with the lease or warden"))
@@ -115,7 +121,9 @@ def duties(me: Identity, replica: Replica) -> dict[Slot, Duty]:
             task = job.spec.tasks[worker.task]
             slot = Slot(worker.job, task.name, worker.slot)
             if job.state is JobState.RUNNING and not job.has_finished(slot):
-                found[slot] = Duty(job, task, peer, worker.devices)
+                spec = job.spec_of(slot)
+                task = task if spec is job.spec else spec.tasks[spec.task_index(task.name) or 0]
+                found[slot] = Duty(job, spec, task, peer, worker.devices)
     return found
 
 
@@ -148,6 +156,7 @@ class _Reconciler:
     def stop_unwanted(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
         # A claim from before the job's submission or restart was made for an earlier run.
         useful = {slot for slot, token in held.items() if slot in wanted and token > wanted[slot].job.since}
+        useful -= {slot for slot in useful if self.replica.claims[slot].retired}
         for slot, run in list(self.runs.items()):
             lost = held.get(slot) != run.token
             if run.phase is Phase.OVER:
@@ -157,7 +166,9 @@ class _Reconciler:
                 self._stop(slot, evolve(run, grace=0))  # someone else may hold the slot already
             elif run.phase is Phase.RUNNING and (slot not in useful or wanted[slot].uses() != run.uses):
                 self._stop(slot, run)
-            elif run.phase is Phase.RUNNING and run.ready and not self.replica.claims[slot].ready:
+            elif (
+                run.phase is Phase.RUNNING and not self.replica.claims[slot].ready and self._is_ready(run, wanted[slot])
+            ):
                 self._ask(Ready, slot, _report(slot, run.token))
         for slot, token in held.items():
             if slot not in self.runs and slot not in useful:
@@ -165,13 +176,20 @@ class _Reconciler:
             if (run := self.runs.get(slot)) and run.report:
                 self._ask(Release, slot, run.report)
 
+    def _is_ready(self, run: Run, duty: Duty) -> bool:
+        if run.ready or duty.spec.ready_after == OFF:
+            return run.ready
+        if self.now < (due := run.started + duty.spec.ready_after):
+            self.wakes.append(due)
+        return self.now >= due
+
     def _stop(self, slot: Slot, run: Run) -> None:
         self.runs[slot] = evolve(run, phase=Phase.STOPPING)
         self.effects.append(StopWorker(slot, run.token, run.grace))
 
     def serve_streams(self, wanted: dict[Slot, Duty]) -> None:
         graphs: dict[str, Graph] = {}
-        for slot, (job, task, _, _) in wanted.items():
+        for slot, (job, _, task, _, _) in wanted.items():
             if job.flow is None or (run := self.runs.get(slot)) is None or run.phase is not Phase.RUNNING:
                 continue
             requests = tuple(request for request in run.requests if not is_settled(request, job))
@@ -207,31 +225,31 @@ class _Reconciler:
 
     def _start(self, slot: Slot, token: int, duty: Duty) -> None:
         self.runs[slot] = Run(token, Phase.RUNNING, duty.uses(), duty.job.spec.grace, self.now)
-        self.effects.append(StartWorker(slot, token, duty.job.spec, duty.task, duty.devices, self._leader(duty)))
+        self.effects.append(StartWorker(slot, token, duty.spec, duty.task, duty.devices, self._leader(duty)))
         self.effects.append(Say(Level.INFO, f"{slot} starts with token {token}"))
 
     def _awaits_earlier_run(self, job: Job) -> bool:
-        """A job that restarts whole starts no worker while one of its last run may live."""
+        """A job that restarts or updates whole starts no worker while one of its last run may live."""
         name = job.spec.id
-        if job.spec.restart is Restart.JOB and name not in self._awaited:
+        if job.spec.stops_all and name not in self._awaited:
             tenant, claims = self.replica.schedule.tenants[name], self.replica.claims
             slots = (Slot(name, task.name, slot) for i, task in enumerate(job.spec.tasks) for slot in tenant.slots(i))
             current = sum(slot in claims and claims[slot].token > job.since for slot in slots)
-            self._awaited[name] = self.replica.claimed[name] > current
+            self._awaited[name] = self.replica.claimed[name].claims > current
         return self._awaited.get(name, False)
 
     def _leader(self, duty: Duty) -> str | None:
-        first = self.replica.schedule.peer_of(duty.job.spec.id, duty.job.spec.tasks.index(duty.task), 0)
+        first = self.replica.schedule.peer_of(duty.job.spec.id, duty.job.spec.task_index(duty.task.name) or 0, 0)
         if duty.task.low != duty.task.high or first is None:
             return None
-        return self.replica.members[first.node].address or first.node
+        member = self.replica.members.get(first.node)
+        return (member and member.address) or first.node
 
     def _backing_off(self, slot: Slot, job: Job) -> bool:
         exits = job.exits.get(slot)
         if exits is None or not exits.back_off:
             return False
-        first = job.spec.restart_delay
-        delay = min(first << min(max(exits.streak - 1, 0), 32), max(first, _LONGEST_BACK_OFF))
+        delay = exits.delay(job.spec.restart_delay)
         read_at = self.crash_read_at[slot, exits.back_off] = self.work.crash_read_at.get(
             (slot, exits.back_off), self.now
         )

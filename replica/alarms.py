@@ -1,25 +1,34 @@
 """What the passing of time does. Any accepted entry, a heartbeat too, carries it out once it is due."""
 
+from ..scheduler.arrays import HIGHEST
 from ..scheduler.ledger import wake_at
 from ..scheduler.quantities import format_duration
 from ..scheduler.state import Schedule
 from .calendar import Calendar
 from .changes import Woke
 from .jobs import end
+from .maintenance import end_lapsed_holds
 from .reservations import review
-from .state import Alarm, Deadlines, JobState
+from .rollouts import halt_overdue_rollouts
+from .state import Alarm, Deadlines, JobState, Operations
 from .update import Update
 
 
-def next_alarm(schedule: Schedule, calendar: Calendar, deadlines: Deadlines) -> Alarm:
+def next_alarm(schedule: Schedule, calendar: Calendar, deadlines: Deadlines, operations: Operations) -> Alarm:
     clocks = [wake_at(schedule), *(due for due, _ in deadlines[:1]), *(each.until for each in calendar.absences)]
-    return Alarm(min(clocks), calendar.now.since, calendar.now.until)
+    return Alarm(
+        min(*clocks, *operations.held.values(), *operations.rolling.values(), HIGHEST),
+        calendar.now.since,
+        calendar.now.until,
+    )
 
 
 def wake(update: Update) -> None:
     if not update.changes:
         update.changes.append(Woke())
+    end_lapsed_holds(update)
     review(update)
+    halt_overdue_rollouts(update)
     while update.deadlines and update.deadlines[0][0] <= update.clock:
         job = update.jobs[update.deadlines[0][1]]
         if job.state is JobState.RUNNING:

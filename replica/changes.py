@@ -9,7 +9,7 @@ from ..scheduler.planner import Span
 from ..scheduler.quantities import format_quantity, format_time
 from ..scheduler.state import Hold, Move, Peer, Preemption
 from .slot import Slot
-from .state import JobState
+from .state import JobState, NodeState
 
 
 class Configured(NamedTuple):
@@ -63,6 +63,45 @@ class Released(NamedTuple):
     node: str
     token: int
     exit: int | None = None
+    forced: bool = False
+
+
+class Retired(NamedTuple):
+    """The slot is to be restarted where it is."""
+
+    slot: Slot
+
+
+class JobUpdated(NamedTuple):
+    job: str
+    spec: dict[str, Any]
+    user: str
+    queue: str
+
+
+class RolloutBegun(NamedTuple):
+    job: str
+    slots: int
+
+
+class RolloutEnded(NamedTuple):
+    job: str
+    halted: str | None
+
+
+class Rebalancing(NamedTuple):
+    job: str
+    begun: bool
+
+
+class Avoiding(NamedTuple):
+    job: str
+    nodes: tuple[str, ...]
+
+
+class NodeMarked(NamedTuple):
+    node: str
+    state: NodeState
 
 
 class Listening(NamedTuple):
@@ -132,6 +171,13 @@ Change = (
     | Claimed
     | BecameReady
     | Released
+    | Retired
+    | JobUpdated
+    | RolloutBegun
+    | RolloutEnded
+    | Rebalancing
+    | Avoiding
+    | NodeMarked
     | Listening
     | Checkpointed
     | Rewound
@@ -167,6 +213,13 @@ _CODES: dict[type, int] = {
     Listening: 19,
     Checkpointed: 20,
     Rewound: 21,
+    Retired: 22,
+    JobUpdated: 23,
+    RolloutBegun: 24,
+    RolloutEnded: 25,
+    Rebalancing: 26,
+    Avoiding: 27,
+    NodeMarked: 28,
 }
 
 

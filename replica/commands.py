@@ -5,23 +5,18 @@ from typing import ClassVar
 from attrs import frozen
 
 from ..scheduler.model import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
-from ..scheduler.quantities import format_duration
 from . import limits
 from .queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, QueueTree
 from .reservation_spec import RESERVATION, ReservationSpec
-from .schema import COUNT, FLAG, NAME, NAMES, Invalid, Kind, choice, integer, of, record, row, sequence, text
+from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, row, sequence, text
 from .slot import Slot
 from .spec import JOB, JobSpec
-from .units import duration, parse_duration, resources
+from .units import DURATION_OR_OFF, duration, resources
 
 LEASE = duration(least=500)
-OFF = -1
 _LINE = text(r"[^\x00\ud800-\udfff]+", "is empty, or has a character that no text may have", 4096)
+REASON = _LINE
 _VERSION = integer(1, 2**31)
-_DURATION_OR_OFF = Kind[int](
-    lambda value: OFF if value == "off" or value is False else parse_duration(value),
-    lambda value: "off" if value == OFF else format_duration(value),
-)
 
 
 class Command:
@@ -33,7 +28,16 @@ class Command:
 
 
 @frozen(kw_only=True)
-class Configure(Command):
+class Operated(Command):
+    """Sent by a person, or a program of theirs. Who that is, is only what they say."""
+
+    user: str = of(PERSON, ANONYMOUS_USER)
+    groups: tuple[str, ...] = of(sequence(PERSON, limits.GROUPS), (ANONYMOUS_GROUP,))
+    reason: str | None = of(REASON, None)
+
+
+@frozen(kw_only=True)
+class Configure(Operated):
     """Change the settings that it names."""
 
     rules: int | None = of(_VERSION, None)
@@ -45,14 +49,14 @@ class Configure(Command):
     queues: QueueTree | None = of(QUEUE_TREE, None)
     half_life: int | None = of(duration(least=1), None)
     preemption_delay: int | None = of(duration(least=1), None)
-    hold_after: int | None = of(_DURATION_OR_OFF, None)
+    hold_after: int | None = of(DURATION_OR_OFF, None)
 
 
 CONFIGURE = record(Configure)
 
 
 @frozen(kw_only=True)
-class Upgrade(Command):
+class Upgrade(Operated):
     rules: int = of(_VERSION)
 
 
@@ -62,32 +66,82 @@ class Tick(Command):
 
 
 @frozen(kw_only=True)
-class Submit(Command):
+class Submit(Operated):
     job: JobSpec = of(JOB)
-    user: str = of(PERSON, ANONYMOUS_USER)
-    groups: tuple[str, ...] = of(sequence(PERSON, limits.GROUPS), (ANONYMOUS_GROUP,))
-    """Both are only what the sender says."""
+    if_version: int | None = of(COUNT, None)
+    """Refuse it if the job has been changed after this offset. With 0, if there is such a job at all."""
 
 
 @frozen(kw_only=True)
-class Kill(Command):
+class Scale(Operated):
+    job: str = of(NAME)
+    task: str = of(NAME)
+    peers: int = of(integer(1, limits.TASK_PEERS))
+    if_version: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
+class Rollback(Operated):
+    job: str = of(NAME)
+    if_version: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
+class Restart(Operated):
+    """One slot at once, or without a task, all of the job's within its budget."""
+
+    job: str = of(NAME)
+    task: str | None = of(NAME, None)
+    slot: int = of(COUNT, 0)
+
+
+@frozen(kw_only=True)
+class Rebalance(Operated):
+    job: str | None = of(NAME, None)
+
+
+@frozen(kw_only=True)
+class Cordon(Operated):
+    node: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Uncordon(Operated):
+    node: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Drain(Operated):
+    node: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Hold(Operated):
+    """If the node goes within this time, its slots wait for it until the time is up."""
+
+    node: str = of(NAME)
+    duration: int = of(duration())
+
+
+@frozen(kw_only=True)
+class Kill(Operated):
     job: str = of(NAME)
 
 
 @frozen(kw_only=True)
-class Complete(Command):
+class Complete(Operated):
     job: str = of(NAME)
 
 
 @frozen(kw_only=True)
-class Reserve(Command):
+class Reserve(Operated):
     reservation: ReservationSpec = of(RESERVATION)
     update: bool = of(FLAG, False)
     """Plan it in place of the one with its id, which stays if no plan is found."""
 
 
 @frozen(kw_only=True)
-class Unreserve(Command):
+class Unreserve(Operated):
     reservation: str = of(NAME)
 
 
@@ -102,6 +156,8 @@ class Join(Command):
     resources: Resources = of(resources(round_up=False), ())
     address: str | None = of(NAME, None)
     """The host name or IP address at which other nodes' workers can reach this one's."""
+    data_dir: str | None = of(_LINE, None)
+    """Where its workers' output is."""
     process: str | None = of(NAME, None)
     lease: int | None = of(LEASE, None)
     beat: int = of(COUNT, 0)
@@ -115,7 +171,14 @@ class Join(Command):
 
     @staticmethod
     def offering(
-        machine: Machine, *, address: str | None, process: str | None, lease: int | None, beat: int, rules: int
+        machine: Machine,
+        *,
+        address: str | None,
+        data_dir: str | None,
+        process: str | None,
+        lease: int | None,
+        beat: int,
+        rules: int,
     ) -> "Join":
         return Join(
             node=machine.name,
@@ -124,6 +187,7 @@ class Join(Command):
             zone=machine.zone,
             resources=machine.resources,
             address=address,
+            data_dir=data_dir,
             process=process,
             lease=lease,
             beat=beat,
@@ -174,6 +238,8 @@ class SlotReport:
     """For how many milliseconds."""
     lapsed: bool = of(FLAG, False)
     """The worker was lost with its node's lease or warden, through no fault of its own."""
+    forced: bool = of(FLAG, False)
+    """It was asked to stop, and had to be killed."""
 
 
 @frozen(kw_only=True)
@@ -190,7 +256,7 @@ class Claim(_AboutSlots):
 
 @frozen(kw_only=True)
 class Ready(_AboutSlots):
-    """The workers with these tokens have called `ctx.ready()`."""
+    """The workers with these tokens have called `ctx.ready()`, or have been up for their job's `ready_after`."""
 
 
 @frozen(kw_only=True)

@@ -7,9 +7,12 @@ from itertools import islice
 from ..scheduler.model import GPU, PEERS, WHOLE, JobScheduler, Machine
 from ..scheduler.planner import DAY
 from ..scheduler.queues import Queue
-from ..scheduler.state import Column, Move, Peer
+from ..scheduler.state import Cause, Column, Move, Peer
+from .changes import Retired
+from .commands import Restart as RestartCommand
 from .reducer import Step
 from .rules import RULES
+from .slot import Slot
 from .snapshot import decode_snapshot, encode_snapshot
 from .spec import Flux, TaskScheduler, TaskSpec
 from .state import Job, JobState, Replica
@@ -37,12 +40,15 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
         yield f"scheduling failed: {step.fault}"
     if not step.changes:
         if any(
-            getattr(before, part) is not getattr(after, part) for part in ("schedule", "jobs", "claims", "calendar")
+            getattr(before, part) is not getattr(after, part)
+            for part in ("schedule", "jobs", "claims", "calendar", "operations")
         ):
             yield "the replica changed, but no change was recorded"
         return
     yield from _claims(before, after)
     yield from _plans(before, after)
+    yield from _closed_nodes(before, step)
+    yield from _budgets(before, step)
     if after.schedule is not before.schedule or after.jobs is not before.jobs:
         allocations = {name: allocation(after, job) for name, job in after.jobs.items()}
         yield from _valid(after, allocations)
@@ -64,7 +70,8 @@ def _suits(machine: Machine, task: TaskSpec) -> bool:
 
 def _valid(replica: Replica, allocations: dict[str, Allocation]) -> Iterator[str]:
     fleet = replica.schedule.fleet
-    if list(fleet.rows) != list(replica.members) or list(replica.beats) != list(replica.members):
+    absent = {node for node in replica.operations.held if node in fleet.rows}
+    if set(fleet.rows) != {*replica.members, *absent} or list(replica.beats) != list(replica.members):
         yield "the members and the scheduler's nodes differ"
     used: Counter[tuple[str, str | int]] = Counter()
     for name, job in replica.jobs.items():
@@ -179,7 +186,7 @@ def _nothing_stranded(replica: Replica, allocations: dict[str, Allocation]) -> I
     """The cases that need no search: a task that could grow by one, or a one-task job that could start."""
     schedule = replica.schedule
     fleet = schedule.fleet
-    idle = [(row, host) for row, host in fleet.hosts.items() if None in host.workers]
+    idle = [(row, host) for row, host in fleet.hosts.items() if None in host.workers and fleet.live >> row & 1]
     usage = _usage(replica)
     for name, tenant in schedule.tenants.items() if idle else ():
         spec = replica.jobs[name].spec
@@ -190,7 +197,11 @@ def _nothing_stranded(replica: Replica, allocations: dict[str, Allocation]) -> I
         if not allocations[name] and schedule.hold and schedule.hold.job != name:
             continue
         for task, count in zip(spec.tasks, tenant.counts, strict=True):
-            room = sum(_room_for(replica, row, task) for row, host in idle if _suits(host.machine, task))
+            room = sum(
+                _room_for(replica, row, task)
+                for row, host in idle
+                if _suits(host.machine, task) and host.machine.name not in tenant.demand.binding.avoided
+            )
             room = min([room, *_headroom(replica, usage, name, task)])
             if count < task.high and room >= max(1, task.low - count) and not (count and task.flux is Flux.KILL):
                 yield f"{name}/{task.name} has {count} workers while there is idle room for {room} more"
@@ -204,6 +215,56 @@ def _room_for(replica: Replica, row: int, task: TaskSpec) -> int:
     if task.gpu:
         caps.append(sum(free // min(task.gpu, WHOLE) for free in frees) // max(1, task.gpu // WHOLE))
     return min(caps)
+
+
+def _closed_nodes(before: Replica, step: Step) -> Iterator[str]:
+    after, fleet = step.replica, step.replica.schedule.fleet
+    begun = {node for node, has_begun in after.operations.drains if has_begun}
+    for node in fleet.rows:
+        if (node in after.operations.cordoned or node in begun or node not in after.members) and not fleet.is_closed(
+            node
+        ):
+            yield f"{node} is out of service, but takes new workers"
+        if (
+            fleet.is_closed(node)
+            and node in after.members
+            and node not in {*after.operations.cordoned, *dict(after.operations.drains)}
+        ):
+            yield f"{node} takes no new workers, for no reason"
+    for move in step.changes:
+        if (
+            isinstance(move, Move)
+            and move.started
+            and all(move.node in each.operations.cordoned for each in (before, after))
+        ):
+            yield f"{move.job}/{move.task}/{move.slot} was placed on {move.node}, which is cordoned"
+
+
+def _budgets(before: Replica, step: Step) -> Iterator[str]:
+    """When a rollout, a drain or rebalancing takes down a worker that was ready, its job stays within its budget."""
+    after, taken = step.replica, Counter[str]()
+    for change in step.changes:
+        planned = isinstance(change, Move) and not change.started and change.cause in (Cause.DRAINED, Cause.REBALANCED)
+        slot = (
+            Slot(*change[1:4])
+            if isinstance(change, Move) and planned
+            else change.slot
+            if isinstance(change, Retired)
+            else None
+        )
+        if slot is not None and (holder := before.claims.get(slot)) is not None and holder.ready:
+            taken[slot.job] += 1
+    for name in taken if not (isinstance(step.command, RestartCommand) and step.command.task) else ():
+        job, slots = after.jobs[name], allocation(after, after.jobs[name])
+        gained = {(task, slot) for task, slot in slots} - allocation(before, before.jobs[name]).keys()
+        up = [
+            slot
+            for slot in (Slot(name, *key) for key in slots)
+            if job.has_finished(slot) or (slot in after.claims and after.claims[slot].ready)
+        ]
+        down, sets = len(slots) - len(up) - len(gained), job.spec.task_scheduler is TaskScheduler.COLOCATED
+        if not job.spec.restarts_whole and down > max(job.spec.max_unavailable, len(job.spec.tasks) * sets):
+            yield f"{name} has {down} slots down, and allows {job.spec.max_unavailable}"
 
 
 def _stable(before: Replica, step: Step, allocations: dict[str, Allocation]) -> Iterator[str]:
@@ -273,7 +334,8 @@ def _claims(before: Replica, after: Replica) -> Iterator[str]:
     held = {slot: (node, token) for node, slots in after.held.items() for slot, token in slots.items()}
     if held != {slot: holder[:2] for slot, holder in after.claims.items()}:
         yield "the claims by slot and by node differ"
-    if dict(after.claimed.items()) != Counter(slot.job for slot in held):
+    claims, ready = Counter(slot.job for slot in held), Counter(slot.job for slot in held if after.claims[slot].ready)
+    if dict(after.claimed.items()) != {job: (count, ready[job]) for job, count in claims.items()}:
         yield "the jobs' counts of claims are wrong"
     for job in after.jobs.values():
         for slot in job.flow.endpoints if job.flow else ():

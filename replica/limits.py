@@ -27,5 +27,7 @@ ID_WINDOW = 1 << 16
 """For how many entries a command's id is remembered. A command that lands later than that has expired."""
 ENDED_JOBS = 1000
 """How many ended jobs stay in the replica."""
+CRASHES_TO_HALT = 3
+STARTS_TO_AVOID = 3
 HEALTHY_RUN_MS = 60_000
 """A worker that ran this long before it crashed starts its back-off afresh."""

@@ -1,11 +1,15 @@
 """Handlers for nodes coming, staying and going."""
 
-from ..scheduler.model import MAX_CLUSTER_PEERS, MAX_NODES
+from attrs import evolve
+
+from ..scheduler.model import MAX_CLUSTER_PEERS, MAX_NODES, Machine
 from . import limits
+from .avoidance import forgive
 from .changes import NodeJoined, NodeLeft
 from .commands import Evict, Heartbeat, Join, Leave
 from .entry import to_table
-from .reservations import note_arrival, note_departure
+from .maintenance import follow_marks, give_up, keep_slots
+from .reservations import note_arrival
 from .state import Beat, Member
 from .update import Rejected, Update
 
@@ -31,13 +35,26 @@ def join(update: Update, command: Join) -> None:
     for name, amount in command.resources:
         if name in fleet.total and int(fleet.total[name].sum()) + amount > limits.CLUSTER_QUANTITY:
             raise Rejected(f"the cluster would have more {name} than can be counted; give it in a larger unit")
-    note_arrival(update, machine := command.machine())
     update.members = update.members.set(
-        node, Member(command.process, command.lease, command.rules, update.offset, command.address)
+        node, Member(command.process, command.lease, command.rules, update.offset, command.address, command.data_dir)
     )
     update.beats = update.beats.set(node, Beat(update.offset, command.beat))
     update.changes.append(NodeJoined(node, to_table(command)))
-    update.edits.append(lambda draft: draft.add_node(machine))
+    _arrive(update, command.machine())
+
+
+def _arrive(update: Update, machine: Machine) -> None:
+    """A node that was held takes its slots back, if it still is what it was."""
+    node, fleet, operations = machine.name, update.schedule.fleet, update.operations
+    if node in fleet.rows:
+        update.operations = evolve(operations, held=operations.held.discard(node))
+        if fleet.host(node).machine != machine:
+            give_up(update, node)
+    if node not in fleet.rows or update.edits:
+        note_arrival(update, machine)
+        update.edits.append(lambda draft: draft.add_node(machine))
+    follow_marks(update, node)
+    forgive(update, node)
 
 
 def heartbeat(update: Update, command: Heartbeat) -> None:
@@ -68,5 +85,4 @@ def _depart(update: Update, node: str, *, evicted: bool) -> None:
     update.changes.append(NodeLeft(node, evicted))
     for slot in update.held.get(node, ()):
         update.end_claim(slot)
-    note_departure(update, update.schedule.fleet.host(node).machine)
-    update.edits.append(lambda draft: draft.drop_node(node))
+    (keep_slots if update.operations.held.get(node, 0) > update.clock else give_up)(update, node)

@@ -10,9 +10,10 @@ from .changes import Change
 from .commands import Command
 from .entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack
 from .jobs import forget_long_ended
+from .operations import advance
 from .rules import RULES, UnsupportedRules
 from .schema import Invalid
-from .stages import Scheduler, run_stages
+from .stages import run_stages
 from .state import Remembered, Replica
 from .update import Rejected, Update
 
@@ -36,7 +37,8 @@ class Step:
 
 def apply(replica: Replica, entry: Entry) -> Step:
     """Total: any bytes give a step. It raises only `UnsupportedRules`, or on a bug outside scheduling."""
-    rules, update = RULES[replica.settings.rules], Update(replica, entry)
+    rules = RULES[replica.settings.rules]
+    update = Update(replica, entry, rules.scheduler)
     if entry.offset % limits.ID_WINDOW == 0:
         update.ids = Remembered(old=update.ids.young)
     envelope, command = NO_ENVELOPE, None
@@ -51,19 +53,22 @@ def apply(replica: Replica, entry: Entry) -> Step:
     if update.settings.rules not in RULES:
         raise UnsupportedRules(update.settings.rules, entry.offset)
     due, since, until = update.alarm
-    if (ringing := update.clock >= due or not since <= entry.time < until) or update.edits:
-        _settle(update, rules.scheduler, ringing=ringing)
+    if (ringing := update.clock >= due or not since <= entry.time < until) or update.changes:
+        _settle(update, ringing=ringing)
     if len(update.ended) > limits.ENDED_JOBS:
         forget_long_ended(update)
     return Step(update.commit(), entry, envelope.id, command, None, update.changes, update.fault)
 
 
-def _settle(update: Update, scheduler: Scheduler, *, ringing: bool) -> None:
+def _settle(update: Update, *, ringing: bool) -> None:
     if ringing:
         wake(update)
-    while update.edits:
-        run_stages(update, scheduler)
-    update.alarm = next_alarm(update.schedule, update.calendar, update.deadlines)
+    run_stages(update)
+    if update.operations.is_busy:
+        advance(update)
+        run_stages(update)
+    if ringing or update.schedule is not update.before.schedule or update.operations is not update.before.operations:
+        update.alarm = next_alarm(update.schedule, update.calendar, update.deadlines, update.operations)
 
 
 def _check_fresh(update: Update, envelope: Envelope) -> None:

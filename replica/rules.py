@@ -11,10 +11,21 @@ from typing import Any
 from attrs import frozen
 
 from ..scheduler.cycle import reschedule
-from . import claims, commands, jobs, membership, reservations, settings, streams
+from . import (
+    claims,
+    commands,
+    jobs,
+    maintenance,
+    membership,
+    rebalancing,
+    reservations,
+    rollouts,
+    settings,
+    streams,
+    submissions,
+)
 from .commands import Command
-from .stages import Scheduler
-from .update import Update
+from .update import Scheduler, Update
 
 Handler = Callable[[Update, Any], None]
 
@@ -43,7 +54,15 @@ RULES: dict[int, Rules] = {
             commands.Configure: settings.configure,
             commands.Upgrade: settings.upgrade,
             commands.Tick: settings.tick,
-            commands.Submit: jobs.submit,
+            commands.Submit: submissions.submit,
+            commands.Scale: submissions.scale,
+            commands.Rollback: submissions.rollback,
+            commands.Restart: rollouts.restart,
+            commands.Rebalance: rebalancing.rebalance,
+            commands.Cordon: maintenance.cordon,
+            commands.Uncordon: maintenance.uncordon,
+            commands.Drain: maintenance.drain,
+            commands.Hold: maintenance.hold,
             commands.Kill: jobs.kill,
             commands.Complete: jobs.complete,
             commands.Reserve: reservations.reserve,

@@ -6,9 +6,10 @@ from ..scheduler.model import JobScheduler
 from ..scheduler.queues import Sharing
 from .calendar import Calendar
 from .changes import Configured
-from .commands import OFF, Configure, Tick, Upgrade
+from .commands import Configure, Tick, Upgrade
 from .entry import to_table
 from .state import Settings
+from .units import OFF
 from .update import Rejected, Update
 
 PREEMPTION_DELAY = 30_000

@@ -9,7 +9,7 @@ from attrs import asdict, evolve, frozen
 from ..scheduler.arrays import ints, sealed
 from ..scheduler.fairshare import History
 from ..scheduler.maps import Map
-from ..scheduler.model import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, Age, Devices, JobScheduler
+from ..scheduler.model import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, UNBOUND, Age, Binding, Devices, JobScheduler
 from ..scheduler.planner import Plan, Span
 from ..scheduler.queues import Sharing
 from ..scheduler.restore import Shared, devices_of, restore
@@ -26,7 +26,25 @@ from .settings import configured, sharing
 from .short_ids import ShortIds
 from .slot import Slot
 from .spec import JOB, JobSpec
-from .state import Beat, Exits, Flow, Holder, Job, JobState, Member, Remembered, Replica, Settings, Tenure
+from .state import (
+    Beat,
+    Deployment,
+    Exits,
+    Flow,
+    Holder,
+    Job,
+    JobState,
+    LastRun,
+    Member,
+    Operations,
+    Remembered,
+    Replica,
+    Rollout,
+    Settings,
+    Strikes,
+    Tally,
+    Tenure,
+)
 from .update import LATEST_CLOCK
 
 FORMAT = 1
@@ -45,8 +63,10 @@ class _Node:
     join: Join = of(record(Join))
     """With the number of the last beat."""
     row: int = of(integer(0, MAX_NODES - 1))
-    joined: int = of(COUNT)
-    heard: int = of(COUNT)
+    closed: bool = of(FLAG, False)
+    joined: int | None = of(COUNT, None)
+    """None for a node that is absent, and whose slots are held for it."""
+    heard: int = of(COUNT, 0)
 
 
 @frozen(kw_only=True)
@@ -56,6 +76,15 @@ class _Flow:
     positions: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY))
     barrier: tuple[int, int] = of(row(COUNT, COUNT))
     checkpointed: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
+class _Rollout:
+    behind: tuple[Any, ...] = of(sequence(row(NAME, COUNT, COUNT), _MANY))
+    revisions: tuple[int, ...] = of(sequence(COUNT, _MANY))
+    specs: tuple[JobSpec, ...] = of(sequence(JOB, _MANY))
+    forced: bool = of(FLAG)
+    halted: str | None = of(_TEXT, None)
 
 
 @frozen(kw_only=True)
@@ -74,7 +103,13 @@ class _Job:
     victims: tuple[str, ...] = of(sequence(NAME, _MANY), ())
     age: tuple[int, int] = of(row(_CLOCK, _CLOCK), (0, 0))
     coordinator: tuple[str, int] | None = of(row(NAME, COUNT), None)
-    exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT), _MANY), ())
+    exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT, FLAG), _MANY), ())
+    last_runs: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, FLAG), _MANY), ())
+    revision: int = of(COUNT)
+    previous: JobSpec | None = of(JOB, None)
+    rollout: _Rollout | None = of(record(_Rollout), None)
+    strikes: tuple[Any, ...] = of(sequence(row(NAME, COUNT, sequence(row(NAME, COUNT), _MANY), FLAG), _MANY), ())
+    binding: tuple[bool, tuple[str, ...]] = of(row(FLAG, sequence(NAME, MAX_NODES)), UNBOUND)
     flow: _Flow | None = of(record(_Flow), None)
     rank: int | None = of(integer(0, 1 << 36), None)
     rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
@@ -114,10 +149,16 @@ class _Replica:
     nodes: tuple[_Node, ...] = of(sequence(record(_Node), MAX_NODES))
     jobs: tuple[_Job, ...] = of(sequence(record(_Job), _MANY))
     ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
-    claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG), _MANY))
+    claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG, FLAG), _MANY))
     reservations: tuple[_Reservation, ...] = of(sequence(record(_Reservation), limits.RESERVATIONS))
     absences: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _AMOUNTS), _MANY))
     reviewed_at: int = of(_SIGNED)
+    cordoned: tuple[tuple[str, bool], ...] = of(sequence(row(NAME, FLAG), _MANY))
+    drains: tuple[tuple[str, bool], ...] = of(sequence(row(NAME, FLAG), _MANY))
+    held: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY))
+    rolling: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY))
+    rebalancing: tuple[str, ...] = of(sequence(NAME, _MANY))
+    avoiding: tuple[str, ...] = of(sequence(NAME, _MANY))
     young_ids: tuple[tuple[str, int], ...] = of(_IDS)
     old_ids: tuple[tuple[str, int], ...] = of(_IDS)
 
@@ -126,7 +167,7 @@ _REPLICA: Kind[_Replica] = record(_Replica)
 
 
 def encode_snapshot(replica: Replica) -> bytes:
-    schedule, settings = replica.schedule, replica.settings
+    schedule, settings, operations = replica.schedule, replica.settings, replica.operations
     stored = _Replica(
         format=FORMAT,
         offset=replica.offset,
@@ -150,6 +191,12 @@ def encode_snapshot(replica: Replica) -> bytes:
         ),
         absences=replica.calendar.absences,
         reviewed_at=replica.calendar.now.time,
+        cordoned=tuple(operations.cordoned.items()),
+        drains=operations.drains,
+        held=tuple(operations.held.items()),
+        rolling=tuple(operations.rolling.items()),
+        rebalancing=tuple(operations.rebalancing),
+        avoiding=tuple(operations.avoiding),
         young_ids=tuple(replica.ids.young.items()),
         old_ids=tuple(replica.ids.old.items()),
     )
@@ -162,17 +209,16 @@ def _store_ledger(ledger: Ledger) -> _Ledger:
 
 
 def _store_node(replica: Replica, row: int) -> _Node:
-    machine = replica.schedule.fleet.hosts[row].machine
-    member, beat = replica.members[machine.name], replica.beats[machine.name]
+    fleet = replica.schedule.fleet
+    machine = fleet.hosts[row].machine
+    member, beat = replica.members.get(machine.name), replica.beats.get(machine.name, Beat(0, 0))
+    process, lease, rules, _, address, data_dir = member or Member(None, None, 1, 0, None, None)
     join = Join.offering(
-        machine,
-        address=member.address,
-        process=member.process,
-        lease=member.lease,
-        beat=beat.number,
-        rules=member.rules,
+        machine, address=address, data_dir=data_dir, process=process, lease=lease, beat=beat.number, rules=rules
     )
-    return _Node(join=join, row=row, joined=member.joined, heard=beat.offset)
+    return _Node(
+        join=join, row=row, closed=fleet.is_closed(machine.name), joined=member and member.joined, heard=beat.offset
+    )
 
 
 def _store_job(schedule: Schedule, job: Job) -> _Job:
@@ -186,6 +232,15 @@ def _store_job(schedule: Schedule, job: Job) -> _Job:
         ending=job.ending,
         coordinator=job.coordinator,
         exits=tuple((slot.task, slot.number, *exits) for slot, exits in job.exits.items()),
+        last_runs=tuple((slot.task, slot.number, *last) for slot, last in job.last_runs.items()),
+        revision=job.deployment.revision,
+        previous=job.deployment.previous,
+        rollout=job.deployment.rollout and _store_rollout(job.deployment.rollout),
+        strikes=tuple(
+            (node, failures, [slot[1:] for slot in slots], avoided)
+            for node, (failures, slots, avoided) in job.deployment.strikes.items()
+        ),
+        binding=tenant.demand.binding if tenant else UNBOUND,
         flow=job.flow and _store_flow(job.flow),
         age=tenant.age if tenant else (0, 0),
         **job.tenure._asdict(),
@@ -198,6 +253,16 @@ def _store_job(schedule: Schedule, job: Job) -> _Job:
         rooted=tuple(task.low for task in tenant.demand.tasks) if tenant.demand.is_rooted else (),
         seats=tuple(tuple(seats.tolist()) for seats in tenant.seats),
         devices=tuple(sorted(devices_of(schedule, tenant).items())),
+    )
+
+
+def _store_rollout(rollout: Rollout) -> _Rollout:
+    return _Rollout(
+        behind=tuple((slot.task, slot.number, revision) for slot, revision in rollout.behind.items()),
+        revisions=tuple(rollout.specs),
+        specs=tuple(rollout.specs.values()),
+        forced=rollout.forced,
+        halted=rollout.halted,
     )
 
 
@@ -235,7 +300,7 @@ def _revive(stored: _Replica) -> Replica:
         Schedule(
             job_scheduler, starts=stored.starts, unsettled=stored.unsettled, shapes=shapes, clock=stored.scheduled_at
         ),
-        [(node.join.machine(), node.row) for node in stored.nodes],
+        [(node.join.machine(), node.row, node.closed) for node in stored.nodes],
         map(_tenant, live),
         {seat: devices for job in live for seat, devices in job.devices},
         stored.ledger and _revive_ledger(stored.ledger, sharing(settings, calendar)),
@@ -246,7 +311,10 @@ def _revive(stored: _Replica) -> Replica:
     held: dict[str, list[tuple[Slot, int]]] = {}
     for slot, holder in claims.items():
         held.setdefault(holder.node, []).append((slot, holder.token))
-    joins = [(node.join, node) for node in stored.nodes]
+    joins = [(node.join, node.joined, node.heard) for node in stored.nodes if node.joined is not None]
+    counts, ready = Counter(slot.job for slot in claims), Counter(slot.job for slot in claims if claims[slot].ready)
+    sets = (Map[str, bool]((job, True) for job in names) for names in (stored.rebalancing, stored.avoiding))
+    operations = Operations(Map(stored.cordoned), stored.drains, Map(stored.held), Map(stored.rolling), *sets)
     return Replica(
         stored.offset,
         stored.time,
@@ -255,18 +323,20 @@ def _revive(stored: _Replica) -> Replica:
         settings,
         schedule,
         Map(
-            (join.node, Member(join.process, join.lease, join.rules, node.joined, join.address)) for join, node in joins
+            (join.node, Member(join.process, join.lease, join.rules, joined, join.address, join.data_dir))
+            for join, joined, _ in joins
         ),
-        Map((join.node, Beat(node.heard, join.beat)) for join, node in joins),
+        Map((join.node, Beat(heard, join.beat)) for join, _, heard in joins),
         Map(jobs.items()),
         stored.ended,
         Map(claims.items()),
         Map((node, Map(slots)) for node, slots in held.items()),
-        Map(Counter(slot.job for slot in claims).items()),
+        Map((job, Tally(count, ready[job])) for job, count in counts.items()),
         Remembered(Map(stored.young_ids), Map(stored.old_ids)),
         calendar,
         deadlines,
-        next_alarm(schedule, calendar, deadlines),
+        next_alarm(schedule, calendar, deadlines, operations),
+        operations,
     )
 
 
@@ -288,7 +358,7 @@ def _revive_reservation(stored: _Reservation) -> Reservation:
 
 
 def _tenant(job: _Job) -> Tenant:
-    demand = job.spec.demand(job.queue)
+    demand = job.spec.demand(job.queue, Binding(*job.binding))
     seats = job.seats or ((),) * len(demand.tasks)
     counts = tuple(len(task) - task.count(GAP) for task in seats)
     demand = demand.rooted_at(job.rooted) if job.rooted else demand
@@ -305,13 +375,27 @@ def _revive_job(job: _Job, schedule: Schedule) -> Job:
         job.state,
         job.version,
         Tenure(job.user, job.queue, job.entered, job.ran, job.preempted_by, job.victims),
+        _revive_deployment(job),
         Peer(*job.coordinator) if job.coordinator else None,
         ShortIds(job.spec, schedule.tenants[name]) if job.state is JobState.RUNNING else None,
         exits,
         sum(each.last == 0 for each in exits.values()),
         job.ending,
         job.flow and _revive_flow(name, job.flow),
+        Map((Slot(name, *stored[:2]), LastRun(*stored[2:])) for stored in job.last_runs),
     )
+
+
+def _revive_deployment(job: _Job) -> Deployment:
+    name, rollout = job.spec.id, None
+    if (stored := job.rollout) is not None:
+        behind = Map((Slot(name, task, slot), revision) for task, slot, revision in stored.behind)
+        rollout = Rollout(behind, Map(zip(stored.revisions, stored.specs, strict=True)), stored.forced, stored.halted)
+    strikes = (
+        (node, Strikes(failures, tuple(Slot(name, *slot) for slot in slots), avoided))
+        for node, failures, slots, avoided in job.strikes
+    )
+    return Deployment(job.revision, job.previous, rollout, Map(strikes))
 
 
 def _revive_flow(job: str, flow: _Flow) -> Flow:

@@ -11,8 +11,10 @@ from ..scheduler.model import (
     GPU,
     MAX_NODE_GPUS,
     MAX_TASKS,
+    UNBOUND,
     UNBOUNDED,
     WHOLE,
+    Binding,
     Demand,
     Placement,
     Resources,
@@ -23,8 +25,23 @@ from ..scheduler.model import (
 )
 from . import limits
 from .queue_spec import QUEUE_NAME
-from .schema import FLAG, NAME, NAMES, Invalid, choice, integer, of, record, sequence, suggestion, text, then
-from .units import PARAMS, duration, resources
+from .schema import (
+    FLAG,
+    NAME,
+    NAMES,
+    Invalid,
+    Kind,
+    choice,
+    integer,
+    of,
+    record,
+    sequence,
+    suggestion,
+    table_of,
+    text,
+    then,
+)
+from .units import DURATION_OR_OFF, PARAMS, duration, resources
 
 
 class TaskScheduler(StrEnum):
@@ -48,6 +65,13 @@ class Restart(StrEnum):
     JOB = "job"
 
 
+class Strategy(StrEnum):
+    """How an update reaches the workers."""
+
+    ROLLING = "rolling"
+    STOP_ALL = "stop-all"
+
+
 class OnDisconnect(StrEnum):
     STOP = "stop"
     KEEP = "keep"
@@ -56,9 +80,22 @@ class OnDisconnect(StrEnum):
 _PEERS = integer(1, limits.TASK_PEERS)
 _PERCENTAGE = integer(1, 100)
 _ARGUMENT = text(r"[^\x00\ud800-\udfff]*", "has a character that no argument may have", limits.TEXT_LENGTH)
+_PATH = text(r"[^\x00\ud800-\udfff]+", "is no path", 4096)
+_VARIABLE = text(r"(?!PEERFOLD_)[A-Za-z_][A-Za-z0-9_]*", "is no name for a variable, or begins with PEERFOLD_")
 _WORD = r"[0-9A-Za-z_\xa1-\ud7ff\ue000-\U0010ffff]+"
 _DOTTED = rf"{_WORD}(\.{_WORD})*"
 _FUNCTION = text(f"{_DOTTED}:{_DOTTED}", "is not of the form module:name", 512)
+
+
+def _read_environment(value: object) -> tuple[tuple[str, str], ...]:
+    variables: list[tuple[str, str]] = []
+    for name, setting in table_of(value).items():
+        name = _VARIABLE.read(name)
+        try:
+            variables.append((name, _ARGUMENT.read(setting)))
+        except Invalid as invalid:
+            raise invalid.inside(name) from None
+    return tuple(sorted(variables))
 
 
 @frozen(kw_only=True)
@@ -67,6 +104,10 @@ class TaskSpec:
     command: tuple[str, ...] | None = of(sequence(_ARGUMENT, 4096, least=1), None)
     function: str | None = of(_FUNCTION, None)
     params: str = of(PARAMS, "{}")
+    python: str | None = of(_PATH, None)
+    cwd: str | None = of(_PATH, None)
+    env: tuple[tuple[str, str], ...] = of(Kind(_read_environment, dict), ())
+    secrets: tuple[str, ...] = of(then(sequence(_VARIABLE, limits.TAGS), lambda names: tuple(sorted(set(names)))), ())
     peers: int | None = of(_PEERS, None)
     min_peers: int | None = of(_PEERS, None)
     max_peers: int | None = of(_PEERS, None)
@@ -90,9 +131,18 @@ class TaskSpec:
     def gpu(self) -> int:
         return dict(self.resources).get(GPU, 0)
 
+    @property
+    def process(self) -> tuple[object, ...]:
+        """All that a worker can't take on without being started again."""
+        return self.command, self.function, self.params, self.python, self.cwd, self.env, self.secrets, self.resources
+
     def __attrs_post_init__(self) -> None:
         if (self.command is None) == (self.function is None):
             raise Invalid("needs either a command or a function" + (", not both" if self.command else ""))
+        if self.python and not self.function:
+            raise Invalid("is the interpreter of a function, and this task has a command", "python")
+        if both := sorted(dict(self.env).keys() & self.secrets):
+            raise Invalid(f"{both[0]} is set in env as well", "secrets")
         if self.peers and (self.min_peers or self.max_peers):
             raise Invalid("sets both bounds, so leave out min_peers and max_peers", "peers")
         if self.low > self.high:
@@ -159,6 +209,29 @@ class JobSpec:
     time_limit: int | None = of(duration(least=1), None)
     wait_limit: int | None = of(duration(least=1), None)
     checkpoint_interval: int = of(duration(least=10), 5000)
+    update: Strategy = of(choice(Strategy), Strategy.ROLLING)
+    max_unavailable: int = of(_PEERS, 1)
+    ready_after: int = of(DURATION_OR_OFF, 5000)
+    ready_timeout: int = of(duration(least=1), 600_000)
+
+    @property
+    def restarts_whole(self) -> bool:
+        """Whether its workers can't be restarted one by one."""
+        return self.restart is Restart.JOB or any(task.flux is Flux.KILL for task in self.tasks)
+
+    @property
+    def stops_all(self) -> bool:
+        """Whether an update stops every worker before it starts any. A stream would go back at each restart."""
+        return self.update is Strategy.STOP_ALL or self.restarts_whole or self.is_stream
+
+    def changed_since(self, earlier: "JobSpec", *, sizes: bool) -> set[str]:
+        """The tasks whose workers would not be the same. With `sizes`, a fixed size and the graph count too."""
+
+        def workers(job: JobSpec) -> set[tuple[str, object]]:
+            shapes = {task.name: (task.low == task.high and task.low, task.after, task.group_by) for task in job.tasks}
+            return {(task.name, (task.process, job.on_disconnect, sizes and shapes[task.name])) for task in job.tasks}
+
+        return {name for name, _ in workers(self) ^ workers(earlier)}
 
     @property
     def is_stream(self) -> bool:
@@ -193,7 +266,7 @@ class JobSpec:
     def task_index(self, name: str) -> int | None:
         return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
 
-    def demand(self, queue: str | None = None) -> Demand:
+    def demand(self, queue: str | None = None, binding: Binding = UNBOUND) -> Demand:
         """In its own queue, unless it was forced into another."""
         weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
         tasks = [
@@ -211,7 +284,9 @@ class JobSpec:
         ]
         colocated = self.task_scheduler is TaskScheduler.COLOCATED
         terms = Terms(queue or self.queue, self.reservation, self.preemptible, self.may_preempt)
-        return compile_demand(self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated, terms)
+        return compile_demand(
+            self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated, terms, binding
+        )
 
 
 JOB = record(JobSpec)

@@ -1,6 +1,6 @@
 """The five stages that follow any change to what scheduling reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import evolve
@@ -11,11 +11,10 @@ from ..scheduler.state import GAP, Cause, Peer, Preemption, Schedule
 from .changes import CoordinatorChanged, HoldChanged, JobStateChanged, SchedulingFailed
 from .jobs import complete_if_finished, end, restarted
 from .short_ids import ShortIds
+from .slot import Slot
 from .spec import Restart
 from .state import Job, JobState
 from .update import Update
-
-Scheduler = Callable[[Schedule, Edit], Outcome]
 
 
 class _Reallocated:
@@ -40,17 +39,47 @@ class _Reallocated:
             self.state,
             self.version,
             self.tenure,
+            job.deployment,
             self.coordinator,
             self.short_ids,
             job.exits,
             job.finished,
             job.ending,
             job.flow,
+            job.last_runs,
         )
 
 
-def run_stages(update: Update, scheduler: Scheduler) -> None:
-    outcome = reallocate_peers(update, scheduler)
+def run_stages(update: Update) -> None:
+    """Tell the scheduler of the edits that are pending, and follow up what it decides."""
+    while update.edits:
+        edits, update.edits = update.edits, []
+        adopt(update, reallocate_peers(update, edits))
+
+
+def attempt(update: Update, edit: Edit) -> Outcome:
+    """What an edit would lead to. It has no effect unless it is adopted."""
+    run_stages(update)
+    return reallocate_peers(update, [edit])
+
+
+def stopped_by(outcome: Outcome) -> list[str]:
+    """The running jobs that it stops whole for want of room."""
+    preempted = {victim for victim, _ in outcome.preemptions}
+    return [job for job in (*outcome.uprooted, *outcome.starved) if job not in preempted]
+
+
+def adopt(update: Update, outcome: Outcome) -> None:
+    if outcome.fault is not None:
+        update.fault = outcome.fault
+        update.changes.append(SchedulingFailed())
+    if outcome.schedule.hold != update.schedule.hold:
+        update.changes.append(HoldChanged(outcome.schedule.hold))
+    update.schedule, update.resized = outcome.schedule, ()
+    update.changes += outcome.moves
+    for move in outcome.moves if update.claims else ():
+        if not move.started:
+            update.withdraw(Slot(move.job, move.task, move.slot))
     moved = dict.fromkeys([move.job for move in outcome.moves])
     record_preemptions(update, [each for each in outcome.preemptions if each.victim in moved])
     for name in outcome.uprooted:
@@ -70,28 +99,19 @@ def run_stages(update: Update, scheduler: Scheduler) -> None:
         complete_if_finished(update, job)
 
 
-def reallocate_peers(update: Update, scheduler: Scheduler) -> Outcome:
-    edits, update.edits = update.edits, []
-
+def reallocate_peers(update: Update, edits: Sequence[Edit]) -> Outcome:
     def edit(draft: Draft) -> None:
         draft.clock = update.clock
         for each in edits:
             each(draft)
 
     try:
-        outcome = scheduler(update.schedule, edit)
+        return update.scheduler(update.schedule, edit)
     except (MemoryError, RecursionError):
         raise  # these differ from node to node, so going on would split the cluster
     except Exception as error:
         # Every node meets the same bug at the same entry. Stopping would take them all down at once.
-        outcome = edit_only(update.schedule, edit)
-        update.fault = f"{type(error).__name__}: {error}"
-        update.changes.append(SchedulingFailed())
-    if outcome.schedule.hold != update.schedule.hold:
-        update.changes.append(HoldChanged(outcome.schedule.hold))
-    update.schedule = outcome.schedule
-    update.changes += outcome.moves
-    return outcome
+        return evolve(edit_only(update.schedule, edit), fault=f"{type(error).__name__}: {error}")
 
 
 def _why_uprooted(job: Job, outcome: Outcome) -> str:

@@ -11,11 +11,22 @@ from ..scheduler.arrays import HIGHEST, LOWEST
 from ..scheduler.maps import Map
 from ..scheduler.state import Peer, Schedule
 from .calendar import Calendar
-from .commands import OFF
 from .queue_spec import QueueTree
 from .short_ids import ShortIds
 from .slot import Slot
 from .spec import JobSpec
+from .units import OFF
+
+_LONGEST_BACK_OFF = 60_000
+
+
+class NodeState(StrEnum):
+    READY = "ready"
+    CORDONED = "cordoned"
+    DRAINING = "draining"
+    DRAINED = "drained"
+    HELD = "held"
+    ABSENT = "absent"
 
 
 class JobState(StrEnum):
@@ -36,6 +47,21 @@ class Holder(NamedTuple):
     node: str
     token: int
     ready: bool = False
+    """Its worker is serving, and is not about to be stopped."""
+    retired: bool = False
+    """Its worker is to stop, so that the slot can start again."""
+
+
+class Tally(NamedTuple):
+    """Of one job's claims."""
+
+    claims: int = 0
+    ready: int = 0
+
+
+class LastRun(NamedTuple):
+    node: str
+    forced: bool
 
 
 class Exits(NamedTuple):
@@ -43,10 +69,16 @@ class Exits(NamedTuple):
 
     last: int
     crashes: int
-    streak: int
+    streak: int = 0
     """Crashes since the last healthy run."""
-    back_off: int
+    back_off: int = 0
     """The offset that reported the last crash, until a claim shows that it has been waited out; then 0."""
+    fails_anywhere: bool = False
+    """It was moved off a node for failing there, and has failed on the next."""
+
+    def delay(self, first: int) -> int:
+        """How long the back-off after the last crash is."""
+        return min(first << min(max(self.streak - 1, 0), 32), max(first, _LONGEST_BACK_OFF))
 
 
 class Member(NamedTuple):
@@ -55,6 +87,7 @@ class Member(NamedTuple):
     rules: int
     joined: int
     address: str | None
+    data_dir: str | None
 
 
 class Beat(NamedTuple):
@@ -91,6 +124,33 @@ class Flow:
 
 
 @frozen(eq=False)
+class Rollout:
+    behind: Map[Slot, int]
+    """The slots that have yet to be restarted, each with the revision that it runs until then."""
+    specs: Map[int, JobSpec]
+    forced: bool = False
+    """It began as a restart, so a slot is behind even if its revision is like the latest."""
+    halted: str | None = None
+
+
+class Strikes(NamedTuple):
+    """A job's failed starts on one node, since one last succeeded there."""
+
+    failures: int = 0
+    slots: tuple[Slot, ...] = ()
+    avoided: bool = False
+
+
+@frozen(eq=False)
+class Deployment:
+    revision: int
+    """The offset of the entry that gave the job its present spec."""
+    previous: JobSpec | None = None
+    rollout: Rollout | None = None
+    strikes: Map[str, Strikes] = field(factory=Map[str, Strikes])
+
+
+@frozen(eq=False)
 class Job:
     spec: JobSpec
     number: int
@@ -101,6 +161,7 @@ class Job:
     version: int
     """The offset of the last entry that changed its allocation."""
     tenure: Tenure
+    deployment: Deployment
     coordinator: Peer | None = None
     short_ids: ShortIds | None = None
     exits: Map[Slot, Exits] = field(factory=Map[Slot, Exits])
@@ -109,6 +170,12 @@ class Job:
     ending: str | None = None
     """Why it ended."""
     flow: Flow | None = None
+    last_runs: Map[Slot, LastRun] = field(factory=Map[Slot, LastRun])
+
+    def spec_of(self, slot: Slot) -> JobSpec:
+        """What a worker of this slot is to run now."""
+        rollout = self.deployment.rollout
+        return rollout.specs[rollout.behind[slot]] if rollout and slot in rollout.behind else self.spec
 
     @property
     def epoch(self) -> int:
@@ -142,6 +209,27 @@ class Settings:
     half_life: int = 1_200_000
     preemption_delay: int | None = None
     hold_after: int = OFF
+
+
+@frozen
+class Operations:
+    """What operators have set going. Times are by the replica's clock."""
+
+    cordoned: Map[str, bool] = field(factory=Map[str, bool])
+    """With whether the node has been drained. A cordon outlasts its node's absence."""
+    drains: tuple[tuple[str, bool], ...] = ()
+    """Oldest first, each with whether it has begun."""
+    held: Map[str, int] = field(factory=Map[str, int])
+    """Until when."""
+    rolling: Map[str, int] = field(factory=Map[str, int])
+    """The jobs whose rollouts have not halted, and when they would for want of progress."""
+    rebalancing: Map[str, bool] = field(factory=Map[str, bool])
+    avoiding: Map[str, bool] = field(factory=Map[str, bool])
+    """At least the jobs that avoid some node."""
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.drains or self.rolling or self.rebalancing)
 
 
 Deadlines = tuple[tuple[int, str], ...]
@@ -186,12 +274,13 @@ class Replica:
     claims: Map[Slot, Holder] = field(factory=Map[Slot, Holder])
     held: Map[str, Map[Slot, int]] = field(factory=Map[str, Map[Slot, int]])
     """The claims again, as each node's slots and tokens."""
-    claimed: Map[str, int] = field(factory=Map[str, int])
+    claimed: Map[str, Tally] = field(factory=Map[str, Tally])
     """And how many of them each job has."""
     ids: Remembered = field(factory=Remembered)
     calendar: Calendar = field(factory=Calendar)
     deadlines: Deadlines = ()
     alarm: Alarm = field(factory=Alarm)
+    operations: Operations = field(factory=Operations)
 
     def to_dict(self) -> dict[str, Any]:
         """The replica as plain data, ready for JSON. Costs a pass over the whole cluster."""

@@ -2,7 +2,6 @@
 
 from attrs import evolve
 
-from ..scheduler.state import Peer
 from .changes import Checkpointed, Listening, Rewound
 from .commands import Checkpoint, Fail, FromWorker, Listen, Rewind
 from .jobs import end
@@ -54,7 +53,7 @@ def checkpoint(update: Update, command: Checkpoint) -> None:
     if command.version != job.version:
         raise Rejected(f"job {command.job} is at version {job.version}, not {command.version}")
     _in_epoch(job, command.epoch)
-    if _peer(update, job, command.sender) != job.coordinator:
+    if update.peer_of(job, command.sender) != job.coordinator:
         raise Rejected(f"{command.sender} is not the coordinator of job {command.job}")
     if (command.epoch, command.barrier) <= flow.barrier:
         raise Rejected(f"barrier {flow.barrier[1]} of that epoch is checkpointed already")
@@ -68,8 +67,3 @@ def checkpoint(update: Update, command: Checkpoint) -> None:
     update.changes.append(Checkpointed(command.job, command.positions))
     if command.final:
         end(update, job, JobState.COMPLETED, "its inputs ended, and the end has passed every task")
-
-
-def _peer(update: Update, job: Job, slot: Slot) -> Peer | None:
-    task = job.spec.task_index(slot.task)
-    return None if task is None else update.schedule.peer_of(slot.job, task, slot.number)

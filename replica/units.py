@@ -44,6 +44,13 @@ def duration(least: int = 0) -> Kind[int]:
     return Kind(read, format_duration)
 
 
+OFF = -1
+DURATION_OR_OFF = Kind[int](
+    lambda value: OFF if value == "off" or value is False else parse_duration(value),
+    lambda value: "off" if value == OFF else format_duration(value),
+)
+
+
 def parse_quantity(resource: str, value: object, *, round_up: bool) -> int:
     """MiB of memory, whole peers, or thousandths of anything else, from a quantity as Kubernetes writes it."""
     # A float's shortest text is what its author wrote, and is the same on every platform.

@@ -1,16 +1,21 @@
 """The replica that one entry is building. It never leaves `apply`."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 
 from attrs import evolve
 
 from ..scheduler.cycle import Edit
+from ..scheduler.draft import Outcome
 from ..scheduler.maps import Map
 from ..scheduler.model import Resources
-from .changes import Change, Released, next_digest
+from ..scheduler.state import Peer, Schedule
+from .changes import Change, Released, Retired, next_digest
 from .entry import Entry
 from .slot import Slot
-from .state import Flow, Job, Replica
+from .state import Flow, Holder, Job, LastRun, Replica, Tally
+
+Scheduler = Callable[[Schedule, Edit], Outcome]
 
 LATEST_CLOCK = 1 << 61
 """So that a clock and a duration together still fit an int64."""
@@ -39,52 +44,76 @@ class Update:
         "jobs",
         "members",
         "offset",
+        "operations",
         "resized",
         "schedule",
+        "scheduler",
         "settings",
         "time",
     )
 
-    def __init__(self, replica: Replica, entry: Entry) -> None:
-        self.before, self.offset, self.time = replica, entry.offset, entry.time
+    def __init__(self, replica: Replica, entry: Entry, scheduler: Scheduler) -> None:
+        self.before, self.offset, self.time, self.scheduler = replica, entry.offset, entry.time, scheduler
         step, longest = entry.time - replica.time, replica.settings.max_time_step
         if longest is not None and step > longest:
             step = longest
         self.clock = min(replica.clock + step, LATEST_CLOCK) if step > 0 else replica.clock
         self.settings, self.schedule, self.ids = replica.settings, replica.schedule, replica.ids
         self.members, self.beats = replica.members, replica.beats
-        self.jobs, self.ended = replica.jobs, replica.ended
+        self.jobs, self.ended, self.operations = replica.jobs, replica.ended, replica.operations
         self.calendar, self.deadlines, self.alarm = replica.calendar, replica.deadlines, replica.alarm
         self.claims, self.claimed = replica.claims, replica.claimed
         self.held: Map[str, Map[Slot, int]] = replica.held
         self.changes: list[Change] = []
         self.edits: list[Edit] = []
         """What the scheduler has yet to be told."""
-        self.resized: Resources = ()
+        self.resized: tuple[Resources, ...] = ()
         """What those edits will add to the cluster's capacity."""
         self.fault: str | None = None
 
-    def count_claims(self, job: str, change: int) -> None:
-        count = self.claimed.get(job, 0) + change
-        self.claimed = self.claimed.set(job, count) if count else self.claimed.discard(job)
+    def put(self, job: Job) -> Job:
+        self.jobs = self.jobs.set(job.spec.id, job)
+        return job
 
-    def end_claim(self, slot: Slot, status: int | None = None) -> int:
-        """Returns its token."""
-        node, token, _ = self.claims[slot]
+    def peer_of(self, job: Job, slot: Slot) -> Peer | None:
+        task = job.spec.task_index(slot.task) if slot.job in self.schedule.tenants else None
+        return None if task is None else self.schedule.peer_of(slot.job, task, slot.number)
+
+    def count_claims(self, job: str, claims: int = 0, ready: int = 0) -> None:
+        before = self.claimed.get(job, Tally())
+        tally = Tally(before.claims + claims, before.ready + ready)
+        self.claimed = self.claimed.set(job, tally) if tally.claims else self.claimed.discard(job)
+
+    def set_holder(self, slot: Slot, holder: Holder) -> None:
+        self.count_claims(slot.job, ready=holder.ready - self.claims[slot].ready)
+        self.claims = self.claims.set(slot, holder)
+
+    def withdraw(self, slot: Slot) -> None:
+        """Its worker is about to be stopped, and so no longer counts as ready."""
+        if (holder := self.claims.get(slot)) is not None and holder.ready:
+            self.set_holder(slot, holder._replace(ready=False))
+
+    def retire(self, slot: Slot) -> None:
+        """Have the slot's worker stopped where it is. The slot is then claimed afresh."""
+        if (holder := self.claims.get(slot)) is not None:
+            self.set_holder(slot, holder._replace(ready=False, retired=True))
+        self.changes.append(Retired(slot))
+
+    def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False) -> Holder:
+        node, token, ready, _ = holder = self.claims[slot]
         held = self.held[node].discard(slot)
-        self.claims, self.held = (
-            self.claims.discard(slot),
-            self.held.set(node, held) if held else self.held.discard(node),
-        )
-        self.count_claims(slot.job, -1)
-        self.changes.append(Released(slot, node, token, status))
-        if (job := self.jobs.get(slot.job)) and job.flow and slot in job.flow.endpoints:
-            self.set_flow(job, evolve(job.flow, changed=self.offset, endpoints=job.flow.endpoints.discard(slot)))
-        return token
+        self.claims = self.claims.discard(slot)
+        self.held = self.held.set(node, held) if held else self.held.discard(node)
+        self.count_claims(slot.job, -1, -ready)
+        self.changes.append(Released(slot, node, token, status, forced))
+        if (job := self.jobs.get(slot.job)) is not None:
+            job = self.put(evolve(job, last_runs=job.last_runs.set(slot, LastRun(node, forced))))
+            if job.flow and slot in job.flow.endpoints:
+                self.set_flow(job, evolve(job.flow, changed=self.offset, endpoints=job.flow.endpoints.discard(slot)))
+        return holder
 
     def set_flow(self, job: Job, flow: Flow) -> Job:
-        self.jobs = self.jobs.set(job.spec.id, job := evolve(job, flow=flow))
-        return job
+        return self.put(evolve(job, flow=flow))
 
     def retime(self, before: Job | None, after: Job) -> None:
         """Keep the deadlines in step with a job's change of state."""
@@ -115,4 +144,5 @@ class Update:
             self.calendar,
             self.deadlines,
             self.alarm,
+            self.operations,
         )

@@ -6,9 +6,10 @@ from typing import Any
 from ..scheduler.efficiency import average, efficiency
 from ..scheduler.explain import Reasons
 from ..scheduler.state import Column, Peer
+from .operations_view import describe_deployment, describe_service
 from .sharing_view import describe_queues, describe_reservation, queue_of
 from .slot import Slot
-from .state import Flow, Job, JobState, Replica
+from .state import Exits, Flow, Job, JobState, Replica
 
 
 def describe(replica: Replica) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def describe(replica: Replica) -> dict[str, Any]:
         "rules": replica.settings.rules,
         "job_scheduler": replica.schedule.job_scheduler.value,
         "scheduling_failed": replica.schedule.unsettled is not None,
-        "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in replica.members},
+        "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
         "efficiency": _rounded(average(list(used.values()))),
         "jobs": {name: describe_job(replica, job, reasons) for name, job in replica.jobs.items()},
         "claims": [
@@ -43,7 +44,7 @@ def _rounded(parts: dict[str, Fraction]) -> dict[str, float]:
 
 
 def _node(replica: Replica, name: str) -> dict[str, Any]:
-    fleet, member = replica.schedule.fleet, replica.members[name]
+    fleet, member = replica.schedule.fleet, replica.members.get(name)
     row = fleet.rows[name]
     machine = fleet.hosts[row].machine
     return {
@@ -53,9 +54,10 @@ def _node(replica: Replica, name: str) -> dict[str, Any]:
         "zone": machine.zone or None,
         "resources": dict(machine.resources),
         "free": {resource: fleet.free[resource].item(row) for resource, _ in machine.resources},
-        "address": member.address,
-        "lease": member.lease,
-        "rules": member.rules,
+        "address": member and member.address,
+        "lease": member and member.lease,
+        "rules": member and member.rules,
+        **describe_service(replica, name),
     }
 
 
@@ -76,8 +78,9 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
             else []
             for index, task in enumerate(job.spec.tasks)
         },
+        **describe_deployment(replica, job),
         "stream": job.flow and _stream(job, job.flow),
-        "exits": [_exit(slot, exits.last, exits.crashes) for slot, exits in job.exits.items()],
+        "exits": [_exit(job, slot, exits) for slot, exits in job.exits.items()],
     }
 
 
@@ -101,5 +104,13 @@ def _worker(replica: Replica, slot: int, peer: Peer) -> dict[str, Any]:
     return {"slot": slot, "peer": str(peer), **gpus}
 
 
-def _exit(slot: Slot, status: int, crashes: int) -> dict[str, Any]:
-    return {"task": slot.task, "slot": slot.number, "status": status, "crashes": crashes}
+def _exit(job: Job, slot: Slot, exits: Exits) -> dict[str, Any]:
+    last = job.last_runs.get(slot)
+    return {
+        "task": slot.task,
+        "slot": slot.number,
+        "node": last and last.node,
+        "status": exits.last,
+        "crashes": exits.crashes,
+        "back_off": exits.delay(job.spec.restart_delay) if exits.back_off and not job.state.has_ended else None,
+    }

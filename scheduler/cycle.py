@@ -16,7 +16,7 @@ from .model import floating
 from .placement import Lack
 from .preemption import preempt
 from .quotas import Quotas
-from .restore import take_root
+from .revision import take_root
 from .seating import seat_everyone
 from .share import Asks, LaneShare, Share
 from .standing import Abroad, AtHome
@@ -25,7 +25,7 @@ from .turns import Turns, turns
 from .victims import NewerJobs
 from .waiting import NEED as WAITING_NEED
 
-Edit = Callable[[Draft], None]
+Edit = Callable[[Draft], object]
 
 _MOST_PASSES = 8
 """Two nearly always do. The limit is there so that no entry can keep a node for ever."""
@@ -49,6 +49,7 @@ def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
         _net(move for outcome in outcomes for move in outcome.moves),
         [job for outcome in outcomes for job in outcome.uprooted],
         [preemption for outcome in outcomes for preemption in outcome.preemptions],
+        [job for outcome in outcomes for job in outcome.starved],
     )
 
 
@@ -89,9 +90,10 @@ def _run(draft: Draft) -> Outcome:
     while draft.favour_the_granted() and (rounds := rounds + 1) <= _MOST_PASSES:
         _serve(draft, below=HIGHEST)
     seat_everyone(draft)
+    take_root(draft)
     if draft.quotas:
         draft.quotas.record_usage(draft.clock, rescaled=draft.resized)
-    return take_root(draft.commit(), draft.started)
+    return draft.commit()
 
 
 def _enforce_limits(draft: Draft) -> None:
@@ -125,7 +127,7 @@ def _repair(draft: Draft, share: Share) -> None:
     tiers: list[Donors] = [Extras.for_minimum(draft, asks, share.rank or 0)]
     # Only a loss of peers stops a running job for an older one.
     if draft.peers_lost:
-        tiers.append(NewerJobs(share, for_minimum=True))
+        tiers.append(NewerJobs(share))
     if acquire(draft, asks, tiers) or share.is_uprooted:
         draft.roll_back(checkpoint)
         draft.starve(share)
@@ -153,8 +155,13 @@ def _donors_of_extras(draft: Draft, asks: Asks, key: int) -> list[Donors]:
     tiers: list[Donors] = [Extras((key, rank), quotas and AtHome(quotas, asks))]
     if quotas and lane.zigzags < _MOST_ZIGZAGS and lane.share.demand.job not in draft.homebound:
         tiers.insert(0, Extras((key, rank), Abroad(quotas, asks)))
-    if draft.peers_lost and key < draft.policy.minimum_key(rank + 1):
-        tiers.append(NewerJobs(lane.share, for_minimum=False))
+    # Beside other queues, the newer job would take its minimum back by way of theirs, and so for ever.
+    if (
+        draft.peers_lost
+        and key < draft.policy.minimum_key(rank + 1)
+        and (not quotas or quotas.is_alone(quotas.leaf(lane)))
+    ):
+        tiers.append(NewerJobs(lane.share))
     return tiers
 
 
@@ -185,8 +192,10 @@ def _may_be_unsettled(draft: Draft) -> bool:
 
 def _next_pass(last: Draft, schedule: Schedule) -> Draft:
     """A draft that knows what the last pass may have made possible for waiting jobs."""
-    draft = Draft(schedule)
-    draft.open([last.room.rows[move.node] for move in last.moves if _makes_way(move)] + sorted(last.cleared))
+    draft, rows = Draft(schedule), last.room.rows
+    draft.open(
+        [rows[move.node] for move in last.moves if _makes_way(move) and move.node in rows] + sorted(last.cleared)
+    )
     if draft.holdings.table.size and draft.waiting.table.size:
         # A job that has grown can now spare any of its workers, and not only the new ones.
         grown = {draft.tenants[move.job].number for move in last.moves if move.started and move.job in draft.tenants}

@@ -34,6 +34,9 @@ class Outcome:
     uprooted: Sequence[str]
     """The jobs that lost a rooted worker, and are gone from the schedule."""
     preemptions: Sequence[Preemption]
+    starved: Sequence[str]
+    """The jobs that were stopped whole, and went back to waiting."""
+    fault: str | None = None
 
 
 class Draft:
@@ -92,15 +95,16 @@ class Draft:
     def drop_node(self, name: str) -> None:
         row = self.room.rows[name]
         lost: dict[str, dict[int, list[int]]] = {}
-        for worker in self.room.hosts[row].workers:
+        for worker in self.room.workers(row):
             if worker is not None:
                 lost.setdefault(worker.job, {}).setdefault(worker.task, []).append(worker.slot)
         for job, tasks in lost.items():
-            self._lose(self.share(job), tasks)
+            self.lose(self.share(job), tasks, Cause.NODE_LOST)
         self.room.remove(row)
         self.peers_lost = self.resized = True
 
-    def _lose(self, share: Share, lost: dict[int, list[int]]) -> None:
+    def lose(self, share: Share, lost: dict[int, list[int]], cause: Cause) -> None:
+        """Stop workers, given by task and slot, whether or not the job can spare them."""
         for task, slots in lost.items():
             lane = share.lanes[share.demand.lane_of[task]]
             if lane.need.floats:
@@ -110,7 +114,7 @@ class Draft:
                     self._book(lane, -1, lane.spot(self.room, slot))
                 lane.dropped.clear()
         for task, slots in lost.items():
-            self.vacate(share, task, slots, Cause.NODE_LOST)
+            self.vacate(share, task, slots, cause)
         share.favour(tuple(share.counts))
         self.repost(share)
         if share.demand.is_rooted and any(share.demand.tasks[task].rooted for task in lost):
@@ -124,13 +128,27 @@ class Draft:
         self.newcomers.append(demand.job)
         self.shapes = with_shapes_of(self.shapes, demand)
 
-    def drop_job(self, job: str) -> None:
+    def drop_job(self, job: str, cause: Cause = Cause.JOB_ENDED) -> None:
         share = self.share(job)
         if share.rank is None:
             self.waiting.remove(share.demand, share.number)
         else:
-            self._stop(share, Cause.JOB_ENDED)
+            self._stop(share, cause)
         self._forget(share)
+
+    def compact(self) -> None:
+        """Drop the inert rows of the line, so that a job can come back with the rank that it had."""
+        self._post_bookings()
+        changes, self._line = self._line.changes, Line(self._line.commit())
+        self._line.changes = changes + 1
+        self._find_rows()
+
+    def _find_rows(self) -> None:
+        for share in self.shares.values():
+            share.row = None if share.rank is None else self._line.first_row(share.rank)
+        self._holdings.forget_rows()
+        if self.quotas:
+            self.quotas.footholds.forget_rows()
 
     def set_job_scheduler(self, job_scheduler: JobScheduler) -> None:
         self.job_scheduler, self.policy = job_scheduler, POLICIES[job_scheduler]
@@ -201,6 +219,8 @@ class Draft:
         demand, tree = share.demand, self.quotas and self.quotas.tree
         traits = [tree.traits(demand, share.age, lane.need.amounts) for lane in demand.lanes] if tree else ()
         share.row, share.rank = self.line.add(demand, share.number, rank, traits), rank
+        if share.row + len(demand.lanes) < len(self._line.held):
+            self._find_rows()
         self.repost(share)
 
     def _wait(self, demand: Demand, number: int, age: Age) -> None:
@@ -395,4 +415,4 @@ class Draft:
             self.clock,
             self.quotas and self.quotas.commit(),
         )
-        return Outcome(schedule, self.moves, self.uprooted, self.preemptions)
+        return Outcome(schedule, self.moves, self.uprooted, self.preemptions, self.starved)

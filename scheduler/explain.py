@@ -89,7 +89,8 @@ def _short_of_peers(room: Room, demand: Demand, lack: Lack, rivals: tuple[Tags, 
     tags = " or ".join("+".join(need.tags) for need in needs)
     wanted = counted(lack.want, "peer") + (f" tagged {tags}" if all(need.tags for need in needs) else "")
     total = room.columns[Column.PEERS][room.mask(nodes)].sum()
-    return f"needs {wanted}; {max(lack.have, 0)} available of {total}"
+    closed = f", with {counted(room.closed.bit_count(), 'node')} out of service" if room.closed else ""
+    return f"needs {wanted}; {max(lack.have, 0)} available of {total}{closed}"
 
 
 def _wanted(demand: Demand, lack: Lack) -> str:
@@ -102,7 +103,7 @@ def _wanted(demand: Demand, lack: Lack) -> str:
 
 def _ruled_out(room: Room, need: Need, free: str) -> str:
     """Each node counted once, under the first thing that it lacks."""
-    left = room.mask(room.live).copy()
+    left = room.mask(room.present).copy()
     nodes = counted(int(left.sum()), "node")
     counts: list[str] = []
     for passes, one, many in _tests(room, need, free):
@@ -116,7 +117,9 @@ def _ruled_out(room: Room, need: Need, free: str) -> str:
 
 def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]:
     if need.node is not None:
-        yield room.mask(room.eligible((), need.node)), f"is not {need.node}", f"are not {need.node}"
+        yield room.mask(room.suitable((), need.node)), f"is not {need.node}", f"are not {need.node}"
+    yield room.mask(room.live), "is out of service", "are out of service"
+    yield room.mask(room.eligible((), None, need.avoided)), "is avoided after failures", "are avoided after failures"
     for tag in need.tags:
         yield room.mask(room.eligible((tag,))), f"lacks tag {tag}", f"lack tag {tag}"
     for name, amount in need.resources:

@@ -30,6 +30,9 @@ class Holdings:
         self._changed: dict[int, LaneShare] = {}
         self._rows: Ints | None = None
 
+    def forget_rows(self) -> None:
+        self._rows = None
+
     def note(self, lane_id: int, lane: LaneShare) -> None:
         self._changed[lane_id] = lane
 
@@ -53,7 +56,7 @@ class Holdings:
         return self._table
 
     def _lanes(self, line: Line) -> Ints:
-        """Each unit's row in the line. A lane is added before its units are, and no row shifts during a draft."""
+        """Each unit's row in the line. A lane is added before its units are, and rows shift only in edits."""
         table = self.table
         rows: Ints = line.table[LANE].searchsorted(table[_LANE]) if self._rows is None else self._rows
         self._rows = rows

@@ -20,7 +20,7 @@ class Shortage(NamedTuple):
 class Pools:
     """The nodes, split just finely enough that every need accepts all of a pool or none of it."""
 
-    def __init__(self, live: int, eligible: Mapping[Tags, int], size: int) -> None:
+    def __init__(self, live: int, eligible: Mapping[Tags, int], size: int, closed: int) -> None:
         members = [live] if live else []
         for rows in eligible.values():
             members = [part for pool in members for part in (pool & rows, pool & ~rows) if part]
@@ -30,11 +30,13 @@ class Pools:
             tags: [pool for pool, bits in enumerate(members) if bits & rows] for tags, rows in eligible.items()
         }
         self.of_row = zeros(size)
-        for pool, bits in enumerate(members[1:], 1):
+        """Closed nodes have a number past the last pool's."""
+        self._is_whole = len(members) == 1 and not closed
+        for pool, bits in enumerate([] if self._is_whole else [*members, closed]):
             self.of_row += mask_of(bits, size) * pool
 
     def sums(self, column: Ints) -> list[int]:
-        if len(self.members) == 1:
+        if self._is_whole:
             return [int(column.sum())]
         sums = zeros(len(self.members) + 1)
         np.add.at(sums, self.of_row, column)

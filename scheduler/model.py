@@ -104,6 +104,7 @@ class Need:
     floats: bool
     key: int
     """Equal for needs that succeed and fail alike. Positive if floating, negative if fixed."""
+    avoided: tuple[str, ...] = ()
 
     @property
     def gpu(self) -> int:
@@ -150,7 +151,16 @@ class Age(NamedTuple):
     """When it was submitted, or last stopped whole."""
 
 
-DEFAULT_TERMS = Terms()
+class Binding(NamedTuple):
+    """What the cluster, and not its author, has decided about a job. Either makes all its lanes fixed."""
+
+    anchored: bool = False
+    """It has a worker on a closed node."""
+    avoided: tuple[str, ...] = ()
+    """The nodes that get no new worker of it."""
+
+
+DEFAULT_TERMS, UNBOUND = Terms(), Binding()
 
 
 @frozen
@@ -173,6 +183,7 @@ class Demand:
     """Equal for jobs whose minimums fit and fail alike."""
     is_rooted: bool
     terms: Terms
+    binding: Binding
 
     @property
     def request(self) -> Resources:
@@ -202,9 +213,11 @@ class Demand:
             evolve(task, low=count, high=count) if task.rooted else task
             for task, count in zip(self.tasks, counts, strict=True)
         ]
-        return compile_demand(
-            self.job, tasks, self.priority, self.percentage, self.placement, self.colocated, self.terms, running=True
-        )
+        return evolve(self, tasks=tuple(tasks)).bound(self.binding, running=True)
+
+    def bound(self, binding: Binding, *, running: bool) -> Demand:
+        options = self.priority, self.percentage, self.placement, self.colocated
+        return compile_demand(self.job, self.tasks, *options, self.terms, binding, running)
 
 
 @lru_cache(maxsize=1024)
@@ -220,15 +233,16 @@ def compile_demand(
     placement: Placement = Placement.SPREAD,
     colocated: bool = False,
     terms: Terms = DEFAULT_TERMS,
+    binding: Binding = UNBOUND,
     running: bool = False,
 ) -> Demand:
     # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
     scope = job if placement.prefers_one_zone else ""
     if colocated:
         low, high = max(task.low for task in tasks), min(task.high for task in tasks)
-        lanes = [Lane(_fixed(tasks, scope), tuple(range(len(tasks))), low, high, (Bounds(0, low, high, 1),))]
+        lanes = [Lane(_fixed(tasks, scope, binding), tuple(range(len(tasks))), low, high, (Bounds(0, low, high, 1),))]
     else:
-        lanes = _separate_lanes(tasks, placement, scope, running)
+        lanes = _separate_lanes(tasks, placement, scope, binding, running)
     lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
     shape = [(lane.need.tags, lane.need.node, lane.need.resources, lane.need.peers, lane.low) for lane in lanes]
     return Demand(
@@ -242,21 +256,26 @@ def compile_demand(
         tuple(lane_of[task] for task in range(len(tasks))),
         tuple([index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]),
         sum(lane.low * lane.need.peers for lane in lanes),
-        fingerprint(placement.value, tasks[0].high == 1, shape),
+        fingerprint(placement.value, tasks[0].high == 1, shape, *binding),
         any(task.rooted for task in tasks),
         terms,
+        binding,
     )
 
 
-def _separate_lanes(tasks: Sequence[TaskDemand], placement: Placement, scope: str, running: bool) -> list[Lane]:
+def _separate_lanes(
+    tasks: Sequence[TaskDemand], placement: Placement, scope: str, binding: Binding, running: bool
+) -> list[Lane]:
     asks_more = [bool(task.resources or task.node) for task in tasks]
     # A packing strategy places a job's tasks in order, so it takes all of them or none.
-    all_fixed = placement.prefers_one_zone or (placement is not Placement.SPREAD and any(asks_more))
+    all_fixed = (
+        binding != UNBOUND or placement.prefers_one_zone or (placement is not Placement.SPREAD and any(asks_more))
+    )
     groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
     for index, task in enumerate(tasks):
         bounds = Bounds(index, task.low, task.high, task.weight)
         if all_fixed or asks_more[index] or (running and task.rooted):
-            groups[index] = _fixed([task], scope), [bounds]
+            groups[index] = _fixed([task], scope, binding), [bounds]
         else:
             groups.setdefault(task.tags, (floating(task.tags), []))[1].append(bounds)
     lanes: list[Lane] = []
@@ -266,12 +285,12 @@ def _separate_lanes(tasks: Sequence[TaskDemand], placement: Placement, scope: st
     return lanes
 
 
-def _fixed(members: Sequence[TaskDemand], scope: str) -> Need:
+def _fixed(members: Sequence[TaskDemand], scope: str, binding: Binding) -> Need:
     tags = tuple(sorted({tag for task in members for tag in task.tags}))
     node = next((task.node for task in members if task.node), None)
     amounts: Counter[str] = Counter()
     for task in members:
         amounts.update(dict(task.resources))
     resources = tuple(sorted(amounts.items()))
-    key = -fingerprint(tags, node, resources, len(members), scope)
-    return Need(tags, node, resources, len(members), False, key)
+    key = -fingerprint(tags, node, resources, len(members), scope, binding.avoided)
+    return Need(tags, node, resources, len(members), False, key, binding.avoided)

@@ -101,6 +101,12 @@ class Quotas:
     def leaf(self, lane: LaneShare) -> int:
         return self.tree.leaf(lane.share.demand.terms)
 
+    def is_alone(self, leaf: int) -> bool:
+        """Whether no other leaf has used anything during this entry."""
+        used = np.maximum(self.usage[0], self.peak[0])
+        used[self.tree.lineages[leaf]] = 0
+        return not used.any()
+
     def amounts(self, asks: Asks) -> Ints:
         """What the asks take together, as one column."""
         vectors = [[amount * units for amount in self.tree.vector(lane.need.amounts)] for lane, units in asks]

@@ -1,6 +1,6 @@
 """The nodes' half of a draft: what is free where."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from itertools import count
 
@@ -20,7 +20,7 @@ class Room:
 
     def __init__(self, fleet: Fleet) -> None:
         self.hosts, self.rows, self.order = fleet.hosts, fleet.rows, fleet.order
-        self.live, self.tagged, self.zones = fleet.live, fleet.tagged, fleet.zones
+        self.live, self.closed, self.tagged, self.zones = fleet.live, fleet.closed, fleet.tagged, fleet.zones
         self.columns, self.total, self.free = dict(fleet.columns), dict(fleet.total), dict(fleet.free)
         self.sitting, self.booked = dict(fleet.sitting), dict(fleet.booked)
         self.size = len(self.columns[Column.PEERS])
@@ -31,7 +31,7 @@ class Room:
 
     def add(self, machine: Machine, row: int | None = None) -> int:
         if row is None:
-            row = (~self.live & (self.live + 1)).bit_length() - 1
+            row = (~self.present & (self.present + 1)).bit_length() - 1
         gpus = dict(machine.resources).get(GPU, 0) // WHOLE
         self._reserve(row + 1, gpus)
         self.hosts = self.hosts.set(row, Host(machine, (None,) * machine.peers))
@@ -73,9 +73,9 @@ class Room:
         machine = self.hosts[row].machine
         self._rosters.pop(row, None)
         self.hosts, self.rows = self.hosts.discard(row), self.rows.discard(machine.name)
-        self.live &= ~(1 << row)
+        self.live, self.closed = self.live & ~(1 << row), self.closed & ~(1 << row)
         for tag in machine.tags:
-            others = self.tagged[tag] & self.live
+            others = self.tagged[tag] & self.present
             self.tagged = self.tagged.set(tag, others) if others else self.tagged.discard(tag)
         positions = self.columns[Column.POSITION]
         position = positions.item(row)
@@ -83,7 +83,7 @@ class Room:
         self.columns[Column.POSITION] = positions - (positions > position)
         for column in Column.PEERS, Column.OPEN, Column.IDLE, Column.ZONE, Column.DEVICES:
             writable(self.columns, column)[row] = 0
-        if not (self.in_zone(self.zones[machine.zone]).any() if len(self.zones) > 1 else self.live):
+        if not (self.in_zone(self.zones[machine.zone]).any() if len(self.zones) > 1 else self.present):
             self.zones = {name: zone for name, zone in self.zones.items() if name != machine.zone}
         for name, _ in machine.resources:
             writable(self.total, name)[row] = writable(self.free, name)[row] = 0
@@ -91,9 +91,22 @@ class Room:
                 del self.total[name], self.free[name]
         self._matching = None
 
-    def eligible(self, tags: Tags, node: str | None = None) -> int:
-        """The rows that have these tags and this name, as bits."""
-        bits = self.live
+    @property
+    def present(self) -> int:
+        return self.live | self.closed
+
+    def set_closed(self, row: int, *, closed: bool) -> None:
+        present, self._matching = self.present, None
+        self.closed = self.closed | 1 << row if closed else self.closed & ~(1 << row)
+        self.live = present & ~self.closed
+
+    def eligible(self, tags: Tags, node: str | None = None, avoided: Iterable[str] = ()) -> int:
+        """The rows on which a new worker may start, as bits."""
+        return self.suitable(tags, node) & self.live & ~self.bits(name for name in avoided if name in self.rows)
+
+    def suitable(self, tags: Tags, node: str | None = None) -> int:
+        """The rows that have these tags and this name."""
+        bits = self.present
         for tag in tags:
             bits &= self.tagged.get(tag, 0)
         if node is not None:
@@ -101,7 +114,8 @@ class Room:
         return bits
 
     def has(self, node: str) -> bool:
-        return node in self.rows
+        """Whether it is there, and open."""
+        return node in self.rows and not self.closed >> self.rows[node] & 1
 
     def bits(self, nodes: Iterable[str]) -> int:
         return sum(1 << self.rows[node] for node in nodes)
@@ -130,13 +144,13 @@ class Room:
         return self._masks[bits]
 
     def in_zone(self, zone: int) -> Mask:
-        return (self.columns[Column.ZONE] == zone) & self.mask(self.live)
+        return (self.columns[Column.ZONE] == zone) & self.mask(self.present)
 
     def caps(self, need: Need, peers: Ints) -> Ints:
         """How many units each node has room for, if it may use `peers` peers."""
         caps = peers // need.peers if need.peers > 1 else peers
-        if need.tags or need.node:
-            caps = caps * self.mask(self.eligible(need.tags, need.node))
+        if need.tags or need.node or need.avoided or self.closed:
+            caps = caps * self.mask(self.eligible(need.tags, need.node, need.avoided))
         for name, amount in need.resources:
             caps = np.minimum(caps, self.caps_by(name, amount))
         return caps if self._unheld is None else caps * self._unheld
@@ -166,7 +180,7 @@ class Room:
 
     def could_hold(self, need: Need) -> Mask:
         """The nodes that would have room for one unit if they were empty."""
-        able = self.mask(self.eligible(need.tags, need.node)) & (self.columns[Column.PEERS] >= need.peers)
+        able = self.mask(self.eligible(need.tags, need.node, need.avoided)) & (self.columns[Column.PEERS] >= need.peers)
         for name, amount in need.resources:
             able &= self.total[name] >= amount if name in self.total else False
         return able if self._unheld is None else able & self._unheld
@@ -193,7 +207,7 @@ class Room:
             writable(self.free, name)[row] -= change * amount
         for device in devices:
             writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
-        if self._matching is not None:
+        if self._matching is not None and not self.closed >> row & 1:
             self._matching.resize(self._matching.pools.of_row.item(row), -change * need.peers)
 
     def book_floating(self, tags: Tags, change: int) -> None:
@@ -211,7 +225,9 @@ class Room:
     def matching(self) -> Matching:
         """Of the floating workers booked, to the peers that fixed workers leave."""
         if self._matching is None:
-            pools = Pools(self.live, {tags: self.eligible(tags) for tags in sorted(self.booked)}, self.size)
+            pools = Pools(
+                self.live, {tags: self.eligible(tags) for tags in sorted(self.booked)}, self.size, self.closed
+            )
             self._matching = Matching(pools, self.columns[Column.OPEN], self.booked)
         return self._matching
 
@@ -238,6 +254,10 @@ class Room:
             self._rosters[row] = machine, list(workers)
         return self._rosters[row]
 
+    def workers(self, row: int) -> Sequence[Worker | None]:
+        """As `roster`, for reading."""
+        return self._rosters[row][1] if row in self._rosters else self.hosts[row].workers
+
     def commit(self) -> Fleet:
         booked = {tags: count for tags, count in self.booked.items() if count}
         rosters = {row: Host(machine, tuple(workers)) for row, (machine, workers) in self._rosters.items()}
@@ -256,6 +276,7 @@ class Room:
             self.free,
             {tags: self.sitting[tags] for tags in booked},
             booked,
+            self.closed,
         )
 
     def emptied(self, rows: Ints | None = None) -> Fleet:
@@ -267,4 +288,4 @@ class Room:
         total = {name: sealed(column.copy()) for name, column in self.total.items()}
         columns = {**self.columns, Column.OPEN: peers, Column.IDLE: peers, Column.DEVICES: devices}
         fleet = Fleet(self.hosts, self.rows, self.order, self.live, self.tagged, self.zones)
-        return evolve(fleet, columns=columns, total=total, free=total)
+        return evolve(fleet, columns=columns, total=total, free=total, closed=self.closed)

@@ -175,7 +175,7 @@ class LaneShare:
         row, devices = 0, set[int]()
         for task in self.tasks:
             row, peer = divmod(self.share.seats[task].item(slot), 1 << PEER_BITS)
-            worker = room.hosts[row].workers[peer] if self.need.gpu else None
+            worker = room.workers(row)[peer] if self.need.gpu else None
             devices.update(worker.devices if worker else ())
         return Spot(row, tuple(sorted(devices)), slot)
 
@@ -192,9 +192,7 @@ class LaneShare:
         if spot := next((spot for spot in reversed(self.added) if spot.row == row), None):
             return spot
         job, task = self.share.demand.job, self.tasks[0]
-        slots = [
-            worker.slot for worker in room.hosts[row].workers if worker and worker.task == task and worker.job == job
-        ]
+        slots = [worker.slot for worker in room.workers(row) if worker and worker.task == task and worker.job == job]
         slot = max((slot for slot in slots if slot not in self.dropped), default=None)
         return None if slot is None else self.spot(room, slot)
 

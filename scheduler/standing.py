@@ -73,10 +73,10 @@ class AtHome(Standing):
 
     @cached_property
     def _is_outside(self) -> bool:
-        quotas, lineage = self.quotas, self.quotas.tree.lineages[self.leaf]
+        quotas = self.quotas
         if not quotas.tree.is_guarded[self.leaf] or covers(quotas.slack()[:, [self.leaf]], self._amounts).item():
             return False
-        return int(np.count_nonzero(quotas.usage[0])) > len(lineage)
+        return not quotas.is_alone(self.leaf)
 
 
 class Abroad(Standing):

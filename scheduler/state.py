@@ -58,6 +58,10 @@ class Cause(StrEnum):
     STEPPED_ASIDE = "stepped-aside"
     PREEMPTED = "preempted"
     QUEUE_MAX = "queue-max"
+    UPDATED = "updated"
+    DRAINED = "drained"
+    REBALANCED = "rebalanced"
+    AVOIDED = "avoided"
 
 
 class Move(NamedTuple):
@@ -144,7 +148,7 @@ class Fleet:
     order: Ints = NO_SEATS
     """The rows, in join order."""
     live: int = 0
-    """The rows in use, as bits."""
+    """The rows of the nodes that take new workers, as bits."""
     tagged: Map[str, int] = field(factory=Map[str, int])
     """The rows with each tag, as bits."""
     zones: Mapping[str, int] = field(factory=dict[str, int])
@@ -155,6 +159,8 @@ class Fleet:
     """The floating workers on each node, by the tags that they need."""
     booked: Mapping[Tags, int] = field(factory=dict[Tags, int])
     """The sums of `sitting`."""
+    closed: int = 0
+    """The rows of the other nodes."""
 
     @property
     def peers(self) -> int:
@@ -162,6 +168,9 @@ class Fleet:
 
     def capacity(self) -> dict[str, int]:
         return capacity(self.columns, self.total)
+
+    def is_closed(self, name: str) -> bool:
+        return bool(self.closed >> self.rows[name] & 1)
 
     def host(self, name: str) -> Host:
         return self.hosts[self.rows[name]]

@@ -26,20 +26,18 @@ _BELOW_EXTRAS = -2
 class NewerJobs:
     """Whole jobs that started after the asker, the newest first. Each gets its own turn to come back.
 
-    Those of other queues give way only to a minimum, and not from inside a guarantee.
+    Those of other queues give way only from outside a guarantee.
     """
 
-    def __init__(self, asker: Share, *, for_minimum: bool) -> None:
-        self._asker, self._for_minimum = asker, for_minimum
+    def __init__(self, asker: Share) -> None:
+        self._asker = asker
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
         line, rows = draft.line, rivals(draft, lack)
         chosen = (line.table[RANK] > (self._asker.rank or 0)) & (line.held > 0)
         if quotas := draft.quotas:
             leaves, leaf = line.leaves, quotas.tree.leaf(self._asker.demand.terms)
-            chosen &= (leaves == leaf) | (
-                ~quotas.shelters(line, line.table, quotas.tree.lineages[leaf]) & self._for_minimum
-            )
+            chosen &= (leaves == leaf) | ~quotas.shelters(line, line.table, quotas.tree.lineages[leaf])
         for share in in_the_way(draft, lack, rows[chosen.take(rows)]):
             loan = strip(draft, share)
             return [loan] if any(spot for _, _, spot in loan) else []
@@ -193,7 +191,7 @@ class Neighbours(Victims):
     def __init__(self, quotas: Quotas, asker: Share, extras: Extras, draft: Draft) -> None:
         super().__init__(quotas, asker, extras)
         room = draft.room
-        rosters = (room.roster(room.rows[node])[1] for node in asker.demand.pins if node in room.rows)
+        rosters = (room.workers(room.rows[node]) for node in asker.demand.pins if node in room.rows)
         self._jobs = [draft.tenants[worker.job].number for workers in rosters for worker in workers if worker]
 
     def lawful(self, line: Line, lanes: Ints) -> Mask:

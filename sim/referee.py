@@ -2,9 +2,10 @@
 
 from attrs import define
 
-from ..replica.changes import NodeLeft
+from ..replica.changes import JobStateChanged, NodeLeft, Retired
 from ..replica.reducer import Step
 from ..replica.slot import Slot
+from ..scheduler.state import Cause, Move
 from .world import World
 
 
@@ -25,6 +26,8 @@ class Referee:
         self._world = world
         self._live: dict[Slot, Worker] = {}
         self._tokens: dict[Slot, int] = {}
+        self._taken_down: set[Slot] = set()
+        """By a rollout, a drain or rebalancing, and not yet up again."""
         self.troubled: set[str] = set()
         """The nodes that have had a fault of their own, and not only shared the log's."""
         self.starts = self.evictions = 0
@@ -39,6 +42,7 @@ class Referee:
             raise PromiseBroken(f"the token of {slot} went from {self._tokens[slot]} to {worker.token}")
         self._live[slot], self._tokens[slot] = worker, worker.token
         self.starts += 1
+        self._taken_down.discard(slot)
         if sum(each.process == worker.process for each in self._live.values()) > peers:
             raise PromiseBroken(f"{worker.node} runs more workers than it has peers")
 
@@ -52,10 +56,29 @@ class Referee:
         if stray := sorted(self._live.keys() - slots):
             raise PromiseBroken(f"{stray[0]} still runs two leases after the last fault")
 
+    def check_all_done(self) -> None:
+        if self._world.replica.operations.is_busy:
+            raise PromiseBroken("a rollout, a drain or rebalancing never ends")
+
+    def _check_budget(self, slot: Slot) -> None:
+        """Only workers that had been serving count, and a job's end forgives all."""
+        before, worker = self._world.steps[-2].replica, self._live.get(slot)
+        if worker is not None and (holder := before.claims.get(slot)) and holder.ready and holder.token == worker.token:
+            self._taken_down.add(slot)
+        down = sorted(str(each) for each in self._taken_down if each.job == slot.job)
+        if len(down) > before.jobs[slot.job].spec.max_unavailable:
+            raise PromiseBroken(f"{' and '.join(down)} are taken down together, which is over their job's budget")
+
     def _read(self, step: Step) -> None:
         if step.fault:
             raise PromiseBroken(f"scheduling failed: {step.fault}")
         for change in step.changes:
+            if isinstance(change, Retired):
+                self._check_budget(change.slot)
+            elif isinstance(change, Move) and not change.started and change.cause in (Cause.DRAINED, Cause.REBALANCED):
+                self._check_budget(Slot(change.job, change.task, change.slot))
+            elif isinstance(change, JobStateChanged):
+                self._taken_down = {slot for slot in self._taken_down if slot.job != change.job}
             if isinstance(change, NodeLeft) and change.evicted:
                 self._world.tell(f"{change.node} is evicted at offset {step.entry.offset}")
                 self.evictions += 1

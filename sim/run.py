@@ -17,6 +17,7 @@ from .world import LEASE, World
 
 _YEAR = 365 * 86_400_000
 _GRACE = LEASE // 5
+_LEASES_FOR_A_ROLLOUT = 4
 
 
 @frozen
@@ -67,6 +68,10 @@ class _Run:
             world.disturb(time := draw.randint(LEASE // 10, 3 * LEASE))
             world.at(time, partial(self._inflict, draw.choice(kinds)))
         world.run_until(lambda: world.disturbed_until + 2 * LEASE)
+        for _ in range(_LEASES_FOR_A_ROLLOUT):
+            if world.replica.operations.is_busy:
+                world.run_until(lambda end=world.now + LEASE: end)
+        self.referee.check_all_done()
         self.referee.check_all_run(
             {Slot(job, "t", slot) for job, shards in self.shards.items() for slot in range(shards)}
         )
@@ -204,6 +209,16 @@ class _Run:
         self._operate(0, {"command": "kill", "job": "a"})
         self._operate(self.draw.choice([0, 50, _GRACE]), _submission("a", {"peers": self.shards["a"]}))
 
+    def deploy(self) -> None:
+        self.world.tell("FAULT job a is updated")
+        self._operate(0, _submission("a", {"peers": self.shards["a"], "env": {"BUILD": str(self.world.now)}}))
+
+    def drain(self) -> None:
+        node, until = self.draw.choice(sorted(self.nodes)), self._some_time()
+        self.world.tell(f"FAULT {node} is drained until {until / 1000:.3f}, and then the cluster is rebalanced")
+        self._operate(0, {"command": "drain", "node": node})
+        self._operate(until - self.world.now, {"command": "uncordon", "node": node}, {"command": "rebalance"})
+
     def bounce(self) -> None:
         """Moves b's slot from A to B, back to A, and on to C, by pinning other jobs where it is not to be."""
         replica = self.world.replica
@@ -226,7 +241,8 @@ class _Run:
 
 def _submission(job: str, size: dict[str, object]) -> dict[str, object]:
     tasks = [{"name": "t", "command": ["true"], **size}]
-    return {"command": "submit", "job": {"id": job, "grace": f"{_GRACE}ms", "restart_delay": "10ms", "tasks": tasks}}
+    times = {"grace": f"{_GRACE}ms", "restart_delay": "10ms", "ready_after": "200ms"}
+    return {"command": "submit", "job": {"id": job, "tasks": tasks, **times}}
 
 
 FAULTS: dict[str, Callable[[_Run], None]] = {
@@ -248,5 +264,7 @@ FAULTS: dict[str, Callable[[_Run], None]] = {
         _Run.leap,
         _Run.resubmit,
         _Run.bounce,
+        _Run.deploy,
+        _Run.drain,
     )
 }

@@ -4,7 +4,8 @@ import peerfold
 
 
 def run(ctx: peerfold.Context) -> None:
-    ctx.ready()
+    version = ctx.params.get("version", "v1")
+    ctx.ready()  # a rollout goes on to the next shard only now
     while not ctx.stopping:
-        print(f"shard {ctx.slot} of {ctx.size} works on {ctx.node} with token {ctx.token}")
+        print(f"shard {ctx.slot} of {ctx.size}, {version}, works on {ctx.node} with token {ctx.token}")
         ctx.stopping.wait(ctx.params["pause"])

@@ -1,10 +1,11 @@
 """The context of a task in a stream, and calling its function for as many epochs as it takes."""
 
 import json
+import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import msgpack
 
@@ -14,6 +15,16 @@ from .messenger import Messenger
 from .session import Session
 
 _POSITION_BYTES, _ALL_POSITIONS_BYTES = 4096, 256 * 1024
+_WASTED_BYTES = 1024 * 1024
+"""How much a task may send into an ended epoch before it is taken to be in a loop that will never ask for more."""
+
+
+class _Call:
+    """What one call of the task's function has done so far."""
+
+    def __init__(self) -> None:
+        self.has_traffic = self.has_read_all = False
+        self.is_receiving = self.is_flushing = False
 
 
 class StreamContext(Context):
@@ -27,26 +38,37 @@ class StreamContext(Context):
         self._messenger = Messenger(environment, self._on_end)
         self._changed, self._pack = self._messenger.changed, msgpack.Packer().pack
         self._longest_position = min(_POSITION_BYTES, _ALL_POSITIONS_BYTES // int(environment[INPUTS_VARIABLE]))
-        self._hook: Hook | None = None
-        self._may_resume = self._flushing = False
-        self._used = self._receiving = False
-        """Whether this call of the function has sent or received, and whether it is within `messages`."""
+        self._hooks: list[Hook] = []
+        self._call = _Call()
+        self._may_resume = False
 
     def run(self, call: Callable[[], object]) -> None:
         """Until the worker is stopped: a function that has returned may yet have to go back to a checkpoint."""
         self._messenger.start()
-        first = True
+        os.register_at_fork(after_in_child=self._disown)
+        again = True
         while self._join():
-            if first or self._used:
-                first = self._used = self._receiving = False
-                self._hook = None
-                with suppress(Interrupted):
+            if again:
+                self._call, self._hooks = _Call(), []
+                try:
                     call()
+                    if self._session.alive and not self._call.has_read_all:
+                        self._flush()
+                except* Interrupted:
+                    pass
             with self._changed:
+                # One that has returned by itself, and has had nothing to do with the stream, has nothing to repeat.
+                again = self._call.has_traffic or (again and not self._session.alive)
                 if self._session.alive:
                     self._session.finish()
                     self._messenger.wake()
                 self._changed.wait_for(lambda: not self._session.alive)
+
+    def _disown(self) -> None:
+        def refuse(*_: object, **__: object) -> NoReturn:
+            raise RuntimeError("only the worker's own process can send and receive, and not one forked from it")
+
+        self.send = self.messages = refuse
 
     def stop(self) -> None:
         self._messenger.close()
@@ -54,7 +76,7 @@ class StreamContext(Context):
 
     def _on_end(self, session: Session) -> None:
         """An input may be waiting on its source, and not about to send."""
-        if session.is_input and self._used:
+        if session.is_input:
             self.stopping.set()
 
     def _join(self) -> bool:
@@ -65,9 +87,9 @@ class StreamContext(Context):
             if (session := messenger.session) is None:
                 return False
             self._session, outbox = session, session.outbox
-            self._undealt, self._grouped, self._budget = outbox.undealt, outbox.grouped, outbox.cut_every
+            self._undealt, self._grouped, self._budget = outbox.undealt, outbox.grouped, outbox.budget()
             self._values = iter(session.batch)
-            self.version = session.wiring.version
+            self.version, self.epoch = session.wiring.version, session.wiring.epoch
             self.position = None if session.wiring.position is None else json.loads(session.wiring.position)
             self.stopping = Stopping() if self.stopping else self.stopping
             return True
@@ -77,7 +99,8 @@ class StreamContext(Context):
         return self._messenger.dropped()
 
     def on_flush(self, hook: Hook) -> Hook:
-        self._hook, self._session.has_hook = hook, True
+        self._hooks.append(hook)
+        self._session.has_hook = True
         return hook
 
     def send(self, value: object, position: object = NO_POSITION) -> None:
@@ -116,7 +139,6 @@ class StreamContext(Context):
             self._may_resume = True
             return
         # No restart would mend this, so the job fails with it as the reason.
-        self._used = True
         self._messenger.ask({"command": "fail", "why": problem})
         with self._changed:
             self._changed.wait_for(lambda: self._messenger.closed)
@@ -124,63 +146,79 @@ class StreamContext(Context):
 
     def _look_up(self) -> None:
         """The slow path of `send`: hand over the batches, wait for room, and see to barriers and the session's end."""
-        session, self._used = self._session, True
+        session, self._call.has_traffic = self._session, True
+        if not session.outbox.links:
+            raise RuntimeError(f"task {self.task} sends, but no task is after it")
+        if not session.alive:
+            self._discard()
+            return
         with self._changed:
             if self._budget < 0:
                 session.outbox.cut()
-                self._budget, session.flowing = session.outbox.cut_every, True
+                self._budget, session.flowing = session.outbox.budget(), True
             session.attention = not session.alive
             self._messenger.wake()
             self._changed.wait_for(lambda: not (session.alive and session.outbox.is_full()))
             barrier, session.barrier_due = session.barrier_due, 0
         if not session.alive:
-            self._undealt, self._grouped = [], []
-            if not self._receiving or self._messenger.closed:
-                raise Interrupted
-        elif barrier > session.report.barrier and not self._flushing:
+            self._discard()
+        elif barrier > session.report.barrier and not self._call.is_flushing:
             self._pass(barrier)
 
-    def _pass(self, barrier: int) -> None:
-        session, self._flushing = self._session, True
+    def _discard(self) -> None:
+        """Within its loop over `messages`, a task goes on to the next epoch there. Anywhere else it is called again."""
+        self._undealt, self._grouped = [], []
+        if not self._call.is_receiving or self._messenger.closed or self._budget < -_WASTED_BYTES:
+            raise Interrupted
+
+    def _flush(self) -> None:
+        self._call.is_flushing = True
         try:
-            if self._hook is not None:
-                self._hook()
+            for hook in self._hooks:
+                if hasattr(hook(), "__await__"):
+                    raise TypeError("a flush hook cannot be async: a checkpoint must not come before its end")
         finally:
-            self._flushing = False
+            self._call.is_flushing = False
+
+    def _pass(self, barrier: int) -> None:
+        self._flush()
         with self._changed:
-            if barrier > session.report.barrier:
-                session.pass_barrier(barrier)
+            self._session.pass_barrier(barrier)
         self._messenger.wake()
 
     def messages(self) -> Iterator[Any]:
-        self._used = self._receiving = True
+        call = self._call
+        call.has_traffic = call.is_receiving = True
         try:
             # When a session ends, its batch is emptied under the iterator, so no stale value is delivered.
             yield from self._values
-            while self._next_batch():
+            while size := self._next_batch():
+                session, started = self._session, time.perf_counter()
                 yield from self._values
+                session.inbox.note_pace(size, time.perf_counter() - started)
+            self._flush()
+            call.has_read_all = True
         finally:
-            self._receiving = False
+            call.is_receiving = False
 
-    def _next_batch(self) -> bool:
-        """Returns False at the end of the inputs. It is here that all values so far have been dealt with."""
+    def _next_batch(self) -> int:
+        """Returns its size, or 0 at the end of the inputs. It is here that all values so far have been dealt with."""
         while True:
             session, inbox = self._session, self._session.inbox
             with self._changed:
                 while session.alive and not (inbox.queue or inbox.has_ended):
                     self._changed.wait()
-                taken = inbox.take() if inbox.queue and session.alive else None
+                inlet, frame = inbox.take() if inbox.queue and session.alive else (None, None)
                 if inbox.owed:
                     self._messenger.wake()
             if not session.alive:
                 if session.is_input or not self._join():
                     raise Interrupted
-            elif taken is None:
-                self._pass(0)
-                return False
-            elif taken[1].kind is Kind.DATA:
-                if self._deliver(taken[0].contact.name, unpack_batch(taken[1].body)):
-                    return True
+            elif inlet is None or frame is None:
+                return 0
+            elif frame.kind is Kind.DATA:
+                if self._deliver(inlet.contact.name, unpack_batch(frame.body)):
+                    return len(frame.body) or 1
             elif (barrier := inbox.aligned()) > session.report.barrier:
                 self._pass(barrier)
 

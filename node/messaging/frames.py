@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import msgpack
 
 BATCH_BYTES = 64 * 1024
+NARROWEST_WINDOW = 32
 VALUE_BYTES = 8 * 1024 * 1024
 FRAME_BYTES = VALUE_BYTES + 2 * 1024 * 1024
 """ZeroMQ hangs up on anything longer. A frame may have a whole batch before its largest value."""
-_OVERHEAD = 256
+_OVERHEAD = 8
 """What a frame costs beside its body, so that a window holds only so many empty ones."""
 
 _LAST = "\0last"
@@ -30,7 +31,7 @@ class Kind(IntEnum):
     PROBE = 3
     """Its number is the cost of all that has been sent, by which a receiver sees that the last of it is missing."""
     CREDIT = 4
-    """Its number is the cost up to which the sender may go."""
+    """Its number is the cost up to which the sender may go, and its body the receiver's window."""
     START = 5
     """From the coordinator to an input. Its number is a barrier's."""
     REPORT = 6

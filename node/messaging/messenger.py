@@ -100,7 +100,8 @@ class Messenger:
             self._switch(plain and Wiring.from_plain(plain))
         else:
             for key, data in self._sockets.receive(source):
-                if drop := self.session.receive(key, data, time.monotonic()) if self.session else Drop.STALE:
+                drop = self.session.receive(key, data, time.monotonic()) if self.session else Drop.STALE
+                if drop is not None:
                     self.count(drop)
 
     def _write(self) -> float:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...reactions.wiring import Contact, Outlet
-from .frames import BATCH_BYTES, Frame, Kind
+from .frames import BATCH_BYTES, NARROWEST_WINDOW, Frame, Kind
 from .keys import slot_of
 
-_BACKLOG_BYTES = 4 * BATCH_BYTES
 _WIDEST_CUT = 16
 
 
@@ -18,7 +17,13 @@ class Link:
     def __init__(self, contact: Contact) -> None:
         self.contact = contact
         self.backlog = self.sent = self.credit = 0
+        self.window = NARROWEST_WINDOW
+        """How much the receiver wants on its way at a time. Zero once its function has returned."""
         self._queue: deque[Frame] = deque()
+
+    @property
+    def is_full(self) -> bool:
+        return self.backlog > (self.window or BATCH_BYTES) // 2
 
     def push(self, kind: Kind, body: bytes) -> None:
         self._queue.append(frame := Frame(self.contact.channel, kind, self.sent + self.backlog, body))
@@ -37,8 +42,14 @@ class _Shared:
     def __init__(self, links: list[Link]) -> None:
         self.links = deque(links)
 
+    def readers(self) -> list[Link]:
+        return [link for link in self.links if link.window] or list(self.links)
+
     def deal(self, values: list[bytes]) -> None:
-        links = [link for link in self.links if not link.backlog] or [min(self.links, key=lambda link: link.backlog)]
+        readers = self.readers()
+        links = [link for link in readers if not link.backlog] or [
+            min(readers, key=lambda link: (link.is_full, link.backlog))
+        ]
         for turn, link in enumerate(links[: len(values)]):
             link.push(Kind.DATA, b"".join(values[turn :: len(links)]))
         self.links.rotate(-len(values))
@@ -75,20 +86,31 @@ class Outbox:
         self._shared = [_Shared(links) for group_by, links in routes if group_by is None]
         self.undealt: list[bytes] = []
         """The packed values that have yet to go to the tasks that are not grouped."""
-        self.cut_every = BATCH_BYTES * min(max(len(self.links), 1), _WIDEST_CUT)
+
+    def budget(self) -> int:
+        """How many bytes of values to gather before they are cut into batches."""
+        routes = [route.readers() for route in self._shared] + [route.links for route in self.grouped]
+        sizes = (
+            sum(min(link.window // 4, BATCH_BYTES) if link.window else BATCH_BYTES for link in links)
+            for links in routes
+        )
+        return min(*sizes, _WIDEST_CUT * BATCH_BYTES) if routes else 0
+
+    def has_values(self) -> bool:
+        return bool(self.undealt) or any(batch for route in self.grouped for batch in route.batches)
 
     def cut(self, *, idle_only: bool = False) -> bool:
-        """Queue the values as batches, or only those that would leave at once. Returns whether there were any."""
-        found = bool(self.undealt)
-        if found and not (idle_only and self._is_behind(0)):
+        """Queue the values as batches, or only those that would leave at once. Returns whether it has queued any."""
+        behind = idle_only and any(all(link.backlog for link in route.readers()) for route in self._shared)
+        if queued := bool(self.undealt) and not behind:
             values = _emptied(self.undealt)
             for route in self._shared:
                 route.deal(values)
         for link, batch in (pair for route in self.grouped for pair in zip(route.links, route.batches, strict=True)):
-            found |= bool(batch)
             if batch and not (idle_only and link.backlog):
                 link.push(Kind.DATA, b"".join(_emptied(batch)))
-        return found
+                queued = True
+        return queued
 
     def mark(self, kind: Kind, body: bytes = b"") -> None:
         """Put a barrier or the end behind all that has been sent."""
@@ -96,9 +118,6 @@ class Outbox:
         for link in self.links:
             link.push(kind, body)
 
-    def _is_behind(self, allowed: int) -> bool:
-        return any(all(link.backlog > allowed for link in route.links) for route in self._shared)
-
     def is_full(self) -> bool:
-        keyed = (link for route in self.grouped for link in route.links)
-        return self._is_behind(_BACKLOG_BYTES) or any(link.backlog > _BACKLOG_BYTES for link in keyed)
+        keyed = any(link.is_full for route in self.grouped for link in route.links)
+        return keyed or any(all(link.is_full for link in route.readers()) for route in self._shared)

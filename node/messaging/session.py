@@ -69,6 +69,7 @@ class Session:
     def finish(self) -> None:
         self.report = self.report._replace(done=True, last_position=self._position())
         self.outbox.mark(Kind.END)
+        self.inbox.stop_reading()
 
     def receive(self, key: str, data: bytes, now: float) -> Drop | None:
         """`key` is that of the worker that it came from."""
@@ -79,7 +80,7 @@ class Session:
         if frame.kind is Kind.START and self.is_input and key == self.wiring.coordinator.endpoint.key:
             self._start_barrier(frame.number)
         elif frame.kind is Kind.CREDIT and (link := self._links.get((key, frame.channel))):
-            link.credit = max(link.credit, frame.number)
+            link.credit, link.window = max(link.credit, frame.number), int.from_bytes(frame.body[:8])
         elif frame.kind <= Kind.PROBE and (inlet := self.inbox.inlets.get(frame.channel)):
             if inlet.contact.endpoint.key != key:
                 return Drop.FOREIGN
@@ -129,7 +130,7 @@ class Session:
             if repeat:
                 yield link.contact, Frame(link.contact.channel, Kind.PROBE, link.sent)
         owed, self.inbox.owed = self.inbox.owed, {}
-        yield from ((inlet.contact, inlet.credit()) for inlet in owed)
+        yield from ((inlet.contact, self.inbox.credit(inlet)) for inlet in owed)
         if repeat or self.report != self._reported:
             self._reported, coordinator = self.report, self.wiring.coordinator
             yield coordinator, Frame(coordinator.channel, Kind.REPORT, body=msgpack.packb(self.report))
@@ -142,12 +143,14 @@ class Session:
         if now < self._linger_until:
             return
         flowing, self.flowing = self.flowing, False
-        if not (self.outbox.cut(idle_only=True) or flowing):
+        if self.outbox.cut(idle_only=True) or flowing:
+            self._linger_until = now + _LINGER_SECONDS
+            return
+        if not self.outbox.has_values():
             # In this order: a value that is added after the second look will find the flag, and wake the messenger.
             self.attention = True
-            if not self.outbox.cut(idle_only=True):
-                return
-        self._linger_until = now + (_STALLED_SECONDS if self.outbox.is_full() else _LINGER_SECONDS)
+        if self.outbox.has_values():
+            self._linger_until = now + (_LINGER_SECONDS if self.attention else _STALLED_SECONDS)
 
     def wake_at(self, now: float) -> float:
         times = [self._repeat_at]

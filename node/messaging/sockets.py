@@ -1,7 +1,6 @@
 """A worker's ZeroMQ sockets: one that it listens on, and one to each worker that it sends to."""
 
 import ipaddress
-import resource
 import socket
 import sys
 from collections.abc import Iterator
@@ -11,23 +10,24 @@ import zmq
 from zmq.utils import z85
 
 from ...reactions.wiring import Contact, Endpoint, Wiring
+from .. import linux
 from .frames import FRAME_BYTES
 
 Socket = zmq.Socket[bytes]
 
 _LOOPBACK = "127.0.0.1"
 _GREETING = b"?"
-_FRAMES_QUEUED = 4096
+_FRAMES_QUEUED = 65_536
 """More than a window holds. Credit bounds the queues, and this only what piles up for a peer that is gone."""
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 5.0
+_RETRY_SECONDS_A_PEER, _LONGEST_RETRY_SECONDS = 0.07, 5.0
 _PATIENCE_SECONDS = 15.0
 
 
 class _Dealer:
-    def __init__(self, socket: Socket, contact: Contact, now: float) -> None:
+    def __init__(self, socket: Socket, contact: Contact, now: float, patience: float) -> None:
         self.socket, self.contact = socket, contact
         self.answered, self.warn_at = False, now + _PATIENCE_SECONDS
-        self.patience, self.retry_at = _FIRST_RETRY_SECONDS, now + _FIRST_RETRY_SECONDS
+        self.patience, self.retry_at = patience, now + patience
 
 
 class Sockets:
@@ -65,11 +65,12 @@ class Sockets:
         self._admitted = {z85.decode(each.endpoint.key.encode()) for each in (*wiring.senders, *wiring.roster)}
         contacts = [wiring.coordinator, *(receiver for outlet in wiring.outlets for receiver in outlet.receivers)]
         wanted = {contact.endpoint: contact for contact in contacts}
-        _allow_files(2 * len(wanted) + len(self._admitted))
+        linux.allow_files(2 * len(wanted) + len(self._admitted))
         for endpoint in self._dealers.keys() - wanted.keys():
             self._close(self._dealers.pop(endpoint))
+        patience = min(_RETRY_SECONDS_A_PEER * (len(wanted) + 1), _LONGEST_RETRY_SECONDS)  # handshakes take turns
         for endpoint in wanted.keys() - self._dealers.keys():
-            dealer = self._dealers[endpoint] = _Dealer(self._connect(endpoint), wanted[endpoint], now)
+            dealer = self._dealers[endpoint] = _Dealer(self._connect(endpoint), wanted[endpoint], now, patience)
             self._by_socket[dealer.socket] = dealer
 
     def _connect(self, endpoint: Endpoint) -> Socket:
@@ -152,9 +153,3 @@ def _interface(advertised: str) -> str:
             probe.bind((advertised, 0))
         return advertised
     return "::" if ":" in advertised else "0.0.0.0"
-
-
-def _allow_files(count: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < soft < 4 * count:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

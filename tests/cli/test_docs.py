@@ -28,7 +28,7 @@ def test_the_readmes_job_is_the_example_and_it_runs(cluster):
     cluster.join("n1", "n2")
     assert cli("submit", "job.toml", "--log", cluster.address, cwd=cluster.folder).stdout == "crawl running: 8 slots\n"
     assert shown.demand() == cluster.client.replica().jobs["crawl"].spec.demand()
-    cluster.wait_to_say("n2", "of 8 works on n2")
+    cluster.wait_to_say("n2", "of 8, v1, works on n2")
 
 
 def test_the_python_examples_run(cluster, monkeypatch, capsys):

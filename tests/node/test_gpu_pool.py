@@ -8,14 +8,13 @@ from pathlib import Path
 
 from peerfold import replay
 
-from support.cluster import cli, wait_until
+from support.cluster import wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples/gpu_pool"
 
 
 def test_a_reservation_takes_back_lent_capacity_on_time(cluster):
-    def peerfold(*arguments, **options):
-        return cli(*arguments, "--log", cluster.address, cwd=cluster.folder, **options)
+    peerfold = cluster.peerfold
 
     def events():
         found = re.findall(r"^([\d.]+) (\w+) (takes|leaves) (\S+)$", cluster.said("g1") + cluster.said("g2"), re.M)

@@ -159,6 +159,94 @@ def test_a_checkpoint_waits_for_every_flush_and_covers_what_the_hooks_send():
         assert got["sink", 0] == [6]
 
 
+def test_a_slow_receiver_has_little_on_its_way_so_barriers_and_other_receivers_do_not_wait():
+    sent, got = [0], []
+
+    def source(ctx):
+        for sent[0] in range(1, 1_000_000):
+            ctx.send(sent[0], position=sent[0])
+
+    def sink(ctx):
+        for value in ctx.messages():
+            got.append(sent[0] - value)
+            ctx.stopping.wait(0.01)
+
+    with Bench(stage(source), stage(sink, 1, [source])) as bench:
+        wait_until(lambda: len([each for each in bench.asked("checkpoint") if each.positions]) >= 2, "two checkpoints")
+    assert max(got) < 200
+
+
+def test_every_hook_runs_when_a_function_returns_early_and_its_share_goes_to_the_others():
+    saved = defaultdict(list)
+
+    def sink(ctx):
+        held = []
+        for store in "ab":
+            ctx.on_flush(lambda store=store: saved[store, ctx.slot].extend(set(held) - set(saved[store, ctx.slot])))
+        for value in ctx.messages():
+            held.append(value)
+            if ctx.slot == 0:
+                break
+
+    source = sending(range(20_000))
+    with Bench(stage(source), stage(sink, 2, [source]), checkpoint_interval="1h") as bench:
+        bench.wait_for_the_end()
+    assert [len(saved[store, 0]) for store in "ab"] == [1, 1]
+    assert len(saved["a", 1]) > 19_000
+
+
+async def unawaited():
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+@pytest.mark.parametrize(
+    ("mistake", "problem"),
+    [
+        (lambda ctx: ctx.on_flush(unawaited), "a flush hook cannot be async"),
+        (lambda ctx: ctx.send(1), "task sink sends, but no task is after it"),
+    ],
+)
+def test_a_mistake_that_would_lose_values_in_silence_is_an_error(mistake, problem):
+    def sink(ctx):
+        mistake(ctx)
+
+    with Bench(stage(source := sending([])), stage(sink, 1, [source])) as bench:
+        assert problem in str(wait_until(lambda: bench.errors, "it has raised")[0])
+
+
+def test_functions_that_would_never_notice_a_new_epoch_are_called_again():
+    calls = Counter()
+
+    def quiet(ctx):
+        calls["quiet"] += 1
+        ctx.stopping.wait()
+
+    def grouped(ctx):
+        calls["grouped"] += 1
+        try:
+            while True:
+                ctx.send(bytes(1000))
+        except peerfold.Interrupted as interrupted:
+            raise BaseExceptionGroup("as from a TaskGroup", [interrupted]) from None
+
+    def endless(ctx):
+        calls["endless"] += 1
+        for value in ctx.messages():
+            while True:
+                ctx.send(value)
+
+    def sink(ctx):
+        for _ in ctx.messages():
+            calls["sink"] = 2
+
+    with Bench(stage(quiet), stage(grouped), stage(endless, 1, [quiet, grouped]), stage(sink, 1, [endless])) as bench:
+        wait_until(lambda: len(calls) == 4, "values flow")
+        bench.rewind()
+        wait_until(lambda: set(calls.values()) == {2}, "each is called again")
+        assert not bench.errors
+
+
 def test_an_input_with_a_hook_flushes_in_its_own_thread():
     threads = []
 
@@ -170,7 +258,7 @@ def test_an_input_with_a_hook_flushes_in_its_own_thread():
 
     with Bench(stage(source), stage(keeping(defaultdict(list)), 1, [source])) as bench:
         bench.wait_for_the_end()
-    assert threads == [True] * 3
+    assert threads == [True] * 4
 
 
 def test_inputs_that_end_at_different_times_and_a_task_that_stops_reading_hold_up_nothing():

@@ -124,4 +124,4 @@ def test_an_input_that_resumes_without_a_fixed_size_fails_its_job_and_says_why(c
 def test_a_worker_that_exits_in_mid_stream_has_crashed_whatever_its_status(cluster):
     cluster.join("n1")
     submit(cluster, ("leave_early", {"peers": 1}), ("relay", {"peers": 1}), max_restarts=0)
-    assert cluster.client.wait("job", 60)["state"] == "failed"
+    assert cluster.client.wait("job", 60)["reason"].startswith("job/leave_early/0 exited before its stream had ended")

@@ -1,6 +1,7 @@
 """State machines over generated commands. Every entry is checked against all invariants."""
 
-from collections import Counter
+from base64 import b64encode
+from collections import Counter, deque
 from itertools import combinations, islice, product
 from math import inf
 
@@ -11,12 +12,14 @@ from peerfold.client.jsonl import from_tables
 from peerfold.replica.invariants import allocation
 from peerfold.replica.reducer import apply
 from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
+from peerfold.replica.spec import JOB
 from peerfold.replica.state import Alarm, Replica
 from peerfold.scheduler.cycle import reschedule
 from peerfold.scheduler.draft import Draft
 from peerfold.scheduler.queues import lineage
 from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins, queue_trees, reservations
 
+from support.fleet import catch_up
 from support.model import Model, can_seat
 from support.scenario import Scenario
 
@@ -161,6 +164,55 @@ class SharingPeers(Sharing):
         assert min(takers, default=inf) > max(givers, default=0)
 
 
+class Operated(Machine):
+    """The invariants include each job's budget, and that a node out of service gets no worker."""
+
+    features = frozenset({Feature.OPERATIONS, Feature.TAGS, Feature.RESOURCES, Feature.COLOCATION, Feature.FLUX})
+
+    def append(self, data):
+        return self.send({"raw": b64encode(data).decode()})
+
+    @property
+    def replica(self):
+        return self.scenario.replica
+
+    def live(self):
+        return [self.replica.jobs[name] for name in self.replica.schedule.tenants]
+
+    @rule(steps=st.sampled_from([1, 3, 30]))
+    def nodes_act(self, steps):
+        deque(islice(catch_up(self), steps), maxlen=0)
+
+    @precondition(live)
+    @rule(data=st.data(), version=st.sampled_from("123"))
+    def deploy(self, data, version):
+        job = JOB.write(data.draw(st.sampled_from(self.live())).spec)
+        self.send(
+            {"command": "submit", "job": job | {"tasks": [each | {"env": {"V": version}} for each in job["tasks"]]}}
+        )
+
+    @precondition(lambda self: self.replica.members)
+    @rule(data=st.data(), command=st.sampled_from(["drain", "drain", "uncordon"]))
+    def service(self, data, command):
+        self.send({"command": command, "node": data.draw(st.sampled_from(list(self.replica.members)))})
+
+    @precondition(lambda self: self.replica.claims)
+    @rule(data=st.data())
+    def a_worker_crashes(self, data):
+        slot, holder = data.draw(st.sampled_from(self.replica.claims.items()))
+        report = {"job": slot.job, "task": slot.task, "slot": slot.number, "token": holder.token, "exit": 1}
+        self.send({"command": "release", "node": holder.node, "slots": [report]})
+
+    def teardown(self):
+        """Given nodes that do their part, every rollout and rebalancing ends, and every drain that can."""
+        for node in self.replica.operations.held:
+            self.send({"command": "hold", "node": node, "duration": "0s"})
+        self.nodes_act(10_000)
+        assert not self.replica.operations.rolling and not self.replica.operations.rebalancing
+        for node in self.replica.to_dict()["nodes"].values():
+            assert node["state"] != "draining" or "nowhere to move" in node["reason"] or "no room" in node["reason"]
+
+
 class AgainstTheModel(Machine):
     features = frozenset({Feature.TAGS})
 
@@ -185,6 +237,8 @@ class AgainstTheModel(Machine):
         }
 
     def send(self, command):
+        if command["command"] == "submit" and command["job"]["id"] in self.model.jobs:
+            command = command | {"if_version": 0}  # the model knows no updates
         earlier = self.seats()
         step = super().send(command)
         if step.rejected is None:
@@ -252,6 +306,7 @@ class OneQueueAgainstTheModel(AgainstTheModel):
 
 TestEveryFeature = EveryFeature.TestCase
 TestResources = Resources.TestCase
+TestOperated = Operated.TestCase
 TestSharing = Sharing.TestCase
 TestSharingPeers = SharingPeers.TestCase
 TestOneQueueAgainstTheModel = OneQueueAgainstTheModel.TestCase

@@ -217,3 +217,12 @@ def test_a_heavy_and_a_light_task_do_not_trade_places_with_another_queue_for_eve
     assert pool.counts("mixed")[0] == 6
     pool.join("more", 3)
     assert pool.stops() == []
+
+
+def test_after_a_loss_greedy_extras_and_minimums_do_not_chase_each_other_through_another_queue():
+    pool = Pool(queue("a"), queue("b"), nodes=2, peers=4, job_scheduler="greedy")
+    pool.submit("old", "[1,5]", queue="a")
+    pool.submit("middle", "[1,1]", queue="a")
+    pool.submit("new", "[1,1]", queue="b")
+    pool.leave("g2")
+    assert pool.sizes() == [2, 1, 1]

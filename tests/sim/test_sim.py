@@ -4,7 +4,7 @@ import pytest
 from attrs import evolve
 
 from peerfold.reactions import lease, reconcile, step, watch
-from peerfold.replica import membership
+from peerfold.replica import budget, membership
 from peerfold.replica.commands import Evict
 from peerfold.replica.rules import RULES
 from peerfold.sim.run import FAULTS, simulate
@@ -80,6 +80,10 @@ def start_without_waiting_for_the_peer(patch):
     patch.setattr(reconcile.Duty, "uses", lambda duty: ())
 
 
+def forget_what_is_down_already(patch):
+    patch.setattr(budget, "unavailable", lambda state, job: 0)
+
+
 @pytest.mark.parametrize(
     ("break_a_rule", "symptom"),
     [
@@ -91,6 +95,7 @@ def start_without_waiting_for_the_peer(patch):
         (ask_only_once, "does not run two leases after"),
         (reuse_a_released_token, "the token of"),
         (start_without_waiting_for_the_peer, "more workers than it has peers"),
+        (forget_what_is_down_already, "over their job's budget"),
     ],
 )
 def test_breaking_a_rule_is_found(monkeypatch, break_a_rule, symptom):

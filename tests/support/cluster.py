@@ -75,7 +75,7 @@ class Cluster:
     def start(self, name, *options, peers=4, address=None, program=PEERFOLD):
         command = [*program, "node", "--log", address or self.address, "--name", name, "--peers", peers, *options]
         with (self.folder / f"{name}.node").open("ab") as output:
-            env = {**os.environ, **self.env}
+            env = {**os.environ, "XDG_STATE_HOME": str(self.folder / "state"), **self.env}
             node = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, cwd=self.folder, env=env)
         self.nodes[name] = node
         self._started.append(node)
@@ -113,11 +113,15 @@ class Cluster:
     def thaw(self, name):
         self.nodes[name].send_signal(signal.SIGCONT)
 
-    def submit(self, job, shards, *quirks, task=None, **fields):
+    def job(self, job, shards, *quirks, task=None, **fields):
         command = [sys.executable, "-I", "-S", str(WITNESS), str(self.folder), *quirks]
-        return self.client.submit(
-            {"id": job, "tasks": [{"name": "t", "command": command, "peers": shards, **(task or {})}], **fields}
-        )
+        return {"id": job, "tasks": [{"name": "t", "command": command, "peers": shards, **(task or {})}], **fields}
+
+    def submit(self, *arguments, **fields):
+        return self.client.submit(self.job(*arguments, **fields))
+
+    def peerfold(self, command, *arguments, **options):
+        return cli(command, "--log", self.address, *arguments, cwd=self.folder, **options)
 
     def starts(self, job=None):
         """Every worker that has started, in order. Raises if two ever overlapped or a token did not rise."""

@@ -34,7 +34,19 @@ for quirk in quirks:
         me["children"].append(child)
 
 me |= {"time": time.monotonic(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
+me |= {"version": os.environ.get("VERSION"), "size": os.environ.get("PEERFOLD_SIZE")}
+if "count" in quirks:
+    from pathlib import Path
+
+    with Path(folder, "starts.jsonl").open("a+") as starts:
+        starts.seek(0)
+        earlier = [json.loads(line) for line in starts if line.endswith("\n")]
+    me["others"] = [
+        each["version"] for each in earlier if each["job"] == me["job"] and Path(f"/proc/{each['pid']}").exists()
+    ]
 os.write(os.open(f"{folder}/starts.jsonl", os.O_CREAT | os.O_WRONLY | os.O_APPEND), json.dumps(me).encode() + b"\n")
-if "crash" in quirks:
+if "crash" in quirks or me["version"] == "broken":
     sys.exit(3)
+if "ready" in quirks:
+    os.write(int(os.environ["PEERFOLD_READY_FD"]), b"\n")
 time.sleep(600)

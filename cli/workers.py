@@ -1,0 +1,136 @@
+"""Commands that show what workers print."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .commanding import operating
+from .options import LogOption, ReasonOption, TimeoutOption, pairs, parse_slot, seconds
+from .terminal import complain, plain
+
+if TYPE_CHECKING:
+    from ..client.client import Client
+    from ..replica.slot import Slot
+
+
+def _print(chunks: Iterable[bytes]) -> None:
+    """Into a pipe as it is. On a terminal it stays text, like all that comes from elsewhere."""
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    for chunk in chunks:
+        if sys.stdout.isatty():
+            lines = decoder.decode(chunk).replace("\r\n", "\n").expandtabs().split("\n")
+            chunk = "\n".join(map(plain, lines)).encode()
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+
+
+def logs(
+    slot: Annotated[str, typer.Argument(metavar="JOB/TASK/SLOT")],
+    log: LogOption,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing what comes.")] = False,
+    previous: Annotated[bool, typer.Option("--previous", help="Of the run before the latest.")] = False,
+    data_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The node's, if it had its own and has left the cluster.")
+    ] = None,
+) -> None:
+    """Print a worker's output, on its node. Elsewhere, name that node."""
+    from ..client import output
+    from ..client.errors import NoOutput
+    from ..replica.slot import Slot
+
+    wanted = Slot(*parse_slot(slot))
+    with operating(log, None) as client:
+        path, node = output.locate(client.replica(), client.address, wanted, previous=previous, given=data_dir)
+        if previous and not path.exists():
+            raise NoOutput(f"node {node} has no earlier run of {wanted}")
+        if follow and not previous:
+            _print(output.follow(path, lambda: _has_left(client, wanted, node)))
+        else:
+            _print(output.read(path))
+
+
+def _has_left(client: Client, slot: Slot, node: str) -> bool:
+    """Whether the node neither runs the slot nor is going to."""
+    replica = client.replica()
+    job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
+    if holder is not None and holder.node == node:
+        return False
+    task = job.spec.task_index(slot.task) if job and not job.state.has_ended and not job.has_finished(slot) else None
+    peer = None if task is None else replica.schedule.peer_of(slot.job, task, slot.number)
+    return peer is None or peer.node != node
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="With its arguments. No shell reads it.")],
+    log: LogOption,
+    name: Annotated[str | None, typer.Option(help="The job's id; by default a new one.")] = None,
+    peers: Annotated[int, typer.Option(min=1, help="How many copies to run.")] = 1,
+    resource: Annotated[list[str] | None, typer.Option(metavar="NAME=AMOUNT", help="For each. Repeatable.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="That its node must have. Repeatable.")] = None,
+    node: Annotated[str | None, typer.Option(help="Run it on this one.")] = None,
+    queue: Annotated[str | None, typer.Option(help="By default root.default.")] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Repeatable.")] = None,
+    secret: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")] = None,
+    cwd: Annotated[str | None, typer.Option(metavar="DIR", help="On its node.")] = None,
+    timeout: TimeoutOption = None,
+    reason: ReasonOption = None,
+) -> None:
+    """Run a command once as a job, and exit with its status. Ctrl-C or the timeout kills it."""
+    from ..client.errors import CommandRejected
+
+    name, limit = name or f"run-{uuid.uuid4().hex[:8]}", seconds(timeout)
+    task = {
+        "name": "main",
+        "command": command,
+        "peers": peers,
+        "tags": tag,
+        "node": node,
+        "cwd": cwd,
+        "secrets": secret,
+    }
+    task |= {"resources": pairs("--resource", resource), "env": pairs("--env", env)}
+    with operating(log, reason) as client:
+        job = client.submit({"id": name, "queue": queue, "max_restarts": 0, "tasks": [task]}, if_version=0)
+        try:
+            job = _attend(client, job, limit)
+        except (KeyboardInterrupt, TimeoutError):
+            with suppress(CommandRejected):
+                client.kill(name)
+            complain(f"{name} has been killed")
+            raise
+    if job["state"] != "completed":
+        complain(f"{name} {job['state']}: {job['reason']}")
+        status = next((each["status"] for each in job["exits"] if each["status"]), 1)
+        raise typer.Exit(status if status > 0 else 128 - status)
+
+
+def _attend(client: Client, job: dict[str, Any], limit: float | None) -> dict[str, Any]:
+    """Wait for its end, and meanwhile print the output of its first slot if that is on this machine."""
+    import time
+
+    from ..client import output
+    from ..client.errors import NoOutput
+    from ..replica.slot import Slot
+
+    slot, deadline = Slot(job["id"], "main", 0), None if limit is None else time.monotonic() + limit
+
+    def left() -> float | None:
+        return None if deadline is None else max(0, deadline - time.monotonic())
+
+    if job["state"] == "waiting":
+        complain(f"{slot.job} is waiting: {job['reason']}")
+    replica = client.wait_until(slot.job, lambda replica, job: slot in replica.claims or slot in job.last_runs, left())
+    try:
+        path, node = output.locate(replica, client.address, slot, previous=False)
+        _print(output.follow(path, lambda: left() == 0 or _has_left(client, slot, node)))
+    except NoOutput as elsewhere:
+        complain(str(elsewhere).replace("this command", f"`peerfold logs {slot}`"))
+    return client.wait(slot.job, left())

@@ -1,0 +1,133 @@
+"""Where a node keeps its workers' output, and reading it."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ..replica.slot import Slot
+from ..replica.state import Replica
+from .errors import NoOutput
+
+_POLL_SECONDS = 0.1
+_CHUNK = 1 << 16
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _older(path: Path) -> Path:
+    return path.with_name(f"{path.name}.1")
+
+
+class SlotFiles(NamedTuple):
+    """The present run and the one before it each have a file, and one that was rotated out of it."""
+
+    current: Path
+
+    @property
+    def previous(self) -> Path:
+        return self.current.with_suffix(".previous.log")
+
+    def begin_run(self) -> None:
+        for folder in self.current.parents[1], self.current.parent:
+            folder.mkdir(mode=0o700, exist_ok=True)
+        if self.current.exists():
+            _older(self.previous).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                _older(self.current).replace(_older(self.previous))
+            self.current.replace(self.previous)
+
+    def append(self, data: bytes, most: int) -> None:
+        while True:
+            with open(self.current, "ab", opener=_private) as file:
+                room = max(0, most - file.tell())
+                file.write(data[:room])
+            if not (data := data[room:]):
+                return
+            self.current.replace(_older(self.current))
+
+
+class DataDir(NamedTuple):
+    path: Path
+
+    @staticmethod
+    def default(log: str, node: str) -> "DataDir":
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+        return DataDir(state / "peerfold" / blake2b(os.fsencode(log), digest_size=4).hexdigest() / node)
+
+    def create(self, node: str) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in "workers", "nodes":
+            (self.path / name).mkdir(mode=0o700, exist_ok=True)
+        (self.path / "nodes" / node).touch(mode=0o600)
+
+    def is_of(self, node: str) -> bool:
+        """Other machines may well have the same path."""
+        return (self.path / "nodes" / node).exists()
+
+    def jobs(self) -> list[Path]:
+        return list((self.path / "workers").iterdir())
+
+    def files(self, slot: Slot) -> SlotFiles:
+        return SlotFiles(self.path / "workers" / slot.job / slot.task / f"{slot.number}.log")
+
+
+def locate(replica: Replica, log: str, slot: Slot, *, previous: bool, given: Path | None = None) -> tuple[Path, str]:
+    """The file of a slot's latest run or the one before, and its node. Raises `NoOutput` if that is elsewhere."""
+    job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
+    last = job.last_runs.get(slot) if job else None
+    node = last.node if last and (previous or not holder) else holder and holder.node
+    if node is None:
+        raise NoOutput(f"no worker of {slot} has started" if job else f"there is no job {slot.job}")
+    member = replica.members.get(node)
+    published = Path(member.data_dir) if member and member.data_dir else None
+    folder = DataDir(path) if (path := given or published) else DataDir.default(log, node)
+    if not folder.is_of(node):
+        at = f" at {member.address}" if member and member.address else ", which has left"
+        raise NoOutput(f"the output of {slot} is on node {node}{at}; run this command there")
+    files = folder.files(slot)
+    # A slot that has moved has its previous run as the latest one on the node that it left.
+    return files.previous if previous and (holder is None or holder.node == node) else files.current, node
+
+
+def read(path: Path) -> Iterator[bytes]:
+    for part in _older(path), path:
+        with suppress(FileNotFoundError), part.open("rb") as file:
+            yield from iter(lambda: file.read(_CHUNK), b"")
+
+
+def follow(path: Path, is_over: Callable[[], bool]) -> Iterator[bytes]:
+    """All that is there and all that comes, through rotations and restarts, until `is_over`."""
+    file: BinaryIO | None = None
+    with suppress(FileNotFoundError):
+        yield _older(path).read_bytes()
+    try:
+        while True:
+            over, replaced = is_over(), _is_replaced(path, file)
+            if file is not None:
+                yield from iter(lambda: file.read(_CHUNK) if file else b"", b"")  # noqa: B023
+            if replaced:
+                with suppress(FileNotFoundError):
+                    older, file = file, path.open("rb")
+                    if older is not None:
+                        older.close()
+            elif over:
+                return
+            else:
+                time.sleep(_POLL_SECONDS)
+    finally:
+        if file is not None:
+            file.close()
+
+
+def _is_replaced(path: Path, file: BinaryIO | None) -> bool:
+    try:
+        there = path.stat()
+    except FileNotFoundError:
+        return False
+    return file is None or not os.path.samestat(there, os.fstat(file.fileno()))

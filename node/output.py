@@ -1,0 +1,134 @@
+"""Taking in what workers print: secrets are blanked out, and the rest goes to files of a capped size."""
+
+import logging
+import os
+import selectors
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from ..client.output import DataDir, SlotFiles
+from ..replica.slot import Slot
+
+logger = logging.getLogger("peerfold")
+
+BLANK = b"[secret]"
+_KEPT_SECONDS = 7 * 86_400
+_TIDY_SECONDS = 3600
+
+
+class Redactor:
+    """A secret may be split between two reads, so an end that could be the start of one is held back."""
+
+    def __init__(self, secrets: Collection[bytes]) -> None:
+        self._secrets, self._held = sorted(filter(None, secrets), key=len, reverse=True), b""
+
+    def feed(self, data: bytes) -> bytes:
+        data = self._held + data
+        for secret in self._secrets:
+            data = data.replace(secret, BLANK)
+        held = max((_overlap(data, secret) for secret in self._secrets), default=0)
+        self._held = data[len(data) - held :]
+        return data[: len(data) - held]
+
+    def rest(self) -> bytes:
+        return self._held
+
+
+def _overlap(data: bytes, secret: bytes) -> int:
+    """The length of the longest end of the data that begins the secret."""
+    at = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
+    while at >= 0 and not secret.startswith(data[at:]):
+        at = data.find(secret[:1], at + 1)
+    return len(data) - at if at >= 0 else 0
+
+
+class _Tap:
+    """One worker's pipe."""
+
+    def __init__(self, files: SlotFiles, secrets: Collection[bytes]) -> None:
+        reader, writer = os.pipe()
+        # Open both ways, so that it reports no end before the worker has begun.
+        self.pipe = os.open(f"/proc/self/fd/{reader}", os.O_RDWR | os.O_NONBLOCK | os.O_CLOEXEC)
+        os.close(reader)
+        os.close(writer)
+        self.files, self.redactor = files, Redactor(secrets)
+        self.is_new, self.has_failed = True, False
+
+
+class Output:
+    """Only `run` and `close` touch the disk, so a slow one never holds up the node's loop."""
+
+    def __init__(self, folder: DataDir, file_size: int, *, echo: bool) -> None:
+        self._folder, self._file_size, self._echo = folder, file_size, echo
+        self._selector, self._lock = selectors.EpollSelector(), threading.Lock()
+        self._taps: dict[int, _Tap] = {}
+
+    def open(self, slot: Slot, secrets: Collection[bytes]) -> int:
+        """Returns a descriptor of this process, through which the worker is to write."""
+        tap = _Tap(self._folder.files(slot), secrets)
+        self._taps[tap.pipe] = tap
+        self._selector.register(tap.pipe, selectors.EVENT_READ)
+        return tap.pipe
+
+    def close(self, pipe: int, last_words: str = "") -> None:
+        """Once its worker is gone."""
+        with self._lock:
+            self._selector.unregister(pipe)
+            tap = self._taps.pop(pipe)
+            while self._pump(tap):
+                pass
+            self._write(tap, tap.redactor.rest() + last_words.encode())
+            os.close(pipe)
+
+    def run(self) -> None:
+        tidy_at = 0.0
+        while True:
+            for key, _ in self._selector.select(_TIDY_SECONDS):
+                with self._lock:
+                    if tap := self._taps.get(key.fd):
+                        self._pump(tap)
+            if time.monotonic() >= tidy_at:
+                tidy_at = time.monotonic() + _TIDY_SECONDS
+                self._tidy()
+
+    def _pump(self, tap: _Tap) -> bool:
+        try:
+            data = os.read(tap.pipe, 1 << 16)
+        except BlockingIOError:
+            return False
+        self._write(tap, tap.redactor.feed(data))
+        return True
+
+    def _write(self, tap: _Tap, data: bytes) -> None:
+        if self._echo and data:
+            with suppress(OSError, ValueError):
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+        try:
+            if tap.is_new:
+                tap.files.begin_run()
+                tap.is_new = False
+            tap.files.append(data, self._file_size)
+        except OSError as error:
+            if not tap.has_failed:
+                logger.warning("output for %s is being lost: %s", tap.files.current, error.strerror)
+            tap.has_failed = True
+
+    def _tidy(self) -> None:
+        """Remove the output of jobs that have been silent for a week, and have no worker here."""
+        with self._lock, suppress(OSError):
+            running = {tap.files.current.parents[1] for tap in list(self._taps.values())}
+            for job in self._folder.jobs():
+                written = max((path.stat().st_mtime for path in job.rglob("*")), default=0)
+                if job not in running and time.time() - written > _KEPT_SECONDS:
+                    shutil.rmtree(job, ignore_errors=True)
+
+
+def path_of(pipe: int) -> Path:
+    """By which another process can open one of this one's."""
+    return Path(f"/proc/{os.getpid()}/fd/{pipe}")

@@ -1,0 +1,56 @@
+"""A job's disruption budget: how many of its slots rollouts, drains and rebalancing may have down between them."""
+
+from collections.abc import Iterator
+
+from ..scheduler.state import Schedule
+from .slot import Slot
+from .spec import Restart, TaskScheduler
+from .state import Job, Replica, Tally
+from .update import Update
+
+_UNCLAIMED = Tally()
+
+
+def slots_of(schedule: Schedule, job: Job) -> Iterator[Slot]:
+    """The allocated ones."""
+    name = job.spec.id
+    if (tenant := schedule.tenants.get(name)) is not None:
+        yield from (
+            Slot(name, task.name, slot) for i, task in enumerate(tenant.demand.tasks) for slot in tenant.slots(i)
+        )
+
+
+def unavailable(state: Replica | Update, job: Job) -> int:
+    """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
+    name = job.spec.id
+    return max(0, sum(state.schedule.tenants[name].counts) - state.claimed.get(name, _UNCLAIMED).ready - job.finished)
+
+
+def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
+    """Whether stopping it costs nothing. A worker that is just starting may be serving already, so it isn't down."""
+    holder, exits = state.claims.get(slot), job.exits.get(slot)
+    return holder is None or holder.retired or (not holder.ready and exits is not None and exits.streak > 0)
+
+
+def allows(state: Replica | Update, job: Job, count: int = 1) -> bool:
+    """Whether so many more slots may go down. A colocated set that is larger than the budget may go by itself."""
+    down = unavailable(state, job)
+    return job.spec.restart is Restart.JOB or not down or down + count <= job.spec.max_unavailable
+
+
+def unit_of(job: Job, task: int, number: int) -> list[Slot]:
+    """A slot, with the rest of its colocated set."""
+    tasks = job.spec.tasks if job.spec.task_scheduler is TaskScheduler.COLOCATED else job.spec.tasks[task : task + 1]
+    return [Slot(job.spec.id, each.name, number) for each in tasks]
+
+
+def allows_moving(state: Replica | Update, job: Job, task: int, number: int) -> bool:
+    unit = unit_of(job, task, number)
+    return all(is_down(state, job, slot) for slot in unit) or allows(state, job, len(unit))
+
+
+def first_unavailable(state: Replica | Update, job: Job) -> Slot | None:
+    def is_up(slot: Slot) -> bool:
+        return job.has_finished(slot) or ((holder := state.claims.get(slot)) is not None and holder.ready)
+
+    return next((slot for slot in slots_of(state.schedule, job) if not is_up(slot)), None)

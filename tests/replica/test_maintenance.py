@@ -1,0 +1,163 @@
+"""Cordons, drains, holds, rebalancing, and avoiding a node."""
+
+from collections import Counter
+
+import pytest
+
+from support.fleet import Fleet, catch_up, shard
+from support.scenario import Scenario, task
+
+MINUTE = 60_000
+
+
+def test_a_cordoned_node_keeps_its_workers_and_gets_no_new_one_even_after_a_restart():
+    cluster = Scenario()
+    cluster.join("n1", 4)
+    cluster.join("n2", 4)
+    cluster.submit("a", "[1,6]")
+    cluster.do("cordon", node="n1")
+    cluster.submit("b", "[1,-]")
+    assert (cluster.nodes("a")["n1"], list(cluster.nodes("b"))) == (3, ["n2"])
+    cluster.leave("n1")
+    cluster.join("n1", 4)
+    cluster.submit("c", "[3,3]")
+    assert cluster.job("c")["reason"] == "needs 3 peers; 2 available of 4, with 1 node out of service"
+    cluster.do("uncordon", node="n1")
+    assert sum(cluster.sizes()) == 8
+    assert cluster.refusal("cordon", node="n11") == "there is no node n11; did you mean 'n1'?"
+
+
+def test_two_drains_and_a_rollout_share_one_budget_and_a_third_drain_stops_nothing():
+    fleet = Fleet(max_unavailable=2)
+    on_n3 = {slot for slot in range(64) if fleet.node_of(slot) == "n3"}
+    fleet.deploy("v2")
+    for node in "n1", "n2", "n3":
+        fleet.do("drain", node=node)
+    refusal = "nowhere to move its work: 56 peers would be left for a minimum of 64 workers"
+    assert fleet.node("n3")["reason"].startswith(refusal)
+    assert "waiting for crawl/t/0 to be ready (2 unavailable of 2 allowed)" in fleet.node("n2")["reason"]
+    fleet.settle()
+    assert (fleet.most_down, fleet.versions()) == (2, ["v2"] * 64)
+    assert [fleet.node(name)["state"] for name in ("n1", "n2", "n3")] == ["drained", "drained", "draining"]
+    assert all(fleet.node_of(slot) == "n3" for slot in on_n3)
+    fleet.join("n11", 8)
+    fleet.settle()
+    assert (fleet.node("n3")["state"], fleet.most_down) == ("drained", 2)
+
+
+def test_a_drain_is_over_only_when_the_last_worker_has_stopped_and_uncordon_calls_it_off():
+    fleet = Fleet(nodes=3, peers=3, shards=3)
+    fleet.do("drain", node="n1")
+    assert (fleet.node("n1")["state"], fleet.node("n1")["reason"]) == ("draining", "its last workers are stopping")
+    fleet.do("drain", node="n2")
+    fleet.do("uncordon", node="n2")
+    fleet.settle()
+    assert [fleet.node(name)["state"] for name in ("n1", "n2")] == ["drained", "ready"]
+    assert fleet.node_of(1) == "n2"
+
+
+@pytest.mark.parametrize(
+    ("fields", "why"), [({"node": "n1"}, "fits no node"), ({"flux": "kill"}, "whose flux is kill")]
+)
+def test_work_that_cannot_move_holds_up_a_drain_until_it_ends(fields, why):
+    cluster = Scenario()
+    cluster.join("n1", 4)
+    cluster.submit("stuck", task(peers=1, **fields))
+    cluster.submit("free", "[1,1]")
+    cluster.join("n2", 4)
+    cluster.do("drain", node="n1")
+    assert why in cluster.replica.to_dict()["nodes"]["n1"]["reason"]
+    assert cluster.nodes("free") == {"n1": 1}
+    cluster.do("complete", job="stuck")
+    assert cluster.nodes("free") == {"n2": 1}
+
+
+def test_a_drain_shrinks_what_is_elastic_and_moves_a_colocated_set_whole():
+    cluster = Scenario()
+    cluster.join("n1", 4)
+    cluster.submit("sets", "[1,1],[1,1]", task_scheduler="colocated")
+    cluster.join("n2", 4)
+    cluster.submit("elastic", "[1,-]")
+    list(catch_up(cluster))
+    cluster.do("drain", node="n1")
+    list(catch_up(cluster))
+    assert (cluster.nodes("sets"), cluster.nodes("elastic")) == ({"n2": 1}, {"n2": 2})
+
+
+def test_a_join_moves_nothing_a_rebalance_just_enough_and_held_restarts_nothing():
+    fleet = Fleet()
+    fleet.join("n11", 8)
+    assert fleet.moves == []
+    fleet.do("rebalance")
+    fleet.settle()
+    assert ([move.node for move in fleet.moves], fleet.most_down) == (["n11"] * 5, 1)
+    assert (set(fleet.nodes("crawl").values()), fleet.job("crawl")["rebalancing"]) == ({5, 6}, False)
+    for number in range(1, 12):
+        fleet.do("hold", node=(name := f"n{number}"), duration="2m")
+        fleet.leave(name)
+        fleet.time += MINUTE // 2
+        assert fleet.node(name)["state"] == "absent"
+        fleet.join(name, 8)
+        fleet.settle()
+    assert (len(fleet.moves), fleet.down()) == (5, [])
+
+
+def test_rebalancing_evens_out_zones_and_jobs_of_one_worker():
+    cluster = Scenario()
+    cluster.join("a1", 12, zone="a")
+    cluster.submit("zoned", "[4,4]")
+    for number in range(4):
+        cluster.submit(f"one{number}", "[1,1]")
+    cluster.join("b1", 12, zone="b")
+    cluster.do("rebalance")
+    assert cluster.nodes("zoned") == {"a1": 2, "b1": 2}
+    assert [node["idle"] for node in cluster.replica.to_dict()["nodes"].values()] == [8, 8]
+
+
+def test_a_hold_that_lapses_or_a_node_that_comes_back_different_lets_the_slots_go():
+    fleet = Fleet(nodes=3, peers=3, shards=3)
+    for name in "n1", "n2":
+        fleet.do("hold", node=name, duration="2m")
+        fleet.leave(name)
+    fleet.submit("other", "[1,1]")
+    assert (fleet.down(), fleet.nodes("other")) == ([0, 1], {"n3": 1})
+    fleet.join("n2", 1, "changed")
+    fleet.time += 2 * MINUTE
+    fleet.do("tick")
+    assert Counter(map(fleet.node_of, range(3))) == {"n3": 2, "n2": 1}
+    assert "n1" not in fleet.replica.to_dict()["nodes"]
+
+
+def test_a_node_on_which_starts_keep_failing_is_avoided_until_it_is_vouched_for():
+    fleet = Fleet(nodes=4, peers=4, shards=8)
+    here = [slot for slot in range(8) if fleet.node_of(slot) == "n4"]
+    fleet.crash(here[0], 127)
+    fleet.crash(here[1], 127)
+    assert fleet.job("crawl")["avoids"] == []
+    fleet.crash(here[0], 127)
+    assert (fleet.job("crawl")["avoids"], "n4" in fleet.nodes("crawl")) == (["n4"], False)
+    fleet.settle()
+    fleet.do("scale", job="crawl", task="t", peers=9)
+    fleet.submit("other", "[4,4]", placement="tightly-pack")
+    assert "n4" in fleet.nodes("other") and "n4" not in fleet.nodes("crawl")
+    fleet.do("uncordon", node="n4")
+    assert fleet.job("crawl")["avoids"] == []
+
+
+@pytest.mark.parametrize("shards", [8, 4, 1], ids=["beside others", "alone on its node", "alone in its job"])
+def test_a_slot_that_fails_everywhere_backs_off_and_gets_no_node_banned(shards):
+    fleet, delays = Fleet(nodes=4, peers=4, shards=shards), []
+    for _ in range(8):
+        fleet.crash(0)
+        delays.append(fleet.job("crawl")["exits"][0]["back_off"] // 1000)
+    assert delays == [1, 2, 4, 8, 16, 32, 60, 60]
+    assert (fleet.job("crawl")["avoids"], len(fleet.moves)) == ([], 0 if shards == 8 else 1)
+    assert shard(0) not in fleet.replica.claims
+
+
+def test_a_job_that_fails_on_every_node_gets_none_banned():
+    fleet = Fleet(nodes=3, peers=2, shards=3)
+    for _ in range(4):
+        for slot in range(3):
+            fleet.crash(slot)
+    assert (fleet.job("crawl")["avoids"], fleet.moves) == ([], [])
