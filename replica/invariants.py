@@ -8,7 +8,7 @@ from ..scheduler.model import GPU, PEERS, WHOLE, JobScheduler, Machine
 from ..scheduler.planner import DAY
 from ..scheduler.queues import Queue
 from ..scheduler.state import Cause, Column, Move, Peer
-from .changes import Retired
+from .changes import Change, JobRestarted, Retired
 from .commands import Restart as RestartCommand
 from .reducer import Step
 from .rules import RULES
@@ -242,29 +242,31 @@ def _closed_nodes(before: Replica, step: Step) -> Iterator[str]:
 
 def _budgets(before: Replica, step: Step) -> Iterator[str]:
     """When a rollout, a drain or rebalancing takes down a worker that was ready, its job stays within its budget."""
-    after, taken = step.replica, Counter[str]()
-    for change in step.changes:
-        planned = isinstance(change, Move) and not change.started and change.cause in (Cause.DRAINED, Cause.REBALANCED)
-        slot = (
-            Slot(*change[1:4])
-            if isinstance(change, Move) and planned
-            else change.slot
-            if isinstance(change, Retired)
-            else None
-        )
-        if slot is not None and (holder := before.claims.get(slot)) is not None and holder.ready:
-            taken[slot.job] += 1
-    for name in taken if not (isinstance(step.command, RestartCommand) and step.command.task) else ():
-        job, slots = after.jobs[name], allocation(after, after.jobs[name])
-        gained = {(task, slot) for task, slot in slots} - allocation(before, before.jobs[name]).keys()
-        up = [
-            slot
-            for slot in (Slot(name, *key) for key in slots)
-            if job.has_finished(slot) or (slot in after.claims and after.claims[slot].ready)
-        ]
-        down, sets = len(slots) - len(up) - len(gained), job.spec.task_scheduler is TaskScheduler.COLOCATED
-        if not job.spec.restarts_whole and down > max(job.spec.max_unavailable, len(job.spec.tasks) * sets):
+    if isinstance(step.command, RestartCommand) and step.command.task:
+        return
+    after, taken = step.replica, filter(None, map(_taken_down_by_plan, step.changes))
+    for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot)):
+        job, earlier = after.jobs[name], before.jobs[name]
+        stops_all = JobRestarted(name) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
+        staying = [Slot(name, *key) for key in allocation(after, job).keys() & allocation(before, earlier).keys()]
+        down = sum(not (job.has_finished(slot) or _is_ready(after, slot)) for slot in staying)
+        one_set = len(job.spec.tasks) if job.spec.task_scheduler is TaskScheduler.COLOCATED else 0
+        if not (stops_all or job.spec.restarts_whole) and down > max(job.spec.max_unavailable, one_set):
             yield f"{name} has {down} slots down, and allows {job.spec.max_unavailable}"
+
+
+def _taken_down_by_plan(change: Change) -> Slot | None:
+    match change:
+        case Move(started=False, cause=Cause.DRAINED | Cause.REBALANCED):
+            return Slot(change.job, change.task, change.slot)
+        case Retired():
+            return change.slot
+        case _:
+            return None
+
+
+def _is_ready(replica: Replica, slot: Slot) -> bool:
+    return (holder := replica.claims.get(slot)) is not None and holder.ready
 
 
 def _stable(before: Replica, step: Step, allocations: dict[str, Allocation]) -> Iterator[str]:

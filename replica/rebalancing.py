@@ -7,7 +7,7 @@ from attrs import evolve
 from ..scheduler.evenness import most_crowded, unevenness
 from ..scheduler.revision import displace
 from ..scheduler.state import Cause
-from .budget import allows_moving
+from .budget import allows_moving, slots_of
 from .changes import Rebalancing
 from .commands import Rebalance
 from .jobs import live
@@ -18,8 +18,9 @@ from .update import Update
 
 def rebalance(update: Update, command: Rebalance) -> None:
     jobs = [live(update, command.job)] if command.job else map(update.jobs.__getitem__, update.schedule.tenants)
-    # A job that restarts whole would lose all its workers to each move.
-    names = [job.spec.id for job in jobs if not job.spec.restarts_whole]
+    # A job that restarts whole would lose all its workers to each move. Small jobs go last, to fill what is left.
+    sizes = {job.spec.id: len(list(slots_of(update.schedule, job))) for job in jobs if not job.spec.restarts_whole}
+    names = sorted(sizes, key=lambda name: (-sizes[name], name))
     update.operations = evolve(
         update.operations, rebalancing=update.operations.rebalancing.update(dict.fromkeys(names, True))
     )
