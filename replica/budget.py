@@ -1,8 +1,9 @@
 """A job's disruption budget: how many of its slots rollouts, drains and rebalancing may have down between them."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from ..scheduler.state import Schedule
+from ..scheduler.state import Move, Schedule
 from .slot import Slot
 from .spec import Restart, TaskScheduler
 from .state import Job, Replica, Tally
@@ -34,8 +35,18 @@ def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
 
 def allows(state: Replica | Update, job: Job, count: int = 1) -> bool:
     """Whether so many more slots may go down. A colocated set that is larger than the budget may go by itself."""
-    down = unavailable(state, job)
-    return job.spec.restart is Restart.JOB or not down or down + count <= job.spec.max_unavailable
+    down, is_one_unit = unavailable(state, job), count <= len(unit_of(job, 0, 0))
+    return job.spec.restart is Restart.JOB or (is_one_unit and not down) or down + count <= job.spec.max_unavailable
+
+
+def allows_all(update: Update, moves: Sequence[Move]) -> bool:
+    """Whether every job can afford its part, since one worker's move may make others step aside."""
+    started = {Slot(move.job, move.task, move.slot) for move in moves if move.started}
+    stopped = (Slot(move.job, move.task, move.slot) for move in moves if not move.started)
+    moved = Counter(
+        slot.job for slot in stopped if slot in started and not is_down(update, update.jobs[slot.job], slot)
+    )
+    return all(allows(update, update.jobs[name], count) for name, count in moved.items())
 
 
 def unit_of(job: Job, task: int, number: int) -> list[Slot]:

@@ -8,7 +8,7 @@ from ..scheduler.model import GPU, PEERS, WHOLE, JobScheduler, Machine
 from ..scheduler.planner import DAY
 from ..scheduler.queues import Queue
 from ..scheduler.state import Cause, Column, Move, Peer
-from .changes import Change, JobRestarted, Retired
+from .changes import Change, Retired, RolloutBegun
 from .commands import Restart as RestartCommand
 from .reducer import Step
 from .rules import RULES
@@ -245,9 +245,9 @@ def _budgets(before: Replica, step: Step) -> Iterator[str]:
     if isinstance(step.command, RestartCommand) and step.command.task:
         return
     after, taken = step.replica, filter(None, map(_taken_down_by_plan, step.changes))
-    for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot)):
+    for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot) and slot in after.claims):
         job, earlier = after.jobs[name], before.jobs[name]
-        stops_all = JobRestarted(name) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
+        stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
         staying = [Slot(name, *key) for key in allocation(after, job).keys() & allocation(before, earlier).keys()]
         down = sum(not (job.has_finished(slot) or _is_ready(after, slot)) for slot in staying)
         one_set = len(job.spec.tasks) if job.spec.task_scheduler is TaskScheduler.COLOCATED else 0

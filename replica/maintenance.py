@@ -10,7 +10,7 @@ from ..scheduler.draft import Draft
 from ..scheduler.revision import close_node, displace, drop_node, open_node
 from ..scheduler.state import Cause, Schedule, Worker
 from .avoidance import forgive
-from .budget import allows_moving, is_down, unit_of
+from .budget import allows_all, allows_moving, is_down, unit_of
 from .changes import NodeMarked
 from .commands import Cordon, Drain, Hold, Uncordon
 from .jobs import end, restarted
@@ -158,7 +158,7 @@ def advance_drains(update: Update) -> None:
 def _move_some(update: Update, node: str) -> bool:
     for job, slots in list(movable(update, node)):
         outcome = attempt(update, partial(displace, job=job, slots=slots, cause=Cause.DRAINED))
-        if not stopped_by(outcome):
+        if not stopped_by(outcome) and allows_all(update, outcome.moves):
             adopt(update, outcome)
             return True
     return False

@@ -64,7 +64,7 @@ def _why_draining(replica: Replica, node: str) -> str:
         return f"nowhere to move its work: {room}; for job {stopped[0]}: {why}"
     left = f"{counted(len(jobs), 'worker')} left"
     if any(movable(replica, node)):
-        return f"{left}, with no room for the next until others have moved"
+        return f"{left}, with no room for the next until others have moved, or max_unavailable lets more move at once"
     job = replica.jobs[jobs[0]]
     budget = f"{unavailable(replica, job)} unavailable of {job.spec.max_unavailable} allowed"
     return f"{left}; waiting for {first_unavailable(replica, job)} to be ready ({budget})"

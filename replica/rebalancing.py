@@ -20,11 +20,9 @@ def rebalance(update: Update, command: Rebalance) -> None:
     jobs = [live(update, command.job)] if command.job else map(update.jobs.__getitem__, update.schedule.tenants)
     # A job that restarts whole would lose all its workers to each move. Small jobs go last, to fill what is left.
     sizes = {job.spec.id: len(list(slots_of(update.schedule, job))) for job in jobs if not job.spec.restarts_whole}
-    names = sorted(sizes, key=lambda name: (-sizes[name], name))
-    update.operations = evolve(
-        update.operations, rebalancing=update.operations.rebalancing.update(dict.fromkeys(names, True))
-    )
-    update.changes += [Rebalancing(name, True) for name in names]
+    for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
+        update.operations = evolve(update.operations, rebalancing=update.operations.rebalancing.set(name, True))
+        update.changes.append(Rebalancing(name, True))
 
 
 def advance_rebalancing(update: Update, name: str) -> None:

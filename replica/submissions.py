@@ -1,5 +1,7 @@
 """Handlers for what a job is to be: submitting, updating, scaling and rolling back."""
 
+from collections.abc import Sequence
+
 from attrs import evolve
 
 from ..scheduler.explain import Reasons
@@ -113,7 +115,7 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
     if stopped := stopped_by(outcome):
         why = Reasons(outcome.schedule).why_waiting(stopped[0]) if stopped[0] in outcome.schedule.tenants else "no room"
         raise Rejected(f"the update would stop job {stopped[0]}: {why}")
-    moved = _moved(update, job, demand, list(outcome.moves))
+    moved = _moved(update, job, demand, outcome.moves)
     at_once = spec.stops_all or job.spec.stops_all
     if moved and not at_once and unavailable(update, job) + len(moved) > spec.max_unavailable:
         raise Rejected(
@@ -164,9 +166,15 @@ def _next_demand(update: Update, job: Job, spec: JobSpec, queue: str, *, avoids:
     return demand.rooted_at(tenant.counts)
 
 
-def _moved(update: Update, job: Job, demand: Demand, moves: list[Move]) -> list[Slot]:
-    """The slots that the job still wants, and whose workers are up but no longer fit where they are."""
-    highs = {task.name: task.high for task in demand.tasks}
-    stops = (move for move in moves if move.job == demand.job and move.cause is Cause.UPDATED)
-    slots = (Slot(move.job, move.task, move.slot) for move in stops if move.slot < highs.get(move.task, 0))
+def _moved(update: Update, job: Job, demand: Demand, moves: Sequence[Move]) -> list[Slot]:
+    """The slots whose workers are up, and no longer fit where they are or must make way for another of the job's."""
+    highs, own = {task.name: task.high for task in demand.tasks}, [move for move in moves if move.job == demand.job]
+    started = {(move.task, move.slot) for move in own if move.started}
+
+    def is_still_wanted(stop: Move) -> bool:
+        return (stop.task, stop.slot) in started or (
+            stop.cause is Cause.UPDATED and stop.slot < highs.get(stop.task, 0)
+        )
+
+    slots = (Slot(move.job, move.task, move.slot) for move in own if not move.started and is_still_wanted(move))
     return [slot for slot in slots if not is_down(update, job, slot)]

@@ -121,8 +121,7 @@ def _jobs_on(draft: Draft, node: str) -> list[str]:
 
 def close_node(draft: Draft, node: str) -> None:
     for job in _jobs_on(draft, node):
-        if any(lane.need.floats for lane in draft.share(job).lanes):
-            rebind(draft, job, draft.share(job).demand.binding._replace(anchored=True))
+        rebind(draft, job, draft.share(job).demand.binding._replace(anchored=True))
     draft.room.set_closed(draft.room.rows[node], closed=True)
 
 

@@ -161,3 +161,29 @@ def test_a_job_that_fails_on_every_node_gets_none_banned():
         for slot in range(3):
             fleet.crash(slot)
     assert (fleet.job("crawl")["avoids"], fleet.moves) == ([], [])
+
+
+def test_a_drain_waits_rather_than_make_more_workers_step_aside_than_their_budget_allows():
+    cluster = Scenario()
+    cluster.join("n1", 1, "ssd")
+    cluster.join("n2", 1, "ssd")
+    cluster.submit("pair", "[1,1]ssd,[1,1]")
+    cluster.join("plain", 1)
+    list(catch_up(cluster))
+    (node,) = cluster.nodes("pair", "t0")
+    cluster.do("drain", node=node)
+    assert not cluster.stops()
+    assert "max_unavailable" in cluster.replica.to_dict()["nodes"][node]["reason"]
+    cluster.submit("pair", "[1,1]ssd,[1,1]", max_unavailable=2)
+    assert cluster.nodes("pair", "t1") == {"plain": 1} and node not in cluster.nodes("pair")
+
+
+def test_a_job_that_is_updated_on_a_cordoned_node_still_grows_elsewhere():
+    cluster = Scenario()
+    cluster.join("n1", 4)
+    cluster.join("n2", 6)
+    cluster.submit("sets", "[3,3],[3,3]", task_scheduler="colocated")
+    cluster.do("cordon", node="n2")
+    kept = cluster.nodes("sets", "t0")["n2"]
+    cluster.submit("sets", "[1,-]")
+    assert cluster.nodes("sets") == {"n1": 4, "n2": kept}

@@ -195,3 +195,13 @@ def test_what_cannot_change_under_a_running_job_is_refused():
     assert "flux is kill, so its tasks' sizes" in cluster.refusal("scale", job="rooted", task="t", peers=3)
     cluster.submit("rooted", task(peers=2, flux="kill", env={"A": "b"}))
     assert cluster.job("rooted")["state"] == "running"
+
+
+def test_workers_that_an_update_makes_step_aside_count_against_the_budget():
+    cluster = Scenario()
+    cluster.join("fast", 1, "ssd")
+    cluster.join("plain", 1, "hdd")
+    cluster.submit("pair", "[1,1]hdd,[1,1]")
+    list(catch_up(cluster))
+    swapped = {"id": "pair", "tasks": [task("t0", peers=1, tags=["ssd"]), task("t1", peers=1)]}
+    assert "2 workers of pair would have to move at once" in cluster.refusal("submit", job=swapped)
