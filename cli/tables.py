@@ -139,7 +139,9 @@ def job_note(job: dict[str, Any]) -> str:
     if rollout := job["rollout"]:
         progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
         notes.append(
-            f"rollout halted, as {rollout['halted']}: {progress}" if rollout["halted"] else f"rolling out: {progress}"
+            f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
+            if rollout["halted"]
+            else f"rolling out: {progress}"
         )
     notes += ["rebalancing"] * job["rebalancing"] + [f"avoids {node}" for node in job["avoids"]]
     return "; ".join(notes)

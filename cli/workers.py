@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import math
+import signal
 import sys
+import time
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -97,40 +100,44 @@ def run(
         "secrets": secret,
     }
     task |= {"resources": pairs("--resource", resource), "env": pairs("--env", env)}
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     with operating(log, reason) as client:
+        since = time.time()
         job = client.submit({"id": name, "queue": queue, "max_restarts": 0, "tasks": [task]}, if_version=0)
         try:
-            job = _attend(client, job, limit)
-        except (KeyboardInterrupt, TimeoutError):
+            job = _attend(client, job, since, math.inf if limit is None else time.monotonic() + limit)
+        except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
             with suppress(CommandRejected):
                 client.kill(name)
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(f"{name} had not ended after {timeout}, and has been killed") from None
             complain(f"{name} has been killed")
             raise
     if job["state"] != "completed":
-        complain(f"{name} {job['state']}: {job['reason']}")
-        status = next((each["status"] for each in job["exits"] if each["status"]), 1)
-        raise typer.Exit(status if status > 0 else 128 - status)
+        failed = next((each for each in job["exits"] if each["status"]), {"slot": 0, "status": 1})
+        hint = f"; see `peerfold logs {name}/main/{failed['slot']}`" if failed["slot"] else ""
+        complain(f"{name} {job['state']}: {job['reason']}{hint}")
+        raise typer.Exit(failed["status"] if failed["status"] > 0 else 128 - failed["status"])
 
 
-def _attend(client: Client, job: dict[str, Any], limit: float | None) -> dict[str, Any]:
+def _attend(client: Client, job: dict[str, Any], since: float, deadline: float) -> dict[str, Any]:
     """Wait for its end, and meanwhile print the output of its first slot if that is on this machine."""
-    import time
-
     from ..client import output
     from ..client.errors import NoOutput
     from ..replica.slot import Slot
 
-    slot, deadline = Slot(job["id"], "main", 0), None if limit is None else time.monotonic() + limit
+    def left() -> float:
+        return max(0, deadline - time.monotonic())
 
-    def left() -> float | None:
-        return None if deadline is None else max(0, deadline - time.monotonic())
-
+    slot = Slot(job["id"], "main", 0)
     if job["state"] == "waiting":
         complain(f"{slot.job} is waiting: {job['reason']}")
     replica = client.wait_until(slot.job, lambda replica, job: slot in replica.claims or slot in job.last_runs, left())
     try:
         path, node = output.locate(replica, client.address, slot, previous=False)
-        _print(output.follow(path, lambda: left() == 0 or _has_left(client, slot, node)))
+        _print(output.follow(path, lambda: not left() or _has_left(client, slot, node), since))
     except NoOutput as elsewhere:
-        complain(str(elsewhere).replace("this command", f"`peerfold logs {slot}`"))
+        complain(elsewhere)
     return client.wait(slot.job, left())

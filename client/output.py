@@ -88,8 +88,12 @@ def locate(replica: Replica, log: str, slot: Slot, *, previous: bool, given: Pat
     published = Path(member.data_dir) if member and member.data_dir else None
     folder = DataDir(path) if (path := given or published) else DataDir.default(log, node)
     if not folder.is_of(node):
-        at = f" at {member.address}" if member and member.address else ", which has left"
-        raise NoOutput(f"the output of {slot} is on node {node}{at}; run this command there")
+        there = f"run `peerfold logs {slot}` there"
+        if given:
+            raise NoOutput(f"the output of {slot} is on node {node}, and {given} is not that node's --data-dir")
+        if member is None:
+            raise NoOutput(f"the output of {slot} is on node {node}, which has left; {there}, with its --data-dir")
+        raise NoOutput(f"the output of {slot} is on node {node} at {member.address or node}; {there}")
     files = folder.files(slot)
     # A slot that has moved has its previous run as the latest one on the node that it left.
     return files.previous if previous and (holder is None or holder.node == node) else files.current, node
@@ -101,14 +105,18 @@ def read(path: Path) -> Iterator[bytes]:
             yield from iter(lambda: file.read(_CHUNK), b"")
 
 
-def follow(path: Path, is_over: Callable[[], bool]) -> Iterator[bytes]:
-    """All that is there and all that comes, through rotations and restarts, until `is_over`."""
+def follow(path: Path, is_over: Callable[[], bool], since: float = 0) -> Iterator[bytes]:
+    """All that is there and all that comes, through rotations and restarts, until `is_over`.
+
+    Files that were last written before `since` are passed over.
+    """
     file: BinaryIO | None = None
     with suppress(FileNotFoundError):
-        yield _older(path).read_bytes()
+        if _older(path).stat().st_mtime >= since:
+            yield _older(path).read_bytes()
     try:
         while True:
-            over, replaced = is_over(), _is_replaced(path, file)
+            over, replaced = is_over(), _is_replaced(path, file, since)
             if file is not None:
                 yield from iter(lambda: file.read(_CHUNK) if file else b"", b"")  # noqa: B023
             if replaced:
@@ -125,9 +133,9 @@ def follow(path: Path, is_over: Callable[[], bool]) -> Iterator[bytes]:
             file.close()
 
 
-def _is_replaced(path: Path, file: BinaryIO | None) -> bool:
+def _is_replaced(path: Path, file: BinaryIO | None, since: float) -> bool:
     try:
         there = path.stat()
     except FileNotFoundError:
         return False
-    return file is None or not os.path.samestat(there, os.fstat(file.fileno()))
+    return there.st_mtime >= since if file is None else not os.path.samestat(there, os.fstat(file.fileno()))

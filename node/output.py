@@ -17,6 +17,8 @@ from ..replica.slot import Slot
 logger = logging.getLogger("peerfold")
 
 BLANK = b"[secret]"
+_SHORTEST_LINE = 8
+"""A secret's lines are blanked one by one too, but for those as short as a brace."""
 _KEPT_SECONDS = 7 * 86_400
 _TIDY_SECONDS = 3600
 
@@ -25,7 +27,9 @@ class Redactor:
     """A secret may be split between two reads, so an end that could be the start of one is held back."""
 
     def __init__(self, secrets: Collection[bytes]) -> None:
-        self._secrets, self._held = sorted(filter(None, secrets), key=len, reverse=True), b""
+        lines = (line.strip() for secret in secrets for line in secret.splitlines())
+        parts = {*filter(None, secrets), *(line for line in lines if len(line) >= _SHORTEST_LINE)}
+        self._secrets, self._held = sorted(parts, key=lambda part: (-len(part), part)), b""
 
     def feed(self, data: bytes) -> bytes:
         data = self._held + data

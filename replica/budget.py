@@ -24,7 +24,8 @@ def slots_of(schedule: Schedule, job: Job) -> Iterator[Slot]:
 def unavailable(state: Replica | Update, job: Job) -> int:
     """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
     name = job.spec.id
-    return max(0, sum(state.schedule.tenants[name].counts) - state.claimed.get(name, _UNCLAIMED).ready - job.finished)
+    finished = sum(map(job.has_finished, slots_of(state.schedule, job))) if job.finished else 0
+    return max(0, sum(state.schedule.tenants[name].counts) - state.claimed.get(name, _UNCLAIMED).ready - finished)
 
 
 def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:

@@ -9,7 +9,7 @@ from .changes import BecameReady, Claimed
 from .commands import Claim, Ready, Release, SlotReport
 from .jobs import LEFT_A_STREAM, complete_if_finished, describe_exit, end, restarted
 from .membership import member
-from .rollouts import note_crash
+from .rollouts import note_crash, note_early_exit
 from .slot import Slot
 from .spec import Flux, Restart, TaskSpec
 from .stages import run_stages
@@ -93,7 +93,8 @@ def _note_exit(update: Update, slot: Slot, holder: Holder, report: SlotReport) -
     # A stream ends as a whole, by its last checkpoint, and needs every one of its workers until then.
     status = LEFT_A_STREAM if report.exit == 0 and job.flow else report.exit
     if status == 0:
-        complete_if_finished(update, _with_exits(update, job, slot, earlier._replace(last=0)))
+        job = _with_exits(update, job, slot, earlier._replace(last=0))
+        complete_if_finished(update, job if holder.ready else note_early_exit(update, job, slot))
     elif status is not None:
         crashed = Exits(status, earlier.crashes + 1, earlier.streak + 1, update.offset, earlier.fails_anywhere)
         if note_crash(update, _with_exits(update, job, slot, crashed), slot):

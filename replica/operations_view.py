@@ -59,8 +59,7 @@ def _why_draining(replica: Replica, node: str) -> str:
         )
         workers = int(schedule.lanes[line.LOW].sum())
         room = f"{counted(peers, 'peer')} would be left for a minimum of {counted(workers, 'worker')}"
-        waits = outcome.schedule.tenants[stopped[0]].rank is None
-        why = Reasons(outcome.schedule).why_waiting(stopped[0]) if waits else "it would have to start again"
+        why = Reasons(outcome.schedule).why_stopped(stopped[0])
         return f"nowhere to move its work: {room}; for job {stopped[0]}: {why}"
     left = f"{counted(len(jobs), 'worker')} left"
     if any(movable(replica, node)):

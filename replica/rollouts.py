@@ -65,7 +65,8 @@ def begin_rollout(
         update.retire(slot)
     for slot in [slot for slot in behind if is_down(update, job, slot)]:
         del behind[slot]
-        job = _restart_slot(update, job, slot) if forced or not job.has_finished(slot) else job
+        is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
+        job = _restart_slot(update, job, slot) if forced or is_suspect or not job.has_finished(slot) else job
     kept = Map((revision, specs[revision]) for revision in set(behind.values()))
     _set(update, job, Rollout(Map(behind.items()), kept, forced), progress=True)
     update.changes.append(RolloutBegun(job.spec.id, len(behind)))
@@ -119,6 +120,13 @@ def note_crash(update: Update, job: Job, slot: Slot) -> bool:
         times = f"crashed {exits.streak} times in a row, and last " * (exits.streak > 1)
         _halt(update, job, rollout, f"{slot} {times}{describe_exit(exits.last)}")
     return bool(rollout.behind)
+
+
+def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
+    """A worker has exited 0 before it was ready. Were a rollout to go on like that, it would end a whole service."""
+    if (rollout := job.deployment.rollout) and rollout.behind and slot not in rollout.behind and not rollout.halted:
+        _halt(update, job, rollout, f"{slot} exited with status 0 before it was ready")
+    return update.jobs[slot.job]
 
 
 def halt_overdue_rollouts(update: Update) -> None:

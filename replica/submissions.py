@@ -75,6 +75,10 @@ def rollback(update: Update, command: Rollback) -> None:
 
 
 def _check_version(update: Update, job: Job, version: int | None) -> None:
+    if version == 0 and job.deployment.revision:
+        raise Rejected(
+            f"there is a job {job.spec.id} already, which is {job.state} at revision {job.deployment.revision}"
+        )
     if version is not None and not job.deployment.revision <= version < update.offset:
         raise Rejected(f"job {job.spec.id} is at revision {job.deployment.revision}, not {version}")
 
@@ -113,7 +117,7 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
     demand = _next_demand(update, job, spec, queue, avoids=not is_new)
     outcome = attempt(update, lambda draft: (revise(draft, demand), draft.reconsider()))
     if stopped := stopped_by(outcome):
-        why = Reasons(outcome.schedule).why_waiting(stopped[0]) if stopped[0] in outcome.schedule.tenants else "no room"
+        why = Reasons(outcome.schedule).why_stopped(stopped[0])
         raise Rejected(f"the update would stop job {stopped[0]}: {why}")
     moved = _moved(update, job, demand, outcome.moves)
     at_once = spec.stops_all or job.spec.stops_all
@@ -124,7 +128,8 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
         )
     # While a rollout is unfinished, the revision to go back to is still the one before it.
     previous = job.deployment.previous if job.deployment.rollout and job.deployment.previous else job.spec
-    exits = Map((slot, each) for slot, each in job.exits.items() if spec.task_index(slot.task) is not None)
+    highs = {task.name: task.high for task in demand.tasks}
+    exits = Map((slot, each) for slot, each in job.exits.items() if slot.number < highs.get(slot.task, 0))
     tenant = outcome.schedule.tenants[name]
     updated = evolve(
         job,

@@ -30,6 +30,12 @@ class Reasons:
         self._found: dict[Hashable, str] = {}
         self._eligible: Mask | None = None
 
+    def why_stopped(self, job: str) -> str:
+        """Of a job that the last cycle has stopped whole."""
+        if (tenant := self._schedule.tenants.get(job)) is None:
+            return "it has a task whose flux is kill"
+        return self.why_waiting(job) if tenant.rank is None else "it would have to start again"
+
     def why_waiting(self, job: str) -> str:
         tenant, ledger = self._schedule.tenants[job], self._schedule.ledger
         demand = tenant.demand

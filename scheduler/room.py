@@ -171,7 +171,7 @@ class Room:
         cap: int = self.columns[Column.OPEN].item(row) // need.peers
         for name, amount in need.resources:
             if name != GPU:
-                cap = min(cap, self.free[name].item(row) // amount)
+                cap = min(cap, self.free[name].item(row) // amount if name in self.free else 0)
             elif amount < WHOLE:
                 cap = min(cap, sum(free // amount for free in self.devices_at(row)))
             else:

@@ -8,6 +8,10 @@ pytest.register_assert_rewrite("support")
 from support.broker import Brokers, missing_tools  # noqa: E402
 from support.cluster import Cluster  # noqa: E402
 
+# The tests start hundreds of processes, each of which would otherwise compile the package and start numpy's threads.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 # Shrinking a state machine takes minutes, so only the long profile does it.
 _UNSHRUNK = {"phases": [Phase.explicit, Phase.generate], "derandomize": True}

@@ -41,7 +41,7 @@ def test_submit_watch_kill_and_wait(log):
     assert client.submit(JOB)["reason"] == "needs 2 peers; 0 available of 0"
     log.append([pack({"command": "join", "node": "n1", "peers": 2})])
     assert client.status()["jobs"]["job"]["state"] == "running"
-    with pytest.raises(peerfold.CommandRejected, match="is at revision"):
+    with pytest.raises(peerfold.CommandRejected, match="at revision"):
         client.submit(JOB, if_version=0)
     client.kill("job")
     assert client.wait("job")["state"] == "killed"

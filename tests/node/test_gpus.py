@@ -77,7 +77,7 @@ def test_a_node_offers_what_it_finds_unless_told_otherwise(cluster):
 
 
 @pytest.mark.parametrize(
-    ("option", "problem"), [("gpu", "NAME=AMOUNT"), ("gpu=1.5", "whole number of GPUs"), ("memory=64", "under 1Mi")]
+    ("option", "problem"), [("gpu", "NAME=VALUE"), ("gpu=1.5", "whole number of GPUs"), ("memory=64", "under 1Mi")]
 )
 def test_a_bad_resource_is_a_mistake_of_usage(tmp_path, option, problem):
     assert problem in cli("node", "--log", tmp_path / "log.db", "--resource", option, status=2).stderr

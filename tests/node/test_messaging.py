@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import msgpack
 import pytest
@@ -14,6 +15,7 @@ import zmq
 import peerfold
 from peerfold.node.messaging.frames import FRAME_BYTES, VALUE_BYTES, Frame, Header, Kind, unpack_batch
 from peerfold.node.messaging.keys import slot_of
+from peerfold.node.messaging.outbox import Outbox
 
 from support.bench import Bench, Tap, stage
 from support.cluster import wait_until
@@ -45,7 +47,7 @@ def test_each_task_downstream_gets_every_value_once_by_key_or_shared_evenly():
         assert sorted(value["n"] for (name, _), each in got.items() if name == task for value in each) == list(
             range(90)
         )
-    assert all(len(got["shared", slot]) > 10 for slot in range(3))
+    assert all(got["shared", slot] for slot in range(3)), "how many each gets depends on how soon it connects"
     for slot in range(4):
         assert got["grouped", slot] == [value for value in values if slot_of(value["key"], 4) == slot] != []
 
@@ -413,3 +415,18 @@ def test_a_worker_of_a_stream_loads_neither_numpy_nor_kafka():
         "import sys, peerfold.node.worker, peerfold.node.messaging.context; print({'numpy', 'kafka'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-P", "-c", script], text=True) == "set()\n"
+
+
+def test_receivers_that_keep_up_are_dealt_equal_parts():
+    outbox = Outbox([(None, [SimpleNamespace(channel=number) for number in range(3)])])
+    for link in outbox.links:
+        link.credit = 1 << 30
+    dealt = [0, 0, 0]
+    for size in 1, 7, 2, 50, 30:
+        outbox.undealt += [b"x"] * size
+        outbox.cut()
+        dealt = [
+            count + sum(len(frame.body) for frame in link.sendable())
+            for count, link in zip(dealt, outbox.links, strict=True)
+        ]
+    assert dealt == [30, 30, 30]

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,7 +16,7 @@ from peerfold.client.client import initialise
 from peerfold.log.address import open_log
 from peerfold.replica.changes import Released
 
-from support.cluster import cli, is_alive, wait_until
+from support.cluster import PEERFOLD, cli, is_alive, wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples/shards"
 
@@ -167,3 +168,14 @@ def test_the_sharded_service_is_deployed_scaled_and_restarted_as_its_readme_says
 def test_a_mistake_is_named(tmp_path, arguments, status, problem):
     initialise(open_log(tmp_path / "log.db"))
     assert problem in cli(*arguments, env={"PEERFOLD_LOG": str(tmp_path / "log.db")}, status=status).stderr
+
+
+def test_run_shows_no_output_of_an_earlier_job_of_its_name_and_ends_its_job_when_it_is_terminated(cluster):
+    cluster.join("n1")
+    assert cluster.peerfold("run", "--name", "once", "--", "echo", "first").stdout == "first\n"
+    assert cluster.peerfold("run", "--name", "once", "--", "true").stdout == ""
+    command = [*PEERFOLD, "run", "--log", cluster.address, "--name", "once", "--", "sh", "-c", "echo up; exec sleep 99"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
+        assert running.stdout.readline() == b"up\n"
+        running.terminate()
+    assert cluster.client.status()["jobs"]["once"]["state"] == "killed"

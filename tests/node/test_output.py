@@ -122,3 +122,8 @@ def test_a_function_runs_under_the_python_that_its_task_names(cluster):
     cluster.client.submit({"id": "job", "max_restarts": 0, "tasks": [task]})
     assert cluster.client.wait("job", 60)["state"] == "completed"
     assert cluster.peerfold("logs", "job/t/0").stdout == "wrapper\n"
+
+
+def test_each_line_of_a_secret_is_blanked_however_the_lines_are_joined():
+    redactor = Redactor([b"{\nfirst-line\r\n  second-line\n}"])
+    assert redactor.feed(b"{ first-line second-line }!") == b"{ [secret] [secret] }!"

@@ -33,6 +33,7 @@ def test_shards_survive_a_killed_node_and_a_frozen_one(cluster_on_each_log):
     cluster.wait_for_beats(2)
     assert cluster.owners("crawl") == second, "a node that comes back revives nothing"
     assert len(cluster.starts()) == 12
+    cluster.client.wait_ready("crawl", 60)  # the last change that is to come
     status = json.loads(cli("status", "--json", "--log", cluster.address).stdout)
     assert json.loads(cli("replay", cluster.address, "--json").stdout)["digest"] == status["digest"]
     cli("verify", cluster.address)
@@ -148,7 +149,8 @@ def test_whole_trees_die_across_a_nodes_restart_and_no_bystander_does(cluster):
             cluster.wait_for_owners("crawl", 3)
             cluster.nodes["n1"].kill()
             # peerfold saves no process ids, so a stale one has nothing to mislead.
-            (cluster.folder / "data" / "workers" / "crawl" / "t" / "0.pid").write_text(str(bystander.pid))
+            (folder := cluster.folder / "data/workers/crawl/t").mkdir(parents=True, exist_ok=True)
+            (folder / "0.pid").write_text(str(bystander.pid))
             cluster.start("n1", "--data-dir", "data")
             wait_until(lambda: len(cluster.starts()) == 6, "the shards run again")
             cluster.client.kill("crawl")

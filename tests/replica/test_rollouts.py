@@ -98,7 +98,8 @@ def test_if_version_guards_against_a_change_since():
     seen = fleet.job("crawl")["revision"]
     fleet.do("submit", job=fleet.spec("mine"), if_version=seen)
     now = fleet.job("crawl")["revision"]
-    for stale in seen, 0, 10**6:
+    assert "there is a job crawl already" in fleet.refusal("submit", job=fleet.spec("theirs"), if_version=0)
+    for stale in seen, 10**6:
         assert fleet.refusal("submit", job=fleet.spec("theirs"), if_version=stale).endswith(
             f"revision {now}, not {stale}"
         )
@@ -205,3 +206,34 @@ def test_workers_that_an_update_makes_step_aside_count_against_the_budget():
     list(catch_up(cluster))
     swapped = {"id": "pair", "tasks": [task("t0", peers=1, tags=["ssd"]), task("t1", peers=1)]}
     assert "2 workers of pair would have to move at once" in cluster.refusal("submit", job=swapped)
+
+
+def test_finished_slots_that_were_scaled_away_neither_widen_the_budget_nor_come_back_finished():
+    fleet = small()
+    for number in 3, 4, 5:
+        fleet.crash(number, status=0)
+    fleet.do("scale", job="crawl", task="t", peers=3)
+    fleet.deploy("v2")
+    assert fleet.down() == [0]
+    fleet.do("scale", job="crawl", task="t", peers=6)
+    fleet.settle()
+    assert sorted(fleet.tokens()) == list(range(6))
+
+
+def test_a_version_that_exits_0_at_once_halts_its_rollout_and_a_rollback_runs_that_slot_again():
+    fleet = small()
+    fleet.deploy("v2")
+    fleet.crash(0, status=0)
+    fleet.settle()
+    assert fleet.job("crawl")["rollout"] == {
+        "behind": 5,
+        "halted": "crawl/t/0 exited with status 0 before it was ready",
+    }
+    fleet.do("rollback", job="crawl")
+    fleet.settle()
+    assert (fleet.versions(), len(fleet.tokens())) == (["v1"] * 6, 6)
+
+
+def test_an_update_to_a_resource_that_no_node_has_is_refused():
+    fleet = small()
+    assert "fits no node" in fleet.refusal("submit", job=fleet.spec("v2", resources={"fpga": 1}))
