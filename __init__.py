@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from .replica.rules import UnsupportedRules as UnsupportedRules
     from .replica.schema import Invalid as Invalid
     from .replica.state import Replica as Replica
+    from .server.rpc import GrpcServer as GrpcServer
 
 _HOMES = {
     "BrokenInvariant": "replica.invariants",
     "Client": "client.client",
     "CommandRejected": "client.errors",
     "Context": "node.context",
+    "GrpcServer": "server.rpc",
     "Interrupted": "node.context",
     "Invalid": "replica.schema",
     "InvalidFile": "client.errors",

@@ -28,9 +28,10 @@ from peerfold.reactions.step import snapshot_interval
 from peerfold.replica.commands import Heartbeat
 from peerfold.replica.entry import pack
 from peerfold.replica.state import Replica
+from peerfold.scheduler.quantities import format_time
 
 from support.broker import Brokers
-from support.cluster import Cluster, wait_until
+from support.cluster import Cluster, cli, wait_until
 
 LEASE, SHARDS, REPEATS = 6, 12, 4
 SIGNALS = {"SIGKILL": signal.SIGKILL, "a clean leave": signal.SIGTERM}
@@ -159,16 +160,18 @@ class _Recorded(Folded):
         return seconds
 
 
-def _million_entries() -> tuple[list[bytes], Replica]:
+def _million_entries() -> tuple[list[bytes], list[Replica]]:
     """One in 1,000 is a join, leave, submit or kill. The last snapshot is as far from the end as one can be."""
-    cluster, saved = _Recorded(), None
-    while saved is None or len(cluster.entries) < saved.offset + snapshot_interval(saved) - 1:
-        if saved is None and len(cluster.entries) >= 1_000_000:
-            saved = cluster.replica
+    cluster = _Recorded()
+    saved = [cluster.replica]
+    while True:
         cluster.churn()
         cluster.fold(beats := cluster.heartbeats(3996))
         cluster.entries += [beat.data for beat in beats]
-    return cluster.entries, saved
+        if len(cluster.entries) >= saved[-1].offset + snapshot_interval(saved[-1]) - 1:
+            if saved[-1].offset >= 1_000_000:
+                return cluster.entries, saved
+            saved.append(cluster.replica)
 
 
 def long_log(brokers: Brokers) -> Iterator[Row]:
@@ -178,7 +181,9 @@ def long_log(brokers: Brokers) -> Iterator[Row]:
             log.create()
             for start in range(0, len(entries), 5000):
                 log.append(entries[start : start + 5000])
-            snapshots.save(log, saved, *read_range(log, range(saved.offset, saved.offset + 1)))
+            for replica in saved:
+                snapshots.save(log, replica, *read_range(log, range(replica.offset, replica.offset + 1)))
+            yield _question(kind, log, saved)
             if kind == "Kafka":
                 yield _replay_speed(brokers, log)
         with Cluster(mkdtemp(dir=brokers.folder), address) as cluster:
@@ -189,6 +194,21 @@ def long_log(brokers: Brokers) -> Iterator[Row]:
         yield Row(
             f"A new node joins a log of {len(entries):,} entries on {kind}", f"{seconds:.1f} s", "5 s", seconds < 5
         )
+
+
+def _question(kind: str, log: Log, saved: list[Replica]) -> Row:
+    """Each moment is just before a snapshot, and so as far from the one before as it can be."""
+    seconds = []
+    for replica in saved[1], saved[len(saved) // 2], saved[-1]:
+        [entry] = read_range(log, range(replica.offset - 1, replica.offset))
+        job = next(name for name, tenant in replica.schedule.tenants.items() if tenant.rank is not None)
+        slot = f"{job}/{replica.jobs[job].spec.tasks[0].name}/0"
+        for moment in entry.offset, format_time(entry.time - 1):
+            started = time.monotonic()
+            cli("who", slot, "--at", moment, "--log", log.address)
+            seconds.append(time.monotonic() - started)
+    result = f"{min(seconds):.1f} to {max(seconds):.1f} s, with {len(saved)} snapshots"
+    return Row(f"`peerfold who --at` on {kind}, early, midway and late", result, "5 s", max(seconds) < 5)
 
 
 def _replay_speed(brokers: Brokers, log: Log) -> Row:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .options import ArchiveOption, JsonOption, SourceArgument
+from .progress import with_progress
 from .terminal import complain, print_json, say
 
 if TYPE_CHECKING:
@@ -21,11 +22,26 @@ if TYPE_CHECKING:
 _REJECTIONS_SHOWN = 10
 
 
-def replay(log: SourceArgument, archive: ArchiveOption = None, as_json: JsonOption = False) -> None:
+def replay(
+    log: SourceArgument,
+    settings: Annotated[
+        Path | None,
+        typer.Option("--with", metavar="FILE", help="Compare what these settings, as for configure, would have done."),
+    ] = None,
+    archive: ArchiveOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Fold a log from its first entry, and show where that leads."""
-    from ..client import history
+    from ..client import files, history, what_if
+    from ..replica.commands import CONFIGURE
+    from .sharing_tables import print_comparison
 
-    show(last_replica(history.replay(log, archive=archive)), as_json)
+    steps = history.replay(log, archive=archive)
+    if settings is None:
+        show(last_replica(steps), as_json)
+    else:
+        found = what_if.compare(with_progress(steps), files.load(settings, CONFIGURE))
+        (print_json if as_json else print_comparison)(found)
 
 
 def verify(log: SourceArgument, archive: ArchiveOption = None) -> None:
@@ -57,7 +73,7 @@ def last_replica(steps: Iterable[Step]) -> Replica:
     from ..replica.state import Replica
 
     replica, rejections = Replica(), 0
-    for step in steps:
+    for step in with_progress(steps):
         replica = step.replica
         if step.fault:
             complain(f"offset {replica.offset}: scheduling failed on a bug: {step.fault}")
@@ -76,7 +92,7 @@ def present_replica(log: str) -> Replica:
     from ..client.client import connect
     from ..log.address import is_export
 
-    if is_export(log):
+    if is_export(log) or Path(log).is_dir():
         return last_replica(history.replay(log))
     with connect(log) as client:
         return client.replica()

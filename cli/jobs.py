@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .commanding import operating, print_plan, stop_if_rehearsed
-from .history import present_replica, show
 from .options import (
     DryRunOption,
     JobArgument,
@@ -155,16 +154,3 @@ def kill(job: JobArgument, log: LogOption, reason: ReasonOption = None, dry_run:
     with operating(log, reason) as client:
         stop_if_rehearsed(dry_run, client.kill(job, dry_run=dry_run))
     say(f"{job} killed")
-
-
-def status(log: LogOption, as_json: JsonOption = False) -> None:
-    """Show the nodes and jobs, why a job waits, and the slots that have crashed."""
-    show(present_replica(log), as_json)
-
-
-def explain(job: JobArgument, log: LogOption, as_json: JsonOption = False) -> None:
-    """Say why a job waits, or what it is busy with."""
-    from ..client.client import describe, find
-
-    found = describe(replica := present_replica(log), find(replica, job))
-    print_json(found) if as_json else report(found)

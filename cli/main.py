@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import cluster, history, jobs, maintenance, node, sharing, simulation, workers
+from . import audit, cluster, history, jobs, maintenance, node, servers, sharing, simulation, workers
 from .terminal import complain, log_to_stderr
 
 app = typer.Typer(
@@ -22,8 +22,8 @@ for command in (
     jobs.submit,
     jobs.plan,
     workers.run,
-    jobs.status,
-    jobs.explain,
+    audit.status,
+    audit.explain,
     workers.logs,
     jobs.scale,
     jobs.restart,
@@ -40,15 +40,22 @@ for command in (
     sharing.reserve,
     sharing.reservations,
     sharing.unreserve,
+    audit.who,
+    audit.why,
+    audit.events,
+    audit.diff,
     history.replay,
     history.verify,
     history.export,
+    servers.serve,
+    servers.grpc,
     cluster.doctor,
     cluster.trim,
     cluster.upgrade,
     simulation.sim,
 ):
-    app.command()(command)
+    # So that `diff -2h` is a moment, and no option.
+    app.command(context_settings={"ignore_unknown_options": command is audit.diff})(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from .options import LogOption, pairs, parsed
+from .servers import TokenOption, exposing
 from .terminal import complain, log_as_json, log_to_stderr
 
 
@@ -49,6 +50,10 @@ def node(
     log_format: Annotated[
         LogFormat, typer.Option(case_sensitive=False, help="Of the node's own messages.")
     ] = LogFormat.TEXT,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /healthz, by default on loopback.")
+    ] = None,
+    token_file: TokenOption = None,
 ) -> None:
     """Join the cluster and run workers, until SIGTERM or Ctrl-C."""
     if sys.platform != "linux":
@@ -79,7 +84,8 @@ def node(
         log_to_stderr(f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s", logging.INFO)
     echo = data_dir is None if echo is None else echo
     options = Options(data_dir, max(mebibytes or 0, 1) << 20, echo, secrets_dir, advertise=bool(address))
+    expose = None if metrics is None else exposing(metrics, token_file)
     # The log is left open: a thread may be waiting on it, and the process is about to end.
-    if not run_node(open_log(log, unfreezable=True), join, options):
+    if not run_node(open_log(log, unfreezable=True), join, options, expose):
         complain("the workers have stopped, but the log could not be told; the others will evict this node")
         raise typer.Exit(3)

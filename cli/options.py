@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
+
+if TYPE_CHECKING:
+    from ..client.past import Moment
 
 T = TypeVar("T")
 
@@ -12,6 +16,9 @@ _ADDRESS = "kafka://host:port[,host:port]/topic, or the path of an SQLite file"
 LogOption = Annotated[str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}.")]
 SourceArgument = Annotated[
     str, typer.Argument(envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}, a .jsonl file or an archive.")
+]
+SourceOption = Annotated[
+    str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}, a .jsonl file or an archive.")
 ]
 ArchiveOption = Annotated[
     Path | None, typer.Option(envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="Where `trim` has put the log's head.")
@@ -40,6 +47,16 @@ def seconds(value: str | None, option: str = "--timeout") -> float | None:
 
     milliseconds = parsed(option, parse_duration, value)
     return None if milliseconds is None else milliseconds / 1000
+
+
+def moment(option: str, value: str | None) -> "Moment":
+    """Digits are an offset, and anything else is a time."""
+    from ..client.past import Moment
+    from ..client.times import parse_time
+
+    if value is not None and value.isdecimal():
+        return Moment(offset=int(value))
+    return Moment(time=parsed(option, lambda text: parse_time(text, time.time_ns() // 1_000_000), value))
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +18,7 @@ import msgpack
 from ..log.protocol import Log, LogError, Trimmed
 from ..replica.entry import Entry
 from ..replica.schema import Invalid
+from ..replica.state import Replica
 from .snapshots import Snapshot, check_anchor, seal, unseal
 
 _SEGMENT = re.compile(r"(\d{20})-(\d{20})\.entries\.gz")
@@ -43,19 +45,29 @@ class Archive:
     def _snapshot_path(self, offset: int) -> Path:
         return self.folder / f"{offset:020}.snapshot"
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self, start: int = 0) -> Iterator[Entry]:
         for offsets in self.segments():
-            yield from read_segment(self._segment_path(offsets), offsets)
+            if start < offsets.stop:
+                yield from islice(
+                    read_segment(self._segment_path(offsets), offsets), max(0, start - offsets.start), None
+                )
+
+    def _snapshot(self, offset: int) -> Snapshot:
+        try:
+            return unseal(self._snapshot_path(offset).read_bytes())
+        except (OSError, Invalid) as error:
+            raise LogError(f"{self._snapshot_path(offset)} is damaged: {error}") from None
+
+    def replica_before(self, offset: int | None) -> Replica | None:
+        """At the end of the last segment that goes no further than this."""
+        ends = [offsets[-1] for offsets in self.segments() if offset is None or offsets[-1] <= offset]
+        return self._snapshot(ends[-1]).replica if ends else None
 
     def snapshot_before(self, log: Log) -> Snapshot | None:
         """The snapshot at the archive's end, from which the log goes on. None if nothing is archived yet."""
         if not (segments := self.segments()):
             return None
-        path = self._snapshot_path(segments[-1][-1])
-        try:
-            snapshot = unseal(path.read_bytes())
-        except (OSError, Invalid) as error:
-            raise LogError(f"{path} is damaged: {error}") from None
+        snapshot = self._snapshot(segments[-1][-1])
         if snapshot.log != log.identity():
             raise LogError(f"the archive at {self.folder} is of another log than {log.address}")
         try:

@@ -60,7 +60,6 @@ KAFKA_LEASE = 20_000
 """Long enough to outlast the failover of a broker."""
 SQLITE_LEASE = 5_000
 MAX_TIME_STEP = 600_000
-_POLL_SECONDS = 0.5
 
 
 def connect(log: Address | Log | None = None, *, timeout: float = 15.0, reason: str | None = None) -> Client:
@@ -242,14 +241,14 @@ class Client:
     def _follow(self, condition: Callable[[Replica], bool], timeout: float | None) -> Replica:
         deadline, replica = math.inf if timeout is None else time.monotonic() + timeout, self.replica()
         while not condition(replica) and time.monotonic() < deadline:
-            any(condition(step.replica) for step in _poll(self._follower))
+            any(condition(step.replica) for step in self._follower.poll_patiently())
             replica = self._follower.replica
         return replica
 
     def watch(self) -> Iterator[Step]:
         """The step of every entry from now on, without end."""
         follower = Follower(self._log, self.replica())  # its own, or other calls would take its steps
-        return (step for _ in itertools.count() for step in _poll(follower))
+        return (step for _ in itertools.count() for step in follower.poll_patiently())
 
     def send(self, command: Command) -> Step:
         """Append a command and fold up to it. It is sent again if need be, and takes effect at most once."""
@@ -264,7 +263,7 @@ class Client:
                 if doubt is None and not isinstance(error, OutcomeUnknown):
                     raise
                 doubt = error
-            for step in _poll(self._follower):
+            for step in self._follower.poll_patiently():
                 if step.id == envelope.id:
                     if step.rejected:
                         raise CommandRejected(step.rejected)
@@ -279,14 +278,6 @@ def _command(kind: type[T], **fields: object) -> T:
 
 def _read(given: Mapping[str, Any] | Address, kind: Kind[T]) -> T:
     return kind.read(dict(given)) if isinstance(given, Mapping) else load(Path(given), kind)
-
-
-def _poll(follower: Follower) -> Iterator[Step]:
-    """Rides out an outage."""
-    try:
-        yield from follower.poll(_POLL_SECONDS)
-    except Unavailable:
-        time.sleep(_POLL_SECONDS)
 
 
 def find(replica: Replica, job: str) -> Job:

@@ -1,6 +1,7 @@
 """Keeping a replica up to date with a log."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from . import snapshots
 logger = logging.getLogger("peerfold")
 
 READ_TIMEOUT = 5.0
+_POLL_SECONDS = 0.5
 
 
 class Follower:
@@ -22,6 +24,7 @@ class Follower:
         self.log = log
         self.replica = replica or snapshots.load_newest(log) or Replica()
         self._unfolded: deque[Record] = deque()
+        self.applied, self.apply_seconds = 0, 0.0
 
     def poll(self, timeout: float) -> Iterator[Step]:
         """The steps of the entries that are there, or that come within `timeout`. Stopping early loses none."""
@@ -31,10 +34,20 @@ class Follower:
             except Trimmed as trimmed:
                 self._leap(trimmed)
         while self._unfolded:
+            began = time.perf_counter()
             step = apply(self.replica, Entry(*self._unfolded[0]))
+            self.applied += 1
+            self.apply_seconds += time.perf_counter() - began
             self._unfolded.popleft()
             self.replica = step.replica
             yield step
+
+    def poll_patiently(self) -> Iterator[Step]:
+        """One short `poll`, which during an outage only passes its time."""
+        try:
+            yield from self.poll(_POLL_SECONDS)
+        except Unavailable:
+            time.sleep(_POLL_SECONDS)
 
     def catch_up(self) -> Replica:
         """Fold all that was in the log when this was called."""

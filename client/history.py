@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from itertools import repeat, starmap
+from itertools import islice, repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +30,10 @@ def replay(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
     `source` is a log's address, a `.jsonl` file, an archive's folder, or commands as dicts. A log that has
     been trimmed needs its `archive` too.
     """
-    return _fold(Replica(), lines(source, archive))
+    return fold(Replica(), lines(source, archive))
 
 
-def _fold(replica: Replica, entries: Iterable[Line]) -> Iterator[Step]:
+def fold(replica: Replica, entries: Iterable[Line]) -> Iterator[Step]:
     for entry, problem in entries:
         step = apply(replica, entry)
         replica = step.replica
@@ -44,7 +44,7 @@ def verify(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
     """As `replay`, but raises `BrokenInvariant` at the first entry that breaks one, or shows another digest."""
     replica = Replica()
     agreement = Agreement.starting_at(replica)
-    for step in _fold(replica, lines(source, archive)):
+    for step in fold(replica, lines(source, archive)):
         check_step(replica, step)
         replica, agreement = step.replica, agreement.after(step)
         if agreement.dissenters:
@@ -52,27 +52,27 @@ def verify(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
         yield step
 
 
-def lines(source: Source, archive: Address | None = None) -> Iterator[Line]:
+def lines(source: Source, archive: Address | None = None, start: int = 0) -> Iterator[Line]:
     if not isinstance(source, str | os.PathLike):
-        yield from jsonl.from_tables(source)
+        yield from islice(jsonl.from_tables(source), start, None)
         return
     address = os.fspath(source)  # pyright: ignore[reportUnknownArgumentType]
     if is_export(address):
-        yield from jsonl.from_file(Path(address))
+        yield from islice(jsonl.from_file(Path(address)), start, None)
     elif Path(address).is_dir():
         if not Archive(Path(address)).segments():
             raise LogError(f"{Path(address).absolute()} is a folder, and holds no archive")
-        yield from zip(Archive(Path(address)).entries(), repeat(None))
+        yield from zip(Archive(Path(address)).entries(start), repeat(None))
     else:
         with closing(open_log(address)) as log:
-            yield from zip(_whole(log, Archive(Path(archive)) if archive else None), repeat(None))
+            yield from zip(_whole(log, Archive(Path(archive)) if archive else None, start), repeat(None))
 
 
-def _whole(log: Log, archive: Archive | None) -> Iterator[Entry]:
-    end, start = log.bounds().stop, 0
+def _whole(log: Log, archive: Archive | None, start: int) -> Iterator[Entry]:
+    end = log.bounds().stop
     if archive is not None and (snapshot := archive.snapshot_before(log)) is not None:
-        yield from archive.entries()
-        start = snapshot.replica.offset + 1
+        yield from archive.entries(start)
+        start = max(start, snapshot.replica.offset + 1)
     try:
         yield from read_range(log, range(start, end))
     except Trimmed as trimmed:

@@ -53,9 +53,11 @@ def save(log: Log, replica: Replica, entry: Entry) -> None:
     log.put_snapshot(replica.offset, seal(Snapshot(replica, log.identity(), anchor_of(entry))))
 
 
-def load_newest(log: Log) -> Replica | None:
+def load_newest(log: Log, until: int | None = None) -> Replica | None:
     """The newest snapshot that is whole and that the log continues. Others are passed over with a warning."""
     for offset, data in log.snapshots():
+        if until is not None and offset > until:
+            continue
         try:
             if data is None:
                 raise Invalid("only part of it was written")

@@ -14,12 +14,14 @@ _SMALLEST_MILLISECONDS = 10**11
 
 
 def parse_time(value: object, now: int) -> int:
-    """From ISO 8601 with a zone, a date and time that TOML or YAML has read, or a duration from now."""
+    """From ISO 8601 with a zone, a date and time that TOML or YAML has read, or a duration from now or ago."""
     match value:
         case "now":
             return now
         case str() if value.startswith("+"):
             return now + parse_duration(value[1:])
+        case str() if value.startswith("-"):
+            return now - parse_duration(value[1:])
         case str():
             try:
                 return parse_time(datetime.fromisoformat(value.upper()), now)

@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import NamedTuple, assert_never
 from ..client.client import default_lease
 from ..client.follower import Follower
 from ..client.output import DataDir
+from ..client.vitals import Vitals
 from ..log.address import refuse_if_unsafe
 from ..log.protocol import Log
 from ..reactions import messages
@@ -38,7 +40,7 @@ class Options(NamedTuple):
     advertise: bool
 
 
-def run_node(log: Log, offer: Join, options: Options) -> bool:
+def run_node(log: Log, offer: Join, options: Options, expose: Callable[[Vitals], None] | None = None) -> bool:
     """Serve until SIGTERM, SIGINT or SIGHUP. Returns whether the log was told of the node's leaving."""
     refuse_if_unsafe(log)
     folder = DataDir(options.data_dir.absolute()) if options.data_dir else DataDir.default(log.address, offer.node)
@@ -55,12 +57,18 @@ def run_node(log: Log, offer: Join, options: Options) -> bool:
         options.advertise,
         str(folder.path),
     )
-    return _Node(me, follower, Output(folder, options.output_size, echo=options.echo), options.secrets_dir).run()
+    vitals = expose and Vitals(follower, me.name)
+    if expose and vitals:
+        expose(vitals)
+    output = Output(folder, options.output_size, echo=options.echo)
+    return _Node(me, follower, output, options.secrets_dir, vitals).run()
 
 
 class _Node:
-    def __init__(self, me: Identity, follower: Follower, output: Output, secrets_dir: Path | None) -> None:
-        self._state = initial(me, follower.replica)
+    def __init__(
+        self, me: Identity, follower: Follower, output: Output, secrets_dir: Path | None, vitals: Vitals | None
+    ) -> None:
+        self._state, self._vitals = initial(me, follower.replica), vitals
         self._events: SimpleQueue[Event | Exception] = SimpleQueue()
         self._reader = Reader(follower, self._events.put)
         self._appender = Appender(follower.log, stale_after=me.beat * 2)
@@ -82,10 +90,20 @@ class _Node:
                 self._state, effects = step(self._state, linux.now(), *events)
                 for effect in effects:
                     self._carry_out(effect)
+                if self._vitals:
+                    self._note(self._vitals, events)
             return self._exit.left
         finally:
             self._workers.close()
             supervisor.join()
+
+    def _note(self, vitals: Vitals, events: list[Event]) -> None:
+        vitals.lease_ends = time.monotonic() + (self._state.lease.until - linux.now()) / 1000
+        for event in events:
+            if isinstance(event, Restored):
+                vitals.begin_at(event.replica)
+            for each in event.steps if isinstance(event, Read) else ():
+                vitals.note(each)
 
     def _spawn(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:

@@ -13,7 +13,7 @@ from .admission import eligible, percents_taken, queues_of, try_minimum
 from .arrays import Mask
 from .draft import Draft
 from .model import GPU, WHOLE, Demand, JobScheduler, Need, Tags
-from .placement import Lack, try_when_empty
+from .placement import Lack, place, try_when_empty
 from .quantities import counted, format_amounts, format_quantity
 from .refusals import why_capped, why_not_preempt
 from .room import Room
@@ -48,6 +48,29 @@ class Reasons:
         if alike not in self._found:
             self._found[alike] = "; ".join(self._reasons(demand))
         return self._found[alike]
+
+    def why_not_larger(self, job: str) -> dict[str, str]:
+        """By task, of a running job."""
+        tenant, reasons = self._schedule.tenants[job], dict[str, str]()
+        for index, (task, count) in enumerate(zip(tenant.demand.tasks, tenant.counts, strict=True)):
+            why = "its maximum" if count >= task.high else self._no_more(job, tenant.demand.lane_of[index])
+            reasons[task.name] = f"has {counted(count, 'worker')}, {why}"
+        return reasons
+
+    def _no_more(self, job: str, lane: int) -> str:
+        draft = Draft(self._schedule)
+        share, quotas = draft.share(job), draft.quotas
+        lack = place(draft, [(share.lanes[lane], 1)])
+        if lack is None:
+            held = quotas and quotas.hold
+            return f"and the idle room is held for job {held.job}" if held else "all that its job may have"
+        if quotas and lack.cap:
+            return f"and for one more, {why_capped(quotas, share, lack.cap)}"
+        if lack.shortage is None:
+            room = _ruled_out(draft.room, lack.need, " free")
+        else:
+            room = _short_of_peers(draft.room, share.demand, lack, lack.shortage.needs, lack.shortage.nodes)
+        return f"its share under the {self._schedule.job_scheduler} job scheduler, and no room is idle for more: {room}"
 
     def _percentages(self, tenant: Tenant) -> str | None:
         draft, table, demand = Draft(self._schedule), self._schedule.waiting, tenant.demand

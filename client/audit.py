@@ -1,0 +1,126 @@
+"""Who held a slot, what happened to it, and how two moments differ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..replica.budget import slots_of
+from ..replica.changes import NodeLeft
+from ..replica.commands import Heartbeat, Release
+from ..replica.operations_view import describe_service
+from ..replica.reducer import Step
+from ..replica.schema import Invalid, suggestion
+from ..replica.slot import Slot
+from ..replica.state import Holder, Replica
+from ..scheduler.quantities import format_time
+from .client import find
+from .narrative import Filter, event
+from .past import END, Moment, Past
+
+Table = dict[str, Any]
+
+
+def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
+    """The peer that a slot was allocated, the claim on it, and how far the log vouches for that claim's worker."""
+    replica = past.at(moment)
+    holder = replica.claims.get(slot)
+    if holder is None:
+        _check_task(replica, slot)
+    certainty, doubt = ("confirmed", None) if holder is None else _certainty(past, replica, slot, holder)
+    return {
+        "slot": str(slot),
+        "offset": replica.offset,
+        "time": replica.time if moment.time is None else moment.time,
+        "allocated": _peer_of(replica, slot),
+        "claim": holder and {"node": holder.node, "token": holder.token, "ready": holder.ready},
+        "certainty": certainty,
+        "doubt": doubt,
+    }
+
+
+def _check_task(replica: Replica, slot: Slot) -> None:
+    names = [task.name for task in find(replica, slot.job).spec.tasks]
+    if slot.task not in names:
+        raise Invalid(f"job {slot.job} has no task {slot.task}; {suggestion(slot.task, names)}")
+
+
+def _peer_of(replica: Replica, slot: Slot) -> str | None:
+    task = replica.jobs[slot.job].spec.task_index(slot.task) if slot.job in replica.schedule.tenants else None
+    peer = None if task is None else replica.schedule.peer_of(slot.job, task, slot.number)
+    return peer and str(peer)
+
+
+def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tuple[str, str | None]:
+    """Reads on to the next word of the holder's node, since only that tells whether it was still alive."""
+    node = holder.node
+    if (lease := replica.members[node].lease) is None:
+        return "confirmed", None
+    heard = past.time_of(replica.beats[node].offset)
+    since = f"{node} was last heard at {format_time(heard)}"
+    for step in past.after(replica):
+        then = format_time(step.entry.time)
+        if NodeLeft(node, evicted=True) in step.changes:
+            return "unknown", f"{since}, and was evicted at {then}; the worker stopped at some time in between"
+        if _reports_lapse(step, slot):
+            return "unknown", f"{since}, and at {then} reported the worker lost with its lease or warden"
+        if isinstance(step.command, Heartbeat) and step.command.node == node and not step.rejected:
+            if step.entry.time - heard <= lease:
+                return "confirmed", None
+            return "unknown", f"{since}, and next at {then}, by when its lease may have run out"
+        if step.changes and slot not in step.replica.claims:
+            return "confirmed", None
+    return "unconfirmed", f"{since}, and the log has nothing from it since"
+
+
+def _reports_lapse(step: Step, slot: Slot) -> bool:
+    reports = step.command.slots if isinstance(step.command, Release) and not step.rejected else ()
+    return any(report.lapsed and (report.job, report.task, report.slot) == slot for report in reports)
+
+
+def why(
+    past: Past, job: str, slot: Slot | None = None, since: Moment | None = None, until: Moment = END
+) -> list[Table]:
+    """The events of a job or one of its slots, by default since the job was last submitted anew."""
+    replica = past.at(until)
+    known = replica.jobs.get(job)
+    since = since or Moment(known.number if known else 0)
+    events = [found for step in past.between(since, until) if (found := event(step, Filter(job, slot)))]
+    if slot and not any(change["slot"] for each in events for change in each["changes"]):
+        _check_task(replica, slot)
+    if not events:
+        find(replica, job)
+    return events
+
+
+def diff(earlier: Replica, later: Replica) -> Table:
+    """Each node, job and slot that differs, with what it was `from` and went `to`. None stands for not being there."""
+    return {
+        "from": {"offset": earlier.offset, "time": earlier.time},
+        "to": {"offset": later.offset, "time": later.time},
+        "nodes": _differing(_nodes(earlier), _nodes(later)),
+        "jobs": _differing(_jobs(earlier), _jobs(later)),
+        "slots": _differing(dict(_slots(earlier)), dict(_slots(later))),
+    }
+
+
+def _differing(old: dict[Any, Table], new: dict[Any, Table]) -> Table:
+    keys = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    return {str(key): {"from": old.get(key), "to": new.get(key)} for key in keys}
+
+
+def _nodes(replica: Replica) -> dict[str, Table]:
+    fleet = replica.schedule.fleet
+    return {
+        name: {"state": describe_service(replica, name)["state"], "peers": fleet.host(name).machine.peers}
+        for name in fleet.rows
+    }
+
+
+def _jobs(replica: Replica) -> dict[str, Table]:
+    return {name: {"state": job.state.value, "revision": job.deployment.revision} for name, job in replica.jobs.items()}
+
+
+def _slots(replica: Replica) -> Iterator[tuple[Slot, Table]]:
+    allocated = (slot for job in replica.jobs.values() for slot in slots_of(replica.schedule, job))
+    for slot in {*allocated, *replica.claims}:
+        holder = replica.claims.get(slot)
+        yield slot, {"peer": _peer_of(replica, slot), "token": holder and holder.token}

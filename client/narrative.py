@@ -1,0 +1,174 @@
+"""Entries and their changes in words, for people and for programs that show them. No digest depends on these."""
+
+from typing import Any, NamedTuple, assert_never
+
+from ..replica import changes
+from ..replica.changes import Change
+from ..replica.commands import Heartbeat, Operated
+from ..replica.jobs import describe_exit
+from ..replica.reducer import Step
+from ..replica.slot import Slot
+from ..scheduler.quantities import counted
+from ..scheduler.state import Cause, Move, Preemption
+
+_STOP_RULES = {
+    Cause.SHARE: "its task's share has fallen",
+    Cause.NODE_LOST: "its node has gone",
+    Cause.JOB_ENDED: "its job has ended",
+    Cause.STARVED: "a job holds its minimum or nothing, and its minimum no longer fits",
+    Cause.STEPPED_ASIDE: "it steps aside for a worker that fits nowhere else",
+    Cause.PREEMPTED: "its job is preempted",
+    Cause.QUEUE_MAX: "its queue is over its max",
+    Cause.UPDATED: "the updated job has no place for it there",
+    Cause.DRAINED: "its node is being drained",
+    Cause.REBALANCED: "the job is more evenly spread without it",
+    Cause.AVOIDED: "the job keeps failing to start on that node",
+}
+
+
+class Told(NamedTuple):
+    """One change, and what it is about."""
+
+    kind: str
+    text: str
+    job: str | None = None
+    slot: Slot | None = None
+    node: str | None = None
+
+
+class Filter(NamedTuple):
+    """Which entries to tell of, and which of their changes."""
+
+    job: str | None = None
+    slot: Slot | None = None
+    node: str | None = None
+    command: str | None = None
+    user: str | None = None
+    rejected: bool = False
+    heartbeats: bool = False
+
+    def passes(self, told: Told) -> bool:
+        """What happens to a whole job is part of the story of each of its slots."""
+        return (
+            self.job in (None, told.job)
+            and (self.slot is None or told.slot in (None, self.slot))
+            and self.node in (None, told.node)
+        )
+
+
+def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
+    """An entry as plain data, or None if the filter leaves nothing of it."""
+    command = step.command
+    if (
+        isinstance(command, Heartbeat)
+        and not step.changes
+        and not (wanted.heartbeats or wanted.command == command.name)
+    ):
+        return None
+    name, sender = command and command.name, command if isinstance(command, Operated) else None
+    user, node = sender and sender.user, getattr(command, "node", None)
+    if wanted.command not in (None, name) or wanted.user not in (None, user) or (wanted.rejected and not step.rejected):
+        return None
+    told = [each for each in map(tell, step.changes) if wanted.passes(each)]
+    job = getattr(command, "job", None)
+    job = getattr(job, "id", job)
+    if not told and (step.changes or not wanted.passes(Told("", "", job, None, node))):
+        return None
+    return {
+        "offset": step.entry.offset,
+        "time": step.entry.time,
+        "command": name,
+        "job": job,
+        "node": node,
+        "user": user,
+        "reason": sender and sender.reason,
+        "rejected": step.rejected,
+        "changes": [each._asdict() | {"slot": each.slot and str(each.slot)} for each in told],
+    }
+
+
+def _of_slot(kind: str, slot: Slot, text: str, node: str | None = None) -> Told:
+    return Told(kind, f"{slot} {text}", slot.job, slot, node)
+
+
+def _of_job(kind: str, job: str, text: str) -> Told:
+    return Told(kind, f"job {job} {text}", job)
+
+
+def _of_node(kind: str, node: str, text: str) -> Told:
+    return Told(kind, f"node {node} {text}", node=node)
+
+
+def _move(move: Move) -> Told:
+    slot, peer = Slot(move.job, move.task, move.slot), f"{move.node}/{move.peer}"
+    if not move.started:
+        return _of_slot("deallocated", slot, f"loses {peer}: {_STOP_RULES[move.cause]}", move.node)
+    rule = (
+        "its job's minimum fits" if move.cause is Cause.ADMITTED else "it is within its task's share, and has no peer"
+    )
+    return _of_slot("allocated", slot, f"is given {peer}: {rule}", move.node)
+
+
+def tell(change: Change) -> Told:
+    match change:
+        case Move():
+            return _move(change)
+        case changes.Claimed(slot, node, token):
+            return _of_slot("claimed", slot, f"is claimed by {node} with token {token}", node)
+        case changes.BecameReady(slot, token):
+            return _of_slot("ready", slot, f"is ready under token {token}")
+        case changes.Released(slot, node, token, status, forced):
+            how = ": it had to be killed" if forced else "" if status is None else f": it {describe_exit(status)}"
+            return _of_slot("released", slot, f"is no longer held by {node} with token {token}{how}", node)
+        case changes.Retired(slot):
+            return _of_slot("retired", slot, "is to be restarted, for a rollout or on request")
+        case changes.Listening(slot, host, port):
+            return _of_slot("listening", slot, f"listens at {host}:{port}")
+        case changes.Rewound(slot, why):
+            return _of_slot("rewound", slot, f"sends its stream back to the last checkpoint: {why}")
+        case changes.JobSubmitted(job, _, _, queue):
+            return _of_job("submitted", job, f"enters {queue}")
+        case changes.JobUpdated(job):
+            return _of_job("updated", job, "has a new revision")
+        case changes.JobStateChanged(job, state):
+            return _of_job("state", job, f"is now {state}")
+        case changes.JobRestarted(job):
+            return _of_job("restarted", job, "restarts all its workers")
+        case changes.CoordinatorChanged(job, peer):
+            return _of_job("coordinator", job, f"is coordinated by {peer}" if peer else "has no coordinator")
+        case changes.RolloutBegun(job, slots):
+            return _of_job("rollout", job, f"begins a rollout, with {counted(slots, 'slot')} to go")
+        case changes.RolloutEnded(job, halted):
+            return _of_job("rollout", job, f"halts its rollout: {halted}" if halted else "has finished its rollout")
+        case changes.Rebalancing(job, begun):
+            return _of_job("rebalancing", job, "begins to rebalance" if begun else "has finished rebalancing")
+        case changes.Avoiding(job, nodes):
+            return _of_job("avoiding", job, f"avoids {', '.join(nodes) or 'no node any more'}")
+        case changes.Checkpointed(job):
+            return _of_job("checkpoint", job, "has a new checkpoint")
+        case Preemption(victim, by):
+            return _of_job("preempted", victim, f"is preempted by {by}")
+        case changes.HoldChanged(hold):
+            return (
+                _of_job("hold", hold.job, f"holds {', '.join(hold.nodes)}") if hold else Told("hold", "the hold ends")
+            )
+        case changes.NodeJoined(node, join):
+            return _of_node("joined", node, f"joins with {counted(join['peers'], 'peer')}")
+        case changes.NodeLeft(node, evicted):
+            return _of_node("left", node, "is evicted: its lease has run out" if evicted else "leaves")
+        case changes.NodeMarked(node, state):
+            return _of_node("service", node, f"is now {state}")
+        case changes.Configured(settings):
+            return Told("configured", f"sets {', '.join(settings) or 'nothing'}")
+        case changes.Reserved(reservation):
+            return Told("reserved", f"reservation {reservation} is planned")
+        case changes.Unreserved(reservation):
+            return Told("unreserved", f"reservation {reservation} is deleted")
+        case changes.ReservationDropped():
+            return Told("unreserved", str(change))
+        case changes.Woke():
+            return Told("woke", "a delay, a limit or the edge of a reservation has come due")
+        case changes.SchedulingFailed():
+            return Told("fault", "scheduling failed on a bug")
+        case _:
+            assert_never(change)

@@ -1,0 +1,113 @@
+"""Any moment of a log, reached from the nearest snapshot."""
+
+import os
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from ..log.address import Address, is_export, open_log
+from ..log.protocol import Log
+from ..replica.reducer import Step
+from ..replica.schema import Invalid
+from ..replica.state import Replica
+from ..scheduler.quantities import format_time
+from . import snapshots
+from .archive import Archive
+from .follower import Follower
+from .history import fold, lines, read_range
+
+Meter = Callable[[Iterable[Step]], Iterable[Step]]
+"""Sees the steps of each fold go by, to show progress."""
+
+
+class Moment(NamedTuple):
+    """An offset, or a time in milliseconds. With neither, the log's end."""
+
+    offset: int | None = None
+    time: int | None = None
+
+
+END = Moment()
+
+
+class Past:
+    """Reads a live log, a `.jsonl` file or an archive. It holds no connection, so threads may share it."""
+
+    def __init__(self, source: Address, archive: Address | None = None, meter: Meter = iter) -> None:
+        self.source, self._meter = os.fspath(source), meter
+        is_archive = Path(self.source).is_dir()
+        self.is_live = not (is_archive or is_export(self.source))
+        self._archive = self.source if is_archive else archive
+
+    def at(self, moment: Moment = END) -> Replica:
+        """The replica after the last entry that is no later than this."""
+        offset = self._offset_of(moment)
+        replica = self._snapshot_before(offset)
+        if replica.offset != offset:
+            steps = deque(self.after(replica, offset), maxlen=1)
+            replica = steps[0].replica if steps else replica
+        if offset is not None and replica.offset < offset:
+            raise Invalid(f"there is no offset {offset}: the log ends at {replica.offset}")
+        return replica
+
+    def before(self, moment: Moment) -> Replica:
+        """The replica before the first entry that is no earlier than this."""
+        if moment.time is not None:
+            return self.at(Moment(self._last_until(moment.time - 1)))
+        return self.at(Moment(None if moment.offset is None else moment.offset - 1))
+
+    def after(self, replica: Replica, until: int | None = None) -> Iterable[Step]:
+        """The steps that follow it, up to an offset or the log's present end."""
+        entries = lines(self.source, self._archive, start=replica.offset + 1)
+        return self._meter(fold(replica, takewhile(lambda line: until is None or line[0].offset <= until, entries)))
+
+    def between(self, since: Moment, until: Moment = END) -> Iterable[Step]:
+        return self.after(self.before(since), self._offset_of(until))
+
+    def follow(self, since: Moment = END, goes_on: Callable[[], bool] = lambda: True) -> Iterator[Step]:
+        """As `between`, and then on a live log the step of each new entry."""
+        replica = self.before(since)
+        for step in self.after(replica):
+            replica = step.replica
+            yield step
+        if self.is_live:
+            with closing(open_log(self.source)) as log:
+                follower = Follower(log, replica)
+                while goes_on():
+                    yield from follower.poll_patiently()
+
+    def time_of(self, offset: int) -> int:
+        return next(lines(self.source, self._archive, start=offset))[0].time
+
+    def _offset_of(self, moment: Moment) -> int | None:
+        if moment.time is None:
+            return moment.offset
+        if (offset := self._last_until(moment.time)) < 0:
+            raise Invalid(f"the log has no entry as early as {format_time(moment.time)}")
+        return offset
+
+    def _last_until(self, time: int) -> int:
+        """Where timestamps have leapt back, more than one entry is the last before a later one. This finds any."""
+        if self.is_live:
+            with closing(open_log(self.source)) as log:
+                bounds = log.bounds()
+                if count := bisect_right(bounds, time, key=lambda offset: _time_in(log, offset)):
+                    return bounds[count - 1]
+        return sum(1 for _ in takewhile(lambda line: line[0].time <= time, lines(self.source, self._archive))) - 1
+
+    def _snapshot_before(self, offset: int | None) -> Replica:
+        replica = None
+        if self.is_live:
+            with closing(open_log(self.source)) as log:
+                replica = snapshots.load_newest(log, until=offset)
+        if replica is None and self._archive and not is_export(self.source):
+            replica = Archive(Path(self._archive)).replica_before(offset)
+        return replica or Replica()
+
+
+def _time_in(log: Log, offset: int) -> int:
+    return next(read_range(log, range(offset, offset + 1))).time

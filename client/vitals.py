@@ -1,0 +1,60 @@
+"""What one follower of a log has seen, for metrics and health checks."""
+
+import threading
+import time
+
+from ..log.protocol import LogError
+from ..replica.agreement import Agreement
+from ..replica.changes import Released
+from ..replica.commands import Operated
+from ..replica.reducer import Step
+from ..replica.state import Replica
+from .follower import Follower
+
+_MOST_LAG = 10_000
+
+
+class Vitals:
+    """One thread notes steps, and any may read. The counts are since this process began to follow."""
+
+    def __init__(self, follower: Follower, node: str | None = None) -> None:
+        self.follower, self.node, self._asking = follower, node, threading.Lock()
+        self.restarts = self.rejections = self.mismatches = 0
+        self.lease_ends = 0.0
+        """A node's, by the monotonic clock."""
+        self.failure: str | None = None
+        """Why the log is no longer followed."""
+        self.begin_at(follower.replica)
+
+    def begin_at(self, replica: Replica) -> None:
+        self.replica, self.agreement = replica, Agreement.starting_at(replica)
+
+    def note(self, step: Step) -> None:
+        agreement = self.agreement.after(step, self.node)
+        self.mismatches += len(set(agreement.dissenters) - set(self.agreement.dissenters))
+        # Nodes repeat their own requests in the normal course.
+        self.rejections += step.rejected is not None and isinstance(step.command, Operated | None)
+        self.restarts += sum(isinstance(change, Released) and bool(change.exit) for change in step.changes)
+        self.replica, self.agreement = step.replica, agreement
+
+    def lease_left(self) -> float:
+        return max(0.0, self.lease_ends - time.monotonic())
+
+    def lag(self) -> int | None:
+        """How many entries it has yet to fold, or None if the log does not answer."""
+        try:
+            with self._asking:
+                return max(0, self.follower.log.bounds().stop - 1 - self.replica.offset)
+        except LogError:
+            return None
+
+    def problems(self) -> list[str]:
+        lag, dissenters = self.lag(), self.agreement.dissenters
+        found = [
+            self.failure,
+            "the log does not answer" if lag is None else lag > _MOST_LAG and f"{lag} entries behind the log",
+            self.node and not self.lease_left() and "it has no lease",
+            dissenters and f"its digest differs from that of {', '.join(dissenters)}",
+            self.replica.schedule.unsettled is not None and "scheduling last failed on a bug",
+        ]
+        return [problem for problem in found if isinstance(problem, str)]

@@ -1,0 +1,1 @@
+"""Servers for people and other programs: the dashboard, metrics and gRPC. Each needs an extra."""

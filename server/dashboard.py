@@ -1,0 +1,95 @@
+"""The dashboard's routes. The page is `static/`, which is served as it is written."""
+
+import logging
+import threading
+from functools import lru_cache
+from typing import Any
+from wsgiref.types import WSGIApplication
+
+from flask import Flask, request
+
+from ..client import audit
+from ..client.errors import UnknownJob
+from ..client.follower import Follower
+from ..client.past import Moment, Past
+from ..client.vitals import Vitals
+from ..log.address import open_log
+from ..log.protocol import LogError
+from ..replica.rules import UnsupportedRules
+from ..replica.schema import Invalid
+from ..replica.slot import Slot
+from ..replica.state import Replica
+from .metrics import monitoring
+from .picture import picture
+
+logger = logging.getLogger("peerfold")
+
+_EVENTS_SHOWN = 200
+Table = dict[str, Any]
+
+
+def dashboard(past: Past) -> WSGIApplication:
+    """On a live log it follows that in a thread of its own, and has `/metrics` and `/healthz` too."""
+    app, loaded = Flask(__name__), past.at()
+    vitals = _follow(past.source, loaded) if past.is_live else None
+
+    def newest() -> Replica:
+        return vitals.replica if vitals else loaded
+
+    def asked() -> Moment:
+        if not (offset := request.args.get("offset", str(newest().offset))).isdecimal():
+            raise Invalid("the offset must be a whole number")
+        return Moment(int(offset))
+
+    earlier, drawn = lru_cache(16)(past.at), lru_cache(2)(picture)
+
+    def page() -> Any:
+        return app.send_static_file("index.html")
+
+    def pulse() -> Table:
+        replica = newest()
+        return {
+            "source": past.source,
+            "live": past.is_live,
+            "offset": replica.offset,
+            "time": replica.time,
+            "digest": replica.digest,
+            "dissenters": vitals.agreement.dissenters if vitals else [],
+            "problems": vitals.problems() if vitals else [],
+        }
+
+    def state() -> Table:
+        return drawn(earlier(asked()) if "offset" in request.args else newest())
+
+    def history(job: str, task: str, number: int) -> Table:
+        slot, moment = Slot(job, task, number), asked()
+        events = audit.why(past, job, slot, until=moment)
+        return {"who": audit.who(past, slot, moment), "events": events[-_EVENTS_SHOWN:], "count": len(events)}
+
+    def refuse(error: Exception) -> tuple[Table, int]:
+        return {"error": str(error)}, 503 if isinstance(error, LogError) else 400
+
+    app.add_url_rule("/", view_func=page)
+    app.add_url_rule("/api/pulse", view_func=pulse)
+    app.add_url_rule("/api/state", view_func=state)
+    app.add_url_rule("/api/history/<job>/<task>/<int:number>", view_func=history)
+    for error in Invalid, UnknownJob, LogError:
+        app.register_error_handler(error, refuse)
+    return monitoring(vitals, app) if vitals else app
+
+
+def _follow(address: str, replica: Replica) -> Vitals:
+    follower = Follower(open_log(address), replica)
+    vitals = Vitals(follower)
+
+    def run() -> None:
+        try:
+            while True:
+                for step in follower.poll_patiently():
+                    vitals.note(step)
+        except (LogError, UnsupportedRules) as error:
+            logger.error("%s", error)
+            vitals.failure = str(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return vitals

@@ -1,0 +1,72 @@
+"""`/metrics` for Prometheus, and `/healthz`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from ..client.vitals import Vitals
+from ..replica.budget import slots_of
+from ..replica.maintenance import workers_on
+from ..replica.slot import Slot
+from ..replica.state import JobState, Replica
+from .web import answer
+
+
+class _Collector(Collector):
+    def __init__(self, vitals: Vitals) -> None:
+        self._vitals = vitals
+
+    def collect(self) -> Iterator[Metric]:
+        vitals = self._vitals
+        replica, follower, lag = vitals.replica, vitals.follower, vitals.lag()
+        yield GaugeMetricFamily("peerfold_log_up", "Whether the log answers", lag is not None)
+        if lag is not None:
+            yield GaugeMetricFamily("peerfold_log_lag_entries", "Entries that have yet to be folded", lag)
+        yield GaugeMetricFamily("peerfold_offset", "Of the last entry folded", replica.offset)
+        if vitals.node:
+            yield GaugeMetricFamily("peerfold_lease_left_seconds", "Until its workers must stop", vitals.lease_left())
+        yield SummaryMetricFamily("peerfold_apply_seconds", "Folding entries", follower.applied, follower.apply_seconds)
+        unclaimed = _unclaimed(replica, vitals.node)
+        yield GaugeMetricFamily("peerfold_unclaimed_slots", "Allocated and unfinished, and held by no node", unclaimed)
+        yield CounterMetricFamily("peerfold_restarts", "Crashes of workers, on any node", vitals.restarts)
+        yield CounterMetricFamily("peerfold_rejections", "Rejected entries, but for nodes' own", vitals.rejections)
+        yield CounterMetricFamily("peerfold_digest_mismatches", "Nodes found with another digest", vitals.mismatches)
+        yield GaugeMetricFamily("peerfold_nodes", "Members of the cluster", len(replica.members))
+        states = Counter(job.state for job in replica.jobs.values())
+        jobs = GaugeMetricFamily("peerfold_jobs", "Jobs that have not ended", labels=["state"])
+        for state in JobState.RUNNING, JobState.WAITING:
+            jobs.add_metric([state.value], states[state])
+        yield jobs
+
+
+def _unclaimed(replica: Replica, node: str | None) -> int:
+    """Of one node's slots, or of all."""
+    jobs, schedule = replica.jobs, replica.schedule
+    if node is None:
+        slots = (slot for job in jobs.values() for slot in slots_of(schedule, job))
+    else:
+        slots = (Slot(w.job, jobs[w.job].spec.tasks[w.task].name, w.slot) for w in workers_on(schedule, node))
+    return sum(slot not in replica.claims and not jobs[slot.job].has_finished(slot) for slot in slots)
+
+
+def monitoring(vitals: Vitals, rest: WSGIApplication | None = None) -> WSGIApplication:
+    """Answers the two paths, and leaves any other to `rest`."""
+    registry = CollectorRegistry()
+    registry.register(_Collector(vitals))
+
+    def app(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        match request["PATH_INFO"]:
+            case "/metrics":
+                respond("200 OK", [("Content-Type", CONTENT_TYPE_LATEST)])
+                return [generate_latest(registry)]
+            case "/healthz":
+                problems = vitals.problems()
+                return answer(respond, "503 Service Unavailable" if problems else "200 OK", "\n".join(problems) or "ok")
+            case _:
+                return rest(request, respond) if rest else answer(respond, "404 Not Found", "try /metrics or /healthz")
+
+    return app

@@ -1,0 +1,186 @@
+"""Questions about the past, on written histories."""
+
+import json
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+
+import peerfold
+from peerfold.client import audit, snapshots, what_if
+from peerfold.client.narrative import Filter, event
+from peerfold.client.past import Moment, Past
+from peerfold.client.remedies import remedies
+from peerfold.client.trim import trim
+from peerfold.log.address import open_log
+from peerfold.replica.commands import CONFIGURE
+from peerfold.replica.entry import pack
+from peerfold.replica.slot import Slot
+from peerfold.scheduler.explain import Reasons
+from peerfold.strategies import command_sequences
+
+from support.cluster import cli
+from support.scenario import Scenario, task
+
+SHARD = Slot("crawl", "t", 0)
+NAMED = {"job": "crawl", "task": "t", "slot": 0}
+
+
+def at(seconds, command, **fields):
+    return {"command": command, "time": 1_900_000_000_000 + seconds * 1000, **fields}
+
+
+def beat(seconds, node, number):
+    return at(seconds, "heartbeat", node=node, process=node, beat=number, offset=0, digest="d")
+
+
+FAILOVER = [
+    at(0, "join", node="n1", peers=1, process="n1", lease="5s"),
+    at(0, "submit", job={"id": "crawl", "tasks": [task(peers=1)]}, user="ops", reason="launch \x1b[31m"),
+    at(0, "claim", node="n1", process="n1", slots=[NAMED]),
+    at(1, "join", node="n2", peers=1, process="n2", lease="5s"),
+    beat(2, "n1", 1),
+    beat(4, "n2", 1),
+    at(8, "evict", node="n1", heartbeat=4),
+    at(9, "claim", node="n2", process="n2", slots=[NAMED]),
+    at(10, "kill", job="nothing", user="intern"),
+]
+
+
+def written(folder, commands):
+    (path := folder / "history.jsonl").write_text("".join(json.dumps(each) + "\n" for each in commands))
+    return path
+
+
+@pytest.fixture
+def history(tmp_path):
+    return written(tmp_path, FAILOVER)
+
+
+@pytest.mark.parametrize(
+    ("offset", "allocated", "claim", "certainty"),
+    [
+        (1, "n1/0", None, "confirmed"),
+        (3, "n1/0", ("n1", 2), "confirmed"),
+        (5, "n1/0", ("n1", 2), "unknown"),
+        (6, "n2/0", None, "confirmed"),
+        (8, "n2/0", ("n2", 7), "unconfirmed"),
+    ],
+)
+def test_who_tells_allocated_from_claimed_and_what_cannot_be_known(history, offset, allocated, claim, certainty):
+    found = audit.who(Past(history), SHARD, Moment(offset))
+    held = found["claim"] and (found["claim"]["node"], found["claim"]["token"])
+    assert (found["allocated"], held, found["certainty"]) == (allocated, claim, certainty)
+
+
+def test_a_heartbeat_that_comes_after_the_lease_confirms_nothing(tmp_path):
+    past = Past(written(tmp_path, [*FAILOVER[:5], beat(9, "n1", 2)]))
+    assert "its lease may have run out" in audit.who(past, SHARD, Moment(4))["doubt"]
+
+
+def test_the_commands_answer_in_words_with_times_that_name_their_zone(history):
+    def ask(*arguments, **options):
+        return cli(*arguments, "--log", history, **options)
+
+    who = ask("who", "crawl/t/0", "--at", "2030-03-17T18:46:45+01:00").stdout
+    assert "at 2030-03-17T17:46:45Z, offset 5" in who and "was evicted at 2030-03-17T17:46:48Z" in who
+    why = ask("why", "crawl/t/0").stdout
+    assert "submit crawl by ops (launch \\x1b[31m)" in why
+    assert why.index("6  evict n1") < why.index("loses n1/0: its node has gone") < why.index("by n2 with token 7")
+    assert json.loads(ask("diff", "2", "7", "--json").stdout)["slots"] == {
+        "crawl/t/0": {"from": {"peer": "n1/0", "token": 2}, "to": {"peer": "n2/0", "token": 7}}
+    }
+    assert list(json.loads(ask("status", "--at", "3", "--json").stdout)["nodes"]) == ["n1", "n2"]
+    assert "names no time zone" in ask("status", "--at", "2030-03-17T18:46", status=2).stderr
+    assert "the log ends at 8" in ask("diff", "99", status=1).stderr
+    assert "no entry as early as" in ask("diff", "-36500d", status=1).stderr
+    assert "did you mean crawl" in ask("why", "crwal", status=1).stderr.replace("'", "")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "offsets"),
+    [
+        (Filter(), [0, 1, 2, 3, 6, 7, 8]),
+        (Filter(heartbeats=True, node="n2"), [3, 5, 6, 7]),
+        (Filter(job="crawl"), [1, 2, 6, 7]),
+        (Filter(command="join"), [0, 3]),
+        (Filter(user="ops"), [1]),
+        (Filter(rejected=True), [8]),
+    ],
+)
+def test_events_are_filtered(wanted, offsets):
+    assert [step.entry.offset for step in peerfold.replay(FAILOVER) if event(step, wanted)] == offsets
+
+
+@settings(max_examples=10)
+@given(command_sequences())
+def test_every_entry_can_be_told_as_json(commands):
+    for step in peerfold.replay(commands):
+        assert len(json.loads(json.dumps(event(step, Filter(heartbeats=True))))["changes"]) == len(step.changes)
+
+
+def test_a_moment_is_folded_from_the_nearest_snapshot_in_the_log_or_its_archive(address, tmp_path):
+    def join(log, numbers):
+        log.append([pack({"command": "join", "node": f"n{number}", "peers": 1}) for number in numbers])
+
+    with closing(open_log(address)) as log:
+        log.create()
+        join(log, range(30))
+        steps = list(peerfold.replay(address))
+        (archive := tmp_path / "archive").mkdir()
+        trim(log, archive)
+        join(log, range(30, 60))
+        steps = list(peerfold.replay(address, archive=archive))
+        for step in steps[40], steps[50]:
+            snapshots.save(log, step.replica, step.entry)
+    folded = []
+    past = Past(address, archive, lambda each: (folded.append(step.entry.offset) or step for step in each))
+    for offset, expected in (42, [41, 42]), (50, []), (31, [30, 31]), (1, [0, 1]):
+        folded.clear()
+        assert (past.at(Moment(offset)).digest, folded) == (steps[offset].replica.digest, expected)
+    assert Past(archive).at(Moment(7)).digest == steps[7].replica.digest
+    assert past.at(Moment(time=steps[-1].entry.time)).offset == 59
+    with pytest.raises(peerfold.LogError, match="--archive"):
+        Past(address).at(Moment(1))
+
+
+def test_explain_says_what_would_let_a_job_start_and_why_another_is_no_larger():
+    cluster = Scenario()
+    for name in "n1", "n2":
+        cluster.join(name, 4)
+    cluster.do("cordon", node="n2")
+    cluster.submit("big", "[3,-],[1,1]")
+    cluster.submit("late", "[4,4]")
+    cluster.submit("odd", "[1,1]gpu")
+    assert list(remedies(cluster.replica, "late")) == [
+        "node n2 were uncordoned",
+        "1 more node like n1 joined",
+        "job big ended",
+    ]
+    assert list(remedies(cluster.replica, "odd")) == []
+    reasons = Reasons(cluster.replica.schedule).why_not_larger("big")
+    assert reasons["t1"] == "has 1 worker, its maximum"
+    assert reasons["t0"].startswith("has 3 workers, its share under the balanced") and "0 available" in reasons["t0"]
+
+
+def test_a_what_if_compares_use_waiting_and_moves(tmp_path):
+    history = [
+        at(0, "configure", job_scheduler="balanced"),
+        at(0, "join", node="n1", peers=4),
+        at(0, "submit", job={"id": "first", "tasks": [task(max_peers=4)]}),
+        at(10, "submit", job={"id": "second", "tasks": [task(peers=2)]}),
+        at(30, "complete", job="first"),
+        at(40, "tick"),
+    ]
+    found = what_if.compare(peerfold.replay(history), CONFIGURE.read({"job_scheduler": "greedy"}))
+    keys = "utilisation", "mean_wait", "longest_wait", "workers_moved"
+    assert [found["actual"][key] for key in keys] == [{"peers": 0.875}, 0, 0, 2]
+    assert [found["what_if"][key] for key in keys] == [{"peers": 0.875}, 10_000, 20_000, 0]
+    (tmp_path / "other.toml").write_text('job_scheduler = "percentage"')
+    shown = cli("replay", written(tmp_path, history), "--with", tmp_path / "other.toml").stdout
+    assert "submit at offset 2 would have been refused" in shown and "can't know" in shown
+
+
+def test_a_what_if_that_changes_nothing_is_the_history_itself():
+    found = what_if.compare(peerfold.replay(FAILOVER), CONFIGURE.read({"job_scheduler": "balanced"}))
+    assert (found["what_if"], found["refused"]) == (found["actual"], [])

@@ -1,0 +1,80 @@
+"""The gRPC service, through stubs that are generated from its .proto as a user's would be."""
+
+import json
+import sys
+
+import grpc
+import pytest
+
+from peerfold import GrpcServer
+from peerfold.server.rpc import PROTO
+
+from support.cluster import wait_until
+from support.serving import serving
+
+Code = grpc.StatusCode
+
+
+@pytest.fixture(scope="module")
+def api():
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(sys, "path", [*sys.path, str(PROTO.parent)])
+        return grpc.protos_and_services(PROTO.name)
+
+
+def channel(address):
+    return grpc.insecure_channel(address.removeprefix("tcp://"), [("grpc.enable_http_proxy", 0)])
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(grpc.RpcError) as raised:
+        call(*arguments, **options)
+    return raised.value.code()
+
+
+def test_a_job_is_submitted_watched_and_killed(cluster, api):
+    messages, services = api
+    cluster.join("n1")
+    with (
+        serving("grpc", "--log", cluster.address, "--listen", "tcp://127.0.0.1:0") as address,
+        channel(address) as line,
+    ):
+        stub, job = services.PeerfoldStub(line), json.dumps(cluster.job("crawl", 2))
+        stream = stub.Watch(messages.WatchRequest(job="crawl"))
+        stream.initial_metadata()
+        submitted = stub.Submit(messages.SubmitRequest(job_json=job, reason="launch"))
+        assert (submitted.state, [each.peer for each in submitted.slots]) == ("running", ["n1/0", "n1/1"])
+        owners, first, second = cluster.wait_for_owners("crawl", 2), next(stream), next(stream)
+        assert (first.command, first.reason, second.command, second.offset) == (
+            "submit",
+            "launch",
+            "claim",
+            owners[0].token,
+        )
+        status = stub.Status(messages.StatusRequest())
+        assert ([node.idle for node in status.nodes], [each.id for each in status.jobs]) == ([2], ["crawl"])
+        assert code_of(stub.Submit, messages.SubmitRequest(job_json=job, if_version=0)) == Code.FAILED_PRECONDITION
+        for bad in "{", '"job.toml"', '{"id": "x"}':
+            assert code_of(stub.Submit, messages.SubmitRequest(job_json=bad)) == Code.INVALID_ARGUMENT
+        assert code_of(stub.Status, messages.StatusRequest(job="none")) == Code.NOT_FOUND
+        assert stub.Kill(messages.KillRequest(job="crawl")).state == "killed"
+        wait_until(lambda: not cluster.owners("crawl"), "its workers have stopped")
+        assert next(stub.Watch(messages.WatchRequest(since=first.offset, job="crawl"))) == first
+
+
+@pytest.mark.parametrize(("stop", "code"), [(GrpcServer.stop, Code.OK), (GrpcServer.abort, Code.UNAVAILABLE)])
+def test_on_a_socket_file_it_wants_its_token_and_stops_gracefully_or_by_force(
+    cluster, api, tmp_path_factory, stop, code
+):
+    (messages, services), path, token = api, tmp_path_factory.mktemp("rpc") / "s", "a-token-of-some-length"
+    with GrpcServer(cluster.address, f"unix://{path}", token=token) as server, channel(server.address) as line:
+        stub = services.PeerfoldStub(line)
+        assert path.stat().st_mode & 0o777 == 0o600 and not server.wait(0.01)
+        assert code_of(stub.Status, messages.StatusRequest()) == Code.UNAUTHENTICATED
+        assert code_of(next, stub.Watch(messages.WatchRequest())) == Code.UNAUTHENTICATED
+        with pytest.raises(OSError, match="another server is there"):
+            GrpcServer(cluster.address, server.address)
+        stream = stub.Watch(messages.WatchRequest(), metadata=[("authorization", f"Bearer {token}")])
+        stream.initial_metadata()
+        stop(server)
+        assert (server.wait(30), stream.code()) == (True, code)

@@ -1,0 +1,74 @@
+"""Metrics, health and the guards, from real processes."""
+
+import re
+from base64 import b64encode
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from peerfold.log.address import open_log
+from peerfold.replica.entry import pack
+
+from support.cluster import cli, wait_until
+from support.serving import fetch, serving
+
+TOKEN = "a-token-of-some-length"
+
+
+def metrics(url):
+    families = text_string_to_metric_families(fetch(f"{url}metrics")[1])
+    return {sample.name.removeprefix("peerfold_"): sample.value for family in families for sample in family.samples}
+
+
+def test_a_node_and_the_dashboard_report_what_happens(cluster):
+    cluster.start("n1", "--metrics", "0")
+    cluster.wait_to_say("n1", "joined at")
+    node = re.search(r"http://127\.0\.0\.1:\d+/", cluster.said("n1"))[0]
+    with serving("serve", "--log", cluster.address, "--listen", "0") as dashboard:
+        wait_until(lambda: fetch(f"{node}healthz") == fetch(f"{dashboard}healthz") == (200, "ok\n"), "both are healthy")
+        assert 0 < metrics(node)["lease_left_seconds"] <= cluster.lease
+        cluster.client.submit(
+            {"id": "bad", "restart_delay": "1h", "tasks": [{"name": "t", "command": ["false"], "peers": 2}]}
+        )
+        log = open_log(cluster.address)
+        offset = log.append([b"garbage", pack({"command": "join", "node": "odd", "peers": 1, "process": "p"})])
+        log.append(
+            [pack({"command": "heartbeat", "node": "odd", "process": "p", "beat": 1, "offset": offset, "digest": "x"})]
+        )
+        log.close()
+        expected = {
+            "restarts_total": 2,
+            "rejections_total": 1,
+            "digest_mismatches_total": 1,
+            "unclaimed_slots": 2,
+            "log_up": 1,
+        }
+        for url in node, dashboard:
+            wait_until(lambda url=url: expected.items() <= metrics(url).items(), f"{url} has counted it all")
+            assert metrics(url)["apply_seconds_sum"] > 0 and "log_lag_entries" in metrics(url)
+            assert fetch(f"{url}healthz") == (503, "its digest differs from that of odd\n")
+
+
+def test_the_dashboard_only_reads_and_answers_only_its_own_names_and_its_token(tmp_path):
+    (log := tmp_path / "log.jsonl").write_text('{"command": "tick"}\n')
+    (token := tmp_path / "token").write_text(f"{TOKEN}\r\n")
+    bearer, basic = f"Bearer {TOKEN}", f"Basic {b64encode(f'anyone:{TOKEN}'.encode()).decode()}"
+    with serving("serve", "--log", log, "--listen", "0", "--token-file", token, "--allow-host", "Board.test") as url:
+        assert [fetch(url, Authorization=given)[0] for given in (bearer, basic)] == [200, 200]
+        assert {fetch(url, Authorization=given)[0] for given in ("", "Bearer no", "Basic é", "Basic /w==")} == {401}
+        hosts = "localhost:1", "board.test", "[::1]:80", "foreign.test", "localhost.foreign.test", "[", ""
+        assert [fetch(url, Authorization=bearer, Host=host)[0] for host in hosts] == [200] * 3 + [421] * 4
+        assert fetch(url, "POST", Authorization=bearer)[0] == 405
+        assert {fetch(f"{url}api/state?offset={bad}", Authorization=bearer)[0] for bad in ("x", -1, 5)} == {400}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["serve", "--listen", "0.0.0.0:0"], 2),
+        (["node", "--metrics", "[::]:0"], 2),
+        (["grpc", "--listen", "tcp://0.0.0.0:0"], 1),
+    ],
+)
+def test_no_server_leaves_loopback_without_a_token(tmp_path, arguments, status):
+    assert "needs a token" in cli(*arguments, "--log", tmp_path / "no.db", status=status).stderr
