@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-pythons test-long lint kafka benchmark clean
+.PHONY: demo test test-outages test-pythons test-long lint kafka benchmark clean
 
 demo: .venv/.run  ## Three real nodes on a temporary SQLite log; one is killed
 	$(BIN)/peerfold demo
 
-test: .venv/.dev  ## Every test. Those on Kafka need Java 17+ and Maven, and skip without
-	$(BIN)/pytest -n 3 --dist loadgroup
+test: .venv/.dev  ## Some need Java 17+ and Maven, or Chromium, and skip without
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not outage"
+
+test-outages: .venv/.dev  ## The slow ones, on three brokers that fail
+	$(BIN)/pytest -m outage
 
 test-pythons: .venv/.dev  ## Determinism across every supported Python version
 	pythons="$$(tests/support/pythons.sh)" && \

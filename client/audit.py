@@ -1,17 +1,19 @@
 """Who held a slot, what happened to it, and how two moments differ."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from ..replica.budget import slots_of
 from ..replica.changes import NodeLeft
-from ..replica.commands import Heartbeat, Release
+from ..replica.commands import Drain, Heartbeat, Release
 from ..replica.operations_view import describe_service
 from ..replica.reducer import Step
 from ..replica.schema import Invalid, suggestion
 from ..replica.slot import Slot
 from ..replica.state import Holder, Replica
 from ..scheduler.quantities import format_time
+from ..scheduler.state import Cause, Move
 from .client import find
 from .narrative import Filter, event
 from .past import END, Moment, Past
@@ -83,7 +85,16 @@ def why(
     replica = past.at(until)
     known = replica.jobs.get(job)
     since = since or Moment(known.number if known else 0)
-    events = [found for step in past.between(since, until) if (found := event(step, Filter(job, slot)))]
+    events, drains = list[Table](), dict[str, Table]()
+    for step in past.between(since, until):
+        if found := event(step, Filter(job, slot)):
+            # A drain goes on in later entries, and it is the first that says who asked for it.
+            drained = (each.node for each in step.changes if isinstance(each, Move) and each.cause is Cause.DRAINED)
+            mine = {change["node"] for change in found["changes"]}
+            events += [*(drains.pop(node) for node in drained if node in drains and node in mine), found]
+        elif isinstance(step.command, Drain) and step.changes and (found := event(step, Filter())):
+            drains[step.command.node] = found | {"changes": found["changes"][:1]}
+    events.sort(key=itemgetter("offset"))
     if slot and not any(change["slot"] for each in events for change in each["changes"]):
         _check_task(replica, slot)
     if not events:

@@ -49,7 +49,7 @@ def dashboard(past: Past) -> WSGIApplication:
     def pulse() -> Table:
         replica = newest()
         return {
-            "source": past.source,
+            "source": past.source.rpartition("/")[2],
             "live": past.is_live,
             "offset": replica.offset,
             "time": replica.time,

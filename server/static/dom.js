@@ -22,9 +22,11 @@ export function utc(milliseconds) {
   return Number.isNaN(date.getTime()) ? `${milliseconds} ms` : date.toISOString().replace(/T(.{8}).*/, " $1 UTC");
 }
 
-// By the name alone, so that a job keeps its colour through time.
+const colours = new Map();
+
+// Each new name is a golden angle on from the last, so that few look alike, and it keeps its colour through time.
 export function colour(name) {
-  let hash = 2166136261;
-  for (const char of name) hash = Math.imul(hash ^ char.codePointAt(0), 16777619) >>> 0;
-  return `oklch(${58 + (hash >>> 28)}% 0.15 ${hash % 360})`;
+  const turn = colours.size;
+  if (!colours.has(name)) colours.set(name, `oklch(${[62, 74, 68][turn % 3]}% 0.15 ${(250 + turn * 137.508) % 360})`);
+  return colours.get(name);
 }

@@ -63,7 +63,7 @@ export function jobs(all, search) {
 
 export function queues(all) {
   const totals = all.find((queue) => queue.name === "root").max;
-  const rows = all.flatMap((queue) =>
+  const rows = all.filter((queue) => queue.name !== "root").flatMap((queue) =>
     (queue.rows.length ? queue.rows : [null]).map((amounts, index) => ({ queue, amounts, first: index === 0 })),
   );
   return capped(rows, ({ queue, amounts, first }) => {

@@ -41,6 +41,10 @@ def test_the_python_examples_run(cluster, monkeypatch, capsys):
     assert capsys.readouterr().out == "completed\n"
 
 
+def test_the_job_with_an_environment_of_its_own_is_valid():
+    assert JOB.read(tomllib.loads(blocks("docs/deploying.md", "toml")[0])).max_unavailable == 4
+
+
 def test_the_queues_and_the_reservation_are_valid():
     queues, reservation = map(tomllib.loads, blocks("docs/sharing.md", "toml"))
     assert CONFIGURE.read(queues).queues.leaves == ["root.default", "root.ml.batch"]

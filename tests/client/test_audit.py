@@ -8,6 +8,7 @@ from hypothesis import given, settings
 
 import peerfold
 from peerfold.client import audit, snapshots, what_if
+from peerfold.client.jsonl import to_line
 from peerfold.client.narrative import Filter, event
 from peerfold.client.past import Moment, Past
 from peerfold.client.remedies import remedies
@@ -20,6 +21,7 @@ from peerfold.scheduler.explain import Reasons
 from peerfold.strategies import command_sequences
 
 from support.cluster import cli
+from support.fleet import Fleet, shard
 from support.scenario import Scenario, task
 
 SHARD = Slot("crawl", "t", 0)
@@ -126,7 +128,6 @@ def test_a_moment_is_folded_from_the_nearest_snapshot_in_the_log_or_its_archive(
     with closing(open_log(address)) as log:
         log.create()
         join(log, range(30))
-        steps = list(peerfold.replay(address))
         (archive := tmp_path / "archive").mkdir()
         trim(log, archive)
         join(log, range(30, 60))
@@ -184,3 +185,13 @@ def test_a_what_if_compares_use_waiting_and_moves(tmp_path):
 def test_a_what_if_that_changes_nothing_is_the_history_itself():
     found = what_if.compare(peerfold.replay(FAILOVER), CONFIGURE.read({"job_scheduler": "balanced"}))
     assert (found["what_if"], found["refused"]) == (found["actual"], [])
+
+
+def test_a_slot_that_a_drain_reaches_late_has_that_drain_in_its_history(tmp_path):
+    fleet = Fleet(nodes=2, peers=4, shards=4)
+    late = max(number for number in range(4) if fleet.node_of(number) == "n1")
+    fleet.do("drain", node="n1", user="ops", reason="new disk")
+    fleet.settle()
+    found = audit.why(Past(written(tmp_path, map(json.loads, map(to_line, fleet.entries)))), "crawl", shard(late))
+    [drain] = [each for each in found if each["command"] == "drain"]
+    assert (drain["user"], drain["reason"], len(drain["changes"])) == ("ops", "new disk", 1)

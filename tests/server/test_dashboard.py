@@ -41,7 +41,7 @@ def page(browser, request):
 
 def keep(page, name):
     if folder := os.environ.get("PEERFOLD_SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"))
+        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
 
 
 def showing(folder, commands):

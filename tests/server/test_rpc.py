@@ -78,3 +78,10 @@ def test_on_a_socket_file_it_wants_its_token_and_stops_gracefully_or_by_force(
         stream.initial_metadata()
         stop(server)
         assert (server.wait(30), stream.code()) == (True, code)
+
+
+def test_the_manuals_example_runs(cluster, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("rpc"))
+    example = (PROTO.parents[1] / "docs/servers.md").read_text().partition("```python")[2].partition("```")[0]
+    exec(example.replace("cluster.db", cluster.address), names := {})
+    assert names["server"].wait(30)

@@ -37,7 +37,7 @@ class Fleet(Scenario):
 
     def __init__(self, nodes=10, peers=8, shards=64, **fields):
         super().__init__()
-        self.fields, self.most_down, self.moves = fields, 0, []
+        self.fields, self.most_down, self.moves, self.entries = fields, 0, [], []
         for number in range(1, nodes + 1):
             self.join(f"n{number}", peers)
         self.deploy("v1", shards)
@@ -47,6 +47,7 @@ class Fleet(Scenario):
 
     def append(self, data):
         step = super().append(data)
+        self.entries.append(step.entry)
         self.moves += [change for change in step.changes if isinstance(change, Move) and change.started]
         self.most_down = max(self.most_down, len(self.down())) if "crawl" in self.replica.jobs else 0
         return step
