@@ -1,18 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-outages test-pythons test-long lint kafka benchmark clean
+.PHONY: demo test test-slow test-pythons test-long lint kafka benchmark clean
 
 demo: .venv/.run  ## Three real nodes on a temporary SQLite log; one is killed
 	$(BIN)/peerfold demo
 
 test: .venv/.dev  ## Some need Java 17+ and Maven, or Chromium, and skip without
-	$(BIN)/pytest -n 3 --dist loadgroup -m "not outage"
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not slow" --ignore tests/replica/test_determinism.py
 
-test-outages: .venv/.dev  ## The slow ones, on three brokers that fail
-	$(BIN)/pytest -m outage
+test-slow: .venv/.dev  ## Brokers that fail, and scenarios that have long waits
+	$(BIN)/pytest -n 3 --dist loadgroup -m slow
 
-test-pythons: .venv/.dev  ## Determinism across every supported Python version
+test-pythons: .venv/.dev  ## Determinism across processes, and every supported Python version
 	pythons="$$(tests/support/pythons.sh)" && \
 		PEERFOLD_TEST_PYTHONS="$$pythons" $(BIN)/pytest tests/replica/test_determinism.py
 

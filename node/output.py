@@ -19,6 +19,7 @@ logger = logging.getLogger("peerfold")
 BLANK = b"[secret]"
 _SHORTEST_LINE = 8
 """A secret's lines are blanked one by one too, but for those as short as a brace."""
+_LONGEST_LINE = 1 << 17
 _KEPT_SECONDS = 7 * 86_400
 _TIDY_SECONDS = 3600
 
@@ -61,7 +62,16 @@ class _Tap:
         os.close(reader)
         os.close(writer)
         self.files, self.redactor = files, Redactor(secrets)
-        self.is_new, self.has_failed = True, False
+        self.is_new, self.has_failed, self._unfinished = True, False, b""
+
+    def echo(self, data: bytes, *, is_last: bool) -> None:
+        """In whole lines, since all workers share the node's own output."""
+        data = self._unfinished + data
+        end = len(data) if is_last or len(data) > _LONGEST_LINE else data.rfind(b"\n") + 1
+        self._unfinished = data[end:]
+        with suppress(OSError, ValueError):
+            sys.stdout.buffer.write(data[:end])
+            sys.stdout.buffer.flush()
 
 
 class Output:
@@ -86,7 +96,7 @@ class Output:
             tap = self._taps.pop(pipe)
             while self._pump(tap):
                 pass
-            self._write(tap, tap.redactor.rest() + last_words.encode())
+            self._write(tap, tap.redactor.rest() + last_words.encode(), is_last=True)
             os.close(pipe)
 
     def run(self) -> None:
@@ -108,11 +118,9 @@ class Output:
         self._write(tap, tap.redactor.feed(data))
         return True
 
-    def _write(self, tap: _Tap, data: bytes) -> None:
-        if self._echo and data:
-            with suppress(OSError, ValueError):
-                sys.stdout.buffer.write(data)
-                sys.stdout.buffer.flush()
+    def _write(self, tap: _Tap, data: bytes, *, is_last: bool = False) -> None:
+        if self._echo:
+            tap.echo(data, is_last=is_last)
         try:
             if tap.is_new:
                 tap.files.begin_run()

@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         on_kafka = "kafka" in getattr(getattr(item, "callspec", None), "params", {}).values()
         if "three_brokers" in item.fixturenames:
-            item.add_marker(pytest.mark.outage)
+            item.add_marker(pytest.mark.slow)
             item.add_marker(pytest.mark.xdist_group("three_brokers"))
         elif "broker" in item.fixturenames or on_kafka:
             item.add_marker(pytest.mark.xdist_group("broker"))

@@ -6,6 +6,8 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from peerfold import replay
 
 from support.cluster import wait_until
@@ -13,6 +15,7 @@ from support.cluster import wait_until
 EXAMPLE = Path(__file__).parents[2] / "examples/gpu_pool"
 
 
+@pytest.mark.slow
 def test_a_reservation_takes_back_lent_capacity_on_time(cluster):
     peerfold = cluster.peerfold
 

@@ -1,15 +1,18 @@
 """Workers' output, secrets, and one-off jobs."""
 
 import json
+import os
 import subprocess
 import sys
+import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peerfold.client.output import SlotFiles, follow, read
-from peerfold.node.output import BLANK, Redactor
+from peerfold.client.output import DataDir, SlotFiles, follow, read
+from peerfold.node.output import BLANK, Output, Redactor
+from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot import encode_snapshot
 
 from support.cluster import PEERFOLD, wait_until
@@ -127,3 +130,17 @@ def test_a_function_runs_under_the_python_that_its_task_names(cluster):
 def test_each_line_of_a_secret_is_blanked_however_the_lines_are_joined():
     redactor = Redactor([b"{\nfirst-line\r\n  second-line\n}"])
     assert redactor.feed(b"{ first-line second-line }!") == b"{ [secret] [secret] }!"
+
+
+def test_workers_that_print_at_once_are_echoed_in_whole_lines(tmp_path, capfd):
+    (folder := DataDir(tmp_path)).create("n1")
+    output = Output(folder, 1 << 20, echo=True)
+    first, second = (output.open(Slot("job", "t", number), []) for number in range(2))
+    threading.Thread(target=output.run, daemon=True).start()
+    os.write(first, b"one, ")
+    wait_until(folder.files(Slot("job", "t", 0)).current.exists, "half a line is taken in")
+    os.write(second, b"other\n")
+    output.close(second)
+    os.write(first, b"two\nrest")
+    output.close(first)
+    assert capfd.readouterr().out == "other\none, two\nrest"

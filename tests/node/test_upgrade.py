@@ -5,6 +5,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from peerfold.log.address import open_log
 from peerfold.replica.entry import pack
 
@@ -14,6 +16,7 @@ from support.scenario import task
 NEXT = [sys.executable, "-P", Path(__file__).parents[1] / "support" / "next_release.py"]
 
 
+@pytest.mark.slow
 def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluster):
     def by_next(*arguments, status=0):
         return cli(*arguments, program=NEXT, status=status, env={"PEERFOLD_LOG": cluster.address})
