@@ -55,7 +55,9 @@ def explain(
         say(f"  {task} {reason}")
     for remedy in found["would_start_if"]:
         say(f"  it would start if {remedy}")
-    if found["state"] == "waiting" and not found["would_start_if"]:
+    if found["state"] == "waiting" and not replica.members:
+        say("  the cluster has no nodes")
+    elif found["state"] == "waiting" and not found["would_start_if"]:
         say("  neither more nodes like the present ones nor the end of one of the largest jobs would let it start")
     for node in sorted({each["peer"].rpartition("/")[0] for slots in found["tasks"].values() for each in slots}):
         if node not in replica.members:

@@ -11,6 +11,7 @@ from ..replica.operations_view import describe_service
 from ..replica.reducer import Step
 from ..replica.schema import Invalid, suggestion
 from ..replica.slot import Slot
+from ..replica.spec import OnDisconnect
 from ..replica.state import Holder, Replica
 from ..scheduler.quantities import format_time
 from ..scheduler.state import Cause, Move
@@ -28,6 +29,12 @@ def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
     if holder is None:
         _check_task(replica, slot)
     certainty, doubt = ("confirmed", None) if holder is None else _certainty(past, replica, slot, holder)
+    job = replica.jobs.get(slot.job)
+    if job and job.spec.on_disconnect is OnDisconnect.KEEP:
+        last = job.last_runs.get(slot)
+        if last and last.node not in replica.members:
+            certainty, doubt = "unknown", f"{last.node} had held it before, and has gone"
+        doubt = doubt and f"{doubt}; its job keeps workers through a disconnection, so that one may have run on"
     return {
         "slot": str(slot),
         "offset": replica.offset,
@@ -61,7 +68,7 @@ def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tupl
     for step in past.after(replica):
         then = format_time(step.entry.time)
         if NodeLeft(node, evicted=True) in step.changes:
-            return "unknown", f"{since}, and was evicted at {then}; the worker stopped at some time in between"
+            return "unknown", f"{since}, and was evicted at {then}; its lease ended in between"
         if _reports_lapse(step, slot):
             return "unknown", f"{since}, and at {then} reported the worker lost with its lease or warden"
         if isinstance(step.command, Heartbeat) and step.command.node == node and not step.rejected:
@@ -96,7 +103,10 @@ def why(
             drains[step.command.node] = found | {"changes": found["changes"][:1]}
     events.sort(key=itemgetter("offset"))
     if slot and not any(change["slot"] for each in events for change in each["changes"]):
-        _check_task(replica, slot)
+        if known is not None:
+            stretch = f"since offset {events[0]['offset']}" if events else "in that time"
+            raise Invalid(f"the log has nothing about {slot} {stretch}; for an earlier job of that id, add --since 0")
+        find(replica, job)
     if not events:
         find(replica, job)
     return events

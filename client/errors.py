@@ -1,5 +1,7 @@
 """What a client can be refused."""
 
+from ..log.protocol import LogError
+
 
 class InvalidFile(ValueError):
     """A file that cannot be used. The message names the file and, where there is one, the field."""
@@ -7,6 +9,10 @@ class InvalidFile(ValueError):
 
 class CommandRejected(Exception):
     """The cluster has refused a command. Every node gives this same reason."""
+
+
+class NeedsArchive(LogError):
+    """The entries have been trimmed from the log."""
 
 
 class UnknownJob(LookupError):

@@ -18,6 +18,7 @@ from ..replica.reducer import Step, apply
 from ..replica.state import Replica
 from . import jsonl
 from .archive import Archive
+from .errors import NeedsArchive
 from .follower import READ_TIMEOUT
 from .jsonl import Line
 
@@ -76,7 +77,7 @@ def _whole(log: Log, archive: Archive | None, start: int) -> Iterator[Entry]:
     try:
         yield from read_range(log, range(start, end))
     except Trimmed as trimmed:
-        raise LogError(f"{trimmed}; give the archive that has the earlier ones with --archive") from None
+        raise NeedsArchive(f"{trimmed}; for a moment up to then, give its archive with --archive") from None
 
 
 def read_range(log: Log, offsets: range) -> Iterator[Entry]:

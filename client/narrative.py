@@ -11,6 +11,7 @@ from ..replica.slot import Slot
 from ..scheduler.quantities import counted
 from ..scheduler.state import Cause, Move, Preemption
 
+_ENVELOPE = "command", "user", "groups", "reason"
 _STOP_RULES = {
     Cause.SHARE: "its task's share has fallen",
     Cause.NODE_LOST: "its node has gone",
@@ -69,7 +70,7 @@ def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
     user, node = sender and sender.user, getattr(command, "node", None)
     if wanted.command not in (None, name) or wanted.user not in (None, user) or (wanted.rejected and not step.rejected):
         return None
-    told = [each for each in map(tell, step.changes) if wanted.passes(each)]
+    told = [each for each in dict.fromkeys(tell(change, node) for change in step.changes) if wanted.passes(each)]
     job = getattr(command, "job", None)
     job = getattr(job, "id", job)
     if not told and (step.changes or not wanted.passes(Told("", "", job, None, node))):
@@ -109,23 +110,23 @@ def _move(move: Move) -> Told:
     return _of_slot("allocated", slot, f"is given {peer}: {rule}", move.node)
 
 
-def tell(change: Change) -> Told:
+def tell(change: Change, sender: str | None) -> Told:
     match change:
         case Move():
             return _move(change)
         case changes.Claimed(slot, node, token):
             return _of_slot("claimed", slot, f"is claimed by {node} with token {token}", node)
         case changes.BecameReady(slot, token):
-            return _of_slot("ready", slot, f"is ready under token {token}")
+            return _of_slot("ready", slot, f"is ready under token {token}", sender)
         case changes.Released(slot, node, token, status, forced):
             how = ": it had to be killed" if forced else "" if status is None else f": it {describe_exit(status)}"
             return _of_slot("released", slot, f"is no longer held by {node} with token {token}{how}", node)
         case changes.Retired(slot):
             return _of_slot("retired", slot, "is to be restarted, for a rollout or on request")
         case changes.Listening(slot, host, port):
-            return _of_slot("listening", slot, f"listens at {host}:{port}")
+            return _of_slot("listening", slot, f"listens at {host}:{port}", sender)
         case changes.Rewound(slot, why):
-            return _of_slot("rewound", slot, f"sends its stream back to the last checkpoint: {why}")
+            return _of_slot("rewound", slot, f"sends its stream back to the last checkpoint: {why}", sender)
         case changes.JobSubmitted(job, _, _, queue):
             return _of_job("submitted", job, f"enters {queue}")
         case changes.JobUpdated(job):
@@ -159,7 +160,12 @@ def tell(change: Change) -> Told:
         case changes.NodeMarked(node, state):
             return _of_node("service", node, f"is now {state}")
         case changes.Configured(settings):
-            return Told("configured", f"sets {', '.join(settings) or 'nothing'}")
+            named = (
+                key if key == "queues" else f"{key} = {value}"
+                for key, value in settings.items()
+                if key not in _ENVELOPE
+            )
+            return Told("configured", f"sets {', '.join(named) or 'nothing'}")
         case changes.Reserved(reservation):
             return Told("reserved", f"reservation {reservation} is planned")
         case changes.Unreserved(reservation):

@@ -51,7 +51,8 @@ class Past:
             steps = deque(self.after(replica, offset), maxlen=1)
             replica = steps[0].replica if steps else replica
         if offset is not None and replica.offset < offset:
-            raise Invalid(f"there is no offset {offset}: the log ends at {replica.offset}")
+            end = "is empty" if replica.offset < 0 else f"ends at offset {replica.offset}"
+            raise Invalid(f"there is no such offset: the log {end}")
         return replica
 
     def before(self, moment: Moment) -> Replica:
@@ -66,7 +67,10 @@ class Past:
         return self._meter(fold(replica, takewhile(lambda line: until is None or line[0].offset <= until, entries)))
 
     def between(self, since: Moment, until: Moment = END) -> Iterable[Step]:
-        return self.after(self.before(since), self._offset_of(until))
+        replica, last = self.before(since), self._offset_of(until)
+        if last is not None and last < replica.offset:
+            raise Invalid("the stretch ends before it begins")
+        return self.after(replica, last)
 
     def follow(self, since: Moment = END, goes_on: Callable[[], bool] = lambda: True) -> Iterator[Step]:
         """As `between`, and then on a live log the step of each new entry."""

@@ -16,7 +16,8 @@ from ..scheduler.state import Cause, Move, Preemption
 
 CAVEAT = (
     "A what-if replays what people and machines did, and can't know what they would have done instead. Each job "
-    "ends when it really did, however long it has run here; workers start at once and never crash."
+    "ends when it really did, however long it has run here; workers start at once and never crash; and what was "
+    "really rejected stays so."
 )
 
 

@@ -19,7 +19,7 @@ import grpc
 from google.protobuf import descriptor_pb2, message_factory
 
 from ..client.client import Client, connect, find
-from ..client.errors import CommandRejected, UnknownJob
+from ..client.errors import CommandRejected, NeedsArchive, UnknownJob
 from ..client.files import parse_json
 from ..client.narrative import Filter, event
 from ..client.past import Moment, Past
@@ -35,6 +35,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     Invalid: grpc.StatusCode.INVALID_ARGUMENT,
     UnknownJob: grpc.StatusCode.NOT_FOUND,
     CommandRejected: grpc.StatusCode.FAILED_PRECONDITION,
+    NeedsArchive: grpc.StatusCode.OUT_OF_RANGE,
     OutcomeUnknown: grpc.StatusCode.UNKNOWN,
     LogError: grpc.StatusCode.UNAVAILABLE,
 }

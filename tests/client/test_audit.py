@@ -94,8 +94,10 @@ def test_the_commands_answer_in_words_with_times_that_name_their_zone(history):
     }
     assert list(json.loads(ask("status", "--at", "3", "--json").stdout)["nodes"]) == ["n1", "n2"]
     assert "names no time zone" in ask("status", "--at", "2030-03-17T18:46", status=2).stderr
-    assert "the log ends at 8" in ask("diff", "99", status=1).stderr
+    assert "the log ends at offset 8" in ask("diff", "99", status=1).stderr
     assert "no entry as early as" in ask("diff", "-36500d", status=1).stderr
+    assert "nothing about crawl/t/9" in ask("why", "crawl/t/9", status=1).stderr
+    assert "ends before it begins" in ask("events", "--since", "7", "--until", "2", status=1).stderr
     assert "did you mean crawl" in ask("why", "crwal", status=1).stderr.replace("'", "")
 
 
@@ -118,7 +120,7 @@ def test_events_are_filtered(wanted, offsets):
 @given(command_sequences())
 def test_every_entry_can_be_told_as_json(commands):
     for step in peerfold.replay(commands):
-        assert len(json.loads(json.dumps(event(step, Filter(heartbeats=True))))["changes"]) == len(step.changes)
+        assert bool(json.loads(json.dumps(event(step, Filter(heartbeats=True))))["changes"]) == bool(step.changes)
 
 
 def test_a_moment_is_folded_from_the_nearest_snapshot_in_the_log_or_its_archive(address, tmp_path):
@@ -195,3 +197,17 @@ def test_a_slot_that_a_drain_reaches_late_has_that_drain_in_its_history(tmp_path
     found = audit.why(Past(written(tmp_path, map(json.loads, map(to_line, fleet.entries)))), "crawl", shard(late))
     [drain] = [each for each in found if each["command"] == "drain"]
     assert (drain["user"], drain["reason"], len(drain["changes"])) == ("ops", "new disk", 1)
+
+
+@pytest.mark.parametrize("offset", [5, 6, 7])
+def test_a_worker_that_is_kept_through_a_disconnection_is_not_said_to_have_stopped(tmp_path, offset):
+    keeping = FAILOVER[1] | {"job": FAILOVER[1]["job"] | {"on_disconnect": "keep"}}
+    found = audit.who(Past(written(tmp_path, [FAILOVER[0], keeping, *FAILOVER[2:]])), SHARD, Moment(offset))
+    assert found["certainty"] == "unknown" and "may have run on" in found["doubt"]
+
+
+def test_a_nodes_events_have_its_workers_readiness_and_settings_are_told_without_their_sender():
+    ready = at(1, "ready", node="n1", process="n1", slots=[NAMED | {"token": 2}])
+    *_, third, fourth = peerfold.replay([*FAILOVER[:3], ready, at(1, "configure", half_life="1h", user="ops")])
+    assert event(third, Filter(node="n1"))["changes"][0]["kind"] == "ready"
+    assert event(fourth, Filter())["changes"][0]["text"] == "sets half_life = 1h"
