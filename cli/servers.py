@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import logging
 import signal
+import time
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import Event
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -53,7 +53,8 @@ def _until_signalled(ready: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         say(ready)
-        Event().wait()
+        while True:
+            time.sleep(0.2)  # a signal that another thread takes is handled only when this one wakes
 
 
 def serve(

@@ -107,7 +107,9 @@ class GrpcServer:
     def stop(self, grace: float = 20.0) -> None:
         """Take no new call, end the streams, and give the other calls this long to finish."""
         self._service.stopping.set()
-        self._server.stop(grace).wait()
+        stopped = self._server.stop(grace)
+        while not stopped.wait(0.2):
+            pass  # waking lets a signal be handled, whichever thread has taken it
         self._service.close()
 
     def abort(self) -> None:

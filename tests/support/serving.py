@@ -1,9 +1,13 @@
 """Real servers, and asking them over HTTP."""
 
 import http.client
+import os
+import signal
 import subprocess
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
+
+import psutil
 
 from support.cluster import PEERFOLD
 
@@ -15,7 +19,16 @@ def serving(command, *arguments):
         try:
             yield server.stdout.readline().split()[-1]
         finally:
-            server.terminate()
+            # The kernel may give a signal to any thread. Naming the newest makes sure of the awkward case.
+            threads = psutil.Process(server.pid).threads()
+            try:
+                os.kill(threads[-1].id, signal.SIGTERM)
+            except ProcessLookupError:
+                server.terminate()
+            try:
+                server.wait(60)
+            finally:
+                server.kill()
     assert server.returncode == 0
 
 
