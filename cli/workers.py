@@ -66,8 +66,7 @@ def _has_left(client: Client, slot: Slot, node: str) -> bool:
     job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
     if holder is not None and holder.node == node:
         return False
-    task = job.spec.task_index(slot.task) if job and not job.state.has_ended and not job.has_finished(slot) else None
-    peer = None if task is None else replica.schedule.peer_of(slot.job, task, slot.number)
+    peer = job.peer_of(replica.schedule, slot) if job and not job.has_finished(slot) else None
     return peer is None or peer.node != node
 
 

@@ -53,8 +53,7 @@ def _check_task(replica: Replica, slot: Slot) -> None:
 
 
 def _peer_of(replica: Replica, slot: Slot) -> str | None:
-    task = replica.jobs[slot.job].spec.task_index(slot.task) if slot.job in replica.schedule.tenants else None
-    peer = None if task is None else replica.schedule.peer_of(slot.job, task, slot.number)
+    peer = (job := replica.jobs.get(slot.job)) and job.peer_of(replica.schedule, slot)
     return peer and str(peer)
 
 

@@ -46,8 +46,7 @@ class Rehearsal:
     def _next_request(self, slot: Slot) -> tuple[type[Claim | Ready | Release], str] | None:
         replica = self.replica
         job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
-        task = job.spec.task_index(slot.task) if job and job.state is JobState.RUNNING else None
-        peer = None if task is None else replica.schedule.peer_of(slot.job, task, slot.number)
+        peer = job and job.peer_of(replica.schedule, slot)
         node = peer.node if job and peer and peer.node in replica.members and not job.has_finished(slot) else None
         if holder is None:
             return None if node is None else (Claim, node)

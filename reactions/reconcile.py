@@ -8,6 +8,7 @@ from typing import NamedTuple
 from attrs import evolve, field, frozen
 
 from ..replica import limits
+from ..replica.budget import slots_of
 from ..replica.commands import Claim, FromWorker, Ready, Release, SlotReport
 from ..replica.slot import Slot
 from ..replica.spec import JobSpec, TaskSpec
@@ -232,8 +233,7 @@ class _Reconciler:
         """A job that restarts or updates whole starts no worker while one of its last run may live."""
         name = job.spec.id
         if job.spec.stops_all and name not in self._awaited:
-            tenant, claims = self.replica.schedule.tenants[name], self.replica.claims
-            slots = (Slot(name, task.name, slot) for i, task in enumerate(job.spec.tasks) for slot in tenant.slots(i))
+            claims, slots = self.replica.claims, slots_of(self.replica.schedule, job)
             current = sum(slot in claims and claims[slot].token > job.since for slot in slots)
             self._awaited[name] = self.replica.claimed[name].claims > current
         return self._awaited.get(name, False)

@@ -10,6 +10,7 @@ from ..scheduler.maps import Map
 from ..scheduler.revision import displace, rebind
 from ..scheduler.state import Cause
 from . import limits
+from .budget import is_available
 from .changes import Avoiding
 from .slot import Slot
 from .stages import adopt, attempt, stopped_by
@@ -88,7 +89,7 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
     if not here or not all(_is_failing(update, job, slot._replace(number=number)) for number in here):
         return
     others = [each for each in islice(update.schedule.tenants[slot.job].slots(task), _SAMPLED) if each not in here]
-    if others and not any(_has_run(update, job, slot._replace(number=number)) for number in others):
+    if others and not any(is_available(update, job, slot._replace(number=number)) for number in others):
         return
     after = job.deployment.strikes.set(node, strikes._replace(avoided=True))
 
@@ -101,9 +102,5 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
         _record(update, update.jobs[slot.job], after)
 
 
-def _has_run(update: Update, job: Job, slot: Slot) -> bool:
-    return job.has_finished(slot) or ((holder := update.claims.get(slot)) is not None and holder.ready)
-
-
 def _is_failing(update: Update, job: Job, slot: Slot) -> bool:
-    return not _has_run(update, job, slot) and (exits := job.exits.get(slot)) is not None and exits.streak > 0
+    return not is_available(update, job, slot) and (exits := job.exits.get(slot)) is not None and exits.streak > 0

@@ -61,8 +61,9 @@ def allows_moving(state: Replica | Update, job: Job, task: int, number: int) -> 
     return all(is_down(state, job, slot) for slot in unit) or allows(state, job, len(unit))
 
 
-def first_unavailable(state: Replica | Update, job: Job) -> Slot | None:
-    def is_up(slot: Slot) -> bool:
-        return job.has_finished(slot) or ((holder := state.claims.get(slot)) is not None and holder.ready)
+def is_available(state: Replica | Update, job: Job, slot: Slot) -> bool:
+    return job.has_finished(slot) or ((holder := state.claims.get(slot)) is not None and holder.ready)
 
-    return next((slot for slot in slots_of(state.schedule, job) if not is_up(slot)), None)
+
+def first_unavailable(state: Replica | Update, job: Job) -> Slot | None:
+    return next((slot for slot in slots_of(state.schedule, job) if not is_available(state, job, slot)), None)

@@ -191,6 +191,10 @@ class Job:
             return self.tenure.entered + self.spec.wait_limit
         return None
 
+    def peer_of(self, schedule: Schedule, slot: Slot) -> Peer | None:
+        task = self.spec.task_index(slot.task) if slot.job in schedule.tenants else None
+        return None if task is None else schedule.peer_of(slot.job, task, slot.number)
+
     def has_finished(self, slot: Slot) -> bool:
         return self.finished > 0 and (exits := self.exits.get(slot)) is not None and exits.last == 0
 

@@ -76,8 +76,7 @@ class Update:
         return job
 
     def peer_of(self, job: Job, slot: Slot) -> Peer | None:
-        task = job.spec.task_index(slot.task) if slot.job in self.schedule.tenants else None
-        return None if task is None else self.schedule.peer_of(slot.job, task, slot.number)
+        return job.peer_of(self.schedule, slot)
 
     def count_claims(self, job: str, claims: int = 0, ready: int = 0) -> None:
         before = self.claimed.get(job, Tally())
