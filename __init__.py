@@ -19,21 +19,21 @@ if TYPE_CHECKING:
     from .log.protocol import OutcomeUnknown as OutcomeUnknown
     from .node.context import Context as Context
     from .node.context import Interrupted as Interrupted
-    from .replica.invariants import BrokenInvariant as BrokenInvariant
+    from .replica.invariants.checks import BrokenInvariant as BrokenInvariant
+    from .replica.language.schema import Invalid as Invalid
     from .replica.reducer import Step as Step
     from .replica.rules import UnsupportedRules as UnsupportedRules
-    from .replica.schema import Invalid as Invalid
     from .replica.state import Replica as Replica
     from .server.rpc import GrpcServer as GrpcServer
 
 _HOMES = {
-    "BrokenInvariant": "replica.invariants",
+    "BrokenInvariant": "replica.invariants.checks",
     "Client": "client.client",
     "CommandRejected": "client.errors",
     "Context": "node.context",
     "GrpcServer": "server.rpc",
     "Interrupted": "node.context",
-    "Invalid": "replica.schema",
+    "Invalid": "replica.language.schema",
     "InvalidFile": "client.errors",
     "LogError": "log.protocol",
     "OutcomeUnknown": "log.protocol",

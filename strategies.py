@@ -16,9 +16,9 @@ from typing import Any, cast
 
 from hypothesis import strategies as st
 
-from .replica.spec import Flux, TaskScheduler
+from .replica.language.job_spec import Flux, TaskScheduler
 from .scheduler.model import JobScheduler, Placement
-from .scheduler.planner import Order
+from .scheduler.planning.planner import Order
 
 Table = dict[str, Any]
 

@@ -5,7 +5,7 @@ import statistics
 import time
 from typing import NamedTuple
 
-from peerfold.replica.entry import Entry, pack
+from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.state import Replica
 from peerfold.scheduler.state import Move

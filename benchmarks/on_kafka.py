@@ -25,8 +25,8 @@ from peerfold.client.history import read_range
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Log
 from peerfold.reactions.step import snapshot_interval
-from peerfold.replica.commands import Heartbeat
-from peerfold.replica.entry import pack
+from peerfold.replica.language.commands import Heartbeat
+from peerfold.replica.language.entry import pack
 from peerfold.replica.state import Replica
 from peerfold.scheduler.quantities import format_time
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import psutil
 from harness import Fold, Row, median_ms, p99_ms, settle, task
 
-from peerfold.replica.entry import Entry, pack
+from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 
 SIZES = {1_000: 1.0, 10_000: 1.5, 100_000: 2.0}

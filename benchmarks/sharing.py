@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from harness import Fold, Row, median_ms, p99_ms, settle, task
 from reducer import Cluster
 
-from peerfold.replica.entry import Entry, pack
+from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 
 NODES, JOBS, TEAMS, RESERVATIONS = 1000, 1000, 100, 1000

@@ -129,8 +129,8 @@ def events(
     """List the log's entries, and what each has changed."""
     from ..client.narrative import Filter, event
     from ..client.past import Past
+    from ..replica.language.schema import suggestion
     from ..replica.rules import RULES, newest_rules
-    from ..replica.schema import suggestion
 
     if command is not None and (command := command.lower()) not in (known := RULES[newest_rules()].commands):
         raise typer.BadParameter(f"there is no command {command}; {suggestion(command, known)}", param_hint="--command")

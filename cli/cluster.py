@@ -36,8 +36,8 @@ def init(
     """Create a log that loses nothing."""
     from ..client.client import initialise
     from ..log.address import open_log
-    from ..replica.commands import LEASE
-    from ..replica.schema import choice
+    from ..replica.language.commands import LEASE
+    from ..replica.language.schema import choice
     from ..scheduler.model import JobScheduler
 
     settings = (

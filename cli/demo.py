@@ -16,7 +16,7 @@ from ..client.errors import CommandRejected
 from ..client.history import verify
 from ..log.address import open_log
 from ..log.protocol import LogError
-from ..replica.commands import Heartbeat
+from ..replica.language.commands import Heartbeat
 from .tables import print_table
 from .terminal import complain, say
 

@@ -33,7 +33,7 @@ def replay(
 ) -> None:
     """Fold a log from its first entry, and show where that leads."""
     from ..client import files, history, what_if
-    from ..replica.commands import CONFIGURE
+    from ..replica.language.commands import CONFIGURE
     from .sharing_tables import print_comparison
 
     steps = history.replay(log, archive=archive)
@@ -69,7 +69,7 @@ def export(
 
 def last_replica(steps: Iterable[Step]) -> Replica:
     """Reports rejections on the way, but for the stale requests that nodes make in the normal course."""
-    from ..replica.commands import Evict
+    from ..replica.language.commands import Evict
     from ..replica.state import Replica
 
     replica, rejections = Replica(), 0

@@ -48,7 +48,7 @@ def submit(
 ) -> None:
     """Submit a job, or update the one with its id."""
     from ..client.files import load
-    from ..replica.spec import JOB
+    from ..replica.language.job_spec import JOB
 
     limit, spec = seconds(timeout), load(file, JOB)  # first, so that a mistake is reported even without a log
     with operating(log, reason) as client:
@@ -66,7 +66,7 @@ def submit(
 def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
     """Show what submitting a job would start, stop and leave waiting. Nothing is changed."""
     from ..client.files import load
-    from ..replica.spec import JOB
+    from ..replica.language.job_spec import JOB
 
     spec = load(file, JOB)
     with operating(log, None) as client:

@@ -89,9 +89,9 @@ def _exit_status(error: Exception) -> int | None:
     """None for a bug, which keeps its traceback."""
     from ..client.errors import CommandRejected, InvalidFile, NoOutput, UnknownJob
     from ..log.protocol import LogError, OutcomeUnknown
-    from ..replica.invariants import BrokenInvariant
+    from ..replica.invariants.checks import BrokenInvariant
+    from ..replica.language.schema import Invalid
     from ..replica.rules import UnsupportedRules
-    from ..replica.schema import Invalid
 
     if isinstance(error, OutcomeUnknown | TimeoutError):
         return 3

@@ -62,9 +62,9 @@ def node(
     from ..log.address import open_log
     from ..node import hardware
     from ..node.loop import Options, run_node
-    from ..replica.commands import Join
-    from ..replica.schema import Invalid, record
-    from ..replica.units import parse_quantity
+    from ..replica.language.commands import Join
+    from ..replica.language.schema import Invalid, record
+    from ..replica.language.units import parse_quantity
 
     name = socket.gethostname() if name is None else name
     resources = hardware.detect()

@@ -34,7 +34,7 @@ TimeoutOption = Annotated[str | None, typer.Option(metavar="TIME", help="Wait, b
 
 def parsed(option: str, read: Callable[[object], T], value: object) -> T | None:
     """An option's value, read by the rule that the log applies to it."""
-    from ..replica.schema import Invalid
+    from ..replica.language.schema import Invalid
 
     try:
         return None if value is None else read(value)
@@ -43,7 +43,7 @@ def parsed(option: str, read: Callable[[object], T], value: object) -> T | None:
 
 
 def seconds(value: str | None, option: str = "--timeout") -> float | None:
-    from ..replica.units import parse_duration
+    from ..replica.language.units import parse_duration
 
     milliseconds = parsed(option, parse_duration, value)
     return None if milliseconds is None else milliseconds / 1000

@@ -39,7 +39,7 @@ def _token(file: Path | None) -> str | None:
 
 
 def _access(option: str, listen: str, token_file: Path | None) -> tuple[Endpoint, str | None]:
-    from ..replica.schema import Invalid
+    from ..replica.language.schema import Invalid
     from ..server.access import Endpoint, check_token
 
     try:

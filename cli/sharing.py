@@ -18,8 +18,8 @@ def configure(
 ) -> None:
     """Change the settings that a file names. Its queues replace the whole tree."""
     from ..client.files import load
-    from ..replica.commands import CONFIGURE
-    from ..replica.schema import suggestion
+    from ..replica.language.commands import CONFIGURE
+    from ..replica.language.schema import suggestion
     from .sharing_tables import print_queues
 
     settings = load(file, CONFIGURE)

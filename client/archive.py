@@ -16,8 +16,8 @@ from typing import BinaryIO
 import msgpack
 
 from ..log.protocol import Log, LogError, Trimmed
-from ..replica.entry import Entry
-from ..replica.schema import Invalid
+from ..replica.language.entry import Entry
+from ..replica.language.schema import Invalid
 from ..replica.state import Replica
 from .snapshots import Snapshot, check_anchor, seal, unseal
 

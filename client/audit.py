@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from ..replica.budget import slots_of
 from ..replica.changes import NodeLeft
-from ..replica.commands import Drain, Heartbeat, Release
-from ..replica.operations_view import describe_service
+from ..replica.language.commands import Drain, Heartbeat, Release
+from ..replica.language.job_spec import OnDisconnect
+from ..replica.language.schema import Invalid, suggestion
 from ..replica.reducer import Step
-from ..replica.schema import Invalid, suggestion
 from ..replica.slot import Slot
-from ..replica.spec import OnDisconnect
 from ..replica.state import Holder, Replica
+from ..replica.views.operations import describe_service
 from ..scheduler.quantities import format_time
 from ..scheduler.state import Cause, Move
 from .client import find
@@ -140,7 +139,7 @@ def _jobs(replica: Replica) -> dict[str, Table]:
 
 
 def _slots(replica: Replica) -> Iterator[tuple[Slot, Table]]:
-    allocated = (slot for job in replica.jobs.values() for slot in slots_of(replica.schedule, job))
+    allocated = (slot for job in replica.jobs.values() for slot in job.slots(replica.schedule))
     for slot in {*allocated, *replica.claims}:
         holder = replica.claims.get(slot)
         yield slot, {"peer": _peer_of(replica, slot), "token": holder and holder.token}

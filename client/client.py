@@ -16,7 +16,7 @@ from attrs import evolve
 from ..log.address import Address, open_log, refuse_if_unsafe
 from ..log.protocol import Log, LogError, OutcomeUnknown, Unavailable
 from ..replica.budget import unavailable
-from ..replica.commands import (
+from ..replica.language.commands import (
     CONFIGURE,
     Command,
     Configure,
@@ -35,15 +35,15 @@ from ..replica.commands import (
     Unreserve,
     Upgrade,
 )
-from ..replica.entry import Envelope, encode
-from ..replica.operations_view import describe_service
+from ..replica.language.entry import Envelope, encode
+from ..replica.language.job_spec import JOB
+from ..replica.language.schema import NAME, Kind, record, suggestion
 from ..replica.reducer import Step
 from ..replica.rules import newest_rules
-from ..replica.schema import NAME, Kind, record, suggestion
-from ..replica.sharing_view import describe_reservation
-from ..replica.spec import JOB
 from ..replica.state import Job, JobState, Replica
-from ..replica.view import describe_job
+from ..replica.views.cluster import describe_job
+from ..replica.views.operations import describe_service
+from ..replica.views.sharing import describe_reservation
 from ..scheduler.explain import Reasons
 from ..scheduler.model import JobScheduler
 from .errors import CommandRejected, UnknownJob

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..log.protocol import Log, LogError
 from ..reactions.messages import BEATS_A_LEASE
-from ..replica.commands import Tick
+from ..replica.language.commands import Tick
+from ..replica.language.units import format_duration
 from ..replica.state import Replica
-from ..replica.units import format_duration
 from .client import KAFKA_LEASE, Client, default_lease
 
 HEARTBEATS_A_SECOND = 250

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
-from ..replica.schema import Invalid, Kind
+from ..replica.language.schema import Invalid, Kind
 from .errors import InvalidFile
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from ..log.protocol import Log, LogError, Record, Trimmed, Unavailable
-from ..replica.entry import Entry
+from ..replica.language.entry import Entry
 from ..replica.reducer import Step, apply
 from ..replica.state import Replica
 from . import snapshots

@@ -12,8 +12,8 @@ from attrs import evolve
 from ..log.address import Address, is_export, open_log
 from ..log.protocol import Log, LogError, Trimmed, Unavailable
 from ..replica.agreement import Agreement
-from ..replica.entry import Entry
-from ..replica.invariants import BrokenInvariant, check_step
+from ..replica.invariants.checks import BrokenInvariant, check_step
+from ..replica.language.entry import Entry
 from ..replica.reducer import Step, apply
 from ..replica.state import Replica
 from . import jsonl

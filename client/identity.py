@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..replica import limits
-from ..replica.queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON
-from ..replica.schema import Invalid
+from ..replica.language.queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON
+from ..replica.language.schema import Invalid
 
 
 class Sender(NamedTuple):

@@ -5,9 +5,9 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..replica.entry import Entry, pack, unpack
-from ..replica.schema import Invalid, integer, table_of
-from ..replica.units import check_plain
+from ..replica.language.entry import Entry, pack, unpack
+from ..replica.language.schema import Invalid, integer, table_of
+from ..replica.language.units import check_plain
 from .files import open_text, parse_json
 
 _TIME = integer(-(2**62), 2**62)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, assert_never
 
 from ..replica import changes
 from ..replica.changes import Change
-from ..replica.commands import Heartbeat, Operated
-from ..replica.jobs import describe_exit
+from ..replica.handlers.jobs import describe_exit
+from ..replica.language.commands import Heartbeat, Operated
 from ..replica.reducer import Step
 from ..replica.slot import Slot
 from ..scheduler.quantities import counted

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from ..log.address import Address, is_export, open_log
 from ..log.protocol import Log
+from ..replica.language.schema import Invalid
 from ..replica.reducer import Step
-from ..replica.schema import Invalid
 from ..replica.state import Replica
 from ..scheduler.quantities import format_time
 from . import snapshots

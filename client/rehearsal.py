@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..replica import limits
-from ..replica.budget import slots_of
 from ..replica.changes import Change, JobRestarted, JobStateChanged, JobUpdated, Retired
-from ..replica.commands import Claim, Command, Ready, Release, SlotReport
-from ..replica.entry import Entry, encode
-from ..replica.operations_view import describe_service
+from ..replica.language.commands import Claim, Command, Ready, Release, SlotReport
+from ..replica.language.entry import Entry, encode
 from ..replica.reducer import Step, apply
 from ..replica.slot import Slot
 from ..replica.state import JobState, Replica
+from ..replica.views.operations import describe_service
 from ..scheduler.explain import Reasons
 from ..scheduler.state import Move
 from .errors import CommandRejected
@@ -62,7 +61,7 @@ class Rehearsal:
                 case Retired():
                     yield change.slot
                 case JobRestarted():
-                    yield from slots_of(self.replica.schedule, self.replica.jobs[change.job])
+                    yield from self.replica.jobs[change.job].slots(self.replica.schedule)
                 case _:
                     pass
 

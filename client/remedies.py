@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..replica.commands import Command, Join, Kill, Uncordon
+from ..replica.language.commands import Command, Join, Kill, Uncordon
 from ..replica.state import JobState, Replica
 from ..scheduler.model import Machine
 from ..scheduler.quantities import counted

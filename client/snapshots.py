@@ -8,9 +8,10 @@ from typing import NamedTuple
 import msgpack
 
 from ..log.protocol import Diverged, Log, Record, Trimmed, Unavailable
-from ..replica.entry import Entry
-from ..replica.schema import Invalid
-from ..replica.snapshot import decode_snapshot, encode_snapshot
+from ..replica.language.entry import Entry
+from ..replica.language.schema import Invalid
+from ..replica.snapshot.decoding import decode_snapshot
+from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
 
 logger = logging.getLogger("peerfold")

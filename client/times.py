@@ -3,9 +3,9 @@
 import time
 from datetime import UTC, date, datetime, timedelta
 
-from ..replica.reservation_spec import RESERVATION, ReservationSpec
-from ..replica.schema import Invalid, Kind, shown, table_of
-from ..replica.units import parse_duration
+from ..replica.language.reservation_spec import RESERVATION, ReservationSpec
+from ..replica.language.schema import Invalid, Kind, shown, table_of
+from ..replica.language.units import parse_duration
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXAMPLES = "2031-03-09T14:00Z, 2031-03-09T15:00+01:00, now or +2h"

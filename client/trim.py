@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..log.protocol import Log, LogError, Trimmed
 from ..replica.agreement import Agreement
-from ..replica.entry import Entry
+from ..replica.language.entry import Entry
 from ..replica.reducer import apply
-from ..replica.snapshot import encode_snapshot
+from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
 from . import snapshots
 from .archive import Archive

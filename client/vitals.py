@@ -6,7 +6,7 @@ import time
 from ..log.protocol import LogError
 from ..replica.agreement import Agreement
 from ..replica.changes import Released
-from ..replica.commands import Operated
+from ..replica.language.commands import Operated
 from ..replica.reducer import Step
 from ..replica.state import Replica
 from .follower import Follower

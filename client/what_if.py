@@ -7,8 +7,8 @@ from typing import Any
 from attrs import evolve, fields
 
 from ..replica.changes import JobStateChanged, JobSubmitted, NodeLeft
-from ..replica.commands import Command, Configure, Join, Kill, Leave, Operated, Rollback, Scale, Submit, Tick
-from ..replica.entry import Entry, encode
+from ..replica.language.commands import Command, Configure, Join, Kill, Leave, Operated, Rollback, Scale, Submit, Tick
+from ..replica.language.entry import Entry, encode
 from ..replica.reducer import Step, apply
 from ..replica.state import JobState, Replica
 from ..scheduler.room import Room

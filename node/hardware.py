@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from ..replica.schema import Invalid
-from ..replica.units import parse_quantity
+from ..replica.language.schema import Invalid
+from ..replica.language.units import parse_quantity
 from ..scheduler.model import GPU, WHOLE
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

@@ -20,7 +20,7 @@ from ..log.protocol import Log
 from ..reactions import messages
 from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored, WorkerGone
 from ..reactions.step import initial, step
-from ..replica.commands import Join
+from ..replica.language.commands import Join
 from ..replica.rules import newest_rules
 from . import linux
 from .output import Output

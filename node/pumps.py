@@ -12,8 +12,8 @@ from ..client import snapshots
 from ..client.follower import Follower
 from ..log.protocol import Log, LogError, Unavailable
 from ..reactions.messages import Read, Restored
-from ..replica.commands import Command
-from ..replica.entry import encode
+from ..replica.language.commands import Command
+from ..replica.language.entry import encode
 from ..replica.reducer import Step
 from . import linux
 

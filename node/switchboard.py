@@ -16,9 +16,9 @@ import zmq
 
 from ..reactions.messages import Identity, StartWorker, Wire, WorkerAsks
 from ..replica import limits
-from ..replica.commands import Checkpoint, Fail, FromWorker, Listen, Rewind
-from ..replica.entry import pop_command, unpack
-from ..replica.schema import Invalid
+from ..replica.language.commands import Checkpoint, Fail, FromWorker, Listen, Rewind
+from ..replica.language.entry import pop_command, unpack
+from ..replica.language.schema import Invalid
 from ..replica.slot import Slot
 from .context import ADVERTISED_VARIABLE, INPUTS_VARIABLE, SWITCHBOARD_VARIABLE, TICKET_VARIABLE
 

@@ -18,8 +18,8 @@ from attrs import define
 
 from ..log.kafka_settings import ENVIRONMENT_PREFIX
 from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady
+from ..replica.language.job_spec import OnDisconnect
 from ..replica.slot import Slot
-from ..replica.spec import OnDisconnect
 from ..scheduler.model import GPU, WHOLE
 from . import linux, secrets, trees
 from .context import SWITCHBOARD_VARIABLE

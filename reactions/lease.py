@@ -2,7 +2,7 @@
 
 from attrs import evolve, frozen
 
-from ..replica.commands import Heartbeat, Join
+from ..replica.language.commands import Heartbeat, Join
 from ..replica.state import Replica
 from .messages import BEATS_A_LEASE, Identity
 

@@ -5,10 +5,10 @@ from enum import IntEnum
 
 from attrs import frozen
 
-from ..replica.commands import Command, FromWorker
+from ..replica.language.commands import Command, FromWorker
+from ..replica.language.job_spec import JobSpec, TaskSpec
 from ..replica.reducer import Step
 from ..replica.slot import Slot
-from ..replica.spec import JobSpec, TaskSpec
 from ..replica.state import Replica
 from ..scheduler.model import Devices, Machine
 from .wiring import Wiring

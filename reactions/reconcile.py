@@ -8,12 +8,11 @@ from typing import NamedTuple
 from attrs import evolve, field, frozen
 
 from ..replica import limits
-from ..replica.budget import slots_of
-from ..replica.commands import Claim, FromWorker, Ready, Release, SlotReport
+from ..replica.language.commands import Claim, FromWorker, Ready, Release, SlotReport
+from ..replica.language.job_spec import JobSpec, TaskSpec
+from ..replica.language.units import OFF
 from ..replica.slot import Slot
-from ..replica.spec import JobSpec, TaskSpec
 from ..replica.state import Job, JobState, Replica
-from ..replica.units import OFF
 from ..scheduler.maps import Map
 from ..scheduler.model import GPU, WHOLE, Devices
 from .lease import NEVER
@@ -134,7 +133,7 @@ def reconcile(
     """Nothing here reacts once: whatever is still to be done is found again at every step."""
     member = me.is_member(replica)
     wanted = duties(me, replica) if member and not leaving else {}
-    held = dict(replica.held.get(me.name, Map[Slot, int]()).items()) if member else {}
+    held = dict(replica.claims_by_node.get(me.name, Map[Slot, int]()).items()) if member else {}
     reconciler = _Reconciler(work, me, replica, now)
     reconciler.stop_unwanted(wanted, held)
     reconciler.serve_streams(wanted)
@@ -233,9 +232,9 @@ class _Reconciler:
         """A job that restarts or updates whole starts no worker while one of its last run may live."""
         name = job.spec.id
         if job.spec.stops_all and name not in self._awaited:
-            claims, slots = self.replica.claims, slots_of(self.replica.schedule, job)
+            claims, slots = self.replica.claims, job.slots(self.replica.schedule)
             current = sum(slot in claims and claims[slot].token > job.since for slot in slots)
-            self._awaited[name] = self.replica.claimed[name].claims > current
+            self._awaited[name] = self.replica.tallies[name].claims > current
         return self._awaited.get(name, False)
 
     def _leader(self, duty: Duty) -> str | None:

@@ -6,7 +6,7 @@ from attrs import evolve, field, frozen
 
 from ..replica.agreement import Agreement
 from ..replica.changes import NodeLeft, ReservationDropped
-from ..replica.commands import Heartbeat, Join, Leave
+from ..replica.language.commands import Heartbeat, Join, Leave
 from ..replica.reducer import Step
 from ..replica.state import Replica
 from .lease import NEVER, Lease, read_back, send_beat

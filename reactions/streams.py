@@ -2,10 +2,10 @@
 
 from functools import cached_property
 
-from ..replica.commands import Checkpoint, FromWorker, Listen, Rewind
+from ..replica.language.commands import Checkpoint, FromWorker, Listen, Rewind
+from ..replica.language.job_spec import TaskScheduler, TaskSpec
 from ..replica.short_ids import Channel
 from ..replica.slot import Slot
-from ..replica.spec import TaskScheduler, TaskSpec
 from ..replica.state import Flow, Job, JobState, Replica
 from .wiring import NO_CHANNEL, Contact, Endpoint, Outlet, Wiring
 

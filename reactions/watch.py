@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 
 from attrs import evolve, field, frozen
 
-from ..replica.commands import Evict
+from ..replica.language.commands import Evict
 from ..replica.state import Replica
 from ..scheduler.maps import Map
 from .lease import NEVER

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from attrs import frozen
 
-from .commands import Heartbeat
+from .language.commands import Heartbeat
 from .reducer import Step
 from .state import Replica
 

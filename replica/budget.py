@@ -1,31 +1,22 @@
 """A job's disruption budget: how many of its slots rollouts, drains and rebalancing may have down between them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from ..scheduler.state import Move, Schedule
+from ..scheduler.state import Move
+from .language.job_spec import RestartScope, TaskScheduler
 from .slot import Slot
-from .spec import Restart, TaskScheduler
 from .state import Job, Replica, Tally
 from .update import Update
 
 _UNCLAIMED = Tally()
 
 
-def slots_of(schedule: Schedule, job: Job) -> Iterator[Slot]:
-    """The allocated ones."""
-    name = job.spec.id
-    if (tenant := schedule.tenants.get(name)) is not None:
-        yield from (
-            Slot(name, task.name, slot) for i, task in enumerate(tenant.demand.tasks) for slot in tenant.slots(i)
-        )
-
-
 def unavailable(state: Replica | Update, job: Job) -> int:
     """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
     name = job.spec.id
-    finished = sum(map(job.has_finished, slots_of(state.schedule, job))) if job.finished else 0
-    return max(0, sum(state.schedule.tenants[name].counts) - state.claimed.get(name, _UNCLAIMED).ready - finished)
+    finished = sum(map(job.has_finished, job.slots(state.schedule))) if job.finished else 0
+    return max(0, sum(state.schedule.tenants[name].counts) - state.tallies.get(name, _UNCLAIMED).ready - finished)
 
 
 def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
@@ -37,7 +28,9 @@ def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
 def allows(state: Replica | Update, job: Job, count: int = 1) -> bool:
     """Whether so many more slots may go down. A colocated set that is larger than the budget may go by itself."""
     down, is_one_unit = unavailable(state, job), count <= len(unit_of(job, 0, 0))
-    return job.spec.restart is Restart.JOB or (is_one_unit and not down) or down + count <= job.spec.max_unavailable
+    return (
+        job.spec.restart is RestartScope.JOB or (is_one_unit and not down) or down + count <= job.spec.max_unavailable
+    )
 
 
 def allows_all(update: Update, moves: Sequence[Move]) -> bool:
@@ -66,4 +59,4 @@ def is_available(state: Replica | Update, job: Job, slot: Slot) -> bool:
 
 
 def first_unavailable(state: Replica | Update, job: Job) -> Slot | None:
-    return next((slot for slot in slots_of(state.schedule, job) if not is_available(state, job, slot)), None)
+    return next((slot for slot in job.slots(state.schedule) if not is_available(state, job, slot)), None)

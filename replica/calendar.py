@@ -11,8 +11,8 @@ from attrs import evolve, field, frozen
 from ..scheduler.arrays import HIGHEST, LOWEST, Ints, Mask, ints, sealed, zeros
 from ..scheduler.maps import Map
 from ..scheduler.model import Resources
-from ..scheduler.planner import Plan
-from .reservation_spec import ReservationSpec
+from ..scheduler.planning.planner import Plan
+from .language.reservation_spec import ReservationSpec
 
 _ACCEPTED, _INDEX, _START, _END, _PERIOD, _DEADLINE, _OVER_AT = range(7)
 _LATEST = 1 << 60

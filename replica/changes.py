@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from ..scheduler.planner import Span
+from ..scheduler.planning.planner import Span
 from ..scheduler.quantities import format_quantity, format_time
 from ..scheduler.state import Hold, Move, Peer, Preemption
 from .slot import Slot
-from .state import JobState, NodeState
+from .state import JobState, Service
 
 
 class Configured(NamedTuple):
@@ -101,7 +101,7 @@ class Avoiding(NamedTuple):
 
 class NodeMarked(NamedTuple):
     node: str
-    state: NodeState
+    state: Service
 
 
 class Listening(NamedTuple):

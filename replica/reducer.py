@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from . import limits
-from .alarms import next_alarm, wake
 from .changes import Change
-from .commands import Command
-from .entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack
-from .jobs import forget_long_ended
-from .operations import advance
+from .handlers.alarms import next_alarm, wake
+from .handlers.jobs import forget_long_ended
+from .handlers.operations import advance
+from .language.commands import Command
+from .language.entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack
+from .language.schema import Invalid
 from .rules import RULES, UnsupportedRules
-from .schema import Invalid
 from .stages import run_stages
 from .state import Remembered, Replica
 from .update import Rejected, Update

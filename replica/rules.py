@@ -11,9 +11,8 @@ from typing import Any
 from attrs import frozen
 
 from ..scheduler.cycle import reschedule
-from . import (
+from .handlers import (
     claims,
-    commands,
     jobs,
     maintenance,
     membership,
@@ -24,7 +23,8 @@ from . import (
     streams,
     submissions,
 )
-from .commands import Command
+from .language import commands
+from .language.commands import Command
 from .update import Scheduler, Update
 
 Handler = Callable[[Update, Any], None]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from attrs import frozen
 
 from ..scheduler.state import Tenant
-from .spec import JobSpec
+from .language.job_spec import JobSpec
 
 
 class Channel(NamedTuple):

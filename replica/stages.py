@@ -9,10 +9,10 @@ from ..scheduler.cycle import Edit, edit_only
 from ..scheduler.draft import Draft, Outcome
 from ..scheduler.state import GAP, Cause, Peer, Preemption, Schedule
 from .changes import CoordinatorChanged, HoldChanged, JobStateChanged, SchedulingFailed
-from .jobs import complete_if_finished, end, restarted
+from .handlers.jobs import complete_if_finished, end, restarted
+from .language.job_spec import RestartScope
 from .short_ids import ShortIds
 from .slot import Slot
-from .spec import Restart
 from .state import Job, JobState
 from .update import Update
 
@@ -170,7 +170,7 @@ def add_allocation_versions(update: Update, jobs: list[_Reallocated]) -> None:
 def restart_whole_jobs(update: Update, jobs: list[_Reallocated]) -> None:
     """Their workers were told of each other as they were, so any change to them starts the job afresh."""
     for job in jobs:
-        if job.job.spec.restart is Restart.JOB and job.job.state is JobState.RUNNING:
+        if job.job.spec.restart is RestartScope.JOB and job.job.state is JobState.RUNNING:
             job.job = restarted(update, job.job)
 
 

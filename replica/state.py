@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -11,16 +12,18 @@ from ..scheduler.arrays import HIGHEST, LOWEST
 from ..scheduler.maps import Map
 from ..scheduler.state import Peer, Schedule
 from .calendar import Calendar
-from .queue_spec import QueueTree
+from .language.job_spec import JobSpec
+from .language.queue_spec import QueueTree
+from .language.units import OFF
 from .short_ids import ShortIds
 from .slot import Slot
-from .spec import JobSpec
-from .units import OFF
 
 _LONGEST_BACK_OFF = 60_000
 
 
-class NodeState(StrEnum):
+class Service(StrEnum):
+    """Whether a node takes work."""
+
     READY = "ready"
     CORDONED = "cordoned"
     DRAINING = "draining"
@@ -191,6 +194,12 @@ class Job:
             return self.tenure.entered + self.spec.wait_limit
         return None
 
+    def slots(self, schedule: Schedule) -> Iterator[Slot]:
+        """The allocated ones."""
+        if (tenant := schedule.tenants.get(name := self.spec.id)) is not None:
+            for index, task in enumerate(tenant.demand.tasks):
+                yield from (Slot(name, task.name, number) for number in tenant.slots(index))
+
     def peer_of(self, schedule: Schedule, slot: Slot) -> Peer | None:
         task = self.spec.task_index(slot.task) if slot.job in schedule.tenants else None
         return None if task is None else schedule.peer_of(slot.job, task, slot.number)
@@ -276,9 +285,9 @@ class Replica:
     ended: tuple[str, ...] = ()
     """The ended jobs that are still in `jobs`, oldest first."""
     claims: Map[Slot, Holder] = field(factory=Map[Slot, Holder])
-    held: Map[str, Map[Slot, int]] = field(factory=Map[str, Map[Slot, int]])
+    claims_by_node: Map[str, Map[Slot, int]] = field(factory=Map[str, Map[Slot, int]])
     """The claims again, as each node's slots and tokens."""
-    claimed: Map[str, Tally] = field(factory=Map[str, Tally])
+    tallies: Map[str, Tally] = field(factory=Map[str, Tally])
     """And how many of them each job has."""
     ids: Remembered = field(factory=Remembered)
     calendar: Calendar = field(factory=Calendar)
@@ -288,6 +297,6 @@ class Replica:
 
     def to_dict(self) -> dict[str, Any]:
         """The replica as plain data, ready for JSON. Costs a pass over the whole cluster."""
-        from .view import describe  # the view is built on this module
+        from .views.cluster import describe  # the view is built on this module
 
         return describe(self)

@@ -11,7 +11,7 @@ from ..scheduler.maps import Map
 from ..scheduler.model import Resources
 from ..scheduler.state import Peer, Schedule
 from .changes import Change, Released, Retired, next_digest
-from .entry import Entry
+from .language.entry import Entry
 from .slot import Slot
 from .state import Flow, Holder, Job, LastRun, Replica, Tally
 
@@ -32,14 +32,13 @@ class Update:
         "before",
         "calendar",
         "changes",
-        "claimed",
         "claims",
+        "claims_by_node",
         "clock",
         "deadlines",
         "edits",
         "ended",
         "fault",
-        "held",
         "ids",
         "jobs",
         "members",
@@ -49,6 +48,7 @@ class Update:
         "schedule",
         "scheduler",
         "settings",
+        "tallies",
         "time",
     )
 
@@ -62,8 +62,8 @@ class Update:
         self.members, self.beats = replica.members, replica.beats
         self.jobs, self.ended, self.operations = replica.jobs, replica.ended, replica.operations
         self.calendar, self.deadlines, self.alarm = replica.calendar, replica.deadlines, replica.alarm
-        self.claims, self.claimed = replica.claims, replica.claimed
-        self.held: Map[str, Map[Slot, int]] = replica.held
+        self.claims, self.tallies = replica.claims, replica.tallies
+        self.claims_by_node: Map[str, Map[Slot, int]] = replica.claims_by_node
         self.changes: list[Change] = []
         self.edits: list[Edit] = []
         """What the scheduler has yet to be told."""
@@ -79,9 +79,9 @@ class Update:
         return job.peer_of(self.schedule, slot)
 
     def count_claims(self, job: str, claims: int = 0, ready: int = 0) -> None:
-        before = self.claimed.get(job, Tally())
+        before = self.tallies.get(job, Tally())
         tally = Tally(before.claims + claims, before.ready + ready)
-        self.claimed = self.claimed.set(job, tally) if tally.claims else self.claimed.discard(job)
+        self.tallies = self.tallies.set(job, tally) if tally.claims else self.tallies.discard(job)
 
     def set_holder(self, slot: Slot, holder: Holder) -> None:
         self.count_claims(slot.job, ready=holder.ready - self.claims[slot].ready)
@@ -100,9 +100,9 @@ class Update:
 
     def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False) -> Holder:
         node, token, ready, _ = holder = self.claims[slot]
-        held = self.held[node].discard(slot)
+        held = self.claims_by_node[node].discard(slot)
         self.claims = self.claims.discard(slot)
-        self.held = self.held.set(node, held) if held else self.held.discard(node)
+        self.claims_by_node = self.claims_by_node.set(node, held) if held else self.claims_by_node.discard(node)
         self.count_claims(slot.job, -1, -ready)
         self.changes.append(Released(slot, node, token, status, forced))
         if (job := self.jobs.get(slot.job)) is not None:
@@ -137,8 +137,8 @@ class Update:
             self.jobs,
             self.ended,
             self.claims,
-            self.held,
-            self.claimed,
+            self.claims_by_node,
+            self.tallies,
             self.ids,
             self.calendar,
             self.deadlines,

@@ -4,24 +4,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from operator import gt, lt
 
-import numpy as np
 from attrs import frozen
 
-from .arrays import Ints, sealed, where
+from .arrays import Ints
 from .holdings import Holdings
 from .line import JOB, NO_GIVE, Line, Turn, lane_id
-from .model import Age, Demand, Devices, JobScheduler, Machine
+from .model import Age, Demand
 from .policy import POLICIES
-from .queues import Sharing
 from .quotas import Quotas
 from .room import Room
+from .seats import vacate
 from .share import NEW, LaneShare, Share, Spot
-from .state import GAP, PEER_BITS, Cause, Move, Preemption, Schedule, Tenant, Worker
+from .state import Cause, Move, Preemption, Schedule, Tenant
 from .stranding import with_shapes_of
 from .waiting import Waiting
-
-_PEER = (1 << PEER_BITS) - 1
-
 
 Booking = tuple[LaneShare, int, Spot | None]
 """One line of the journal: a lane, its change in units, and for a fixed lane the spot."""
@@ -86,39 +82,7 @@ class Draft:
         self._post_bookings()
         return self._holdings
 
-    # Edits: what an entry does to the scheduler's input.
-
-    def add_node(self, machine: Machine) -> None:
-        self.open([self.room.add(machine)])
-        self.resized = True
-
-    def drop_node(self, name: str) -> None:
-        row = self.room.rows[name]
-        lost: dict[str, dict[int, list[int]]] = {}
-        for worker in self.room.workers(row):
-            if worker is not None:
-                lost.setdefault(worker.job, {}).setdefault(worker.task, []).append(worker.slot)
-        for job, tasks in lost.items():
-            self.lose(self.share(job), tasks, Cause.NODE_LOST)
-        self.room.remove(row)
-        self.peers_lost = self.resized = True
-
-    def lose(self, share: Share, lost: dict[int, list[int]], cause: Cause) -> None:
-        """Stop workers, given by task and slot, whether or not the job can spare them."""
-        for task, slots in lost.items():
-            lane = share.lanes[share.demand.lane_of[task]]
-            if lane.need.floats:
-                self._book(lane, -len(slots), None)
-            elif task == lane.tasks[0]:
-                for slot in slots:
-                    self._book(lane, -1, lane.spot(self.room, slot))
-                lane.dropped.clear()
-        for task, slots in lost.items():
-            self.vacate(share, task, slots, cause)
-        share.favour(tuple(share.counts))
-        self.repost(share)
-        if share.demand.is_rooted and any(share.demand.tasks[task].rooted for task in lost):
-            self.starve(share)
+    # Jobs: adding, opening, starting and stopping them.
 
     def add_job(self, demand: Demand, number: int, age: Age | None = None) -> None:
         age = age or Age(self.clock, self.clock)
@@ -150,16 +114,6 @@ class Draft:
         if self.quotas:
             self.quotas.footholds.forget_rows()
 
-    def set_job_scheduler(self, job_scheduler: JobScheduler) -> None:
-        self.job_scheduler, self.policy = job_scheduler, POLICIES[job_scheduler]
-        self.shares.clear()
-        for number in dict.fromkeys(self.line.table[JOB].tolist()):
-            self.repost(self.share(self.numbered[number]))
-        self.reconsider()
-
-    def set_sharing(self, sharing: Sharing) -> None:
-        self.sharing = sharing
-
     def reconsider(self) -> None:
         """Have every waiting job tried again."""
         self.opened = None
@@ -167,8 +121,6 @@ class Draft:
     def open(self, rows: Iterable[int]) -> None:
         if self.opened is not None:
             self.opened.update(rows)
-
-    # Jobs: opening, starting and stopping them.
 
     def share(self, job: str) -> Share:
         share = self.shares.get(job)
@@ -247,7 +199,7 @@ class Draft:
             lane.dropped.clear()
         for task in range(len(share.seats)):
             self.open(share.rows(task).tolist())
-            self.vacate(share, task, share.slots(task).tolist(), cause)
+            self.moves += vacate(self.room, share, task, share.slots(task).tolist(), cause)
         self._note_holdings(share, share.rank or 0)
         self._line.remove(share.row or 0, len(share.lanes))
         share.rank = share.row = None
@@ -350,52 +302,6 @@ class Draft:
                     map(gt, line.gives[rows].tolist(), keys[1])
                 )
         return shifted
-
-    # Seats: turning what is booked into slots on peers.
-
-    def vacate(self, share: Share, task: int, slots: Sequence[int], cause: Cause) -> None:
-        if not slots:
-            return
-        job, name = share.demand.job, share.demand.tasks[task].name
-        seats = share.seats[task].copy()
-        view, roster, moves = seats.data, self.room.roster, self.moves
-        rows: list[int] = []
-        for slot in slots:
-            row, peer = view[slot] >> PEER_BITS, view[slot] & _PEER
-            machine, workers = roster(row)
-            worker, workers[peer], view[slot] = workers[peer], None, GAP
-            moves.append(Move(False, job, name, slot, machine.name, peer, worker.devices if worker else (), cause))
-            rows.append(row)
-        end = len(seats)
-        while end and view[end - 1] == GAP:
-            end -= 1
-        share.seats[task] = sealed(seats if end == len(seats) else seats[:end].copy())
-        share.counts[task] -= len(rows)
-        need = share.lanes[share.demand.lane_of[task]].need
-        if need.floats:
-            self.room.sit(need.tags, rows, -1)
-
-    def seat(self, share: Share, task: int, rows: Sequence[int], devices: Sequence[Devices] = ()) -> None:
-        """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
-        job, name = share.demand.job, share.demand.tasks[task].name
-        cause = Cause.ADMITTED if job in self.started else Cause.SHARE
-        old, total = share.seats[task], share.counts[task] + len(rows)
-        seats = np.empty(max(len(old), total), np.int64)
-        seats[: len(old)] = old
-        slots: Sequence[int] = range(len(old), total)
-        if len(old) > share.counts[task]:
-            slots = [*where(old == GAP)[: len(rows)].tolist(), *slots]
-        view, roster, moves = seats.data, self.room.roster, self.moves
-        taken: dict[int, int] = {}
-        for slot, row, gpus in zip(slots, rows, devices or [()] * len(rows), strict=True):
-            machine, workers = roster(row)
-            peer = taken[row] = workers.index(None, taken.get(row, 0))
-            workers[peer], view[slot] = Worker(job, task, slot, gpus), row << PEER_BITS | peer
-            moves.append(Move(True, job, name, slot, machine.name, peer, gpus, cause))
-        share.seats[task], share.counts[task] = sealed(seats), total
-        need = share.lanes[share.demand.lane_of[task]].need
-        if need.floats:
-            self.room.sit(need.tags, rows, 1)
 
     def commit(self, *, settled: bool = True) -> Outcome:
         self._post_bookings()

@@ -1,8 +1,4 @@
-"""Edits that change a running job's demand, or a node's availability, while as many workers as can be stay put.
-
-A node that is closed takes no new worker. Floating workers are interchangeable, so none may be on one: a job that has
-any there is *anchored*, which makes all its lanes fixed.
-"""
+"""Giving a running job a new demand, while as many of its workers as can be stay put."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -113,47 +109,3 @@ def rebind(draft: Draft, job: str, binding: Binding) -> None:
     share = draft.share(job)
     if binding != share.demand.binding:
         revise(draft, share.demand.bound(binding, running=share.rank is not None))
-
-
-def _jobs_on(draft: Draft, node: str) -> list[str]:
-    return list(dict.fromkeys(worker.job for worker in draft.room.workers(draft.room.rows[node]) if worker))
-
-
-def close_node(draft: Draft, node: str) -> None:
-    for job in _jobs_on(draft, node):
-        rebind(draft, job, draft.share(job).demand.binding._replace(anchored=True))
-    draft.room.set_closed(draft.room.rows[node], closed=True)
-
-
-def open_node(draft: Draft, node: str) -> None:
-    draft.room.set_closed(draft.room.rows[node], closed=False)
-    draft.reconsider()
-    for job in _jobs_on(draft, node):
-        _weigh_anchor(draft, job)
-
-
-def drop_node(draft: Draft, node: str) -> None:
-    jobs = _jobs_on(draft, node) if draft.room.closed else ()
-    draft.drop_node(node)
-    for job in jobs:
-        if job in draft.tenants:
-            _weigh_anchor(draft, job)
-
-
-def displace(draft: Draft, job: str, slots: Sequence[tuple[int, int]], cause: Cause) -> None:
-    """Stop the workers of these tasks and slots, each with its colocated set, for the cycle to place anew."""
-    share, lost = draft.share(job), dict[int, list[int]]()
-    for task, slot in slots:
-        for each in range(len(share.seats)) if share.demand.colocated else (task,):
-            if slot not in lost.setdefault(each, []):
-                lost[each].append(slot)
-    draft.open(share.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
-    draft.lose(share, lost, cause)
-    if job in draft.tenants:
-        _weigh_anchor(draft, job)
-
-
-def _weigh_anchor(draft: Draft, job: str) -> None:
-    share, closed = draft.share(job), draft.room.mask(draft.room.closed)
-    if share.demand.binding.anchored and not any(closed[share.rows(task)].any() for task in range(len(share.seats))):
-        rebind(draft, job, share.demand.binding._replace(anchored=False))

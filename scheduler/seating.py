@@ -1,7 +1,7 @@
 """Turning a draft's bookings into slots on peers, while moving as few workers as can be."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from operator import sub
 
 import numpy as np
@@ -10,8 +10,9 @@ from .arrays import Ints, where
 from .draft import Draft
 from .flow import Edge, Network
 from .matching import Matching, Pools, Shortage
-from .model import GPU, UNBOUNDED, WHOLE, Need, Tags
+from .model import GPU, UNBOUNDED, WHOLE, Devices, Tags
 from .placement import allot, strategy_for
+from .seats import seat, vacate
 from .share import LaneShare, Share
 from .state import PEER_BITS, Cause, Column, Worker
 from .strategies import Batch
@@ -24,7 +25,7 @@ def seat_everyone(draft: Draft) -> None:
     fixed = [lane for share in draft.shares.values() for lane in share.lanes if lane.added or lane.dropped]
     for lane in fixed:
         for task in lane.tasks:
-            draft.vacate(lane.share, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
+            draft.moves += vacate(draft.room, lane.share, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
         lane.dropped.clear()
     if fixed:
         floaters.leave_overfull_nodes()
@@ -39,14 +40,14 @@ def _seat_fixed(draft: Draft, lane: LaneShare) -> None:
         # The workers of a colocated set share its one GPU, or deal its whole ones out in order.
         gpu = dict(lane.share.demand.tasks[task].resources).get(GPU, 0)
         count = -(-gpu // WHOLE)
-        draft.seat(lane.share, task, rows, [spot.devices[skipped : skipped + count] for spot in lane.added])
+        _seat(draft, lane.share, task, rows, [spot.devices[skipped : skipped + count] for spot in lane.added])
         skipped += gpu // WHOLE
     lane.added.clear()
 
 
-def _need(task: Task) -> Need:
-    share, index = task
-    return share.lanes[share.demand.lane_of[index]].need
+def _seat(draft: Draft, share: Share, task: int, rows: Sequence[int], devices: Sequence[Devices] = ()) -> None:
+    cause = Cause.ADMITTED if share.demand.job in draft.started else Cause.SHARE
+    draft.moves += seat(draft.room, share, task, rows, devices, cause)
 
 
 class _Floaters:
@@ -58,7 +59,7 @@ class _Floaters:
         """How many workers each task is to gain, or if negative to lose."""
         for share in draft.shares.values():
             for task, gain in enumerate(map(sub, share.kept, share.counts)):
-                if gain and _need((share, task)).floats:
+                if gain and share.need_of(task).floats:
                     self.gains[share, task] = gain
 
     def leave_overfull_nodes(self) -> None:
@@ -107,13 +108,13 @@ class _Floaters:
 
     def _stop(self, task: Task, slots: list[int]) -> None:
         gain = self.gains.get(task, 0)
-        self.draft.vacate(*task, slots, Cause.SHARE if gain < 0 else Cause.STEPPED_ASIDE)
+        self.draft.moves += vacate(self.room, *task, slots, Cause.SHARE if gain < 0 else Cause.STEPPED_ASIDE)
         self.gains[task] = gain + len(slots)
 
     def _growth(self) -> Counter[Tags]:
         growth: Counter[Tags] = Counter()
         for task, gain in self.gains.items():
-            growth[_need(task).tags] += max(gain, 0)
+            growth[Share.need_of(*task).tags] += max(gain, 0)
         return growth
 
     def _matching(self, pools: Pools, stops: dict[Task, list[int]]) -> Matching:
@@ -125,7 +126,7 @@ class _Floaters:
         return matching
 
     def _start(self, task: Task, matching: Matching | None) -> None:
-        (share, index), need, units = task, _need(task), self.gains[task]
+        (share, index), need, units = task, Share.need_of(*task), self.gains[task]
         strategy, batch = strategy_for(share, index).rows, Batch(self.room, need, self._held(task), self.draft.shapes)
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
         rows = list(strategy(batch, self._off_held_nodes(share, caps, units), units))
@@ -139,7 +140,7 @@ class _Floaters:
                     raise AssertionError(f"{share.demand.job} was granted peers that don't exist")
                 rows = [row for pool_caps, count in allotted for row in strategy(batch, pool_caps, count)]
                 _occupy(matching, rows, 1)
-        self.draft.seat(share, index, rows)
+        _seat(self.draft, share, index, rows)
 
     def _off_held_nodes(self, share: Share, caps: Ints, units: int) -> Ints:
         """A job that starts beside a hold keeps off its nodes if it can, to spare itself stepping aside later."""
@@ -150,7 +151,7 @@ class _Floaters:
         return elsewhere if elsewhere.sum() >= units else caps
 
     def _held(self, task: Task) -> Ints:
-        (share, index), tags = task, _need(task).tags
+        (share, index), tags = task, Share.need_of(*task).tags
         # A task of a hundred thousand shards is often the only one of its kind, and then has been counted.
         if share.counts[index] and share.counts[index] + self.gains[task] == self.room.booked[tags]:
             return self.room.sitting[tags]
@@ -183,7 +184,7 @@ class _Floaters:
                 pool_of = pools.of_row[task[0].seats[task[1]][slots] >> PEER_BITS]
                 highest = Counter[int](pool_of[:-gain].tolist())
                 for pool in sorted(set[int](pool_of.tolist())):
-                    guests = (pool, _need(task).tags)
+                    guests = (pool, Share.need_of(*task).tags)
                     here = slots[pool_of == pool]
                     free = network.connect(guests, task, highest[pool])
                     leavers.append((free, network.connect(guests, task, len(here) - highest[pool], 1), task, here))

@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Ints, Mask, ints, where
 from .fill import Fill
 from .line import NO_GIVE, NO_WANT, Line
-from .model import Devices, Lane
+from .model import Devices, Lane, Need
 from .policy import Policy
 from .room import Room
 from .state import GAP, PEER_BITS, Tenant
@@ -108,6 +108,9 @@ class Share:
             if other is not lane:
                 count += other.units if last < turn else other.fill.served_before(turn)
         return count
+
+    def need_of(self, task: int) -> Need:
+        return self.lanes[self.demand.lane_of[task]].need
 
     def slots(self, task: int) -> Ints:
         """A task's seated slots, highest first."""

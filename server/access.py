@@ -7,7 +7,7 @@ import ipaddress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from ..replica.schema import Invalid
+from ..replica.language.schema import Invalid
 
 _SHORTEST_TOKEN = 16
 

@@ -15,8 +15,8 @@ from ..client.past import Moment, Past
 from ..client.vitals import Vitals
 from ..log.address import open_log
 from ..log.protocol import LogError
+from ..replica.language.schema import Invalid
 from ..replica.rules import UnsupportedRules
-from ..replica.schema import Invalid
 from ..replica.slot import Slot
 from ..replica.state import Replica
 from .metrics import monitoring

@@ -9,8 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ..client.vitals import Vitals
-from ..replica.budget import slots_of
-from ..replica.maintenance import workers_on
+from ..replica.handlers.maintenance import workers_on
 from ..replica.slot import Slot
 from ..replica.state import JobState, Replica
 from .web import answer
@@ -47,7 +46,7 @@ def _unclaimed(replica: Replica, node: str | None) -> int:
     """Of one node's slots, or of all."""
     jobs, schedule = replica.jobs, replica.schedule
     if node is None:
-        slots = (slot for job in jobs.values() for slot in slots_of(schedule, job))
+        slots = (slot for job in jobs.values() for slot in job.slots(schedule))
     else:
         slots = (Slot(w.job, jobs[w.job].spec.tasks[w.task].name, w.slot) for w in workers_on(schedule, node))
     return sum(slot not in replica.claims and not jobs[slot.job].has_finished(slot) for slot in slots)

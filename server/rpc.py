@@ -25,7 +25,7 @@ from ..client.narrative import Filter, event
 from ..client.past import Moment, Past
 from ..log.address import Address
 from ..log.protocol import LogError, OutcomeUnknown
-from ..replica.schema import Invalid, table_of
+from ..replica.language.schema import Invalid, table_of
 from .access import Endpoint, admits, check_token
 
 PROTO = Path(__file__).with_name("peerfold.proto")

@@ -7,9 +7,10 @@ from attrs import define
 from ..reactions import messages
 from ..reactions.messages import Effect, Event, Identity, Level, Read, WorkerGone
 from ..reactions.step import initial, step
-from ..replica.entry import encode
+from ..replica.language.entry import encode
 from ..replica.reducer import apply
-from ..replica.snapshot import decode_snapshot, encode_snapshot
+from ..replica.snapshot.decoding import decode_snapshot
+from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
 from ..scheduler.model import Machine
 from .referee import PromiseBroken, Referee, Worker

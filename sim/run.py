@@ -7,7 +7,7 @@ from functools import partial
 from attrs import frozen
 
 from ..reactions.messages import AskedToLeave
-from ..replica.entry import pack
+from ..replica.language.entry import pack
 from ..replica.slot import Slot
 from ..replica.state import JobState
 from ..scheduler.model import Machine

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from itertools import count
 from random import Random
 
-from ..replica.entry import Entry
+from ..replica.language.entry import Entry
 from ..replica.reducer import Step, apply
 from ..replica.state import Replica
 

@@ -10,8 +10,8 @@ import pytest
 
 import peerfold
 from peerfold.client.times import WRITTEN_RESERVATION
-from peerfold.replica.commands import CONFIGURE
-from peerfold.replica.spec import JOB, JobSpec, TaskSpec
+from peerfold.replica.language.commands import CONFIGURE
+from peerfold.replica.language.job_spec import JOB, JobSpec, TaskSpec
 
 from support.cluster import cli
 

@@ -14,8 +14,8 @@ from peerfold.client.past import Moment, Past
 from peerfold.client.remedies import remedies
 from peerfold.client.trim import trim
 from peerfold.log.address import open_log
-from peerfold.replica.commands import CONFIGURE
-from peerfold.replica.entry import pack
+from peerfold.replica.language.commands import CONFIGURE
+from peerfold.replica.language.entry import pack
 from peerfold.replica.slot import Slot
 from peerfold.scheduler.explain import Reasons
 from peerfold.strategies import command_sequences

@@ -6,7 +6,7 @@ import peerfold
 from peerfold.client.client import initialise
 from peerfold.log.memory import MemoryLog
 from peerfold.log.protocol import OutcomeUnknown, Unavailable
-from peerfold.replica.entry import pack
+from peerfold.replica.language.entry import pack
 
 from support.scenario import task
 

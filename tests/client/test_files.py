@@ -6,7 +6,7 @@ from hypothesis import given
 import peerfold
 from peerfold.client.files import load
 from peerfold.client.jsonl import from_tables, to_line
-from peerfold.replica.spec import JOB
+from peerfold.replica.language.job_spec import JOB
 from peerfold.strategies import command_sequences
 
 TOML = 'id = "café"\n[[tasks]]\nname = "t"\ncommand = ["true"]\npeers = 2\n'

@@ -14,8 +14,8 @@ from peerfold.client.trim import trim
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Diverged, LogError
 from peerfold.reactions.step import SNAPSHOT_INTERVAL
-from peerfold.replica.entry import pack
-from peerfold.replica.snapshot import encode_snapshot
+from peerfold.replica.language.entry import pack
+from peerfold.replica.snapshot.encoding import encode_snapshot
 
 from support.cluster import cli, wait_until
 from support.workload import varied_log

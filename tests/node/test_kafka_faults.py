@@ -9,7 +9,7 @@ import pytest
 import peerfold
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Unavailable
-from peerfold.replica.entry import pack
+from peerfold.replica.language.entry import pack
 
 from support.cluster import Cluster, cli, is_alive, wait_until
 from support.proxy import Proxy

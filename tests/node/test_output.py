@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from peerfold.client.output import DataDir, SlotFiles, follow, read
 from peerfold.node.output import BLANK, Output, Redactor
 from peerfold.replica.slot import Slot
-from peerfold.replica.snapshot import encode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 
 from support.cluster import PEERFOLD, wait_until
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from peerfold.log.address import open_log
-from peerfold.replica.entry import pack
+from peerfold.replica.language.entry import pack
 
 from support.cluster import cli, wait_until
 from support.scenario import task

@@ -7,7 +7,7 @@ import sys
 from itertools import pairwise
 
 from peerfold.log.address import open_log
-from peerfold.replica.entry import pack
+from peerfold.replica.language.entry import pack
 
 from support.cluster import cli, is_alive, wait_until
 

@@ -17,8 +17,8 @@ from peerfold.reactions.messages import (
     StopWorker,
     WorkerGone,
 )
-from peerfold.replica.commands import Evict, Heartbeat
-from peerfold.replica.entry import encode
+from peerfold.replica.language.commands import Evict, Heartbeat
+from peerfold.replica.language.entry import encode
 from peerfold.scheduler.model import Machine
 
 from support.scenario import Scenario, task

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 import peerfold
 from peerfold.client.jsonl import from_tables
 from peerfold.client.snapshots import Snapshot, seal, unseal
-from peerfold.replica.entry import pack
+from peerfold.replica.language.entry import pack
+from peerfold.replica.language.schema import Invalid
 from peerfold.replica.rules import UnsupportedRules
-from peerfold.replica.schema import Invalid
-from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.strategies import command_sequences, commands, garbage
 
 from support.scenario import Scenario, task

@@ -3,12 +3,13 @@ from attrs import evolve
 
 from peerfold.replica import limits
 from peerfold.replica.changes import Claimed, Released
-from peerfold.replica.entry import Entry, pack
+from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.rules import UnsupportedRules
 from peerfold.replica.short_ids import Channel
 from peerfold.replica.slot import Slot
-from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.replica.state import Replica
 
 from support.scenario import Scenario, task
@@ -144,7 +145,7 @@ def test_the_replica_stays_bounded(monkeypatch):
     fleet = cluster.replica.schedule.fleet
     assert max(sizes[-40:]) <= max(sizes[80:120]) + 8, "offsets take a few more bytes as they grow"
     assert list(cluster.replica.jobs) == ["j256", "j257", "j258", "j259"]
-    assert not any([fleet.tagged, fleet.zones, fleet.total, fleet.sitting, cluster.replica.held])
+    assert not any([fleet.tagged, fleet.zones, fleet.total, fleet.sitting, cluster.replica.claims_by_node])
 
 
 def test_leaps_of_the_logs_clock_count_for_no_more_than_the_logged_maximum():

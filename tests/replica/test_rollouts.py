@@ -3,8 +3,8 @@
 import pytest
 
 from peerfold.client.rehearsal import rehearse
-from peerfold.replica.commands import Submit
-from peerfold.replica.spec import JOB
+from peerfold.replica.language.commands import Submit
+from peerfold.replica.language.job_spec import JOB
 
 from support.fleet import Fleet, catch_up, shard
 from support.scenario import Scenario, task

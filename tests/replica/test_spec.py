@@ -1,8 +1,8 @@
 import pytest
 
-from peerfold.replica.schema import Invalid
-from peerfold.replica.spec import JOB
-from peerfold.replica.units import format_duration, parse_duration, parse_quantity
+from peerfold.replica.language.job_spec import JOB
+from peerfold.replica.language.schema import Invalid
+from peerfold.replica.language.units import format_duration, parse_duration, parse_quantity
 
 from support.scenario import task
 

@@ -3,7 +3,8 @@
 import pytest
 
 from peerfold.replica.changes import ReservationDropped
-from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 
 from support.pool import MINUTE, Pool, gpu_pool, queue
 

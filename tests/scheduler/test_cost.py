@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from peerfold.replica.entry import Entry, pack
+from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.state import Replica
 

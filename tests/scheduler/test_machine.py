@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from peerfold.client.jsonl import from_tables
-from peerfold.replica.invariants import allocation
+from peerfold.replica.invariants.allocations import allocation
+from peerfold.replica.language.job_spec import JOB
 from peerfold.replica.reducer import apply
-from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
-from peerfold.replica.spec import JOB
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.replica.state import Alarm, Replica
 from peerfold.scheduler.cycle import reschedule
 from peerfold.scheduler.draft import Draft

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peerfold.replica.snapshot import decode_snapshot, encode_snapshot
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 
 from support.scenario import Scenario
 

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from peerfold.log.address import open_log
-from peerfold.replica.entry import pack
+from peerfold.replica.language.entry import pack
 
 from support.cluster import cli, wait_until
 from support.serving import fetch, serving

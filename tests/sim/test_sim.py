@@ -4,8 +4,9 @@ import pytest
 from attrs import evolve
 
 from peerfold.reactions import lease, reconcile, step, watch
-from peerfold.replica import budget, membership
-from peerfold.replica.commands import Evict
+from peerfold.replica import budget
+from peerfold.replica.handlers import membership
+from peerfold.replica.language.commands import Evict
 from peerfold.replica.rules import RULES
 from peerfold.sim.run import FAULTS, simulate
 

@@ -12,7 +12,7 @@ from peerfold.node.messaging.context import StreamContext
 from peerfold.node.switchboard import Switchboard
 from peerfold.reactions.messages import Identity, Wire
 from peerfold.reactions.streams import Graph
-from peerfold.replica.entry import encode
+from peerfold.replica.language.entry import encode
 from peerfold.replica.slot import Slot
 from peerfold.scheduler.model import Machine
 

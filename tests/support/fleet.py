@@ -1,8 +1,7 @@
 """A scenario whose nodes act on the allocation when they are told to, through real claims."""
 
 from peerfold.client.rehearsal import Rehearsal
-from peerfold.replica.budget import slots_of
-from peerfold.replica.entry import encode
+from peerfold.replica.language.entry import encode
 from peerfold.replica.slot import Slot
 from peerfold.scheduler.state import Move
 
@@ -24,7 +23,7 @@ class _Nodes(Rehearsal):
 def catch_up(scenario, but=()):
     """The steps by which the nodes do all that they should, but for some slots."""
     replica = scenario.replica
-    slots = [*replica.claims, *(slot for job in replica.jobs.values() for slot in slots_of(replica.schedule, job))]
+    slots = [*replica.claims, *(slot for job in replica.jobs.values() for slot in job.slots(replica.schedule))]
     return _Nodes(scenario).follow_through(slot for slot in slots if slot not in but)
 
 
@@ -64,7 +63,7 @@ class Fleet(Scenario):
             pass
 
     def down(self):
-        slots = slots_of(self.replica.schedule, self.replica.jobs["crawl"])
+        slots = self.replica.jobs["crawl"].slots(self.replica.schedule)
         return [slot.number for slot in slots if not (slot in self.replica.claims and self.replica.claims[slot].ready)]
 
     def tokens(self):
@@ -72,7 +71,7 @@ class Fleet(Scenario):
 
     def versions(self):
         job = self.replica.jobs["crawl"]
-        return [dict(job.spec_of(slot).tasks[0].env)["VERSION"] for slot in slots_of(self.replica.schedule, job)]
+        return [dict(job.spec_of(slot).tasks[0].env)["VERSION"] for slot in job.slots(self.replica.schedule)]
 
     def node_of(self, number):
         return self.replica.schedule.peer_of("crawl", 0, number).node

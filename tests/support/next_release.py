@@ -5,8 +5,8 @@ from unittest.mock import patch
 from attrs import frozen
 
 from peerfold.cli.main import main
-from peerfold.replica import jobs
-from peerfold.replica.commands import Command, Kill
+from peerfold.replica.handlers import jobs
+from peerfold.replica.language.commands import Command, Kill
 from peerfold.replica.rules import RULES, Rules
 from peerfold.scheduler import strategies
 from peerfold.scheduler.cycle import reschedule

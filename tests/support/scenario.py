@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
-from peerfold.replica.entry import Entry, pack
-from peerfold.replica.invariants import check_step
+from peerfold.replica.invariants.checks import check_step
+from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.state import Replica
 from peerfold.scheduler.state import Move

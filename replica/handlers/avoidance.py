@@ -1,0 +1,107 @@
+"""Keeping a job off a node on which it fails to start, without blaming a node for a slot that fails anywhere."""
+
+from functools import partial
+from itertools import islice
+
+from attrs import evolve
+
+from ...scheduler.draft import Draft
+from ...scheduler.edits import displace
+from ...scheduler.maps import Map
+from ...scheduler.revision import rebind
+from ...scheduler.state import Cause
+from .. import limits
+from ..budget import is_available
+from ..changes import Avoiding
+from ..slot import Slot
+from ..stages import adopt, attempt, stopped_by
+from ..state import Job, JobState, Strikes
+from ..update import Update
+
+_SAMPLED = 64
+
+
+def _record(update: Update, job: Job, strikes: Map[str, Strikes]) -> None:
+    name, avoiding = job.spec.id, update.operations.avoiding
+    update.put(evolve(job, deployment=evolve(job.deployment, strikes=strikes)))
+    if (nodes := _avoided(strikes)) != _avoided(job.deployment.strikes):
+        update.operations = evolve(
+            update.operations, avoiding=avoiding.set(name, True) if nodes else avoiding.discard(name)
+        )
+        update.changes.append(Avoiding(name, nodes))
+        update.edits.append(partial(_avoid, job=name, nodes=nodes))
+
+
+def _avoided(strikes: Map[str, Strikes]) -> tuple[str, ...]:
+    return tuple(node for node, each in strikes.items() if each.avoided)
+
+
+def _avoid(draft: Draft, job: str, nodes: tuple[str, ...]) -> None:
+    if job in draft.tenants:
+        rebind(draft, job, draft.share(job).demand.binding._replace(avoided=nodes))
+
+
+def note_ready(update: Update, job: Job, slot: Slot, node: str) -> None:
+    if (exits := job.exits.get(slot)) and exits.fails_anywhere:
+        job = update.put(evolve(job, exits=job.exits.set(slot, exits._replace(fails_anywhere=False))))
+    if (strikes := job.deployment.strikes.get(node)) and not strikes.avoided:
+        _record(update, job, job.deployment.strikes.discard(node))
+
+
+def forgive(update: Update, node: str) -> None:
+    """The node has started afresh, or an operator vouches for it."""
+    for name in update.operations.avoiding:
+        if (job := update.jobs.get(name)) is None or not _avoided(job.deployment.strikes):
+            update.operations = evolve(update.operations, avoiding=update.operations.avoiding.discard(name))
+        elif node in job.deployment.strikes:
+            _record(update, job, job.deployment.strikes.discard(node))
+
+
+def note_failed_start(update: Update, job: Job, slot: Slot, node: str) -> None:
+    strikes, exits = job.deployment.strikes, job.exits[slot]
+    if exits.fails_anywhere:
+        return
+    if accused := [
+        (name, each) for name, each in strikes.items() if each.avoided and name != node and slot in each.slots
+    ]:
+        # It was moved for failing, and fails here too. So it is the slot, and says nothing against any node.
+        for name, each in accused:
+            others = tuple(other for other in each.slots if other != slot)
+            strikes = strikes.set(name, each._replace(slots=others)) if others else strikes.discard(name)
+        job = evolve(job, exits=job.exits.set(slot, exits._replace(fails_anywhere=True)))
+    else:
+        count, slots, avoided = strikes.get(node, Strikes())
+        strikes = strikes.set(node, Strikes(count + 1, slots if slot in slots else (*slots, slot), avoided))
+    _record(update, job, strikes)
+
+
+def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
+    """Only if the task fails all over this node, runs elsewhere if it has workers there, and has room to go."""
+    job = update.jobs[slot.job]
+    strikes, task = job.deployment.strikes.get(node), job.spec.task_index(slot.task)
+    if (
+        job.state is not JobState.RUNNING
+        or task is None
+        or strikes is None
+        or strikes.failures < limits.STARTS_TO_AVOID
+    ):
+        return
+    here = [each.slot for each in update.schedule.fleet.host(node).workers if each and each[:2] == (slot.job, task)]
+    if not here or not all(_is_failing(update, job, slot._replace(number=number)) for number in here):
+        return
+    others = [each for each in islice(update.schedule.tenants[slot.job].slots(task), _SAMPLED) if each not in here]
+    if others and not any(is_available(update, job, slot._replace(number=number)) for number in others):
+        return
+    after = job.deployment.strikes.set(node, strikes._replace(avoided=True))
+
+    def edit(draft: Draft) -> None:
+        _avoid(draft, slot.job, _avoided(after))
+        displace(draft, slot.job, [(task, number) for number in here], Cause.AVOIDED)
+
+    if not stopped_by(outcome := attempt(update, edit)):
+        adopt(update, outcome)
+        _record(update, update.jobs[slot.job], after)
+
+
+def _is_failing(update: Update, job: Job, slot: Slot) -> bool:
+    return not is_available(update, job, slot) and (exits := job.exits.get(slot)) is not None and exits.streak > 0

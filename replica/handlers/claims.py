@@ -1,0 +1,118 @@
+"""Handlers for the right to run a slot. Who gets a claim never depends on the allocation, so nor does exclusion."""
+
+from attrs import evolve
+
+from ...scheduler.maps import Map
+from .. import limits
+from ..changes import BecameReady, Claimed
+from ..language.commands import Claim, Ready, Release, SlotReport
+from ..language.job_spec import Flux, RestartScope, TaskSpec
+from ..slot import Slot
+from ..stages import run_stages
+from ..state import Exits, Holder, Job, JobState
+from ..update import Rejected, Update
+from .avoidance import consider_avoiding, note_failed_start, note_ready
+from .jobs import LEFT_A_STREAM, complete_if_finished, describe_exit, end, restarted
+from .membership import member
+from .rollouts import note_crash, note_early_exit
+
+
+def claim(update: Update, command: Claim) -> None:
+    member(update, command.node, command.process)
+    slots = [_slot(report) for report in command.slots]
+    free = {slot: update.offset for slot in slots if slot not in update.claims}
+    if not free:
+        raise Rejected(f"{slots[0]} is held by {update.claims[slots[0]].node}")
+    update.claims = update.claims.update(dict.fromkeys(free, Holder(command.node, update.offset)))
+    update.claims_by_node = update.claims_by_node.set(
+        command.node, update.claims_by_node.get(command.node, Map[Slot, int]()).update(free)
+    )
+    for slot in free:
+        update.count_claims(slot.job, claims=1)
+        update.changes.append(Claimed(slot, command.node, update.offset))
+        if (job := update.jobs.get(slot.job)) and (exits := job.exits.get(slot)) and exits.back_off:
+            _with_exits(update, job, slot, exits._replace(back_off=0))
+
+
+def ready(update: Update, command: Ready) -> None:
+    """A worker that is about to be stopped does not count, or its job's budget would be spent twice."""
+    for slot in _held(update, command):
+        holder, job = update.claims[slot], update.jobs.get(slot.job)
+        peer = job and update.peer_of(job, slot)
+        if (
+            job
+            and peer
+            and peer.node == holder.node
+            and holder.token > job.since
+            and not (holder.ready or holder.retired)
+        ):
+            update.set_holder(slot, holder._replace(ready=True))
+            update.changes.append(BecameReady(slot, holder.token))
+            note_ready(update, job, slot, holder.node)
+
+
+def release(update: Update, command: Release) -> None:
+    failed_starts: dict[tuple[str, str], Slot] = {}
+    for slot, report in _held(update, command).items():
+        holder = update.end_claim(slot, report.exit, forced=report.forced)
+        if _note_exit(update, slot, holder, report) and not holder.ready:
+            note_failed_start(update, update.jobs[slot.job], slot, command.node)
+            failed_starts[slot[:2]] = slot
+    for slot in failed_starts.values():
+        run_stages(update)
+        consider_avoiding(update, slot, command.node)
+
+
+def _slot(report: SlotReport) -> Slot:
+    return Slot(report.job, report.task, report.slot)
+
+
+def _held(update: Update, command: Ready | Release) -> dict[Slot, SlotReport]:
+    """The reports about claims that the sender holds, under those very tokens."""
+    member(update, command.node, command.process)
+    held = update.claims_by_node.get(command.node, Map[Slot, int]())
+    reports = {_slot(report): report for report in command.slots if held.get(_slot(report), -1) == report.token}
+    if not reports:
+        first = command.slots[0]
+        raise Rejected(f"{command.node} does not hold {_slot(first)} with token {first.token}")
+    return reports
+
+
+def _with_exits(update: Update, job: Job, slot: Slot, exits: Exits) -> Job:
+    return update.put(evolve(job, exits=job.exits.set(slot, exits), finished=job.finished + (exits.last == 0)))
+
+
+def _note_exit(update: Update, slot: Slot, holder: Holder, report: SlotReport) -> bool:
+    """Returns whether it was a crash that the job lives on after, and that no rollout accounts for."""
+    job = update.jobs.get(slot.job)
+    if job is None or job.state.has_ended or holder.token < job.since or holder.retired or job.has_finished(slot):
+        return False
+    if (task := job.spec.task_index(slot.task)) is None:
+        return False
+    earlier = job.exits.get(slot, Exits(0, 0))
+    if earlier.streak and report.ran >= limits.HEALTHY_RUN_MS:
+        job = _with_exits(update, job, slot, earlier := earlier._replace(streak=0))
+    # A stream ends as a whole, by its last checkpoint, and needs every one of its workers until then.
+    status = LEFT_A_STREAM if report.exit == 0 and job.flow else report.exit
+    if status == 0:
+        job = _with_exits(update, job, slot, earlier._replace(last=0))
+        complete_if_finished(update, job if holder.ready else note_early_exit(update, job, slot))
+    elif status is not None:
+        crashed = Exits(status, earlier.crashes + 1, earlier.streak + 1, update.offset, earlier.fails_anywhere)
+        if note_crash(update, _with_exits(update, job, slot, crashed), slot):
+            return False
+        _worker_failed(update, update.jobs[slot.job], job.spec.tasks[task], slot)
+        return update.jobs[slot.job].state is JobState.RUNNING and job.deployment.rollout is None
+    elif report.lapsed:
+        _worker_failed(update, job, job.spec.tasks[task], slot)
+    return False
+
+
+def _worker_failed(update: Update, job: Job, task: TaskSpec, slot: Slot) -> None:
+    exits, limit = job.exits.get(slot), job.spec.max_restarts
+    if task.flux is Flux.KILL and job.state is JobState.RUNNING:
+        end(update, job, JobState.KILLED, f"{slot} lost its worker, and its flux is kill")
+    elif exits is not None and exits.back_off == update.offset and limit is not None and exits.crashes > limit:
+        end(update, job, JobState.FAILED, f"{slot} {describe_exit(exits.last)}, past its limit of {limit} restarts")
+    elif job.spec.restart is RestartScope.JOB:
+        update.put(restarted(update, job))

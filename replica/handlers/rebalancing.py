@@ -1,0 +1,51 @@
+"""Moving workers to where `spread` would put them now, one at a time and within their job's budget."""
+
+from functools import partial
+
+from attrs import evolve
+
+from ...scheduler.edits import displace
+from ...scheduler.evenness import most_crowded, unevenness
+from ...scheduler.state import Cause
+from ..budget import allows_moving
+from ..changes import Rebalancing
+from ..language.commands import Rebalance
+from ..stages import adopt, attempt
+from ..state import Job, JobState
+from ..update import Update
+from .jobs import live
+
+
+def rebalance(update: Update, command: Rebalance) -> None:
+    jobs = [live(update, command.job)] if command.job else map(update.jobs.__getitem__, update.schedule.tenants)
+    # A job that restarts whole would lose all its workers to each move. Small jobs go last, to fill what is left.
+    sizes = {job.spec.id: len(list(job.slots(update.schedule))) for job in jobs if not job.spec.restarts_whole}
+    for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
+        update.operations = evolve(update.operations, rebalancing=update.operations.rebalancing.set(name, True))
+        update.changes.append(Rebalancing(name, True))
+
+
+def advance_rebalancing(update: Update, name: str) -> None:
+    while (job := update.jobs[name]).state is JobState.RUNNING and not job.spec.restarts_whole:
+        crowded = list(most_crowded(update.schedule, update.schedule.tenants[name]))
+        affordable = [(task, slot) for task, slot in crowded if allows_moving(update, job, task, slot)]
+        if any(_move(update, job, task, slot) for task, slot in affordable):
+            continue
+        if len(affordable) < len(crowded):
+            return
+        break
+    update.operations = evolve(update.operations, rebalancing=update.operations.rebalancing.discard(name))
+    update.changes.append(Rebalancing(name, False))
+
+
+def _move(update: Update, job: Job, task: int, slot: int) -> bool:
+    """Only if that makes things more even, and stops no other worker."""
+    name, before = job.spec.id, update.schedule
+    outcome = attempt(update, partial(displace, job=name, slots=[(task, slot)], cause=Cause.REBALANCED))
+    if any(not move.started and move.cause is not Cause.REBALANCED for move in outcome.moves):
+        return False
+    old, new = before.tenants[name], outcome.schedule.tenants[name]
+    if new.counts != old.counts or unevenness(outcome.schedule, new, task) >= unevenness(before, old, task):
+        return False
+    adopt(update, outcome)
+    return True

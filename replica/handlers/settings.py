@@ -1,0 +1,69 @@
+"""Handlers for the commands that change how the cluster decides."""
+
+from attrs import evolve, fields
+
+from ...scheduler.edits import set_job_scheduler, set_sharing
+from ...scheduler.model import JobScheduler
+from ...scheduler.queues import Sharing
+from ..calendar import Calendar
+from ..changes import Configured
+from ..language.commands import Configure, Tick, Upgrade
+from ..language.entry import to_table
+from ..language.units import OFF
+from ..state import Settings
+from ..update import Rejected, Update
+
+PREEMPTION_DELAY = 30_000
+
+
+def configure(update: Update, command: Configure) -> None:
+    settings, scheduler = update.settings, command.job_scheduler
+    if command.rules not in (None, settings.rules) and update.offset > 0:
+        raise Rejected(f"the log is at rules version {settings.rules}; only `upgrade` changes that")
+    if scheduler is JobScheduler.PERCENTAGE:
+        for job, tenant in update.schedule.tenants.items():
+            if not tenant.demand.percentage:
+                raise Rejected(f"job {job} has no percentage, which the percentage job scheduler needs")
+    update.settings = configured(settings, command)
+    update.changes.append(Configured(to_table(command)))
+    if scheduler is not None and scheduler is not update.schedule.job_scheduler:
+        update.edits.append(lambda draft: set_job_scheduler(draft, scheduler))
+    if sharing(update.settings, update.calendar) != sharing(settings, update.calendar):
+        share_anew(update)
+
+
+def configured(settings: Settings, command: Configure) -> Settings:
+    named = ((field.name, getattr(command, field.name)) for field in fields(Settings))
+    return evolve(settings, **{name: value for name, value in named if value is not None})
+
+
+def sharing(settings: Settings, calendar: Calendar) -> Sharing:
+    delay = settings.preemption_delay
+    return Sharing(
+        settings.queues.queues,
+        calendar.now.active,
+        settings.half_life,
+        PREEMPTION_DELAY if delay is None else delay,
+        pins_preempt=delay is not None or bool(settings.queues.specs),
+        hold_after=None if settings.hold_after == OFF else settings.hold_after,
+    )
+
+
+def share_anew(update: Update) -> None:
+    """Tell the scheduler how the cluster is shared from now on. Until the first time, it keeps no ledger."""
+    now = sharing(update.settings, update.calendar)
+    update.edits.append(lambda draft: set_sharing(draft, now))
+
+
+def upgrade(update: Update, command: Upgrade) -> None:
+    if command.rules <= update.settings.rules:
+        raise Rejected(f"the log is at rules version {update.settings.rules} already")
+    if behind := [name for name, member in update.members.items() if member.rules < command.rules]:
+        names = ", ".join(behind[:10]) + (f" and {len(behind) - 10} more" if len(behind) > 10 else "")
+        raise Rejected(f"rules version {command.rules} is not supported by {names}; update those nodes first")
+    update.settings = evolve(update.settings, rules=command.rules)
+    update.changes.append(Configured(to_table(command)))
+
+
+def tick(update: Update, command: Tick) -> None:
+    """Time has passed, which `Update` has noted already."""

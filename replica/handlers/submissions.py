@@ -1,0 +1,185 @@
+"""Handlers for what a job is to be: submitting, updating, scaling and rolling back."""
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from ...scheduler.explain import Reasons
+from ...scheduler.maps import Map
+from ...scheduler.model import Demand, JobScheduler
+from ...scheduler.queues import RECOVERY_QUEUE
+from ...scheduler.revision import revise
+from ...scheduler.state import Cause, Move
+from ..budget import is_down, unavailable
+from ..changes import JobSubmitted, JobUpdated
+from ..language.commands import Operated, Rollback, Scale, Submit
+from ..language.job_spec import JOB, JobSpec, TaskScheduler
+from ..language.schema import Invalid, suggestion
+from ..short_ids import ShortIds
+from ..slot import Slot
+from ..stages import adopt, attempt, stopped_by
+from ..state import Deployment, Flow, Job, JobState, Tenure
+from ..update import Rejected, Update
+from .jobs import live
+from .reservations import find
+from .rollouts import begin_rollout
+from .settings import share_anew
+
+
+def submit(update: Update, command: Submit) -> None:
+    spec, number = command.job, update.offset
+    earlier = update.jobs.get(spec.id)
+    if earlier is not None and not earlier.state.has_ended:
+        _check_version(update, earlier, command.if_version)
+        _update(update, earlier, spec, command)
+        return
+    if command.if_version:
+        raise Rejected(f"job {spec.id} is not at revision {command.if_version}: it neither runs nor waits")
+    queue = _admit(update, spec, command)
+    if queue == RECOVERY_QUEUE:
+        share_anew(update)
+    if earlier is not None:
+        update.ended = tuple(job for job in update.ended if job != spec.id)
+    tenure, flow = Tenure(command.user, queue, update.clock), Flow() if spec.is_stream else None
+    job = Job(spec, number, number, JobState.WAITING, number, tenure, Deployment(number), flow=flow)
+    update.put(job)
+    update.retime(None, job)
+    update.changes.append(JobSubmitted(spec.id, JOB.write(spec), command.user, queue))
+    update.edits.append(lambda draft: draft.add_job(spec.demand(queue), number))
+
+
+def scale(update: Update, command: Scale) -> None:
+    job = live(update, command.job)
+    _check_version(update, job, command.if_version)
+    if job.spec.task_index(command.task) is None:
+        names = [task.name for task in job.spec.tasks]
+        raise Rejected(f"job {command.job} has no task {command.task}; {suggestion(command.task, names)}")
+    sets, size = job.spec.task_scheduler is TaskScheduler.COLOCATED, {"min_peers": None, "max_peers": None}
+    tasks = [
+        evolve(task, peers=command.peers, **size) if sets or task.name == command.task else task
+        for task in job.spec.tasks
+    ]
+    try:
+        spec = evolve(job.spec, tasks=tuple(tasks))
+    except Invalid as invalid:
+        raise Rejected(f"job {command.job} would be invalid: {invalid}") from None
+    _update(update, job, spec, command)
+
+
+def rollback(update: Update, command: Rollback) -> None:
+    job = live(update, command.job)
+    _check_version(update, job, command.if_version)
+    if job.deployment.previous in (None, job.spec):
+        raise Rejected(f"job {command.job} has no earlier revision to go back to")
+    _update(update, job, job.deployment.previous or job.spec, command)
+
+
+def _check_version(update: Update, job: Job, version: int | None) -> None:
+    if version == 0 and job.deployment.revision:
+        raise Rejected(
+            f"there is a job {job.spec.id} already, which is {job.state} at revision {job.deployment.revision}"
+        )
+    if version is not None and not job.deployment.revision <= version < update.offset:
+        raise Rejected(f"job {job.spec.id} is at revision {job.deployment.revision}, not {version}")
+
+
+def _admit(update: Update, spec: JobSpec, sender: Operated, earlier: Job | None = None) -> str:
+    """Returns its queue. What an update leaves as it was may since have gone, and is not held against it."""
+    if update.schedule.job_scheduler is JobScheduler.PERCENTAGE and spec.percentage is None:
+        raise Rejected(f"job {spec.id} has no percentage, which the percentage job scheduler needs")
+    if spec.reservation not in (None, earlier and earlier.spec.reservation):
+        find(update, spec.reservation or "")
+    queue, tree = spec.queue, update.settings.queues
+    if queue in tree.leaves and tree.admits(queue, sender.user, sender.groups):
+        return queue
+    if spec.force:
+        return RECOVERY_QUEUE
+    if queue in tree.leaves:
+        groups = ", ".join(sender.groups[:10]) or "none"
+        raise Rejected(f"no submit_acl on the path of {queue} admits user {sender.user}, whose groups are {groups}")
+    if earlier is not None and earlier.spec.queue == queue:
+        return earlier.tenure.queue
+    if queue == RECOVERY_QUEUE:
+        raise Rejected(f"only a job with force = true can enter {RECOVERY_QUEUE}")
+    problem = (
+        f"{queue} has queues under it, and jobs run only in leaves" if queue in tree else f"there is no queue {queue}"
+    )
+    raise Rejected(f"{problem}; {suggestion(queue, tree.leaves)}")
+
+
+def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
+    """It is tried first, and refused if it would take the job down further than its author has allowed."""
+    if spec == job.spec:
+        return
+    name, queue = spec.id, _admit(update, spec, sender, job)
+    # New code gets a new chance on the nodes that the old has failed on.
+    is_new = bool(spec.changed_since(job.spec, sizes=False))
+    demand = _next_demand(update, job, spec, queue, avoids=not is_new)
+    outcome = attempt(update, lambda draft: (revise(draft, demand), draft.reconsider()))
+    if stopped := stopped_by(outcome):
+        why = Reasons(outcome.schedule).why_stopped(stopped[0])
+        raise Rejected(f"the update would stop job {stopped[0]}: {why}")
+    moved = _moved(update, job, demand, outcome.moves)
+    at_once = spec.stops_all or job.spec.stops_all
+    if moved and not at_once and unavailable(update, job) + len(moved) > spec.max_unavailable:
+        raise Rejected(
+            f"{len(moved)} workers of {name} would have to move at once, which its max_unavailable of "
+            f'{spec.max_unavailable} does not allow; raise that, or set update = "stop-all"'
+        )
+    # While a rollout is unfinished, the revision to go back to is still the one before it.
+    previous = job.deployment.previous if job.deployment.rollout and job.deployment.previous else job.spec
+    highs = {task.name: task.high for task in demand.tasks}
+    exits = Map((slot, each) for slot, each in job.exits.items() if slot.number < highs.get(slot.task, 0))
+    tenant = outcome.schedule.tenants[name]
+    updated = evolve(
+        job,
+        spec=spec,
+        tenure=job.tenure._replace(queue=queue),
+        deployment=evolve(
+            job.deployment,
+            revision=update.offset,
+            previous=previous,
+            strikes=Map() if is_new else job.deployment.strikes,
+        ),
+        short_ids=job.short_ids and ShortIds(spec, tenant),
+        exits=exits,
+        finished=sum(each.last == 0 for each in exits.values()),
+        flow=(job.flow or Flow()) if spec.is_stream else None,
+    )
+    update.put(updated)
+    update.retime(job, updated)
+    update.changes.append(JobUpdated(name, JOB.write(spec), sender.user, queue))
+    adopt(update, outcome)
+    if queue == RECOVERY_QUEUE:
+        share_anew(update)
+    if job.state is JobState.RUNNING and update.jobs[name].state is JobState.RUNNING:
+        begin_rollout(update, job, at_once=at_once, restarted_anyway=moved)
+
+
+def _next_demand(update: Update, job: Job, spec: JobSpec, queue: str, *, avoids: bool) -> Demand:
+    tenant = update.schedule.tenants[spec.id]
+    demand = spec.demand(queue, tenant.demand.binding if avoids else tenant.demand.binding._replace(avoided=()))
+    if job.flow and job.flow.positions:
+        sizes = {task.name: task.high for task in spec.tasks if task.low == task.high and not task.after}
+        for name in dict.fromkeys(slot.task for slot in job.flow.positions):
+            if sizes.get(name) != job.spec.tasks[job.spec.task_index(name) or 0].high:
+                raise Rejected(f"the positions of input {name} fit only its present size; kill the job to start afresh")
+    if tenant.rank is None or not (demand.is_rooted or tenant.demand.is_rooted):
+        return demand
+    if (demand.tasks, demand.colocated) != ((was := job.spec.demand()).tasks, was.colocated):
+        raise Rejected(f"job {spec.id} has a task whose flux is kill, so its tasks' sizes and needs can't change")
+    return demand.rooted_at(tenant.counts)
+
+
+def _moved(update: Update, job: Job, demand: Demand, moves: Sequence[Move]) -> list[Slot]:
+    """The slots whose workers are up, and no longer fit where they are or must make way for another of the job's."""
+    highs, own = {task.name: task.high for task in demand.tasks}, [move for move in moves if move.job == demand.job]
+    started = {(move.task, move.slot) for move in own if move.started}
+
+    def is_still_wanted(stop: Move) -> bool:
+        return (stop.task, stop.slot) in started or (
+            stop.cause is Cause.UPDATED and stop.slot < highs.get(stop.task, 0)
+        )
+
+    slots = (Slot(move.job, move.task, move.slot) for move in own if not move.started and is_still_wanted(move))
+    return [slot for slot in slots if not is_down(update, job, slot)]

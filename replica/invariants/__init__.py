@@ -1,0 +1,1 @@
+"""What must hold after every entry, recounted from the records, since an index could share a bug."""

@@ -1,0 +1,115 @@
+"""The allocation is valid, and strands nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ...scheduler.model import GPU, WHOLE, JobScheduler, Machine
+from ...scheduler.state import Column, Peer
+from ..language.commands import Restart as Restart
+from ..language.job_spec import Flux, TaskScheduler, TaskSpec
+from ..state import Job, JobState, Replica
+from .sharing import headroom, queue_usage
+
+Allocation = dict[tuple[str, int], Peer]
+"""One job's peers, by task and slot."""
+
+
+def allocation(replica: Replica, job: Job) -> Allocation:
+    name = job.spec.id
+    tasks = enumerate(job.spec.tasks) if name in replica.schedule.tenants else ()
+    return {(task.name, slot): peer for i, task in tasks for slot, peer in replica.schedule.peers_of(name, i).items()}
+
+
+def _suits(machine: Machine, task: TaskSpec) -> bool:
+    return set(task.tags) <= set(machine.tags) and task.node in (None, machine.name)
+
+
+def check_valid(replica: Replica, allocations: dict[str, Allocation]) -> Iterator[str]:
+    fleet = replica.schedule.fleet
+    absent = {node for node in replica.operations.held if node in fleet.rows}
+    if set(fleet.rows) != {*replica.members, *absent} or list(replica.beats) != list(replica.members):
+        yield "the members and the scheduler's nodes differ"
+    used: Counter[tuple[str, str | int]] = Counter()
+    for name, job in replica.jobs.items():
+        held = allocations[name]
+        if bool(held) != (job.state is JobState.RUNNING):
+            yield f"{name} is {job.state} with {len(held)} workers"
+        if (job.coordinator not in held.values()) if held else job.coordinator:
+            yield f"the coordinator of {name} is {job.coordinator}, which is not one of its peers"
+        yield from _within_bounds(job, held) if held else ()
+        for (task_name, slot), peer in held.items():
+            task = job.spec.tasks[index := job.spec.task_index(task_name) or 0]
+            machine, workers = fleet.host(peer.node)
+            worker = workers[peer.number]
+            if worker is None or worker[:3] != (name, index, slot):
+                yield f"{name}/{task_name}/{slot} is allocated {peer}, which has {worker}"
+                return
+            if not _suits(machine, task) or len(set(worker.devices)) != -(-task.gpu // WHOLE):
+                yield f"{peer} lacks the tags, name or GPUs that {name}/{task_name} asks for"
+            used.update({(peer.node, resource): amount for resource, amount in task.resources})
+            used.update({(peer.node, gpu): min(task.gpu, WHOLE) for gpu in worker.devices})
+            used[peer.node, "peers"] += 1
+    yield from _within_capacity(replica, used)
+
+
+def _within_bounds(job: Job, held: Allocation) -> Iterator[str]:
+    nodes = {task.name: {s: peer.node for (t, s), peer in held.items() if t == task.name} for task in job.spec.tasks}
+    for task in job.spec.tasks:
+        slots = nodes[task.name]
+        if not task.low <= len(slots) <= task.high or max(slots) >= task.high:
+            yield f"{job.spec.id}/{task.name} has slots {sorted(slots)}, outside its bounds"
+        if job.spec.task_scheduler is TaskScheduler.COLOCATED and slots != nodes[job.spec.tasks[0].name]:
+            yield f"{job.spec.id} has a colocated set that is not whole on one node"
+
+
+def _within_capacity(replica: Replica, used: Counter[tuple[str, str | int]]) -> Iterator[str]:
+    fleet = replica.schedule.fleet
+    room: dict[tuple[str, str | int], tuple[int, int]] = {}
+    for row, (machine, workers) in fleet.hosts.items():
+        room[machine.name, "peers"] = machine.peers, fleet.columns[Column.IDLE].item(row)
+        for resource, total in machine.resources:
+            room[machine.name, resource] = total, fleet.free[resource].item(row)
+        for gpu in range(dict(machine.resources).get(GPU, 0) // WHOLE):
+            room[machine.name, gpu] = WHOLE, fleet.columns[Column.DEVICES].item(row, gpu)
+        if machine.peers - workers.count(None) != used[machine.name, "peers"]:
+            yield f"{machine.name} has a worker that no job knows of"
+    for key in [*room, *used]:
+        total, free = room.get(key, (0, 0))
+        if used[key] > total or free != total - used[key]:
+            what = f"GPU {key[1]}" if isinstance(key[1], int) else key[1]
+            yield f"{key[0]} uses {used[key]} of {total} {what}, and counts {free} as free"
+
+
+def check_nothing_stranded(replica: Replica, allocations: dict[str, Allocation]) -> Iterator[str]:
+    """The cases that need no search: a task that could grow by one, or a one-task job that could start."""
+    schedule = replica.schedule
+    fleet = schedule.fleet
+    idle = [(row, host) for row, host in fleet.hosts.items() if None in host.workers and fleet.live >> row & 1]
+    usage = queue_usage(replica)
+    for name, tenant in schedule.tenants.items() if idle else ():
+        spec = replica.jobs[name].spec
+        if spec.task_scheduler is TaskScheduler.COLOCATED or spec.placement.needs_one_zone:
+            continue
+        if not allocations[name] and (len(spec.tasks) > 1 or schedule.job_scheduler is JobScheduler.PERCENTAGE):
+            continue
+        if not allocations[name] and schedule.hold and schedule.hold.job != name:
+            continue
+        for task, count in zip(spec.tasks, tenant.counts, strict=True):
+            room = sum(
+                _room_for(replica, row, task)
+                for row, host in idle
+                if _suits(host.machine, task) and host.machine.name not in tenant.demand.binding.avoided
+            )
+            room = min([room, *headroom(replica, usage, name, task)])
+            if count < task.high and room >= max(1, task.low - count) and not (count and task.flux is Flux.KILL):
+                yield f"{name}/{task.name} has {count} workers while there is idle room for {room} more"
+
+
+def _room_for(replica: Replica, row: int, task: TaskSpec) -> int:
+    fleet = replica.schedule.fleet
+    frees: list[int] = fleet.columns[Column.DEVICES][row].tolist()
+    caps = [fleet.hosts[row].workers.count(None)]
+    caps += [fleet.free[name].item(row) // amount if name in fleet.free else 0 for name, amount in task.resources]
+    if task.gpu:
+        caps.append(sum(free // min(task.gpu, WHOLE) for free in frees) // max(1, task.gpu // WHOLE))
+    return min(caps)

@@ -1,0 +1,47 @@
+"""Checking one step against every invariant that it could have broken."""
+
+from collections.abc import Iterator
+
+from ..language.commands import Restart as Restart
+from ..reducer import Step
+from ..state import Replica
+from .allocations import allocation, check_nothing_stranded, check_valid
+from .ownership import check_budgets, check_claims, check_closed_nodes
+from .sharing import check_plans, check_within_max
+from .stability import check_stable_names, check_still
+
+
+class BrokenInvariant(Exception):
+    def __init__(self, offset: int, problem: str) -> None:
+        super().__init__(f"offset {offset}: {problem}")
+        self.offset = offset
+
+
+def check_step(before: Replica, step: Step) -> None:
+    """Raises `BrokenInvariant`. An entry that changed something costs a pass over the whole cluster."""
+    for problem in _problems(before, step):
+        raise BrokenInvariant(step.replica.offset, problem)
+
+
+def _problems(before: Replica, step: Step) -> Iterator[str]:
+    after = step.replica
+    if step.fault is not None:
+        yield f"scheduling failed: {step.fault}"
+    if not step.changes:
+        if any(
+            getattr(before, part) is not getattr(after, part)
+            for part in ("schedule", "jobs", "claims", "calendar", "operations")
+        ):
+            yield "the replica changed, but no change was recorded"
+        return
+    yield from check_claims(before, after)
+    yield from check_plans(before, after)
+    yield from check_closed_nodes(before, step)
+    yield from check_budgets(before, step)
+    if after.schedule is not before.schedule or after.jobs is not before.jobs:
+        allocations = {name: allocation(after, job) for name, job in after.jobs.items()}
+        yield from check_valid(after, allocations)
+        yield from check_within_max(after)
+        yield from check_nothing_stranded(after, allocations)
+        yield from check_stable_names(before, step, allocations)
+        yield from check_still(after)

@@ -1,0 +1,84 @@
+"""A slot passes on only when it is free, and planned changes keep to closed nodes and jobs' budgets."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ...scheduler.state import Cause, Move
+from ..changes import Change, Retired, RolloutBegun
+from ..language.commands import Restart
+from ..language.job_spec import TaskScheduler
+from ..reducer import Step
+from ..slot import Slot
+from ..state import Replica
+from .allocations import allocation
+
+
+def check_claims(before: Replica, after: Replica) -> Iterator[str]:
+    held = {slot: (node, token) for node, slots in after.claims_by_node.items() for slot, token in slots.items()}
+    if held != {slot: holder[:2] for slot, holder in after.claims.items()}:
+        yield "the claims by slot and by node differ"
+    claims, ready = Counter(slot.job for slot in held), Counter(slot.job for slot in held if after.claims[slot].ready)
+    if dict(after.tallies.items()) != {job: (count, ready[job]) for job, count in claims.items()}:
+        yield "the jobs' counts of claims are wrong"
+    for job in after.jobs.values():
+        for slot in job.flow.endpoints if job.flow else ():
+            if slot not in after.claims:
+                yield f"{slot} listens, but nobody holds it"
+    for slot, holder in after.claims.items():
+        earlier = before.claims.get(slot)
+        if holder.node not in after.members:
+            yield f"{slot} is held by {holder.node}, which is no member"
+        if holder[:2] != (earlier[:2] if earlier else (holder.node, after.offset)):
+            yield f"{slot} passed to {holder.node} with token {holder.token} without being free"
+
+
+def check_closed_nodes(before: Replica, step: Step) -> Iterator[str]:
+    after, fleet = step.replica, step.replica.schedule.fleet
+    begun = {node for node, has_begun in after.operations.drains if has_begun}
+    for node in fleet.rows:
+        if (node in after.operations.cordoned or node in begun or node not in after.members) and not fleet.is_closed(
+            node
+        ):
+            yield f"{node} is out of service, but takes new workers"
+        if (
+            fleet.is_closed(node)
+            and node in after.members
+            and node not in {*after.operations.cordoned, *dict(after.operations.drains)}
+        ):
+            yield f"{node} takes no new workers, for no reason"
+    for move in step.changes:
+        if (
+            isinstance(move, Move)
+            and move.started
+            and all(move.node in each.operations.cordoned for each in (before, after))
+        ):
+            yield f"{move.job}/{move.task}/{move.slot} was placed on {move.node}, which is cordoned"
+
+
+def check_budgets(before: Replica, step: Step) -> Iterator[str]:
+    """When a rollout, a drain or rebalancing takes down a worker that was ready, its job stays within its budget."""
+    if isinstance(step.command, Restart) and step.command.task:
+        return
+    after, taken = step.replica, filter(None, map(_taken_down_by_plan, step.changes))
+    for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot) and slot in after.claims):
+        job, earlier = after.jobs[name], before.jobs[name]
+        stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
+        staying = [Slot(name, *key) for key in allocation(after, job).keys() & allocation(before, earlier).keys()]
+        down = sum(not (job.has_finished(slot) or _is_ready(after, slot)) for slot in staying)
+        one_set = len(job.spec.tasks) if job.spec.task_scheduler is TaskScheduler.COLOCATED else 0
+        if not (stops_all or job.spec.restarts_whole) and down > max(job.spec.max_unavailable, one_set):
+            yield f"{name} has {down} slots down, and allows {job.spec.max_unavailable}"
+
+
+def _taken_down_by_plan(change: Change) -> Slot | None:
+    match change:
+        case Move(started=False, cause=Cause.DRAINED | Cause.REBALANCED):
+            return Slot(change.job, change.task, change.slot)
+        case Retired():
+            return change.slot
+        case _:
+            return None
+
+
+def _is_ready(replica: Replica, slot: Slot) -> bool:
+    return (holder := replica.claims.get(slot)) is not None and holder.ready

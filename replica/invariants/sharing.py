@@ -1,0 +1,72 @@
+"""No queue is over its max, and no plan overbooks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from ...scheduler.model import PEERS
+from ...scheduler.planning.planner import DAY
+from ...scheduler.queues import Queue
+from ..language.commands import Restart as Restart
+from ..language.job_spec import TaskSpec
+from ..state import Replica
+
+_MOMENTS_CHECKED = 16
+
+
+def _path(replica: Replica, job: str) -> list[Queue]:
+    if (ledger := replica.schedule.ledger) is None:
+        return []
+    tree = ledger.tree
+    return [tree.queues[each] for each in tree.lineages[tree.leaf(replica.schedule.tenants[job].demand.terms)]]
+
+
+def queue_usage(replica: Replica) -> Counter[tuple[str, str]]:
+    """By queue and resource."""
+    usage: Counter[tuple[str, str]] = Counter()
+    for name, tenant in replica.schedule.tenants.items():
+        for queue in _path(replica, name):
+            for task, count in zip(replica.jobs[name].spec.tasks, tenant.counts, strict=True):
+                usage.update({(queue.name, each): amount * count for each, amount in ((PEERS, 1), *task.resources)})
+    return usage
+
+
+def headroom(replica: Replica, usage: Counter[tuple[str, str]], job: str, task: TaskSpec) -> Iterator[int]:
+    """How many more workers each max on a job's path allows."""
+    asked = {PEERS: 1, **dict(task.resources)}
+    for queue in _path(replica, job):
+        yield from ((most - usage[queue.name, name]) // asked[name] for name, most in queue.max if name in asked)
+
+
+def check_within_max(replica: Replica) -> Iterator[str]:
+    if (ledger := replica.schedule.ledger) is None:
+        return
+    usage = queue_usage(replica)
+    for queue, counted in zip(ledger.tree.queues, ledger.usage.T.tolist(), strict=True):
+        if counted != [usage[queue.name, name] for name in ledger.tree.resources]:
+            yield f"the usage of {queue.name} is counted wrongly"
+        for name, most in queue.max:
+            if usage[queue.name, name] > most:
+                yield f"{queue.name} uses {usage[queue.name, name]} {name}, over its max of {most}"
+
+
+def check_plans(before: Replica, after: Replica) -> Iterator[str]:
+    """A new plan fits the cluster all through, and whatever is reserved now fits it and its absent nodes."""
+    calendar = after.calendar
+    if calendar is before.calendar:
+        return
+    plans = [each.plan for each in calendar.reservations.values()]
+    live, absent = Counter(after.schedule.fleet.capacity()), Counter[str]()
+    for absence in calendar.absences:
+        absent.update(dict(absence.capacity))
+    moments: list[tuple[int, Counter[str], dict[str, int] | None]] = [(calendar.now.time, live + absent, None)]
+    for new in (each.plan for each in calendar.reservations.values() if each.accepted == after.offset):
+        for first, last, held in islice(new.repeated(0, new.deadline + (DAY if new.period else 0)), _MOMENTS_CHECKED):
+            starts = (span.start for plan in plans for span in islice(plan.repeated(first, last), _MOMENTS_CHECKED))
+            moments += [(max(first, start), live, dict(held)) for start in starts]
+    for time, capacity, names in moments:
+        load = Counter[str]()
+        for span in (span for plan in plans for span in plan.repeated(time, time + 1)):
+            load.update(dict(span.resources))
+        if over := [name for name in load - capacity if names is None or name in names]:
+            yield f"the plans overbook {min(over)} at {time}"

@@ -1,0 +1,77 @@
+"""Names stay, and scheduling again changes nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ...scheduler.state import Move, Peer
+from ..language.commands import Restart as Restart
+from ..language.job_spec import Flux
+from ..reducer import Step
+from ..rules import RULES
+from ..snapshot.decoding import decode_snapshot
+from ..snapshot.encoding import encode_snapshot
+from ..state import Job, Replica
+from .allocations import Allocation, allocation
+
+
+def check_stable_names(before: Replica, step: Step, allocations: dict[str, Allocation]) -> Iterator[str]:
+    after = step.replica
+    moves: dict[str, list[Move]] = {}
+    for move in (change for change in step.changes if isinstance(change, Move)):
+        moves.setdefault(move.job, []).append(move)
+    for name, job in after.jobs.items():
+        earlier = before.jobs.get(name)
+        earlier = earlier if earlier is not None and earlier.number == job.number else None
+        old, new = allocation(before, earlier) if earlier else {}, allocations[name]
+        replayed = dict(old)
+        for move in moves.get(name, ()):
+            if move.started:
+                replayed[move.task, move.slot] = Peer(move.node, move.peer)
+            else:
+                replayed.pop((move.task, move.slot), None)
+        if replayed != new:
+            yield f"the recorded moves of {name} do not lead to its allocation"
+        if job.version != (earlier.version if earlier and old == new and name not in moves else after.offset):
+            yield f"the version of {name} is {job.version}"
+        if earlier and earlier.coordinator in new.values() and earlier.coordinator != job.coordinator:
+            yield f"the coordinator of {name} changed while it still serves the job"
+        rooted = {task.name for task in job.spec.tasks if task.flux is Flux.KILL}
+        if old and not job.state.has_ended and any(move.task in rooted for move in moves.get(name, ())):
+            yield f"{name} lives on though a task whose flux is kill has changed"
+        if new and job.version == after.offset:
+            yield from _short_ids(job, new)
+
+
+def _short_ids(job: Job, held: Allocation) -> Iterator[str]:
+    counts, ids = Counter(task for task, _ in held), job.short_ids
+    channels = sum(
+        (counts[source] if source else 1) * (counts[task.name] if task.group_by else 1)
+        for task in job.spec.tasks
+        for source in task.after or [None]
+    )
+    if ids is None or len(ids) != channels:
+        yield f"{job.spec.id} does not have {channels} short ids"
+    elif any(ids.id_of(ids.channel_of(i)) != i for i in range(0, channels, channels // 64 + 1)):
+        yield f"a short id of {job.spec.id} does not lead back to itself"
+
+
+def check_still(replica: Replica) -> Iterator[str]:
+    """Scheduling again changes nothing, whether from this replica or from its snapshot."""
+    restored = decode_snapshot(encoded := encode_snapshot(replica))
+    if encode_snapshot(restored) != encoded:
+        yield "a snapshot does not give the replica back"
+    for table in "lanes", "waiting":
+        if getattr(restored.schedule, table).tolist() != getattr(replica.schedule, table).tolist():
+            yield f"the table of {table} differs from one built afresh"
+    if _holdings(restored) != _holdings(replica):
+        yield "a table of holdings differs from one built afresh"
+    if (restored.alarm, restored.deadlines) != (replica.alarm, replica.deadlines):
+        yield "the alarm differs from one set afresh"
+    if moves := RULES[replica.settings.rules].scheduler(replica.schedule, lambda draft: None).moves:
+        yield f"scheduling again would move {moves[0].job}/{moves[0].task}/{moves[0].slot}"
+
+
+def _holdings(replica: Replica) -> list[list[list[int]]]:
+    schedule = replica.schedule
+    tables = [schedule.holdings, schedule.ledger.footholds] if schedule.ledger else [schedule.holdings]
+    return [sorted(table.T.tolist()) for table in tables]

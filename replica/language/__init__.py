@@ -1,0 +1,1 @@
+"""What an entry can say, and reading that strictly from bytes."""

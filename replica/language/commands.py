@@ -1,0 +1,315 @@
+"""What an entry can say. In the log a command is a table, with its class's name under `command`."""
+
+from typing import ClassVar
+
+from attrs import frozen
+
+from ...scheduler.model import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
+from .. import limits
+from ..slot import Slot
+from .job_spec import JOB, JobSpec
+from .queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, QueueTree
+from .reservation_spec import RESERVATION, ReservationSpec
+from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, row, sequence, text
+from .units import DURATION_OR_OFF, duration, resources
+
+LEASE = duration(least=500)
+_LINE = text(r"[^\x00\ud800-\udfff]+", "is empty, or has a character that no text may have", 4096)
+REASON = _LINE
+_VERSION = integer(1, 2**31)
+
+
+class Command:
+    __slots__ = ()
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        cls.name = cls.__name__.lower()
+
+
+@frozen(kw_only=True)
+class Operated(Command):
+    """Sent by a person, or a program of theirs. Who that is, is only what they say."""
+
+    user: str = of(PERSON, ANONYMOUS_USER)
+    groups: tuple[str, ...] = of(sequence(PERSON, limits.GROUPS), (ANONYMOUS_GROUP,))
+    reason: str | None = of(REASON, None)
+
+
+@frozen(kw_only=True)
+class Configure(Operated):
+    """Change the settings that it names."""
+
+    rules: int | None = of(_VERSION, None)
+    job_scheduler: JobScheduler | None = of(choice(JobScheduler), None)
+    lease: int | None = of(LEASE, None)
+    max_time_step: int | None = of(duration(least=1), None)
+    plan_step: int | None = of(duration(least=1), None)
+    absence_grace: int | None = of(duration(), None)
+    queues: QueueTree | None = of(QUEUE_TREE, None)
+    half_life: int | None = of(duration(least=1), None)
+    preemption_delay: int | None = of(duration(least=1), None)
+    hold_after: int | None = of(DURATION_OR_OFF, None)
+
+
+CONFIGURE = record(Configure)
+
+
+@frozen(kw_only=True)
+class Upgrade(Operated):
+    rules: int = of(_VERSION)
+
+
+@frozen(kw_only=True)
+class Tick(Command):
+    """Only carries time."""
+
+
+@frozen(kw_only=True)
+class Submit(Operated):
+    job: JobSpec = of(JOB)
+    if_version: int | None = of(COUNT, None)
+    """Refuse it if the job has been changed after this offset. With 0, if there is such a job at all."""
+
+
+@frozen(kw_only=True)
+class Scale(Operated):
+    job: str = of(NAME)
+    task: str = of(NAME)
+    peers: int = of(integer(1, limits.TASK_PEERS))
+    if_version: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
+class Rollback(Operated):
+    job: str = of(NAME)
+    if_version: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
+class Restart(Operated):
+    """One slot at once, or without a task, all of the job's within its budget."""
+
+    job: str = of(NAME)
+    task: str | None = of(NAME, None)
+    slot: int = of(COUNT, 0)
+
+
+@frozen(kw_only=True)
+class Rebalance(Operated):
+    job: str | None = of(NAME, None)
+
+
+@frozen(kw_only=True)
+class Cordon(Operated):
+    node: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Uncordon(Operated):
+    node: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Drain(Operated):
+    node: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Hold(Operated):
+    """If the node goes within this time, its slots wait for it until the time is up."""
+
+    node: str = of(NAME)
+    duration: int = of(duration())
+
+
+@frozen(kw_only=True)
+class Kill(Operated):
+    job: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Complete(Operated):
+    job: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Reserve(Operated):
+    reservation: ReservationSpec = of(RESERVATION)
+    update: bool = of(FLAG, False)
+    """Plan it in place of the one with its id, which stays if no plan is found."""
+
+
+@frozen(kw_only=True)
+class Unreserve(Operated):
+    reservation: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Join(Command):
+    """Also the first heartbeat. A node without a lease, as in a scenario file, never times out."""
+
+    node: str = of(NAME)
+    peers: int = of(integer(1, MAX_NODE_PEERS))
+    tags: Tags = of(NAMES, ())
+    zone: str = of(NAME, "")
+    resources: Resources = of(resources(round_up=False), ())
+    address: str | None = of(NAME, None)
+    """The host name or IP address at which other nodes' workers can reach this one's."""
+    data_dir: str | None = of(_LINE, None)
+    """Where its workers' output is."""
+    process: str | None = of(NAME, None)
+    lease: int | None = of(LEASE, None)
+    beat: int = of(COUNT, 0)
+    rules: int = of(_VERSION, 1)
+    """The newest rules version that the process supports."""
+
+    def __attrs_post_init__(self) -> None:
+        gpus, fraction = divmod(dict(self.resources).get(GPU, 0), WHOLE)
+        if fraction or gpus > MAX_NODE_GPUS:
+            raise Invalid(f"a node has a whole number of GPUs, up to {MAX_NODE_GPUS}", "resources", GPU)
+
+    @staticmethod
+    def offering(
+        machine: Machine,
+        *,
+        address: str | None,
+        data_dir: str | None,
+        process: str | None,
+        lease: int | None,
+        beat: int,
+        rules: int,
+    ) -> "Join":
+        return Join(
+            node=machine.name,
+            peers=machine.peers,
+            tags=machine.tags,
+            zone=machine.zone,
+            resources=machine.resources,
+            address=address,
+            data_dir=data_dir,
+            process=process,
+            lease=lease,
+            beat=beat,
+            rules=rules,
+        )
+
+    def machine(self) -> Machine:
+        return Machine(self.node, self.peers, self.tags, self.zone, self.resources)
+
+
+@frozen(kw_only=True)
+class Heartbeat(Command):
+    node: str = of(NAME)
+    process: str = of(NAME)
+    beat: int = of(COUNT)
+    """Rises with every join and heartbeat that the process sends."""
+    offset: int = of(COUNT)
+    digest: str = of(NAME)
+    """The sender's digest at `offset`, for others to compare with their own."""
+
+
+@frozen(kw_only=True)
+class Leave(Command):
+    """Sent only once the node's workers are dead."""
+
+    node: str = of(NAME)
+    process: str | None = of(NAME, None)
+
+
+@frozen(kw_only=True)
+class Evict(Command):
+    node: str = of(NAME)
+    heartbeat: int = of(COUNT)
+    """The offset of the node's last heartbeat, as far as the sender knows."""
+
+
+@frozen(kw_only=True)
+class SlotReport:
+    """A slot that a node names, and for a slot that it holds, what became of the worker."""
+
+    job: str = of(NAME)
+    task: str = of(NAME)
+    slot: int = of(COUNT)
+    token: int | None = of(COUNT, None)
+    exit: int | None = of(integer(-255, 255), None)
+    """The status of a worker that ended by itself; a signal's number is negative."""
+    ran: int = of(COUNT, 0)
+    """For how many milliseconds."""
+    lapsed: bool = of(FLAG, False)
+    """The worker was lost with its node's lease or warden, through no fault of its own."""
+    forced: bool = of(FLAG, False)
+    """It was asked to stop, and had to be killed."""
+
+
+@frozen(kw_only=True)
+class _AboutSlots(Command):
+    node: str = of(NAME)
+    process: str | None = of(NAME, None)
+    slots: tuple[SlotReport, ...] = of(sequence(record(SlotReport), limits.CLAIMS_AN_ENTRY, least=1))
+
+
+@frozen(kw_only=True)
+class Claim(_AboutSlots):
+    """Take those of the slots that nobody holds. The entry's offset is their fencing token."""
+
+
+@frozen(kw_only=True)
+class Ready(_AboutSlots):
+    """The workers with these tokens have called `ctx.ready()`, or have been up for their job's `ready_after`."""
+
+
+@frozen(kw_only=True)
+class Release(_AboutSlots):
+    """The workers with these tokens are dead, or were never started."""
+
+
+@frozen(kw_only=True)
+class FromWorker(Command):
+    """Appended by a node for one worker of a stream."""
+
+    node: str = of(NAME)
+    process: str | None = of(NAME, None)
+    job: str = of(NAME)
+    task: str = of(NAME)
+    slot: int = of(COUNT)
+    token: int = of(COUNT)
+
+    @property
+    def sender(self) -> Slot:
+        return Slot(self.job, self.task, self.slot)
+
+
+@frozen(kw_only=True)
+class Listen(FromWorker):
+    host: str = of(NAME)
+    port: int = of(integer(1, 65_535))
+    key: str = of(text(r"[0-9a-zA-Z.:+=^!/*?&<>()\[\]{}@%$#-]{40}", "is no public key in Z85"))
+    curve: bool = of(FLAG, False)
+
+
+@frozen(kw_only=True)
+class Checkpoint(FromWorker):
+    """From the coordinator: a barrier has passed every task. If it is `final`, so has the end of the inputs."""
+
+    version: int = of(COUNT)
+    epoch: int = of(COUNT)
+    barrier: int = of(COUNT)
+    positions: tuple[tuple[str, int, str], ...] = of(sequence(row(NAME, COUNT, _LINE), limits.TASK_PEERS), ())
+    """Each input's task and slot, and its position as JSON."""
+    final: bool = of(FLAG, False)
+
+
+@frozen(kw_only=True)
+class Rewind(FromWorker):
+    """Values have been lost, so the epoch is to end."""
+
+    epoch: int = of(COUNT)
+    why: str = of(_LINE)
+
+
+@frozen(kw_only=True)
+class Fail(FromWorker):
+    """The job is wrong in a way that no restart would mend."""
+
+    why: str = of(_LINE)

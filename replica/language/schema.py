@@ -1,0 +1,188 @@
+"""Strict reading of plain data into attrs records, and writing them back.
+
+Nothing is coerced and nothing ignored: whether an entry is valid must be the same on every node, for ever.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from enum import StrEnum
+from typing import Any, Generic, TypeVar, cast
+
+import attrs
+
+from .. import limits
+
+T = TypeVar("T")
+E = TypeVar("E", bound=StrEnum)
+
+
+class Invalid(ValueError):
+    """Data that breaks a rule, with the path of the field that does."""
+
+    def __init__(self, problem: str, *path: str | int) -> None:
+        super().__init__(problem)
+        self.problem, self.path = problem, path
+
+    def inside(self, *path: str | int) -> Invalid:
+        return Invalid(self.problem, *path, *self.path)
+
+    def __str__(self) -> str:
+        where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path)
+        return f"{where.removeprefix('.')}: {self.problem}" if where else self.problem
+
+
+class Kind(Generic[T]):
+    """How one type of value is read from plain data, and written back."""
+
+    def __init__(self, read: Callable[[Any], T], write: Callable[[T], Any] = lambda value: value) -> None:
+        self.read, self.write = read, write
+
+
+def of(kind: Kind[Any], default: object = attrs.NOTHING) -> Any:
+    """Declare a field."""
+    return attrs.field(default=default, metadata={Kind: kind})
+
+
+def shown(value: object) -> str:
+    """A short and safe rendering of a value that someone sent."""
+    if isinstance(value, dict | list | tuple):
+        return "a table" if isinstance(value, dict) else "a list"
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def suggestion(wrong: object, known: Iterable[str]) -> str:
+    options = sorted(known)
+    near = get_close_matches(wrong[: limits.NAME_LENGTH].lower(), options, n=1) if type(wrong) is str else []
+    return f"did you mean {near[0]!r}?" if near else f"expected one of {', '.join(options[:24])}"
+
+
+def table_of(value: object) -> dict[Any, Any]:
+    if type(value) is not dict:
+        raise Invalid(f"expected a table of keys and values, not {shown(value)}")
+    return cast("dict[Any, Any]", value)
+
+
+_RECORDS: dict[type, Kind[Any]] = {}
+
+
+def record(cls: type[T]) -> Kind[T]:
+    """An attrs class whose fields were declared with `of`. A null counts as absent; defaults aren't written."""
+    if cls not in _RECORDS:
+        _RECORDS[cls] = _compile(cls)
+    return _RECORDS[cls]
+
+
+def _compile(cls: type[T]) -> Kind[T]:
+    fields = attrs.fields_dict(cast("type[attrs.AttrsInstance]", cls))
+    readers = {name: field.metadata[Kind].read for name, field in fields.items()}
+    required = [name for name, field in fields.items() if field.default is attrs.NOTHING]
+
+    def read(value: object) -> T:
+        arguments: dict[str, object] = {}
+        for key, item in table_of(value).items():
+            if key not in readers:
+                raise Invalid(f"unknown key {shown(key)}; {suggestion(key, readers)}")
+            if item is not None:
+                try:
+                    arguments[key] = readers[key](item)
+                except Invalid as invalid:
+                    raise invalid.inside(key) from None
+        for name in required:
+            if name not in arguments:
+                raise Invalid("is required", name)
+        return cls(**arguments)
+
+    def write(instance: T) -> dict[str, object]:
+        values = ((name, field, getattr(instance, name)) for name, field in fields.items())
+        return {name: field.metadata[Kind].write(value) for name, field, value in values if value != field.default}
+
+    return Kind(read, write)
+
+
+def integer(low: int = 0, high: int = 2**63 - 1) -> Kind[int]:
+    def read(value: object) -> int:
+        if type(value) is not int:
+            raise Invalid(f"expected a whole number, not {shown(value)}")
+        if not low <= value <= high:
+            raise Invalid(f"must be at least {low:,}" if value < low else f"must be at most {high:,}")
+        return value
+
+    return Kind(read)
+
+
+def text(pattern: str, rule: str, length: int = limits.NAME_LENGTH) -> Kind[str]:
+    matches = re.compile(pattern).fullmatch
+
+    def read(value: object) -> str:
+        if type(value) is str and len(value) <= length and matches(value):
+            return value
+        if type(value) is not str:
+            raise Invalid(f"expected text, not {shown(value)}; put it in quotes")
+        if len(value) > length:
+            raise Invalid(f"is over {length:,} characters long")
+        raise Invalid(f"{shown(value)} {rule}")
+
+    return Kind(read)
+
+
+def choice(options: type[E]) -> Kind[E]:
+    by_value = {option.value: option for option in options}
+
+    def read(value: object) -> E:
+        if type(value) is not str or value not in by_value:
+            raise Invalid(f"{shown(value)} is no option; {suggestion(value, by_value)}")
+        return by_value[value]
+
+    return Kind[E](read, lambda option: option.value)
+
+
+def sequence(kind: Kind[T], most: int, least: int = 0) -> Kind[tuple[T, ...]]:
+    def read(value: object) -> tuple[T, ...]:
+        if type(value) is not list:
+            raise Invalid(f"expected a list, not {shown(value)}")
+        raw = cast("list[object]", value)
+        if not least <= len(raw) <= most:
+            raise Invalid("must not be empty" if len(raw) < least else f"has over {most:,} items")
+        items: list[T] = []
+        for index, item in enumerate(raw):
+            try:
+                items.append(kind.read(item))
+            except Invalid as invalid:
+                raise invalid.inside(index) from None
+        return tuple(items)
+
+    return Kind[tuple[T, ...]](read, lambda items: [kind.write(item) for item in items])
+
+
+def row(*kinds: Kind[Any]) -> Kind[tuple[Any, ...]]:
+    """A list of fixed length, each place with a plain kind of its own."""
+    readers = [kind.read for kind in kinds]
+
+    def read(value: object) -> tuple[Any, ...]:
+        if type(value) is not list or len(items := cast("list[object]", value)) != len(readers):
+            raise Invalid(f"expected a list of {len(readers)} items")
+        return tuple([reader(item) for reader, item in zip(readers, items, strict=True)])
+
+    return Kind(read)
+
+
+def then(kind: Kind[T], refine: Callable[[T], T]) -> Kind[T]:
+    """A kind whose values are checked or put in order once they are read."""
+    return Kind[T](lambda value: refine(kind.read(value)), kind.write)
+
+
+def _read_flag(value: object) -> bool:
+    if type(value) is not bool:
+        raise Invalid(f"expected true or false, not {shown(value)}")
+    return value
+
+
+FLAG = Kind(_read_flag)
+COUNT = integer()
+# Spelt out in code points: what counts as a letter changes with Python's Unicode tables.
+NAME = text(r"(?!\.\.?\Z)[^\x00-\x20/\x7f-\xa0\ud800-\udfff]+", "is no name: give one without spaces or slashes")
+NAMES = then(sequence(NAME, limits.TAGS), lambda names: tuple(sorted(set(names))))

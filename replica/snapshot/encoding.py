@@ -1,0 +1,131 @@
+"""From a replica to its stored records."""
+
+import msgpack
+from attrs import asdict, evolve
+
+from ...scheduler.model import UNBOUND
+from ...scheduler.restore import devices_of
+from ...scheduler.state import Ledger, Schedule
+from ..language.commands import Configure, Join
+from ..state import Beat, Flow, Job, Member, Replica, Rollout
+from .stored import (
+    FORMAT,
+    STORED_REPLICA,
+    StoredFlow,
+    StoredJob,
+    StoredLedger,
+    StoredNode,
+    StoredReplica,
+    StoredReservation,
+    StoredRollout,
+)
+
+
+def encode_snapshot(replica: Replica) -> bytes:
+    schedule, settings, operations = replica.schedule, replica.settings, replica.operations
+    stored = StoredReplica(
+        format=FORMAT,
+        offset=replica.offset,
+        time=replica.time,
+        clock=replica.clock,
+        digest=replica.digest,
+        rules=settings.rules,
+        settings=Configure(job_scheduler=schedule.job_scheduler, **asdict(settings, recurse=False)),
+        scheduled_at=schedule.clock,
+        ledger=schedule.ledger and _store_ledger(schedule.ledger),
+        starts=schedule.starts,
+        unsettled=schedule.unsettled,
+        shapes=tuple((*shape, count) for shape, count in schedule.shapes.items()),
+        nodes=tuple(_store_node(replica, row) for row in schedule.fleet.order.tolist()),
+        jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
+        ended=replica.ended,
+        claims=tuple((*slot, *holder) for slot, holder in replica.claims.items()),
+        reservations=tuple(
+            StoredReservation(spec=each.spec, accepted=each.accepted, over_at=each.over_at, spans=each.plan.spans)
+            for each in replica.calendar.reservations.values()
+        ),
+        absences=replica.calendar.absences,
+        reviewed_at=replica.calendar.now.time,
+        cordoned=tuple(operations.cordoned.items()),
+        drains=operations.drains,
+        held=tuple(operations.held.items()),
+        rolling=tuple(operations.rolling.items()),
+        rebalancing=tuple(operations.rebalancing),
+        avoiding=tuple(operations.avoiding),
+        young_ids=tuple(replica.ids.young.items()),
+        old_ids=tuple(replica.ids.old.items()),
+    )
+    return msgpack.packb(STORED_REPLICA.write(stored))
+
+
+def _store_ledger(ledger: Ledger) -> StoredLedger:
+    history = ((name, f"{each.value:x}", each.since, f"{each.usage:x}") for name, each in ledger.history.items())
+    return StoredLedger(history=tuple(history), hold=ledger.hold)
+
+
+def _store_node(replica: Replica, row: int) -> StoredNode:
+    fleet = replica.schedule.fleet
+    machine = fleet.hosts[row].machine
+    member, beat = replica.members.get(machine.name), replica.beats.get(machine.name, Beat(0, 0))
+    process, lease, rules, _, address, data_dir = member or Member(None, None, 1, 0, None, None)
+    join = Join.offering(
+        machine, address=address, data_dir=data_dir, process=process, lease=lease, beat=beat.number, rules=rules
+    )
+    return StoredNode(
+        join=join, row=row, closed=fleet.is_closed(machine.name), joined=member and member.joined, heard=beat.offset
+    )
+
+
+def _store_job(schedule: Schedule, job: Job) -> StoredJob:
+    tenant = schedule.tenants.get(job.spec.id)
+    stored = StoredJob(
+        spec=job.spec,
+        number=job.number,
+        since=job.since,
+        state=job.state,
+        version=job.version,
+        ending=job.ending,
+        coordinator=job.coordinator,
+        exits=tuple((slot.task, slot.number, *exits) for slot, exits in job.exits.items()),
+        last_runs=tuple((slot.task, slot.number, *last) for slot, last in job.last_runs.items()),
+        revision=job.deployment.revision,
+        previous=job.deployment.previous,
+        rollout=job.deployment.rollout and _store_rollout(job.deployment.rollout),
+        strikes=tuple(
+            (node, failures, [slot[1:] for slot in slots], avoided)
+            for node, (failures, slots, avoided) in job.deployment.strikes.items()
+        ),
+        binding=tenant.demand.binding if tenant else UNBOUND,
+        flow=job.flow and _store_flow(job.flow),
+        age=tenant.age if tenant else (0, 0),
+        **job.tenure._asdict(),
+    )
+    if tenant is None or tenant.rank is None:
+        return stored
+    return evolve(
+        stored,
+        rank=tenant.rank,
+        rooted=tuple(task.low for task in tenant.demand.tasks) if tenant.demand.is_rooted else (),
+        seats=tuple(tuple(seats.tolist()) for seats in tenant.seats),
+        devices=tuple(sorted(devices_of(schedule, tenant).items())),
+    )
+
+
+def _store_rollout(rollout: Rollout) -> StoredRollout:
+    return StoredRollout(
+        behind=tuple((slot.task, slot.number, revision) for slot, revision in rollout.behind.items()),
+        revisions=tuple(rollout.specs),
+        specs=tuple(rollout.specs.values()),
+        forced=rollout.forced,
+        halted=rollout.halted,
+    )
+
+
+def _store_flow(flow: Flow) -> StoredFlow:
+    return StoredFlow(
+        changed=flow.changed,
+        endpoints=tuple((slot.task, slot.number, *endpoint) for slot, endpoint in flow.endpoints.items()),
+        positions=tuple((slot.task, slot.number, position) for slot, position in flow.positions.items()),
+        barrier=flow.barrier,
+        checkpointed=flow.checkpointed,
+    )

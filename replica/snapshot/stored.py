@@ -1,0 +1,134 @@
+"""The records that a snapshot holds. Released ones must go on loading, so a new field needs a default."""
+
+from typing import Any
+
+from attrs import frozen
+
+from ...scheduler.model import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, UNBOUND, Devices
+from ...scheduler.state import GAP, PEER_BITS
+from .. import limits
+from ..language.commands import CONFIGURE, Configure, Join
+from ..language.job_spec import JOB, JobSpec
+from ..language.queue_spec import PERSON, QUEUE_NAME
+from ..language.reservation_spec import RESERVATION, ReservationSpec
+from ..language.schema import COUNT, FLAG, NAME, Kind, choice, integer, of, record, row, sequence, text
+from ..state import JobState
+from ..update import LATEST_CLOCK
+
+FORMAT = 1
+_MANY = 1 << 32
+_SIGNED = integer(-(2**63))
+_SEAT = integer(GAP, (MAX_NODES << PEER_BITS) - 1)
+_CLOCK = integer(0, LATEST_CLOCK)
+_TEXT = text("(?s).*", "", limits.TEXT_LENGTH)
+_HEXADECIMAL = text("[0-9a-f]+", "is not hexadecimal")
+_AMOUNTS = sequence(row(NAME, COUNT), _MANY)
+_IDS = sequence(row(NAME, COUNT), limits.ID_WINDOW)
+
+
+@frozen(kw_only=True)
+class StoredNode:
+    join: Join = of(record(Join))
+    """With the number of the last beat."""
+    row: int = of(integer(0, MAX_NODES - 1))
+    closed: bool = of(FLAG, False)
+    joined: int | None = of(COUNT, None)
+    """None for a node that is absent, and whose slots are held for it."""
+    heard: int = of(COUNT, 0)
+
+
+@frozen(kw_only=True)
+class StoredFlow:
+    changed: int = of(COUNT)
+    endpoints: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, COUNT, _TEXT, FLAG), _MANY))
+    positions: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY))
+    barrier: tuple[int, int] = of(row(COUNT, COUNT))
+    checkpointed: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
+class StoredRollout:
+    behind: tuple[Any, ...] = of(sequence(row(NAME, COUNT, COUNT), _MANY))
+    revisions: tuple[int, ...] = of(sequence(COUNT, _MANY))
+    specs: tuple[JobSpec, ...] = of(sequence(JOB, _MANY))
+    forced: bool = of(FLAG)
+    halted: str | None = of(_TEXT, None)
+
+
+@frozen(kw_only=True)
+class StoredJob:
+    spec: JobSpec = of(JOB)
+    number: int = of(COUNT)
+    since: int = of(COUNT)
+    state: JobState = of(choice(JobState))
+    version: int = of(COUNT)
+    ending: str | None = of(_TEXT, None)
+    user: str = of(PERSON)
+    queue: str = of(QUEUE_NAME)
+    entered: int = of(_CLOCK)
+    ran: int = of(_CLOCK, 0)
+    preempted_by: str | None = of(NAME, None)
+    victims: tuple[str, ...] = of(sequence(NAME, _MANY), ())
+    age: tuple[int, int] = of(row(_CLOCK, _CLOCK), (0, 0))
+    coordinator: tuple[str, int] | None = of(row(NAME, COUNT), None)
+    exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT, FLAG), _MANY), ())
+    last_runs: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, FLAG), _MANY), ())
+    revision: int = of(COUNT)
+    previous: JobSpec | None = of(JOB, None)
+    rollout: StoredRollout | None = of(record(StoredRollout), None)
+    strikes: tuple[Any, ...] = of(sequence(row(NAME, COUNT, sequence(row(NAME, COUNT), _MANY), FLAG), _MANY), ())
+    binding: tuple[bool, tuple[str, ...]] = of(row(FLAG, sequence(NAME, MAX_NODES)), UNBOUND)
+    flow: StoredFlow | None = of(record(StoredFlow), None)
+    rank: int | None = of(integer(0, 1 << 36), None)
+    rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
+    seats: tuple[tuple[int, ...], ...] = of(sequence(sequence(_SEAT, _MANY), MAX_TASKS), ())
+    devices: tuple[tuple[int, Devices], ...] = of(sequence(row(_SEAT, sequence(COUNT, MAX_NODE_GPUS)), _MANY), ())
+
+
+@frozen(kw_only=True)
+class StoredReservation:
+    spec: ReservationSpec = of(RESERVATION)
+    accepted: int = of(COUNT)
+    over_at: int = of(_SIGNED)
+    spans: tuple[Any, ...] = of(sequence(row(_CLOCK, _CLOCK, _AMOUNTS), _MANY))
+
+
+@frozen(kw_only=True)
+class StoredLedger:
+    history: tuple[Any, ...] = of(sequence(row(_TEXT, _HEXADECIMAL, _CLOCK, _HEXADECIMAL), _MANY))
+    """Its numbers are too large for msgpack's."""
+    hold: tuple[str, tuple[str, ...]] | None = of(row(NAME, sequence(NAME, MAX_NODES)), None)
+
+
+@frozen(kw_only=True)
+class StoredReplica:
+    format: int = of(integer(FORMAT, FORMAT))
+    offset: int = of(integer(-1))
+    time: int = of(_SIGNED)
+    clock: int = of(_CLOCK)
+    digest: str = of(NAME)
+    rules: int = of(COUNT)
+    settings: Configure = of(CONFIGURE)
+    scheduled_at: int = of(_CLOCK)
+    ledger: StoredLedger | None = of(record(StoredLedger), None)
+    starts: int = of(integer(0, 1 << 36))
+    unsettled: tuple[str, ...] | None = of(sequence(NAME, _MANY), None)
+    shapes: tuple[tuple[int, int, int, int], ...] = of(sequence(row(COUNT, COUNT, COUNT, COUNT), _MANY))
+    nodes: tuple[StoredNode, ...] = of(sequence(record(StoredNode), MAX_NODES))
+    jobs: tuple[StoredJob, ...] = of(sequence(record(StoredJob), _MANY))
+    ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
+    claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG, FLAG), _MANY))
+    reservations: tuple[StoredReservation, ...] = of(sequence(record(StoredReservation), limits.RESERVATIONS))
+    absences: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _AMOUNTS), _MANY))
+    reviewed_at: int = of(_SIGNED)
+    cordoned: tuple[tuple[str, bool], ...] = of(sequence(row(NAME, FLAG), _MANY))
+    drains: tuple[tuple[str, bool], ...] = of(sequence(row(NAME, FLAG), _MANY))
+    held: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY))
+    rolling: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY))
+    rebalancing: tuple[str, ...] = of(sequence(NAME, _MANY))
+    avoiding: tuple[str, ...] = of(sequence(NAME, _MANY))
+    young_ids: tuple[tuple[str, int], ...] = of(_IDS)
+    old_ids: tuple[tuple[str, int], ...] = of(_IDS)
+
+
+STORED_REPLICA: Kind[StoredReplica] = record(StoredReplica)

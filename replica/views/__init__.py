@@ -1,0 +1,1 @@
+"""A replica as plain data, for people and programs. Nothing is decided on these."""

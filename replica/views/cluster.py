@@ -1,0 +1,116 @@
+"""A replica as plain data. docs/python-api.md lists the keys."""
+
+from fractions import Fraction
+from typing import Any
+
+from ...scheduler.efficiency import average, efficiency
+from ...scheduler.explain import Reasons
+from ...scheduler.state import Column, Peer
+from ..slot import Slot
+from ..state import Exits, Flow, Job, JobState, Replica
+from .operations import describe_deployment, describe_service
+from .sharing import describe_queues, describe_reservation, queue_of
+
+
+def describe(replica: Replica) -> dict[str, Any]:
+    reasons, fleet = Reasons(replica.schedule), replica.schedule.fleet
+    used = {
+        host.machine.name: (host.machine, efficiency(host.machine, row, fleet.free))
+        for row, host in fleet.hosts.items()
+    }
+    return {
+        "offset": replica.offset,
+        "time": replica.time,
+        "digest": replica.digest,
+        "rules": replica.settings.rules,
+        "job_scheduler": replica.schedule.job_scheduler.value,
+        "scheduling_failed": replica.schedule.unsettled is not None,
+        "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
+        "efficiency": _rounded(average(list(used.values()))),
+        "jobs": {name: describe_job(replica, job, reasons) for name, job in replica.jobs.items()},
+        "claims": [
+            {"job": slot.job, "task": slot.task, "slot": slot.number, **holder._asdict()}
+            for slot, holder in replica.claims.items()
+        ],
+        "queues": describe_queues(replica),
+        "hold": (hold := replica.schedule.hold) and {"job": hold.job, "nodes": list(hold.nodes)},
+        "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
+    }
+
+
+def _rounded(parts: dict[str, Fraction]) -> dict[str, float]:
+    """For JSON. Nothing is decided on these."""
+    return {name: round(part * 10_000) / 10_000 for name, part in parts.items()}
+
+
+def _node(replica: Replica, name: str) -> dict[str, Any]:
+    fleet, member = replica.schedule.fleet, replica.members.get(name)
+    row = fleet.rows[name]
+    machine = fleet.hosts[row].machine
+    return {
+        "peers": machine.peers,
+        "idle": fleet.columns[Column.IDLE].item(row),
+        "tags": list(machine.tags),
+        "zone": machine.zone or None,
+        "resources": dict(machine.resources),
+        "free": {resource: fleet.free[resource].item(row) for resource, _ in machine.resources},
+        "address": member and member.address,
+        "lease": member and member.lease,
+        "rules": member and member.rules,
+        **describe_service(replica, name),
+    }
+
+
+def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]:
+    name, running = job.spec.id, job.state is JobState.RUNNING
+    return {
+        "state": job.state.value,
+        "reason": _why_waiting(job, reasons) if job.state is JobState.WAITING else job.ending,
+        "queue": queue_of(replica, job),
+        "user": job.tenure.user,
+        "preempted_by": job.tenure.preempted_by,
+        "preempted": list(job.tenure.victims),
+        "version": job.version,
+        "coordinator": job.coordinator and str(job.coordinator),
+        "tasks": {
+            task.name: [_worker(replica, *seat) for seat in replica.schedule.peers_of(name, index).items()]
+            if running
+            else []
+            for index, task in enumerate(job.spec.tasks)
+        },
+        **describe_deployment(replica, job),
+        "stream": job.flow and _stream(job, job.flow),
+        "exits": [_exit(job, slot, exits) for slot, exits in job.exits.items()],
+    }
+
+
+def _why_waiting(job: Job, reasons: Reasons) -> str:
+    by = job.tenure.preempted_by
+    return (f"last preempted by {by}; " if by else "") + reasons.why_waiting(job.spec.id)
+
+
+def _stream(job: Job, flow: Flow) -> dict[str, Any]:
+    return {
+        "epoch": job.epoch,
+        "listening": len(flow.endpoints),
+        "checkpoint": flow.checkpointed,
+        "positions": [{"task": slot.task, "slot": slot.number, "json": at} for slot, at in flow.positions.items()],
+    }
+
+
+def _worker(replica: Replica, slot: int, peer: Peer) -> dict[str, Any]:
+    worker = replica.schedule.fleet.host(peer.node).workers[peer.number]
+    gpus = {"gpus": list(worker.devices)} if worker and worker.devices else {}
+    return {"slot": slot, "peer": str(peer), **gpus}
+
+
+def _exit(job: Job, slot: Slot, exits: Exits) -> dict[str, Any]:
+    last = job.last_runs.get(slot)
+    return {
+        "task": slot.task,
+        "slot": slot.number,
+        "node": last and last.node,
+        "status": exits.last,
+        "crashes": exits.crashes,
+        "back_off": exits.delay(job.spec.restart_delay) if exits.back_off and not job.state.has_ended else None,
+    }

@@ -1,0 +1,69 @@
+"""Rollouts and the nodes' states of service as plain data."""
+
+from typing import Any
+
+from ...scheduler import line
+from ...scheduler.cycle import reschedule
+from ...scheduler.explain import Reasons
+from ...scheduler.quantities import counted, format_duration
+from ...scheduler.state import Column
+from ..budget import first_unavailable, unavailable
+from ..handlers.maintenance import emptying, movable, workers_on
+from ..stages import stopped_by
+from ..state import Job, JobState, Replica, Service
+
+
+def describe_deployment(replica: Replica, job: Job) -> dict[str, Any]:
+    deployment, rollout = job.deployment, job.deployment.rollout
+    return {
+        "revision": deployment.revision,
+        "unavailable": unavailable(replica, job) if job.state is JobState.RUNNING else 0,
+        "rollout": rollout and {"behind": len(rollout.behind), "halted": rollout.halted},
+        "rebalancing": job.spec.id in replica.operations.rebalancing,
+        "avoids": [node for node, strikes in deployment.strikes.items() if strikes.avoided],
+        "forced": [{"task": slot.task, "slot": slot.number} for slot, last in job.last_runs.items() if last.forced],
+    }
+
+
+def describe_service(replica: Replica, node: str) -> dict[str, Any]:
+    state, reason = _service(replica, node)
+    return {"state": state.value, "reason": reason}
+
+
+def _service(replica: Replica, node: str) -> tuple[Service, str | None]:
+    operations, hold = replica.operations, None
+    if node in operations.held:
+        left = max(0, operations.held[node] - replica.clock) // 1000 * 1000
+        hold = f"its slots are held for {format_duration(left)} more"
+    if node not in replica.members and (hold or node not in operations.cordoned):
+        return Service.ABSENT, hold
+    if node in dict(operations.drains):
+        return Service.DRAINING, _why_draining(replica, node)
+    if node in operations.cordoned:
+        return Service.DRAINED if operations.cordoned[node] else Service.CORDONED, hold
+    return Service.HELD if hold else Service.READY, hold
+
+
+def _why_draining(replica: Replica, node: str) -> str:
+    schedule, jobs = replica.schedule, [worker.job for worker in workers_on(replica.schedule, node)]
+    if not jobs:
+        return "its last workers are stopping"
+    begun = [name for name, has_begun in replica.operations.drains if has_begun and name != node]
+    outcome = reschedule(schedule, emptying([*begun, node]))
+    if outcome.uprooted:
+        return f"nowhere to move its work: job {outcome.uprooted[0]} has a task whose flux is kill, which can't move"
+    if stopped := stopped_by(outcome):
+        fleet = outcome.schedule.fleet
+        peers = fleet.peers - sum(
+            fleet.columns[Column.PEERS].item(row) for name, row in fleet.rows.items() if fleet.is_closed(name)
+        )
+        workers = int(schedule.lanes[line.LOW].sum())
+        room = f"{counted(peers, 'peer')} would be left for a minimum of {counted(workers, 'worker')}"
+        why = Reasons(outcome.schedule).why_stopped(stopped[0])
+        return f"nowhere to move its work: {room}; for job {stopped[0]}: {why}"
+    left = f"{counted(len(jobs), 'worker')} left"
+    if any(movable(replica, node)):
+        return f"{left}, with no room for the next until others have moved, or max_unavailable lets more move at once"
+    job = replica.jobs[jobs[0]]
+    budget = f"{unavailable(replica, job)} unavailable of {job.spec.max_unavailable} allowed"
+    return f"{left}; waiting for {first_unavailable(replica, job)} to be ready ({budget})"

@@ -1,0 +1,73 @@
+"""Queues and reservations as plain data."""
+
+from collections import Counter
+from typing import Any
+
+from ...scheduler.fairshare import ONE
+from ...scheduler.model import DEFAULT_QUEUE, PEERS, WHOLE
+from ...scheduler.queues import RECOVERY_QUEUE, ROOT
+from ...scheduler.quotas import Quotas
+from ...scheduler.room import Room
+from ..state import Job, JobState, Replica
+
+
+def queue_of(replica: Replica, job: Job) -> str:
+    """Where it runs or waits now, or for a job that has ended, where it was submitted to."""
+    ledger, tenant = replica.schedule.ledger, replica.schedule.tenants.get(job.spec.id)
+    return ledger.tree.queues[ledger.tree.leaf(tenant.demand.terms)].name if ledger and tenant else job.tenure.queue
+
+
+def describe_queues(replica: Replica) -> dict[str, Any]:
+    ledger, room = replica.schedule.ledger, Room(replica.schedule.fleet)
+    totals = room.capacity()
+    used = {name: total - room.unbooked(name) for name, total in totals.items()}
+    described: dict[str, Any] = {ROOT: _queue(used) | {"max": totals}, DEFAULT_QUEUE: _queue(used)}
+    parents = {DEFAULT_QUEUE: [ROOT]}
+    if ledger:
+        tree, quotas = ledger.tree, Quotas(ledger, room)
+        described.pop(DEFAULT_QUEUE)
+        for column, queue in list(enumerate(tree.queues))[1:]:
+            parents[queue.name] = [*(tree.queues[each].name for each in tree.lineages[column][1:]), ROOT]
+            described[queue.name] = _queue(dict(zip(tree.resources, ledger.usage[:, column].tolist(), strict=True))) | {
+                "guaranteed": dict(queue.guaranteed),
+                "max": dict(queue.max),
+                "priority_factor": tree.factors.item(column) / WHOLE,
+                "priority": round(quotas.priority(column, replica.clock) / ONE, 3)
+                if queue.name in tree.leaves
+                else None,
+            }
+    counts = Counter((queue_of(replica, job), job.state) for job in replica.jobs.values() if not job.state.has_ended)
+    for (leaf, state), count in counts.items():
+        for name in leaf, *parents[leaf]:
+            described[name][state.value] += count
+    if not any(leaf == RECOVERY_QUEUE for leaf, _ in counts):
+        described.pop(RECOVERY_QUEUE, None)
+    return described
+
+
+def _queue(usage: dict[str, int]) -> dict[str, Any]:
+    return {
+        "guaranteed": {},
+        "max": {},
+        "usage": {name: amount for name, amount in usage.items() if amount},
+        "priority_factor": 1,
+        "priority": None,
+        JobState.RUNNING.value: 0,
+        JobState.WAITING.value: 0,
+    }
+
+
+def describe_reservation(replica: Replica, name: str) -> dict[str, Any]:
+    plan = replica.calendar.reservations[name].plan
+    if any(plan.repeated(replica.time, replica.time + 1)):
+        state = "active"
+    else:
+        state = "planned" if plan.period or plan.spans[-1].end > replica.time else "over"
+    return {
+        "state": state,
+        "period": plan.period,
+        "plan": [
+            [start, end, {key: amount for key, amount in held if key != PEERS}] for start, end, held in plan.spans
+        ],
+        "peers": [dict(span.resources)[PEERS] for span in plan.spans],
+    }
