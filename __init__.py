@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .client.client import Client as Client
     from .client.client import connect as connect
+    from .client.creation import init as init
     from .client.errors import CommandRejected as CommandRejected
     from .client.errors import InvalidFile as InvalidFile
     from .client.errors import UnknownJob as UnknownJob
     from .client.history import replay as replay
     from .client.history import verify as verify
+    from .errors import Error as Error
     from .log.protocol import LogError as LogError
     from .log.protocol import OutcomeUnknown as OutcomeUnknown
     from .node.context import Context as Context
@@ -31,6 +33,7 @@ _HOMES = {
     "Client": "client.client",
     "CommandRejected": "client.errors",
     "Context": "node.context",
+    "Error": "errors",
     "GrpcServer": "server.rpc",
     "Interrupted": "node.context",
     "Invalid": "replica.language.schema",
@@ -42,9 +45,13 @@ _HOMES = {
     "UnknownJob": "client.errors",
     "UnsupportedRules": "replica.rules",
     "connect": "client.client",
+    "init": "client.creation",
     "replay": "client.history",
     "verify": "client.history",
 }
+
+__all__ = sorted(_HOMES.keys() - {"GrpcServer"})  # pyright: ignore[reportUnsupportedDunderAll]
+"""A star import must work without the extras."""
 
 
 def __getattr__(name: str) -> object:

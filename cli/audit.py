@@ -3,48 +3,32 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from .options import ArchiveOption, JobArgument, JsonOption, SourceOption, moment, parse_slot
+from .options import MOMENT, ArchiveOption, AtOption, JobArgument, JsonOption, SourceOption, moment, parse_slot
 from .progress import with_progress
-from .terminal import print_json, say
+from .reading import open_past
+from .terminal import complain, print_json, say
 
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from ..client.past import Past
-
-_MOMENT = "An offset, a time with its zone, or how long ago, as in -2h."
-AtOption = Annotated[str | None, typer.Option(metavar="TIME|OFFSET", help=f"{_MOMENT} By default the log's end.")]
-SinceOption = Annotated[str | None, typer.Option(metavar="TIME|OFFSET", help=_MOMENT)]
-
-
-def _past(log: str, archive: Path | None) -> Past:
-    from ..client.past import Past
-
-    return Past(log, archive, with_progress)
-
-
-def status(log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False) -> None:
-    """Show the nodes and jobs, why a job waits, and the slots that have crashed."""
-    from .history import present_replica, show
-
-    show(present_replica(log) if at is None else _past(log, archive).at(moment("--at", at)), as_json)
+SinceOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=MOMENT)]
 
 
 def explain(
     job: JobArgument, log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False
 ) -> None:
-    """Say why a job waits and what would let it start, or why it is no larger."""
-    from ..client.client import describe, find
+    """Say why a job waits, or why it is no larger.
+
+    For a job that waits, it also tries what would let it start.
+    """
+    from ..client.lookup import about_job
     from ..client.remedies import remedies
     from ..scheduler.explain import Reasons
     from .jobs import report
 
-    replica = _past(log, archive).at(moment("--at", at))
-    found = describe(replica, find(replica, job))
+    with open_past(log, archive) as past:
+        found = about_job(replica := past.at(moment("--at", at)), job)
     found["would_start_if"] = list(remedies(replica, job)) if found["state"] == "waiting" else []
     found["not_larger"] = Reasons(replica.schedule).why_not_larger(job) if found["state"] == "running" else {}
     if as_json:
@@ -76,7 +60,8 @@ def who(
     from ..replica.slot import Slot
     from ..scheduler.quantities import format_time
 
-    found = audit.who(_past(log, archive), Slot(*parse_slot(slot)), moment("--at", at))
+    with open_past(log, archive) as past:
+        found = audit.who(past, Slot(*parse_slot(slot)), moment("--at", at))
     if as_json:
         print_json(found)
         return
@@ -99,15 +84,19 @@ def why(
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Tell a job's or a slot's history since it was submitted: each change, its entry, sender and rule."""
+    """Tell a job's or a slot's history.
+
+    That is each change since the job was submitted, with its entry, who sent that, and the rule.
+    """
     from ..client import audit
     from ..replica.slot import Slot
 
     slot = Slot(*parse_slot(target)) if "/" in target else None
     first = None if since is None else moment("--since", since)
-    found = audit.why(_past(log, archive), slot.job if slot else target, slot, first, moment("--until", until))
+    with open_past(log, archive) as past:
+        found = audit.why(past, slot.job if slot else target, slot, first, moment("--until", until))
     if as_json:
-        print_json(found)
+        print_json({"events": found})
     for each in () if as_json else found:
         _print_event(each)
 
@@ -127,20 +116,24 @@ def events(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one event a line.")] = False,
 ) -> None:
     """List the log's entries, and what each has changed."""
-    from ..client.narrative import Filter, event
     from ..client.past import Past
     from ..replica.language.schema import suggestion
     from ..replica.rules import RULES, newest_rules
+    from ..replica.views.events import Filter, event
 
     if command is not None and (command := command.lower()) not in (known := RULES[newest_rules()].commands):
         raise typer.BadParameter(f"there is no command {command}; {suggestion(command, known)}", param_hint="--command")
     if follow and until is not None:
         raise typer.BadParameter("it can't be given with --follow", param_hint="--until")
     wanted, first = Filter(job, None, node, command, user, rejected, heartbeats), since or (None if follow else "0")
-    past, start = Past(log, archive) if follow else _past(log, archive), moment("--since", first)
-    for step in past.follow(start) if follow else past.between(start, moment("--until", until)):
-        if found := event(step, wanted):
-            print(json.dumps(found), flush=True) if as_json else _print_event(found)
+    start, matches = moment("--since", first), 0
+    with Past(log, archive, iter if follow else with_progress) as past:
+        for step in past.follow(start) if follow else past.between(start, moment("--until", until)):
+            if found := event(step, wanted):
+                matches += 1
+                print(json.dumps(found), flush=True) if as_json else _print_event(found)
+    if not matches:
+        complain("no entry matches")
 
 
 def _print_event(event: dict[str, Any]) -> None:
@@ -156,13 +149,13 @@ def _print_event(event: dict[str, Any]) -> None:
 
 
 def diff(
-    earlier: Annotated[str, typer.Argument(metavar="A", help=_MOMENT)],
+    earlier: Annotated[str, typer.Argument(metavar="A", help=MOMENT)],
     log: SourceOption,
-    later: Annotated[str | None, typer.Argument(metavar="[B]", help="By default the log's end.")] = None,
+    later: Annotated[str | None, typer.Argument(metavar="B", help="By default the log's end.")] = None,
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show how the nodes, jobs and slots differ between two moments."""
+    """Show what differs between two moments."""
     from ..client import audit
     from ..scheduler.quantities import format_time
     from .tables import print_table
@@ -170,8 +163,8 @@ def diff(
     def cell(state: dict[str, Any] | None) -> str:
         return ", ".join(f"{key} {value}" for key, value in state.items() if value is not None) if state else "-"
 
-    past = _past(log, archive)
-    found = audit.diff(past.at(moment("A", earlier)), past.at(moment("B", later)))
+    with open_past(log, archive) as past:
+        found = audit.diff(past.at(moment("A", earlier)), past.at(moment("B", later)))
     if as_json:
         print_json(found)
         return

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .commanding import operating
-from .history import present_replica
+from .commanding import connect
 from .options import JsonOption, LogOption, ReasonOption, parsed
 from .terminal import print_json, say
 
@@ -17,7 +16,7 @@ def demo(
         str | None, typer.Option(metavar="LOG", help="A log that no cluster uses; by default a temporary one.")
     ] = None,
 ) -> None:
-    """Run shards on three real nodes, kill one, and watch them move."""
+    """Run shards on three real nodes, and kill one."""
     from .demo import run_demo
 
     run_demo(log)
@@ -27,45 +26,39 @@ def init(
     log: LogOption,
     lease: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="How long a silent node keeps its slots: 20s on Kafka, 5s on SQLite."),
+        typer.Option(metavar="DURATION", help="How long a silent node keeps its slots: 20s on Kafka, 5s on SQLite."),
     ] = None,
     job_scheduler: Annotated[
         str | None, typer.Option(metavar="NAME", help="balanced (the default), greedy or percentage.")
     ] = None,
 ) -> None:
     """Create a log that loses nothing."""
-    from ..client.client import initialise
-    from ..log.address import open_log
+    from ..client import creation
     from ..replica.language.commands import LEASE
     from ..replica.language.schema import choice
     from ..scheduler.model import JobScheduler
 
-    settings = (
-        parsed("--lease", LEASE.read, lease),
-        parsed("--job-scheduler", choice(JobScheduler).read, job_scheduler),
-    )
-    with closing(open_log(log)) as opened:
-        created = initialise(opened, *settings)
+    parsed("--lease", LEASE, lease)
+    parsed("--job-scheduler", choice(JobScheduler), job_scheduler)
+    created = creation.init(log, lease=lease, job_scheduler=job_scheduler)
     say(f"created {log}" if created else f"{log} exists already, and its settings were left as they are")
 
 
-def nodes(log: LogOption, as_json: JsonOption = False) -> None:
-    """Show how much of each node's resources is requested, and the average."""
-    from .tables import print_efficiency
+def doctor(log: LogOption, as_json: JsonOption = False) -> None:
+    """Check that a log is fit to run a cluster.
 
-    view = present_replica(log).to_dict()
-    (print_json if as_json else print_efficiency)({key: view[key] for key in ("nodes", "efficiency")})
-
-
-def doctor(log: LogOption) -> None:
-    """Check the log's settings, access to it, clock skew, and the lease against the cluster's size."""
+    That covers its settings, access to it, clock skew, and the lease against the cluster's size.
+    """
     from ..client.doctor import Verdict, examine
     from ..log.address import open_log
     from .tables import print_table
 
     with closing(open_log(log)) as opened:
         checks = list(examine(opened))
-    print_table(["CHECK", "RESULT", "DETAIL"], checks)
+    if as_json:
+        print_json({"checks": [check._asdict() for check in checks]})
+    else:
+        print_table(["CHECK", "RESULT", "DETAIL"], checks)
     raise typer.Exit(any(check.verdict is Verdict.FAILED for check in checks))
 
 
@@ -73,7 +66,10 @@ def trim(
     log: LogOption,
     archive: Annotated[Path, typer.Option(envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="The same folder each time.")],
 ) -> None:
-    """Move the log's head to an archive, behind a verified snapshot."""
+    """Move the log's head to an archive.
+
+    Nothing is dropped until the archive and a snapshot have been read back and found to agree.
+    """
     from ..client import trim as trimming
     from ..log.address import open_log
 
@@ -86,7 +82,12 @@ def upgrade(
     log: LogOption,
     rules: Annotated[int | None, typer.Option(min=1, help="By default the newest that this release knows.")] = None,
     reason: ReasonOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Move the log to a newer rules version, once every node supports it."""
-    with operating(log, reason) as client:
-        say(f"the log is now at rules version {client.upgrade(rules)}")
+    """Move the log to a newer rules version.
+
+    Every node has to support it first.
+    """
+    with connect(log, reason) as client:
+        found = client.upgrade(rules)
+    print_json(found) if as_json else say(f"the log is now at rules version {found['rules']}")

@@ -1,41 +1,58 @@
-"""Sending an operator's command, or with `--dry-run` showing what it would do."""
+"""Sending an operator's command, and showing what it did or with `--dry-run` would do."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
 
-from .terminal import say
+from .terminal import print_json, say
 
 if TYPE_CHECKING:
     from ..client.client import Client
 
-
-@contextmanager
-def operating(log: str, reason: str | None) -> Generator[Client]:
-    from ..client.client import connect
-
-    with connect(log, reason=reason) as client:
-        yield client
+Table = dict[str, Any]
 
 
-def stop_if_rehearsed(dry_run: bool, plan: dict[str, Any]) -> None:
+def connect(log: str, reason: str | None = None) -> Client:
+    from ..client import client
+
+    return client.connect(log, reason=reason)
+
+
+class Wait(NamedTuple):
+    """For a later result, which then decides the exit status."""
+
+    until: Callable[[], Table]
+    succeeded: Callable[[Table], bool]
+
+
+def has_state(state: str) -> Callable[[Table], bool]:
+    return lambda found: found["state"] == state
+
+
+def answer(found: Table, tell: Callable[[Table], None], as_json: bool, dry_run: bool, wait: Wait | None = None) -> None:
+    """After a wait, JSON has only the later result."""
     if dry_run:
-        print_plan(plan)
-        raise typer.Exit
+        (print_json if as_json else print_plan)(found)
+        return
+    if wait and not as_json:
+        tell(found)
+    found = wait.until() if wait else found
+    (print_json if as_json else tell)(found)
+    if wait and not wait.succeeded(found):
+        raise typer.Exit(1)
 
 
-def print_plan(plan: dict[str, Any]) -> None:
+def print_plan(plan: Table) -> None:
     from .tables import print_table
 
     rows: list[tuple[str, ...]] = []
     for verb in "stop", "start", "restart":
 
-        def group(worker: dict[str, Any]) -> tuple[str, ...]:
+        def group(worker: Table) -> tuple[str, ...]:
             return f"{worker['job']}/{worker['task']}", worker.get("node", "in place"), worker.get("cause", "")
 
         for (task, node, cause), workers in groupby(sorted(plan[verb], key=group), group):

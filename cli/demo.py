@@ -11,7 +11,8 @@ from typing import NamedTuple, NoReturn
 
 import typer
 
-from ..client.client import Client, initialise
+from ..client.client import Client, connect
+from ..client.creation import init
 from ..client.errors import CommandRejected
 from ..client.history import verify
 from ..log.address import open_log
@@ -33,8 +34,8 @@ class _Owner(NamedTuple):
 def run_demo(address: str | None) -> None:
     with TemporaryDirectory(prefix="peerfold-demo-") as folder, ExitStack() as stack:
         log = stack.enter_context(closing(open_log(address or Path(folder, "demo.db"))))
-        initialise(log)
-        client = Client(log)
+        init(log)
+        client = connect(log)
         if client.replica().members or client.replica().schedule.tenants:
             raise LogError(f"{log.address} has nodes or jobs; give the demo a log of its own")
         _Demo(log.address, client, Path(folder), stack).show()

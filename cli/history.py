@@ -1,104 +1,85 @@
 """Commands that read a log from its start, and start nothing."""
 
-from __future__ import annotations
-
+import os
 import sys
-from collections.abc import Iterable
+from collections import deque
 from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from .options import ArchiveOption, JsonOption, SourceArgument
-from .progress import with_progress
-from .terminal import complain, print_json, say
+from .options import SOURCE, ArchiveOption, JsonOption
+from .reading import Onlooker
+from .terminal import print_json, say
 
-if TYPE_CHECKING:
-    from ..replica.reducer import Step
-    from ..replica.state import Replica
+LogArgument = Annotated[str | None, typer.Argument(metavar="LOG", help=f"{SOURCE} By default PEERFOLD_LOG.")]
+SameLogOption = Annotated[str | None, typer.Option("--log", metavar="LOG", help="In place of the argument.")]
 
-_REJECTIONS_SHOWN = 10
+
+def _source(argument: str | None, option: str | None) -> str:
+    if argument and option:
+        raise typer.BadParameter("give the log once, as the argument or as --log")
+    if not (source := argument or option or os.environ.get("PEERFOLD_LOG")):
+        raise typer.BadParameter("give a log, or set PEERFOLD_LOG")
+    return source
 
 
 def replay(
-    log: SourceArgument,
+    source: LogArgument = None,
     settings: Annotated[
         Path | None,
         typer.Option("--with", metavar="FILE", help="Compare what these settings, as for configure, would have done."),
     ] = None,
+    log: SameLogOption = None,
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fold a log from its first entry, and show where that leads."""
-    from ..client import files, history, what_if
-    from ..replica.language.commands import CONFIGURE
+    """Fold a whole log, and show where that leads."""
+    from ..client import history, what_if
+    from ..client.written import read_settings
+    from ..replica.state import Replica
     from .sharing_tables import print_comparison
+    from .tables import print_status
 
-    steps = history.replay(log, archive=archive)
+    steps = Onlooker(thorough=settings is None)(history.replay(_source(source, log), archive=archive))
     if settings is None:
-        show(last_replica(steps), as_json)
+        last = deque(steps, maxlen=1)
+        (print_json if as_json else print_status)((last[0].replica if last else Replica()).to_dict())
     else:
-        found = what_if.compare(with_progress(steps), files.load(settings, CONFIGURE))
-        (print_json if as_json else print_comparison)(found)
+        (print_json if as_json else print_comparison)(what_if.compare(steps, read_settings(settings)))
 
 
-def verify(log: SourceArgument, archive: ArchiveOption = None) -> None:
-    """Replay with every invariant checked, and name the first offset that breaks one."""
+def verify(
+    source: LogArgument = None, log: SameLogOption = None, archive: ArchiveOption = None, as_json: JsonOption = False
+) -> None:
+    """Replay with every invariant checked.
+
+    It names the first offset that breaks one, or at which a node had another digest.
+    """
     from ..client import history
+    from ..replica.state import Replica
 
-    replica = last_replica(history.verify(log, archive=archive))
-    say(f"{replica.offset + 1} entries keep every invariant; digest {replica.digest}")
+    last = deque(Onlooker()(history.verify(_source(source, log), archive=archive)), maxlen=1)
+    replica = last[0].replica if last else Replica()
+    if as_json:
+        print_json({"offset": replica.offset, "digest": replica.digest})
+    else:
+        say(f"{replica.offset + 1} entries keep every invariant; digest {replica.digest}")
 
 
 def export(
-    log: SourceArgument,
+    source: LogArgument = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file.")] = None,
+    log: SameLogOption = None,
     archive: ArchiveOption = None,
 ) -> None:
     """Write a log as JSON, one command a line."""
     from ..client.history import lines
     from ..client.jsonl import to_line
 
-    source = lines(log, archive)
-    first = list(islice(source, 1))  # so that a wrong address leaves no empty file
+    entries = lines(_source(source, log), archive)
+    first = list(islice(entries, 1))  # so that a wrong address leaves no empty file
     with output.open("x", encoding="ascii") if output else nullcontext(sys.stdout) as file:
-        file.writelines(to_line(entry) + "\n" for entry, _ in chain(first, source))
-
-
-def last_replica(steps: Iterable[Step]) -> Replica:
-    """Reports rejections on the way, but for the stale requests that nodes make in the normal course."""
-    from ..replica.language.commands import Evict
-    from ..replica.state import Replica
-
-    replica, rejections = Replica(), 0
-    for step in with_progress(steps):
-        replica = step.replica
-        if step.fault:
-            complain(f"offset {replica.offset}: scheduling failed on a bug: {step.fault}")
-        if step.rejected and not getattr(step.command, "process", None) and not isinstance(step.command, Evict):
-            rejections += 1
-            if rejections <= _REJECTIONS_SHOWN:
-                complain(f"offset {replica.offset} was rejected: {step.rejected}")
-    if rejections > _REJECTIONS_SHOWN:
-        complain(f"{rejections - _REJECTIONS_SHOWN} more entries were rejected")
-    return replica
-
-
-def present_replica(log: str) -> Replica:
-    """By the shortest way: from the newest snapshot, where the log can have one."""
-    from ..client import history
-    from ..client.client import connect
-    from ..log.address import is_export
-
-    if is_export(log) or Path(log).is_dir():
-        return last_replica(history.replay(log))
-    with connect(log) as client:
-        return client.replica()
-
-
-def show(replica: Replica, as_json: bool) -> None:
-    from .tables import print_status
-
-    (print_json if as_json else print_status)(replica.to_dict())
+        file.writelines(to_line(entry) + "\n" for entry, _ in chain(first, entries))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .commanding import operating, print_plan, stop_if_rehearsed
+from .commanding import Table, Wait, answer, connect, has_state, print_plan
 from .options import (
     DryRunOption,
     JobArgument,
@@ -20,17 +22,18 @@ from .options import (
     seconds,
 )
 from .terminal import print_json, say
+from .unoffered import warn_of_unoffered
 
 if TYPE_CHECKING:
     from ..client.client import Client
 
-JobFile = Annotated[Path, typer.Argument(help="A job in TOML, YAML or JSON.")]
+JobFile = Annotated[Path, typer.Argument(metavar="FILE", help="A job in TOML, YAML or JSON.")]
 IfVersionOption = Annotated[
     int | None,
     typer.Option(min=0, metavar="REVISION", help="Only if the job is still at this revision; 0 if there is none."),
 ]
-RolloutOption = Annotated[
-    bool, typer.Option("--wait", help="Wait until every slot is ready; exit 1 if the rollout halts.")
+WaitReadyOption = Annotated[
+    bool, typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts.")
 ]
 
 
@@ -38,40 +41,41 @@ def submit(
     file: JobFile,
     log: LogOption,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for it to end; exit 0 only if it completes.")] = False,
-    wait_ready: Annotated[
-        bool, typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts.")
-    ] = False,
+    wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
     if_version: IfVersionOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Submit a job, or update the one with its id."""
-    from ..client.files import load
+    from ..client.written import read_job
     from ..replica.language.job_spec import JOB
 
-    limit, spec = seconds(timeout), load(file, JOB)  # first, so that a mistake is reported even without a log
-    with operating(log, reason) as client:
-        earlier = client.replica().jobs.get(spec.id)
-        stop_if_rehearsed(dry_run, job := client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run))
+    if wait and wait_ready:
+        raise typer.BadParameter("give one of --wait and --wait-ready")
+    # First, so that a mistake is reported even without a log.
+    limit, spec = seconds(timeout, "--wait or --wait-ready", wait or wait_ready), read_job(file)
+    with connect(log, reason) as client:
+        earlier = (replica := client.replica()).jobs.get(spec.id)
+        found = client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run)
+        warn_of_unoffered(replica, (task.resources for task in spec.tasks))
         updates = earlier is not None and not earlier.state.has_ended
-        report(job, "" if not updates else "unchanged" if earlier and earlier.spec == spec else "updated")
-        if wait_ready:
-            _wait_ready(client, spec.id, limit)
-        elif wait or limit is not None:
-            report(job := client.wait(spec.id, limit))
-            raise typer.Exit(job["state"] != "completed")
+        tell = _once("" if not updates else "unchanged" if earlier and earlier.spec == spec else "updated")
+        end = _until_ended(client, spec.id, limit) if wait else None
+        answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, limit) if wait_ready else end)
 
 
 def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
-    """Show what submitting a job would start, stop and leave waiting. Nothing is changed."""
-    from ..client.files import load
+    """Show what submitting a job would start and stop."""
+    from ..client.written import read_job
     from ..replica.language.job_spec import JOB
 
-    spec = load(file, JOB)
-    with operating(log, None) as client:
-        earlier = client.replica().jobs.get(spec.id)
+    spec = read_job(file)
+    with connect(log) as client:
+        earlier = (replica := client.replica()).jobs.get(spec.id)
         found = client.submit(JOB.write(spec), dry_run=True)
+    warn_of_unoffered(replica, (task.resources for task in spec.tasks))
     found["revision"] = earlier.deployment.revision if earlier and not earlier.state.has_ended else 0
     if as_json:
         print_json(found)
@@ -80,7 +84,7 @@ def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
         say(f"to submit it only if nobody has changed the job since, add --if-version {found['revision']}")
 
 
-def report(job: dict[str, Any], done: str = "") -> None:
+def report(job: Table, done: str = "") -> None:
     from ..scheduler.quantities import counted
     from .tables import job_note
 
@@ -90,67 +94,83 @@ def report(job: dict[str, Any], done: str = "") -> None:
     say(f"{job['id']} {change}{job['state']}: {detail}")
 
 
-def _wait_ready(client: Client, name: str, limit: float | None) -> None:
-    report(job := client.wait_ready(name, limit))
-    raise typer.Exit(job["state"] not in ("running", "completed") or job["rollout"] is not None)
+def _once(done: str) -> Callable[[Table], None]:
+    """Reports a job, and the first time what was done to it."""
+    words = [done]
+    return lambda job: report(job, words.pop() if words else "")
+
+
+def _until_ended(client: Client, job: str, limit: float | None) -> Wait:
+    return Wait(partial(client.wait, job, limit), has_state("completed"))
+
+
+def _until_ready(client: Client, job: str, limit: float | None) -> Wait:
+    def is_ready(found: Table) -> bool:
+        return found["state"] in ("running", "completed") and found["rollout"] is None
+
+    return Wait(partial(client.wait_ready, job, limit), is_ready)
 
 
 def scale(
     task: Annotated[str, typer.Argument(metavar="JOB/TASK")],
-    peers: Annotated[int, typer.Argument(min=1, help="Its new, fixed size.")],
+    peers: Annotated[int, typer.Argument(min=1, metavar="PEERS", help="Its new, fixed size.")],
     log: LogOption,
-    wait: RolloutOption = False,
+    wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
     if_version: IfVersionOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Change how many slots a task has, and leave the others alone."""
-    (name, task), limit = parse_task(task), seconds(timeout)
-    with operating(log, reason) as client:
-        stop_if_rehearsed(dry_run, job := client.scale(name, task, peers, if_version=if_version, dry_run=dry_run))
-        report(job, "scaled")
-        if wait or limit is not None:
-            _wait_ready(client, name, limit)
+    """Change how many slots a task has."""
+    (job, task), limit = parse_task(task), seconds(timeout, "--wait-ready", wait_ready)
+    with connect(log, reason) as client:
+        found = client.scale(job, task, peers, if_version=if_version, dry_run=dry_run)
+        answer(found, _once("scaled"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
 
 
 def rollback(
     job: JobArgument,
     log: LogOption,
-    wait: RolloutOption = False,
+    wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
     if_version: IfVersionOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Go back to what a job was before its last update."""
-    limit = seconds(timeout)
-    with operating(log, reason) as client:
-        stop_if_rehearsed(dry_run, found := client.rollback(job, if_version=if_version, dry_run=dry_run))
-        report(found, "rolled back")
-        if wait or limit is not None:
-            _wait_ready(client, job, limit)
+    limit = seconds(timeout, "--wait-ready", wait_ready)
+    with connect(log, reason) as client:
+        found = client.rollback(job, if_version=if_version, dry_run=dry_run)
+        answer(found, _once("rolled back"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
 
 
 def restart(
     target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]")],
     log: LogOption,
-    wait: RolloutOption = False,
+    wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Restart a job's workers a few at a time, or one slot's at once."""
-    limit, (job, task, slot) = seconds(timeout), parse_slot(target) if "/" in target else (target, None, 0)
-    with operating(log, reason) as client:
-        stop_if_rehearsed(dry_run, client.restart(job, task, slot, dry_run=dry_run))
-        say(f"{target} is restarting")
-        if wait or limit is not None:
-            _wait_ready(client, job, limit)
+    """Restart a job's workers in turn, or one slot's."""
+    job, task, slot = parse_slot(target) if "/" in target else (target, None, 0)
+    limit = seconds(timeout, "--wait-ready", wait_ready)
+    with connect(log, reason) as client:
+        found = client.restart(job, task, slot, dry_run=dry_run)
+        tell = _once(f"restarts {task}/{slot}" if task else "restarts")
+        answer(found, tell, as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
 
 
-def kill(job: JobArgument, log: LogOption, reason: ReasonOption = None, dry_run: DryRunOption = False) -> None:
+def kill(
+    job: JobArgument,
+    log: LogOption,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
     """End a job and stop its workers."""
-    with operating(log, reason) as client:
-        stop_if_rehearsed(dry_run, client.kill(job, dry_run=dry_run))
-    say(f"{job} killed")
+    with connect(log, reason) as client:
+        answer(client.kill(job, dry_run=dry_run), lambda _: say(f"{job} killed"), as_json, dry_run)

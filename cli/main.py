@@ -1,61 +1,58 @@
-"""The `peerfold` command. Exit status: 0 done, 1 rejected or failed, 2 usage, 3 outcome unknown."""
+"""The `peerfold` command."""
 
 import logging
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from . import audit, cluster, history, jobs, maintenance, node, servers, sharing, simulation, workers
+from ..errors import Error
+from ..log.protocol import OutcomeUnknown
+from . import audit, cluster, history, jobs, maintenance, node, servers, sharing, simulation, views, workers
 from .terminal import complain, log_to_stderr
 
+_SECTIONS: dict[str, list[Callable[..., None]]] = {
+    "Start": [cluster.demo, cluster.init, node.node],
+    "Jobs": [jobs.submit, jobs.plan, workers.run, workers.logs, jobs.scale, jobs.restart, jobs.rollback, jobs.kill],
+    "Nodes": [maintenance.cordon, maintenance.uncordon, maintenance.drain, maintenance.hold, maintenance.rebalance],
+    "Sharing": [sharing.configure, sharing.reserve, sharing.unreserve],
+    "Looking, now or --at any moment": [
+        views.status,
+        views.nodes,
+        views.queues,
+        views.reservations,
+        audit.explain,
+        audit.who,
+    ],
+    "History": [audit.why, audit.events, audit.diff, history.replay, history.verify, history.export],
+    "Upkeep": [servers.serve, servers.grpc, cluster.doctor, cluster.trim, cluster.upgrade, simulation.sim],
+}
+
+
+class _InSections(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, functions in _SECTIONS.items():
+            names = [function.__name__ for function in functions]
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:12}", self.commands[name].get_short_help_str(80)) for name in names])
+
+
 app = typer.Typer(
+    cls=_InSections,
     help="A masterless cluster scheduler: every node folds one log into the same allocation.",
+    epilog="Exit status: 0 done, 1 rejected or failed, 2 a mistake of usage, 3 outcome unknown.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
-for command in (
-    cluster.demo,
-    cluster.init,
-    node.node,
-    jobs.submit,
-    jobs.plan,
-    workers.run,
-    audit.status,
-    audit.explain,
-    workers.logs,
-    jobs.scale,
-    jobs.restart,
-    jobs.rollback,
-    jobs.kill,
-    cluster.nodes,
-    maintenance.cordon,
-    maintenance.uncordon,
-    maintenance.drain,
-    maintenance.hold,
-    maintenance.rebalance,
-    sharing.configure,
-    sharing.queues,
-    sharing.reserve,
-    sharing.reservations,
-    sharing.unreserve,
-    audit.who,
-    audit.why,
-    audit.events,
-    audit.diff,
-    history.replay,
-    history.verify,
-    history.export,
-    servers.serve,
-    servers.grpc,
-    cluster.doctor,
-    cluster.trim,
-    cluster.upgrade,
-    simulation.sim,
-):
+for command in chain(*_SECTIONS.values()):
     # So that `diff -2h` is a moment, and no option.
-    app.command(context_settings={"ignore_unknown_options": command is audit.diff})(command)
+    takes_moments = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+    app.command(context_settings=takes_moments if command is audit.diff else None)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -77,33 +74,6 @@ def options(
 def main() -> None:
     try:
         app(prog_name="peerfold")
-    except Exception as error:
-        status = _exit_status(error)
-        if status is None:
-            raise
+    except (Error, OSError) as error:  # any other is a bug, and keeps its traceback
         complain(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error)
-        sys.exit(status)
-
-
-def _exit_status(error: Exception) -> int | None:
-    """None for a bug, which keeps its traceback."""
-    from ..client.errors import CommandRejected, InvalidFile, NoOutput, UnknownJob
-    from ..log.protocol import LogError, OutcomeUnknown
-    from ..replica.invariants.checks import BrokenInvariant
-    from ..replica.language.schema import Invalid
-    from ..replica.rules import UnsupportedRules
-
-    if isinstance(error, OutcomeUnknown | TimeoutError):
-        return 3
-    expected = (
-        CommandRejected,
-        InvalidFile,
-        UnknownJob,
-        NoOutput,
-        LogError,
-        BrokenInvariant,
-        UnsupportedRules,
-        Invalid,
-        OSError,
-    )
-    return 1 if isinstance(error, expected) else None
+        sys.exit(3 if isinstance(error, OutcomeUnknown | TimeoutError) else 1)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from .options import LogOption, pairs, parsed
+from .options import LogOption, blaming, pairs
 from .servers import TokenOption, exposing
 from .terminal import complain, log_as_json, log_to_stderr
 
@@ -33,7 +33,7 @@ def node(
         typer.Option(metavar="HOST", help="Where other machines reach this one. Without it, streams use loopback."),
     ] = None,
     zone: Annotated[str | None, typer.Option(help="The node's failure domain.")] = None,
-    lease: Annotated[str | None, typer.Option(metavar="TIME", help="By default the one that `init` set.")] = None,
+    lease: Annotated[str | None, typer.Option(metavar="DURATION", help="By default the one that `init` set.")] = None,
     data_dir: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="For the workers' output; by default under ~/.local/state/peerfold."),
@@ -55,25 +55,28 @@ def node(
     ] = None,
     token_file: TokenOption = None,
 ) -> None:
-    """Join the cluster and run workers, until SIGTERM or Ctrl-C."""
+    """Join the cluster and run workers, until stopped."""
     if sys.platform != "linux":
         complain("a node needs Linux")
         raise typer.Exit(1)
+    from ..client import spelling
     from ..log.address import open_log
     from ..node import hardware
     from ..node.loop import Options, run_node
     from ..replica.language.commands import Join
-    from ..replica.language.schema import Invalid, record
+    from ..replica.language.schema import Invalid, Plain, record
     from ..replica.language.units import parse_quantity
 
     name = socket.gethostname() if name is None else name
     resources = hardware.detect()
     peers = hardware.default_peers(resources) if peers is None else peers
-    resources |= pairs("--resource", resource)
-    mebibytes = parsed("--output-size", lambda size: parse_quantity("memory", size, round_up=True), output_size)
+    with blaming("--resource"):
+        resources |= spelling.tidy(pairs("--resource", resource), Plain.AMOUNTS)
+    with blaming("--output-size"):
+        mebibytes = parse_quantity("memory", spelling.tidy(output_size, Plain.QUANTITY), round_up=True)
     offer = {"node": name, "peers": peers, "tags": tag, "zone": zone, "resources": resources, "lease": lease}
     try:
-        join = record(Join).read({**offer, "address": address or socket.gethostname()})
+        join = spelling.read(record(Join), {**offer, "address": address or socket.gethostname()})
     except Invalid as invalid:
         field, *inside = map(str, invalid.path)
         option = {"node": "name", "tags": "tag", "resources": " ".join(["resource", *inside])}.get(field, field)
@@ -83,7 +86,7 @@ def node(
     else:
         log_to_stderr(f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s", logging.INFO)
     echo = data_dir is None if echo is None else echo
-    options = Options(data_dir, max(mebibytes or 0, 1) << 20, echo, secrets_dir, advertise=bool(address))
+    options = Options(data_dir, max(mebibytes, 1) << 20, echo, secrets_dir, advertise=bool(address))
     expose = None if metrics is None else exposing(metrics, token_file)
     # The log is left open: a thread may be waiting on it, and the process is about to end.
     if not run_node(open_log(log, unfreezable=True), join, options, expose):

@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -9,44 +10,60 @@ import typer
 
 if TYPE_CHECKING:
     from ..client.past import Moment
+    from ..replica.language.schema import Kind
 
 T = TypeVar("T")
 
 _ADDRESS = "kafka://host:port[,host:port]/topic, or the path of an SQLite file"
+SOURCE = f"{_ADDRESS}, a .jsonl file or an archive."
+MOMENT = "An offset, a time with its zone, or how long ago, as in -2h."
 LogOption = Annotated[str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}.")]
-SourceArgument = Annotated[
-    str, typer.Argument(envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}, a .jsonl file or an archive.")
-]
-SourceOption = Annotated[
-    str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}, a .jsonl file or an archive.")
-]
+SourceOption = Annotated[str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=SOURCE)]
+AtOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=f"{MOMENT} By default the log's end.")]
 ArchiveOption = Annotated[
     Path | None, typer.Option(envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="Where `trim` has put the log's head.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-JobArgument = Annotated[str, typer.Argument(help="The job's id.")]
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the log.")]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Show what would start, stop and wait, and change nothing.")
 ]
-TimeoutOption = Annotated[str | None, typer.Option(metavar="TIME", help="Wait, but no longer than this.")]
+TimeoutOption = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Wait no longer than this, and then exit with 3.")
+]
 
 
-def parsed(option: str, read: Callable[[object], T], value: object) -> T | None:
-    """An option's value, read by the rule that the log applies to it."""
+@contextmanager
+def blaming(option: str) -> Generator[None]:
+    """What is invalid in here is a mistake of usage."""
     from ..replica.language.schema import Invalid
 
     try:
-        return None if value is None else read(value)
+        yield
     except Invalid as invalid:
         raise typer.BadParameter(str(invalid), param_hint=option) from None
 
 
-def seconds(value: str | None, option: str = "--timeout") -> float | None:
-    from ..replica.language.units import parse_duration
+def parsed(option: str, kind: "Kind[T]", value: object) -> T | None:
+    """An option's value, read as it would be in a file."""
+    from ..client import spelling
 
-    milliseconds = parsed(option, parse_duration, value)
-    return None if milliseconds is None else milliseconds / 1000
+    with blaming(option):
+        return None if value is None else spelling.read(kind, value)
+
+
+def milliseconds(option: str, value: str | None) -> int | None:
+    from ..replica.language.units import duration
+
+    return parsed(option, duration(), value)
+
+
+def seconds(timeout: str | None, flag: str = "", waits: bool = True) -> float | None:
+    """Of `--timeout`, which may need another flag to have anything to wait for."""
+    if timeout is not None and not waits:
+        raise typer.BadParameter(f"it needs {flag}", param_hint="--timeout")
+    return None if (limit := milliseconds("--timeout", timeout)) is None else limit / 1000
 
 
 def moment(option: str, value: str | None) -> "Moment":
@@ -56,7 +73,8 @@ def moment(option: str, value: str | None) -> "Moment":
 
     if value is not None and value.isdecimal():
         return Moment(offset=int(value))
-    return Moment(time=parsed(option, lambda text: parse_time(text, time.time_ns() // 1_000_000), value))
+    with blaming(option):
+        return Moment(time=None if value is None else parse_time(value, time.time_ns() // 1_000_000))
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import ArchiveOption, LogOption, SourceOption
+from .options import ArchiveOption, LogOption, SourceOption, blaming
 from .terminal import complain, say
 
 if TYPE_CHECKING:
@@ -39,13 +39,10 @@ def _token(file: Path | None) -> str | None:
 
 
 def _access(option: str, listen: str, token_file: Path | None) -> tuple[Endpoint, str | None]:
-    from ..replica.language.schema import Invalid
     from ..server.access import Endpoint, check_token
 
-    try:
+    with blaming(f"{option} or --token-file"):
         check_token(token := _token(token_file), endpoint := Endpoint.parse(listen))
-    except Invalid as invalid:
-        raise typer.BadParameter(str(invalid), param_hint=f"{option} or --token-file") from None
     return endpoint, token
 
 
@@ -66,7 +63,7 @@ def serve(
     ] = None,
     archive: ArchiveOption = None,
 ) -> None:
-    """Serve a read-only dashboard, with /metrics and /healthz."""
+    """Serve a read-only dashboard, and metrics."""
     from ..client.past import Past
 
     with _extra("dashboard"):
@@ -83,7 +80,10 @@ def grpc(
     ] = "tcp://127.0.0.1:7071",
     token_file: TokenOption = None,
 ) -> None:
-    """Serve submit, kill, status and a stream of changes over gRPC. A second Ctrl-C stops it at once."""
+    """Serve submit, kill, status and changes over gRPC.
+
+    A second Ctrl-C stops it at once.
+    """
     with _extra("grpc"):
         from ..server.rpc import GrpcServer
     server = GrpcServer(log, listen, token=_token(token_file))

@@ -5,78 +5,75 @@ from typing import Annotated
 
 import typer
 
-from .commanding import operating
-from .history import present_replica
-from .options import JsonOption, LogOption, ReasonOption
-from .terminal import complain, print_json, say
+from .commanding import Table, answer, connect
+from .options import DryRunOption, JsonOption, LogOption, ReasonOption
+from .terminal import print_json, say
+from .unoffered import warn_of_unoffered
 
 
 def configure(
-    file: Annotated[Path, typer.Argument(help="Queues and other settings, in TOML, YAML or JSON.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Queues and other settings, in TOML, YAML or JSON.")],
     log: LogOption,
     reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Change the settings that a file names. Its queues replace the whole tree."""
-    from ..client.files import load
-    from ..replica.language.commands import CONFIGURE
-    from ..replica.language.schema import suggestion
+    """Change the settings that a file names.
+
+    Its queues replace the whole tree.
+    """
+    from ..client.written import read_settings
+    from ..replica.handlers.settings import settings_of
     from .sharing_tables import print_queues
 
-    settings = load(file, CONFIGURE)
-    with operating(log, reason) as client:
-        client.configure(CONFIGURE.write(settings))
-        say(f"set {', '.join(CONFIGURE.write(settings)) or 'nothing'}")
+    def tell(_: Table) -> None:
+        say(f"set {', '.join(settings_of(settings))}")
         if settings.queues is not None:
-            print_queues(view := client.status())
-            offered = view["queues"]["root"]["max"]
-            named = {name for queue in settings.queues.specs for name, _ in (*queue.guaranteed, *queue.max)}
-            for name in sorted(named - offered.keys()) if view["nodes"] else ():
-                complain(f"warning: no node offers {name!r}; {suggestion(name, offered)}")
+            print_queues(client.status())
 
-
-def queues(log: LogOption, as_json: JsonOption = False) -> None:
-    """Show each queue's guarantee, max, usage, priority and waiting jobs."""
-    from .sharing_tables import print_queues
-
-    view = present_replica(log).to_dict()
-    print_json(view["queues"]) if as_json else print_queues(view)
+    settings = read_settings(file)
+    with connect(log, reason) as client:
+        found = client.configure(settings_of(settings), dry_run=dry_run)
+        queues = settings.queues.specs if settings.queues else ()
+        warn_of_unoffered(client.replica(), (each.guaranteed + each.max for each in queues))
+        answer(found, tell, as_json, dry_run)
 
 
 def reserve(
-    file: Annotated[Path, typer.Argument(help="A reservation in TOML, YAML or JSON.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A reservation in TOML, YAML or JSON.")],
     log: LogOption,
     update: Annotated[
         bool, typer.Option("--update", help="Replace the one with its id, which stays if no plan is found.")
     ] = False,
     reason: ReasonOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and reserve nothing.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Reserve capacity ahead of time, and show the plan."""
-    from ..client.files import load
-    from ..client.times import WRITTEN_RESERVATION
+    from ..client.written import read_reservation
+    from ..replica.language.reservation_spec import RESERVATION
     from .sharing_tables import print_reservations
 
-    spec = load(file, WRITTEN_RESERVATION)
-    with operating(log, reason) as client:
-        reserved = client.reserve(WRITTEN_RESERVATION.write(spec), update=update)
+    spec = read_reservation(file)
+    with connect(log, reason) as client:
+        reserved = client.reserve(RESERVATION.write(spec), update=update, dry_run=dry_run)
     print_json(reserved) if as_json else print_reservations({spec.id: reserved})
-
-
-def reservations(log: LogOption, as_json: JsonOption = False) -> None:
-    """Show the reservations and their plans."""
-    from .sharing_tables import print_reservations
-
-    found = present_replica(log).to_dict()["reservations"]
-    print_json(found) if as_json else print_reservations(found)
+    if dry_run and not as_json:
+        say("nothing was reserved")
 
 
 def unreserve(
-    reservation: Annotated[str, typer.Argument(help="The reservation's id.")],
+    reservation: Annotated[str, typer.Argument(metavar="RESERVATION", help="The reservation's id.")],
     log: LogOption,
     reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Delete a reservation. Its jobs go on in their own queues."""
+    """Delete a reservation.
 
-    with operating(log, reason) as client:
-        client.unreserve(reservation)
-    say(f"{reservation} deleted")
+    Its jobs go on in their own queues.
+    """
+    with connect(log, reason) as client:
+        answer(
+            client.unreserve(reservation, dry_run=dry_run), lambda _: say(f"{reservation} deleted"), as_json, dry_run
+        )

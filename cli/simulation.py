@@ -11,7 +11,10 @@ def sim(
     seed: Annotated[int, typer.Option(help="The same seed gives the same run.")] = 0,
     runs: Annotated[int, typer.Option(min=1, help="Try so many seeds from that one on, and tell no story.")] = 1,
 ) -> None:
-    """Simulate a cluster under faults, and check that every slot has one owner."""
+    """Simulate a cluster under faults.
+
+    It checks that every slot has one owner throughout, and runs again in the end.
+    """
     from ..sim.run import simulate
 
     failures = faults = entries = starts = evictions = 0

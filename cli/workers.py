@@ -9,19 +9,21 @@ import sys
 import time
 import uuid
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .commanding import operating
+from .commanding import connect
 from .options import LogOption, ReasonOption, TimeoutOption, pairs, parse_slot, seconds
 from .terminal import complain, plain
 
 if TYPE_CHECKING:
     from ..client.client import Client
+    from ..client.connection import Connection
     from ..replica.slot import Slot
+    from ..replica.state import Replica
 
 
 def _print(chunks: Iterable[bytes]) -> None:
@@ -44,13 +46,16 @@ def logs(
         Path | None, typer.Option(metavar="DIR", help="The node's, if it had its own and has left the cluster.")
     ] = None,
 ) -> None:
-    """Print a worker's output, on its node. Elsewhere, name that node."""
+    """Print a worker's output.
+
+    It is kept on the worker's node. On another machine, this names that node.
+    """
     from ..client import output
     from ..client.errors import NoOutput
     from ..replica.slot import Slot
 
     wanted = Slot(*parse_slot(slot))
-    with operating(log, None) as client:
+    with connect(log) as client:
         path, node = output.locate(client.replica(), client.address, wanted, previous=previous, given=data_dir)
         if previous and not path.exists():
             raise NoOutput(f"node {node} has no earlier run of {wanted}")
@@ -85,8 +90,14 @@ def run(
     timeout: TimeoutOption = None,
     reason: ReasonOption = None,
 ) -> None:
-    """Run a command once as a job, and exit with its status. Ctrl-C or the timeout kills it."""
+    """Run a command once, and exit with its status.
+
+    Ctrl-C or the timeout kills it.
+    """
+    from ..client.client import Client
+    from ..client.connection import Connection
     from ..client.errors import CommandRejected
+    from ..log.address import open_log
 
     name, limit = name or f"run-{uuid.uuid4().hex[:8]}", seconds(timeout)
     task = {
@@ -102,11 +113,11 @@ def run(
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
-    with operating(log, reason) as client:
-        since = time.time()
+    with closing(open_log(log)) as opened:
+        client, since = Client(connection := Connection(opened), reason), time.time()
         job = client.submit({"id": name, "queue": queue, "max_restarts": 0, "tasks": [task]}, if_version=0)
         try:
-            job = _attend(client, job, since, math.inf if limit is None else time.monotonic() + limit)
+            job = _attend(client, connection, job, since, math.inf if limit is None else time.monotonic() + limit)
         except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
             with suppress(CommandRejected):
                 client.kill(name)
@@ -121,7 +132,9 @@ def run(
         raise typer.Exit(failed["status"] if failed["status"] > 0 else 128 - failed["status"])
 
 
-def _attend(client: Client, job: dict[str, Any], since: float, deadline: float) -> dict[str, Any]:
+def _attend(
+    client: Client, connection: Connection, job: dict[str, Any], since: float, deadline: float
+) -> dict[str, Any]:
     """Wait for its end, and meanwhile print the output of its first slot if that is on this machine."""
     from ..client import output
     from ..client.errors import NoOutput
@@ -130,13 +143,18 @@ def _attend(client: Client, job: dict[str, Any], since: float, deadline: float) 
     def left() -> float:
         return max(0, deadline - time.monotonic())
 
+    def has_begun(replica: Replica) -> bool:
+        found = replica.jobs[slot.job]
+        return slot in replica.claims or slot in found.last_runs or found.state.has_ended
+
     slot = Slot(job["id"], "main", 0)
     if job["state"] == "waiting":
         complain(f"{slot.job} is waiting: {job['reason']}")
-    replica = client.wait_until(slot.job, lambda replica, job: slot in replica.claims or slot in job.last_runs, left())
+    replica = connection.follow(has_begun, left())
     try:
         path, node = output.locate(replica, client.address, slot, previous=False)
         _print(output.follow(path, lambda: not left() or _has_left(client, slot, node), since))
     except NoOutput as elsewhere:
-        complain(elsewhere)
+        if left():
+            complain(elsewhere)
     return client.wait(slot.job, left())

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from ..replica.changes import NodeLeft
-from ..replica.language.commands import Drain, Heartbeat, Release
+from ..replica.changes import NodeLeft, Released
+from ..replica.language.commands import Drain, Heartbeat
 from ..replica.language.job_spec import OnDisconnect
 from ..replica.language.schema import Invalid, suggestion
-from ..replica.reducer import Step
 from ..replica.slot import Slot
 from ..replica.state import Holder, Replica
+from ..replica.views.events import Filter, event
 from ..replica.views.operations import describe_service
 from ..scheduler.quantities import format_time
 from ..scheduler.state import Cause, Move
-from .client import find
-from .narrative import Filter, event
+from .lookup import find_job
 from .past import END, Moment, Past
 
 Table = dict[str, Any]
@@ -46,7 +45,7 @@ def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
 
 
 def _check_task(replica: Replica, slot: Slot) -> None:
-    names = [task.name for task in find(replica, slot.job).spec.tasks]
+    names = [task.name for task in find_job(replica, slot.job).spec.tasks]
     if slot.task not in names:
         raise Invalid(f"job {slot.job} has no task {slot.task}; {suggestion(slot.task, names)}")
 
@@ -67,7 +66,7 @@ def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tupl
         then = format_time(step.entry.time)
         if NodeLeft(node, evicted=True) in step.changes:
             return "unknown", f"{since}, and was evicted at {then}; its lease ended in between"
-        if _reports_lapse(step, slot):
+        if any(isinstance(each, Released) and each.slot == slot and each.lapsed for each in step.changes):
             return "unknown", f"{since}, and at {then} reported the worker lost with its lease or warden"
         if isinstance(step.command, Heartbeat) and step.command.node == node and not step.rejected:
             if step.entry.time - heard <= lease:
@@ -76,11 +75,6 @@ def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tupl
         if step.changes and slot not in step.replica.claims:
             return "confirmed", None
     return "unconfirmed", f"{since}, and the log has nothing from it since"
-
-
-def _reports_lapse(step: Step, slot: Slot) -> bool:
-    reports = step.command.slots if isinstance(step.command, Release) and not step.rejected else ()
-    return any(report.lapsed and (report.job, report.task, report.slot) == slot for report in reports)
 
 
 def why(
@@ -104,9 +98,9 @@ def why(
         if known is not None:
             stretch = f"since offset {events[0]['offset']}" if events else "in that time"
             raise Invalid(f"the log has nothing about {slot} {stretch}; for an earlier job of that id, add --since 0")
-        find(replica, job)
+        find_job(replica, job)
     if not events:
-        find(replica, job)
+        find_job(replica, job)
     return events
 
 

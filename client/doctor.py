@@ -10,7 +10,8 @@ from ..reactions.messages import BEATS_A_LEASE
 from ..replica.language.commands import Tick
 from ..replica.language.units import format_duration
 from ..replica.state import Replica
-from .client import KAFKA_LEASE, Client, default_lease
+from .connection import Connection
+from .creation import KAFKA_LEASE, default_lease
 
 HEARTBEATS_A_SECOND = 250
 """What every node can read at well under a tenth of a core."""
@@ -38,10 +39,10 @@ def examine(log: Log) -> Iterator[Check]:
             yield Check(subject, Verdict.FAILED if fatal else Verdict.WARNING, problem)
         if not findings:
             yield Check(subject, Verdict.OK, "the log loses nothing")
-        subject, client = "read", Client(log)
-        yield Check(subject, Verdict.OK, f"folded up to offset {client.replica().offset}")
+        subject, connection = "read", Connection(log)
+        yield Check(subject, Verdict.OK, f"folded up to offset {connection.replica().offset}")
         subject, sent = "append", time.time_ns() // 1_000_000
-        replica = client.send(Tick()).replica
+        replica = connection.send(Tick()).replica
         read = time.time_ns() // 1_000_000
         yield Check(subject, Verdict.OK, f"an entry was read back after {read - sent} ms")
     except LogError as error:

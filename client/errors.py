@@ -1,13 +1,15 @@
 """What a client can be refused."""
 
+from ..errors import Error
 from ..log.protocol import LogError
+from ..replica.language.schema import Invalid
 
 
-class InvalidFile(ValueError):
+class InvalidFile(Invalid):
     """A file that cannot be used. The message names the file and, where there is one, the field."""
 
 
-class CommandRejected(Exception):
+class CommandRejected(Error):
     """The cluster has refused a command. Every node gives this same reason."""
 
 
@@ -15,10 +17,9 @@ class NeedsArchive(LogError):
     """The entries have been trimmed from the log."""
 
 
-class UnknownJob(LookupError):
-    def __init__(self, job: str, hint: str) -> None:
-        super().__init__(f"there is no job {job}{hint}")
+class UnknownJob(Error, LookupError):
+    """The replica has no such job: there never was one, or it ended long ago."""
 
 
-class NoOutput(LookupError):
+class NoOutput(Error, LookupError):
     """A worker's output is not on this machine. The message says where it is, if anywhere."""

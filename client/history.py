@@ -66,16 +66,17 @@ def lines(source: Source, archive: Address | None = None, start: int = 0) -> Ite
         yield from zip(Archive(Path(address)).entries(start), repeat(None))
     else:
         with closing(open_log(address)) as log:
-            yield from zip(_whole(log, Archive(Path(archive)) if archive else None, start), repeat(None))
+            yield from log_lines(log, archive, start)
 
 
-def _whole(log: Log, archive: Archive | None, start: int) -> Iterator[Entry]:
+def log_lines(log: Log, folder: Address | None, start: int) -> Iterator[Line]:
+    """Up to the log's present end, and from its archive for as far as that goes."""
     end = log.bounds().stop
-    if archive is not None and (snapshot := archive.snapshot_before(log)) is not None:
-        yield from archive.entries(start)
+    if folder and (snapshot := (archive := Archive(Path(folder))).snapshot_before(log)) is not None:
+        yield from zip(archive.entries(start), repeat(None))
         start = max(start, snapshot.replica.offset + 1)
     try:
-        yield from read_range(log, range(start, end))
+        yield from zip(read_range(log, range(start, end)), repeat(None))
     except Trimmed as trimmed:
         raise NeedsArchive(f"{trimmed}; for a moment up to then, give its archive with --archive") from None
 

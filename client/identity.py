@@ -4,27 +4,32 @@ import getpass
 import os
 import sys
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TypeVar
+
+from attrs import evolve
 
 from ..replica import limits
+from ..replica.language.commands import Operated
 from ..replica.language.queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON
-from ..replica.language.schema import Invalid
+from ..replica.language.schema import Invalid, record
+
+C = TypeVar("C", bound=Operated)
 
 
-class Sender(NamedTuple):
-    user: str
-    groups: tuple[str, ...]
-
-
-def sender() -> Sender:
-    """By `PEERFOLD_USER` and `PEERFOLD_GROUPS`, or else by the operating system."""
+def signed(command: C, reason: str | None = None) -> C:
+    """The sender is by `PEERFOLD_USER` and `PEERFOLD_GROUPS`, or else by the operating system."""
     user, groups = os.environ.get("PEERFOLD_USER"), os.environ.get("PEERFOLD_GROUPS")
     names = _checked("PEERFOLD_USER", [user]) if user else _valid(_own_user())
     if groups:
         memberships = _checked("PEERFOLD_GROUPS", [group.strip() for group in groups.split(",")])
     else:
         memberships = () if user else _valid(_own_groups())
-    return Sender(names[0] if names else ANONYMOUS_USER, memberships[: limits.GROUPS] or (ANONYMOUS_GROUP,))
+    return evolve(
+        command,
+        user=names[0] if names else ANONYMOUS_USER,
+        groups=memberships[: limits.GROUPS] or (ANONYMOUS_GROUP,),
+        reason=record(Operated).read({"reason": reason or None}).reason,
+    )
 
 
 def _checked(variable: str, names: list[str]) -> tuple[str, ...]:

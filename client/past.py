@@ -1,10 +1,10 @@
 """Any moment of a log, reached from the nearest snapshot."""
 
 import os
+import threading
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,8 @@ from ..scheduler.quantities import format_time
 from . import snapshots
 from .archive import Archive
 from .follower import Follower
-from .history import fold, lines, read_range
+from .history import fold, lines, log_lines, read_range
+from .jsonl import Line
 
 Meter = Callable[[Iterable[Step]], Iterable[Step]]
 """Sees the steps of each fold go by, to show progress."""
@@ -35,13 +36,30 @@ END = Moment()
 
 
 class Past:
-    """Reads a live log, a `.jsonl` file or an archive. It holds no connection, so threads may share it."""
+    """Reads a live log, a `.jsonl` file or an archive. Threads may share it: each has its own connection."""
 
     def __init__(self, source: Address, archive: Address | None = None, meter: Meter = iter) -> None:
         self.source, self._meter = os.fspath(source), meter
         is_archive = Path(self.source).is_dir()
         self.is_live = not (is_archive or is_export(self.source))
         self._archive = self.source if is_archive else archive
+        self._local = threading.local()
+
+    def __enter__(self) -> "Past":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if hasattr(self._local, "log"):
+            self._log.close()
+
+    @property
+    def _log(self) -> Log:
+        if not hasattr(self._local, "log"):
+            self._local.log = open_log(self.source)
+        return self._local.log
+
+    def _lines(self, start: int = 0) -> Iterator[Line]:
+        return log_lines(self._log, self._archive, start) if self.is_live else lines(self.source, start=start)
 
     def at(self, moment: Moment = END) -> Replica:
         """The replica after the last entry that is no later than this."""
@@ -63,7 +81,7 @@ class Past:
 
     def after(self, replica: Replica, until: int | None = None) -> Iterable[Step]:
         """The steps that follow it, up to an offset or the log's present end."""
-        entries = lines(self.source, self._archive, start=replica.offset + 1)
+        entries = self._lines(replica.offset + 1)
         return self._meter(fold(replica, takewhile(lambda line: until is None or line[0].offset <= until, entries)))
 
     def between(self, since: Moment, until: Moment = END) -> Iterable[Step]:
@@ -79,13 +97,12 @@ class Past:
             replica = step.replica
             yield step
         if self.is_live:
-            with closing(open_log(self.source)) as log:
-                follower = Follower(log, replica)
-                while goes_on():
-                    yield from follower.poll_patiently()
+            follower = Follower(self._log, replica)
+            while goes_on():
+                yield from follower.poll_patiently()
 
     def time_of(self, offset: int) -> int:
-        return next(lines(self.source, self._archive, start=offset))[0].time
+        return next(self._lines(offset))[0].time
 
     def _offset_of(self, moment: Moment) -> int | None:
         if moment.time is None:
@@ -97,17 +114,13 @@ class Past:
     def _last_until(self, time: int) -> int:
         """Where timestamps have leapt back, more than one entry is the last before a later one. This finds any."""
         if self.is_live:
-            with closing(open_log(self.source)) as log:
-                bounds = log.bounds()
-                if count := bisect_right(bounds, time, key=lambda offset: _time_in(log, offset)):
-                    return bounds[count - 1]
-        return sum(1 for _ in takewhile(lambda line: line[0].time <= time, lines(self.source, self._archive))) - 1
+            bounds = self._log.bounds()
+            if count := bisect_right(bounds, time, key=lambda offset: _time_in(self._log, offset)):
+                return bounds[count - 1]
+        return sum(1 for _ in takewhile(lambda line: line[0].time <= time, self._lines())) - 1
 
     def _snapshot_before(self, offset: int | None) -> Replica:
-        replica = None
-        if self.is_live:
-            with closing(open_log(self.source)) as log:
-                replica = snapshots.load_newest(log, until=offset)
+        replica = snapshots.load_newest(self._log, until=offset) if self.is_live else None
         if replica is None and self._archive and not is_export(self.source):
             replica = Archive(Path(self._archive)).replica_before(offset)
         return replica or Replica()

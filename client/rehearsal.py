@@ -25,6 +25,11 @@ class Rehearsal:
         self.replica = step.replica
         return step
 
+    def send(self, command: Command) -> Step:
+        if (step := self.append(command)).rejected:
+            raise CommandRejected(step.rejected)
+        return step
+
     def follow_through(self, slots: Iterable[Slot]) -> Iterator[Step]:
         """Bring these slots' workers up where they belong, and then those of whatever that sets off."""
         unsettled = dict.fromkeys(slots)
@@ -69,8 +74,7 @@ class Rehearsal:
 def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
     """What would have started, stopped and restarted once all that it sets going is done, and what would wait."""
     rehearsal = Rehearsal(replica)
-    if (first := rehearsal.append(command)).rejected:
-        raise CommandRejected(first.rejected)
+    first = rehearsal.send(command)
     starting = [slot for slot, holder in replica.claims.items() if not holder.ready]
     exits = [slot for job in replica.jobs.values() for slot in job.exits]
     steps = [first, *rehearsal.follow_through([*rehearsal.touched(first.changes), *starting, *exits])]

@@ -1,11 +1,10 @@
 """Moments as people write them. The log has only milliseconds since 1970."""
 
-import time
 from datetime import UTC, date, datetime, timedelta
 
-from ..replica.language.reservation_spec import RESERVATION, ReservationSpec
-from ..replica.language.schema import Invalid, Kind, shown, table_of
-from ..replica.language.units import parse_duration
+from ..replica.language.schema import Invalid, shown
+from ..replica.language.units import duration
+from . import spelling
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXAMPLES = "2031-03-09T14:00Z, 2031-03-09T15:00+01:00, now or +2h"
@@ -15,16 +14,17 @@ _SMALLEST_MILLISECONDS = 10**11
 
 def parse_time(value: object, now: int) -> int:
     """From ISO 8601 with a zone, a date and time that TOML or YAML has read, or a duration from now or ago."""
+    value = value.strip() if isinstance(value, str) else value
     match value:
-        case "now":
+        case str() if value.lower() == "now":
             return now
         case str() if value.startswith("+"):
-            return now + parse_duration(value[1:])
+            return now + spelling.read(duration(), value[1:])
         case str() if value.startswith("-"):
-            return now - parse_duration(value[1:])
+            return now - spelling.read(duration(), value[1:])
         case str():
             try:
-                return parse_time(datetime.fromisoformat(value.upper()), now)
+                return parse_time(datetime.fromisoformat(value.upper().replace(" UTC", "Z")), now)
             except ValueError as error:
                 if isinstance(error, Invalid):
                     raise
@@ -37,18 +37,3 @@ def parse_time(value: object, now: int) -> int:
         case _:
             pass
     raise Invalid(f"{shown(value)} is no time; write it as in {_EXAMPLES}")
-
-
-def _read_reservation(value: object) -> ReservationSpec:
-    table, now = dict(table_of(value)), time.time_ns() // 1_000_000
-    if table.get("period") is not None and table.get("arrival") is None:
-        table["arrival"] = "now"  # the window is what repeats, so it can't be open-ended
-    for key in "arrival", "deadline":
-        try:
-            table[key] = None if table.get(key) is None else parse_time(table[key], now)
-        except Invalid as invalid:
-            raise invalid.inside(key) from None
-    return RESERVATION.read(table)
-
-
-WRITTEN_RESERVATION = Kind(_read_reservation, RESERVATION.write)

@@ -39,8 +39,7 @@ class _Score:
         replica = step.replica
         self._pass_time(replica.clock)
         room = Room(replica.schedule.fleet)
-        self._capacity = room.capacity()
-        self._used = {name: total - room.unbooked(name) for name, total in self._capacity.items()}
+        self._capacity, self._used = room.capacity(), room.in_use()
         for change in step.changes:
             match change:
                 case JobSubmitted(name) | JobStateChanged(name):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from ..errors import Error
+
 BATCH = 2000
 """The most records that one read returns."""
 
@@ -20,7 +22,7 @@ class StoredSnapshot(NamedTuple):
     """None if only part of it was written."""
 
 
-class LogError(Exception):
+class LogError(Error):
     """The log cannot be used as it is. The message says why, and what to do."""
 
 

@@ -59,14 +59,6 @@ class Context:
             with suppress(OSError):
                 os.write(int(bell), b"\n")
 
-    def run(self, call: Callable[[], object]) -> None:
-        """For the worker's process, and not for a task: call the task's function."""
-        call()
-
-    def stop(self) -> None:
-        """Likewise: on SIGTERM."""
-        self.stopping.set()
-
     def send(self, value: object, position: object = NO_POSITION) -> None:
         """Send a value to each task that comes after this one. It waits while they are behind.
 
@@ -89,3 +81,15 @@ class Context:
 
     def _no_stream(self) -> NoReturn:
         raise RuntimeError(f"job {self.job} is no stream: for that, every task is a function and one is after another")
+
+
+class WorkerContext(Context):
+    """With what the worker's process needs, and a task does not."""
+
+    def run(self, call: Callable[[], object]) -> None:
+        """Call the task's function."""
+        call()
+
+    def stop(self) -> None:
+        """On SIGTERM."""
+        self.stopping.set()

@@ -11,7 +11,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, assert_never
 
-from ..client.client import default_lease
+from ..client.creation import default_lease
 from ..client.follower import Follower
 from ..client.output import DataDir
 from ..client.vitals import Vitals

@@ -10,12 +10,12 @@ from pkgutil import resolve_name
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from .context import SWITCHBOARD_VARIABLE, Context
+from .context import SWITCHBOARD_VARIABLE, Context, WorkerContext
 
 
-def _context() -> Context:
+def _context() -> WorkerContext:
     if SWITCHBOARD_VARIABLE not in os.environ:
-        return Context(os.environ)
+        return WorkerContext(os.environ)
     from .messaging.context import StreamContext  # only streams pay for ZeroMQ
 
     return StreamContext(os.environ)

@@ -14,6 +14,7 @@ from .state import JobState, Service
 
 class Configured(NamedTuple):
     settings: dict[str, Any]
+    """Those that the command has named, as the log has them."""
 
 
 class NodeJoined(NamedTuple):
@@ -64,6 +65,7 @@ class Released(NamedTuple):
     token: int
     exit: int | None = None
     forced: bool = False
+    lapsed: bool = False
 
 
 class Retired(NamedTuple):
@@ -102,6 +104,12 @@ class Avoiding(NamedTuple):
 class NodeMarked(NamedTuple):
     node: str
     state: Service
+
+
+class DrainBegun(NamedTuple):
+    """All of the node's work has somewhere to go."""
+
+    node: str
 
 
 class Listening(NamedTuple):
@@ -178,6 +186,7 @@ Change = (
     | Rebalancing
     | Avoiding
     | NodeMarked
+    | DrainBegun
     | Listening
     | Checkpointed
     | Rewound
@@ -220,6 +229,7 @@ _CODES: dict[type, int] = {
     Rebalancing: 26,
     Avoiding: 27,
     NodeMarked: 28,
+    DrainBegun: 29,
 }
 
 

@@ -1,6 +1,7 @@
 """`apply`: a replica and an entry in, the next replica and what changed out."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from attrs import frozen
 
@@ -33,6 +34,12 @@ class Step:
     changes: Sequence[Change]
     fault: str | None
     """The error, if scheduling failed on a bug."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The entry and its changes as plain data, ready for JSON."""
+        from .views.events import describe_step  # the view is built on this module
+
+        return describe_step(self)
 
 
 def apply(replica: Replica, entry: Entry) -> Step:

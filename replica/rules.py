@@ -10,6 +10,7 @@ from typing import Any
 
 from attrs import frozen
 
+from ..errors import Error
 from ..scheduler.cycle import reschedule
 from .handlers import (
     claims,
@@ -40,7 +41,7 @@ class Rules:
         return {command.name: command for command in self.handlers}
 
 
-class UnsupportedRules(Exception):
+class UnsupportedRules(Error):
     def __init__(self, version: int, offset: int) -> None:
         super().__init__(
             f"the log moves to rules version {version} at offset {offset}, and this release of peerfold "

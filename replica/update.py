@@ -98,13 +98,13 @@ class Update:
             self.set_holder(slot, holder._replace(ready=False, retired=True))
         self.changes.append(Retired(slot))
 
-    def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False) -> Holder:
+    def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False, lapsed: bool = False) -> Holder:
         node, token, ready, _ = holder = self.claims[slot]
         held = self.claims_by_node[node].discard(slot)
         self.claims = self.claims.discard(slot)
         self.claims_by_node = self.claims_by_node.set(node, held) if held else self.claims_by_node.discard(node)
         self.count_claims(slot.job, -1, -ready)
-        self.changes.append(Released(slot, node, token, status, forced))
+        self.changes.append(Released(slot, node, token, status, forced, lapsed))
         if (job := self.jobs.get(slot.job)) is not None:
             job = self.put(evolve(job, last_runs=job.last_runs.set(slot, LastRun(node, forced))))
             if job.flow and slot in job.flow.endpoints:

@@ -138,6 +138,9 @@ class Room:
             return int(self.columns[Column.OPEN].sum()) - sum(self.booked.values())
         return int(self.free[name].sum())
 
+    def in_use(self) -> dict[str, int]:
+        return {name: total - self.unbooked(name) for name, total in self.capacity().items()}
+
     def mask(self, bits: int) -> Mask:
         if bits not in self._masks:
             self._masks[bits] = mask_of(bits, self.size)

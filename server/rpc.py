@@ -11,6 +11,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,14 +19,15 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
 
-from ..client.client import Client, connect, find
+from ..client.client import Client, connect
 from ..client.errors import CommandRejected, NeedsArchive, UnknownJob
 from ..client.files import parse_json
-from ..client.narrative import Filter, event
+from ..client.lookup import find_job
 from ..client.past import Moment, Past
 from ..log.address import Address
 from ..log.protocol import LogError, OutcomeUnknown
 from ..replica.language.schema import Invalid, table_of
+from ..replica.views.events import Filter, event
 from .access import Endpoint, admits, check_token
 
 PROTO = Path(__file__).with_name("peerfold.proto")
@@ -174,7 +176,7 @@ class _Service:
             with self._using:
                 replica = self._client.replica()
             view = replica.to_dict()
-            jobs = [find(replica, request.job)] if request.job else replica.jobs.values()
+            jobs = [find_job(replica, request.job)] if request.job else replica.jobs.values()
             return self._types["Cluster"](
                 **_part(view, "offset", "time", "digest"),
                 nodes=[
@@ -198,11 +200,10 @@ class _Service:
             try:
                 context.send_initial_metadata(())  # tells the client that it will miss nothing from here on
                 wanted = Filter(job=request.job or None, node=request.node or None)
-                for step in Past(self._client.address).follow(Moment(since), goes_on):
-                    if not goes_on():
-                        return
-                    if found := event(step, wanted):
-                        yield self._types["Event"](**found)
+                with Past(self._client.address) as past:
+                    for step in takewhile(lambda _: goes_on(), past.follow(Moment(since), goes_on)):
+                        if found := event(step, wanted):
+                            yield self._types["Event"](**found)
             finally:
                 self._watchers.release()
 

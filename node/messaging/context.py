@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import msgpack
 
-from ..context import INPUTS_VARIABLE, NO_POSITION, Context, Hook, Interrupted, Stopping
+from ..context import INPUTS_VARIABLE, NO_POSITION, Hook, Interrupted, Stopping, WorkerContext
 from .frames import VALUE_BYTES, Drop, Kind, unpack_batch
 from .messenger import Messenger
 from .session import Session
@@ -27,7 +27,7 @@ class _Call:
         self.is_receiving = self.is_flushing = False
 
 
-class StreamContext(Context):
+class StreamContext(WorkerContext):
     """All of this runs in the task's thread, but for `stop` and `_on_end`."""
 
     _session: Session

@@ -54,7 +54,7 @@ def ready(update: Update, command: Ready) -> None:
 def release(update: Update, command: Release) -> None:
     failed_starts: dict[tuple[str, str], Slot] = {}
     for slot, report in _held(update, command).items():
-        holder = update.end_claim(slot, report.exit, forced=report.forced)
+        holder = update.end_claim(slot, report.exit, forced=report.forced, lapsed=report.lapsed)
         if _note_exit(update, slot, holder, report) and not holder.ready:
             note_failed_start(update, update.jobs[slot.job], slot, command.node)
             failed_starts[slot[:2]] = slot

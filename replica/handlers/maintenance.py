@@ -10,7 +10,7 @@ from ...scheduler.draft import Draft
 from ...scheduler.edits import close_node, displace, drop_node, open_node
 from ...scheduler.state import Cause, Schedule, Worker
 from ..budget import allows_all, allows_moving, is_down, unit_of
-from ..changes import NodeMarked
+from ..changes import DrainBegun, NodeMarked
 from ..language.commands import Cordon, Drain, Hold, Uncordon
 from ..language.job_spec import RestartScope
 from ..language.schema import suggestion
@@ -28,11 +28,11 @@ def _check_known(update: Update, node: str) -> None:
         raise Rejected(f"there is no node {node}" + (f"; {suggestion(node, known)}" if known else ""))
 
 
-def _mark(update: Update, node: str, state: Service, operations: Operations) -> None:
+def _mark(update: Update, change: NodeMarked | DrainBegun, operations: Operations) -> None:
     if operations != update.operations:
         update.operations = operations
-        update.changes.append(NodeMarked(node, state))
-        follow_marks(update, node)
+        update.changes.append(change)
+        follow_marks(update, change.node)
 
 
 def _without_drain(operations: Operations, node: str) -> Operations:
@@ -43,13 +43,13 @@ def cordon(update: Update, command: Cordon) -> None:
     _check_known(update, node := command.node)
     cordoned = update.operations.cordoned
     if node not in cordoned:
-        _mark(update, node, Service.CORDONED, evolve(update.operations, cordoned=cordoned.set(node, False)))
+        _mark(update, NodeMarked(node, Service.CORDONED), evolve(update.operations, cordoned=cordoned.set(node, False)))
 
 
 def uncordon(update: Update, command: Uncordon) -> None:
     _check_known(update, node := command.node)
     operations = _without_drain(update.operations, node)
-    _mark(update, node, Service.READY, evolve(operations, cordoned=operations.cordoned.discard(node)))
+    _mark(update, NodeMarked(node, Service.READY), evolve(operations, cordoned=operations.cordoned.discard(node)))
     forgive(update, node)
 
 
@@ -57,7 +57,7 @@ def drain(update: Update, command: Drain) -> None:
     _check_known(update, node := command.node)
     drains = update.operations.drains
     if node not in dict(drains) and not update.operations.cordoned.get(node):
-        _mark(update, node, Service.DRAINING, evolve(update.operations, drains=(*drains, (node, False))))
+        _mark(update, NodeMarked(node, Service.DRAINING), evolve(update.operations, drains=(*drains, (node, False))))
 
 
 def hold(update: Update, command: Hold) -> None:
@@ -65,7 +65,7 @@ def hold(update: Update, command: Hold) -> None:
         _check_known(update, node)
         raise Rejected(f"node {node} has gone already, and its slots with it")
     held = update.operations.held.set(node, update.clock + command.duration)
-    _mark(update, node, Service.HELD, evolve(update.operations, held=held))
+    _mark(update, NodeMarked(node, Service.HELD), evolve(update.operations, held=held))
     update.alarm = RINGING
 
 
@@ -147,12 +147,16 @@ def advance_drains(update: Update) -> None:
             continue
         if not begun:
             drains = tuple((name, has_begun or name == node) for name, has_begun in update.operations.drains)
-            _mark(update, node, Service.DRAINING, evolve(update.operations, drains=drains))
+            _mark(update, DrainBegun(node), evolve(update.operations, drains=drains))
         while _move_some(update, node):
             pass
         if not any(workers_on(update.schedule, node)) and node not in update.claims_by_node:
             operations = _without_drain(update.operations, node)
-            _mark(update, node, Service.DRAINED, evolve(operations, cordoned=operations.cordoned.set(node, True)))
+            _mark(
+                update,
+                NodeMarked(node, Service.DRAINED),
+                evolve(operations, cordoned=operations.cordoned.set(node, True)),
+            )
 
 
 def _move_some(update: Update, node: str) -> bool:

@@ -1,16 +1,17 @@
 """Handlers for the commands that change how the cluster decides."""
 
-from attrs import evolve, fields
+from typing import Any
+
+from attrs import asdict, evolve, fields
 
 from ...scheduler.edits import set_job_scheduler, set_sharing
 from ...scheduler.model import JobScheduler
 from ...scheduler.queues import Sharing
 from ..calendar import Calendar
 from ..changes import Configured
-from ..language.commands import Configure, Tick, Upgrade
-from ..language.entry import to_table
+from ..language.commands import CONFIGURE, SIGNATURE, Configure, Tick, Upgrade
 from ..language.units import OFF
-from ..state import Settings
+from ..state import Replica, Settings
 from ..update import Rejected, Update
 
 PREEMPTION_DELAY = 30_000
@@ -25,11 +26,20 @@ def configure(update: Update, command: Configure) -> None:
             if not tenant.demand.percentage:
                 raise Rejected(f"job {job} has no percentage, which the percentage job scheduler needs")
     update.settings = configured(settings, command)
-    update.changes.append(Configured(to_table(command)))
+    update.changes.append(Configured(settings_of(command)))
     if scheduler is not None and scheduler is not update.schedule.job_scheduler:
         update.edits.append(lambda draft: set_job_scheduler(draft, scheduler))
     if sharing(update.settings, update.calendar) != sharing(settings, update.calendar):
         share_anew(update)
+
+
+def settings_of(command: Configure) -> dict[str, Any]:
+    return {name: value for name, value in CONFIGURE.write(command).items() if name not in SIGNATURE}
+
+
+def as_command(replica: Replica) -> Configure:
+    """That would set all that is set now."""
+    return Configure(job_scheduler=replica.schedule.job_scheduler, **asdict(replica.settings, recurse=False))
 
 
 def configured(settings: Settings, command: Configure) -> Settings:
@@ -62,7 +72,7 @@ def upgrade(update: Update, command: Upgrade) -> None:
         names = ", ".join(behind[:10]) + (f" and {len(behind) - 10} more" if len(behind) > 10 else "")
         raise Rejected(f"rules version {command.rules} is not supported by {names}; update those nodes first")
     update.settings = evolve(update.settings, rules=command.rules)
-    update.changes.append(Configured(to_table(command)))
+    update.changes.append(Configured({"rules": command.rules}))
 
 
 def tick(update: Update, command: Tick) -> None:

@@ -9,7 +9,7 @@ from ...scheduler.maps import Map
 from ...scheduler.model import Demand, JobScheduler
 from ...scheduler.queues import RECOVERY_QUEUE
 from ...scheduler.revision import revise
-from ...scheduler.state import Cause, Move
+from ...scheduler.state import Cause, Move, Schedule
 from ..budget import is_down, unavailable
 from ..changes import JobSubmitted, JobUpdated
 from ..language.commands import Operated, Rollback, Scale, Submit
@@ -117,8 +117,7 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
     demand = _next_demand(update, job, spec, queue, avoids=not is_new)
     outcome = attempt(update, lambda draft: (revise(draft, demand), draft.reconsider()))
     if stopped := stopped_by(outcome):
-        why = Reasons(outcome.schedule).why_stopped(stopped[0])
-        raise Rejected(f"the update would stop job {stopped[0]}: {why}")
+        raise Rejected(f"the update would stop job {stopped[0]}{_why_stopped(outcome.schedule, stopped[0])}")
     moved = _moved(update, job, demand, outcome.moves)
     at_once = spec.stops_all or job.spec.stops_all
     if moved and not at_once and unavailable(update, job) + len(moved) > spec.max_unavailable:
@@ -154,6 +153,14 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
         share_anew(update)
     if job.state is JobState.RUNNING and update.jobs[name].state is JobState.RUNNING:
         begin_rollout(update, job, at_once=at_once, restarted_anyway=moved)
+
+
+def _why_stopped(schedule: Schedule, job: str) -> str:
+    """The words come from running the scheduler again, and a bug there must not stop every node."""
+    try:
+        return f": {Reasons(schedule).why_stopped(job)}"
+    except Exception:
+        return ""
 
 
 def _next_demand(update: Update, job: Job, spec: JobSpec, queue: str, *, avoids: bool) -> Demand:

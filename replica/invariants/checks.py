@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ...errors import Error
 from ..language.commands import Restart as Restart
 from ..reducer import Step
 from ..state import Replica
@@ -11,7 +12,7 @@ from .sharing import check_plans, check_within_max
 from .stability import check_stable_names, check_still
 
 
-class BrokenInvariant(Exception):
+class BrokenInvariant(Error):
     def __init__(self, offset: int, problem: str) -> None:
         super().__init__(f"offset {offset}: {problem}")
         self.offset = offset

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from attrs import frozen
+from attrs import fields_dict, frozen
 
 from ...scheduler.model import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
 from .. import limits
@@ -15,7 +15,6 @@ from .units import DURATION_OR_OFF, duration, resources
 
 LEASE = duration(least=500)
 _LINE = text(r"[^\x00\ud800-\udfff]+", "is empty, or has a character that no text may have", 4096)
-REASON = _LINE
 _VERSION = integer(1, 2**31)
 
 
@@ -33,7 +32,11 @@ class Operated(Command):
 
     user: str = of(PERSON, ANONYMOUS_USER)
     groups: tuple[str, ...] = of(sequence(PERSON, limits.GROUPS), (ANONYMOUS_GROUP,))
-    reason: str | None = of(REASON, None)
+    reason: str | None = of(_LINE, None)
+
+
+SIGNATURE = tuple(fields_dict(Operated))
+"""The fields that say who has sent a command and why, and not what it is to do."""
 
 
 @frozen(kw_only=True)
@@ -101,25 +104,29 @@ class Rebalance(Operated):
 
 
 @frozen(kw_only=True)
-class Cordon(Operated):
+class AboutNode(Operated):
     node: str = of(NAME)
 
 
 @frozen(kw_only=True)
-class Uncordon(Operated):
-    node: str = of(NAME)
+class Cordon(AboutNode):
+    """It gets no new worker."""
 
 
 @frozen(kw_only=True)
-class Drain(Operated):
-    node: str = of(NAME)
+class Uncordon(AboutNode):
+    """It is back in service."""
 
 
 @frozen(kw_only=True)
-class Hold(Operated):
+class Drain(AboutNode):
+    """Its workers move off, within their jobs' budgets."""
+
+
+@frozen(kw_only=True)
+class Hold(AboutNode):
     """If the node goes within this time, its slots wait for it until the time is up."""
 
-    node: str = of(NAME)
     duration: int = of(duration())
 
 

@@ -31,6 +31,8 @@ from .schema import (
     NAMES,
     Invalid,
     Kind,
+    Plain,
+    Values,
     choice,
     integer,
     of,
@@ -106,7 +108,7 @@ class TaskSpec:
     params: str = of(PARAMS, "{}")
     python: str | None = of(_PATH, None)
     cwd: str | None = of(_PATH, None)
-    env: tuple[tuple[str, str], ...] = of(Kind(_read_environment, dict), ())
+    env: tuple[tuple[str, str], ...] = of(Kind(Values(Plain.TEXT), _read_environment, dict), ())
     secrets: tuple[str, ...] = of(then(sequence(_VARIABLE, limits.TAGS), lambda names: tuple(sorted(set(names)))), ())
     peers: int | None = of(_PEERS, None)
     min_peers: int | None = of(_PEERS, None)

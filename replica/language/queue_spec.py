@@ -15,7 +15,7 @@ from ...scheduler.model import DEFAULT_QUEUE, WHOLE, Resources
 from ...scheduler.quantities import format_quantity
 from ...scheduler.queues import MAX_FACTOR, RECOVERY_QUEUE, ROOT, Queue, lineage, with_implied
 from .. import limits
-from .schema import Invalid, Kind, of, record, sequence, shown, text, then
+from .schema import Invalid, Kind, Plain, of, record, sequence, shown, text, then
 from .units import QUOTA, parse_quantity
 
 ANONYMOUS_USER, ANONYMOUS_GROUP = "nobody", "nogroup"
@@ -72,7 +72,7 @@ def _read_factor(value: object) -> int:
     return factor
 
 
-_ACL = Kind(_read_acl, lambda acl: " ".join(map(",".join, acl)).rstrip())
+_ACL = Kind(Plain.TEXT, _read_acl, lambda acl: " ".join(map(",".join, acl)).rstrip())
 
 
 @frozen(kw_only=True)
@@ -80,7 +80,7 @@ class QueueSpec:
     name: str = of(then(_PATH, _full_name))
     guaranteed: Resources = of(then(QUOTA, lambda amounts: amounts if any(dict(amounts).values()) else ()), ())
     max: Resources = of(QUOTA, ())
-    priority_factor: int = of(Kind(_read_factor, lambda factor: format_quantity("", factor)), WHOLE)
+    priority_factor: int = of(Kind(Plain.QUANTITY, _read_factor, lambda factor: format_quantity("", factor)), WHOLE)
     submit_acl: Acl | None = of(_ACL, None)
 
 
@@ -165,5 +165,5 @@ def _read_queue(value: object) -> QueueSpec:
                 raise
 
 
-_SPECS = sequence(Kind(_read_queue, record(QueueSpec).write), limits.QUEUES)
-QUEUE_TREE = Kind(lambda value: QueueTree(_SPECS.read(value)), lambda tree: _SPECS.write(tree.specs))
+_SPECS = sequence(Kind(record(QueueSpec).shape, _read_queue, record(QueueSpec).write), limits.QUEUES)
+QUEUE_TREE = Kind(_SPECS.shape, lambda value: QueueTree(_SPECS.read(value)), lambda tree: _SPECS.write(tree.specs))

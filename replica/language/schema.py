@@ -1,25 +1,26 @@
 """Strict reading of plain data into attrs records, and writing them back.
 
-Nothing is coerced and nothing ignored: whether an entry is valid must be the same on every node, for ever.
+Nothing is coerced and no value ignored: whether an entry is valid must be the same on every node, for ever.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
-from enum import StrEnum
-from typing import Any, Generic, TypeVar, cast
+from enum import Enum, StrEnum, auto
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import attrs
 
+from ...errors import Error
 from .. import limits
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
 
 
-class Invalid(ValueError):
+class Invalid(Error, ValueError):
     """Data that breaks a rule, with the path of the field that does."""
 
     def __init__(self, problem: str, *path: str | int) -> None:
@@ -34,11 +35,44 @@ class Invalid(ValueError):
         return f"{where.removeprefix('.')}: {self.problem}" if where else self.problem
 
 
+class Plain(Enum):
+    TEXT = auto()
+    INTEGER = auto()
+    FLAG = auto()
+    DURATION = auto()
+    QUANTITY = auto()
+    AMOUNTS = auto()
+    """A table of quantities, by resource."""
+    ANYTHING = auto()
+
+
+class Options(NamedTuple):
+    values: Collection[str]
+
+
+class Items(NamedTuple):
+    shape: Shape
+
+
+class Values(NamedTuple):
+    """A table whose keys are its author's own."""
+
+    shape: Shape
+
+
+class Fields(NamedTuple):
+    shapes: Mapping[str, Shape]
+
+
+Shape = Plain | Options | Items | Values | Fields
+"""What a kind is read from. No rule depends on it: it tells the readers of people's files what was meant."""
+
+
 class Kind(Generic[T]):
     """How one type of value is read from plain data, and written back."""
 
-    def __init__(self, read: Callable[[Any], T], write: Callable[[T], Any] = lambda value: value) -> None:
-        self.read, self.write = read, write
+    def __init__(self, shape: Shape, read: Callable[[Any], T], write: Callable[[T], Any] = lambda value: value) -> None:
+        self.shape, self.read, self.write = shape, read, write
 
 
 def of(kind: Kind[Any], default: object = attrs.NOTHING) -> Any:
@@ -58,6 +92,10 @@ def suggestion(wrong: object, known: Iterable[str]) -> str:
     options = sorted(known)
     near = get_close_matches(wrong[: limits.NAME_LENGTH].lower(), options, n=1) if type(wrong) is str else []
     return f"did you mean {near[0]!r}?" if near else f"expected one of {', '.join(options[:24])}"
+
+
+def unknown_key(key: object, known: Iterable[str]) -> Invalid:
+    return Invalid(f"unknown key {shown(key)}; {suggestion(key, known)}")
 
 
 def table_of(value: object) -> dict[Any, Any]:
@@ -84,13 +122,14 @@ def _compile(cls: type[T]) -> Kind[T]:
     def read(value: object) -> T:
         arguments: dict[str, object] = {}
         for key, item in table_of(value).items():
+            if item is None:
+                continue  # even under a key that only later rules know
             if key not in readers:
-                raise Invalid(f"unknown key {shown(key)}; {suggestion(key, readers)}")
-            if item is not None:
-                try:
-                    arguments[key] = readers[key](item)
-                except Invalid as invalid:
-                    raise invalid.inside(key) from None
+                raise unknown_key(key, readers)
+            try:
+                arguments[key] = readers[key](item)
+            except Invalid as invalid:
+                raise invalid.inside(key) from None
         for name in required:
             if name not in arguments:
                 raise Invalid("is required", name)
@@ -100,7 +139,7 @@ def _compile(cls: type[T]) -> Kind[T]:
         values = ((name, field, getattr(instance, name)) for name, field in fields.items())
         return {name: field.metadata[Kind].write(value) for name, field, value in values if value != field.default}
 
-    return Kind(read, write)
+    return Kind(Fields({name: field.metadata[Kind].shape for name, field in fields.items()}), read, write)
 
 
 def integer(low: int = 0, high: int = 2**63 - 1) -> Kind[int]:
@@ -111,7 +150,7 @@ def integer(low: int = 0, high: int = 2**63 - 1) -> Kind[int]:
             raise Invalid(f"must be at least {low:,}" if value < low else f"must be at most {high:,}")
         return value
 
-    return Kind(read)
+    return Kind(Plain.INTEGER, read)
 
 
 def text(pattern: str, rule: str, length: int = limits.NAME_LENGTH) -> Kind[str]:
@@ -126,7 +165,7 @@ def text(pattern: str, rule: str, length: int = limits.NAME_LENGTH) -> Kind[str]
             raise Invalid(f"is over {length:,} characters long")
         raise Invalid(f"{shown(value)} {rule}")
 
-    return Kind(read)
+    return Kind(Plain.TEXT, read)
 
 
 def choice(options: type[E]) -> Kind[E]:
@@ -137,7 +176,7 @@ def choice(options: type[E]) -> Kind[E]:
             raise Invalid(f"{shown(value)} is no option; {suggestion(value, by_value)}")
         return by_value[value]
 
-    return Kind[E](read, lambda option: option.value)
+    return Kind[E](Options(list(by_value)), read, lambda option: option.value)
 
 
 def sequence(kind: Kind[T], most: int, least: int = 0) -> Kind[tuple[T, ...]]:
@@ -155,7 +194,7 @@ def sequence(kind: Kind[T], most: int, least: int = 0) -> Kind[tuple[T, ...]]:
                 raise invalid.inside(index) from None
         return tuple(items)
 
-    return Kind[tuple[T, ...]](read, lambda items: [kind.write(item) for item in items])
+    return Kind[tuple[T, ...]](Items(kind.shape), read, lambda items: [kind.write(item) for item in items])
 
 
 def row(*kinds: Kind[Any]) -> Kind[tuple[Any, ...]]:
@@ -167,12 +206,12 @@ def row(*kinds: Kind[Any]) -> Kind[tuple[Any, ...]]:
             raise Invalid(f"expected a list of {len(readers)} items")
         return tuple([reader(item) for reader, item in zip(readers, items, strict=True)])
 
-    return Kind(read)
+    return Kind(Plain.ANYTHING, read)
 
 
 def then(kind: Kind[T], refine: Callable[[T], T]) -> Kind[T]:
     """A kind whose values are checked or put in order once they are read."""
-    return Kind[T](lambda value: refine(kind.read(value)), kind.write)
+    return Kind[T](kind.shape, lambda value: refine(kind.read(value)), kind.write)
 
 
 def _read_flag(value: object) -> bool:
@@ -181,8 +220,11 @@ def _read_flag(value: object) -> bool:
     return value
 
 
-FLAG = Kind(_read_flag)
+FLAG = Kind(Plain.FLAG, _read_flag)
 COUNT = integer()
 # Spelt out in code points: what counts as a letter changes with Python's Unicode tables.
-NAME = text(r"(?!\.\.?\Z)[^\x00-\x20/\x7f-\xa0\ud800-\udfff]+", "is no name: give one without spaces or slashes")
+NAME = text(
+    r"(?!\.\.?\Z)[^\x00-\x20/\x7f-\xa0\ud800-\udfff]+",
+    "is no name: give one, without spaces, slashes or control characters",
+)
 NAMES = then(sequence(NAME, limits.TAGS), lambda names: tuple(sorted(set(names))))

@@ -6,10 +6,10 @@ from fractions import Fraction
 from math import ceil, floor
 from typing import cast
 
-from ...scheduler.model import PEERS, WHOLE, Resources
-from ...scheduler.quantities import MEMORY, TIME_UNITS, format_duration, format_quantity
+from ...scheduler.model import GPU, PEERS, WHOLE, Resources
+from ...scheduler.quantities import CPU, MEMORY, TIME_UNITS, format_duration, format_quantity
 from .. import limits
-from .schema import NAME, Invalid, Kind, shown, table_of
+from .schema import NAME, Invalid, Kind, Plain, shown, table_of
 
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _TIME_PART = re.compile(rf"({_NUMBER})(ms|d|h|m|s)")
@@ -21,6 +21,8 @@ _FACTORS = {
     **{f"{unit}i": Fraction(1024**power) for power, unit in enumerate("KMGTPE", 1)},
 }
 _MIB = 1 << 20
+STANDARD_RESOURCES = {CPU: CPU, "cpus": CPU, GPU: GPU, "gpus": GPU, MEMORY: MEMORY, "mem": MEMORY, PEERS: PEERS}
+"""By the names that people give them."""
 
 
 def parse_duration(value: object) -> int:
@@ -41,12 +43,13 @@ def duration(least: int = 0) -> Kind[int]:
             raise Invalid(f"must be at least {format_duration(least)}")
         return milliseconds
 
-    return Kind(read, format_duration)
+    return Kind(Plain.DURATION, read, format_duration)
 
 
 OFF = -1
 DURATION_OR_OFF = Kind[int](
-    lambda value: OFF if value == "off" or value is False else parse_duration(value),
+    Plain.DURATION,
+    lambda value: OFF if value == "off" else parse_duration(value),
     lambda value: "off" if value == OFF else format_duration(value),
 )
 
@@ -58,6 +61,8 @@ def parse_quantity(resource: str, value: object, *, round_up: bool) -> int:
     if match is None:
         raise Invalid(f"{shown(value)} is no quantity: write it as in 2, 0.5, 500m, 512Mi or 2G")
     exact = Fraction(match[1] + (match[2] or "")) * _FACTORS[match[3]]
+    if resource in (CPU, GPU) and match[3] not in (None, "m", "k"):
+        raise Invalid(f"{value} is too large for {resource}; for thousandths write {match[1]}m")
     if resource == MEMORY:
         if 0 < exact < _MIB:
             raise Invalid(f"{value} is under 1Mi: memory without a unit is in bytes; did you mean {match[1]}Mi?")
@@ -84,7 +89,7 @@ def resources(*, round_up: bool) -> Kind[Resources]:
             raise Invalid(f"no resource can be named {reserved[0]!r}")
         return tuple(pair for pair in amounts if pair[1])
 
-    return Kind(read, _write_amounts)
+    return Kind(Plain.AMOUNTS, read, _write_amounts)
 
 
 def _read_amounts(value: object, *, round_up: bool) -> Resources:
@@ -94,6 +99,9 @@ def _read_amounts(value: object, *, round_up: bool) -> Resources:
     amounts: list[tuple[str, int]] = []
     for key, quantity in table.items():
         name = NAME.read(key)
+        # Any name is a resource, so these would be ones that no node offers.
+        if name.isascii() and (meant := STANDARD_RESOURCES.get(name.lower(), name)) != name:
+            raise Invalid(f"no resource can be named {name!r}; did you mean {meant!r}?")
         try:
             amounts.append((name, parse_quantity(name, quantity, round_up=round_up)))
         except Invalid as invalid:
@@ -105,7 +113,7 @@ def _write_amounts(amounts: Resources) -> dict[str, str]:
     return {name: format_quantity(name, amount) for name, amount in amounts}
 
 
-QUOTA = Kind(lambda value: _read_amounts(value, round_up=False), _write_amounts)
+QUOTA = Kind(Plain.AMOUNTS, lambda value: _read_amounts(value, round_up=False), _write_amounts)
 """A queue's guarantee or max, in which `peers` is a resource and a zero counts."""
 
 
@@ -136,5 +144,5 @@ def _read_params(value: object) -> str:
     return written
 
 
-PARAMS = Kind(_read_params, json.loads)
+PARAMS = Kind(Plain.ANYTHING, _read_params, json.loads)
 """Kept as JSON text: immutable, and opaque to the reducer."""

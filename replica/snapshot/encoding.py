@@ -1,12 +1,13 @@
 """From a replica to its stored records."""
 
 import msgpack
-from attrs import asdict, evolve
+from attrs import evolve
 
 from ...scheduler.model import UNBOUND
 from ...scheduler.restore import devices_of
 from ...scheduler.state import Ledger, Schedule
-from ..language.commands import Configure, Join
+from ..handlers.settings import as_command
+from ..language.commands import Join
 from ..state import Beat, Flow, Job, Member, Replica, Rollout
 from .stored import (
     FORMAT,
@@ -30,7 +31,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         clock=replica.clock,
         digest=replica.digest,
         rules=settings.rules,
-        settings=Configure(job_scheduler=schedule.job_scheduler, **asdict(settings, recurse=False)),
+        settings=as_command(replica),
         scheduled_at=schedule.clock,
         ledger=schedule.ledger and _store_ledger(schedule.ledger),
         starts=schedule.starts,

@@ -3,9 +3,12 @@
 from fractions import Fraction
 from typing import Any
 
+from attrs import evolve
+
 from ...scheduler.efficiency import average, efficiency
 from ...scheduler.explain import Reasons
 from ...scheduler.state import Column, Peer
+from ..handlers.settings import as_command, settings_of
 from ..slot import Slot
 from ..state import Exits, Flow, Job, JobState, Replica
 from .operations import describe_deployment, describe_service
@@ -24,6 +27,7 @@ def describe(replica: Replica) -> dict[str, Any]:
         "digest": replica.digest,
         "rules": replica.settings.rules,
         "job_scheduler": replica.schedule.job_scheduler.value,
+        "settings": describe_settings(replica),
         "scheduling_failed": replica.schedule.unsettled is not None,
         "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
         "efficiency": _rounded(average(list(used.values()))),
@@ -36,6 +40,11 @@ def describe(replica: Replica) -> dict[str, Any]:
         "hold": (hold := replica.schedule.hold) and {"job": hold.job, "nodes": list(hold.nodes)},
         "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
     }
+
+
+def describe_settings(replica: Replica) -> dict[str, Any]:
+    """As a file for `configure` would have them."""
+    return settings_of(evolve(as_command(replica), rules=None))
 
 
 def _rounded(parts: dict[str, Fraction]) -> dict[str, float]:

@@ -19,8 +19,7 @@ def queue_of(replica: Replica, job: Job) -> str:
 
 def describe_queues(replica: Replica) -> dict[str, Any]:
     ledger, room = replica.schedule.ledger, Room(replica.schedule.fleet)
-    totals = room.capacity()
-    used = {name: total - room.unbooked(name) for name, total in totals.items()}
+    totals, used = room.capacity(), room.in_use()
     described: dict[str, Any] = {ROOT: _queue(used) | {"max": totals}, DEFAULT_QUEUE: _queue(used)}
     parents = {DEFAULT_QUEUE: [ROOT]}
     if ledger:

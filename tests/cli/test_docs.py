@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import peerfold
-from peerfold.client.times import WRITTEN_RESERVATION
+from peerfold.client.written import read_reservation
 from peerfold.replica.language.commands import CONFIGURE
 from peerfold.replica.language.job_spec import JOB, JobSpec, TaskSpec
 
@@ -48,7 +48,7 @@ def test_the_job_with_an_environment_of_its_own_is_valid():
 def test_the_queues_and_the_reservation_are_valid():
     queues, reservation = map(tomllib.loads, blocks("docs/sharing.md", "toml"))
     assert CONFIGURE.read(queues).queues.leaves == ["root.default", "root.ml.batch"]
-    assert WRITTEN_RESERVATION.read(reservation).stages[0].gang == 8
+    assert read_reservation(reservation).stages[0].gang == 8
 
 
 def test_the_stream_runs(cluster):

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 import peerfold
 from peerfold.client import audit, snapshots, what_if
 from peerfold.client.jsonl import to_line
-from peerfold.client.narrative import Filter, event
 from peerfold.client.past import Moment, Past
 from peerfold.client.remedies import remedies
 from peerfold.client.trim import trim
@@ -17,6 +16,7 @@ from peerfold.log.address import open_log
 from peerfold.replica.language.commands import CONFIGURE
 from peerfold.replica.language.entry import pack
 from peerfold.replica.slot import Slot
+from peerfold.replica.views.events import Filter, event
 from peerfold.scheduler.explain import Reasons
 from peerfold.strategies import command_sequences
 

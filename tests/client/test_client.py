@@ -3,7 +3,7 @@ from itertools import islice
 import pytest
 
 import peerfold
-from peerfold.client.client import initialise
+from peerfold.client.creation import init
 from peerfold.log.memory import MemoryLog
 from peerfold.log.protocol import OutcomeUnknown, Unavailable
 from peerfold.replica.language.entry import pack
@@ -31,7 +31,7 @@ class FlakyLog(MemoryLog):
 
 @pytest.fixture
 def log():
-    initialise(log := FlakyLog())
+    init(log := FlakyLog())
     return log
 
 

@@ -1,74 +1,196 @@
+"""A file as people save it gives what the clean one does, or a message that names the cause."""
+
 import json
+import tomllib
+from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 
 import peerfold
-from peerfold.client.files import load
-from peerfold.client.jsonl import from_tables, to_line
+from peerfold.client import spelling
+from peerfold.client.written import read_job, read_reservation, read_settings
 from peerfold.replica.language.job_spec import JOB
-from peerfold.strategies import command_sequences
+from peerfold.strategies import jobs
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 TOML = 'id = "café"\n[[tasks]]\nname = "t"\ncommand = ["true"]\npeers = 2\n'
-YAML = 'id: café\ntasks:\n  - name: t\n    command: ["true"]\n    peers: 2\n'
+YAML = "id: café\ntasks:\n  - name: t\n    command: [true]\n    peers: 2\n"
 JSON = '{"id": "café", "tasks": [{"name": "t", "command": ["true"], "peers": 2}]}'
+STAGE = '[[stages]]\ncount = 2\nduration = "1h"\n'
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, content):
+        (folder := tmp_path / "My Jobs (é)").mkdir(exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return folder / name
+
+    return save
+
+
+def with_line(suffix, line):
+    return f"job.{suffix}", TOML + line if suffix == "toml" else f"{YAML}    {line}"
+
+
+def refusal(read, path):
+    with pytest.raises(peerfold.InvalidFile) as caught:
+        read(path)
+    assert str(caught.value).startswith(f"{path}: ")
+    return str(caught.value).removeprefix(f"{path}: ")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize(("name", "text"), [("job.toml", TOML), ("job.YAML", YAML), ("job.json", JSON)])
-def test_each_format_gives_the_same_job(tmp_path, name, text, encoding):
-    (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    job = load(tmp_path / name, JOB)
-    assert (job.id, job.tasks[0].command, job.tasks[0].low, job.tasks[0].high) == ("café", ("true",), 2, 2)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", " \n\n"])
+@pytest.mark.parametrize(("name", "text"), [("job.toml", TOML), ("a job.YAML", YAML), ("job.json", JSON)])
+def test_each_format_gives_the_same_job_however_it_is_saved(saved, name, text, newline, encoding):
+    job = read_job(saved(name, f"\n{text}\n".replace("\n", newline).encode(encoding)))
+    assert JOB.write(job) == json.loads(JSON)
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*/*.toml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_each_example_means_the_same_in_yaml_and_json(saved, path, monkeypatch):
+    monkeypatch.setattr("time.time_ns", lambda: 1_900_000_000 * 10**9)
+    table = tomllib.loads(path.read_text())
+    read = read_job if "tasks" in table else read_reservation if "stages" in table else read_settings
+    assert read(saved("f.yaml", yaml.safe_dump(table))) == read(saved("f.json", json.dumps(table))) == read(path)
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "problem"),
+    ("field", "meant", "spellings"),
     [
-        ("job.toml", TOML.replace("peers", "pears"), "tasks[0]: unknown key 'pears'; did you mean 'peers'?"),
-        ("job.toml", TOML + TOML.partition("\n")[2], "tasks[1].name: two tasks are named 't'"),
-        ("job.toml", TOML + 'after = ["t"]', "tasks[0].after: the tasks form a cycle: t after t"),
-        ("job.toml", "id = ", "not valid TOML: Invalid value"),
-        ("job.yaml", YAML + "    peers: 3", "not valid YAML: the key 'peers' is given twice"),
-        ("job.yaml", "id: !!python/object/apply:os.getpid []", "not valid YAML: could not determine a constructor"),
-        ("job.yaml", "", "expected a table of keys and values"),
-        ("job.json", '{"id": 1, "id": 2}', "not valid JSON: the key 'id' is given twice"),
-        ("job.json", JSON.encode("latin-1"), "not UTF-8 text"),
-        ("job.txt", TOML, "the file's name must end in .toml"),
-        ("missing.toml", None, "No such file"),
+        ("placement", "tightly-pack", ["tightly_pack", "Tightly-Pack", "TIGHTLY PACK", " tightlyPack "]),
+        ("update", "stop-all", ["STOP_ALL"]),
+        ("grace", "90s", ["90S", "1m30s", "1m 30s", "90 s", "1.5min", "90 seconds", "1M30S"]),
+        ("time_limit", "90m", ["1h30m", "1H30M", "1 hour 30 minutes", "1.5h"]),
+        ("grace", "0s", [0, "0"]),
+        ("ready_after", "off", ["OFF", False]),
+        ("preemptible", False, ["false", "No", "OFF"]),
+        ("priority", -1000, ["-1000", " -1_000", "-1000.0"]),
+        ("queue", "root.ml", ["ML", "Root.ML"]),
     ],
 )
-def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, problem):
-    if content is not None:
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    with pytest.raises(peerfold.InvalidFile) as refusal:
-        load(tmp_path / name, JOB)
-    assert str(refusal.value).startswith(f"{tmp_path / name}: {problem}")
+def test_a_value_may_be_spelt_in_other_ways(field, meant, spellings):
+    for written in spellings:
+        assert JOB.write(read_job(json.loads(JSON) | {field: written}))[field] == meant, written
 
 
-def test_in_a_readable_log_a_bad_line_is_a_rejected_step_and_time_repeats(tmp_path):
-    lines = [
-        '{"command": "tick", "time": 5}',
-        "",
-        "{oops",
-        "[1]",
-        '{"command": "tick", "time": "soon"}',
-        '{"command": "tick"}',
-    ]
-    (tmp_path / "log.jsonl").write_text("\n".join(lines))
-    steps = list(peerfold.replay(tmp_path / "log.jsonl"))
-    assert [(step.replica.offset, step.replica.time) for step in steps] == [(offset, 5) for offset in range(5)]
-    assert [step.rejected and step.rejected[:24] for step in steps] == [
-        None, "line 3 is not valid JSON", "expected a table of keys", "time: expected a whole n", None,
-    ]  # fmt: skip
+@pytest.mark.parametrize(
+    ("suffix", "line", "field", "meant"),
+    [
+        ("toml", 'resources = { memory = "512MiB", CPU = "500M" }', "resources", {"cpu": "0.5", "memory": "512Mi"}),
+        ("toml", 'resources = { Memory = "2 gib", gpus = 0.50 }', "resources", {"gpu": "0.5", "memory": "2Gi"}),
+        ("toml", 'resources = { mem = "2G", disk = "3kB" }', "resources", {"disk": "3000", "memory": "1908Mi"}),
+        ("yaml", "resources: {memory: 2gb, cpu: 1.50}", "resources", {"cpu": "1.5", "memory": "1908Mi"}),
+        ("toml", 'Group-By = "Word"', "group_by", "Word"),
+        ("yaml", "groupBy: no", "group_by", "no"),
+        ("toml", "env = { V = 1.10, PORT = 80, DEBUG = true }", "env", {"DEBUG": "true", "PORT": "80", "V": "1.10"}),
+        ("yaml", "env: {V: 1.10, NO: no, ZIP: 01234, AT: 1:30, DAY: 2031-03-09}", "env",
+         {"AT": "1:30", "DAY": "2031-03-09", "NO": "no", "V": "1.10", "ZIP": "01234"}),
+        ("yaml", "tags: [no, on, 1.10, 1e3]", "tags", ["1.10", "1e3", "no", "on"]),
+        ("yaml", "tags: ssd", "tags", ["ssd"]),
+        ("yaml", "percentage: 010", "percentage", 10),
+        ("toml", "percentage = 10.0", "percentage", 10),
+        ("toml", "params = { Max-Rate = 1.10 }", "params", {"Max-Rate": 1.1}),
+        ("yaml", "params: {lr: 1e-3, on: True, n: [0, -2.0, '1.10'], v: 1.2.3, day: 2031-03-09, x: ~}", "params",
+         {"lr": 0.001, "on": True, "n": [0, -2.0, "1.10"], "v": "1.2.3", "day": "2031-03-09", "x": None}),
+        ("yaml", "<<: {cwd: /srv/my app}", "cwd", "/srv/my app"),
+    ],
+)  # fmt: skip
+def test_the_field_decides_what_a_word_means(saved, suffix, line, field, meant):
+    assert JOB.write(read_job(saved(*with_line(suffix, line))))["tasks"][0][field] == meant
 
 
-def test_a_dict_that_cannot_be_an_entry_is_a_rejected_step():
-    [step] = peerfold.replay([{"command": "join", "node": {"a set"}, "peers": 2**70}])
-    assert step.rejected.startswith("cannot be written as an entry")
+@pytest.mark.parametrize(
+    ("suffix", "line", "problem"),
+    [
+        ("toml", "pears = 2", "tasks[0]: unknown key 'pears'; did you mean 'peers'?"),
+        ("yaml", "resorces:", "tasks[0]: unknown key 'resorces'; did you mean 'resources'?"),
+        ("toml", "max_unavailable = 2", "tasks[0]: max_unavailable belongs at the top: in TOML, above the first"),
+        ("toml", "Peers = 3", "tasks[0]: the key 'peers' is given twice, once as 'Peers'"),
+        ("toml", "resources = { gpu = 1, GPU = 2 }", "tasks[0].resources: the key 'gpu' is given twice"),
+        ("toml", 'resources = { memory = "512m" }', "tasks[0].resources.memory: 512m is under 1Mi"),
+        ("toml", 'resources = { cpu = "1,5" }', "tasks[0].resources.cpu: '1,5' is no quantity"),
+        ("toml", 'resources = { cpu = "2G" }', "tasks[0].resources.cpu: 2G is too large for cpu"),
+        ("toml", "percentage = 1.5", "tasks[0].percentage: expected a whole number, not 1.5"),
+        ("toml", 'tags = "ssd, eu"', "tasks[0].tags: expected a list, not 'ssd, eu'"),
+        ("toml", 'after = ["t"]', "tasks[0].after: the tasks form a cycle: t after t"),
+        ("toml", "cwd\xa0= '/'", "line 6 has a no-break space"),
+        ("toml", "cwd = \u201c/\u201d", "line 6 has a curly quote"),
+        ("yaml", "cwd: \u201c/\u201d", "line 6 has a curly quote"),
+        ("yaml", "cwd: /\xa0", "line 6 has a no-break space"),
+        ("yaml", "cwd:\xa0/", "line 6 has a no-break space"),
+        ("yaml", "peers: 3", "not valid YAML: the key 'peers' is given twice"),
+        ("yaml", "cwd: !!python/object/apply:os.getpid []", "not valid YAML: could not determine a constructor"),
+        ("yaml", "params: {country: NO}", "tasks[0].params.country: NO could be text or not: put it in quotes"),
+        ("yaml", "params: {versions: [1.10]}", "tasks[0].params.versions[0]: 1.10 could be text or a number"),
+        ("yaml", "params: {mode: 0755}", "tasks[0].params.mode: 0755 could be text or a number"),
+        ("yaml", "params: &p {again: *p}", "a table or a list contains itself"),
+    ],
+)
+def test_a_line_that_is_wrong_or_unclear_is_refused_with_its_cause(saved, suffix, line, problem):
+    assert problem in refusal(read_job, saved(*with_line(suffix, line)))
 
 
-@given(command_sequences(max_size=20))
-def test_an_export_gives_every_entry_back_byte_for_byte(commands):
-    entries = [entry for entry, _ in from_tables(commands)]
-    assert [again for again, _ in from_tables(json.loads(to_line(entry)) for entry in entries)] == entries
+@pytest.mark.parametrize(
+    ("read", "name", "content", "problem"),
+    [
+        (read_job, "job.toml", "id = ", "not valid TOML: Invalid value"),
+        (read_job, "job.toml", "peers = 2\n" + TOML, "peers belongs in one of the tasks"),
+        (read_job, "job.toml", 'time_limit = "1M"\n' + TOML, "time_limit: 1M could be minutes or months"),
+        (read_job, "job.toml", "grace = 90\n" + TOML, "grace: 90 is no duration: give a number and a unit"),
+        (read_job, "job.yaml", YAML + "\xa0\xa0\xa0\xa0percentage: 5", "line 6 has a no-break space"),
+        (read_job, "job.yaml", f"{YAML}---\n{YAML}", "expected a single document"),
+        (read_job, "job.json", '{"id": 1, "id": 2}', "not valid JSON: the key 'id' is given twice"),
+        (read_job, "job.json", JSON.encode("latin-1"), "not UTF-8 text"),
+        (read_job, "job.json", JSON.encode("utf-16-le"), "not UTF-8 text"),
+        (read_job, "job.yaml", YAML.replace("id: ", "id:\xa0"), "line 1 has a no-break space"),
+        (read_job, "job.toml", f"```toml\n{TOML}```", "line 1 has the fence of a block of Markdown"),
+        (read_job, "job.json", f"// mine\n{JSON}", "JSON has no comments: line 1"),
+        (read_job, "job.json", JSON.replace("2}", "2,\n}"), "comma"),
+        (read_job, "job.txt", TOML, "the file's name must end in .toml"),
+        (read_settings, "queues.toml", "# to do\n", "the file has nothing in it"),
+        (read_settings, "queues.json", "", "the file has nothing in it"),
+        (read_settings, "queues.yaml", "queues:\n", "no setting has a value"),
+        (read_settings, "queues.toml", 'user = "ada"', "unknown key 'user'"),
+        (read_settings, "queues.toml", '[[queue]]\nname = "root.a"', "unknown key 'queue'; did you mean 'queues'?"),
+        (
+            read_reservation,
+            "r.toml",
+            f'id = "r"\ndeadline = "03/09/2031"\n{STAGE}',
+            "deadline: '03/09/2031' is no time",
+        ),
+        (read_reservation, "r.toml", f'id = "r"\ndeadline = 2031-03-09T08:00:00\n{STAGE}', "names no time zone"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fault(saved, read, name, content, problem):
+    assert problem in refusal(read, saved(name, content))
+
+
+def test_a_missing_file_is_named(tmp_path):
+    assert refusal(read_job, tmp_path / "job.toml") == "No such file or directory"
+
+
+def test_queues_and_reservations_are_read_by_the_same_rules(saved):
+    settings = "Hold-After: OFF\nhalf-life: 1H\nqueues:\n  name: root.no\n  Guaranteed: {GPU: 2, memory: 1TiB}\n"
+    clean = {"name": "root.no", "guaranteed": {"gpu": 2, "memory": "1Ti"}}
+    assert read_settings(saved("q.yml", settings)) == read_settings(
+        {"hold_after": "off", "half_life": "60m", "queues": [clean]}
+    )
+    written = "id: 1.10\narrival: 2031-03-09 08:00 UTC\ndeadline: 2031-03-09t12:00:00+01:00\norder: Order_No_Gap\n"
+    found = read_reservation(saved("r.yaml", written + "stages: [{count: '2', duration: 1h30m}]"))
+    assert (found.id, found.arrival, found.deadline - found.arrival) == ("1.10", 1_930_809_600_000, 3 * 3_600_000)
+    assert (found.order, found.stages[0].count, found.stages[0].duration) == ("order-no-gap", 2, 5_400_000)
+
+
+@given(jobs())
+def test_leniency_changes_the_meaning_of_no_valid_job(job):
+    def outcome(read):
+        try:
+            return read(job)
+        except peerfold.Invalid as invalid:
+            return str(invalid)
+
+    assert outcome(lambda job: spelling.read(JOB, job)) == outcome(JOB.read)

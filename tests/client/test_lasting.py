@@ -8,7 +8,7 @@ import pytest
 
 import peerfold
 from peerfold.client import snapshots
-from peerfold.client.client import initialise
+from peerfold.client.creation import init
 from peerfold.client.follower import Follower
 from peerfold.client.trim import trim
 from peerfold.log.address import open_log
@@ -26,7 +26,7 @@ COMMANDS = list(map(pack, varied_log(seed=1, length=90)))
 @pytest.fixture
 def log(address):
     with closing(open_log(address)) as opened:
-        initialise(opened)
+        init(opened)
         opened.append(COMMANDS[:60])
         yield opened
 
@@ -34,7 +34,7 @@ def log(address):
 @pytest.fixture
 def sqlite_log(tmp_path):
     with closing(open_log(tmp_path / "log.db")) as opened:
-        initialise(opened)
+        init(opened)
         opened.append(COMMANDS[:60])
         yield opened
 
@@ -107,7 +107,7 @@ def test_a_wrong_or_damaged_archive_is_named_and_stops_a_trim(sqlite_log, tmp_pa
     with pytest.raises(LogError, match="use the same archive as before"):
         trim(sqlite_log, tmp_path / "another")
     with closing(open_log(tmp_path / "other.db")) as other, pytest.raises(LogError, match="is of another log"):
-        initialise(other)
+        init(other)
         trim(other, archive)
     [segment] = archive.glob("*.gz")
     segment.write_bytes(segment.read_bytes()[:-20])
@@ -179,7 +179,7 @@ def test_a_log_that_is_created_anew_stops_the_node_and_its_workers(cluster_on_ea
         for path in cluster.folder.glob("log.db*"):
             path.unlink()
     with closing(open_log(cluster.address)) as log:
-        initialise(log)
+        init(log)
         log.append([pack({"command": "kill", "job": "crawl"})] * 200)  # so that the node's next offset exists here too
     cluster.thaw("n1")
     assert cluster.nodes["n1"].wait(60) == 1

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import peerfold
-from peerfold.client.client import initialise
+from peerfold.client.creation import init
 from peerfold.log.address import open_log
 from peerfold.replica.changes import Released
 
@@ -50,7 +50,7 @@ def test_new_code_and_more_shards_roll_out_beside_a_drain_within_one_budget(clus
     [drain] = [step.command for step in peerfold.verify(cluster.address) if step.command.name == "drain"]
     assert (drain.user, drain.reason) == (cluster.client.status()["jobs"]["crawl"]["user"], "new disk")
 
-    refused = cluster.peerfold("drain", "n2", "--timeout", "1ms", status=3)
+    refused = cluster.peerfold("drain", "n2", "--wait", "--timeout", "1ms", status=3)
     assert "nowhere to move its work: 8 peers would be left for a minimum of 10 workers" in refused.stderr
     assert cluster.owners("crawl") == owners
 
@@ -65,7 +65,7 @@ def test_a_broken_version_halts_its_rollout_and_a_rollback_mends_it(cluster):
         in halted.stdout
     )
     assert re.search(r"\ncrawl/t/0 +n1 +\d+ +3 +\S+\n", cluster.peerfold("status").stdout)
-    cluster.peerfold("rollback", "crawl", "--wait")
+    cluster.peerfold("rollback", "crawl", "--wait-ready")
     after = cluster.owners("crawl")
     assert ([slot for slot in after if after[slot] != before[slot]], after[0].version) == ([0], "v1")
 
@@ -166,7 +166,7 @@ def test_the_sharded_service_is_deployed_scaled_and_restarted_as_its_readme_says
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
 def test_a_mistake_is_named(tmp_path, arguments, status, problem):
-    initialise(open_log(tmp_path / "log.db"))
+    init(open_log(tmp_path / "log.db"))
     assert problem in cli(*arguments, env={"PEERFOLD_LOG": str(tmp_path / "log.db")}, status=status).stderr
 
 

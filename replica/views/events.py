@@ -1,17 +1,17 @@
 """Entries and their changes in words, for people and for programs that show them. No digest depends on these."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
-from ..replica import changes
-from ..replica.changes import Change
-from ..replica.handlers.jobs import describe_exit
-from ..replica.language.commands import Heartbeat, Operated
-from ..replica.reducer import Step
-from ..replica.slot import Slot
-from ..scheduler.quantities import counted
-from ..scheduler.state import Cause, Move, Preemption
+from ...scheduler.quantities import counted
+from ...scheduler.state import Cause, Move, Preemption
+from .. import changes
+from ..changes import Change
+from ..handlers.jobs import describe_exit
+from ..language.commands import Heartbeat, Operated
+from ..reducer import Step
+from ..slot import Slot
 
-_ENVELOPE = "command", "user", "groups", "reason"
 _STOP_RULES = {
     Cause.SHARE: "its task's share has fallen",
     Cause.NODE_LOST: "its node has gone",
@@ -57,35 +57,41 @@ class Filter(NamedTuple):
         )
 
 
-def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
-    """An entry as plain data, or None if the filter leaves nothing of it."""
-    command = step.command
-    if (
-        isinstance(command, Heartbeat)
-        and not step.changes
-        and not (wanted.heartbeats or wanted.command == command.name)
-    ):
-        return None
-    name, sender = command and command.name, command if isinstance(command, Operated) else None
-    user, node = sender and sender.user, getattr(command, "node", None)
-    if wanted.command not in (None, name) or wanted.user not in (None, user) or (wanted.rejected and not step.rejected):
-        return None
-    told = [each for each in dict.fromkeys(tell(change, node) for change in step.changes) if wanted.passes(each)]
+def describe_step(step: Step, told: Iterable[Told] | None = None) -> dict[str, Any]:
+    """With these of its changes, or all."""
+    command, sender = step.command, step.command if isinstance(step.command, Operated) else None
     job = getattr(command, "job", None)
-    job = getattr(job, "id", job)
-    if not told and (step.changes or not wanted.passes(Told("", "", job, None, node))):
-        return None
     return {
         "offset": step.entry.offset,
         "time": step.entry.time,
-        "command": name,
-        "job": job,
-        "node": node,
-        "user": user,
+        "command": command and command.name,
+        "job": getattr(job, "id", job),
+        "node": getattr(command, "node", None),
+        "user": sender and sender.user,
         "reason": sender and sender.reason,
         "rejected": step.rejected,
-        "changes": [each._asdict() | {"slot": each.slot and str(each.slot)} for each in told],
+        "changes": [
+            each._asdict() | {"slot": each.slot and str(each.slot)} for each in (_told(step) if told is None else told)
+        ],
     }
+
+
+def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
+    """An entry as plain data, or None if the filter leaves nothing of it."""
+    is_idle_beat = isinstance(step.command, Heartbeat) and not step.changes
+    if is_idle_beat and not (wanted.heartbeats or wanted.command == Heartbeat.name):
+        return None
+    found = describe_step(step, filter(wanted.passes, _told(step)))
+    if wanted.command not in (None, found["command"]) or wanted.user not in (None, found["user"]):
+        return None
+    if wanted.rejected and not step.rejected:
+        return None
+    is_about_it = found["changes"] if step.changes else wanted.passes(Told("", "", found["job"], None, found["node"]))
+    return found if is_about_it else None
+
+
+def _told(step: Step) -> Iterable[Told]:
+    return dict.fromkeys(tell(change, getattr(step.command, "node", None)) for change in step.changes)
 
 
 def _of_slot(kind: str, slot: Slot, text: str, node: str | None = None) -> Told:
@@ -110,6 +116,14 @@ def _move(move: Move) -> Told:
     return _of_slot("allocated", slot, f"is given {peer}: {rule}", move.node)
 
 
+def _how(released: changes.Released) -> str:
+    if released.lapsed:
+        return ": it was lost with the lease or the warden"
+    if released.forced:
+        return ": it had to be killed"
+    return "" if released.exit is None else f": it {describe_exit(released.exit)}"
+
+
 def tell(change: Change, sender: str | None) -> Told:
     match change:
         case Move():
@@ -118,9 +132,12 @@ def tell(change: Change, sender: str | None) -> Told:
             return _of_slot("claimed", slot, f"is claimed by {node} with token {token}", node)
         case changes.BecameReady(slot, token):
             return _of_slot("ready", slot, f"is ready under token {token}", sender)
-        case changes.Released(slot, node, token, status, forced):
-            how = ": it had to be killed" if forced else "" if status is None else f": it {describe_exit(status)}"
-            return _of_slot("released", slot, f"is no longer held by {node} with token {token}{how}", node)
+        case changes.Released(
+            slot,
+            node,
+            token,
+        ):
+            return _of_slot("released", slot, f"is no longer held by {node} with token {token}{_how(change)}", node)
         case changes.Retired(slot):
             return _of_slot("retired", slot, "is to be restarted, for a rollout or on request")
         case changes.Listening(slot, host, port):
@@ -159,12 +176,10 @@ def tell(change: Change, sender: str | None) -> Told:
             return _of_node("left", node, "is evicted: its lease has run out" if evicted else "leaves")
         case changes.NodeMarked(node, state):
             return _of_node("service", node, f"is now {state}")
+        case changes.DrainBegun(node):
+            return _of_node("service", node, "begins to empty: all its work has somewhere to go")
         case changes.Configured(settings):
-            named = (
-                key if key == "queues" else f"{key} = {value}"
-                for key, value in settings.items()
-                if key not in _ENVELOPE
-            )
+            named = (key if key == "queues" else f"{key} = {value}" for key, value in settings.items())
             return Told("configured", f"sets {', '.join(named) or 'nothing'}")
         case changes.Reserved(reservation):
             return Told("reserved", f"reservation {reservation} is planned")

@@ -1,0 +1,57 @@
+"""Reading a log for a command that writes nothing: with progress, and with a word about what could not be read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .options import moment
+from .progress import with_progress
+from .terminal import complain
+
+if TYPE_CHECKING:
+    from ..client.past import Past
+    from ..replica.reducer import Step
+
+_REJECTIONS_SHOWN = 10
+
+
+class Onlooker:
+    """Tells of entries that hold no command, and if `thorough` of any that a person has had rejected."""
+
+    def __init__(self, *, thorough: bool = False) -> None:
+        self._thorough, self._told = thorough, set[int]()
+
+    def __call__(self, steps: Iterable[Step]) -> Iterator[Step]:
+        for step in with_progress(steps):
+            if step.fault:
+                complain(f"offset {step.entry.offset}: scheduling failed on a bug: {step.fault}")
+            elif step.rejected and len(self._told) <= _REJECTIONS_SHOWN and self._is_news(step):
+                self._tell(step)
+            yield step
+
+    def _is_news(self, step: Step) -> bool:
+        """Nodes repeat their requests in the normal course, and so do clients after a timeout."""
+        if step.command is None:
+            return step.id is None or self._thorough
+        return self._thorough and not getattr(step.command, "process", None) and step.command.name != "evict"
+
+    def _tell(self, step: Step) -> None:
+        if step.entry.offset not in self._told:
+            self._told.add(step.entry.offset)
+            if len(self._told) > _REJECTIONS_SHOWN:
+                complain("more entries were rejected; `peerfold events --rejected` lists them")
+            else:
+                complain(f"offset {step.entry.offset} was rejected: {step.rejected}")
+
+
+def open_past(log: str, archive: Path | None) -> Past:
+    from ..client.past import Past
+
+    return Past(log, archive, Onlooker())
+
+
+def view_at(log: str, at: str | None, archive: Path | None) -> dict[str, Any]:
+    with open_past(log, archive) as past:
+        return past.at(moment("--at", at)).to_dict()
