@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from .replica.state import Replica as Replica
     from .server.rpc import GrpcServer as GrpcServer
 
+    __version__: str
+
 _HOMES = {
     "BrokenInvariant": "replica.invariants.checks",
     "Client": "client.client",
@@ -55,6 +57,8 @@ __all__ = sorted(_HOMES.keys() - {"GrpcServer"})  # pyright: ignore[reportUnsupp
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -179,7 +179,7 @@ def _sharing(features: Collection[Feature]) -> list[st.SearchStrategy[Table]]:
 def _operations() -> list[st.SearchStrategy[Table]]:
     return [
         _command("scale", job=_JOBS, task=st.just("t0"), peers=st.integers(1, 6)),
-        _command("restart", job=_JOBS, task=_rarely(st.just("t0"))),
+        _command("restart", job=_JOBS) | _command("restart", job=_JOBS, task=st.just("t0"), slot=st.integers(0, 2)),
         _command("rollback", job=_JOBS),
         _command("rebalance", job=_rarely(_JOBS)),
         _command("hold", node=_NODES, duration=st.sampled_from(["0s", "1m"])),

@@ -98,7 +98,7 @@ class Pool(Fold):
 
 
 def shared_pool() -> Iterator[Row]:
-    for label, elastic in ("all of a fixed size", 0), ("a fifth elastic", 0.2):
+    for label, elastic in ("all elastic", 1), ("a fifth elastic", 0.2), ("all of a fixed size", 0):
         pool = Pool(elastic)
         settle()
         rounds = [pool.churn() for _ in range(ROUNDS)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,7 +12,11 @@ from .progress import with_progress
 from .reading import open_past
 from .terminal import complain, print_json, say
 
+if TYPE_CHECKING:
+    from ..client.past import Past
+
 SinceOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=MOMENT)]
+_DOUBTS = {"unconfirmed": "not yet confirmed by a later heartbeat", "unknown": "whether its worker ran is unknown"}
 
 
 def explain(
@@ -73,7 +77,7 @@ def who(
     else:
         say("  claimed by no node")
     if found["doubt"]:
-        say(f"  whether its worker ran is {found['certainty']}: {found['doubt']}")
+        say(f"  {_DOUBTS[found['certainty']]}: {found['doubt']}")
 
 
 def why(
@@ -94,6 +98,8 @@ def why(
     slot = Slot(*parse_slot(target)) if "/" in target else None
     first = None if since is None else moment("--since", since)
     with open_past(log, archive) as past:
+        if since is None:
+            _note_trimming(past)
         found = audit.why(past, slot.job if slot else target, slot, first, moment("--until", until))
     if as_json:
         print_json({"events": found})
@@ -106,17 +112,19 @@ def events(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on; without --since, from now.")] = False,
     since: SinceOption = None,
     until: AtOption = None,
-    job: Annotated[str | None, typer.Option(help="Only about this job.")] = None,
-    node: Annotated[str | None, typer.Option(help="Only about this node.")] = None,
-    command: Annotated[str | None, typer.Option(help="Only entries of this command, such as submit.")] = None,
-    user: Annotated[str | None, typer.Option(help="Only what this user has sent.")] = None,
+    job: Annotated[str | None, typer.Option(metavar="JOB", help="Only about this job.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NODE", help="Only about this node.")] = None,
+    command: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Only entries of this command, such as submit.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="USER", help="Only what this user has sent.")] = None,
     rejected: Annotated[bool, typer.Option("--rejected", help="Only entries that were rejected.")] = False,
     heartbeats: Annotated[bool, typer.Option("--heartbeats", help="Heartbeats too.")] = False,
     archive: ArchiveOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one event a line.")] = False,
 ) -> None:
     """List the log's entries, and what each has changed."""
-    from ..client.past import Past
+    from ..client.past import Moment, Past
     from ..replica.language.schema import suggestion
     from ..replica.rules import RULES, newest_rules
     from ..replica.views.events import Filter, event
@@ -125,15 +133,23 @@ def events(
         raise typer.BadParameter(f"there is no command {command}; {suggestion(command, known)}", param_hint="--command")
     if follow and until is not None:
         raise typer.BadParameter("it can't be given with --follow", param_hint="--until")
-    wanted, first = Filter(job, None, node, command, user, rejected, heartbeats), since or (None if follow else "0")
-    start, matches = moment("--since", first), 0
+    wanted = Filter(job, None, node, command, user, rejected, heartbeats)
+    start, matches = moment("--since", since), 0
     with Past(log, archive, iter if follow else with_progress) as past:
+        if since is None and not follow:
+            start = Moment(_note_trimming(past))
         for step in past.follow(start) if follow else past.between(start, moment("--until", until)):
             if found := event(step, wanted):
                 matches += 1
                 print(json.dumps(found), flush=True) if as_json else _print_event(found)
     if not matches:
         complain("no entry matches")
+
+
+def _note_trimming(past: Past) -> int:
+    if earliest := past.earliest():
+        complain(f"the log has been trimmed; for what came before offset {earliest}, add --archive")
+    return earliest
 
 
 def _print_event(event: dict[str, Any]) -> None:

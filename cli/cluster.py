@@ -80,7 +80,9 @@ def trim(
 
 def upgrade(
     log: LogOption,
-    rules: Annotated[int | None, typer.Option(min=1, help="By default the newest that this release knows.")] = None,
+    rules: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="By default the newest that this release knows.")
+    ] = None,
     reason: ReasonOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -88,9 +88,9 @@ class _Demo:
             if len(digests) == len(self._nodes):
                 break
         print_table(["NODE", "DIGEST"], sorted(digests.items()))
-        *_, last = verify(self._address)
-        say(f"5. Replaying all {last.entry.offset + 1} entries, with every invariant on, gives {last.replica.digest}.")
-        if set(digests.values()) != {last.replica.digest}:
+        last = verify(self._address)
+        say(f"5. Replaying all {last.offset + 1} entries, with every invariant on, gives {last.digest}.")
+        if set(digests.values()) != {last.digest}:
             self._fail("the digests differ")
 
     def _start(self, name: str) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import deque
 from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
@@ -39,14 +38,12 @@ def replay(
     """Fold a whole log, and show where that leads."""
     from ..client import history, what_if
     from ..client.written import read_settings
-    from ..replica.state import Replica
     from .sharing_tables import print_comparison
     from .tables import print_status
 
     steps = Onlooker(thorough=settings is None)(history.replay(_source(source, log), archive=archive))
     if settings is None:
-        last = deque(steps, maxlen=1)
-        (print_json if as_json else print_status)((last[0].replica if last else Replica()).to_dict())
+        (print_json if as_json else print_status)(history.last_replica(steps).to_dict())
     else:
         (print_json if as_json else print_comparison)(what_if.compare(steps, read_settings(settings)))
 
@@ -59,10 +56,8 @@ def verify(
     It names the first offset that breaks one, or at which a node had another digest.
     """
     from ..client import history
-    from ..replica.state import Replica
 
-    last = deque(Onlooker()(history.verify(_source(source, log), archive=archive)), maxlen=1)
-    replica = last[0].replica if last else Replica()
+    replica = history.last_replica(Onlooker()(history.replay(_source(source, log), archive=archive, check=True)))
     if as_json:
         print_json({"offset": replica.offset, "digest": replica.digest})
     else:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 JobFile = Annotated[Path, typer.Argument(metavar="FILE", help="A job in TOML, YAML or JSON.")]
 IfVersionOption = Annotated[
     int | None,
-    typer.Option(min=0, metavar="REVISION", help="Only if the job is still at this revision; 0 if there is none."),
+    typer.Option(min=0, metavar="REVISION", help="Only if nobody has changed the job since; 0 if there is none."),
 ]
 WaitReadyOption = Annotated[
     bool, typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts.")
@@ -61,7 +61,7 @@ def submit(
         found = client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run)
         warn_of_unoffered(replica, (task.resources for task in spec.tasks))
         updates = earlier is not None and not earlier.state.has_ended
-        tell = _once("" if not updates else "unchanged" if earlier and earlier.spec == spec else "updated")
+        tell = _revised("unchanged" if earlier and earlier.spec == spec else "updated") if updates else report
         end = _until_ended(client, spec.id, limit) if wait else None
         answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, limit) if wait_ready else end)
 
@@ -84,20 +84,31 @@ def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
         say(f"to submit it only if nobody has changed the job since, add --if-version {found['revision']}")
 
 
-def report(job: Table, done: str = "") -> None:
+def report(job: Table) -> None:
+    from ..client.lookup import crashing
     from ..scheduler.quantities import counted
     from .tables import job_note
 
-    slots = counted(sum(map(len, job["tasks"].values())), "slot")
-    detail = job["reason"] or "; ".join(filter(None, [slots, job_note(job)]))
-    change = f"{done} at revision {job['revision']}, and " if done else ""
-    say(f"{job['id']} {change}{job['state']}: {detail}")
+    slots = counted(sum(map(len, job["tasks"].values())), "slot") + ("" if job["unavailable"] else ", all ready")
+    say(
+        f"{job['id']} {job['state']}: {job['reason'] or '; '.join(filter(None, [slots, job_note(job), crashing(job)]))}"
+    )
 
 
-def _once(done: str) -> Callable[[Table], None]:
-    """Reports a job, and the first time what was done to it."""
-    words = [done]
-    return lambda job: report(job, words.pop() if words else "")
+def _after(news: Callable[[Table], str]) -> Callable[[Table], None]:
+    """Reports a job, the first time after a line on what was done to it."""
+    untold = [news]
+
+    def tell(job: Table) -> None:
+        if untold:
+            say(untold.pop()(job))
+        report(job)
+
+    return tell
+
+
+def _revised(done: str) -> Callable[[Table], None]:
+    return _after(lambda job: f"{job['id']} {done}, at revision {job['revision']}")
 
 
 def _until_ended(client: Client, job: str, limit: float | None) -> Wait:
@@ -126,7 +137,7 @@ def scale(
     (job, task), limit = parse_task(task), seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
         found = client.scale(job, task, peers, if_version=if_version, dry_run=dry_run)
-        answer(found, _once("scaled"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
+        answer(found, _revised("scaled"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
 
 
 def rollback(
@@ -143,7 +154,9 @@ def rollback(
     limit = seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
         found = client.rollback(job, if_version=if_version, dry_run=dry_run)
-        answer(found, _once("rolled back"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
+        answer(
+            found, _revised("rolled back"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None
+        )
 
 
 def restart(
@@ -156,11 +169,11 @@ def restart(
     as_json: JsonOption = False,
 ) -> None:
     """Restart a job's workers in turn, or one slot's."""
-    job, task, slot = parse_slot(target) if "/" in target else (target, None, 0)
+    job, task, slot = parse_slot(target) if "/" in target else (target, None, None)
     limit = seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
         found = client.restart(job, task, slot, dry_run=dry_run)
-        tell = _once(f"restarts {task}/{slot}" if task else "restarts")
+        tell = _after(lambda _: f"{target} is restarting")
         answer(found, tell, as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
 
 

@@ -57,9 +57,9 @@ for command in chain(*_SECTIONS.values()):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from .. import __version__
 
-        print(f"peerfold {version('peerfold')}")
+        print(f"peerfold {__version__}")
         raise typer.Exit
 
 

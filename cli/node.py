@@ -21,9 +21,15 @@ class LogFormat(StrEnum):
 
 def node(
     log: LogOption,
-    name: Annotated[str | None, typer.Option(help="Unique in the cluster; by default the host's name.")] = None,
-    peers: Annotated[int | None, typer.Option(help="The most workers to run; by default one a CPU.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="A tag that tasks can ask for. Repeatable.")] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Unique in the cluster; by default the host's name.")
+    ] = None,
+    peers: Annotated[
+        int | None, typer.Option(metavar="N", help="The most workers to run; by default one a CPU.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="A tag that tasks can ask for. Repeatable.")
+    ] = None,
     resource: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=AMOUNT", help="Offer this, in place of any cpu, memory or gpu found. Repeatable."),
@@ -32,7 +38,7 @@ def node(
         str | None,
         typer.Option(metavar="HOST", help="Where other machines reach this one. Without it, streams use loopback."),
     ] = None,
-    zone: Annotated[str | None, typer.Option(help="The node's failure domain.")] = None,
+    zone: Annotated[str | None, typer.Option(metavar="ZONE", help="The node's failure domain.")] = None,
     lease: Annotated[str | None, typer.Option(metavar="DURATION", help="By default the one that `init` set.")] = None,
     data_dir: Annotated[
         Path | None,

@@ -73,6 +73,8 @@ def moment(option: str, value: str | None) -> "Moment":
 
     if value is not None and value.isdecimal():
         return Moment(offset=int(value))
+    if value is not None and value.startswith("+"):
+        raise typer.BadParameter(f"the log has only the past; did you mean -{value[1:]}?", param_hint=option)
     with blaming(option):
         return Moment(time=None if value is None else parse_time(value, time.time_ns() // 1_000_000))
 

@@ -32,9 +32,9 @@ class Onlooker:
             yield step
 
     def _is_news(self, step: Step) -> bool:
-        """Nodes repeat their requests in the normal course, and so do clients after a timeout."""
+        """Nodes repeat their requests in the normal course."""
         if step.command is None:
-            return step.id is None or self._thorough
+            return True
         return self._thorough and not getattr(step.command, "process", None) and step.command.name != "evict"
 
     def _tell(self, step: Step) -> None:
@@ -47,9 +47,11 @@ class Onlooker:
 
 
 def open_past(log: str, archive: Path | None) -> Past:
+    """In a file, an entry that holds no command is likely a typo. In a live log it is old news."""
     from ..client.past import Past
+    from ..log.address import is_export
 
-    return Past(log, archive, Onlooker())
+    return Past(log, archive, Onlooker() if is_export(log) else with_progress)
 
 
 def view_at(log: str, at: str | None, archive: Path | None) -> dict[str, Any]:

@@ -76,8 +76,8 @@ def serve(
 def grpc(
     log: LogOption,
     listen: Annotated[
-        str, typer.Option(metavar="URL", help="tcp://HOST:PORT or unix://PATH.")
-    ] = "tcp://127.0.0.1:7071",
+        str, typer.Option(metavar="[HOST:]PORT", help="Or tcp://HOST:PORT, or unix://PATH.")
+    ] = "127.0.0.1:7071",
     token_file: TokenOption = None,
 ) -> None:
     """Serve submit, kill, status and changes over gRPC.
@@ -86,7 +86,8 @@ def grpc(
     """
     with _extra("grpc"):
         from ..server.rpc import GrpcServer
-    server = GrpcServer(log, listen, token=_token(token_file))
+    with blaming("--listen or --token-file"):
+        server = GrpcServer(log, listen, token=_token(token_file))
     _until_signalled(f"gRPC is at {server.address}")
     try:
         server.stop()

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..scheduler.model import PEERS
 from ..scheduler.quantities import format_amounts, format_duration, format_time
-from .tables import print_table
+from .tables import print_table, roughly
 from .terminal import say
 
 _SPANS_SHOWN, _REFUSALS_SHOWN = 12, 10
@@ -55,7 +55,7 @@ def print_comparison(found: dict[str, Any]) -> None:
         [f"{name} in use", *(f"{side['utilisation'].get(name, 0):.1%}" for side in sides)]
         for name in found["actual"]["utilisation"]
     ]
-    for key, show in ("jobs", str), ("mean_wait", format_duration), ("longest_wait", format_duration):
+    for key, show in ("jobs", str), ("mean_wait", roughly), ("longest_wait", roughly):
         rows.append([key.replace("_", " "), *(show(side[key]) for side in sides)])
     rows += [[key.replace("_", " "), *(side[key] for side in sides)] for key in ("workers_moved", "preemptions")]
     print_table(["", "ACTUAL", "WHAT IF"], rows)

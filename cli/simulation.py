@@ -8,8 +8,10 @@ from .terminal import complain, say
 
 
 def sim(
-    seed: Annotated[int, typer.Option(help="The same seed gives the same run.")] = 0,
-    runs: Annotated[int, typer.Option(min=1, help="Try so many seeds from that one on, and tell no story.")] = 1,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same run.")] = 0,
+    runs: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Try so many seeds from that one on, and tell no story.")
+    ] = 1,
 ) -> None:
     """Simulate a cluster under faults.
 

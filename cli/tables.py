@@ -3,13 +3,14 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..scheduler.quantities import counted, format_duration, format_quantity
+from ..scheduler.quantities import TIME_UNITS, counted, format_duration, format_quantity
 from .terminal import plain, say
 
 _STYLES = {
@@ -36,12 +37,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def print_status(view: dict[str, Any]) -> None:
+def print_status(view: dict[str, Any], now: int | None = None) -> None:
+    """Nodes are silent as of `now`, or else as of the last entry."""
     say(f"offset {view['offset']}, digest {view['digest']}, {view['job_scheduler']} job scheduler")
     if view["scheduling_failed"]:
         say("scheduling last failed on a bug; `peerfold verify` names the entry")
     print()
     _print_nodes(view["nodes"])
+    _print_silences(view["nodes"], max(view["time"], now or 0))
     print()
     _print_jobs(view)
 
@@ -92,6 +95,22 @@ def _print_nodes(nodes: dict[str, Any]) -> None:
     for name, node in nodes.items():
         if node["reason"]:
             say(f"{name}: {node['reason']}")
+
+
+def _print_silences(nodes: dict[str, Any], now: int) -> None:
+    """A node counts as ready until it is evicted, and if all have died, nobody evicts them."""
+    for name, node in nodes.items():
+        if node["lease"] and (silence := now - node["heard"]) > node["lease"] // 2:
+            say(f"{name}: no heartbeat for {roughly(silence)}, of a lease of {format_duration(node['lease'])}")
+
+
+def roughly(milliseconds: int) -> str:
+    """A duration in its two largest units."""
+    for (large, size), (small, step) in pairwise(TIME_UNITS.items()):
+        if milliseconds >= size:
+            whole, rest = divmod(milliseconds, size)
+            return f"{milliseconds / size:.1f}s" if small == "ms" else f"{whole}{large}{rest // step}{small}"
+    return f"{milliseconds}ms"
 
 
 def _used(node: dict[str, Any]) -> str:

@@ -1,7 +1,9 @@
 """Commands that show the cluster as it is, or as it was."""
 
-from .options import ArchiveOption, AtOption, JsonOption, SourceOption
-from .reading import view_at
+import time
+
+from .options import ArchiveOption, AtOption, JsonOption, SourceOption, moment
+from .reading import open_past, view_at
 from .terminal import print_json
 
 
@@ -9,7 +11,10 @@ def status(log: SourceOption, at: AtOption = None, archive: ArchiveOption = None
     """Show the nodes and jobs, and why a job waits."""
     from .tables import print_status
 
-    (print_json if as_json else print_status)(view_at(log, at, archive))
+    with open_past(log, archive) as past:
+        now = time.time_ns() // 1_000_000 if past.is_live and at is None else None
+        view = past.at(moment("--at", at)).to_dict()
+    print_json(view) if as_json else print_status(view, now)
 
 
 def nodes(log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False) -> None:

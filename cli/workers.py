@@ -16,14 +16,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .commanding import connect
-from .options import LogOption, ReasonOption, TimeoutOption, pairs, parse_slot, seconds
+from .options import LogOption, ReasonOption, pairs, parse_slot, seconds
 from .terminal import complain, plain
+from .unoffered import warn_of_unoffered
 
 if TYPE_CHECKING:
     from ..client.client import Client
     from ..client.connection import Connection
     from ..replica.slot import Slot
     from ..replica.state import Replica
+
+_TIMED_OUT = 124
+"""As the `timeout` command exits. Any lower status could be the command's own."""
 
 
 def _print(chunks: Iterable[bytes]) -> None:
@@ -78,16 +82,16 @@ def _has_left(client: Client, slot: Slot, node: str) -> bool:
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="With its arguments. No shell reads it.")],
     log: LogOption,
-    name: Annotated[str | None, typer.Option(help="The job's id; by default a new one.")] = None,
-    peers: Annotated[int, typer.Option(min=1, help="How many copies to run.")] = 1,
+    name: Annotated[str | None, typer.Option("--id", metavar="JOB", help="By default a new one.")] = None,
+    peers: Annotated[int, typer.Option(metavar="N", min=1, help="How many copies to run.")] = 1,
     resource: Annotated[list[str] | None, typer.Option(metavar="NAME=AMOUNT", help="For each. Repeatable.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="That its node must have. Repeatable.")] = None,
-    node: Annotated[str | None, typer.Option(help="Run it on this one.")] = None,
-    queue: Annotated[str | None, typer.Option(help="By default root.default.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="TAG", help="That its node must have. Repeatable.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NODE", help="Run it on this one.")] = None,
+    queue: Annotated[str | None, typer.Option(metavar="QUEUE", help="By default root.default.")] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Repeatable.")] = None,
     secret: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")] = None,
     cwd: Annotated[str | None, typer.Option(metavar="DIR", help="On its node.")] = None,
-    timeout: TimeoutOption = None,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Then kill it, and exit with 124.")] = None,
     reason: ReasonOption = None,
 ) -> None:
     """Run a command once, and exit with its status.
@@ -116,13 +120,15 @@ def run(
     with closing(open_log(log)) as opened:
         client, since = Client(connection := Connection(opened), reason), time.time()
         job = client.submit({"id": name, "queue": queue, "max_restarts": 0, "tasks": [task]}, if_version=0)
+        warn_of_unoffered(replica := client.replica(), [replica.jobs[name].spec.tasks[0].resources])
         try:
             job = _attend(client, connection, job, since, math.inf if limit is None else time.monotonic() + limit)
         except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
             with suppress(CommandRejected):
                 client.kill(name)
             if isinstance(error, TimeoutError):
-                raise TimeoutError(f"{name} had not ended after {timeout}, and has been killed") from None
+                complain(f"{name} had not ended after {timeout}, and has been killed")
+                raise typer.Exit(_TIMED_OUT) from None
             complain(f"{name} has been killed")
             raise
     if job["state"] != "completed":

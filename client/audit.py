@@ -45,9 +45,11 @@ def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
 
 
 def _check_task(replica: Replica, slot: Slot) -> None:
-    names = [task.name for task in find_job(replica, slot.job).spec.tasks]
-    if slot.task not in names:
-        raise Invalid(f"job {slot.job} has no task {slot.task}; {suggestion(slot.task, names)}")
+    sizes = {task.name: task.high for task in find_job(replica, slot.job).spec.tasks}
+    if slot.task not in sizes:
+        raise Invalid(f"job {slot.job} has no task {slot.task}; {suggestion(slot.task, sizes)}")
+    if slot.number >= (size := sizes[slot.task]):
+        raise Invalid(f"at offset {replica.offset}, the last slot of {slot.job}/{slot.task} is {size - 1}")
 
 
 def _peer_of(replica: Replica, slot: Slot) -> str | None:
@@ -60,7 +62,7 @@ def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tupl
     node = holder.node
     if (lease := replica.members[node].lease) is None:
         return "confirmed", None
-    heard = past.time_of(replica.beats[node].offset)
+    heard = replica.beats[node].time
     since = f"{node} was last heard at {format_time(heard)}"
     for step in past.after(replica):
         then = format_time(step.entry.time)
@@ -83,7 +85,7 @@ def why(
     """The events of a job or one of its slots, by default since the job was last submitted anew."""
     replica = past.at(until)
     known = replica.jobs.get(job)
-    since = since or Moment(known.number if known else 0)
+    since = since or Moment(max(known.number if known else 0, past.earliest()))
     events, drains = list[Table](), dict[str, Table]()
     for step in past.between(since, until):
         if found := event(step, Filter(job, slot)):
@@ -94,13 +96,11 @@ def why(
         elif isinstance(step.command, Drain) and step.changes and (found := event(step, Filter())):
             drains[step.command.node] = found | {"changes": found["changes"][:1]}
     events.sort(key=itemgetter("offset"))
-    if slot and not any(change["slot"] for each in events for change in each["changes"]):
-        if known is not None:
+    if not (any(change["slot"] for each in events for change in each["changes"]) if slot else events):
+        find_job(replica, job)
+        if slot and not past.earliest():
             stretch = f"since offset {events[0]['offset']}" if events else "in that time"
             raise Invalid(f"the log has nothing about {slot} {stretch}; for an earlier job of that id, add --since 0")
-        find_job(replica, job)
-    if not events:
-        find_job(replica, job)
     return events
 
 

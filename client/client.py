@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from ..log.address import Address
 from ..log.protocol import Log
 from ..replica.budget import unavailable
+from ..replica.handlers.maintenance import why_unknown
 from ..replica.language import commands
 from ..replica.language.commands import Operated
 from ..replica.language.schema import record
@@ -20,7 +21,7 @@ from . import spelling
 from .connection import TIMEOUT, Connection, log_at
 from .errors import CommandRejected
 from .identity import signed
-from .lookup import about_job, about_node, find_job
+from .lookup import about_job, about_node, crashing, find_job
 from .rehearsal import Rehearsal, rehearse
 from .written import Written, read_job, read_reservation, read_settings
 
@@ -79,8 +80,8 @@ class Client:
         command = _command(commands.Rollback, job=job, if_version=if_version)
         return self._on_job(command.job, command, dry_run)
 
-    def restart(self, job: str, task: str | None = None, slot: int = 0, *, dry_run: bool = False) -> Table:
-        """Restart a job's workers within its budget, or with a task, one slot's at once."""
+    def restart(self, job: str, task: str | None = None, slot: int | None = None, *, dry_run: bool = False) -> Table:
+        """Restart a job's workers within its budget, or given a task and a slot, that one at once."""
         command = _command(commands.Restart, job=job, task=task, slot=slot)
         return self._on_job(command.job, command, dry_run)
 
@@ -103,7 +104,8 @@ class Client:
 
         found = about_job(replica := self._connection.follow(is_over, timeout), job)
         if not is_over(replica):
-            why = found["reason"] or (found["unavailable"] and f"{found['unavailable']} of its slots are not ready")
+            unready = found["unavailable"] and f"{found['unavailable']} of its slots are not ready"
+            why = "; ".join(filter(None, [found["reason"] or unready, crashing(found)]))
             raise TimeoutError(f"job {job} is still {found['state']} after {timeout:g} s" + (f": {why}" if why else ""))
         return found
 
@@ -127,6 +129,8 @@ class Client:
 
     def wait_drained(self, node: str, timeout: float | None = None) -> Table:
         """Wait until a node's drain has ended, or has been called off."""
+        if problem := why_unknown(self.replica(), node):
+            raise CommandRejected(problem)
         replica = self._connection.follow(lambda replica: node not in dict(replica.operations.drains), timeout)
         found = about_node(replica, node)
         if node in dict(replica.operations.drains):
@@ -180,7 +184,12 @@ class Client:
         return self._connection.watch()
 
     def _on_job(self, job: str, command: Operated, dry_run: bool) -> Table:
-        return self._operate(command, dry_run, lambda replica: about_job(replica, job))
+        try:
+            return self._operate(command, dry_run, lambda replica: about_job(replica, job))
+        except CommandRejected:
+            if not isinstance(command, commands.Submit):
+                find_job(self.replica(), job)
+            raise
 
     def _on_node(self, command: commands.AboutNode, dry_run: bool) -> Table:
         return self._operate(command, dry_run, lambda replica: about_node(replica, command.node))

@@ -17,7 +17,7 @@ class NeedsArchive(LogError):
     """The entries have been trimmed from the log."""
 
 
-class UnknownJob(Error, LookupError):
+class UnknownJob(CommandRejected, LookupError):
     """The replica has no such job: there never was one, or it ended long ago."""
 
 

@@ -1,6 +1,7 @@
 """A log from its first entry, wherever that is kept, and replaying it."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import islice, repeat, starmap
@@ -25,13 +26,24 @@ from .jsonl import Line
 Source = Address | Iterable[Mapping[str, Any]]
 
 
-def replay(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
+def replay(source: Source, *, archive: Address | None = None, check: bool = False) -> Iterator[Step]:
     """Fold a log from its start, and yield one step per entry. Nothing is started and nothing written.
 
     `source` is a log's address, a `.jsonl` file, an archive's folder, or commands as dicts. A log that has
-    been trimmed needs its `archive` too.
+    been trimmed needs its `archive` too. With `check`, each step is checked as by `verify`.
     """
-    return fold(Replica(), lines(source, archive))
+    steps = fold(start := Replica(), lines(source, archive))
+    return _checked(start, steps) if check else steps
+
+
+def verify(source: Source, *, archive: Address | None = None) -> Replica:
+    """The last replica. Raises `BrokenInvariant` at the first entry that breaks one, or shows another digest."""
+    return last_replica(replay(source, archive=archive, check=True))
+
+
+def last_replica(steps: Iterable[Step], start: Replica | None = None) -> Replica:
+    last = deque(steps, maxlen=1)
+    return last[0].replica if last else start or Replica()
 
 
 def fold(replica: Replica, entries: Iterable[Line]) -> Iterator[Step]:
@@ -41,11 +53,9 @@ def fold(replica: Replica, entries: Iterable[Line]) -> Iterator[Step]:
         yield step if problem is None else evolve(step, rejected=problem)
 
 
-def verify(source: Source, *, archive: Address | None = None) -> Iterator[Step]:
-    """As `replay`, but raises `BrokenInvariant` at the first entry that breaks one, or shows another digest."""
-    replica = Replica()
+def _checked(replica: Replica, steps: Iterable[Step]) -> Iterator[Step]:
     agreement = Agreement.starting_at(replica)
-    for step in fold(replica, lines(source, archive)):
+    for step in steps:
         check_step(replica, step)
         replica, agreement = step.replica, agreement.after(step)
         if agreement.dissenters:

@@ -7,6 +7,7 @@ from ..replica.state import Job, Replica
 from ..replica.views.cluster import describe_job
 from ..replica.views.operations import describe_service
 from ..scheduler.explain import Reasons
+from ..scheduler.quantities import counted
 from .errors import UnknownJob
 
 
@@ -18,6 +19,14 @@ def find_job(replica: Replica, job: str) -> Job:
 
 def about_job(replica: Replica, job: str) -> dict[str, Any]:
     return {"id": job, **describe_job(replica, find_job(replica, job), Reasons(replica.schedule))}
+
+
+def crashing(job: dict[str, Any]) -> str | None:
+    """A word on the slots that have crashed, while some are not ready."""
+    if not job["unavailable"] or not (crashed := [each for each in job["exits"] if each["crashes"]]):
+        return None
+    worst = max(crashed, key=lambda each: each["crashes"])
+    return f"{counted(len(crashed), 'slot')} crashed: see `peerfold logs {job['id']}/{worst['task']}/{worst['slot']}`"
 
 
 def about_node(replica: Replica, node: str) -> dict[str, Any]:

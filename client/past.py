@@ -3,7 +3,6 @@
 import os
 import threading
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -18,7 +17,7 @@ from ..scheduler.quantities import format_time
 from . import snapshots
 from .archive import Archive
 from .follower import Follower
-from .history import fold, lines, log_lines, read_range
+from .history import fold, last_replica, lines, log_lines, read_range
 from .jsonl import Line
 
 Meter = Callable[[Iterable[Step]], Iterable[Step]]
@@ -66,8 +65,7 @@ class Past:
         offset = self._offset_of(moment)
         replica = self._snapshot_before(offset)
         if replica.offset != offset:
-            steps = deque(self.after(replica, offset), maxlen=1)
-            replica = steps[0].replica if steps else replica
+            replica = last_replica(self.after(replica, offset), replica)
         if offset is not None and replica.offset < offset:
             end = "is empty" if replica.offset < 0 else f"ends at offset {replica.offset}"
             raise Invalid(f"there is no such offset: the log {end}")
@@ -101,8 +99,10 @@ class Past:
             while goes_on():
                 yield from follower.poll_patiently()
 
-    def time_of(self, offset: int) -> int:
-        return next(self._lines(offset))[0].time
+    def earliest(self) -> int:
+        """The first offset whose step can be had. A trimmed log has a snapshot at its first entry, and none before."""
+        start = self._log.bounds().start if self.is_live and not self._archive else 0
+        return start and start + 1
 
     def _offset_of(self, moment: Moment) -> int | None:
         if moment.time is None:

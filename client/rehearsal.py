@@ -81,6 +81,9 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
     changes, after = [change for step in steps for change in step.changes], rehearsal.replica
     moves = [change for change in changes if isinstance(change, Move)]
     moved = {Slot(move.job, move.task, move.slot) for move in moves}
+    causes = {
+        move[1:4]: move.cause for move in moves if not move.started
+    }  # a slot starts for the cause that stopped it
     restarted = sorted(set(rehearsal.touched(change for change in changes if not isinstance(change, Move))) - moved)
     concerned = [change.job for change in changes if isinstance(change, JobStateChanged | JobUpdated)]
     concerned += [name for name in after.schedule.tenants if name not in replica.schedule.tenants]
@@ -89,7 +92,7 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
         (name for name in concerned if after.jobs[name].state is JobState.WAITING),
     )
     return {
-        "start": [_move(move) for move in moves if move.started],
+        "start": [_move(move._replace(cause=causes.get(move[1:4], move.cause))) for move in moves if move.started],
         "stop": [_move(move) for move in moves if not move.started],
         "restart": [{"job": slot.job, "task": slot.task, "slot": slot.number} for slot in restarted],
         "wait": {name: reasons.why_waiting(name) for name in waiting},

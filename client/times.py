@@ -7,7 +7,7 @@ from ..replica.language.units import duration
 from . import spelling
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EXAMPLES = "2031-03-09T14:00Z, 2031-03-09T15:00+01:00, now or +2h"
+_EXAMPLES = "2031-03-09T14:00Z, 2031-03-09T15:00+01:00, now, -2h or +2h"
 _SMALLEST_MILLISECONDS = 10**11
 """As seconds this is the year 5138, and as milliseconds 1973."""
 

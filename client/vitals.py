@@ -6,7 +6,7 @@ import time
 from ..log.protocol import LogError
 from ..replica.agreement import Agreement
 from ..replica.changes import Released
-from ..replica.language.commands import Operated
+from ..replica.language.commands import Heartbeat, Operated
 from ..replica.reducer import Step
 from ..replica.state import Replica
 from .follower import Follower
@@ -20,6 +20,8 @@ class Vitals:
     def __init__(self, follower: Follower, node: str | None = None) -> None:
         self.follower, self.node, self._asking = follower, node, threading.Lock()
         self.restarts = self.rejections = self.mismatches = 0
+        self.has_compared = False
+        """Whether any node's digest has been held against this one."""
         self.lease_ends = 0.0
         """A node's, by the monotonic clock."""
         self.failure: str | None = None
@@ -32,6 +34,8 @@ class Vitals:
     def note(self, step: Step) -> None:
         agreement = self.agreement.after(step, self.node)
         self.mismatches += len(set(agreement.dissenters) - set(self.agreement.dissenters))
+        if isinstance(beat := step.command, Heartbeat) and not step.rejected:
+            self.has_compared |= agreement.digest_at(beat.offset) is not None
         # Nodes repeat their own requests in the normal course.
         self.rejections += step.rejected is not None and isinstance(step.command, Operated | None)
         self.restarts += sum(isinstance(change, Released) and bool(change.exit) for change in step.changes)

@@ -54,6 +54,8 @@ class _Worker:
 
 class Warden:
     def __init__(self, link: socket.socket, margin: int) -> None:
+        self._low_descriptor = os.open(os.devnull, os.O_RDONLY)
+        """Each worker has its bell under this number, which has one digit because `sh` takes no more."""
         self._link: socket.socket | None = link
         self._margin = margin
         """How long before the lease's end the killing starts."""
@@ -150,6 +152,7 @@ class Warden:
         warden = os.getpid()
 
         def prepare() -> None:
+            os.dup2(bell, self._low_descriptor)
             linux.die_with(warden)
             linux.adopt_orphans()
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
@@ -166,9 +169,9 @@ class Warden:
                     stdin=subprocess.DEVNULL,
                     stdout=sink,
                     stderr=sink,
-                    env={**os.environ, **env, READY_VARIABLE: str(bell)},
+                    env={**os.environ, **env, READY_VARIABLE: str(self._low_descriptor)},
                     cwd=cwd,
-                    pass_fds=[bell],
+                    pass_fds=[self._low_descriptor],
                     start_new_session=True,
                     preexec_fn=prepare,  # safe here: the warden has one thread
                 )

@@ -54,7 +54,7 @@ def evictions(watch: Watch, me: Identity, replica: Replica, now: int) -> tuple[W
             due += _turn(me, replica, node, alive) * leases[node] // 50
             due = max(due, asked_at.get(node, NEVER) + me.beat)
         if due <= now:
-            evicts.append(Evict(node=node, heartbeat=replica.beats[node].offset))
+            evicts.append(Evict(node=node, heartbeat=replica.beats[node].offset, by=me.name))
             asked_at, due = asked_at.set(node, now), now + me.beat
         next_check = min(next_check, due)
     return evolve(watch, asked_at=asked_at, next_check=next_check), evicts

@@ -72,6 +72,8 @@ class Retired(NamedTuple):
     """The slot is to be restarted where it is."""
 
     slot: Slot
+    revision: int | None
+    """That a rollout is bringing it to. None if it was asked for by itself."""
 
 
 class JobUpdated(NamedTuple):

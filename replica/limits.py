@@ -27,6 +27,9 @@ ID_WINDOW = 1 << 16
 """For how many entries a command's id is remembered. A command that lands later than that has expired."""
 ENDED_JOBS = 1000
 """How many ended jobs stay in the replica."""
+CORDONS_OF_DEPARTED = 1000
+"""The newest so many are always kept, and never over twice as many beyond the number of nodes."""
+
 CRASHES_TO_HALT = 3
 STARTS_TO_AVOID = 3
 HEALTHY_RUN_MS = 60_000

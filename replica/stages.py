@@ -83,7 +83,8 @@ def adopt(update: Update, outcome: Outcome) -> None:
     moved = dict.fromkeys([move.job for move in outcome.moves])
     record_preemptions(update, [each for each in outcome.preemptions if each.victim in moved])
     for name in outcome.uprooted:
-        end(update, update.jobs[name], JobState.KILLED, _why_uprooted(update.jobs[name], outcome))
+        if not (job := update.jobs[name]).state.has_ended:
+            end(update, job, JobState.KILLED, _why_uprooted(job, outcome))
     jobs = [_Reallocated(update.jobs[name], update.schedule) for name in moved]
     deallocate_starved_jobs(update, jobs)
     assign_coordinators(update, jobs, shrunk={move.job for move in outcome.moves if not move.started})

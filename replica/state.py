@@ -96,6 +96,7 @@ class Member(NamedTuple):
 class Beat(NamedTuple):
     offset: int
     number: int
+    time: int
 
 
 class Tenure(NamedTuple):
@@ -131,8 +132,10 @@ class Rollout:
     behind: Map[Slot, int]
     """The slots that have yet to be restarted, each with the revision that it runs until then."""
     specs: Map[int, JobSpec]
-    forced: bool = False
-    """It began as a restart, so a slot is behind even if its revision is like the latest."""
+    forced: bool
+    """A restart was asked for, so a slot is behind even if its revision is like the latest."""
+    is_update: bool
+    """It is bringing in a new revision, and not only restarting the old."""
     halted: str | None = None
 
 
@@ -224,12 +227,18 @@ class Settings:
     hold_after: int = OFF
 
 
+class Cordoned(NamedTuple):
+    since: int
+    """An offset."""
+    drained: bool
+
+
 @frozen
 class Operations:
     """What operators have set going. Times are by the replica's clock."""
 
-    cordoned: Map[str, bool] = field(factory=Map[str, bool])
-    """With whether the node has been drained. A cordon outlasts its node's absence."""
+    cordoned: Map[str, Cordoned] = field(factory=Map[str, Cordoned])
+    """A cordon outlasts its node's absence."""
     drains: tuple[tuple[str, bool], ...] = ()
     """Oldest first, each with whether it has begun."""
     held: Map[str, int] = field(factory=Map[str, int])
@@ -238,11 +247,15 @@ class Operations:
     """The jobs whose rollouts have not halted, and when they would for want of progress."""
     rebalancing: Map[str, bool] = field(factory=Map[str, bool])
     avoiding: Map[str, bool] = field(factory=Map[str, bool])
-    """At least the jobs that avoid some node."""
+    """The jobs that avoid some node."""
 
     @property
     def is_busy(self) -> bool:
         return bool(self.drains or self.rolling or self.rebalancing)
+
+    def without_job(self, job: str) -> Operations:
+        tables = self.rolling.discard(job), self.rebalancing.discard(job), self.avoiding.discard(job)
+        return Operations(self.cordoned, self.drains, self.held, *tables)
 
 
 Deadlines = tuple[tuple[int, str], ...]

@@ -92,11 +92,11 @@ class Update:
         if (holder := self.claims.get(slot)) is not None and holder.ready:
             self.set_holder(slot, holder._replace(ready=False))
 
-    def retire(self, slot: Slot) -> None:
+    def retire(self, slot: Slot, revision: int | None) -> None:
         """Have the slot's worker stopped where it is. The slot is then claimed afresh."""
         if (holder := self.claims.get(slot)) is not None:
             self.set_holder(slot, holder._replace(ready=False, retired=True))
-        self.changes.append(Retired(slot))
+        self.changes.append(Retired(slot, revision))
 
     def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False, lapsed: bool = False) -> Holder:
         node, token, ready, _ = holder = self.claims[slot]

@@ -58,7 +58,7 @@ def _choose(room: Room, demand: Demand) -> Hold | None:
             rows.update(
                 able[: room.columns[Column.PEERS].take(able).cumsum().searchsorted(demand.minimum) + 1].tolist()
             )
-    return Hold(demand.job, tuple(sorted(room.hosts[row].machine.name for row in rows)))
+    return Hold(demand.job, tuple(sorted(room.hosts[row].machine.name for row in sorted(rows))))
 
 
 def _fullness(room: Room, demand: Demand) -> Ints:

@@ -19,6 +19,7 @@ from .share import Asks, LaneShare, Share, Spot
 from .state import Column, Schedule, Tenant
 from .strategies import STRATEGIES, Batch, Strategy
 
+_ORDERS_TRIED = 4
 _DRIVER_TRIES = 32
 """With one batch of executors on whole GPUs, the first node that passes the filter always works."""
 
@@ -194,11 +195,22 @@ class _Packer:
         return caps if nodes is None else caps * nodes
 
     def _batches(self, asks: Asks, nodes: Mask | None) -> Lack | None:
+        """In order. An earlier batch may take room that a later one alone needs, so one that fails is tried first."""
+        order, lacks = list(asks), list[Lack]()
+        while (failure := self._in_order(order, nodes)) is not None:
+            index, lack = failure
+            lacks.append(lack)
+            if index == 0 or len(lacks) == min(len(order), _ORDERS_TRIED):
+                return lacks[0]
+            order.insert(0, order.pop(index))
+        return None
+
+    def _in_order(self, asks: Asks, nodes: Mask | None) -> tuple[int, Lack] | None:
         checkpoint = self.draft.checkpoint()
-        for lane, units in asks:
+        for index, (lane, units) in enumerate(asks):
             if lack := self._batch(lane, units, self._caps(lane.need, nodes)):
                 self.draft.roll_back(checkpoint)
-                return lack
+                return index, lack
         return None
 
     def _batch(self, lane: LaneShare, units: int, caps: Ints) -> Lack | None:

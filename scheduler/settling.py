@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from . import waiting
-from .arrays import HIGHEST
+from .arrays import HIGHEST, Mask
 from .draft import Draft
 from .line import JOB, NEED, NO_GIVE
+from .preemption import askers
 from .quotas import Quotas
 from .state import Cause, Move, Schedule
 
@@ -22,12 +23,21 @@ def may_be_unsettled(draft: Draft) -> bool:
         return True
     if draft.quotas and draft.moves and (draft.quotas.hold_passed or (draft.line.gives != NO_GIVE).any()):
         return True
+    if draft.quotas and draft.moves and _has_askers_of_several_lanes(draft, draft.quotas):
+        return True
     if not draft.moves or draft.holdings.table.size:
         return bool(draft.moves)
     if not (draft.room.has_floating or draft.cleared or any(map(_makes_way, draft.moves))):
         return False
     waiting_needs = draft.waiting.table[waiting.NEED]
     return bool(len(waiting_needs) and waiting_needs.min() < 0)
+
+
+def _has_askers_of_several_lanes(draft: Draft, quotas: Quotas) -> bool:
+    """Every cycle tries those that may preempt. Lanes are placed one by one, so such a job may fit in less room."""
+    table = draft.waiting.table
+    several: Mask = (table[waiting.MINIMUM] != table[waiting.UNITS]) & (table[waiting.NEED] < 0)
+    return bool(several.any() and (several & askers(draft, quotas)).any())
 
 
 def next_pass(last: Draft, schedule: Schedule) -> Draft:

@@ -184,8 +184,9 @@ class Fleet:
         return self.hosts[row].workers[number]
 
     def job_on(self, peer: Peer) -> str | None:
-        row = self.rows.get(peer.node)
-        worker = None if row is None else self.hosts[row].workers[peer.number]
+        """Its node may have gone, or have come back with fewer peers."""
+        workers = self.host(peer.node).workers if peer.node in self.rows else ()
+        worker = workers[peer.number] if peer.number < len(workers) else None
         return worker.job if worker else None
 
 

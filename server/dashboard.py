@@ -50,7 +50,7 @@ def dashboard(past: Past) -> WSGIApplication:
         replica = newest()
         return {
             "source": past.source.rpartition("/")[2],
-            "live": past.is_live,
+            "compared": vitals is not None and vitals.has_compared,
             "offset": replica.offset,
             "time": replica.time,
             "digest": replica.digest,

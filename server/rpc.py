@@ -63,10 +63,10 @@ def _messages() -> dict[str, Any]:
 
 
 class GrpcServer:
-    """Listens on `tcp://HOST:PORT` or `unix://PATH` from the moment that it is made, in threads of its own."""
+    """Listens on `[tcp://][HOST:]PORT` or `unix://PATH` from the moment that it is made, in threads of its own."""
 
     def __init__(self, log: Address, listen: str = "tcp://127.0.0.1:7071", *, token: str | None = None) -> None:
-        scheme, _, where = listen.partition("://")
+        scheme, _, where = listen.partition("://") if "://" in listen else ("tcp", "", listen)
         if scheme not in ("tcp", "unix") or not where:
             raise Invalid(f"{listen!r} is not of the form tcp://HOST:PORT or unix://PATH")
         endpoint = Endpoint.parse(where) if scheme == "tcp" else None

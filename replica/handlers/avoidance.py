@@ -50,17 +50,15 @@ def note_ready(update: Update, job: Job, slot: Slot, node: str) -> None:
 
 def forgive(update: Update, node: str) -> None:
     """The node has started afresh, or an operator vouches for it."""
-    for name in update.operations.avoiding:
-        if (job := update.jobs.get(name)) is None or not _avoided(job.deployment.strikes):
-            update.operations = evolve(update.operations, avoiding=update.operations.avoiding.discard(name))
-        elif node in job.deployment.strikes:
+    for job in map(update.jobs.__getitem__, update.operations.avoiding):
+        if node in _avoided(job.deployment.strikes):
             _record(update, job, job.deployment.strikes.discard(node))
 
 
 def note_failed_start(update: Update, job: Job, slot: Slot, node: str) -> None:
-    strikes, exits = job.deployment.strikes, job.exits[slot]
-    if exits.fails_anywhere:
+    if (exits := job.exits[slot]).fails_anywhere:
         return
+    strikes = Map((name, each) for name, each in job.deployment.strikes.items() if name in update.members)
     if accused := [
         (name, each) for name, each in strikes.items() if each.avoided and name != node and slot in each.slots
     ]:
@@ -100,7 +98,8 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
 
     if not stopped_by(outcome := attempt(update, edit)):
         adopt(update, outcome)
-        _record(update, update.jobs[slot.job], after)
+        if not (job := update.jobs[slot.job]).state.has_ended:  # as when all its other slots have finished
+            _record(update, job, after)
 
 
 def _is_failing(update: Update, job: Job, slot: Slot) -> bool:

@@ -14,7 +14,7 @@ from ..update import Rejected, Update
 from .avoidance import consider_avoiding, note_failed_start, note_ready
 from .jobs import LEFT_A_STREAM, complete_if_finished, describe_exit, end, restarted
 from .membership import member
-from .rollouts import note_crash, note_early_exit
+from .rollouts import end_if_recovered, note_crash, note_early_exit
 
 
 def claim(update: Update, command: Claim) -> None:
@@ -24,9 +24,8 @@ def claim(update: Update, command: Claim) -> None:
     if not free:
         raise Rejected(f"{slots[0]} is held by {update.claims[slots[0]].node}")
     update.claims = update.claims.update(dict.fromkeys(free, Holder(command.node, update.offset)))
-    update.claims_by_node = update.claims_by_node.set(
-        command.node, update.claims_by_node.get(command.node, Map[Slot, int]()).update(free)
-    )
+    held = update.claims_by_node.get(command.node, Map[Slot, int]())
+    update.claims_by_node = update.claims_by_node.set(command.node, held.update(free))
     for slot in free:
         update.count_claims(slot.job, claims=1)
         update.changes.append(Claimed(slot, command.node, update.offset))
@@ -49,6 +48,7 @@ def ready(update: Update, command: Ready) -> None:
             update.set_holder(slot, holder._replace(ready=True))
             update.changes.append(BecameReady(slot, holder.token))
             note_ready(update, job, slot, holder.node)
+            end_if_recovered(update, slot.job)
 
 
 def release(update: Update, command: Release) -> None:

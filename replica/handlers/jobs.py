@@ -63,13 +63,13 @@ def end(update: Update, job: Job, state: JobState, why: str) -> None:
     name, operations = job.spec.id, update.operations
     deployment = evolve(job.deployment, previous=None, rollout=None, strikes=Map())
     update.retime(job, update.put(evolve(job, state=state, ending=why, deployment=deployment)))
-    if operations.is_busy:
-        rolling, rebalancing = operations.rolling.discard(name), operations.rebalancing.discard(name)
-        update.operations = evolve(operations, rolling=rolling, rebalancing=rebalancing)
+    if operations.is_busy or operations.avoiding:
+        update.operations = operations.without_job(name)
     update.ended = (*update.ended, name)
     update.changes.append(JobStateChanged(name, state))
     if name in update.schedule.tenants:
-        update.edits.append(lambda draft: draft.drop_job(name))
+        # An earlier edit of this entry may take a rooted worker, and the job with it.
+        update.edits.append(lambda draft: name in draft.tenants and draft.drop_job(name))
 
 
 def forget_long_ended(update: Update) -> None:

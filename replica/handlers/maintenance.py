@@ -9,23 +9,30 @@ from ...scheduler.cycle import Edit
 from ...scheduler.draft import Draft
 from ...scheduler.edits import close_node, displace, drop_node, open_node
 from ...scheduler.state import Cause, Schedule, Worker
+from .. import limits
 from ..budget import allows_all, allows_moving, is_down, unit_of
 from ..changes import DrainBegun, NodeMarked
 from ..language.commands import Cordon, Drain, Hold, Uncordon
 from ..language.job_spec import RestartScope
 from ..language.schema import suggestion
 from ..stages import adopt, attempt, stopped_by
-from ..state import RINGING, JobState, Operations, Replica, Service
+from ..state import RINGING, Cordoned, JobState, Operations, Replica, Service
 from ..update import Rejected, Update
 from .avoidance import forgive
 from .jobs import end, restarted
 from .reservations import note_departure
 
 
+def why_unknown(state: Replica | Update, node: str) -> str | None:
+    known = state.schedule.fleet.rows
+    if node in known or node in state.operations.cordoned:
+        return None
+    return f"there is no node {node}" + (f"; {suggestion(node, known)}" if known else "")
+
+
 def _check_known(update: Update, node: str) -> None:
-    known = update.schedule.fleet.rows
-    if node not in known and node not in update.operations.cordoned:
-        raise Rejected(f"there is no node {node}" + (f"; {suggestion(node, known)}" if known else ""))
+    if problem := why_unknown(update, node):
+        raise Rejected(problem)
 
 
 def _mark(update: Update, change: NodeMarked | DrainBegun, operations: Operations) -> None:
@@ -39,11 +46,21 @@ def _without_drain(operations: Operations, node: str) -> Operations:
     return evolve(operations, drains=tuple(drain for drain in operations.drains if drain[0] != node))
 
 
+def _with_cordon(update: Update, node: str, *, drained: bool) -> Operations:
+    """Machines that are drained and never come back must not add up for ever."""
+    cordoned = update.operations.cordoned.set(node, Cordoned(update.offset, drained))
+    present = update.schedule.fleet.rows
+    if len(cordoned) > len(present) + 2 * limits.CORDONS_OF_DEPARTED:
+        departed = sorted((each.since, name) for name, each in cordoned.items() if name not in present)
+        for _, name in departed[: -limits.CORDONS_OF_DEPARTED]:
+            cordoned = cordoned.discard(name)
+    return evolve(update.operations, cordoned=cordoned)
+
+
 def cordon(update: Update, command: Cordon) -> None:
     _check_known(update, node := command.node)
-    cordoned = update.operations.cordoned
-    if node not in cordoned:
-        _mark(update, NodeMarked(node, Service.CORDONED), evolve(update.operations, cordoned=cordoned.set(node, False)))
+    if node not in update.operations.cordoned:
+        _mark(update, NodeMarked(node, Service.CORDONED), _with_cordon(update, node, drained=False))
 
 
 def uncordon(update: Update, command: Uncordon) -> None:
@@ -56,7 +73,7 @@ def uncordon(update: Update, command: Uncordon) -> None:
 def drain(update: Update, command: Drain) -> None:
     _check_known(update, node := command.node)
     drains = update.operations.drains
-    if node not in dict(drains) and not update.operations.cordoned.get(node):
+    if node not in dict(drains) and not update.operations.cordoned.get(node, Cordoned(0, False)).drained:
         _mark(update, NodeMarked(node, Service.DRAINING), evolve(update.operations, drains=(*drains, (node, False))))
 
 
@@ -151,12 +168,8 @@ def advance_drains(update: Update) -> None:
         while _move_some(update, node):
             pass
         if not any(workers_on(update.schedule, node)) and node not in update.claims_by_node:
-            operations = _without_drain(update.operations, node)
-            _mark(
-                update,
-                NodeMarked(node, Service.DRAINED),
-                evolve(operations, cordoned=operations.cordoned.set(node, True)),
-            )
+            operations = _without_drain(_with_cordon(update, node, drained=True), node)
+            _mark(update, NodeMarked(node, Service.DRAINED), operations)
 
 
 def _move_some(update: Update, node: str) -> bool:

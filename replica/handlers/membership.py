@@ -39,7 +39,7 @@ def join(update: Update, command: Join) -> None:
     update.members = update.members.set(
         node, Member(command.process, command.lease, command.rules, update.offset, command.address, command.data_dir)
     )
-    update.beats = update.beats.set(node, Beat(update.offset, command.beat))
+    update.beats = update.beats.set(node, Beat(update.offset, command.beat, update.time))
     update.changes.append(NodeJoined(node, to_table(command)))
     _arrive(update, command.machine())
 
@@ -62,7 +62,7 @@ def heartbeat(update: Update, command: Heartbeat) -> None:
     member(update, command.node, command.process)
     if command.beat <= update.beats[command.node].number:
         raise Rejected(f"a later heartbeat of {command.node} is in the log already")
-    update.beats = update.beats.set(command.node, Beat(update.offset, command.beat))
+    update.beats = update.beats.set(command.node, Beat(update.offset, command.beat, update.time))
 
 
 def leave(update: Update, command: Leave) -> None:

@@ -1,12 +1,14 @@
 """Carrying on with drains, rollouts and rebalancing after each entry, as far as the jobs' budgets allow."""
 
-from ...scheduler.state import Move
+from ...scheduler.state import Cause, Move
 from ..changes import BecameReady, Change, JobStateChanged, JobUpdated, Rebalancing, Released, RolloutBegun
 from ..stages import run_stages
 from ..update import Update
 from .maintenance import advance_drains
 from .rebalancing import advance_rebalancing
-from .rollouts import advance_rollout
+from .rollouts import advance_rollout, note_other_progress
+
+_PLANNED = Cause.DRAINED, Cause.REBALANCED
 
 
 def advance(update: Update) -> None:
@@ -17,6 +19,9 @@ def advance(update: Update) -> None:
         if update.operations.drains:
             advance_drains(update)
             run_stages(update)
+        for job in dict.fromkeys(each.job for each in news if isinstance(each, Move) and each.cause in _PLANNED):
+            if job in update.operations.rolling:
+                note_other_progress(update, job)
         for job in dict.fromkeys(filter(None, map(_job_of, news))):
             if job in update.operations.rolling:
                 advance_rollout(update, job)

@@ -21,7 +21,7 @@ def restart(update: Update, command: Restart) -> None:
     job = live(update, command.job)
     if job.state is not JobState.RUNNING:
         raise Rejected(f"job {command.job} is waiting, and has no worker to restart")
-    if command.task is None:
+    if command.task is None or command.slot is None:
         begin_rollout(update, job, at_once=job.spec.stops_all, forced=True)
         return
     slot = Slot(command.job, command.task, command.slot)
@@ -30,12 +30,12 @@ def restart(update: Update, command: Restart) -> None:
     if job.spec.restarts_whole:
         update.put(restarted(update, job))
     else:
-        _restart_slot(update, job, slot)
+        _restart_slot(update, job, slot, alone=True)
 
 
-def _restart_slot(update: Update, job: Job, slot: Slot) -> Job:
+def _restart_slot(update: Update, job: Job, slot: Slot, *, alone: bool = False) -> Job:
     """Its past is no reason to wait, or to count it as finished."""
-    update.retire(slot)
+    update.retire(slot, None if alone else job.deployment.revision)
     if (exits := job.exits.get(slot)) is None:
         return job
     if exits.last == 0:
@@ -48,11 +48,12 @@ def begin_rollout(
 ) -> None:
     """Find the slots whose workers are not what the job now asks for. It was `earlier` before this entry."""
     job, unfinished = update.jobs[earlier.spec.id], earlier.deployment.rollout
+    is_update = not forced or (unfinished is not None and unfinished.is_update)
     forced = forced or (unfinished is not None and unfinished.forced)
     revisions = unfinished.behind if unfinished else Map[Slot, int]()
     specs = (unfinished.specs if unfinished else Map[int, JobSpec]()).set(earlier.deployment.revision, earlier.spec)
     changed = {revision: job.spec.changed_since(spec, sizes=at_once) for revision, spec in specs.items()}
-    present, moved, behind = set(job.slots(update.schedule)), set(restarted_anyway), dict[Slot, int]()
+    present, moved, behind = set(job.slots(update.schedule)), dict.fromkeys(restarted_anyway), dict[Slot, int]()
     for slot in earlier.slots(update.before.schedule):
         revision = revisions.get(slot, earlier.deployment.revision)
         if slot in present and slot not in moved and (forced or slot.task in changed[revision]):
@@ -62,13 +63,13 @@ def begin_rollout(
     elif not (behind or moved or unfinished):
         return
     for slot in moved:
-        update.retire(slot)
+        update.retire(slot, job.deployment.revision)
     for slot in [slot for slot in behind if is_down(update, job, slot)]:
         del behind[slot]
         is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
         job = _restart_slot(update, job, slot) if forced or is_suspect or not job.has_finished(slot) else job
-    kept = Map((revision, specs[revision]) for revision in set(behind.values()))
-    _set(update, job, Rollout(Map(behind.items()), kept, forced), progress=True)
+    kept = Map((revision, specs[revision]) for revision in behind.values())
+    _set(update, job, Rollout(Map(behind.items()), kept, forced, is_update), progress=True)
     update.changes.append(RolloutBegun(job.spec.id, len(behind)))
 
 
@@ -82,12 +83,18 @@ def _set(update: Update, job: Job, rollout: Rollout | None, *, progress: bool = 
     update.operations = evolve(update.operations, rolling=rolling)
 
 
+def drop_rollout(update: Update, name: str) -> None:
+    """Of a job that has no workers. When it starts, all its slots run its latest revision."""
+    if (job := update.jobs[name]).deployment.rollout:
+        _set(update, job, None)
+
+
 def advance_rollout(update: Update, name: str) -> None:
     job = update.jobs[name]
     if (rollout := job.deployment.rollout) is None:
         return
     if job.state is not JobState.RUNNING:
-        _set(update, job, None)
+        drop_rollout(update, name)
         return
     behind, waiting = rollout.behind, iter(rollout.behind) if allows(update, job) else iter(())
     for slot in [slot for slot in job.exits if slot in behind and is_down(update, job, slot)] if behind else ():
@@ -96,14 +103,32 @@ def advance_rollout(update: Update, name: str) -> None:
         if slot in behind:
             job, behind = _roll(update, job, slot), behind.discard(slot)
     if not behind and not unavailable(update, job):
-        _set(update, job, None)
-        update.changes.append(RolloutEnded(name, None))
+        _finish(update, job)
     elif behind is not rollout.behind:
         _set(update, job, evolve(rollout, behind=behind), progress=True)
 
 
+def note_other_progress(update: Update, name: str) -> None:
+    """A drain or rebalancing has taken a turn at the job's budget, so its rollout is waiting and not stuck."""
+    job = update.jobs[name]
+    _set(update, job, job.deployment.rollout, progress=True)
+
+
+def end_if_recovered(update: Update, name: str) -> None:
+    """A rollout that has halted after reaching every slot is over once they are all ready."""
+    rollout = (job := update.jobs[name]).deployment.rollout
+    if rollout and rollout.halted and not rollout.behind and not unavailable(update, job):
+        _finish(update, job)
+
+
+def _finish(update: Update, job: Job) -> None:
+    _set(update, job, None)
+    update.changes.append(RolloutEnded(job.spec.id, None))
+
+
 def _roll(update: Update, job: Job, slot: Slot) -> Job:
-    return job if job.has_finished(slot) else _restart_slot(update, job, slot)
+    has_no_worker = job.has_finished(slot) or update.peer_of(job, slot) is None
+    return job if has_no_worker else _restart_slot(update, job, slot)
 
 
 def _halt(update: Update, job: Job, rollout: Rollout, why: str) -> None:

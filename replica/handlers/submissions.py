@@ -1,6 +1,6 @@
 """Handlers for what a job is to be: submitting, updating, scaling and rolling back."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from attrs import evolve
 
@@ -9,7 +9,7 @@ from ...scheduler.maps import Map
 from ...scheduler.model import Demand, JobScheduler
 from ...scheduler.queues import RECOVERY_QUEUE
 from ...scheduler.revision import revise
-from ...scheduler.state import Cause, Move, Schedule
+from ...scheduler.state import Cause, Move, Schedule, Tenant
 from ..budget import is_down, unavailable
 from ..changes import JobSubmitted, JobUpdated
 from ..language.commands import Operated, Rollback, Scale, Submit
@@ -22,7 +22,7 @@ from ..state import Deployment, Flow, Job, JobState, Tenure
 from ..update import Rejected, Update
 from .jobs import live
 from .reservations import find
-from .rollouts import begin_rollout
+from .rollouts import begin_rollout, drop_rollout
 from .settings import share_anew
 
 
@@ -92,7 +92,8 @@ def _admit(update: Update, spec: JobSpec, sender: Operated, earlier: Job | None 
     queue, tree = spec.queue, update.settings.queues
     if queue in tree.leaves and tree.admits(queue, sender.user, sender.groups):
         return queue
-    if spec.force:
+    # An update forces no job out of the queue that it is in.
+    if spec.force and (earlier is None or earlier.tenure.queue != queue):
         return RECOVERY_QUEUE
     if queue in tree.leaves:
         groups = ", ".join(sender.groups[:10]) or "none"
@@ -113,8 +114,8 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
         return
     name, queue = spec.id, _admit(update, spec, sender, job)
     # New code gets a new chance on the nodes that the old has failed on.
-    is_new = bool(spec.changed_since(job.spec, sizes=False))
-    demand = _next_demand(update, job, spec, queue, avoids=not is_new)
+    renewed = spec.changed_since(job.spec, sizes=False)
+    demand = _next_demand(update, job, spec, queue, avoids=not renewed)
     outcome = attempt(update, lambda draft: (revise(draft, demand), draft.reconsider()))
     if stopped := stopped_by(outcome):
         raise Rejected(f"the update would stop job {stopped[0]}{_why_stopped(outcome.schedule, stopped[0])}")
@@ -125,34 +126,41 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
             f"{len(moved)} workers of {name} would have to move at once, which its max_unavailable of "
             f'{spec.max_unavailable} does not allow; raise that, or set update = "stop-all"'
         )
-    # While a rollout is unfinished, the revision to go back to is still the one before it.
-    previous = job.deployment.previous if job.deployment.rollout and job.deployment.previous else job.spec
-    highs = {task.name: task.high for task in demand.tasks}
-    exits = Map((slot, each) for slot, each in job.exits.items() if slot.number < highs.get(slot.task, 0))
-    tenant = outcome.schedule.tenants[name]
-    updated = evolve(
-        job,
-        spec=spec,
-        tenure=job.tenure._replace(queue=queue),
-        deployment=evolve(
-            job.deployment,
-            revision=update.offset,
-            previous=previous,
-            strikes=Map() if is_new else job.deployment.strikes,
-        ),
-        short_ids=job.short_ids and ShortIds(spec, tenant),
-        exits=exits,
-        finished=sum(each.last == 0 for each in exits.values()),
-        flow=(job.flow or Flow()) if spec.is_stream else None,
-    )
-    update.put(updated)
+    updated = update.put(_revised(job, outcome.schedule.tenants[name], spec, update.offset, renewed))
     update.retime(job, updated)
+    if renewed:
+        update.operations = evolve(update.operations, avoiding=update.operations.avoiding.discard(name))
     update.changes.append(JobUpdated(name, JOB.write(spec), sender.user, queue))
     adopt(update, outcome)
     if queue == RECOVERY_QUEUE:
         share_anew(update)
     if job.state is JobState.RUNNING and update.jobs[name].state is JobState.RUNNING:
         begin_rollout(update, job, at_once=at_once, restarted_anyway=moved)
+    else:
+        drop_rollout(update, name)
+
+
+def _revised(job: Job, tenant: Tenant, spec: JobSpec, revision: int, renewed: Collection[str]) -> Job:
+    """The `renewed` tasks have new code, which is not to blame for the crashes of the old."""
+    deployment, highs = job.deployment, {task.name: task.high for task in tenant.demand.tasks}
+    # While an update is unfinished, the revision to go back to is still the one before it.
+    previous = deployment.previous if deployment.rollout and deployment.rollout.is_update else job.spec
+    exits = Map(
+        (slot, each._replace(crashes=0) if slot.task in renewed else each)
+        for slot, each in job.exits.items()
+        if slot.number < highs.get(slot.task, 0)
+    )
+    return evolve(
+        job,
+        spec=spec,
+        tenure=job.tenure._replace(queue=tenant.demand.terms.queue),
+        deployment=Deployment(revision, previous, deployment.rollout, Map() if renewed else deployment.strikes),
+        short_ids=job.short_ids and ShortIds(spec, tenant),
+        exits=exits,
+        finished=sum(each.last == 0 for each in exits.values()),
+        last_runs=Map((slot, last) for slot, last in job.last_runs.items() if slot.task in highs),
+        flow=(job.flow or Flow()) if spec.is_stream else None,
+    )
 
 
 def _why_stopped(schedule: Schedule, job: str) -> str:

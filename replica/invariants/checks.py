@@ -7,7 +7,7 @@ from ..language.commands import Restart as Restart
 from ..reducer import Step
 from ..state import Replica
 from .allocations import allocation, check_nothing_stranded, check_valid
-from .ownership import check_budgets, check_claims, check_closed_nodes
+from .ownership import check_budgets, check_claims, check_closed_nodes, check_operations
 from .sharing import check_plans, check_within_max
 from .stability import check_stable_names, check_still
 
@@ -37,6 +37,7 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
         return
     yield from check_claims(before, after)
     yield from check_plans(before, after)
+    yield from check_operations(after)
     yield from check_closed_nodes(before, step)
     yield from check_budgets(before, step)
     if after.schedule is not before.schedule or after.jobs is not before.jobs:

@@ -9,7 +9,7 @@ from ..language.commands import Restart
 from ..language.job_spec import TaskScheduler
 from ..reducer import Step
 from ..slot import Slot
-from ..state import Replica
+from ..state import Job, Replica
 from .allocations import allocation
 
 
@@ -30,6 +30,13 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
             yield f"{slot} is held by {holder.node}, which is no member"
         if holder[:2] != (earlier[:2] if earlier else (holder.node, after.offset)):
             yield f"{slot} passed to {holder.node} with token {holder.token} without being free"
+
+
+def check_operations(replica: Replica) -> Iterator[str]:
+    operations = replica.operations
+    for name in *operations.rolling, *operations.rebalancing, *operations.avoiding:
+        if name not in replica.schedule.tenants:
+            yield f"{name} has ended, and is still being rolled out, rebalanced or kept off a node"
 
 
 def check_closed_nodes(before: Replica, step: Step) -> Iterator[str]:
@@ -63,11 +70,21 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
     for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot) and slot in after.claims):
         job, earlier = after.jobs[name], before.jobs[name]
         stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
-        staying = [Slot(name, *key) for key in allocation(after, job).keys() & allocation(before, earlier).keys()]
-        down = sum(not (job.has_finished(slot) or _is_ready(after, slot)) for slot in staying)
+        staying = {Slot(name, *key) for key in allocation(after, job).keys() & allocation(before, earlier).keys()}
+        unfinished = (slot for slot in staying - _given_up(job, step) if not earlier.has_finished(slot))
+        down = sum(not (job.has_finished(slot) or _is_ready(after, slot)) for slot in unfinished)
         one_set = len(job.spec.tasks) if job.spec.task_scheduler is TaskScheduler.COLOCATED else 0
         if not (stops_all or job.spec.restarts_whole) and down > max(job.spec.max_unavailable, one_set):
             yield f"{name} has {down} slots down, and allows {job.spec.max_unavailable}"
+
+
+def _given_up(job: Job, step: Step) -> set[Slot]:
+    """The slots that the job may have shrunk by. If a later cycle of the entry gives one back, that is growth."""
+    elastic = {task.name for task in job.spec.tasks if task.low < task.high}
+    stops = [each for each in step.changes if isinstance(each, Move) and not each.started and each.job == job.spec.id]
+    shrinking = [move for move in stops if move.cause is Cause.SHARE]
+    shrinking += [move for move in stops if move.cause is Cause.DRAINED][:-1]
+    return {Slot(move.job, move.task, move.slot) for move in shrinking if move.task in elastic}
 
 
 def _taken_down_by_plan(change: Change) -> Slot | None:

@@ -60,10 +60,11 @@ def check_plans(before: Replica, after: Replica) -> Iterator[str]:
     for absence in calendar.absences:
         absent.update(dict(absence.capacity))
     moments: list[tuple[int, Counter[str], dict[str, int] | None]] = [(calendar.now.time, live + absent, None)]
+    planned_on = Counter(before.schedule.fleet.capacity())  # a hold may lapse later in the same entry
     for new in (each.plan for each in calendar.reservations.values() if each.accepted == after.offset):
         for first, last, held in islice(new.repeated(0, new.deadline + (DAY if new.period else 0)), _MOMENTS_CHECKED):
             starts = (span.start for plan in plans for span in islice(plan.repeated(first, last), _MOMENTS_CHECKED))
-            moments += [(max(first, start), live, dict(held)) for start in starts]
+            moments += [(max(first, start), planned_on, dict(held)) for start in starts]
     for time, capacity, names in moments:
         load = Counter[str]()
         for span in (span for plan in plans for span in plan.repeated(time, time + 1)):

@@ -33,7 +33,8 @@ def check_stable_names(before: Replica, step: Step, allocations: dict[str, Alloc
             yield f"the recorded moves of {name} do not lead to its allocation"
         if job.version != (earlier.version if earlier and old == new and name not in moves else after.offset):
             yield f"the version of {name} is {job.version}"
-        if earlier and earlier.coordinator in new.values() and earlier.coordinator != job.coordinator:
+        stayed = set(new.values()) - {Peer(move.node, move.peer) for move in moves.get(name, ()) if not move.started}
+        if earlier and earlier.coordinator in stayed and earlier.coordinator != job.coordinator:
             yield f"the coordinator of {name} changed while it still serves the job"
         rooted = {task.name for task in job.spec.tasks if task.flux is Flux.KILL}
         if old and not job.state.has_ended and any(move.task in rooted for move in moves.get(name, ())):

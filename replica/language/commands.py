@@ -95,7 +95,11 @@ class Restart(Operated):
 
     job: str = of(NAME)
     task: str | None = of(NAME, None)
-    slot: int = of(COUNT, 0)
+    slot: int | None = of(COUNT, None)
+
+    def __attrs_post_init__(self) -> None:
+        if (self.task is None) != (self.slot is None):
+            raise Invalid("give both a task and a slot, or neither to restart the whole job")
 
 
 @frozen(kw_only=True)
@@ -229,6 +233,8 @@ class Evict(Command):
     node: str = of(NAME)
     heartbeat: int = of(COUNT)
     """The offset of the node's last heartbeat, as far as the sender knows."""
+    by: str | None = of(NAME, None)
+    """The sender, for audits."""
 
 
 @frozen(kw_only=True)

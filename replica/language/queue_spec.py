@@ -72,7 +72,7 @@ def _read_factor(value: object) -> int:
     return factor
 
 
-_ACL = Kind(Plain.TEXT, _read_acl, lambda acl: " ".join(map(",".join, acl)).rstrip())
+_ACL = Kind(Plain.TEXT, _read_acl, lambda acl: " ".join(map(",".join, acl)).rstrip(" "))
 
 
 @frozen(kw_only=True)

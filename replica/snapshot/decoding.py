@@ -22,6 +22,7 @@ from ..short_ids import ShortIds
 from ..slot import Slot
 from ..state import (
     Beat,
+    Cordoned,
     Deployment,
     Exits,
     Flow,
@@ -87,7 +88,8 @@ def _revive(stored: StoredReplica) -> Replica:
     joins = [(node.join, node.joined, node.heard) for node in stored.nodes if node.joined is not None]
     counts, ready = Counter(slot.job for slot in claims), Counter(slot.job for slot in claims if claims[slot].ready)
     sets = (Map[str, bool]((job, True) for job in names) for names in (stored.rebalancing, stored.avoiding))
-    operations = Operations(Map(stored.cordoned), stored.drains, Map(stored.held), Map(stored.rolling), *sets)
+    cordoned = Map((node, Cordoned(since, drained)) for node, since, drained in stored.cordoned)
+    operations = Operations(cordoned, stored.drains, Map(stored.held), Map(stored.rolling), *sets)
     return Replica(
         stored.offset,
         stored.time,
@@ -99,7 +101,7 @@ def _revive(stored: StoredReplica) -> Replica:
             (join.node, Member(join.process, join.lease, join.rules, joined, join.address, join.data_dir))
             for join, joined, _ in joins
         ),
-        Map((join.node, Beat(heard, join.beat)) for join, _, heard in joins),
+        Map((join.node, Beat(offset, join.beat, time)) for join, _, (offset, time) in joins),
         Map(jobs.items()),
         stored.ended,
         Map(claims.items()),
@@ -163,7 +165,8 @@ def _revive_deployment(job: StoredJob) -> Deployment:
     name, rollout = job.spec.id, None
     if (stored := job.rollout) is not None:
         behind = Map((Slot(name, task, slot), revision) for task, slot, revision in stored.behind)
-        rollout = Rollout(behind, Map(zip(stored.revisions, stored.specs, strict=True)), stored.forced, stored.halted)
+        specs = Map(zip(stored.revisions, stored.specs, strict=True))
+        rollout = Rollout(behind, specs, stored.forced, stored.is_update, stored.halted)
     strikes = (
         (node, Strikes(failures, tuple(Slot(name, *slot) for slot in slots), avoided))
         for node, failures, slots, avoided in job.strikes

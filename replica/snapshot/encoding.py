@@ -47,7 +47,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         ),
         absences=replica.calendar.absences,
         reviewed_at=replica.calendar.now.time,
-        cordoned=tuple(operations.cordoned.items()),
+        cordoned=tuple((node, each.since, each.drained) for node, each in operations.cordoned.items()),
         drains=operations.drains,
         held=tuple(operations.held.items()),
         rolling=tuple(operations.rolling.items()),
@@ -67,13 +67,17 @@ def _store_ledger(ledger: Ledger) -> StoredLedger:
 def _store_node(replica: Replica, row: int) -> StoredNode:
     fleet = replica.schedule.fleet
     machine = fleet.hosts[row].machine
-    member, beat = replica.members.get(machine.name), replica.beats.get(machine.name, Beat(0, 0))
+    member, beat = replica.members.get(machine.name), replica.beats.get(machine.name, Beat(0, 0, 0))
     process, lease, rules, _, address, data_dir = member or Member(None, None, 1, 0, None, None)
     join = Join.offering(
         machine, address=address, data_dir=data_dir, process=process, lease=lease, beat=beat.number, rules=rules
     )
     return StoredNode(
-        join=join, row=row, closed=fleet.is_closed(machine.name), joined=member and member.joined, heard=beat.offset
+        join=join,
+        row=row,
+        closed=fleet.is_closed(machine.name),
+        joined=member and member.joined,
+        heard=(beat.offset, beat.time),
     )
 
 
@@ -118,6 +122,7 @@ def _store_rollout(rollout: Rollout) -> StoredRollout:
         revisions=tuple(rollout.specs),
         specs=tuple(rollout.specs.values()),
         forced=rollout.forced,
+        is_update=rollout.is_update,
         halted=rollout.halted,
     )
 

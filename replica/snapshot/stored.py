@@ -23,6 +23,7 @@ _CLOCK = integer(0, LATEST_CLOCK)
 _TEXT = text("(?s).*", "", limits.TEXT_LENGTH)
 _HEXADECIMAL = text("[0-9a-f]+", "is not hexadecimal")
 _AMOUNTS = sequence(row(NAME, COUNT), _MANY)
+_HEARD = row(COUNT, _SIGNED)
 _IDS = sequence(row(NAME, COUNT), limits.ID_WINDOW)
 
 
@@ -34,7 +35,8 @@ class StoredNode:
     closed: bool = of(FLAG, False)
     joined: int | None = of(COUNT, None)
     """None for a node that is absent, and whose slots are held for it."""
-    heard: int = of(COUNT, 0)
+    heard: tuple[int, int] = of(_HEARD, (0, 0))
+    """The offset and time of the last beat."""
 
 
 @frozen(kw_only=True)
@@ -52,6 +54,7 @@ class StoredRollout:
     revisions: tuple[int, ...] = of(sequence(COUNT, _MANY))
     specs: tuple[JobSpec, ...] = of(sequence(JOB, _MANY))
     forced: bool = of(FLAG)
+    is_update: bool = of(FLAG)
     halted: str | None = of(_TEXT, None)
 
 
@@ -121,7 +124,7 @@ class StoredReplica:
     reservations: tuple[StoredReservation, ...] = of(sequence(record(StoredReservation), limits.RESERVATIONS))
     absences: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _AMOUNTS), _MANY))
     reviewed_at: int = of(_SIGNED)
-    cordoned: tuple[tuple[str, bool], ...] = of(sequence(row(NAME, FLAG), _MANY))
+    cordoned: tuple[tuple[str, int, bool], ...] = of(sequence(row(NAME, COUNT, FLAG), _MANY))
     drains: tuple[tuple[str, bool], ...] = of(sequence(row(NAME, FLAG), _MANY))
     held: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY))
     rolling: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY))

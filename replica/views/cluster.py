@@ -7,12 +7,13 @@ from attrs import evolve
 
 from ...scheduler.efficiency import average, efficiency
 from ...scheduler.explain import Reasons
+from ...scheduler.quantities import format_time
 from ...scheduler.state import Column, Peer
 from ..handlers.settings import as_command, settings_of
 from ..slot import Slot
 from ..state import Exits, Flow, Job, JobState, Replica
 from .operations import describe_deployment, describe_service
-from .sharing import describe_queues, describe_reservation, queue_of
+from .sharing import describe_queues, describe_reservation, next_start, queue_of
 
 
 def describe(replica: Replica) -> dict[str, Any]:
@@ -65,6 +66,7 @@ def _node(replica: Replica, name: str) -> dict[str, Any]:
         "free": {resource: fleet.free[resource].item(row) for resource, _ in machine.resources},
         "address": member and member.address,
         "lease": member and member.lease,
+        "heard": member and replica.beats[name].time,
         "rules": member and member.rules,
         **describe_service(replica, name),
     }
@@ -74,7 +76,7 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
     name, running = job.spec.id, job.state is JobState.RUNNING
     return {
         "state": job.state.value,
-        "reason": _why_waiting(job, reasons) if job.state is JobState.WAITING else job.ending,
+        "reason": _why_waiting(replica, job, reasons) if job.state is JobState.WAITING else job.ending,
         "queue": queue_of(replica, job),
         "user": job.tenure.user,
         "preempted_by": job.tenure.preempted_by,
@@ -93,9 +95,13 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
     }
 
 
-def _why_waiting(job: Job, reasons: Reasons) -> str:
-    by = job.tenure.preempted_by
-    return (f"last preempted by {by}; " if by else "") + reasons.why_waiting(job.spec.id)
+def _why_waiting(replica: Replica, job: Job, reasons: Reasons) -> str:
+    parts = [reasons.why_waiting(job.spec.id)]
+    if by := job.tenure.preempted_by:
+        parts.insert(0, f"last preempted by {by}")
+    if (name := job.spec.reservation) and (begins := next_start(replica, name)):
+        parts.insert(0, f"its reservation {name} begins at {format_time(begins)}")
+    return "; ".join(parts)
 
 
 def _stream(job: Job, flow: Flow) -> dict[str, Any]:

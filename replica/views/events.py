@@ -8,7 +8,7 @@ from ...scheduler.state import Cause, Move, Preemption
 from .. import changes
 from ..changes import Change
 from ..handlers.jobs import describe_exit
-from ..language.commands import Heartbeat, Operated
+from ..language.commands import Evict, Heartbeat, Leave, Operated
 from ..reducer import Step
 from ..slot import Slot
 
@@ -91,7 +91,25 @@ def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
 
 
 def _told(step: Step) -> Iterable[Told]:
-    return dict.fromkeys(tell(change, getattr(step.command, "node", None)) for change in step.changes)
+    sender, rules = getattr(step.command, "node", None), _rules_of(step)
+    told = [_tell(change, sender, rules) for change in step.changes]
+    preemptions = (each for each in step.changes if isinstance(each, Preemption))
+    return dict.fromkeys([*told, *(_of_job("preempting", by, f"preempts {victim}") for victim, by in preemptions)])
+
+
+def _rules_of(step: Step) -> dict[Cause, str]:
+    """The rules for stopping, with what this entry adds to them."""
+    rules, command = dict(_STOP_RULES), step.command
+    if isinstance(command, Evict):
+        rules[Cause.NODE_LOST] = f"its node was silent for over a lease, and {command.by or 'another'} has evicted it"
+    elif isinstance(command, Leave):
+        rules[Cause.NODE_LOST] = "its node has left"
+    moves = [each for each in step.changes if isinstance(each, Move)]
+    if gainers := sorted(
+        {move.job for move in moves if move.started} - {move.job for move in moves if not move.started}
+    ):
+        rules[Cause.SHARE] += f", in favour of {', '.join(gainers[:3])}" + " and others" * (len(gainers) > 3)
+    return rules
 
 
 def _of_slot(kind: str, slot: Slot, text: str, node: str | None = None) -> Told:
@@ -106,12 +124,14 @@ def _of_node(kind: str, node: str, text: str) -> Told:
     return Told(kind, f"node {node} {text}", node=node)
 
 
-def _move(move: Move) -> Told:
+def _move(move: Move, stop_rules: dict[Cause, str]) -> Told:
     slot, peer = Slot(move.job, move.task, move.slot), f"{move.node}/{move.peer}"
     if not move.started:
-        return _of_slot("deallocated", slot, f"loses {peer}: {_STOP_RULES[move.cause]}", move.node)
+        return _of_slot("deallocated", slot, f"loses {peer}: {stop_rules[move.cause]}", move.node)
     rule = (
-        "its job's minimum fits" if move.cause is Cause.ADMITTED else "it is within its task's share, and has no peer"
+        "its job's minimum fits"
+        if move.cause is Cause.ADMITTED
+        else "its task is short of its share, and there is room"
     )
     return _of_slot("allocated", slot, f"is given {peer}: {rule}", move.node)
 
@@ -124,10 +144,10 @@ def _how(released: changes.Released) -> str:
     return "" if released.exit is None else f": it {describe_exit(released.exit)}"
 
 
-def tell(change: Change, sender: str | None) -> Told:
+def _tell(change: Change, sender: str | None, stop_rules: dict[Cause, str]) -> Told:
     match change:
         case Move():
-            return _move(change)
+            return _move(change, stop_rules)
         case changes.Claimed(slot, node, token):
             return _of_slot("claimed", slot, f"is claimed by {node} with token {token}", node)
         case changes.BecameReady(slot, token):
@@ -138,14 +158,18 @@ def tell(change: Change, sender: str | None) -> Told:
             token,
         ):
             return _of_slot("released", slot, f"is no longer held by {node} with token {token}{_how(change)}", node)
-        case changes.Retired(slot):
-            return _of_slot("retired", slot, "is to be restarted, for a rollout or on request")
+        case changes.Retired(slot, revision):
+            why = "on request" if revision is None else f"in the rollout of revision {revision}"
+            return _of_slot("retired", slot, f"is to be restarted, {why}")
         case changes.Listening(slot, host, port):
             return _of_slot("listening", slot, f"listens at {host}:{port}", sender)
         case changes.Rewound(slot, why):
             return _of_slot("rewound", slot, f"sends its stream back to the last checkpoint: {why}", sender)
-        case changes.JobSubmitted(job, _, _, queue):
-            return _of_job("submitted", job, f"enters {queue}")
+        case changes.JobSubmitted(job, spec, _, queue):
+            reserved = (
+                f", to run in reservation {name} while that is active" if (name := spec.get("reservation")) else ""
+            )
+            return _of_job("submitted", job, f"enters {queue}{reserved}")
         case changes.JobUpdated(job):
             return _of_job("updated", job, "has a new revision")
         case changes.JobStateChanged(job, state):

@@ -40,7 +40,7 @@ def _service(replica: Replica, node: str) -> tuple[Service, str | None]:
     if node in dict(operations.drains):
         return Service.DRAINING, _why_draining(replica, node)
     if node in operations.cordoned:
-        return Service.DRAINED if operations.cordoned[node] else Service.CORDONED, hold
+        return Service.DRAINED if operations.cordoned[node].drained else Service.CORDONED, hold
     return Service.HELD if hold else Service.READY, hold
 
 

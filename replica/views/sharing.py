@@ -56,6 +56,15 @@ def _queue(usage: dict[str, int]) -> dict[str, Any]:
     }
 
 
+def next_start(replica: Replica, name: str) -> int | None:
+    """None for a reservation that is active, over or gone."""
+    if (found := replica.calendar.reservations.get(name)) is None:
+        return None
+    plan, now = found.plan, replica.time
+    starts = [span.start for span in (*plan.repeated(now, now + (plan.period or 1)), *plan.spans) if span.end > now]
+    return min(starts) if starts and min(starts) > now else None
+
+
 def describe_reservation(replica: Replica, name: str) -> dict[str, Any]:
     plan = replica.calendar.reservations[name].plan
     if any(plan.repeated(replica.time, replica.time + 1)):

@@ -73,7 +73,7 @@ async function beat() {
     const differing = pulse.dissenters.join(", ");
     byId("source").textContent = pulse.source;
     byId("agreement").textContent = differing ? `digests differ: ${differing}` : "digests agree";
-    Object.assign(byId("agreement"), { className: `badge ${differing ? "failed" : "running"}`, hidden: !pulse.live });
+    Object.assign(byId("agreement"), { className: `badge ${differing ? "failed" : "running"}`, hidden: !pulse.compared });
     problems = pulse.problems;
     if (offset === null) complain();
     slider.max = pulse.offset;

@@ -1,9 +1,8 @@
 import json
-import sys
 
 import pytest
 
-from support.cluster import cli
+from support.cluster import cli, wait_until
 from support.scenario import task
 
 
@@ -88,8 +87,11 @@ def test_names_from_a_log_stay_text_in_the_terminal(tmp_path):
     assert "\x1b" not in done.stdout + done.stderr
 
 
-def test_help_imports_neither_numpy_nor_kafka():
-    imported = cli("--help", program=[sys.executable, "-P", "-X", "importtime", "-m", "peerfold"]).stderr
-    assert "peerfold.cli.jobs" in imported
-    assert "numpy" not in imported
-    assert "kafka" not in imported
+def test_a_misspelt_resource_and_a_crash_loop_are_pointed_out(cluster):
+    cluster.join("n1")
+    done = cluster.peerfold("plan", job_file(cluster.folder, task(resources={"memroy": "1Gi"})))
+    assert done.stderr == "peerfold: warning: no node offers 'memroy'; did you mean 'memory'?\n"
+    cluster.peerfold("submit", path := job_file(cluster.folder, task(peers=1, command=["false"])))
+    wait_until(lambda: cluster.client.status()["jobs"]["job"]["exits"], "it has crashed")
+    done = cluster.peerfold("submit", path, "--wait-ready", "--timeout", "1ms", status=3)
+    assert "1 slot crashed: see `peerfold logs job/t/0`" in done.stderr

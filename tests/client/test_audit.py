@@ -22,6 +22,7 @@ from peerfold.strategies import command_sequences
 
 from support.cluster import cli
 from support.fleet import Fleet, shard
+from support.pool import MINUTE, gpu_pool, queue
 from support.scenario import Scenario, task
 
 SHARD = Slot("crawl", "t", 0)
@@ -43,7 +44,7 @@ FAILOVER = [
     at(1, "join", node="n2", peers=1, process="n2", lease="5s"),
     beat(2, "n1", 1),
     beat(4, "n2", 1),
-    at(8, "evict", node="n1", heartbeat=4),
+    at(8, "evict", node="n1", heartbeat=4, by="n2"),
     at(9, "claim", node="n2", process="n2", slots=[NAMED]),
     at(10, "kill", job="nothing", user="intern"),
 ]
@@ -84,11 +85,14 @@ def test_the_commands_answer_in_words_with_times_that_name_their_zone(history):
     def ask(*arguments, **options):
         return cli(*arguments, "--log", history, **options)
 
+    (folder := history.parent / "silent").mkdir()
+    silent = written(folder, [*FAILOVER[:5], beat(8, "n2", 1)])
     who = ask("who", "crawl/t/0", "--at", "2030-03-17T18:46:45+01:00").stdout
     assert "at 2030-03-17T17:46:45Z, offset 5" in who and "was evicted at 2030-03-17T17:46:48Z" in who
     why = ask("why", "crawl/t/0").stdout
     assert "submit crawl by ops (launch \\x1b[31m)" in why
-    assert why.index("6  evict n1") < why.index("loses n1/0: its node has gone") < why.index("by n2 with token 7")
+    loss = "loses n1/0: its node was silent for over a lease, and n2 has evicted it"
+    assert why.index("6  evict n1") < why.index(loss) < why.index("by n2 with token 7")
     assert json.loads(ask("diff", "2", "7", "--json").stdout)["slots"] == {
         "crawl/t/0": {"from": {"peer": "n1/0", "token": 2}, "to": {"peer": "n2/0", "token": 7}}
     }
@@ -97,6 +101,10 @@ def test_the_commands_answer_in_words_with_times_that_name_their_zone(history):
     assert "the log ends at offset 8" in ask("diff", "99", status=1).stderr
     assert "no entry as early as" in ask("diff", "-36500d", status=1).stderr
     assert "nothing about crawl/t/9" in ask("why", "crawl/t/9", status=1).stderr
+    assert "the last slot of crawl/t is 0" in ask("who", "crawl/t/9", status=1).stderr
+    assert "did you mean -2h?" in ask("who", "crawl/t/0", "--at", "+2h", status=2).stderr
+    assert "no entry matches" in ask("events", "--job", "crwal").stderr
+    assert "n1: no heartbeat for 6.0s, of a lease of 5s" in cli("status", "--log", silent).stdout
     assert "ends before it begins" in ask("events", "--since", "7", "--until", "2", status=1).stderr
     assert "did you mean crawl" in ask("why", "crwal", status=1).stderr.replace("'", "")
 
@@ -211,3 +219,45 @@ def test_a_nodes_events_have_its_workers_readiness_and_settings_are_told_without
     *_, third, fourth = peerfold.replay([*FAILOVER[:3], ready, at(1, "configure", half_life="1h", user="ops")])
     assert event(third, Filter(node="n1"))["changes"][0]["kind"] == "ready"
     assert event(fourth, Filter())["changes"][0]["text"] == "sets half_life = 1h"
+
+
+def texts(step):
+    return [change["text"] for change in step.to_dict()["changes"]]
+
+
+def test_a_change_is_told_with_its_own_cause():
+    fleet = Fleet(nodes=2, peers=2, shards=2)
+    step = fleet.deploy("v2")
+    assert f"crawl/t/0 is to be restarted, in the rollout of revision {step.entry.offset}" in texts(step)
+    assert texts(fleet.do("restart", job="crawl", task="t", slot=1)) == ["crawl/t/1 is to be restarted, on request"]
+    assert "crawl/t/1 loses n2/0: its node has left" in texts(fleet.leave("n2"))
+
+    pool = gpu_pool(queue("a", {"gpu": 8}), nodes=1)
+    pool.submit("grower", "[1,-]")
+    assert "grower/t0/7 loses g1/7: its task's share has fallen, in favour of borrower" in texts(
+        pool.gang("borrower", 1, 8)
+    )
+    pool.gang("owner", 1, 8, "a")
+    assert {"job borrower is preempted by owner", "job owner preempts borrower"} <= set(texts(pool.wait(MINUTE)))
+
+
+def test_a_job_that_waits_for_its_reservation_says_when_that_begins():
+    pool = gpu_pool(nodes=1)
+    pool.gang("borrower", 1, 8)
+    stage = {"count": 1, "resources": {"gpu": 8}, "duration": "1m"}
+    pool.do("reserve", reservation={"id": "r", "arrival": MINUTE, "deadline": 2 * MINUTE, "stages": [stage]})
+    pool.gang("launch", 1, 8, reservation="r")
+    assert pool.reason("launch").startswith("its reservation r begins at 1970-01-01T00:01:00Z; no room now")
+
+
+def test_after_a_trim_history_begins_where_the_log_does_and_says_so(tmp_path):
+    peerfold.init(log := tmp_path / "log.db")
+    with peerfold.connect(log) as client, closing(open_log(log)) as opened:
+        client.submit({"id": "crawl", "tasks": [task()]})
+        trim(opened, tmp_path / "archive")
+        client.kill("crawl")
+    for command in ["why", "crawl"], ["events"]:
+        done = cli(*command, "--log", log)
+        assert ("kill crawl" in done.stdout, "submit crawl" in done.stdout) == (True, False)
+        assert "for what came before offset 2, add --archive" in done.stderr
+        assert "submit crawl" in cli(*command, "--log", log, "--archive", tmp_path / "archive").stdout

@@ -73,3 +73,33 @@ def test_an_unknown_outcome_is_told_from_a_failure(log):
 
 def test_every_public_name_resolves():
     assert [getattr(peerfold, name).__name__ for name in dir(peerfold)] == dir(peerfold)
+
+
+def test_a_wrong_name_or_half_an_address_is_refused_and_never_taken_for_more(log):
+    client = peerfold.connect(log)
+    client.submit(JOB)
+    with pytest.raises(peerfold.UnknownJob, match="did you mean 'job'"):
+        client.kill("jb")
+    with pytest.raises(peerfold.CommandRejected, match="there is no node n1"):
+        client.wait_drained("n1")
+    with pytest.raises(peerfold.Invalid, match="both a task and a slot"):
+        client.restart("job", slot=1)
+
+
+def test_a_dry_run_appends_nothing(log):
+    log.append([pack({"command": "join", "node": "n1", "peers": 2})])
+    client = peerfold.connect(log)
+    client.submit({"id": "job", "tasks": [task()]})
+    end = log.bounds().stop
+    plan = client.configure({"queues": [{"name": "root.default", "max": {"peers": 1}}]}, dry_run=True)
+    assert [(each["job"], each["slot"]) for each in plan["stop"]] == [("job", 1)]
+    wanted = {"id": "r", "deadline": "+1h", "stages": [{"count": 2, "duration": "10m"}]}
+    assert client.reserve(wanted, dry_run=True)["peers"] == [2]
+    assert log.bounds().stop == end
+
+
+def test_the_settings_that_come_back_can_be_set_again(log):
+    client = peerfold.connect(log)
+    settings = client.configure({"half-life": "1H", "queues": [{"name": "root.a", "max": {"memory": "1GiB"}}]})
+    assert (settings["half_life"], settings["lease"]) == ("1h", "5s")
+    assert client.configure(settings) == settings == client.status()["settings"]

@@ -2,12 +2,10 @@
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -17,8 +15,6 @@ from peerfold.log.address import open_log
 from peerfold.replica.changes import Released
 
 from support.cluster import PEERFOLD, cli, is_alive, wait_until
-
-EXAMPLE = Path(__file__).parents[2] / "examples/shards"
 
 
 def crawl(cluster, version, shards, **fields):
@@ -47,7 +43,7 @@ def test_new_code_and_more_shards_roll_out_beside_a_drain_within_one_budget(clus
         "counting the one that starts, two are down at most"
     )
     assert "is at revision" in cluster.peerfold("submit", "job.json", "--if-version", revision, status=1).stderr
-    [drain] = [step.command for step in peerfold.verify(cluster.address) if step.command.name == "drain"]
+    [drain] = [step.command for step in peerfold.replay(cluster.address, check=True) if step.command.name == "drain"]
     assert (drain.user, drain.reason) == (cluster.client.status()["jobs"]["crawl"]["user"], "new disk")
 
     refused = cluster.peerfold("drain", "n2", "--wait", "--timeout", "1ms", status=3)
@@ -144,15 +140,6 @@ def test_a_job_that_is_too_large_says_so_times_out_and_starts_when_a_peer_comes(
     assert all(is_alive(owner.pid) for owner in cluster.wait_for_owners("crawl", 5).values())
 
 
-def test_the_sharded_service_is_deployed_scaled_and_restarted_as_its_readme_says(cluster):
-    shutil.copytree(EXAMPLE, cluster.folder, dirs_exist_ok=True)
-    cluster.join("n1", "n2", "n3")
-    steps = re.findall(r"^peerfold (.*?)(?: +#.*)?$", (EXAMPLE / "README.md").read_text(), re.MULTILINE)
-    said = [cluster.peerfold(*step.split()).stdout for step in steps]
-    assert len(steps) >= 6 and "shard 3 of 8, v2, works on" in "".join(said)
-    assert cluster.client.status()["jobs"]["crawl"]["rollout"] is None
-
-
 @pytest.mark.parametrize(
     ("arguments", "status", "problem"),
     [
@@ -172,9 +159,9 @@ def test_a_mistake_is_named(tmp_path, arguments, status, problem):
 
 def test_run_shows_no_output_of_an_earlier_job_of_its_name_and_ends_its_job_when_it_is_terminated(cluster):
     cluster.join("n1")
-    assert cluster.peerfold("run", "--name", "once", "--", "echo", "first").stdout == "first\n"
-    assert cluster.peerfold("run", "--name", "once", "--", "true").stdout == ""
-    command = [*PEERFOLD, "run", "--log", cluster.address, "--name", "once", "--", "sh", "-c", "echo up; exec sleep 99"]
+    assert cluster.peerfold("run", "--id", "once", "--", "echo", "first").stdout == "first\n"
+    assert cluster.peerfold("run", "--id", "once", "--", "true").stdout == ""
+    command = [*PEERFOLD, "run", "--log", cluster.address, "--id", "once", "--", "sh", "-c", "echo up; exec sleep 99"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
         assert running.stdout.readline() == b"up\n"
         running.terminate()

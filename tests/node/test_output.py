@@ -110,7 +110,7 @@ def test_run_prints_the_output_and_exits_with_the_commands_status(cluster, scrip
 def test_a_run_that_times_out_is_killed(cluster):
     assert (
         "has been killed"
-        in cluster.peerfold("run", "--name", "late", "--timeout", "1ms", "--", "true", status=3).stderr
+        in cluster.peerfold("run", "--id", "late", "--timeout", "1ms", "--", "true", status=124).stderr
     )
     assert cluster.client.status()["jobs"]["late"]["state"] == "killed"
 

@@ -47,7 +47,7 @@ def test_the_word_count_over_three_nodes_equals_that_of_one_process(cluster):
     cluster.start("n2", "--address", "127.0.0.3", peers=3)
     cluster.start("n3", peers=3)
     cluster.wait_for_members("n1", "n2", "n3")
-    done = cli("submit", "job.toml", "--timeout", "100s", "--log", cluster.address, cwd=cluster.folder)
+    done = cli("submit", "job.toml", "--wait", "--timeout", "100s", "--log", cluster.address, cwd=cluster.folder)
     assert done.stdout.endswith("words completed: its inputs ended, and the end has passed every task\n")
     printed = cli("word_count.py", "counts.db", cwd=cluster.folder, program=[sys.executable]).stdout
     counted = {word: int(times) for times, word in map(str.split, printed.splitlines())}
@@ -86,7 +86,7 @@ def test_every_value_arrives_while_a_senders_a_receivers_and_the_coordinators_no
     assert max(Counter(call["pid"] for call in calls if call["task"] == "numbers").values()) > 1, "called again"
     pids = {(call["task"], call["slot"], call["node"]): call["pid"] for call in calls}
     assert all(pids[call["task"], call["slot"], call["node"]] == call["pid"] for call in calls), "none was restarted"
-    changes = [change for step in peerfold.verify(cluster.address) for change in step.changes]
+    changes = [change for step in peerfold.replay(cluster.address, check=True) for change in step.changes]
     assert 3 < sum(isinstance(change, Checkpointed) for change in changes) < total / 200
 
 

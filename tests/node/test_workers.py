@@ -182,3 +182,11 @@ def test_bad_entries_are_rejected_alike_and_disturb_no_worker(cluster):
         "the entry is not msgpack",
         "job.tasks[0].peers: must be at most 10,000,000",
     ]
+
+
+def test_any_number_of_shell_scripts_can_say_that_they_are_ready(cluster):
+    cluster.join("n1", peers=8)
+    script = ["sh", "-c", "echo >&$PEERFOLD_READY_FD && exec sleep 600"]
+    tasks = [{"name": "t", "command": script, "peers": 8}]
+    cluster.client.submit({"id": "job", "ready_after": "off", "max_restarts": 0, "tasks": tasks})
+    assert cluster.client.wait_ready("job", 60)["state"] == "running"

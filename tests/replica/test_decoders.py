@@ -80,4 +80,4 @@ def test_the_seal_shows_any_damage(edits):
 
 @given(command_sequences(max_size=20))
 def test_the_public_strategies_feed_replay(sequence):
-    assert [step.replica.offset for step in peerfold.verify(sequence)] == list(range(len(sequence)))
+    assert [step.replica.offset for step in peerfold.replay(sequence, check=True)] == list(range(len(sequence)))

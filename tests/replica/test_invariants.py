@@ -35,10 +35,10 @@ LOG = [
     ],
 )
 def test_a_planted_bug_is_found_at_its_offset(monkeypatch, owner, name, bug, complaint):
-    assert len(list(peerfold.verify(LOG))) == len(LOG)
+    assert peerfold.verify(LOG).offset == len(LOG) - 1
     monkeypatch.setattr(owner, name, bug)
     with pytest.raises(peerfold.BrokenInvariant, match=complaint):
-        list(peerfold.verify(LOG))
+        peerfold.verify(LOG)
 
 
 def test_moves_that_go_unrecorded_are_found(monkeypatch):
@@ -48,7 +48,7 @@ def test_moves_that_go_unrecorded_are_found(monkeypatch):
 
     monkeypatch.setitem(RULES, 1, evolve(RULES[1], scheduler=forgetful))
     with pytest.raises(peerfold.BrokenInvariant, match="offset 1: the recorded moves of a"):
-        list(peerfold.verify(LOG))
+        peerfold.verify(LOG)
 
 
 def test_verify_names_the_heartbeat_that_shows_another_digest(tmp_path):

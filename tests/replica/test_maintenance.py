@@ -187,3 +187,59 @@ def test_a_job_that_is_updated_on_a_cordoned_node_still_grows_elsewhere():
     kept = cluster.nodes("sets", "t0")["n2"]
     cluster.submit("sets", "[1,-]")
     assert cluster.nodes("sets") == {"n1": 4, "n2": kept}
+
+
+@pytest.mark.parametrize("ending", [lambda fleet: fleet.do("kill", job="crawl"), lambda fleet: fleet.deploy("v2")])
+def test_a_job_that_ends_or_gets_new_code_is_no_longer_one_that_avoids(ending):
+    fleet = Fleet(nodes=2, peers=1, shards=1)
+    for _ in range(3):
+        fleet.crash(0)
+    assert fleet.job("crawl")["avoids"] == ["n1"]
+    ending(fleet)
+    assert not fleet.replica.operations.avoiding
+    assert not fleet.do("uncordon", node="n1").changes
+
+
+def test_only_the_newest_cordons_of_departed_nodes_are_kept(monkeypatch):
+    monkeypatch.setattr("peerfold.replica.limits.CORDONS_OF_DEPARTED", 2)
+    fleet = Fleet(nodes=1, peers=1, shards=1)
+    fleet.do("cordon", node="n1")
+    for name in "zyxwvuts":
+        fleet.join(name, 1)
+        fleet.do("drain", node=name)
+        fleet.leave(name)
+    assert {"n1", "t", "s"} <= set(fleet.replica.operations.cordoned) <= {"n1", "w", "v", "u", "t", "s"}
+
+
+def test_a_held_node_may_come_back_without_the_peer_that_coordinated_a_job():
+    cluster = Scenario()
+    cluster.join("n1", 3)
+    cluster.submit("first", task(peers=2))
+    cluster.submit("second", task(peers=1))
+    cluster.do("kill", job="first")
+    cluster.do("hold", node="n1", duration="1m")
+    cluster.leave("n1")
+    cluster.join("n1", 1)
+    assert cluster.job("second")["coordinator"] == "n1/0"
+
+
+def test_a_reservation_that_counts_on_a_held_node_as_its_hold_lapses_breaks_no_invariant():
+    cluster = Scenario()
+    cluster.join("n1", 4)
+    cluster.do("hold", node="n1", duration="1m")
+    cluster.leave("n1")
+    cluster.time = 61_000
+    cluster.do("reserve", reservation={"id": "r", "deadline": 120_000, "stages": [{"count": 4, "duration": "30s"}]})
+    assert [absence.node for absence in cluster.replica.calendar.absences] == ["n1"]
+
+
+def test_a_job_that_completes_by_giving_up_its_failing_slot_avoids_nothing():
+    cluster = Scenario()
+    cluster.join("good", 1)
+    cluster.join("bad", 1)
+    cluster.submit("job", task())
+    for node, slot, status in ("good", 0, 0), *[("bad", 1, 1)] * 3:
+        named = {"job": "job", "task": "t", "slot": slot}
+        token = cluster.do("claim", node=node, slots=[named]).replica.offset
+        cluster.do("release", node=node, slots=[{**named, "token": token, "exit": status}])
+    assert (cluster.job("job")["state"], list(cluster.replica.operations.avoiding)) == ("completed", [])

@@ -237,3 +237,78 @@ def test_a_version_that_exits_0_at_once_halts_its_rollout_and_a_rollback_runs_th
 def test_an_update_to_a_resource_that_no_node_has_is_refused():
     fleet = small()
     assert "fits no node" in fleet.refusal("submit", job=fleet.spec("v2", resources={"fpga": 1}))
+
+
+def halted(**fields):
+    fleet = Fleet(nodes=3, peers=2, shards=6, **fields)
+    fleet.deploy("v2")
+    for _ in range(3):
+        fleet.crash(0)
+    assert fleet.job("crawl")["rollout"]["halted"]
+    return fleet
+
+
+def test_a_fix_that_comes_while_the_job_waits_reaches_every_slot():
+    fleet = halted()
+    fleet.leave("n3")
+    fleet.deploy("v3")
+    fleet.join("n3", 2)
+    assert (fleet.versions(), fleet.job("crawl")["rollout"]) == (["v3"] * 6, None)
+
+
+def test_the_crashes_of_a_version_that_was_rolled_back_do_not_count_against_the_old_one():
+    fleet = halted(max_restarts=2)
+    fleet.do("rollback", job="crawl")
+    fleet.settle()
+    fleet.crash(0)
+    assert (fleet.job("crawl")["state"], fleet.job("crawl")["exits"][0]["crashes"]) == ("running", 1)
+
+
+def test_a_rollback_goes_to_the_last_revision_that_was_fully_rolled_out():
+    fleet = Fleet(nodes=2, peers=2, shards=4)
+    fleet.deploy("v2")
+    fleet.settle()
+    fleet.do("restart", job="crawl")
+    fleet.deploy("v3")
+    fleet.settle()
+    fleet.do("rollback", job="crawl")
+    fleet.settle()
+    assert fleet.versions() == ["v2"] * 4
+
+
+def test_a_halted_rollout_that_had_reached_every_slot_ends_once_they_are_ready():
+    fleet = Fleet(nodes=2, peers=2, shards=4, update="stop-all")
+    fleet.deploy("v2")
+    fleet.time += 601_000
+    fleet.do("tick")
+    assert "not ready after 10m" in fleet.job("crawl")["rollout"]["halted"]
+    fleet.settle()
+    assert fleet.job("crawl")["rollout"] is None
+
+
+def test_a_slow_drain_does_not_halt_the_rollout_that_waits_behind_it():
+    fleet = Fleet(nodes=3, peers=8, shards=16)
+    fleet.do("drain", node="n1")
+    fleet.deploy("v2")
+    for step in catch_up(fleet):
+        fleet.time += 120_000 * (step.command.name == "claim")
+    assert (fleet.versions(), fleet.job("crawl")["rollout"]) == (["v2"] * 16, None)
+
+
+def test_nothing_is_kept_of_tasks_that_are_gone():
+    fleet = Fleet(nodes=1, peers=4, shards=2, update="stop-all")
+    for number in range(5):
+        fleet.submit("crawl", task(f"t{number}", peers=2), update="stop-all")
+        fleet.settle()
+    assert {slot.task for slot in fleet.replica.jobs["crawl"].last_runs} == {"t3"}
+
+
+def test_a_rollout_passes_over_slots_that_have_been_given_up_meanwhile():
+    fleet = Scenario()
+    fleet.join("n1", 4)
+    fleet.submit("job", task(env={"V": "1"}))
+    list(catch_up(fleet))
+    fleet.submit("job", task(env={"V": "2"}))
+    fleet.submit("other", task(peers=2))
+    told = [change for step in catch_up(fleet) for change in step.to_dict()["changes"]]
+    assert [change["slot"] for change in told if change["kind"] == "retired"] == ["job/t/1"]

@@ -7,6 +7,7 @@ from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 
 from support.pool import MINUTE, Pool, gpu_pool, queue
+from support.scenario import Scenario, task
 
 YEAR = 365 * 24 * 60 * MINUTE
 
@@ -132,3 +133,13 @@ def test_a_leap_of_the_logs_clock_ends_no_reservation_and_no_job():
     assert (pool.job("j")["queue"], reserved(pool)["r"]) == ("root.default", "over")
     pool.wait(-YEAR)
     assert (pool.state("j"), pool.job("j")["queue"], reserved(pool)["r"]) == ("running", "reservation r", "active")
+
+
+@pytest.mark.parametrize("flux", ["kill", "continue"])
+def test_a_job_that_loses_its_node_just_as_its_time_is_up_ends_once(flux):
+    cluster = Scenario()
+    cluster.join("n1", 1)
+    cluster.submit("job", task(flux=flux), time_limit="1s")
+    cluster.time = 2000
+    cluster.leave("n1")
+    assert (cluster.job("job")["state"], cluster.replica.ended) == ("failed", ("job",))

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from itertools import combinations, islice, product
 from math import inf
 
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
@@ -306,10 +307,12 @@ class OneQueueAgainstTheModel(AgainstTheModel):
 
 
 TestEveryFeature = EveryFeature.TestCase
-TestResources = Resources.TestCase
-TestOperated = Operated.TestCase
-TestSharing = Sharing.TestCase
-TestSharingPeers = SharingPeers.TestCase
-TestOneQueueAgainstTheModel = OneQueueAgainstTheModel.TestCase
 TestAgainstTheModel = AgainstTheModel.TestCase
-TestAgainstTheModelWithoutTags = AgainstTheModelWithoutTags.TestCase
+
+# Each of these goes deeper into a part of what the first two cover.
+TestResources = pytest.mark.slow(Resources.TestCase)
+TestOperated = pytest.mark.slow(Operated.TestCase)
+TestSharing = pytest.mark.slow(Sharing.TestCase)
+TestSharingPeers = pytest.mark.slow(SharingPeers.TestCase)
+TestOneQueueAgainstTheModel = pytest.mark.slow(OneQueueAgainstTheModel.TestCase)
+TestAgainstTheModelWithoutTags = pytest.mark.slow(AgainstTheModelWithoutTags.TestCase)

@@ -176,3 +176,12 @@ def test_a_reason_counts_the_nodes_that_each_cause_rules_out(asked, reason):
     cluster.submit("running", task(peers=2, tags=["a100"], resources={"memory": "48Gi"}))
     cluster.submit("waiting", task(tags=["a100"], **asked))
     assert cluster.job("waiting")["reason"] == reason
+
+
+@pytest.mark.parametrize("placement", ["spread", "tightly-pack", "least-stranding"])
+def test_an_earlier_task_leaves_the_room_that_a_later_one_alone_can_use(placement):
+    cluster = Scenario()
+    cluster.join("with-gpu", 8, resources={"cpu": 8, "gpu": 1})
+    cluster.join("plain", 8, resources={"cpu": 16})
+    cluster.submit("job", workers(2, "prepare", cpu=8), workers(1, "train", cpu=8, gpu=1), placement=placement)
+    assert (cluster.nodes("job", "prepare"), cluster.nodes("job", "train")) == ({"plain": 2}, {"with-gpu": 1})

@@ -246,3 +246,16 @@ def test_a_hold_yields_to_a_job_that_could_preempt_its_holder(running_in):
     pool.gang("sure", 1, 4, "sure")
     pool.wait(MINUTE)
     assert pool.waiting() == ["gang"]
+
+
+def test_a_job_that_fits_only_once_another_has_started_starts_in_the_same_entry(monkeypatch):
+    monkeypatch.setattr("peerfold.scheduler.placement._ORDERS_TRIED", 1)
+    pool = Pool(queue("a", {"peers": 9}))
+    pool.join("scarce", 2, "ssd", resources={"cpu": 1})
+    pool.join("plain", 2, resources={"cpu": 1})
+    tasks = task("any", peers=1, resources={"cpu": 1}), task("picky", peers=1, tags=["ssd"], resources={"cpu": 1})
+    pool.submit("both", *tasks, queue="a")
+    pool.wait(MINUTE)
+    assert pool.waiting() == ["both"]
+    pool.submit("tips-the-choice", task(peers=1, node="scarce"), queue="a")
+    assert pool.waiting() == []

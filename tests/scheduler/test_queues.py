@@ -2,6 +2,8 @@
 
 import pytest
 
+from peerfold.replica.language.queue_spec import QUEUE_TREE
+
 from support.pool import Pool, gpu_pool, queue
 from support.scenario import Scenario, task
 
@@ -226,3 +228,19 @@ def test_after_a_loss_greedy_extras_and_minimums_do_not_chase_each_other_through
     pool.submit("new", "[1,1]", queue="b")
     pool.leave("g2")
     assert pool.sizes() == [2, 1, 1]
+
+
+def test_an_update_forces_no_job_out_of_its_queue():
+    team = queue("ml", submit_acl="ada")
+    pool = Pool(team, nodes=1)
+    pool.do("submit", user="ada", job={"id": "job", "queue": "ml", "force": True, "tasks": [task(peers=1)]})
+    assert "admits user ops" in pool.refusal("scale", user="ops", job="job", task="t", peers=6)
+    pool.do("configure", queues=[])
+    pool.do("scale", user="ada", job="job", task="t", peers=2)
+    pool.do("configure", queues=[team])
+    assert pool.job("job")["queue"] == "root.ml"
+
+
+def test_a_list_is_written_back_as_it_was_read():
+    for written in "ada\u3000", "ada ml\u2003", " ml", "*":
+        assert QUEUE_TREE.write(QUEUE_TREE.read([queue("a", submit_acl=written)]))[0]["submit_acl"] == written

@@ -63,12 +63,8 @@ def test_the_dashboard_only_reads_and_answers_only_its_own_names_and_its_token(t
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status"),
-    [
-        (["serve", "--listen", "0.0.0.0:0"], 2),
-        (["node", "--metrics", "[::]:0"], 2),
-        (["grpc", "--listen", "tcp://0.0.0.0:0"], 1),
-    ],
+    "arguments",
+    [["serve", "--listen", "0.0.0.0:0"], ["node", "--metrics", "[::]:0"], ["grpc", "--listen", "tcp://0.0.0.0:0"]],
 )
-def test_no_server_leaves_loopback_without_a_token(tmp_path, arguments, status):
-    assert "needs a token" in cli(*arguments, "--log", tmp_path / "no.db", status=status).stderr
+def test_no_server_leaves_loopback_without_a_token(tmp_path, arguments):
+    assert "needs a token" in cli(*arguments, "--log", tmp_path / "no.db", status=2).stderr

@@ -1,4 +1,4 @@
-"""Real Apache Kafka brokers in KRaft mode on loopback. Run this file to get one on port 9092."""
+"""Real Apache Kafka brokers in KRaft mode on loopback. Run this file with a port to get one there."""
 
 import base64
 import shutil
@@ -186,11 +186,16 @@ class Brokers:
 if __name__ == "__main__":
     if missing_tools():
         sys.exit(f"a broker needs Java 17+ and Maven; not found: {', '.join(missing_tools())}")
+    port = int(sys.argv[1])
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        sys.exit(f"cannot listen on port {port}: {error.strerror}; choose another, as in `make kafka PORT=9192`")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with tempfile.TemporaryDirectory() as folder, Brokers(folder, port=9092) as brokers:
+        with tempfile.TemporaryDirectory() as folder, Brokers(folder, port=port) as brokers:
             print(
-                "Kafka is up, until Ctrl-C. Try:\n  .venv/bin/peerfold demo --log kafka://127.0.0.1:9092/demo",
+                f"Kafka is up, until Ctrl-C. Try:\n  .venv/bin/peerfold demo --log kafka://127.0.0.1:{port}/demo",
                 flush=True,
             )
             brokers.processes[1].wait()
