@@ -30,7 +30,7 @@ def state_home(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share brokers run in one process, so that the brokers start once."""
+    """Tests that share brokers run in one process, so that the brokers start once. Likewise the frozen logs."""
     for item in items:
         on_kafka = "kafka" in getattr(getattr(item, "callspec", None), "params", {}).values()
         if "three_brokers" in item.fixturenames:
@@ -38,6 +38,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("three_brokers"))
         elif "broker" in item.fixturenames or on_kafka:
             item.add_marker(pytest.mark.xdist_group("broker"))
+        elif "replayed" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("released"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,8 +1,9 @@
-"""Other processes must reach the very same replica. `make test-pythons` adds the other Python versions."""
+"""Other processes must reach the very same replicas. `make test-pythons` adds the other Python versions."""
 
 import json
 import os
 import sys
+from pathlib import Path
 
 import numpy
 import pytest
@@ -10,23 +11,19 @@ import pytest
 import peerfold
 
 from support.cluster import cli
-from support.workload import varied_log
+from support.frozen import LOGS
 
 VECTOR_UNITS = " ".join(numpy.show_config("dicts")["SIMD Extensions"].get("found", ()))
 OTHER_PYTHONS = os.environ.get("PEERFOLD_TEST_PYTHONS", "").split()
-
-pytestmark = pytest.mark.xdist_group("determinism")
+SCRIPT = """
+import json, sys, peerfold
+print(json.dumps([list(peerfold.replay(path))[-1].replica.to_dict() for path in sys.argv[1:]]))
+"""
 
 
 @pytest.fixture(scope="module")
-def log_and_view(tmp_path_factory):
-    path = tmp_path_factory.mktemp("determinism") / "log.jsonl"
-    commands = enumerate(varied_log(seed=7, length=200))
-    path.write_text("\n".join(json.dumps({**command, "time": max(0, at - 165) * 9000}) for at, command in commands))
-    steps = list(peerfold.replay(path))
-    assert not any(step.fault for step in steps)
-    assert sum(len(step.changes) for step in steps) > 2000
-    return path, steps[-1].replica.to_dict()
+def views():
+    return [list(peerfold.replay(path))[-1].replica.to_dict() for path in LOGS]
 
 
 @pytest.mark.parametrize(
@@ -38,6 +35,10 @@ def log_and_view(tmp_path_factory):
         *(pytest.param(python, {}, id=python) for python in OTHER_PYTHONS),
     ],
 )
-def test_another_process_reaches_the_same_replica(log_and_view, python, env):
-    path, view = log_and_view
-    assert json.loads(cli("replay", path, "--json", env=env, program=[python, "-P", "-m", "peerfold"]).stdout) == view
+def test_another_process_reaches_the_same_replicas(views, python, env):
+    assert json.loads(cli("-c", SCRIPT, *LOGS, env=env, program=[python, "-P"]).stdout) == views != []
+
+
+def test_no_decision_goes_through_a_set():
+    program = [sys.executable, "-P", Path(__file__).parents[1] / "support/no_hash_order.py"]
+    assert int(cli(*LOGS, program=program).stdout) > 2000

@@ -1,0 +1,138 @@
+"""What a released version has stored must open, whole, and replay to the same digests, for ever.
+
+The files beside this one are never changed or made again. If a test here fails, the code has rewritten history:
+put the change behind a new rules version, as docs/formats.md describes.
+"""
+
+import shutil
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+import peerfold
+from peerfold.client.history import fold, lines
+from peerfold.client.snapshots import check_anchor, unseal
+from peerfold.log.address import open_log
+from peerfold.log.kafka_clients import Producer
+from peerfold.log.kafka_settings import parse_address
+from peerfold.node.messaging.frames import Frame, Header, Kind
+from peerfold.node.messaging.keys import slot_of
+from peerfold.replica.changes import Change, SchedulingFailed
+from peerfold.replica.language.entry import unpack
+from peerfold.replica.language.schema import Fields, Items, Options, record
+from peerfold.replica.rules import RULES, newest_rules
+from peerfold.replica.snapshot.encoding import encode_snapshot
+from peerfold.scheduler.state import Cause, Move
+
+from support.frozen import LOGS, outcome
+
+each_log = pytest.mark.parametrize("path", LOGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+
+
+@pytest.fixture(scope="module")
+def replayed():
+    return {path: list(peerfold.replay(path)) for path in LOGS}
+
+
+def stored(path, folder):
+    """A copy, since opening an SQLite file writes beside it. With its archive, if it was trimmed."""
+    archive = path.with_suffix(".archive")
+    return Path(shutil.copy(path.with_suffix(".db"), folder)), archive if archive.exists() else None
+
+
+@each_log
+def test_the_readable_log_replays_to_its_digests(path, replayed):
+    assert list(map(outcome, replayed[path])) == path.with_suffix(".digests").read_text().splitlines()
+
+
+@each_log
+def test_the_sqlite_log_has_the_same_entries_and_a_client_reaches_its_end(path, replayed, tmp_path):
+    database, archive = stored(path, tmp_path)
+    assert [entry for entry, _ in lines(database, archive)] == [step.entry for step in replayed[path]]
+    with peerfold.connect(database) as client:
+        assert client.replica().digest == path.with_suffix(".digests").read_text().split()[-1]
+
+
+@each_log
+def test_each_snapshot_is_the_whole_replica_and_leads_on_to_the_same_digests(path, replayed, tmp_path):
+    steps, until = replayed[path], None
+    with closing(open_log(stored(path, tmp_path)[0])) as log:
+        found = [unseal(data) for _, data in log.snapshots()]
+        for snapshot in found:
+            check_anchor(log, snapshot)
+    assert len(found) >= 5
+    for replica in (snapshot.replica for snapshot in found):
+        assert encode_snapshot(replica) == encode_snapshot(steps[replica.offset].replica)
+        later = steps[replica.offset + 1 : until]
+        assert list(map(outcome, fold(replica, ((step.entry, None) for step in later)))) == list(map(outcome, later))
+        until = replica.offset + 1
+
+
+def test_an_archive_opens_by_itself(replayed):
+    [archive] = Path(__file__).parent.glob("rules-1/*.archive")
+    steps = list(peerfold.replay(archive, check=True))
+    assert steps
+    assert list(map(outcome, steps)) == list(map(outcome, islice(replayed[archive.with_suffix(".jsonl")], len(steps))))
+
+
+def test_chunks_of_a_snapshot_in_kafka_are_put_together(broker):
+    header = "11" * 16 + "0000000000001000" + "0000000{}" + "00000002"
+    with closing(open_log(address := broker.new_address())) as log, closing(Producer(parse_address(address))) as raw:
+        log.create()
+        chunks = [bytes.fromhex(header.format(index)) + data for index, data in enumerate([b"first ", b"second"])]
+        raw.send(f"{parse_address(address).topic}.snapshots", chunks)
+        assert list(log.snapshots()) == [(4096, b"first second")]
+
+
+def test_workers_of_two_releases_agree_on_frames_and_on_where_a_key_goes():
+    frame = "6a6f6200" + "0000000000000007" + "0000000000000009" + "0000000000000003" + "01" + "0000000000000040" + "2a"
+    assert Header("job", 7, 9).write(Frame(3, Kind.BARRIER, 64, b"*")).hex() == frame
+    assert [slot_of(key, 1000) for key in ("word", "é", b"x", 17, -1.5, None, ["a", 1])] == [
+        749,
+        919,
+        963,
+        310,
+        366,
+        846,
+        241,
+    ]
+
+
+def words(shape, path):
+    """Each field and option that an entry can have."""
+    match shape:
+        case Fields(shapes):
+            for name, each in shapes.items():
+                yield from (f"{path}.{name}", *words(each, f"{path}.{name}"))
+        case Items(each):
+            yield from words(each, path)
+        case Options(values):
+            yield from (f"{path}={value}" for value in values)
+
+
+def words_used(value, path):
+    if isinstance(value, dict):
+        for name, each in value.items():
+            yield from () if each is None else (f"{path}.{name}", *words_used(each, f"{path}.{name}"))
+    elif isinstance(value, list):
+        yield from (word for each in value for word in words_used(each, path))
+    else:
+        yield f"{path}={value}"
+
+
+def test_between_them_the_logs_use_all_that_the_rules_have(replayed):
+    """So whatever is added to the rules fails here, until it has a frozen log of its own."""
+    steps = [step for each in replayed.values() for step in each if not step.rejected]
+    used = {word for step in steps for word in words_used(unpack(step.entry.data), step.command.name)}
+    known = RULES[newest_rules()].commands
+    wanted = {word for name, command in known.items() for word in words(record(command).shape, name)}
+    # No log of the first rules can have an accepted upgrade, and the nodes' three requests share one record.
+    unusable = ("upgrade.",) * (newest_rules() == 1) + ("claim.slots.", "ready.slots.")
+    assert {word for word in wanted - used if not word.startswith(unusable)} == set()
+    assert {step.command.name for step in steps} | {"upgrade"} == set(known)
+    changes = [change for step in steps for change in step.changes]
+    assert set(map(type, changes)) == set(get_args(Change)) - {SchedulingFailed}
+    assert {change.cause for change in changes if isinstance(change, Move)} == set(Cause)

@@ -1,0 +1,97 @@
+"""What a program may have been written against. surface.txt only ever grows.
+
+It has a line for each thing, with the parameters, flags or keys that it has had since its release.
+"""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+import peerfold
+from peerfold import strategies
+from peerfold.cli.main import app
+
+from support.frozen import LOGS
+
+ROOT = Path(__file__).parents[2]
+OPAQUE = peerfold.Replica, peerfold.Step, peerfold.Client, peerfold.Context
+"""Programs are handed these, and don't make them."""
+BY_NAME = "nodes", "jobs", "queues", "reservations", "tasks"
+FREE = "resources", "free", "guaranteed", "max", "usage", "efficiency", "plan"
+
+
+def parameters(function):
+    for index, each in enumerate(inspect.signature(function).parameters.values()):
+        place = "" if each.kind is each.KEYWORD_ONLY else f"{index}:"
+        default = "" if each.default is each.empty else f"={each.default!r}"
+        yield place + each.name + (default if re.fullmatch(r"(=[\w.':/]+)?", default) else "=...")
+
+
+def python():
+    for name in dir(peerfold):
+        thing = getattr(peerfold, name)
+        if not inspect.isclass(thing):
+            yield name, parameters(thing)
+        elif issubclass(thing, BaseException):
+            yield name, (f"is:{base.__name__}" for base in thing.__mro__[1:-2])
+        else:
+            yield name, () if thing in OPAQUE else parameters(thing)
+            methods = ((key, each) for key, each in vars(thing).items() if inspect.isfunction(each) and key[0] != "_")
+            yield from ((f"{name}.{key}", parameters(each)) for key, each in methods)
+    for name in "joins", "jobs", "queue_trees", "reservations", "garbage", "commands", "command_sequences":
+        yield f"strategies.{name}", parameters(getattr(strategies, name))
+    yield "strategies.Feature", (each.name for each in strategies.Feature)
+
+
+def commands():
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = [flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"]
+        arguments = [each for each in command.params if each.opts[0][0] != "-"]
+        yield f"peerfold/{name}", [*(f"{at}:{each.required}" for at, each in enumerate(arguments)), *flags]
+
+
+def keys(value, path):
+    if isinstance(value, list):
+        for each in value:
+            yield from keys(each, path)
+    elif isinstance(value, dict) and path.rpartition(".")[2] in BY_NAME:
+        yield from keys(list(value.values()), f"{path}.*")
+    elif isinstance(value, dict) and path.rpartition(".")[2] not in FREE:
+        yield path, list(value)
+        for key, each in value.items():
+            yield from keys(each, f"{path}.{key}") if path != "view.settings" else ()
+
+
+def views():
+    for step in peerfold.replay(next(path for path in LOGS if path.stem == "story")):
+        yield from keys(step.to_dict(), "event")
+        yield from keys(step.replica.to_dict(), "view")
+        yield "event.kinds", [change["kind"] for change in step.to_dict()["changes"]]
+
+
+def servers():
+    proto = (ROOT / "server/peerfold.proto").read_text()
+    yield "grpc", re.findall(r"rpc (\w+)", proto)
+    for name, body in re.findall(r"message (\w+) \{(.*?)\}", proto, re.DOTALL):
+        yield f"grpc.{name}", [":".join(each) for each in re.findall(r"(\w+) (\w+) = (\d+);", body)]
+    yield "metrics", re.findall(r'"(peerfold_\w+)"', (ROOT / "server/metrics.py").read_text())
+
+
+@pytest.fixture(scope="module")
+def surface():
+    found = {}
+    for part in python, commands, views, servers:
+        for name, words in part():
+            found.setdefault(name, {}).update(dict.fromkeys(words))
+    return found
+
+
+def test_all_that_was_released_is_still_there_and_nothing_is_public_by_accident(surface):
+    lines = map(str.split, Path(__file__).with_name("surface.txt").read_text().splitlines())
+    released = {(name, word) for name, *words in lines for word in ("", *words)}
+    present = {(name, word) for name, words in surface.items() for word in ("", *words)}
+    assert released - present == set(), "this would break programs"
+    assert present - released == set(), "if this is meant to stay for ever, add it to surface.txt"

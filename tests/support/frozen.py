@@ -1,0 +1,41 @@
+"""The logs of released rules versions. To add one: `python tests/support/frozen.py LOG.jsonl [--trimmed]`."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from unittest.mock import patch
+
+import peerfold
+from peerfold.client import snapshots
+from peerfold.client.trim import trim
+from peerfold.log.address import open_log
+
+LOGS = sorted(Path(__file__).parents[1].glob("released/rules-*/*.jsonl"))
+SNAPSHOTS = 6
+
+
+def outcome(step):
+    """Its line in a file of digests."""
+    return f"{step.entry.offset} {'rejected' if step.rejected else 'accepted'} {step.replica.digest}"
+
+
+def freeze(path, *, trimmed):
+    """Beside it go its digests, and the same log in SQLite with snapshots. Nothing is overwritten."""
+    steps = list(peerfold.replay(path, check=True))
+    with path.with_suffix(".digests").open("x") as file:
+        file.writelines(outcome(step) + "\n" for step in steps)
+    with closing(open_log(path.with_suffix(".db"))) as log:
+        log.create()
+        for step in steps:
+            with patch("time.time_ns", return_value=step.entry.time * 1_000_000):
+                log.append([step.entry.data])
+            if trimmed and step.entry.offset == len(steps) // 7:
+                trim(log, path.with_suffix(".archive"))
+            elif step.entry.offset and step.entry.offset % (len(steps) // (SNAPSHOTS + 1) + 1) == 0:
+                snapshots.save(log, step.replica, step.entry)
+    for side_file in path.parent.glob(f"{path.stem}.db-*"):
+        side_file.unlink()
+
+
+if __name__ == "__main__":
+    freeze(Path(sys.argv[1]), trimmed="--trimmed" in sys.argv)
