@@ -13,9 +13,9 @@ from support.cluster import PEERFOLD
 
 
 @contextmanager
-def serving(command, *arguments):
+def serving(command, *arguments, program=PEERFOLD):
     """Yields the address that it prints, and expects it to end well on SIGTERM."""
-    with subprocess.Popen([*PEERFOLD, command, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen([*program, command, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().split()[-1]
         finally:
