@@ -1,34 +1,114 @@
-"""The examples in the README and the manual must work."""
+"""Every example in the README, the manual and the examples' own pages is run, or else read as the product reads it."""
 
 import json
+import os
 import re
 import shutil
+import signal
+import subprocess
+import sys
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import typer
 
 import peerfold
-from peerfold.client.written import read_reservation
-from peerfold.replica.language.commands import CONFIGURE
-from peerfold.replica.language.job_spec import JOB, JobSpec, TaskSpec
+from peerfold.cli.main import app
+from peerfold.client.written import read_job, read_reservation, read_settings
+from peerfold.log.kafka_settings import security_settings
+from peerfold.replica.language.job_spec import JobSpec, TaskSpec
+from peerfold.replica.language.schema import record
+from peerfold.replica.rules import RULES, newest_rules
 
-from support.cluster import cli
+from support.cluster import wait_until
+from support.scenario import Scenario, task
 
 ROOT = Path(__file__).parents[2]
+PAGES = [str(path.relative_to(ROOT)) for where in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(where)]
+UNTIL_ALL_HAVE_JOINED = "until [ $(peerfold status | grep -c ' ready ') = $(jobs -p | wc -l) ]; do :; done"
+COMMANDS = typer.main.get_command(app).commands
+
+
+def text(page):
+    return (ROOT / page).read_text()
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return re.findall(rf"^```{language}\n(.*?)^```", text(page), re.DOTALL | re.MULTILINE)
 
 
-def test_the_readmes_job_is_the_example_and_it_runs(cluster):
-    shown = JOB.read(tomllib.loads(blocks("README.md", "toml")[0]))
-    shutil.copytree(ROOT / "examples/shards", cluster.folder, dirs_exist_ok=True)
-    cluster.join("n1", "n2")
-    assert cli("submit", "job.toml", "--log", cluster.address, cwd=cluster.folder).stdout == "crawl running: 8 slots\n"
-    assert shown.demand() == cluster.client.replica().jobs["crawl"].spec.demand()
-    cluster.wait_to_say("n2", "of 8, v1, works on n2")
+def each_block(language):
+    found = {f"{page}:{at}": block for page in sorted(PAGES) for at, block in enumerate(blocks(page, language))}
+    return pytest.mark.parametrize("block", found.values(), ids=found)
+
+
+def in_a_shell(script, folder, **variables):
+    """In a copy of the examples, which is also its home. Returns what it has printed."""
+    # Nodes start faster than a person types, and slower than a script runs.
+    script = script.replace("& done\n", f"& done\n{UNTIL_ALL_HAVE_JOINED}\n")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    (folder / ".venv").symlink_to(sys.prefix)
+    env = os.environ | {"HOME": str(folder), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | variables
+    with (folder / "printed").open("w") as output:
+        shell = subprocess.Popen(["bash", "-ec", script], cwd=folder, env=env, stdout=output, process_group=0)
+    try:
+        status = shell.wait(120)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    assert status == 0, (folder / "printed").read_text()
+    return (folder / "printed").read_text()
+
+
+def test_no_example_is_left_out_of_these_tests():
+    counts = {
+        (page, language): len(found)
+        for page in PAGES
+        for language in set(re.findall(r"^```(\w+)", text(page), re.MULTILINE)) - {"toml", "json"}
+        if (found := blocks(page, language))
+    }
+    assert counts == {
+        ("README.md", "sh"): 2,
+        ("docs/deploying.md", "sh"): 1,
+        ("docs/kafka.md", "sh"): 1,
+        ("docs/messaging.md", "python"): 1,
+        ("docs/python-api.md", "python"): 3,
+        ("docs/resources.md", "sh"): 1,
+        ("docs/resources.md", "text"): 1,
+        ("docs/servers.md", "python"): 1,  # with the tests of gRPC
+        **{(f"examples/{name}/README.md", "sh"): 1 for name in ("gpu_pool", "shards", "word_count")},
+    }
+
+
+def test_the_readme_shows_the_example_and_its_walk_through_works(tmp_path):
+    targets, walk = blocks("README.md", "sh")
+    assert set(re.findall(r"make (\w+)", targets)) <= set(re.findall(r"^(\w+):", text("Makefile"), re.MULTILINE))
+    assert blocks("README.md", "toml") == [text("examples/shards/job.toml")]
+    printed = in_a_shell(walk, tmp_path)
+    assert "n1 is drained" in printed and "in the rollout of revision" in printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("example", "result"),
+    [
+        ("shards", "shard 3 of 8, v2, works on"),
+        ("gpu_pool", "job demo preempts"),
+        ("word_count", "\n3 peerfold\n"),
+    ],
+)
+def test_an_example_works_as_its_page_says(tmp_path, example, result):
+    [script] = blocks(f"examples/{example}/README.md", "sh")
+    assert result in in_a_shell(f"cd examples/{example}\n{script}", tmp_path)
+
+
+def test_a_first_cluster_on_kafka_a_node_with_resources_and_a_one_off_command(broker, tmp_path):
+    [first], [node], [once] = (blocks(f"docs/{page}.md", "sh") for page in ("kafka", "resources", "deploying"))
+    (tmp_path / "train.py").write_text("import os, sys; print(sys.argv[1:], os.environ['CUDA_VISIBLE_DEVICES'])")
+    script = f"{first.replace('kafka://127.0.0.1:9092/crawl', broker.new_address())}{node.strip()} &\n{once}"
+    assert "['--epochs', '3'] 0" in in_a_shell(script, tmp_path)
 
 
 def test_the_python_examples_run(cluster, monkeypatch, capsys):
@@ -41,31 +121,61 @@ def test_the_python_examples_run(cluster, monkeypatch, capsys):
     assert capsys.readouterr().out == "completed\n"
 
 
-def test_the_job_with_an_environment_of_its_own_is_valid():
-    assert JOB.read(tomllib.loads(blocks("docs/deploying.md", "toml")[0])).max_unavailable == 4
-
-
-def test_the_queues_and_the_reservation_are_valid():
-    queues, reservation = map(tomllib.loads, blocks("docs/sharing.md", "toml"))
-    assert CONFIGURE.read(queues).queues.leaves == ["root.default", "root.ml.batch"]
-    assert read_reservation(reservation).stages[0].gang == 8
-
-
 def test_the_stream_runs(cluster):
     (cluster.folder / "shown.py").write_text(blocks("docs/messaging.md", "python")[0])
     cluster.join("n1")
     store = {"name": "store", "function": "shown:store", "after": ["read"], "group_by": "user"}
     cluster.client.submit({"id": "job", "tasks": [{"name": "read", "function": "shown:read", "peers": 1}, store]})
     assert cluster.client.wait("job", 60)["state"] == "completed"
-    assert len(set(re.findall(r"'event': (\d+)", cluster.said("n1")))) == 1000
+    wait_until(lambda: len(set(re.findall(r"'event': (\d+)", cluster.said("n1")))) == 1000, "all has been printed")
 
 
-def test_the_readable_log_is_valid():
-    [example] = blocks("docs/architecture.md", "json")
-    assert [step.rejected for step in peerfold.replay(map(json.loads, example.splitlines()))] == [None] * 5
+@each_block("toml")
+def test_a_file_that_is_shown_can_be_read(block, tmp_path, monkeypatch):
+    (path := tmp_path / "shown.toml").write_text(block)
+    (tmp_path / "ca.pem").touch()
+    monkeypatch.setenv("PEERFOLD_KAFKA_CONFIG", str(path))
+    readers = {"tasks": read_job, "queues": read_settings, "stages": read_reservation}
+    [read] = [readers[key] for key in tomllib.loads(block) if key in readers] or [lambda _: security_settings()]
+    assert read(path)
 
 
-@pytest.mark.parametrize("spec", [JobSpec, TaskSpec])
-def test_every_field_of_a_job_is_in_the_manual(spec):
-    page = (ROOT / "docs/jobs.md").read_text()
-    assert [field.name for field in spec.__attrs_attrs__ if f"`{field.name}`" not in page] == []
+@each_block("json")
+def test_a_log_that_is_shown_is_accepted(block):
+    assert {step.rejected for step in peerfold.replay(map(json.loads, block.splitlines()))} == {None}
+
+
+def test_the_reason_that_is_shown_is_the_real_one():
+    cluster = Scenario()
+    for number in range(5):
+        cluster.join(f"n{number}", 4, *["a100"][: number < 2], resources={"memory": "32Gi"})
+    big = {"tags": ["a100"], "resources": {"memory": "32Gi"}}
+    cluster.submit("first", task(peers=2, **big))
+    cluster.submit("second", task(peers=1, **big))
+    assert [cluster.job("second")["reason"] + "\n"] == blocks("docs/resources.md", "text")
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_somewhere_and_commands_and_flags_exist(page):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!https:)(.*?)\)", text(page))):
+        path = (ROOT / page).parent / (target or Path(page).name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+    for program, name, rest in re.findall(r"`(peerfold )?([a-z]+)( [^`\n]*)?`", text(page)):
+        if program or name in COMMANDS:
+            known = {flag for each in COMMANDS[name].params for flag in each.opts}
+            assert set(re.findall(r"(?<= )\[?(--?[a-z][a-z-]*)", rest)) <= known, name + rest
+
+
+def test_the_manual_names_every_command_field_and_public_name():
+    entries = RULES[newest_rules()].commands
+    names = {
+        "docs/commands.md": COMMANDS,
+        "docs/jobs.md": [*record(JobSpec).shape.shapes, *record(TaskSpec).shape.shapes],
+        "docs/formats.md": [word for name, each in entries.items() for word in (name, *record(each).shape.shapes)],
+        "docs/python-api.md": [*dir(peerfold), *(name for name in vars(peerfold.Client) if name[0] != "_")],
+    }
+    for page, words in names.items():
+        assert [word for word in words if not re.search(rf"`(peerfold\.)?{word}[`(]", text(page))] == [], page
