@@ -2,45 +2,68 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from .admission import past_a_max, past_hundred_percent, try_minimum
 from .arrays import HIGHEST
 from .candidates import candidates
 from .donors import Donors, acquire
 from .draft import Draft, Outcome
 from .extras import Extras
+from .growth import grow
 from .ledger import compute_quotas
 from .line import ANY_TURN
-from .model import floating
-from .placement import Lack
 from .preemption import preempt
 from .revision import take_root
 from .seating import seat_everyone
 from .settling import may_be_unsettled, net_moves, next_pass
-from .share import Asks, LaneShare, Share
-from .standing import Abroad, AtHome
-from .state import Cause, Column, Schedule
-from .turns import Turns, turns
+from .share import Share
+from .state import Cause, Schedule
+from .turns import turns
 from .victims import NewerJobs
 
 Edit = Callable[[Draft], object]
 
 _MOST_PASSES = 8
 """Two nearly always do. The limit is there so that no entry can keep a node for ever."""
-_MOST_ZIGZAGS = 64
-"""Likewise. Exchanges between queues run out, and so do those within one, but each kind can undo the other."""
-_STEADY_STRIDES = 5
+_MOST_ATTEMPTS = 4
+"""Likewise."""
 
 
 def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     """The schedule after an edit. Running it again with no edit changes nothing."""
-    outcomes = _passes(schedule, edit, frozenset())
-    if len(outcomes) == _MOST_PASSES and outcomes[-1].schedule.ledger:
-        # The rules for exchanges within and between queues have no common resting point here. Rather than go round
-        # again at every entry, these jobs make do without other queues' workers.
-        restless = frozenset(move.job for outcome in outcomes[_MOST_PASSES // 2 :] for move in outcome.moves)
-        outcomes = _passes(schedule, edit, restless)
+    outcome, homebound = _come_to_rest(schedule, edit)
+    for _ in range(_MOST_ATTEMPTS):
+        if not homebound:
+            break
+        # Who is restless depends on where the passes begin. So do now what the next entry would, until that is nothing.
+        again, homebound = _come_to_rest(outcome.schedule, lambda _: None)
+        if not again.moves:
+            break
+        outcome = _together([outcome, again])
+    return outcome
+
+
+def _come_to_rest(schedule: Schedule, edit: Edit) -> tuple[Outcome, frozenset[str]]:
+    """The rules for exchanges within and between queues may have no common resting point.
+
+    Then the jobs that go round in circles make do without other queues' workers. They are returned as well.
+    """
+    homebound = frozenset[str]()
+    outcomes = _passes(schedule, edit, homebound)
+    for _ in range(_MOST_ATTEMPTS):
+        if (restless := _restless(outcomes)) <= homebound:
+            break
+        homebound |= restless
+        outcomes = _passes(schedule, edit, homebound)
+    return _together(outcomes), homebound
+
+
+def _restless(outcomes: list[Outcome]) -> set[str]:
+    if len(outcomes) < _MOST_PASSES or not outcomes[-1].moves or not outcomes[-1].schedule.ledger:
+        return set()
+    return {move.job for outcome in outcomes[_MOST_PASSES // 2 :] for move in outcome.moves}
+
+
+def _together(outcomes: list[Outcome]) -> Outcome:
     if len(outcomes) == 1:
         return outcomes[0]
     return Outcome(
@@ -101,9 +124,8 @@ def _enforce_limits(draft: Draft) -> None:
         draft.starve(share)
     for share in past_a_max(draft):
         draft.starve(share, Cause.QUEUE_MAX)
-    while (quotas := draft.quotas) and (cap := quotas.excess()):
-        if isinstance(Extras(ANY_TURN).relieve(draft, Lack(floating(()), 0, 0, cap=cap)), Lack):
-            raise AssertionError(f"{quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
+    if draft.quotas and (cap := Extras(ANY_TURN).shed(draft)):
+        raise AssertionError(f"{draft.quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
 
 
 def _serve(draft: Draft, below: int) -> None:
@@ -113,7 +135,7 @@ def _serve(draft: Draft, below: int) -> None:
         short = draft.oldest_short()
         row = order.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
         if row is not None:
-            if lack := _grow(draft, order, draft.lane_at(row), draft.line.wants.item(row)):
+            if lack := grow(draft, order, draft.lane_at(row), draft.line.wants.item(row)):
                 order.mark_full(row, lack)
         elif short is not None:
             _repair(draft, short)
@@ -130,42 +152,3 @@ def _repair(draft: Draft, share: Share) -> None:
     if acquire(draft, asks, tiers) or share.is_uprooted:
         draft.roll_back(checkpoint)
         draft.starve(share)
-
-
-def _grow(draft: Draft, order: Turns, lane: LaneShare, want: int) -> Lack | None:
-    """Get a lane at least one more unit. A stride that goes too far is taken back by whoever it passed."""
-    lane.zigzags += lane.units < lane.reached
-    eager = 1 << max(0, lane.streak - _STEADY_STRIDES)
-    units = min(lane.high - lane.units, order.stride(_free_units(draft, lane), eager))
-    while True:
-        key = want if units == 1 else lane.share.key(lane, lane.units + units - 1)
-        asks: Asks = [(lane, units)]
-        lack = acquire(draft, asks, _donors_of_extras(draft, asks, key))
-        lane.streak = lane.streak + 1 if lack is None else max(0, lane.streak - 2)
-        if lack is None or units == 1:
-            lane.reached = lane.units
-            return lack
-        units //= 2
-
-
-def _donors_of_extras(draft: Draft, asks: Asks, key: int) -> list[Donors]:
-    lane, quotas = asks[0][0], draft.quotas
-    rank = lane.share.rank or 0
-    tiers: list[Donors] = [Extras((key, rank), quotas and AtHome(quotas, asks))]
-    if quotas and lane.zigzags < _MOST_ZIGZAGS and lane.share.demand.job not in draft.homebound:
-        tiers.insert(0, Extras((key, rank), Abroad(quotas, asks)))
-    # Beside other queues, the newer job would take its minimum back by way of theirs, and so for ever.
-    if (
-        draft.peers_lost
-        and key < draft.policy.minimum_key(rank + 1)
-        and (not quotas or quotas.is_alone(quotas.leaf(lane)))
-    ):
-        tiers.append(NewerJobs(lane.share))
-    return tiers
-
-
-def _free_units(draft: Draft, lane: LaneShare) -> int:
-    room, need = draft.room, lane.need
-    if need.floats:
-        return room.matching.spare_for(need.tags)
-    return int(room.caps(need, np.maximum(room.columns[Column.IDLE], 0)).sum())

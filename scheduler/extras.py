@@ -12,9 +12,10 @@ from .donors import Loan, rivals
 from .draft import Draft
 from .holdings import Offer
 from .line import ANY_TURN, NEED, NO_GIVE, Turn
-from .model import Need
+from .model import Need, floating
 from .placement import Lack
 from .queues import AMOUNTS
+from .quotas import Cap
 from .share import Asks, LaneShare
 from .standing import OfMinimum, Standing
 
@@ -52,6 +53,13 @@ class Extras:
         taken = draft.journal[checkpoint:]
         # Floating units find their own way back, by key. Between queues, another might be ahead of them.
         return [[booking] for booking in taken if booking[2] or self._standing] if taken else lack
+
+    def shed(self, draft: Draft) -> Cap | None:
+        """Stop them until no queue is past a limit; or return the limit that they don't suffice for."""
+        while (quotas := draft.quotas) and (cap := quotas.excess()):
+            if isinstance(self.relieve(draft, Lack(floating(()), 0, 0, cap=cap)), Lack):
+                return cap
+        return None
 
     def _reach(self, draft: Draft, rows: Ints, keys: Ints, units: Ints | int = 1) -> Mask:
         """Which of these lanes may give so many units, the last of them at these keys."""

@@ -61,8 +61,8 @@ class OfMinimum(Standing):
 class AtHome(Standing):
     """An extra worker, towards its own queue.
 
-    Where queues compete, one outside the guarantee takes from none inside it, which would only be taken back
-    from another queue, and so without end.
+    Where queues compete, one that the guarantee has no room for takes from none inside it, which would only be taken
+    back from another queue, and so without end.
     """
 
     def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
@@ -74,9 +74,18 @@ class AtHome(Standing):
     @cached_property
     def _is_outside(self) -> bool:
         quotas = self.quotas
-        if not quotas.tree.is_guarded[self.leaf] or covers(quotas.slack()[:, [self.leaf]], self._amounts).item():
-            return False
-        return not quotas.is_alone(self.leaf)
+        return bool(quotas.tree.is_guarded[self.leaf]) and not self._is_covered and not quotas.is_alone(self.leaf)
+
+
+class AtEdge(Standing):
+    """An extra worker, towards all of its own queue, which is no more than that worker from its guarantee."""
+
+    def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
+        return leaves == self.leaf
+
+    @property
+    def applies(self) -> bool:
+        return not self._is_covered and covers(self.quotas.slack()[:, [self.leaf]], self._amounts, 1).item()
 
 
 class Abroad(Standing):

@@ -21,6 +21,7 @@ from peerfold.log.kafka_settings import parse_address
 from peerfold.node.messaging.frames import Frame, Header, Kind
 from peerfold.node.messaging.keys import slot_of
 from peerfold.replica.changes import Change, SchedulingFailed
+from peerfold.replica.invariants.stability import check_still
 from peerfold.replica.language.entry import unpack
 from peerfold.replica.language.schema import Fields, Items, Options, record
 from peerfold.replica.rules import RULES, newest_rules
@@ -69,6 +70,12 @@ def test_each_snapshot_is_the_whole_replica_and_leads_on_to_the_same_digests(pat
         later = steps[replica.offset + 1 : until]
         assert list(map(outcome, fold(replica, ((step.entry, None) for step in later)))) == list(map(outcome, later))
         until = replica.offset + 1
+
+
+@pytest.mark.parametrize("name", ["circles", "circles-widening"])
+def test_exchanges_between_queues_that_go_round_in_circles_come_to_rest(name):
+    *_, last = peerfold.replay(Path(__file__).parent / f"rules-1/{name}.jsonl")
+    assert list(check_still(last.replica)) == []
 
 
 def test_an_archive_opens_by_itself(replayed):

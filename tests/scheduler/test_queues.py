@@ -221,6 +221,21 @@ def test_a_heavy_and_a_light_task_do_not_trade_places_with_another_queue_for_eve
     assert pool.stops() == []
 
 
+@pytest.mark.parametrize(("gpus", "sizes"), [(32, [15, 5, 3]), (34, [16, 6, 3]), (36, [16, 4, 4]), (38, [17, 5, 4])])
+def test_large_workers_get_their_share_of_a_queue_at_the_edge_of_its_guarantee(gpus, sizes):
+    pool = Pool(queue("a", {"gpu": 16}), queue("b"), nodes=1, peers=64, resources={"gpu": gpus})
+    for name, team, each in ("other", "b", 1), ("small", "a", 1), ("large", "a", 4):
+        pool.submit(name, task(resources={"gpu": each}), queue=team)
+    assert pool.sizes() == sizes
+
+
+def test_no_exchange_within_a_queue_overdraws_its_guarantee_and_so_loses_a_part_of_it():
+    pool = Pool(queue("a", {"cpu": 9}, priority_factor=4), queue("b"), nodes=1, peers=16, resources={"cpu": 12})
+    for name, team, each in ("small", "a", 2), ("large", "a", 3), ("other", "b", 2):
+        pool.submit(name, task(resources={"cpu": each}), queue=team)
+    assert pool.sizes() == [3, 1, 1]
+
+
 def test_after_a_loss_greedy_extras_and_minimums_do_not_chase_each_other_through_another_queue():
     pool = Pool(queue("a"), queue("b"), nodes=2, peers=4, job_scheduler="greedy")
     pool.submit("old", "[1,5]", queue="a")
