@@ -14,7 +14,7 @@ from .line import ANY_TURN
 from .preemption import preempt
 from .revision import take_root
 from .seating import seat_everyone
-from .settling import may_be_unsettled, net_moves, next_pass
+from .settling import is_provisional, may_be_unsettled, net_moves, next_pass
 from .share import Share
 from .state import Cause, Schedule
 from .turns import turns
@@ -30,31 +30,30 @@ _MOST_ATTEMPTS = 4
 
 def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
     """The schedule after an edit. Running it again with no edit changes nothing."""
-    outcome, homebound = _come_to_rest(schedule, edit)
+    outcome, provisional = _come_to_rest(schedule, edit)
     for _ in range(_MOST_ATTEMPTS):
-        if not homebound:
+        if not provisional:
             break
-        # Who is restless depends on where the passes begin. So do now what the next entry would, until that is nothing.
-        again, homebound = _come_to_rest(outcome.schedule, lambda _: None)
+        # Do now what the next entry would, until that is nothing.
+        again, provisional = _come_to_rest(outcome.schedule, lambda _: None)
         if not again.moves:
             break
         outcome = _together([outcome, again])
     return outcome
 
 
-def _come_to_rest(schedule: Schedule, edit: Edit) -> tuple[Outcome, frozenset[str]]:
-    """The rules for exchanges within and between queues may have no common resting point.
+def _come_to_rest(schedule: Schedule, edit: Edit) -> tuple[Outcome, bool]:
+    """The outcome, and whether it is provisional.
 
-    Then the jobs that go round in circles make do without other queues' workers. They are returned as well.
+    The rules for exchanges within and between queues may have no common resting point. Then the jobs that go round
+    in circles make do without other queues' workers.
     """
-    homebound = frozenset[str]()
-    outcomes = _passes(schedule, edit, homebound)
+    outcomes, last = _passes(schedule, edit, frozenset())
     for _ in range(_MOST_ATTEMPTS):
-        if (restless := _restless(outcomes)) <= homebound:
+        if (restless := _restless(outcomes)) <= last.homebound:
             break
-        homebound |= restless
-        outcomes = _passes(schedule, edit, homebound)
-    return _together(outcomes), homebound
+        outcomes, last = _passes(schedule, edit, last.homebound | restless)
+    return _together(outcomes), is_provisional(last)
 
 
 def _restless(outcomes: list[Outcome]) -> set[str]:
@@ -75,7 +74,7 @@ def _together(outcomes: list[Outcome]) -> Outcome:
     )
 
 
-def _passes(schedule: Schedule, edit: Edit, homebound: frozenset[str]) -> list[Outcome]:
+def _passes(schedule: Schedule, edit: Edit, homebound: frozenset[str]) -> tuple[list[Outcome], Draft]:
     draft = Draft(schedule)
     edit(draft)
     outcomes: list[Outcome] = []
@@ -83,7 +82,7 @@ def _passes(schedule: Schedule, edit: Edit, homebound: frozenset[str]) -> list[O
         draft.homebound = homebound
         outcomes.append(_run(draft))
         if len(outcomes) == _MOST_PASSES or not may_be_unsettled(draft):
-            return outcomes
+            return outcomes, draft
         draft = next_pass(draft, outcomes[-1].schedule)
 
 

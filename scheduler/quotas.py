@@ -107,6 +107,12 @@ class Quotas:
         used[self.tree.lineages[leaf]] = 0
         return not used.any()
 
+    @property
+    def is_newly_alone(self) -> bool:
+        """Whether one leaf has all that is in use, though another has had some during this entry."""
+        used = self.usage[0]
+        return bool(self.peak[0][used == 0].any() and (used[used > 0] == used.max()).all())
+
     def amounts(self, asks: Asks) -> Ints:
         """What the asks take together, as one column."""
         vectors = [[amount * units for amount in self.tree.vector(lane.need.amounts)] for lane, units in asks]

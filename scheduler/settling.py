@@ -33,6 +33,11 @@ def may_be_unsettled(draft: Draft) -> bool:
     return bool(len(waiting_needs) and waiting_needs.min() < 0)
 
 
+def is_provisional(draft: Draft) -> bool:
+    """Whether the last pass was held back by something that the next entry will not know."""
+    return bool(draft.homebound or (draft.quotas and draft.quotas.is_newly_alone))
+
+
 def _has_askers_of_several_lanes(draft: Draft, quotas: Quotas) -> bool:
     """Every cycle tries those that may preempt. Lanes are placed one by one, so such a job may fit in less room."""
     table = draft.waiting.table

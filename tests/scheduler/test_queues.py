@@ -236,6 +236,16 @@ def test_no_exchange_within_a_queue_overdraws_its_guarantee_and_so_loses_a_part_
     assert pool.sizes() == [3, 1, 1]
 
 
+def test_a_queue_that_is_left_alone_evens_out_its_jobs_in_that_same_entry():
+    pool = Pool(queue("a", {"cpu": 8}), queue("b"), nodes=1, peers=16, resources={"cpu": 8, "gpu": 6})
+    pool.submit("other", "[1,1]", queue="b")
+    pool.submit("guaranteed", task(resources={"cpu": 1, "gpu": 1}), queue="a")
+    pool.submit("outside", task(resources={"gpu": 1}), queue="a")
+    assert pool.sizes() == [1, 5, 1]
+    pool.do("kill", job="other")
+    assert pool.sizes() == [3, 3]
+
+
 def test_after_a_loss_greedy_extras_and_minimums_do_not_chase_each_other_through_another_queue():
     pool = Pool(queue("a"), queue("b"), nodes=2, peers=4, job_scheduler="greedy")
     pool.submit("old", "[1,5]", queue="a")
