@@ -111,6 +111,7 @@ with Cluster(folder, folder / "disk" / "log.db") as cluster:
 """
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_workers_and_they_resume_when_there_is_room(tmp_path):
     """On a real file system of 4 MB, mounted in a namespace of the test's own."""
     (tmp_path / "disk").mkdir()

@@ -57,6 +57,7 @@ def test_the_word_count_over_three_nodes_equals_that_of_one_process(cluster):
     assert {(each.node, each.host, each.curve) for each in listens} == expected
 
 
+@pytest.mark.slow
 def test_every_value_arrives_while_a_senders_a_receivers_and_the_coordinators_node_are_killed(cluster):
     total = 200_000
     cluster.join(*(f"n{number}" for number in range(1, 5)), peers=2)

@@ -123,6 +123,7 @@ def test_it_follows_a_live_cluster_and_what_people_wrote_stays_text(page, cluste
         expect(page.locator("img, #jobs b, #history b")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_ten_thousand_peers_make_a_small_page_whose_every_peer_and_job_can_be_reached(page, tmp_path):
     joins = [{"command": "join", "node": f"n{number:04}", "peers": 10} for number in range(1000)]
     with showing(tmp_path, joins + [submit(f"job{number}", task(peers=25)) for number in range(400)]) as url:

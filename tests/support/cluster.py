@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import psutil
 
@@ -51,7 +52,8 @@ class Cluster:
         self._client = None
 
     def __enter__(self):
-        cli("init", "--log", self.address, "--lease", f"{self.lease}s", env=self.env)
+        with patch.dict(os.environ, self.env):
+            peerfold.init(self.address, lease=f"{self.lease}s")
         return self
 
     def __exit__(self, *error):
