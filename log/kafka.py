@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from .kafka_clients import Admin, Consumer, OutOfRange, Producer, TopicFacts
 from .kafka_settings import parse_address
 from .kafka_snapshots import SnapshotTopic
-from .protocol import Diverged, Finding, LogError, Record, StoredSnapshot, Trimmed, Unavailable, check_trim
+from .protocol import Diverged, Finding, LogError, Record, StoredSnapshot, Trimmed, check_trim
 
 REQUIRED = {
     "cleanup.policy": "delete",
@@ -18,7 +18,6 @@ REQUIRED = {
 _REPLICAS = 3
 _SILENCE_SECONDS = 0.1
 _RECHECK_SECONDS = 5.0
-_DOUBT_SECONDS = 2.0
 
 
 class KafkaLog:
@@ -31,7 +30,6 @@ class KafkaLog:
         self._topic_id: str | None = None
         self._last: Record | None = None
         self._heard = self._checked = 0.0
-        self._doubted_since: float | None = None
 
     def create(self) -> None:
         replicas = min(self._admin.brokers(), _REPLICAS)
@@ -123,16 +121,12 @@ class KafkaLog:
         return records[1:] or self._consumer.fetch(offset, timeout)
 
     def _check_same_topic(self) -> None:
-        facts, now = self._admin.describe(self._topic), time.monotonic()
+        facts = self._admin.describe(self._topic)
         if facts is None:
-            # A broker that has just started may not know of it yet.
-            self._doubted_since = self._doubted_since or now
-            if now - self._doubted_since < _DOUBT_SECONDS:
-                raise Unavailable(f"Kafka at {self._server} does not know the topic {self._topic}")
             raise Diverged(self.address, "its topic has been deleted")
         if facts.id != self._topic_id:
             raise Diverged(self.address, "its topic has a new id")
-        self._checked, self._doubted_since = now, None
+        self._checked = time.monotonic()
 
     def put_snapshot(self, offset: int, data: bytes) -> None:
         self._snapshots.put(offset, data)

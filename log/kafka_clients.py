@@ -22,6 +22,8 @@ for _name in "kafka.admin.client", "kafka.consumer.group", "kafka.producer.kafka
 T = TypeVar("T")
 
 TIMEOUT_MS = 4000
+_PAUSE_SECONDS = 0.1
+_DOUBTS = 20
 _EARLIEST, _LATEST = -2, -1
 
 
@@ -141,7 +143,15 @@ class Admin(_Client):
             except Unavailable:
                 if time.monotonic() >= deadline:
                     raise
-                time.sleep(0.1)
+                time.sleep(_PAUSE_SECONDS)
+
+    def _look_up(self, question: Callable[[Any], T]) -> T:
+        """Any broker may answer, and learns of a topic late if either is new. So an empty answer must persist."""
+        for _ in range(_DOUBTS):
+            if answer := self._ask(question):
+                return answer
+            time.sleep(_PAUSE_SECONDS)
+        return self._ask(question)
 
     def brokers(self) -> int:
         return self._ask(lambda admin: len(admin.describe_cluster()["brokers"]))
@@ -164,13 +174,16 @@ class Admin(_Client):
             partitions = found["partitions"]
             return TopicFacts(str(found["topic_id"]), len(partitions), len(partitions[0]["replica_nodes"]))
 
-        return self._ask(describe)
+        return self._look_up(describe)
 
     def configs(self, topic: str) -> dict[str, str]:
         """Empty if they may not be read."""
-        resources = [_admin.ConfigResource("topic", topic)]
-        found: Any = self._ask(lambda admin: admin.describe_configs(resources, config_filter="all"))
-        return {key: entry["value"] for key, entry in found.get("topic", {}).get(topic, {}).items()}
+
+        def configs(admin: Any) -> dict[str, str]:
+            found = admin.describe_configs([_admin.ConfigResource("topic", topic)], config_filter="all")
+            return {key: entry["value"] for key, entry in found.get("topic", {}).get(topic, {}).items()}
+
+        return self._look_up(configs)
 
     def bounds(self, topic: str) -> range:
         partition = kafka.TopicPartition(topic, 0)

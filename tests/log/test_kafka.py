@@ -1,4 +1,5 @@
 import gc
+import itertools
 import logging
 import threading
 import time
@@ -6,6 +7,8 @@ from contextlib import closing
 
 import psutil
 import pytest
+from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 
 from peerfold.log.address import open_log
 from peerfold.log.kafka import REQUIRED
@@ -15,7 +18,7 @@ from peerfold.log.kafka_snapshots import HEADER
 from peerfold.log.protocol import Diverged, LogError, Unavailable
 
 from support.broker import PASSWORD, USER, free_ports
-from support.cluster import Cluster, cli
+from support.cluster import Cluster, cli, wait_until
 
 
 @pytest.mark.parametrize(
@@ -42,6 +45,33 @@ def test_a_missing_topic_is_not_created_by_accident(broker):
     assert "`peerfold init` makes it" in cli("status", "--log", address, status=1).stderr
     with broker.admin() as admin:
         assert parse_address(address).topic not in admin.list_topics()
+
+
+@pytest.mark.parametrize(
+    ("question", "unknown"), [("describe_topics", "unknown"), ("describe_configs", ConfigResource("topic", "unknown"))]
+)
+def test_a_broker_that_has_not_heard_of_a_topic_yet_is_not_believed(broker, monkeypatch, question, unknown):
+    ask, lags = getattr(KafkaAdminClient, question), itertools.cycle([True, True, False])
+
+    def ask_any_broker(admin, about, **options):
+        return ask(admin, [unknown] if next(lags) else about, **options)
+
+    with closing(open_log(broker.new_address())) as log:
+        log.create()
+        monkeypatch.setattr(KafkaAdminClient, question, ask_any_broker)
+        assert [finding.problem for finding in log.inspect() if finding.fatal] == []
+        assert [record.data for record in log.read(log.append([b"entry"]), 5)] == [b"entry"]
+        assert list(log.snapshots()) == []
+
+
+def test_a_reader_learns_that_its_topic_has_been_deleted(broker):
+    with closing(open_log(broker.new_address())) as log:
+        log.create()
+        log.read(log.append([b"entry"]), 5)
+        with broker.admin() as admin:
+            admin.delete_topics([parse_address(log.address).topic])
+        with pytest.raises(Diverged, match="its topic has been deleted"):
+            wait_until(lambda: log.read(1, 0.1), "the reader notices")
 
 
 def test_an_unreachable_broker_is_a_clear_error_within_seconds():
