@@ -81,6 +81,7 @@ def test_a_heartbeat_that_comes_after_the_lease_confirms_nothing(tmp_path):
     assert "its lease may have run out" in audit.who(past, SHARD, Moment(4))["doubt"]
 
 
+@pytest.mark.slow
 def test_the_commands_answer_in_words_with_times_that_name_their_zone(history):
     def ask(*arguments, **options):
         return cli(*arguments, "--log", history, **options)

@@ -11,6 +11,8 @@ from peerfold.node import hardware
 
 from support.cluster import cli, is_alive, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_workers_see_their_devices_and_one_is_handed_on_only_after_its_holder_has_exited(cluster):
     cluster.env["CUDA_VISIBLE_DEVICES"] = "4,5,6"

@@ -16,6 +16,8 @@ from peerfold.replica.changes import Released
 
 from support.cluster import PEERFOLD, cli, is_alive, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def crawl(cluster, version, shards, **fields):
     job = cluster.job("crawl", shards, "ready", "count", task={"env": {"VERSION": version}}, **fields)

@@ -17,6 +17,8 @@ from peerfold.replica.snapshot.encoding import encode_snapshot
 
 from support.cluster import PEERFOLD, wait_until
 
+pytestmark = pytest.mark.slow
+
 MARKER = "hunter2-7f3a"
 
 

@@ -6,6 +6,8 @@ import signal
 import sys
 from itertools import pairwise
 
+import pytest
+
 from peerfold.log.address import open_log
 from peerfold.replica.language.entry import pack
 
@@ -76,6 +78,7 @@ def test_a_functions_forked_children_do_not_keep_it_from_exiting(cluster):
     assert cluster.client.wait("app", 60)["reason"].startswith("app/t/0 exited with status 7")
 
 
+@pytest.mark.slow
 def test_hundreds_of_workers_stop_at_once_without_harm_to_others(cluster):
     cluster.join("n1", peers=401)
     cluster.submit("bystander", 1)

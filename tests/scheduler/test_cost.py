@@ -10,6 +10,8 @@ from peerfold.replica.state import Replica
 
 from support.scenario import task
 
+pytestmark = pytest.mark.slow
+
 
 class Counted:
     def __init__(self):

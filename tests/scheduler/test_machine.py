@@ -306,8 +306,8 @@ class OneQueueAgainstTheModel(AgainstTheModel):
         self.send({"command": "configure", "queues": queues})
 
 
-TestEveryFeature = EveryFeature.TestCase
 TestAgainstTheModel = AgainstTheModel.TestCase
+TestEveryFeature = pytest.mark.slow(EveryFeature.TestCase)
 
 # Each of these goes deeper into a part of what the first two cover.
 TestResources = pytest.mark.slow(Resources.TestCase)
