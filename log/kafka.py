@@ -39,13 +39,13 @@ class KafkaLog:
             self._admin.create(topic, replicas, {**REQUIRED, **durability})
 
     def inspect(self) -> Sequence[Finding]:
-        findings = list(self._inspect(self._topic))
-        if self._admin.describe(self._snapshots.topic) is None:
+        findings = list(self._inspect(self._topic, self._describe(self._topic)))
+        if (facts := self._admin.describe(self._snapshots.topic)) is None:
             return [*findings, Finding(f"{self._snapshots.topic} is missing (`peerfold init` makes it)", True)]
-        return [*findings, *self._inspect(self._snapshots.topic)]
+        return [*findings, *self._inspect(self._snapshots.topic, facts)]
 
-    def _inspect(self, topic: str) -> Iterator[Finding]:
-        facts, configs = self._describe(topic), self._admin.configs(topic)
+    def _inspect(self, topic: str, facts: TopicFacts) -> Iterator[Finding]:
+        configs = self._admin.configs(topic)
         if facts.partitions != 1:
             fix = "partitions can't be removed, so run `peerfold init` on a new topic"
             yield Finding(f"{topic} has {facts.partitions} partitions, and order needs exactly one ({fix})", True)
