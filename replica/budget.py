@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..scheduler.state import Move
+from ..scheduler.state import Move, Tenant
 from .language.job_spec import RestartScope, TaskScheduler
 from .slot import Slot
 from .state import Job, Replica, Tally
@@ -12,25 +12,40 @@ from .update import Update
 _UNCLAIMED = Tally()
 
 
+class Budget:
+    """A job's budget for as long as its allocation and its finished slots stay as they are. Its claims may change."""
+
+    def __init__(self, state: Replica | Update, job: Job) -> None:
+        tenant = state.schedule.tenants[job.spec.id]
+        self._state, self._job = state, job
+        self._unfinished = sum(tenant.counts) - (_count_finished(job, tenant) if job.finished else 0)
+
+    def unavailable(self) -> int:
+        """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
+        return max(0, self._unfinished - self._state.tallies.get(self._job.spec.id, _UNCLAIMED).ready)
+
+    def allows(self, count: int = 1) -> bool:
+        """Whether so many more slots may go down. A colocated set that is larger than the budget may go by itself."""
+        spec, down = self._job.spec, self.unavailable()
+        goes_alone = not down and count <= len(unit_of(self._job, 0, 0))
+        return spec.restart is RestartScope.JOB or goes_alone or down + count <= spec.max_unavailable
+
+
+def _count_finished(job: Job, tenant: Tenant) -> int:
+    """Of the slots that it has now."""
+    indexes = {task.name: index for index, task in enumerate(tenant.demand.tasks)}
+    finished = (slot for slot, exits in job.exits.items() if exits.last == 0 and slot.task in indexes)
+    return sum(tenant.has_slot(indexes[slot.task], slot.number) for slot in finished)
+
+
 def unavailable(state: Replica | Update, job: Job) -> int:
-    """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
-    name = job.spec.id
-    finished = sum(map(job.has_finished, job.slots(state.schedule))) if job.finished else 0
-    return max(0, sum(state.schedule.tenants[name].counts) - state.tallies.get(name, _UNCLAIMED).ready - finished)
+    return Budget(state, job).unavailable()
 
 
 def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
     """Whether stopping it costs nothing. A worker that is just starting may be serving already, so it isn't down."""
     holder, exits = state.claims.get(slot), job.exits.get(slot)
     return holder is None or holder.retired or (not holder.ready and exits is not None and exits.streak > 0)
-
-
-def allows(state: Replica | Update, job: Job, count: int = 1) -> bool:
-    """Whether so many more slots may go down. A colocated set that is larger than the budget may go by itself."""
-    down, is_one_unit = unavailable(state, job), count <= len(unit_of(job, 0, 0))
-    return (
-        job.spec.restart is RestartScope.JOB or (is_one_unit and not down) or down + count <= job.spec.max_unavailable
-    )
 
 
 def allows_all(update: Update, moves: Sequence[Move]) -> bool:
@@ -40,7 +55,7 @@ def allows_all(update: Update, moves: Sequence[Move]) -> bool:
     moved = Counter(
         slot.job for slot in stopped if slot in started and not is_down(update, update.jobs[slot.job], slot)
     )
-    return all(allows(update, update.jobs[name], count) for name, count in moved.items())
+    return all(Budget(update, update.jobs[name]).allows(count) for name, count in moved.items())
 
 
 def unit_of(job: Job, task: int, number: int) -> list[Slot]:
@@ -51,7 +66,7 @@ def unit_of(job: Job, task: int, number: int) -> list[Slot]:
 
 def allows_moving(state: Replica | Update, job: Job, task: int, number: int) -> bool:
     unit = unit_of(job, task, number)
-    return all(is_down(state, job, slot) for slot in unit) or allows(state, job, len(unit))
+    return all(is_down(state, job, slot) for slot in unit) or Budget(state, job).allows(len(unit))
 
 
 def is_available(state: Replica | Update, job: Job, slot: Slot) -> bool:

@@ -117,6 +117,9 @@ class Tenant:
     def slots(self, task: int) -> list[int]:
         return where(self.seats[task] != GAP).tolist()
 
+    def has_slot(self, task: int, slot: int) -> bool:
+        return slot < len(self.seats[task]) and self.seats[task].item(slot) != GAP
+
 
 class Column(StrEnum):
     PEERS = "peers"
@@ -227,8 +230,8 @@ class Schedule:
         return self.ledger and self.ledger.hold
 
     def peer_of(self, job: str, task: int, slot: int) -> Peer | None:
-        seats = self.tenants[job].seats[task]
-        return self.fleet.peer(seats.item(slot)) if slot < len(seats) and seats[slot] != GAP else None
+        tenant = self.tenants[job]
+        return self.fleet.peer(tenant.seats[task].item(slot)) if tenant.has_slot(task, slot) else None
 
     def peers_of(self, job: str, task: int) -> dict[int, Peer]:
         """One task's allocation, by slot."""

@@ -4,7 +4,7 @@ from ...scheduler.state import Cause, Move
 from ..changes import BecameReady, Change, JobStateChanged, JobUpdated, Rebalancing, Released, RolloutBegun
 from ..stages import run_stages
 from ..update import Update
-from .maintenance import advance_drains
+from .drains import advance_drains
 from .rebalancing import advance_rebalancing
 from .rollouts import advance_rollout, note_other_progress
 

@@ -7,7 +7,7 @@ from attrs import evolve
 from ...scheduler.maps import Map
 from ...scheduler.quantities import format_duration
 from .. import limits
-from ..budget import allows, first_unavailable, is_down, unavailable
+from ..budget import Budget, first_unavailable, is_down, unavailable
 from ..changes import RolloutBegun, RolloutEnded
 from ..language.commands import Restart
 from ..language.job_spec import JobSpec
@@ -96,13 +96,14 @@ def advance_rollout(update: Update, name: str) -> None:
     if job.state is not JobState.RUNNING:
         drop_rollout(update, name)
         return
-    behind, waiting = rollout.behind, iter(rollout.behind) if allows(update, job) else iter(())
+    budget = Budget(update, job)
+    behind, waiting = rollout.behind, iter(rollout.behind) if budget.allows() else iter(())
     for slot in [slot for slot in job.exits if slot in behind and is_down(update, job, slot)] if behind else ():
         job, behind = _roll(update, job, slot), behind.discard(slot)
-    while allows(update, job) and (slot := next(waiting, None)):
+    while budget.allows() and (slot := next(waiting, None)):
         if slot in behind:
             job, behind = _roll(update, job, slot), behind.discard(slot)
-    if not behind and not unavailable(update, job):
+    if not behind and not budget.unavailable():
         _finish(update, job)
     elif behind is not rollout.behind:
         _set(update, job, evolve(rollout, behind=behind), progress=True)

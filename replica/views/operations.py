@@ -8,7 +8,8 @@ from ...scheduler.explain import Reasons
 from ...scheduler.quantities import counted, format_duration
 from ...scheduler.state import Column
 from ..budget import first_unavailable, unavailable
-from ..handlers.maintenance import emptying, movable, workers_on
+from ..handlers.drains import emptying, movable
+from ..handlers.maintenance import workers_on
 from ..stages import stopped_by
 from ..state import Job, JobState, Replica, Service
 

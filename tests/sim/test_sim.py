@@ -82,7 +82,7 @@ def start_without_waiting_for_the_peer(patch):
 
 
 def forget_what_is_down_already(patch):
-    patch.setattr(budget, "unavailable", lambda state, job: 0)
+    patch.setattr(budget.Budget, "unavailable", lambda _: 0)
 
 
 @pytest.mark.parametrize(
