@@ -24,7 +24,7 @@ from peerfold.client.doctor import check_lease
 from peerfold.client.history import read_range
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Log
-from peerfold.reactions.step import snapshot_interval
+from peerfold.reactions.snapshots import snapshot_interval
 from peerfold.replica.language.commands import Heartbeat
 from peerfold.replica.language.entry import pack
 from peerfold.replica.state import Replica

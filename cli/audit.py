@@ -160,6 +160,8 @@ def _print_event(event: dict[str, Any]) -> None:
     say(f"{format_time(event['time'])}  {event['offset']}  {what}{sender}")
     if event["rejected"]:
         say(f"    rejected: {event['rejected']}")
+    elif event["bug"]:
+        say(f"    met a bug: {event['bug']}")
     for change in event["changes"]:
         say(f"    {change['text']}")
 

@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 from ..errors import Error
 from ..log.protocol import OutcomeUnknown
-from . import audit, cluster, history, jobs, maintenance, node, servers, sharing, simulation, views, workers
+from . import audit, cluster, history, jobs, maintenance, node, recovery, servers, sharing, simulation, views, workers
 from .terminal import complain, log_to_stderr
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
@@ -29,13 +29,14 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     ],
     "History": [audit.why, audit.events, audit.diff, history.replay, history.verify, history.export],
     "Upkeep": [servers.serve, servers.grpc, cluster.doctor, cluster.trim, cluster.upgrade, simulation.sim],
+    "After a failure": [recovery.recover, recovery.report_crash],
 }
 
 
 class _InSections(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title, functions in _SECTIONS.items():
-            names = [function.__name__ for function in functions]
+            names = [function.__name__.replace("_", "-") for function in functions]
             with formatter.section(title):
                 formatter.write_dl([(f"{name:12}", self.commands[name].get_short_help_str(80)) for name in names])
 

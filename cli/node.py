@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from .options import LogOption, blaming, pairs
-from .servers import TokenOption, exposing
+from .options import LogOption, blaming, milliseconds, pairs
+from .servers import AllowHostOption, TokenOption, exposing
 from .terminal import complain, log_as_json, log_to_stderr
 
 
@@ -40,9 +40,12 @@ def node(
     ] = None,
     zone: Annotated[str | None, typer.Option(metavar="ZONE", help="The node's failure domain.")] = None,
     lease: Annotated[str | None, typer.Option(metavar="DURATION", help="By default the one that `init` set.")] = None,
+    max_lag: Annotated[
+        str, typer.Option(metavar="DURATION", help="How far behind the log it may fall and keep its slots.")
+    ] = "5m",
     data_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For the workers' output; by default under ~/.local/state/peerfold."),
+        typer.Option(metavar="DIR", help="For its bookmark and output; by default under ~/.local/state/peerfold."),
     ] = None,
     output_size: Annotated[
         str, typer.Option(metavar="SIZE", help="Of one file of output. A slot has at most four.")
@@ -60,6 +63,7 @@ def node(
         str | None, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /healthz, by default on loopback.")
     ] = None,
     token_file: TokenOption = None,
+    allow_host: AllowHostOption = None,
 ) -> None:
     """Join the cluster and run workers, until stopped."""
     if sys.platform != "linux":
@@ -74,6 +78,10 @@ def node(
     from ..replica.language.units import parse_quantity
 
     name = socket.gethostname() if name is None else name
+    if log_format is LogFormat.JSON:
+        log_as_json(logging.INFO, node=name)
+    else:
+        log_to_stderr(f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s", logging.INFO)
     resources = hardware.detect()
     peers = hardware.default_peers(resources) if peers is None else peers
     with blaming("--resource"):
@@ -87,13 +95,16 @@ def node(
         field, *inside = map(str, invalid.path)
         option = {"node": "name", "tags": "tag", "resources": " ".join(["resource", *inside])}.get(field, field)
         raise typer.BadParameter(invalid.problem, param_hint=f"--{option}") from None
-    if log_format is LogFormat.JSON:
-        log_as_json(logging.INFO, node=name)
-    else:
-        log_to_stderr(f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s", logging.INFO)
-    echo = data_dir is None if echo is None else echo
-    options = Options(data_dir, max(mebibytes, 1) << 20, echo, secrets_dir, advertise=bool(address))
-    expose = None if metrics is None else exposing(metrics, token_file)
+    options = Options(
+        data_dir=data_dir,
+        output_size=max(mebibytes, 1) << 20,
+        echo=data_dir is None if echo is None else echo,
+        secrets_dir=secrets_dir,
+        advertise=bool(address),
+        max_lag=milliseconds("--max-lag", max_lag) or 0,
+    )
+    host_names = [*(allow_host or ()), *filter(None, [address])]
+    expose = None if metrics is None else exposing(metrics, token_file, host_names)
     # The log is left open: a thread may be waiting on it, and the process is about to end.
     if not run_node(open_log(log, unfreezable=True), join, options, expose):
         complain("the workers have stopped, but the log could not be told; the others will evict this node")

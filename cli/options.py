@@ -53,6 +53,13 @@ def parsed(option: str, kind: "Kind[T]", value: object) -> T | None:
         return None if value is None else spelling.read(kind, value)
 
 
+def count(option: str, digits: str) -> int:
+    from ..replica.language.units import parse_count
+
+    with blaming(option):
+        return parse_count(digits)
+
+
 def milliseconds(option: str, value: str | None) -> int | None:
     from ..replica.language.units import duration
 
@@ -72,7 +79,7 @@ def moment(option: str, value: str | None) -> "Moment":
     from ..client.times import parse_time
 
     if value is not None and value.isdecimal():
-        return Moment(offset=int(value))
+        return Moment(offset=count(option, value))
     if value is not None and value.startswith("+"):
         raise typer.BadParameter(f"the log has only the past; did you mean -{value[1:]}?", param_hint=option)
     with blaming(option):
@@ -96,6 +103,6 @@ def parse_task(text: str) -> tuple[str, str]:
 def parse_slot(text: str) -> tuple[str, str, int]:
     match text.split("/"):
         case [job, task, slot] if job and task and slot.isdecimal():
-            return job, task, int(slot)
+            return job, task, count("SLOT", slot)
         case _:
             raise typer.BadParameter(f"{text!r} is not of the form JOB/TASK/SLOT, as in crawl/fetch/17")

@@ -26,7 +26,7 @@ class Onlooker:
     def __call__(self, steps: Iterable[Step]) -> Iterator[Step]:
         for step in with_progress(steps):
             if step.fault:
-                complain(f"offset {step.entry.offset}: scheduling failed on a bug: {step.fault}")
+                complain(f"offset {step.entry.offset} met a bug: {step.fault}")
             elif step.rejected and len(self._told) <= _REJECTIONS_SHOWN and self._is_news(step):
                 self._tell(step)
             yield step

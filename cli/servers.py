@@ -23,6 +23,9 @@ TokenOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="With the token that callers must give. Needed on any address but loopback."),
 ]
+AllowHostOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="A further name that its HTTP server goes by. Repeatable.")
+]
 
 
 @contextmanager
@@ -58,9 +61,7 @@ def serve(
     log: SourceOption,
     listen: Annotated[str, typer.Option(metavar="[HOST:]PORT", help="With port 0, any free one.")] = "127.0.0.1:7070",
     token_file: TokenOption = None,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A further name that it goes by. Repeatable.")
-    ] = None,
+    allow_host: AllowHostOption = None,
     archive: ArchiveOption = None,
 ) -> None:
     """Serve a read-only dashboard, and metrics."""
@@ -95,14 +96,14 @@ def grpc(
         server.abort()
 
 
-def exposing(listen: str, token_file: Path | None) -> Callable[[Vitals], None]:
+def exposing(listen: str, token_file: Path | None, hosts: list[str]) -> Callable[[Vitals], None]:
     """What serves a node's metrics. Mistakes are found here, before it joins."""
     with _extra("metrics"):
         from ..server import metrics, web
     endpoint, token = _access("--metrics", listen, token_file)
 
     def expose(vitals: Vitals) -> None:
-        bound = web.serve(metrics.monitoring(vitals), endpoint, token)
+        bound = web.serve(metrics.monitoring(vitals), endpoint, token, hosts)
         logging.getLogger("peerfold").info("metrics are at http://%s/metrics", bound)
 
     return expose

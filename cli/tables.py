@@ -40,8 +40,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def print_status(view: dict[str, Any], now: int | None = None) -> None:
     """Nodes are silent as of `now`, or else as of the last entry."""
     say(f"offset {view['offset']}, digest {view['digest']}, {view['job_scheduler']} job scheduler")
-    if view["scheduling_failed"]:
-        say("scheduling last failed on a bug; `peerfold verify` names the entry")
+    if view["trouble"]:
+        say(view["trouble"])
     print()
     _print_nodes(view["nodes"])
     _print_silences(view["nodes"], max(view["time"], now or 0))

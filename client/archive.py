@@ -4,21 +4,20 @@ Each trim adds a segment, `FIRST-LAST.entries.gz`, and the snapshot at its end, 
 """
 
 import gzip
-import os
 import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import msgpack
 
-from ..log.protocol import Log, LogError, Trimmed
+from ..log.protocol import Diverged, Log, LogError, Trimmed
 from ..replica.language.entry import Entry
 from ..replica.language.schema import Invalid
 from ..replica.state import Replica
+from .durable import replacing
 from .snapshots import Snapshot, check_anchor, seal, unseal
 
 _SEGMENT = re.compile(r"(\d{20})-(\d{20})\.entries\.gz")
@@ -58,6 +57,11 @@ class Archive:
         except (OSError, Invalid) as error:
             raise LogError(f"{self._snapshot_path(offset)} is damaged: {error}") from None
 
+    def _own_snapshot(self, offset: int, log: Log) -> Snapshot:
+        if (snapshot := self._snapshot(offset)).log != log.identity():
+            raise LogError(f"the archive at {self.folder} is of another log than {log.address}")
+        return snapshot
+
     def replica_before(self, offset: int | None) -> Replica | None:
         """At the end of the last segment that goes no further than this."""
         ends = [offsets[-1] for offsets in self.segments() if offset is None or offsets[-1] <= offset]
@@ -67,26 +71,43 @@ class Archive:
         """The snapshot at the archive's end, from which the log goes on. None if nothing is archived yet."""
         if not (segments := self.segments()):
             return None
-        snapshot = self._snapshot(segments[-1][-1])
-        if snapshot.log != log.identity():
-            raise LogError(f"the archive at {self.folder} is of another log than {log.address}")
+        snapshot = self._own_snapshot(segments[-1][-1], log)
         try:
             check_anchor(log, snapshot)
         except Trimmed as trimmed:
             raise LogError(f"{trimmed}, and the archive at {self.folder} ends before that") from None
         return snapshot
 
+    def lost_segments(self, log: Log) -> list[range]:
+        """Those that were archived after the backup from which the log has been restored."""
+        lost: list[range] = []
+        for offsets in reversed(self.segments()):
+            try:
+                check_anchor(log, self._own_snapshot(offsets[-1], log))
+                break
+            except Trimmed:
+                break
+            except Diverged:
+                lost.append(offsets)
+        return lost
+
+    def set_aside(self, offsets: range, folder: Path) -> None:
+        """Move the last segment and its snapshot there."""
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for path in self._segment_path(offsets), self._snapshot_path(offsets[-1]):
+            path.rename(folder / path.name)
+
     @contextmanager
     def adding(self, offsets: range, entries: Iterable[Entry], snapshot: Snapshot) -> Generator[Iterator[Entry]]:
         """Write a segment and offer it back as read from disk. It joins the archive only if that goes well."""
         path = self._segment_path(offsets)
-        with _replacing(path) as (file, temporary):
+        with replacing(path) as (file, temporary):
             with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0) as zipped:
                 for entry in entries:
                     zipped.write(msgpack.packb(entry))
             file.flush()
             yield read_segment(temporary, offsets)
-            with _replacing(self._snapshot_path(offsets[-1])) as (sealed, _):
+            with replacing(self._snapshot_path(offsets[-1])) as (sealed, _):
                 sealed.write(seal(snapshot))
 
 
@@ -100,21 +121,3 @@ def read_segment(path: Path, offsets: range) -> Iterator[Entry]:
                 yield entry
     except (OSError, EOFError, zlib.error, ValueError, TypeError) as error:
         raise LogError(f"{path} is damaged: {error}") from None
-
-
-@contextmanager
-def _replacing(path: Path) -> Generator[tuple[BinaryIO, Path]]:
-    """A private file that appears under its name whole and on disk, or not at all."""
-    temporary = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            yield file, temporary
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-        if os.name == "posix":
-            folder = os.open(path.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
-    finally:
-        temporary.unlink(missing_ok=True)

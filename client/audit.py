@@ -68,6 +68,8 @@ def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tupl
         then = format_time(step.entry.time)
         if NodeLeft(node, evicted=True) in step.changes:
             return "unknown", f"{since}, and was evicted at {then}; its lease ended in between"
+        if step.reports_crash and NodeLeft(node, evicted=False) in step.changes:
+            return "unknown", f"{since}, and was reported dead at {then}; its process died in between"
         if any(isinstance(each, Released) and each.slot == slot and each.lapsed for each in step.changes):
             return "unknown", f"{since}, and at {then} reported the worker lost with its lease or warden"
         if isinstance(step.command, Heartbeat) and step.command.node == node and not step.rejected:

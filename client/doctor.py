@@ -10,6 +10,7 @@ from ..reactions.messages import BEATS_A_LEASE
 from ..replica.language.commands import Tick
 from ..replica.language.units import format_duration
 from ..replica.state import Replica
+from . import bookmarks
 from .connection import Connection
 from .creation import KAFKA_LEASE, default_lease
 
@@ -40,6 +41,8 @@ def examine(log: Log) -> Iterator[Check]:
         if not findings:
             yield Check(subject, Verdict.OK, "the log loses nothing")
         subject, connection = "read", Connection(log)
+        nearby = bookmarks.folders_nearby(log, [connection.replica()])
+        bookmarks.refuse_if_gone_back(log, bookmarks.read(nearby, bookmarks.Lineage.of(log)))
         yield Check(subject, Verdict.OK, f"folded up to offset {connection.replica().offset}")
         subject, sent = "append", time.time_ns() // 1_000_000
         replica = connection.send(Tick()).replica
@@ -50,8 +53,8 @@ def examine(log: Log) -> Iterator[Check]:
         return
     yield check_clock(sent, replica.time, read)
     yield check_lease(replica, replica.settings.lease or default_lease(log), on_kafka="://" in log.address)
-    if replica.schedule.unsettled is not None:
-        yield Check("scheduling", Verdict.FAILED, "it last failed on a bug; `peerfold verify` names the entry")
+    if replica.trouble:
+        yield Check("scheduling", Verdict.FAILED, replica.trouble)
 
 
 def check_clock(sent: int, stamped: int, read: int) -> Check:

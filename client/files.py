@@ -98,12 +98,13 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 def parse_file(path: Path) -> object:
     """Raises `InvalidFile`."""
+    # Before it is opened: if it is the SQLite log, closing it would drop this process's locks on that.
+    if path.exists() and not path.is_dir() and path.suffix.lower() not in _PARSERS:
+        raise InvalidFile(f"{path}: the file's name must end in {', '.join(_PARSERS)}")
     with open_text(path) as file:
-        if (parse := _PARSERS.get(path.suffix.lower())) is None:
-            raise InvalidFile(f"{path}: the file's name must end in {', '.join(_PARSERS)}")
         text = file.read()
     try:
-        found = parse(text) if text.strip() else None
+        found = _PARSERS[path.suffix.lower()](text) if text.strip() else None
     except (ValueError, RecursionError) as error:
         raise InvalidFile(f"{path}: not valid {path.suffix[1:].upper()}: {error}{_hint(text, str(error))}") from None
     if found in (None, {}):

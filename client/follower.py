@@ -32,15 +32,20 @@ class Follower:
             try:
                 self._unfolded += self.log.read(self.replica.offset + 1, timeout)
             except Trimmed as trimmed:
-                self._leap(trimmed)
+                self.leap(trimmed)
         while self._unfolded:
-            began = time.perf_counter()
-            step = apply(self.replica, Entry(*self._unfolded[0]))
-            self.applied += 1
-            self.apply_seconds += time.perf_counter() - began
+            step = self.fold(Entry(*self._unfolded[0]))
             self._unfolded.popleft()
-            self.replica = step.replica
             yield step
+
+    def fold(self, entry: Entry) -> Step:
+        """The entry that follows the replica's."""
+        began = time.perf_counter()
+        step = apply(self.replica, entry)
+        self.applied += 1
+        self.apply_seconds += time.perf_counter() - began
+        self.replica = step.replica
+        return step
 
     def poll_patiently(self) -> Iterator[Step]:
         """One short `poll`, which during an outage only passes its time."""
@@ -58,7 +63,7 @@ class Follower:
                 raise Unavailable(f"no answer from {self.log.address}")
         return self.replica
 
-    def _leap(self, trimmed: Trimmed) -> None:
+    def leap(self, trimmed: Trimmed) -> None:
         replica = snapshots.load_newest(self.log)
         if replica is None or replica.offset + 1 < trimmed.start:
             raise LogError(

@@ -1,15 +1,15 @@
-"""Where a node keeps its workers' output, and reading it."""
+"""The files of a worker's output, and finding and reading them."""
 
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..replica.slot import Slot
 from ..replica.state import Replica
+from .data_dir import DataDir
 from .errors import NoOutput
 
 _POLL_SECONDS = 0.1
@@ -52,31 +52,6 @@ class SlotFiles(NamedTuple):
             self.current.replace(_older(self.current))
 
 
-class DataDir(NamedTuple):
-    path: Path
-
-    @staticmethod
-    def default(log: str, node: str) -> "DataDir":
-        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-        return DataDir(state / "peerfold" / blake2b(os.fsencode(log), digest_size=4).hexdigest() / node)
-
-    def create(self, node: str) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in "workers", "nodes":
-            (self.path / name).mkdir(mode=0o700, exist_ok=True)
-        (self.path / "nodes" / node).touch(mode=0o600)
-
-    def is_of(self, node: str) -> bool:
-        """Other machines may well have the same path."""
-        return (self.path / "nodes" / node).exists()
-
-    def jobs(self) -> list[Path]:
-        return list((self.path / "workers").iterdir())
-
-    def files(self, slot: Slot) -> SlotFiles:
-        return SlotFiles(self.path / "workers" / slot.job / slot.task / f"{slot.number}.log")
-
-
 def locate(replica: Replica, log: str, slot: Slot, *, previous: bool, given: Path | None = None) -> tuple[Path, str]:
     """The file of a slot's latest run or the one before, and its node. Raises `NoOutput` if that is elsewhere."""
     job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
@@ -94,7 +69,7 @@ def locate(replica: Replica, log: str, slot: Slot, *, previous: bool, given: Pat
         if member is None:
             raise NoOutput(f"the output of {slot} is on node {node}, which has left; {there}, with its --data-dir")
         raise NoOutput(f"the output of {slot} is on node {node} at {member.address or node}; {there}")
-    files = folder.files(slot)
+    files = SlotFiles(folder.output(slot))
     # A slot that has moved has its previous run as the latest one on the node that it left.
     return files.previous if previous and (holder is None or holder.node == node) else files.current, node
 

@@ -50,14 +50,24 @@ def unseal(data: bytes) -> Snapshot:
     return Snapshot(decode_snapshot(replica), log, anchor)
 
 
-def save(log: Log, replica: Replica, entry: Entry) -> None:
-    log.put_snapshot(replica.offset, seal(Snapshot(replica, log.identity(), anchor_of(entry))))
+def save(log: Log, replica: Replica, entry: Entry, most_bytes: int | None = None) -> bool:
+    """Returns False, and saves nothing, if it would be larger than that."""
+    data = seal(Snapshot(replica, log.identity(), anchor_of(entry)))
+    if fits := most_bytes is None or len(data) <= most_bytes:
+        log.put_snapshot(replica.offset, data)
+    return fits
 
 
-def load_newest(log: Log, until: int | None = None) -> Replica | None:
-    """The newest snapshot that is whole and that the log continues. Others are passed over with a warning."""
+def load_newest(log: Log, until: int | None = None, *, is_restored: bool = False) -> Replica | None:
+    """The newest snapshot that is whole and that the log continues. Damaged ones are passed over with a warning.
+
+    If the log does not continue the newest, it has gone back, and this raises `Diverged` unless the caller knows that
+    it `is_restored`. Older ones that it does not continue are what a recovery has left behind.
+    """
+    is_newest = not is_restored
     for offset, data in log.snapshots():
         if until is not None and offset > until:
+            is_newest = False
             continue
         try:
             if data is None:
@@ -69,6 +79,9 @@ def load_newest(log: Log, until: int | None = None) -> Replica | None:
             return snapshot.replica
         except (Invalid, Trimmed) as problem:
             logger.warning("passing over the snapshot at offset %d: %s", offset, problem)
+        except Diverged:
+            if is_newest:
+                raise
     return None
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 
 from ..log.protocol import LogError
 from ..replica.agreement import Agreement
@@ -12,14 +13,16 @@ from ..replica.state import Replica
 from .follower import Follower
 
 _MOST_LAG = 10_000
+_ASKING_SECONDS = 1.0
+_SILENT_SECONDS = 4.0
 
 
 class Vitals:
     """One thread notes steps, and any may read. The counts are since this process began to follow."""
 
     def __init__(self, follower: Follower, node: str | None = None) -> None:
-        self.follower, self.node, self._asking = follower, node, threading.Lock()
-        self.restarts = self.rejections = self.mismatches = 0
+        self.follower, self.node = follower, node
+        self.restarts = self.rejections = self.mismatches = self.bugs = 0
         self.has_compared = False
         """Whether any node's digest has been held against this one."""
         self.lease_ends = 0.0
@@ -27,6 +30,8 @@ class Vitals:
         self.failure: str | None = None
         """Why the log is no longer followed."""
         self.begin_at(follower.replica)
+        self._end, self._answered_at = follower.replica.offset + 1, time.monotonic()
+        threading.Thread(target=self._ask_for_the_end, daemon=True).start()
 
     def begin_at(self, replica: Replica) -> None:
         self.replica, self.agreement = replica, Agreement.starting_at(replica)
@@ -38,6 +43,7 @@ class Vitals:
             self.has_compared |= agreement.digest_at(beat.offset) is not None
         # Nodes repeat their own requests in the normal course.
         self.rejections += step.rejected is not None and isinstance(step.command, Operated | None)
+        self.bugs += step.fault is not None
         self.restarts += sum(isinstance(change, Released) and bool(change.exit) for change in step.changes)
         self.replica, self.agreement = step.replica, agreement
 
@@ -45,12 +51,16 @@ class Vitals:
         return max(0.0, self.lease_ends - time.monotonic())
 
     def lag(self) -> int | None:
-        """How many entries it has yet to fold, or None if the log does not answer."""
-        try:
-            with self._asking:
-                return max(0, self.follower.log.bounds().stop - 1 - self.replica.offset)
-        except LogError:
+        """How many entries it has yet to fold, or None if the log does not answer. It never waits for the log."""
+        if time.monotonic() - self._answered_at > _SILENT_SECONDS:
             return None
+        return max(0, self._end - 1 - self.replica.offset)
+
+    def _ask_for_the_end(self) -> None:
+        while True:
+            with suppress(LogError):
+                self._end, self._answered_at = self.follower.log.bounds().stop, time.monotonic()
+            time.sleep(_ASKING_SECONDS)
 
     def problems(self) -> list[str]:
         lag, dissenters = self.lag(), self.agreement.dissenters
@@ -59,6 +69,6 @@ class Vitals:
             "the log does not answer" if lag is None else lag > _MOST_LAG and f"{lag} entries behind the log",
             self.node and not self.lease_left() and "it has no lease",
             dissenters and f"its digest differs from that of {', '.join(dissenters)}",
-            self.replica.schedule.unsettled is not None and "scheduling last failed on a bug",
+            self.replica.trouble,
         ]
         return [problem for problem in found if isinstance(problem, str)]

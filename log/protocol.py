@@ -43,8 +43,8 @@ class Trimmed(LogError):
 class Diverged(LogError):
     def __init__(self, address: str, evidence: str) -> None:
         super().__init__(
-            f"{address} is not the log that it was: {evidence}. It has been truncated or created anew, so "
-            "tokens may repeat. Stop every node, then restore the log or begin again with `peerfold init`."
+            f"{address} is not the log that it was: {evidence}. It has been truncated, restored or created anew, so "
+            "tokens may repeat. Stop every node, and run `peerfold recover` to go on from what it has now."
         )
 
 

@@ -59,8 +59,10 @@ def connect(path: Path) -> sqlite3.Connection:
 
 def create(path: Path) -> None:
     with translated(path):
-        # SQLite gives its side files the mode of this one.
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        # SQLite gives its side files the mode of this one. A file that exists must not be opened: closing any
+        # descriptor of it drops the locks of all this process's connections, and others then delete their WAL.
+        with suppress(FileExistsError):
+            path.resolve().touch(mode=0o600, exist_ok=False)
         with _turn(path), closing(_connect(path)) as connection:
             if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 return

@@ -1,5 +1,6 @@
 """What this machine has to offer, within the limits of its container."""
 
+import logging
 import os
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,10 @@ from ..replica.language.schema import Invalid
 from ..replica.language.units import parse_quantity
 from ..scheduler.model import GPU, WHOLE
 
+logger = logging.getLogger("peerfold")
+
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_LONGEST_COMPLAINT = 1000
 
 
 def detect(root: Path = Path("/")) -> dict[str, str]:
@@ -44,10 +48,18 @@ def _visible_gpus() -> list[str]:
 
 def _installed_gpus() -> int:
     try:
-        listing = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError):
+        listing = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, timeout=30, errors="replace")
+    except FileNotFoundError:
         return 0
-    return sum(line.startswith(b"GPU ") for line in listing.stdout.splitlines())
+    except (OSError, subprocess.TimeoutExpired) as error:
+        problem = str(error)
+    else:
+        if not listing.returncode:
+            return sum(line.startswith("GPU ") for line in listing.stdout.splitlines())
+        complaint = " ".join((listing.stdout + listing.stderr).split())
+        problem = f"it exited with status {listing.returncode}: {complaint[:_LONGEST_COMPLAINT]}"
+    logger.warning("found no GPUs, since nvidia-smi failed: %s", problem)
+    return 0
 
 
 def _cpu_limits(root: Path) -> Iterator[int]:

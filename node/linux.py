@@ -6,10 +6,12 @@ import os
 import resource
 import signal
 import time
+from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _TIMER_ABSTIME = 1
+_RLIMIT_LOCKS = 10
 
 
 def now() -> int:
@@ -25,6 +27,22 @@ def _checked(result: int) -> None:
 def adopt_orphans() -> None:
     """Become the parent of any descendant whose own parent dies, so that none can slip away."""
     _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0))
+
+
+def set_label(label: int) -> None:
+    """Give this process a number that all its descendants inherit, whatever they do to their session or environment.
+
+    It is kept as the limit on file locks, which Linux stores and has not enforced since 2.4.
+    """
+    with suppress(ValueError):  # an administrator has set a lower hard limit
+        resource.setrlimit(_RLIMIT_LOCKS, (label, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def label_of(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    except OSError:
+        return None
 
 
 def die_with(parent: int) -> None:
@@ -75,8 +93,9 @@ class DeathTimer:
         _checked(self._library.timer_settime(self._timer, _TIMER_ABSTIME, interval_and_time, None))
 
 
-def allow_files(count: int) -> None:
-    """Raise the limit on open files, if so many more would come near it."""
+def allow_files(count: int) -> int:
+    """Raise the limit on open files if it is lower than that. Returns the most that it can be raised to."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < soft < 2 * count:
+    if soft < count:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return hard

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import threading
 import time
 import uuid
@@ -11,20 +12,26 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, assert_never
 
+from ..client import bookmarks
+from ..client.bookmarks import Lineage
 from ..client.creation import default_lease
+from ..client.data_dir import DataDir
 from ..client.follower import Follower
-from ..client.output import DataDir
 from ..client.vitals import Vitals
 from ..log.address import refuse_if_unsafe
-from ..log.protocol import Log
+from ..log.protocol import Log, LogError
 from ..reactions import messages
 from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored, WorkerGone
 from ..reactions.step import initial, step
 from ..replica.language.commands import Join
+from ..replica.language.conventions import crash_report
 from ..replica.rules import newest_rules
-from . import linux
+from . import linux, service
+from .bookmarker import Bookmarker
+from .crash_report import CrashReport
 from .output import Output
-from .pumps import Appender, Reader, Snapshotter
+from .pumps import Appender, Snapshotter
+from .reader import Reader
 from .switchboard import Switchboard
 from .workers import Workers
 
@@ -38,6 +45,7 @@ class Options(NamedTuple):
     echo: bool
     secrets_dir: Path | None
     advertise: bool
+    max_lag: int
 
 
 def run_node(log: Log, offer: Join, options: Options, expose: Callable[[Vitals], None] | None = None) -> bool:
@@ -45,35 +53,57 @@ def run_node(log: Log, offer: Join, options: Options, expose: Callable[[Vitals],
     refuse_if_unsafe(log)
     folder = DataDir(options.data_dir.absolute()) if options.data_dir else DataDir.default(log.address, offer.node)
     folder.create(offer.node)
+    lineage = _check_log(log, folder)
     follower = Follower(log)
     replica = follower.catch_up()
     lease = offer.lease or replica.settings.lease or default_lease(log)
     me = Identity(
-        offer.machine(),
-        uuid.uuid4().hex[:16],
-        lease,
-        newest_rules(),
-        offer.address,
-        options.advertise,
-        str(folder.path),
+        machine=offer.machine(),
+        process=uuid.uuid4().hex[:16],
+        lease=lease,
+        rules=newest_rules(),
+        address=offer.address,
+        advertises=options.advertise,
+        data_dir=str(folder.path),
+        max_lag=max(options.max_lag, lease),
     )
     vitals = expose and Vitals(follower, me.name)
     if expose and vitals:
         expose(vitals)
-    output = Output(folder, options.output_size, echo=options.echo)
-    return _Node(me, follower, output, options.secrets_dir, vitals).run()
+    # After each system call, the threads that keep the lease wait this long for one that is busy folding.
+    sys.setswitchinterval(0.001)
+    return _Node(me, follower, folder, lineage, options, vitals).run()
+
+
+def _check_log(log: Log, folder: DataDir) -> Lineage:
+    """Refuse a log that has not begun, or that has gone back since a node last used this folder."""
+    lineage = Lineage.of(log)
+    known = bookmarks.read([folder], lineage)
+    bookmarks.refuse_if_gone_back(log, known)
+    if not log.bounds().stop:
+        raise LogError(f"{log.address} has no first entry; `peerfold init` writes it")
+    # A trim has taken the first entry, but a backup may bring it back.
+    return lineage._replace(origin=lineage.origin or next((each.origin for each in known if each.origin), None))
 
 
 class _Node:
     def __init__(
-        self, me: Identity, follower: Follower, output: Output, secrets_dir: Path | None, vitals: Vitals | None
+        self,
+        me: Identity,
+        follower: Follower,
+        folder: DataDir,
+        lineage: Lineage,
+        options: Options,
+        vitals: Vitals | None,
     ) -> None:
-        self._state, self._vitals = initial(me, follower.replica), vitals
+        self._state, self._folder, self._vitals = initial(me, follower.replica, linux.now()), folder, vitals
         self._events: SimpleQueue[Event | Exception] = SimpleQueue()
-        self._reader = Reader(follower, self._events.put)
+        self._reader = Reader(me, follower, Bookmarker(me, folder, lineage), self._events.put)
         self._appender = Appender(follower.log, stale_after=me.beat * 2)
         self._snapshotter = Snapshotter(follower.log)
-        self._output, self._workers = output, Workers(me, output, secrets_dir, self._events.put)
+        self._output = Output(folder, me.name, options.output_size, echo=options.echo)
+        self._report = CrashReport(follower.log.address, lineage.identity, crash_report(me.name, me.process).hex())
+        self._workers = Workers(me, self._output, options.secrets_dir, self._report, self._events.put)
         self._switchboard = Switchboard(me, self._events.put)
         self._exit: Exit | None = None
 
@@ -81,21 +111,31 @@ class _Node:
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda _signal, _frame: self._events.put(AskedToLeave()))
+        service.leave_report(self._folder, self._state.me.name, self._report)
         supervisor = self._spawn(self._workers.supervise)
-        for pump in self._reader, self._appender, self._snapshotter, self._switchboard, self._output:
+        for pump in self._appender, self._snapshotter, self._switchboard, self._output:
             self._spawn(pump.run)
+        self._spawn(self._reader.fetch)
+        self._spawn(self._reader.fold)
         try:
-            while self._exit is None:
-                events = self._next_events()
-                self._state, effects = step(self._state, linux.now(), *events)
-                for effect in effects:
-                    self._carry_out(effect)
-                if self._vitals:
-                    self._note(self._vitals, events)
-            return self._exit.left
+            return self._serve().left
         finally:
-            self._workers.close()
+            # A log that has failed for good is best left as it is.
+            has_crashed = not isinstance(sys.exception(), LogError | None)
+            if not has_crashed:
+                service.withdraw_report(self._folder, self._state.me.name)
+            self._workers.close(report=has_crashed)
             supervisor.join()
+
+    def _serve(self) -> Exit:
+        while self._exit is None:
+            events = self._next_events()
+            self._state, effects = step(self._state, linux.now(), *events)
+            for effect in effects:
+                self._carry_out(effect)
+            if self._vitals:
+                self._note(self._vitals, events)
+        return self._exit
 
     def _note(self, vitals: Vitals, events: list[Event]) -> None:
         vitals.lease_ends = time.monotonic() + (self._state.lease.until - linux.now()) / 1000
@@ -128,7 +168,7 @@ class _Node:
                     raise event
                 events.append(event)
         for event in events:
-            if isinstance(event, Read | Restored):
+            if isinstance(event, Read):
                 self._reader.taken()
             elif isinstance(event, WorkerGone):
                 self._switchboard.forget(event.slot, event.token)
@@ -146,8 +186,8 @@ class _Node:
                 self._workers.stop(effect)
             case messages.Wire():
                 self._switchboard.tell(effect)
-            case messages.SaveSnapshot(at):
-                self._snapshotter.save(at)
+            case messages.SaveSnapshot():
+                self._snapshotter.save(effect)
             case messages.Say(level, text):
                 logger.log(level, "%s", text)
             case Exit():

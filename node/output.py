@@ -11,7 +11,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from ..client.output import DataDir, SlotFiles
+from ..client.data_dir import DataDir
+from ..client.output import SlotFiles
 from ..replica.slot import Slot
 
 logger = logging.getLogger("peerfold")
@@ -52,15 +53,20 @@ def _overlap(data: bytes, secret: bytes) -> int:
     return len(data) - at if at >= 0 else 0
 
 
-class _Tap:
-    """One worker's pipe."""
-
-    def __init__(self, files: SlotFiles, secrets: Collection[bytes]) -> None:
-        reader, writer = os.pipe()
-        # Open both ways, so that it reports no end before the worker has begun.
-        self.pipe = os.open(f"/proc/self/fd/{reader}", os.O_RDWR | os.O_NONBLOCK | os.O_CLOEXEC)
+def _open_pipe() -> int:
+    """One descriptor for both ends, so that it reports no end before the worker has begun."""
+    reader, writer = os.pipe()
+    try:
+        return os.open(f"/proc/self/fd/{reader}", os.O_RDWR | os.O_NONBLOCK | os.O_CLOEXEC)
+    finally:
         os.close(reader)
         os.close(writer)
+
+
+class _Tap:
+    """The output of one worker."""
+
+    def __init__(self, files: SlotFiles, secrets: Collection[bytes]) -> None:
         self.files, self.redactor = files, Redactor(secrets)
         self.is_new, self.has_failed, self._unfinished = True, False, b""
 
@@ -75,26 +81,35 @@ class _Tap:
 
 
 class Output:
-    """Only `run` and `close` touch the disk, so a slow one never holds up the node's loop."""
+    """Only `run`, `close` and `record` touch the disk, so a slow one never holds up the node's loop."""
 
-    def __init__(self, folder: DataDir, file_size: int, *, echo: bool) -> None:
-        self._folder, self._file_size, self._echo = folder, file_size, echo
+    def __init__(self, folder: DataDir, node: str, file_size: int, *, echo: bool) -> None:
+        self._folder, self._node, self._file_size, self._echo = folder, node, file_size, echo
         self._selector, self._lock = selectors.EpollSelector(), threading.Lock()
         self._taps: dict[int, _Tap] = {}
 
     def open(self, slot: Slot, secrets: Collection[bytes]) -> int:
         """Returns a descriptor of this process, through which the worker is to write."""
-        tap = _Tap(self._folder.files(slot), secrets)
-        self._taps[tap.pipe] = tap
-        self._selector.register(tap.pipe, selectors.EVENT_READ)
-        return tap.pipe
+        pipe = _open_pipe()
+        self._taps[pipe] = _Tap(SlotFiles(self._folder.output(slot)), secrets)
+        self._selector.register(pipe, selectors.EVENT_READ)
+        return pipe
+
+    @property
+    def open_pipes(self) -> int:
+        return len(self._taps)
+
+    def record(self, slot: Slot, text: str) -> None:
+        """As the whole output of a worker that never started."""
+        with self._lock:
+            self._write(_Tap(SlotFiles(self._folder.output(slot)), ()), text.encode(), is_last=True)
 
     def close(self, pipe: int, last_words: str = "") -> None:
         """Once its worker is gone."""
         with self._lock:
             self._selector.unregister(pipe)
             tap = self._taps.pop(pipe)
-            while self._pump(tap):
+            while self._pump(pipe, tap):
                 pass
             self._write(tap, tap.redactor.rest() + last_words.encode(), is_last=True)
             os.close(pipe)
@@ -105,14 +120,14 @@ class Output:
             for key, _ in self._selector.select(_TIDY_SECONDS):
                 with self._lock:
                     if tap := self._taps.get(key.fd):
-                        self._pump(tap)
+                        self._pump(key.fd, tap)
             if time.monotonic() >= tidy_at:
                 tidy_at = time.monotonic() + _TIDY_SECONDS
                 self._tidy()
 
-    def _pump(self, tap: _Tap) -> bool:
+    def _pump(self, pipe: int, tap: _Tap) -> bool:
         try:
-            data = os.read(tap.pipe, 1 << 16)
+            data = os.read(pipe, 1 << 16)
         except BlockingIOError:
             return False
         self._write(tap, tap.redactor.feed(data))
@@ -122,7 +137,8 @@ class Output:
         if self._echo:
             tap.echo(data, is_last=is_last)
         try:
-            if tap.is_new:
+            if tap.is_new or not tap.files.current.parent.is_dir():  # someone may have cleared up
+                self._folder.create(self._node)
                 tap.files.begin_run()
                 tap.is_new = False
             tap.files.append(data, self._file_size)

@@ -1,29 +1,19 @@
-"""The threads between a node and its log. They do the waiting, so that the loop never does."""
+"""The threads that write to a node's log. They do the waiting, so that the loop never does."""
 
 import logging
 import threading
-import time
 from collections import deque
-from collections.abc import Callable
-from itertools import islice
 from queue import SimpleQueue
 
 from ..client import snapshots
-from ..client.follower import Follower
-from ..log.protocol import Log, LogError, Unavailable
-from ..reactions.messages import Read, Restored
+from ..log.protocol import Log, LogError
+from ..reactions.messages import SaveSnapshot
+from ..replica.bugs import describe_error
 from ..replica.language.commands import Command
 from ..replica.language.entry import encode
-from ..replica.reducer import Step
 from . import linux
 
 logger = logging.getLogger("peerfold")
-
-_STEPS_AT_A_TIME = 256
-_RETRY_SECONDS = 0.1
-_PACE_SECONDS = 0.04
-"""A fetch costs a millisecond of CPU however little it brings, so a busy log is read in batches."""
-_BURST = 10
 
 
 class Outage:
@@ -38,35 +28,6 @@ class Outage:
         elif error is None and self._last:
             logger.info("can %s the log again", self._doing)
         self._last = str(error or "")
-
-
-class Reader:
-    """Folds the log, and stays at most two batches ahead of the loop."""
-
-    def __init__(self, follower: Follower, post: Callable[[Read | Restored], None]) -> None:
-        self._follower, self._post = follower, post
-        self._credit = threading.Semaphore(2)
-
-    def taken(self) -> None:
-        self._credit.release()
-
-    def run(self) -> None:
-        outage, paid_until = Outage("read"), 0.0
-        while True:
-            before = self._follower.replica
-            try:
-                steps = list(islice(self._follower.poll(0.5), _STEPS_AT_A_TIME))
-            except Unavailable as error:
-                outage.note(error)
-                time.sleep(_RETRY_SECONDS)
-                continue
-            if self._follower.replica is not before:
-                outage.note(None)
-                self._credit.acquire()
-                self._post(Read(steps) if steps else Restored(self._follower.replica))
-            if 0 < len(steps) < _STEPS_AT_A_TIME:
-                paid_until = max(paid_until, time.monotonic() - _BURST * _PACE_SECONDS) + _PACE_SECONDS
-                time.sleep(max(0, paid_until - time.monotonic()))
 
 
 class Appender:
@@ -101,18 +62,22 @@ class Appender:
 class Snapshotter:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._due: SimpleQueue[Step] = SimpleQueue()
+        self._due: SimpleQueue[SaveSnapshot] = SimpleQueue()
 
-    def save(self, step: Step) -> None:
-        self._due.put(step)
+    def save(self, order: SaveSnapshot) -> None:
+        self._due.put(order)
 
     def run(self) -> None:
         while True:
-            step = self._due.get()
-            if not self._due.empty():
-                continue
+            order = self._due.get()
+            while not self._due.empty():
+                # Only the latest is worth saving, and it may take the room of those that it replaces.
+                later = self._due.get()
+                order = SaveSnapshot(later.step, max(order.most_bytes, later.most_bytes))
             try:
-                snapshots.save(self._log, step.replica, step.entry)
-                logger.info("saved a snapshot at offset %d", step.entry.offset)
+                if snapshots.save(self._log, order.step.replica, order.step.entry, order.most_bytes):
+                    logger.info("saved a snapshot at offset %d", order.step.entry.offset)
             except LogError as error:
                 logger.warning("cannot save a snapshot: %s", error)
+            except Exception as error:  # every node would meet it in its turn, and none needs a snapshot to run
+                logger.error("cannot save a snapshot: %s", describe_error(error))

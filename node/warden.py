@@ -4,9 +4,11 @@ It needs nothing from the node to do so, and if it freezes itself the kernel kil
 It reads orders from a socket and answers there, one JSON list a line:
 
     ["lease", until]   ["start", id, argv, env, cwd, output, keep]   ["refuse", id, why]   ["stop", id, grace]
+    ["report", crash report or null, env]
     ["ready", id]      ["cannot-start", id, why]                ["gone", id, status]
 
-Each worker adopts its own orphans, so any other child of the warden is left over from a dead worker.
+It adopts and reaps the workers' orphans, and knows whose each is by a label that they inherit. Once the node has gone
+and every worker's tree is dead, it sends the crash report, unless the node has withdrawn that.
 """
 
 import json
@@ -18,26 +20,34 @@ import socket
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import psutil
 
+from ..errors import Error
 from . import linux, trees
 from .context import READY_VARIABLE
+from .crash_report import CrashReport
 
 _IDLE_MS = 1000
 _SWEEP_MS = 5
 _WATCHDOG_MS = 5000
+_REPORTING_MS = 15_000
 _CANNOT_START = 127
 _FOREVER = 1 << 62
+
+
+def _label(name: int) -> int:
+    """No other warden gives the same one, not even one that runs inside a worker."""
+    return os.getpid() << 40 | name
 
 
 class _Worker:
     def __init__(self, name: int, process: subprocess.Popen[bytes], keep: bool) -> None:
         self.name, self.process, self.keep = name, process, keep
         self.lifeline = linux.Lifeline(process.pid)
-        self.sessions = {process.pid}
         self.kill_at = _FOREVER
         self.stopping = self.lapsed = False
 
@@ -47,7 +57,6 @@ class _Worker:
             os.killpg(leader, signal.SIGTERM)
         for process in family:
             with suppress(OSError):
-                self.sessions.add(os.getsid(process.pid))
                 if os.getpgid(process.pid) != leader:
                     trees.send(process, signal.SIGTERM)
 
@@ -63,6 +72,9 @@ class Warden:
         self._workers: dict[int, _Worker] = {}
         """By the id of their first process."""
         self._starts: deque[list[Any]] = deque()
+        self._report: CrashReport | None = None
+        self._credentials: dict[str, str] = {}
+        """For the log. They enter this process's environment only when no worker can inherit them."""
         self._inbox, self._outbox = b"", b""
         self._timer, self._selector = linux.DeathTimer(), selectors.DefaultSelector()
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -89,6 +101,16 @@ class Warden:
             if self._starts:
                 self._start(*self._starts.popleft())
             self._flush()
+        if self._report:
+            self._send(self._report)
+
+    def _send(self, report: CrashReport) -> None:
+        self._timer.set(linux.now() + _REPORTING_MS)
+        os.environ.update(self._credentials)
+        try:
+            report.send()
+        except Error as error:
+            print(f"peerfold: the node has died, and the log could not be told: {error}", file=sys.stderr)
 
     def _leased(self) -> list[_Worker]:
         return [worker for worker in self._workers.values() if not worker.keep]
@@ -119,6 +141,8 @@ class Warden:
                 self._starts.append(arguments)
             elif order == "refuse":
                 self._refuse(*arguments)
+            elif order == "report":
+                self._report, self._credentials = arguments[0] and CrashReport(*arguments[0]), arguments[1]
             else:
                 self._stop(*arguments)
         if not data and self._link is not None:
@@ -140,21 +164,28 @@ class Warden:
         """Send SIGTERM to the workers that have been given a time to die."""
         alive = (worker for worker in self._workers.values() if worker.process.returncode is None)
         if due := [worker for worker in alive if worker.kill_at < _FOREVER and not (worker.stopping or worker.lapsed)]:
-            families = trees.families()
+            owner_of, families = self._owners(), dict[_Worker | None, list[psutil.Process]]()
+            for child, family in trees.families().items():
+                families.setdefault(owner_of(child), []).extend(family)
             for worker in due:
-                worker.terminate(families.get(worker.process.pid, []))
+                worker.terminate(families.get(worker, []))
+
+    def _owners(self) -> Callable[[int], _Worker | None]:
+        """Tells whose a child of this process is. A program such as `su` may drop the label, and keep the session."""
+        labelled = {_label(worker.name): worker for worker in self._workers.values()}
+        return lambda child: self._workers.get(trees.session_of(child) or 0) or labelled.get(linux.label_of(child) or 0)
 
     def _start(self, name: int, argv: list[str], env: dict[str, str], cwd: str | None, output: str, keep: bool) -> None:
         if linux.now() >= self._until - self._margin:
             self._tell("gone", name, None)
             return
         self._arm(starting=not keep)
-        warden = os.getpid()
+        warden, label = os.getpid(), _label(name)
 
         def prepare() -> None:
             os.dup2(bell, self._low_descriptor)
             linux.die_with(warden)
-            linux.adopt_orphans()
+            linux.set_label(label)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
 
         try:
@@ -210,13 +241,15 @@ class Warden:
         if not dead:
             return
         # A shell may die of SIGTERM at once, while its children still have their grace time.
-        graced = [worker for worker in dead.values() if worker.stopping and linux.now() < worker.kill_at]
-        lingering: set[_Worker] = set()
+        graced = {worker for worker in dead.values() if worker.stopping and linux.now() < worker.kill_at}
+        owner_of, lingering = self._owners(), set[_Worker]()
 
         def is_doomed(child: int) -> bool:
-            session = trees.session_of(child)
-            lingering.update(owners := [worker for worker in graced if session in worker.sessions])
-            return not owners and (child not in self._workers or child in dead)
+            if (owner := owner_of(child)) is None:
+                return True  # it may be a dead worker's
+            if owner in graced:
+                lingering.add(owner)
+            return owner.process.returncode is not None and owner not in graced
 
         if trees.kill_children(is_doomed):
             return

@@ -23,12 +23,15 @@ from ..replica.slot import Slot
 from ..scheduler.model import GPU, WHOLE
 from . import linux, secrets, trees
 from .context import SWITCHBOARD_VARIABLE
+from .crash_report import CrashReport
 from .hardware import gpu_names
 from .output import Output, path_of
 
 logger = logging.getLogger("peerfold")
 
 _PATIENT_SWEEPS = 500
+_FILES_A_WORKER, _FILES_BESIDES = 3, 24
+"""That the warden keeps open. The node keeps fewer."""
 _NOT_INHERITED = ENVIRONMENT_PREFIX, secrets.ENVIRONMENT_PREFIX, "CREDENTIALS_DIRECTORY", SWITCHBOARD_VARIABLE
 
 
@@ -36,7 +39,8 @@ _NOT_INHERITED = ENVIRONMENT_PREFIX, secrets.ENVIRONMENT_PREFIX, "CREDENTIALS_DI
 class _Run:
     slot: Slot
     token: int
-    pipe: int
+    pipe: int | None = None
+    """None for a worker that has been refused."""
     last_words: str = ""
 
 
@@ -44,7 +48,12 @@ class Workers:
     """Starts and stops workers through a warden, and replaces a warden that dies. No method waits."""
 
     def __init__(
-        self, me: Identity, output: Output, secrets_dir: Path | None, post: Callable[[WorkerReady | WorkerGone], None]
+        self,
+        me: Identity,
+        output: Output,
+        secrets_dir: Path | None,
+        report: CrashReport,
+        post: Callable[[WorkerReady | WorkerGone], None],
     ) -> None:
         self._me, self._output, self._secrets_dir, self._post = me, output, secrets_dir, post
         self._gpus = gpu_names(dict(me.machine.resources).get(GPU, 0) // WHOLE)
@@ -54,8 +63,18 @@ class Workers:
         self._until = 0
         self._orders: SimpleQueue[list[object] | None] = SimpleQueue()
         self._closing = False
+        credentials = {key: value for key, value in os.environ.items() if key.startswith(ENVIRONMENT_PREFIX)}
+        self._report_order: list[object] = ["report", report, credentials]
+        self._orders.put(self._report_order)
         linux.adopt_orphans()
-        linux.allow_files(me.machine.peers)
+        files = linux.allow_files(_FILES_A_WORKER * me.machine.peers + _FILES_BESIDES)
+        self._most_workers = (files - _FILES_BESIDES) // _FILES_A_WORKER
+        self._too_many = (
+            f"the limit of {files} open files allows this node {self._most_workers} workers; "
+            "raise it with `ulimit -Hn` or LimitNOFILE"
+        )
+        if self._most_workers < me.machine.peers:
+            logger.warning("it has %d peers, but %s", me.machine.peers, self._too_many)
 
     def extend_lease(self, until: int) -> None:
         with self._lock:
@@ -63,21 +82,26 @@ class Workers:
             self._orders.put(["lease", until])
 
     def start(self, order: StartWorker, environment: dict[str, str]) -> None:
-        task, problem = order.task, None
-        try:
-            values = {name: secrets.resolve(name, self._secrets_dir) for name in task.secrets}
-        except secrets.MissingSecret as missing:
-            values, problem = {}, str(missing)
+        task, name, run = order.task, next(self._names), _Run(order.slot, order.token)
         argv = task.command or [task.python or sys.executable, "-P", "-u", "-m", f"{__package__}.worker", task.function]
-        run = _Run(order.slot, order.token, self._output.open(order.slot, list(map(os.fsencode, values.values()))))
-        environment, keep = (
-            self._environment(order) | environment | values,
-            order.job.on_disconnect is OnDisconnect.KEEP,
-        )
+        try:
+            self._check_files()
+            values = {secret: secrets.resolve(secret, self._secrets_dir) for secret in task.secrets}
+            run.pipe = self._output.open(order.slot, list(map(os.fsencode, values.values())))
+        except (secrets.MissingSecret, OSError) as problem:
+            request: list[object] = ["refuse", name, str(problem)]
+        else:
+            environment = self._environment(order) | environment | values
+            keep = order.job.on_disconnect is OnDisconnect.KEEP
+            request = ["start", name, argv, environment, task.cwd, str(path_of(run.pipe)), keep]
         with self._lock:
-            self._live[name := next(self._names)] = run
-            start = ["start", name, argv, environment, task.cwd, str(path_of(run.pipe)), keep]
-            self._orders.put(["refuse", name, problem] if problem else [*start])
+            self._live[name] = run
+            self._orders.put(request)
+
+    def _check_files(self) -> None:
+        """Were the last descriptors to go to workers, the node could no longer reach its log."""
+        if self._output.open_pipes >= self._most_workers:
+            raise OSError(self._too_many)
 
     def stop(self, order: StopWorker) -> None:
         with self._lock:
@@ -85,10 +109,12 @@ class Workers:
                 if (run.slot, run.token) == (order.slot, order.token):
                     self._orders.put(["stop", name, order.grace])
 
-    def close(self) -> None:
-        """Have the warden stop whatever still runs, and `supervise` return once it has."""
+    def close(self, *, report: bool) -> None:
+        """Have the warden stop whatever still runs and maybe `report` a crash, and `supervise` return once it has."""
         with self._lock:
             self._closing = True
+            if not report:
+                self._orders.put(["report", None, {}])
             self._orders.put(None)
 
     def _environment(self, order: StartWorker) -> dict[str, str]:
@@ -116,6 +142,7 @@ class Workers:
                     return
                 lost, self._live, self._orders = self._live, {}, SimpleQueue()
                 self._orders.put(["lease", self._until])
+                self._orders.put(self._report_order)
             if status > 0:
                 raise RuntimeError(f"the warden failed with status {status}")
             logger.error("the warden has died, and %d workers with it; starting another", len(lost))
@@ -157,7 +184,10 @@ class Workers:
 
     def _bury(self, run: _Run, status: int | None) -> None:
         """Its output is whole on the disk before anyone can learn that it has ended."""
-        self._output.close(run.pipe, run.last_words)
+        if run.pipe is None:
+            self._output.record(run.slot, run.last_words)
+        else:
+            self._output.close(run.pipe, run.last_words)
         self._post(WorkerGone(run.slot, run.token, status))
 
     def _clean_up(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -14,6 +15,7 @@ from ..scheduler.model import Devices, Machine
 from .wiring import Wiring
 
 BEATS_A_LEASE = 5
+MAX_LAG = 300_000
 
 
 @frozen
@@ -29,6 +31,8 @@ class Identity:
     advertises: bool = False
     """Whether its workers listen at that address, and not on loopback."""
     data_dir: str | None = None
+    max_lag: int = MAX_LAG
+    """How far its fold may fall behind before it gives up its slots."""
 
     @property
     def name(self) -> str:
@@ -43,9 +47,27 @@ class Identity:
         return member is not None and member.process == self.process
 
 
+class Mention(NamedTuple):
+    """A join, heartbeat or leave of this process, or an eviction of its node."""
+
+    offset: int
+    command: Command
+
+
+@frozen
+class Fetched:
+    """These are in the log. It comes before their `Read`, and none is ever left out."""
+
+    mentions: Sequence[Mention]
+
+
 @frozen
 class Read:
+    """These entries have been folded."""
+
     steps: Sequence[Step]
+    fetched_at: int
+    """When the last of them was fetched."""
 
 
 @frozen
@@ -83,7 +105,7 @@ class AskedToLeave:
     """As by SIGTERM."""
 
 
-Event = Read | Restored | WorkerReady | WorkerGone | WorkerAsks | AskedToLeave
+Event = Fetched | Read | Restored | WorkerReady | WorkerGone | WorkerAsks | AskedToLeave
 
 
 @frozen
@@ -130,6 +152,8 @@ class Wire:
 @frozen
 class SaveSnapshot:
     step: Step
+    most_bytes: int
+    """If it turns out larger, it is left for a later offset."""
 
 
 class Level(IntEnum):

@@ -1,15 +1,15 @@
 """The step function."""
 
-from collections.abc import Sequence
-
 from attrs import evolve, field, frozen
 
 from ..replica.agreement import Agreement
 from ..replica.changes import NodeLeft, ReservationDropped
-from ..replica.language.commands import Heartbeat, Join, Leave
+from ..replica.language.commands import Heartbeat, Join, Leave, Tick
 from ..replica.reducer import Step
 from ..replica.state import Replica
-from .lease import NEVER, Lease, read_back, send_beat
+from ..scheduler.quantities import format_duration
+from . import snapshots
+from .lease import NEVER, Lease, heard, renewed, send_beat
 from .messages import (
     Append,
     AskedToLeave,
@@ -17,8 +17,10 @@ from .messages import (
     Event,
     Exit,
     ExtendLease,
+    Fetched,
     Identity,
     Level,
+    Mention,
     Read,
     Restored,
     SaveSnapshot,
@@ -27,11 +29,9 @@ from .messages import (
     WorkerGone,
     WorkerReady,
 )
+from .preview import last_sure_beat, may_be_member
 from .reconcile import Phase, Work, on_gone, on_ready, on_request, reconcile
 from .watch import Watch, evictions
-
-SNAPSHOT_INTERVAL = 4096
-"""The fewest entries between two snapshots."""
 
 
 @frozen
@@ -47,18 +47,26 @@ class NodeState:
     me: Identity
     replica: Replica
     agreement: Agreement
+    fetched_at: int
+    """When the last entry that it has folded was fetched."""
+    unfolded: tuple[Mention, ...] = ()
+    gave_up: bool = False
+    """It is too far behind, and lets its lease run out."""
     lease: Lease = field(factory=Lease)
     watch: Watch = field(factory=Watch)
     work: Work = field(factory=Work)
     departure: Departure | None = None
     refusal: str | None = None
     """Why its last join was rejected."""
+    entry_bytes: int = 0
+    """Of the entries since a snapshot was last considered."""
+    last_fault: str | None = None
     wake_at: int = NEVER
     """When to step again if nothing happens."""
 
 
-def initial(me: Identity, replica: Replica) -> NodeState:
-    return NodeState(me, replica, Agreement.starting_at(replica))
+def initial(me: Identity, replica: Replica, now: int) -> NodeState:
+    return NodeState(me=me, replica=replica, agreement=Agreement.starting_at(replica), fetched_at=now)
 
 
 def step(state: NodeState, now: int, *events: Event) -> tuple[NodeState, list[Effect]]:
@@ -68,15 +76,22 @@ def step(state: NodeState, now: int, *events: Event) -> tuple[NodeState, list[Ef
         state = evolve(state, watch=evolve(state.watch, since=now))
     for event in events:
         state = _absorb(state, now, event, effects)
+    state = _renew(state, effects)
+    state = _beat(state, now, effects)
     return _act(state, now, effects), effects
 
 
 def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> NodeState:
     match event:
-        case Read(steps):
-            return _read(state, now, steps, effects)
+        case Fetched(mentions):
+            has_left = any(isinstance(mention.command, Leave) for mention in mentions)
+            departure = evolve(state.departure or Departure(), heard=True) if has_left else state.departure
+            return evolve(state, unfolded=(*state.unfolded, *mentions), departure=departure)
+        case Read():
+            return _read(state, now, event, effects)
         case Restored(replica):
-            return evolve(state, replica=replica, agreement=Agreement.starting_at(replica), watch=Watch(since=now))
+            agreement = Agreement.starting_at(replica)
+            return evolve(state, replica=replica, agreement=agreement, fetched_at=now, watch=Watch(since=now))
         case WorkerReady():
             return evolve(state, work=on_ready(state.work, event))
         case WorkerGone():
@@ -89,70 +104,99 @@ def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> 
             return evolve(state, departure=state.departure or Departure())
 
 
-def _read(state: NodeState, now: int, steps: Sequence[Step], effects: list[Effect]) -> NodeState:
-    me, watch, agreement = state.me, state.watch, state.agreement
-    for each in steps:
+def _read(state: NodeState, now: int, read: Read, effects: list[Effect]) -> NodeState:
+    me, watch, agreement, entry_bytes = state.me, state.watch, state.agreement, state.entry_bytes
+    for each in read.steps:
         command, replica = each.command, each.replica
-        if isinstance(command, Join | Heartbeat | Leave) and command.process == me.process:
+        if isinstance(command, Join | Heartbeat) and command.process == me.process:
             state = _read_own(state, each, command, effects)
         if isinstance(command, Join | Heartbeat) and not each.rejected:
             watch = watch.heard_from(command.node, replica.members[command.node].lease, now)
         for change in each.changes:
             if isinstance(change, NodeLeft):
                 watch = watch.without(change.node)
-                state = _read_departure(state, change, effects)
+                state = _read_departure(state, change, effects, crashed=each.reports_crash)
             elif isinstance(change, ReservationDropped):
                 effects.append(Say(Level.WARNING, str(change)))
         if each.fault:
-            effects.append(Say(Level.ERROR, f"scheduling failed on a bug at offset {replica.offset}: {each.fault}"))
+            state = _read_fault(state, each, effects)
         before, agreement = agreement, agreement.after(each, me.name)
         if len(agreement.dissenters) > len(before.dissenters):
             names = ", ".join(agreement.dissenters)
             effects.append(Say(Level.ERROR, f"digest mismatch with {names}: replicas differ, so snapshots stop"))
-        if replica.offset % SNAPSHOT_INTERVAL == 0 and not agreement.dissenters and _takes_snapshot(me, replica):
-            effects.append(SaveSnapshot(each))
-    return evolve(state, replica=steps[-1].replica, watch=watch, agreement=agreement)
+        entry_bytes += len(each.entry.data)
+        if replica.offset % snapshots.SNAPSHOT_INTERVAL == 0:
+            if not agreement.dissenters and snapshots.is_my_turn(me, replica):
+                effects.append(SaveSnapshot(each, snapshots.most_bytes(replica.offset, entry_bytes)))
+            entry_bytes = 0
+    replica = read.steps[-1].replica
+    return evolve(
+        state,
+        replica=replica,
+        fetched_at=read.fetched_at,
+        unfolded=tuple(mention for mention in state.unfolded if mention.offset > replica.offset),
+        watch=watch,
+        agreement=agreement,
+        entry_bytes=entry_bytes,
+    )
 
 
-def _read_own(state: NodeState, read: Step, command: Join | Heartbeat | Leave, effects: list[Effect]) -> NodeState:
-    if isinstance(command, Leave):
-        return evolve(state, departure=evolve(state.departure or Departure(), heard=True))
-    lease = read_back(state.lease, state.me, command.beat, accepted=not read.rejected)
-    if lease.until > state.lease.until:
-        effects.append(ExtendLease(lease.until))
+def _read_fault(state: NodeState, read: Step, effects: list[Effect]) -> NodeState:
+    """A bug in an alarm meets every heartbeat, and is told once."""
+    if read.fault != state.last_fault or not isinstance(read.command, Heartbeat):
+        outcome = " and was rejected" if read.rejected else ""
+        effects.append(Say(Level.ERROR, f"the entry at offset {read.entry.offset} met a bug{outcome}: {read.fault}"))
+    return evolve(state, last_fault=read.fault)
+
+
+def _read_own(state: NodeState, read: Step, command: Join | Heartbeat, effects: list[Effect]) -> NodeState:
     refusal = None if state.me.is_member(read.replica) or isinstance(command, Heartbeat) else read.rejected
     if refusal not in (None, state.refusal):
         effects.append(Say(Level.WARNING, f"waiting to join: {refusal}"))
     elif isinstance(command, Join) and not read.rejected:
         effects.append(Say(Level.INFO, f"joined at offset {read.replica.offset}"))
-    return evolve(state, lease=lease, refusal=refusal)
+    return evolve(state, lease=heard(state.lease, command.beat), refusal=refusal)
 
 
-def _read_departure(state: NodeState, left: NodeLeft, effects: list[Effect]) -> NodeState:
+def _read_departure(state: NodeState, left: NodeLeft, effects: list[Effect], *, crashed: bool) -> NodeState:
     if left.evicted:
         effects.append(Say(Level.WARNING, f"node {left.node} was evicted: its heartbeats had stopped"))
+    elif crashed:
+        effects.append(Say(Level.WARNING, f"node {left.node} has left: its process died, and its workers are dead"))
     if left.node != state.me.name:
         return state
     return evolve(state, lease=evolve(state.lease, next_beat=NEVER))  # the name is free: join at once
 
 
-def snapshot_interval(replica: Replica) -> int:
-    """A large replica is saved less often, so that snapshots take no more room than the entries between them."""
-    size = len(replica.claims) + 4 * len(replica.jobs) + len(replica.members)
-    return max(SNAPSHOT_INTERVAL, 1 << size.bit_length())
+def _renew(state: NodeState, effects: list[Effect]) -> NodeState:
+    accepted = last_sure_beat(state.me, state.replica, state.unfolded)
+    if accepted is None or (lease := renewed(state.lease, state.me, accepted)) is state.lease:
+        return state
+    effects.append(ExtendLease(lease.until))
+    return evolve(state, lease=lease)
 
 
-def _takes_snapshot(me: Identity, replica: Replica) -> bool:
-    """The members take turns."""
-    turn, off_beat = divmod(replica.offset, snapshot_interval(replica))
-    return not off_beat and me.is_member(replica) and list(replica.members)[turn % len(replica.members)] == me.name
+def _beat(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
+    """A node that is too far behind sends no beat, so its lease runs out and the others take its slots."""
+    me, replica, lease = state.me, state.replica, state.lease
+    if (is_too_late := now - state.fetched_at > me.max_lag) != state.gave_up:
+        warning = f"over {format_duration(me.max_lag)} behind the log, so it gives up its slots until it has caught up"
+        effects.append(Say(Level.WARNING, warning) if is_too_late else Say(Level.INFO, "caught up with the log"))
+        state, lease = evolve(state, gave_up=is_too_late), evolve(lease, next_beat=NEVER)
+    joined = may_be_member(me, replica, state.unfolded)
+    if now < lease.next_beat or (state.departure is not None and not joined):
+        return state
+    if state.gave_up:
+        # In a log that has fallen silent, it would otherwise read nothing to show that it has caught up.
+        lease, beat = evolve(lease, next_beat=now + me.beat), Tick()
+    else:
+        lease, beat = send_beat(lease, me, replica, now, joined=joined)
+    effects.append(Append(beat))
+    return evolve(state, lease=lease)
 
 
 def _act(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
     me, replica, lease, watch, departure = state.me, state.replica, state.lease, state.watch, state.departure
-    if now >= lease.next_beat and (departure is None or me.is_member(replica)):
-        lease, beat = send_beat(lease, me, replica, now)
-        effects.append(Append(beat))
     work, actions = reconcile(state.work, me, replica, now, leased=now < lease.until, leaving=departure is not None)
     effects += actions
     wakes = [lease.next_beat if lease.next_beat > now else now + me.beat, work.wake_at or now + me.beat]
@@ -162,15 +206,15 @@ def _act(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
         wakes.append(watch.next_check)
     if departure is not None and all(run.phase is Phase.OVER for run in work.runs.values()):
         departure = _leave(departure, me, work, now, effects)
-    return evolve(state, lease=lease, watch=watch, work=work, departure=departure, wake_at=min(wakes))
+    return evolve(state, watch=watch, work=work, departure=departure, wake_at=min(wakes))
 
 
 def _leave(departure: Departure, me: Identity, work: Work, now: int, effects: list[Effect]) -> Departure:
-    """With its workers dead, a node waits only for their exits to be logged, and then for its leave."""
+    """With its workers dead, a node waits a beat at most for their exits to be folded, and then for its leave."""
     dead_since = now if departure.dead_since is None else departure.dead_since
     if departure.heard or now >= dead_since + 2 * me.beat + 1000:
         effects.append(Exit(left=departure.heard))
-    elif not work.runs and now >= departure.sent_at + me.beat:
+    elif (not work.runs or now >= dead_since + me.beat) and now >= departure.sent_at + me.beat:
         effects.append(Append(Leave(node=me.name, process=me.process)))
         return Departure(dead_since, now)
     return evolve(departure, dead_since=dead_since)

@@ -1,22 +1,28 @@
 """`apply`: a replica and an entry in, the next replica and what changed out."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from attrs import frozen
 
 from . import limits
+from .bugs import Bug, describe_error
 from .changes import Change
 from .handlers.alarms import next_alarm, wake
 from .handlers.jobs import forget_long_ended
 from .handlers.operations import advance
-from .language.commands import Command
+from .language.commands import Command, Leave
+from .language.conventions import CRASH_ID
 from .language.entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack
 from .language.schema import Invalid
-from .rules import RULES, UnsupportedRules
-from .stages import run_stages
+from .rules import RULES, Rules, UnsupportedRules
+from .stages import run_stages, without_scheduling
 from .state import Remembered, Replica
-from .update import Rejected, Update
+from .update import Rejected, Scheduler, Update
+
+_NO_BUGS = MemoryError, UnsupportedRules
+"""These befall one node and not another, so going on after them would split the cluster."""
 
 
 @frozen(eq=False)
@@ -33,7 +39,11 @@ class Step:
     """Why the entry had no effect, if it had none."""
     changes: Sequence[Change]
     fault: str | None
-    """The error, if scheduling failed on a bug."""
+    """The error, if the entry met a bug."""
+
+    @property
+    def reports_crash(self) -> bool:
+        return isinstance(self.command, Leave) and (self.id or "").startswith(CRASH_ID)
 
     def to_dict(self) -> dict[str, Any]:
         """The entry and its changes as plain data, ready for JSON."""
@@ -43,31 +53,36 @@ class Step:
 
 
 def apply(replica: Replica, entry: Entry) -> Step:
-    """Total: any bytes give a step. It raises only `UnsupportedRules`, or on a bug outside scheduling."""
+    """Total: any bytes give a step, even if they meet a bug. It raises only `UnsupportedRules` and `MemoryError`."""
     rules = RULES[replica.settings.rules]
     update = Update(replica, entry, rules.scheduler)
     if entry.offset % limits.ID_WINDOW == 0:
         update.ids = Remembered(old=update.ids.young)
     envelope, command = NO_ENVELOPE, None
     try:
-        table = unpack(entry.data)
-        if (envelope := pop_envelope(table)) is not NO_ENVELOPE:
-            _check_fresh(update, envelope)
-        command = pop_command(table, rules.commands)
-        rules.handlers[type(command)](update, command)
-    except (Invalid, Rejected) as rejection:
-        return Step(update.commit(), entry, envelope.id, command, str(rejection), (), None)
-    if update.settings.rules not in RULES:
-        raise UnsupportedRules(update.settings.rules, entry.offset)
+        try:
+            table = unpack(entry.data)
+            if (envelope := pop_envelope(table)) is not NO_ENVELOPE:
+                _check_fresh(update, envelope)
+            command = pop_command(table, rules.commands)
+            rules.handlers[type(command)](update, command)
+        except (Invalid, Rejected) as rejection:
+            return Step(update.commit(), entry, envelope.id, command, str(rejection), (), None)
+        _follow_up(update)
+        return Step(_finish(update), entry, envelope.id, command, None, update.changes, update.fault)
+    except _NO_BUGS:
+        raise
+    except Exception as error:
+        return _contain(error, update, entry, envelope.id, command)
+
+
+def _follow_up(update: Update) -> None:
+    """Schedule what the command has changed, and carry on with alarms, drains, rollouts and rebalancing."""
+    _check_supported(update)
     due, since, until = update.alarm
-    if (ringing := update.clock >= due or not since <= entry.time < until) or update.changes:
-        _settle(update, ringing=ringing)
-    if len(update.ended) > limits.ENDED_JOBS:
-        forget_long_ended(update)
-    return Step(update.commit(), entry, envelope.id, command, None, update.changes, update.fault)
-
-
-def _settle(update: Update, *, ringing: bool) -> None:
+    ringing = update.clock >= due or not since <= update.time < until
+    if not (ringing or update.changes):
+        return
     if ringing:
         wake(update)
     run_stages(update)
@@ -75,7 +90,60 @@ def _settle(update: Update, *, ringing: bool) -> None:
         advance(update)
         run_stages(update)
     if ringing or update.schedule is not update.before.schedule or update.operations is not update.before.operations:
-        update.alarm = next_alarm(update.schedule, update.calendar, update.deadlines, update.operations)
+        _set_alarm(update)
+
+
+def _check_supported(update: Update) -> None:
+    if update.settings.rules not in RULES:
+        raise UnsupportedRules(update.settings.rules, update.offset)
+
+
+def _set_alarm(update: Update) -> None:
+    update.alarm = next_alarm(update.schedule, update.calendar, update.deadlines, update.operations)
+
+
+def _finish(update: Update) -> Replica:
+    if len(update.ended) > limits.ENDED_JOBS:
+        forget_long_ended(update)
+    return update.commit()
+
+
+def _contain(error: Exception, failed: Update, entry: Entry, command_id: str | None, command: Command | None) -> Step:
+    """Throw away all that the entry has done. It is rejected, unless its command is essential and works alone.
+
+    A bug in an alarm or a drain would meet every entry, and so stop the heartbeats and the `kill` that ends it.
+    """
+    rules, fault = RULES[failed.before.settings.rules], describe_error(error)
+    bug = Bug(offset=entry.offset, clock=failed.clock, error=type(error).__name__, rejected=False)
+
+    def afresh(scheduler: Scheduler, bug: Bug) -> Update:
+        update = Update(failed.before, entry, scheduler)
+        update.ids, update.last_bug = failed.ids, bug
+        return update
+
+    if command is not None and type(command) in rules.essential:
+        # If the bug is in what scheduling leads to, as in starting a waiting job, it goes without that too.
+        for scheduler in rules.scheduler, partial(without_scheduling, fault=fault):
+            update = afresh(scheduler, bug)
+            if replica := _carry_out_alone(update, rules, command):
+                return Step(replica, entry, command_id, command, None, update.changes, fault)
+    replica = afresh(rules.scheduler, bug._replace(rejected=True)).commit()
+    return Step(replica, entry, command_id, command, f"it met a bug in peerfold, and had no effect: {fault}", (), fault)
+
+
+def _carry_out_alone(update: Update, rules: Rules, command: Command) -> Replica | None:
+    """Without the alarms, drains, rollouts and rebalancing that it would carry on. None if that fails too."""
+    try:
+        rules.handlers[type(command)](update, command)
+        _check_supported(update)
+        run_stages(update)
+        if update.changes:
+            _set_alarm(update)
+        return _finish(update)
+    except _NO_BUGS:
+        raise
+    except Exception:
+        return None
 
 
 def _check_fresh(update: Update, envelope: Envelope) -> None:

@@ -30,11 +30,21 @@ from .update import Scheduler, Update
 
 Handler = Callable[[Update, Any], None]
 
+_FROM_NODES = (
+    *(commands.Join, commands.Heartbeat, commands.Leave, commands.Evict, commands.Tick),
+    *(commands.Claim, commands.Ready, commands.Release),
+    *(commands.Listen, commands.Checkpoint, commands.Rewind, commands.Fail),
+)
+_WAYS_OUT = commands.Kill, commands.Complete, commands.Uncordon, commands.Unreserve, commands.Upgrade
+_ESSENTIAL = frozenset[type[Command]]((*_FROM_NODES, *_WAYS_OUT))
+
 
 @frozen
 class Rules:
     handlers: Mapping[type[Command], Handler]
     scheduler: Scheduler
+    essential: frozenset[type[Command]] = _ESSENTIAL
+    """The commands that take effect even if the work that they carry on meets a bug."""
 
     @cached_property
     def commands(self) -> Mapping[str, type[Command]]:

@@ -8,6 +8,7 @@ from attrs import evolve
 from ..scheduler.cycle import Edit, edit_only
 from ..scheduler.draft import Draft, Outcome
 from ..scheduler.state import GAP, Cause, Peer, Preemption, Schedule
+from .bugs import describe_error
 from .changes import CoordinatorChanged, HoldChanged, JobStateChanged, SchedulingFailed
 from .handlers.jobs import complete_if_finished, end, restarted
 from .language.job_spec import RestartScope
@@ -108,11 +109,15 @@ def reallocate_peers(update: Update, edits: Sequence[Edit]) -> Outcome:
 
     try:
         return update.scheduler(update.schedule, edit)
-    except (MemoryError, RecursionError):
-        raise  # these differ from node to node, so going on would split the cluster
+    except MemoryError:
+        raise  # it differs from node to node, so going on would split the cluster
     except Exception as error:
-        # Every node meets the same bug at the same entry. Stopping would take them all down at once.
-        return evolve(edit_only(update.schedule, edit), fault=f"{type(error).__name__}: {error}")
+        return without_scheduling(update.schedule, edit, fault=describe_error(error))
+
+
+def without_scheduling(schedule: Schedule, edit: Edit, *, fault: str) -> Outcome:
+    """For when scheduling meets a bug: the edit has its own effect, and nothing else moves."""
+    return evolve(edit_only(schedule, edit), fault=fault)
 
 
 def _why_uprooted(job: Job, outcome: Outcome) -> str:

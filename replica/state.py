@@ -11,6 +11,7 @@ from attrs import field, frozen
 from ..scheduler.arrays import HIGHEST, LOWEST
 from ..scheduler.maps import Map
 from ..scheduler.state import Peer, Schedule
+from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
 from .language.job_spec import JobSpec
 from .language.queue_spec import QueueTree
@@ -307,6 +308,16 @@ class Replica:
     deadlines: Deadlines = ()
     alarm: Alarm = field(factory=Alarm)
     operations: Operations = field(factory=Operations)
+    last_bug: Bug | None = None
+
+    @property
+    def trouble(self) -> str | None:
+        """What to tell an operator, if the reducer has met a bug lately."""
+        if self.last_bug and self.clock - self.last_bug.clock < RECENT_MS:
+            return str(self.last_bug)
+        if self.schedule.unsettled is not None:
+            return "scheduling last failed on a bug; `peerfold verify` names the entry"
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """The replica as plain data, ready for JSON. Costs a pass over the whole cluster."""

@@ -41,6 +41,7 @@ class Update:
         "fault",
         "ids",
         "jobs",
+        "last_bug",
         "members",
         "offset",
         "operations",
@@ -62,7 +63,7 @@ class Update:
         self.members, self.beats = replica.members, replica.beats
         self.jobs, self.ended, self.operations = replica.jobs, replica.ended, replica.operations
         self.calendar, self.deadlines, self.alarm = replica.calendar, replica.deadlines, replica.alarm
-        self.claims, self.tallies = replica.claims, replica.tallies
+        self.claims, self.tallies, self.last_bug = replica.claims, replica.tallies, replica.last_bug
         self.claims_by_node: Map[str, Map[Slot, int]] = replica.claims_by_node
         self.changes: list[Change] = []
         self.edits: list[Edit] = []
@@ -144,4 +145,5 @@ class Update:
             self.deadlines,
             self.alarm,
             self.operations,
+            self.last_bug,
         )

@@ -16,6 +16,7 @@ from ..client.vitals import Vitals
 from ..log.address import open_log
 from ..log.protocol import LogError
 from ..replica.language.schema import Invalid
+from ..replica.language.units import parse_count
 from ..replica.rules import UnsupportedRules
 from ..replica.slot import Slot
 from ..replica.state import Replica
@@ -37,9 +38,7 @@ def dashboard(past: Past) -> WSGIApplication:
         return vitals.replica if vitals else loaded
 
     def asked() -> Moment:
-        if not (offset := request.args.get("offset", str(newest().offset))).isdecimal():
-            raise Invalid("the offset must be a whole number")
-        return Moment(int(offset))
+        return Moment(parse_count(request.args.get("offset", str(newest().offset))))
 
     earlier, drawn = lru_cache(16)(past.at), lru_cache(2)(picture)
 
@@ -61,8 +60,8 @@ def dashboard(past: Past) -> WSGIApplication:
     def state() -> Table:
         return drawn(earlier(asked()) if "offset" in request.args else newest())
 
-    def history(job: str, task: str, number: int) -> Table:
-        slot, moment = Slot(job, task, number), asked()
+    def history(job: str, task: str, number: str) -> Table:
+        slot, moment = Slot(job, task, parse_count(number)), asked()
         events = audit.why(past, job, slot, until=moment)
         return {"who": audit.who(past, slot, moment), "events": events[-_EVENTS_SHOWN:], "count": len(events)}
 
@@ -72,7 +71,7 @@ def dashboard(past: Past) -> WSGIApplication:
     app.add_url_rule("/", view_func=page)
     app.add_url_rule("/api/pulse", view_func=pulse)
     app.add_url_rule("/api/state", view_func=state)
-    app.add_url_rule("/api/history/<job>/<task>/<int:number>", view_func=history)
+    app.add_url_rule("/api/history/<job>/<task>/<number>", view_func=history)
     for error in Invalid, UnknownJob, LogError:
         app.register_error_handler(error, refuse)
     return monitoring(vitals, app) if vitals else app

@@ -33,6 +33,7 @@ class _Collector(Collector):
         yield GaugeMetricFamily("peerfold_unclaimed_slots", "Allocated and unfinished, and held by no node", unclaimed)
         yield CounterMetricFamily("peerfold_restarts", "Crashes of workers, on any node", vitals.restarts)
         yield CounterMetricFamily("peerfold_rejections", "Rejected entries, but for nodes' own", vitals.rejections)
+        yield CounterMetricFamily("peerfold_bugs", "Entries that met a bug in the reducer", vitals.bugs)
         yield CounterMetricFamily("peerfold_digest_mismatches", "Nodes found with another digest", vitals.mismatches)
         yield GaugeMetricFamily("peerfold_nodes", "Members of the cluster", len(replica.members))
         states = Counter(job.state for job in replica.jobs.values())

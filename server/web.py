@@ -26,13 +26,14 @@ def answer(respond: StartResponse, status: str, text: str, *headers: tuple[str, 
 def serve(app: WSGIApplication, endpoint: Endpoint, token: str | None, hosts: Collection[str] = ()) -> Endpoint:
     """In threads that end with the process. Returns where it listens."""
     check_token(token, endpoint)
-    names = {name.lower() for name in ("localhost", endpoint.host, socket.gethostname(), *hosts)}
+    names = {name.lower() for name in ("localhost", endpoint.host, socket.gethostname(), socket.getfqdn(), *hosts)}
     try:
         listener = socket.create_server(endpoint, family=socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET)
     except OSError as error:
         raise OSError(f"cannot listen on {endpoint}: {error.strerror}") from None
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # that requests wait their turn is no news
-    server = create_server(_guarded(app, token, names), sockets=[listener], ident="peerfold")
+    # `select` takes no descriptor above 1,023, and a node has one for each worker.
+    server = create_server(_guarded(app, token, names), sockets=[listener], ident="peerfold", asyncore_use_poll=True)
     threading.Thread(target=server.run, daemon=True).start()
     return endpoint._replace(port=listener.getsockname()[1])
 

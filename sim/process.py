@@ -1,20 +1,24 @@
 """One node process, with its drifting clock, its link to the log, its warden and its workers."""
 
+from collections import deque
 from functools import partial
 
 from attrs import define
 
 from ..reactions import messages
-from ..reactions.messages import Effect, Event, Identity, Level, Read, WorkerGone
+from ..reactions.messages import Effect, Event, Fetched, Identity, Level, Read, WorkerGone
+from ..reactions.preview import mentions_of
 from ..reactions.step import initial, step
+from ..replica.language.commands import Evict
+from ..replica.language.conventions import crash_report
 from ..replica.language.entry import encode
-from ..replica.reducer import apply
+from ..replica.reducer import Step, apply
 from ..replica.snapshot.decoding import decode_snapshot
 from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
 from ..scheduler.model import Machine
 from .referee import PromiseBroken, Referee, Worker
-from .world import LEASE, World
+from .world import LEASE, MAX_LAG, World
 
 _MILLION = 1_000_000
 _LATENCY = 40
@@ -40,25 +44,33 @@ class Process:
     def __init__(self, world: World, referee: Referee, machine: Machine, *, from_snapshot: bool = False) -> None:
         self._world, self._referee, self._draw = world, referee, world.draw
         self.name, self.link = machine.name, Link()
-        self._me = Identity(machine, f"{self._draw.getrandbits(48):x}", LEASE, rules=1)
+        self._me = Identity(machine, f"{self._draw.getrandbits(48):x}", LEASE, rules=1, max_lag=MAX_LAG)
         self._rate = _MILLION + self._draw.choice([-10_000, 10_000, self._draw.randint(-10_000, 10_000)])
         self._epoch = self._draw.randrange(10**9)
         self._own_fold: Replica | None = None
         """The others share the world's fold, which is the same but for taking time."""
-        if from_snapshot and world.steps:
+        if from_snapshot:
             self._own_fold = decode_snapshot(encode_snapshot(self._draw.choice(world.steps).replica))
-        self._state = initial(self._me, self._own_fold or Replica())
+        self._state = initial(self._me, self._own_fold or world.replica, self._clock())
         self._position = self._state.replica.offset + 1
         self.workers: list[Worker] = []
         self.alive, self.frozen_until = True, 0
         self._lease_end = self._wake_time = self._last_landing = 0
         self._reading = False
+        self._unfolded: deque[tuple[Step, int]] = deque()
+        """Each with the true time at which it was fetched."""
+        self._folding = False
+        self.stalled_until = self.slow_until = 0
+        """Until when its fold stands still, and until when each entry that changes something takes long."""
         world.on_entry.append(lambda _: self._read_soon())
         self._read_soon()
         self.handle()
 
     def _clock(self) -> int:
-        return self._epoch + self._world.now * self._rate // _MILLION
+        return self._reading_at(self._world.now)
+
+    def _reading_at(self, time: int) -> int:
+        return self._epoch + time * self._rate // _MILLION
 
     def _true_time(self, reading: int) -> int:
         return -((self._epoch - reading) * _MILLION // self._rate)
@@ -82,6 +94,8 @@ class Process:
 
     def _carry_out(self, effect: Effect) -> None:
         match effect:
+            case messages.Append(Evict()) if self._unfolded and self._world.now - self._unfolded[0][1] > LEASE:
+                raise PromiseBroken(f"{self.name} tries to evict another while it is busy folding")
             case messages.Append(command):
                 self._send(encode(command))
             case messages.ExtendLease(until):
@@ -106,8 +120,22 @@ class Process:
     # The warden. It kills at the last moment that the promise allows, whatever has become of the node.
 
     def _enforce_lease(self) -> None:
-        if self._world.now >= self._lease_end:
+        if self._world.now >= self._lease_end and self.workers:
+            self._referee.lease_ended(self.name)
             self.lose_workers("is killed as the lease ends")
+
+    def crash(self, reporting_takes: int) -> None:
+        """The node's process dies. Its warden stops the workers, and then tells the log."""
+        world, was_alive, self.alive = self._world, self.alive, False
+        deaths = [world.now + self._draw.randint(0, LEASE // 2) for _ in self.workers]
+        for worker, time in zip(self.workers, deaths, strict=True):
+            world.at(time, partial(self.end, worker, "is stopped by the warden", None))
+        if was_alive:
+            world.disturb(reported := max(deaths, default=world.now) + reporting_takes)
+            world.at(reported, self.report_crash)
+
+    def report_crash(self) -> None:
+        self._send(crash_report(self.name, self._me.process))
 
     def lose_workers(self, how: str) -> None:
         for worker in list(self.workers):
@@ -152,12 +180,30 @@ class Process:
             return
         steps = world.steps[self._position : end]
         self._position += len(steps)
-        if self._own_fold is not None:
-            for index, shared in enumerate(steps):
-                steps[index] = apply(self._own_fold, shared.entry)
-                self._own_fold = steps[index].replica
         self._reading = False
-        if steps:
-            self.handle(Read(steps))
+        if mentions := mentions_of(self._me, (each.entry for each in steps)):
+            self.handle(Fetched(mentions))
+        self._unfolded += ((each, world.now) for each in steps)
+        if not self._folding:
+            self._fold()
         if self._position < len(world.steps):
             self._read_soon()
+
+    # The fold.
+
+    def _fold(self, *, has_waited: bool = False) -> None:
+        """Fold on until an entry takes time. With `has_waited`, the first has taken its time already."""
+        world, steps, fetched = self._world, list[Step](), 0
+        while self.alive and self._unfolded:
+            shared, done = self._unfolded[0][0], max(self.stalled_until, self.frozen_until)
+            if shared.changes and world.now < self.slow_until and not has_waited:
+                done = max(done, min(self.slow_until, world.now + self._draw.randint(1, LEASE)))
+            if done > world.now:
+                world.at(done, partial(self._fold, has_waited=True))
+                break
+            has_waited, (_, fetched) = False, self._unfolded.popleft()
+            steps.append(shared if self._own_fold is None else apply(self._own_fold, shared.entry))
+            self._own_fold = self._own_fold and steps[-1].replica
+        self._folding = bool(self._unfolded)
+        if steps:
+            self.handle(Read(steps, self._reading_at(fetched)))

@@ -30,6 +30,7 @@ class Referee:
         """By a rollout, a drain or rebalancing, and not yet up again."""
         self.troubled: set[str] = set()
         """The nodes that have had a fault of their own, and not only shared the log's."""
+        self.had_outage = False
         self.starts = self.evictions = 0
         world.on_entry.append(self._read)
 
@@ -49,6 +50,14 @@ class Referee:
     def died(self, worker: Worker, how: str) -> None:
         self._world.tell(f"{worker.slot} on {worker.node} {how}")
         del self._live[worker.slot]
+
+    def lease_ended(self, node: str) -> None:
+        if node not in self.troubled and not self.had_outage:
+            raise PromiseBroken(f"{node} lost its lease, though it could read and append")
+
+    def check_gave_up(self, node: str) -> None:
+        if any(worker.node == node for worker in self._live.values()):
+            raise PromiseBroken(f"{node} keeps its workers, though it stays far behind")
 
     def check_all_run(self, slots: set[Slot]) -> None:
         if idle := sorted(slots - self._live.keys()):
@@ -71,7 +80,7 @@ class Referee:
 
     def _read(self, step: Step) -> None:
         if step.fault:
-            raise PromiseBroken(f"scheduling failed: {step.fault}")
+            raise PromiseBroken(f"an entry met a bug: {step.fault}")
         for change in step.changes:
             if isinstance(change, Retired):
                 self._check_budget(change.slot)
@@ -79,10 +88,14 @@ class Referee:
                 self._check_budget(Slot(change.job, change.task, change.slot))
             elif isinstance(change, JobStateChanged):
                 self._taken_down = {slot for slot in self._taken_down if slot.job != change.job}
-            if isinstance(change, NodeLeft) and change.evicted:
-                self._world.tell(f"{change.node} is evicted at offset {step.entry.offset}")
-                self.evictions += 1
-                if any(worker.node == change.node for worker in self._live.values()):
-                    raise PromiseBroken(f"{change.node} was evicted while a worker of its lived")
-                if change.node not in self.troubled:
-                    raise PromiseBroken(f"{change.node} was evicted, though it had no fault of its own")
+            elif isinstance(change, NodeLeft):
+                self._check_departure(change, step)
+
+    def _check_departure(self, left: NodeLeft, step: Step) -> None:
+        how = "evicted" if left.evicted else "reported dead" if step.reports_crash else "taken to have left"
+        self._world.tell(f"{left.node} is {how} at offset {step.entry.offset}")
+        self.evictions += left.evicted
+        if any(worker.node == left.node for worker in self._live.values()):
+            raise PromiseBroken(f"{left.node} was {how} while a worker of its lived")
+        if left.node not in self.troubled:
+            raise PromiseBroken(f"{left.node} was {how}, though it had no fault of its own")

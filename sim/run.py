@@ -1,7 +1,7 @@
 """One run: a cluster, a plan of faults drawn from the seed, and then calm."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from attrs import frozen
@@ -13,7 +13,7 @@ from ..replica.state import JobState
 from ..scheduler.model import Machine
 from .process import Process
 from .referee import PromiseBroken, Referee
-from .world import LEASE, World
+from .world import LEASE, MAX_LAG, World
 
 _YEAR = 365 * 86_400_000
 _GRACE = LEASE // 5
@@ -33,10 +33,11 @@ class Result:
     digest: str
 
 
-def simulate(seed: int) -> Result:
+def simulate(seed: int, kinds: Sequence[str] = ()) -> Result:
+    """With faults of these kinds. By default the seed chooses them."""
     run, broken = _Run(seed), None
     try:
-        run.play()
+        run.play(kinds)
     except PromiseBroken as error:
         broken = str(error)
     world, referee = run.world, run.referee
@@ -50,20 +51,21 @@ class _Run:
         self.world = World(seed)
         self.draw, self.referee = self.world.draw, Referee(self.world)
         self.faults = Counter[str]()
+        self.world.land(pack({"command": "configure", "rules": 1}))
         self.peers = self.draw.randint(2, 3)
         names = [f"n{i}" for i in range(1, self.draw.randint(3, 4) + 1)]
         self.nodes = {name: Process(self.world, self.referee, Machine(name, self.peers)) for name in names}
         # They fit with one node gone, which is how many may stay dead.
         self.shards = {"a": self.draw.randint(1, (len(names) - 1) * self.peers - 1), "b": 1}
         self.may_stay_dead = True
-        self.calm_log_from = 0
+        self.calm_log_from = self.calm_folds_from = 0
 
-    def play(self) -> None:
+    def play(self, kinds: Sequence[str]) -> None:
         world, draw = self.world, self.draw
         for job, shards in self.shards.items():
             world.at(draw.randrange(LEASE // 4), partial(self._submit, job, {"peers": shards}))
         # Each run draws its own mix, so that some have one kind of fault again and again.
-        kinds = draw.sample(list(FAULTS), draw.choice([1, 2, 4, len(FAULTS)]))
+        kinds = kinds or draw.sample(list(FAULTS), draw.choice([1, 2, 4, len(FAULTS)]))
         for _ in range(draw.randint(2, 8)):
             world.disturb(time := draw.randint(LEASE // 10, 3 * LEASE))
             world.at(time, partial(self._inflict, draw.choice(kinds)))
@@ -156,9 +158,59 @@ class _Run:
         node.frozen_until = max(node.frozen_until, until)
 
     def kill(self) -> None:
-        node, until = self._victim("is killed")
+        node, until = self._victim("is killed, and the log is not told")
         node.alive = False
         self._restart(node, until)
+
+    def crash_node(self) -> None:
+        """Its warden's report may be so late that a successor has joined."""
+        node, until = self._victim("crashes, and its warden reports that")
+        node.crash(reporting_takes=self.draw.choice([0, self.draw.randint(0, 3 * LEASE)]))
+        self._restart(node, until)
+
+    def costly_entry(self) -> None:
+        """All nodes, or some, fold nothing for up to one and a half leases. That must cost none of them a worker."""
+        world = self.world
+        if world.now < self.calm_folds_from:
+            return
+        world.disturb(until := world.now + self.draw.randint(LEASE // 2, 3 * LEASE // 2))
+        names = sorted(self.draw.sample(sorted(self.nodes), self.draw.choice([1, 2, len(self.nodes)])))
+        world.tell(f"FAULT an entry keeps {', '.join(names)} folding until {until / 1000:.3f}")
+        for name in names:
+            self.nodes[name].stalled_until = max(self.nodes[name].stalled_until, until)
+        self.calm_folds_from = until + LEASE // 2
+
+    def costly_join(self) -> None:
+        """A new node takes longer than a lease to fold its own join, and must not be evicted for that."""
+        world, name = self.world, f"n{len(self.nodes) + 1}"
+        if world.now < max(self.calm_folds_from, self.calm_log_from):
+            return
+        world.disturb(until := world.now + self.draw.randint(LEASE, 3 * LEASE // 2))
+        world.tell(f"FAULT {name} joins, and is folding that until {until / 1000:.3f}")
+        self.nodes[name] = Process(world, self.referee, Machine(name, self.peers))
+        self.nodes[name].stalled_until, self.calm_folds_from = until, until + LEASE // 2
+
+    def fold_slowly(self) -> None:
+        node, until = self._victim("folds slowly {until}")
+        node.slow_until = max(node.slow_until, until)
+
+    def fall_behind(self) -> None:
+        node, _ = self._victim("folds nothing for longer than it may lag")
+        # Entries that it fetched before were fetched no later, and a beat that it sends meanwhile earns one lease.
+        gave_up = self.world.now + (MAX_LAG + LEASE) * 11 // 10
+        self.world.disturb(until := gave_up + self.draw.randint(0, LEASE))
+        node.stalled_until = max(node.stalled_until, until)
+        self.world.at(gave_up, lambda: self.nodes[node.name] is node and self.referee.check_gave_up(node.name))
+
+    def evict_unawares(self) -> None:
+        """A node claims a slot, is evicted before it has folded that, and then appends and folds again, slowly."""
+        world, (node, _) = self.world, self._victim("cannot append for over a lease while it folds slowly")
+        world.disturb(node_is_well := world.now + 3 * LEASE)
+        node.slow_until = max(node.slow_until, node_is_well)
+        for worker in list(node.workers):
+            node.end(worker, "crashes", 1)
+        muted = world.now + self.draw.randint(0, LEASE)
+        world.at(muted, lambda: node.link.silence(muted + 6 * LEASE // 5))
 
     def terminate(self) -> None:
         node, until = self._victim("is asked to leave")
@@ -191,7 +243,7 @@ class _Run:
         world = self.world
         if world.now < self.calm_log_from:
             return
-        world.down_until = self._some_time()
+        world.down_until, self.referee.had_outage = self._some_time(), True
         world.tell(f"FAULT the log is down until {world.down_until / 1000:.3f}")
         slowest = LEASE // 2 if world.down_until - world.now >= LEASE else LEASE // 5
         for node in self.nodes.values():
@@ -257,6 +309,12 @@ FAULTS: dict[str, Callable[[_Run], None]] = {
         _Run.storm,
         _Run.freeze,
         _Run.kill,
+        _Run.crash_node,
+        _Run.costly_entry,
+        _Run.costly_join,
+        _Run.fold_slowly,
+        _Run.fall_behind,
+        _Run.evict_unawares,
         _Run.terminate,
         _Run.kill_warden,
         _Run.crash,

@@ -11,6 +11,8 @@ from ..replica.state import Replica
 
 LEASE = 10_000
 """In ms, as all times here."""
+MAX_LAG = 2 * LEASE
+"""Far shorter than a real node's, so that runs reach it."""
 
 
 class World:
@@ -26,14 +28,14 @@ class World:
         self.down_until = 0
         self.disturbed_until = 0
         """When the last fault ends, or the last append that one delayed lands."""
-        self._agenda: list[tuple[int, int, Callable[[], None]]] = []
+        self._agenda: list[tuple[int, int, Callable[[], object]]] = []
         self._order = count()
 
     @property
     def replica(self) -> Replica:
         return self.steps[-1].replica if self.steps else Replica()
 
-    def at(self, time: int, action: Callable[[], None]) -> None:
+    def at(self, time: int, action: Callable[[], object]) -> None:
         heappush(self._agenda, (max(time, self.now), next(self._order), action))
 
     def run_until(self, end: Callable[[], int]) -> None:

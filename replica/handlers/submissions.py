@@ -9,8 +9,9 @@ from ...scheduler.maps import Map
 from ...scheduler.model import Demand, JobScheduler
 from ...scheduler.queues import RECOVERY_QUEUE
 from ...scheduler.revision import revise
-from ...scheduler.state import Cause, Move, Schedule, Tenant
+from ...scheduler.state import Cause, Move, Tenant
 from ..budget import is_down, unavailable
+from ..bugs import explained
 from ..changes import JobSubmitted, JobUpdated
 from ..language.commands import Operated, Rollback, Scale, Submit
 from ..language.job_spec import JOB, JobSpec, TaskScheduler
@@ -118,7 +119,8 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
     demand = _next_demand(update, job, spec, queue, avoids=not renewed)
     outcome = attempt(update, lambda draft: (revise(draft, demand), draft.reconsider()))
     if stopped := stopped_by(outcome):
-        raise Rejected(f"the update would stop job {stopped[0]}{_why_stopped(outcome.schedule, stopped[0])}")
+        why = explained(lambda: Reasons(outcome.schedule).why_stopped(stopped[0]))
+        raise Rejected(f"the update would stop job {stopped[0]}: {why}")
     moved = _moved(update, job, demand, outcome.moves)
     at_once = spec.stops_all or job.spec.stops_all
     if moved and not at_once and unavailable(update, job) + len(moved) > spec.max_unavailable:
@@ -161,14 +163,6 @@ def _revised(job: Job, tenant: Tenant, spec: JobSpec, revision: int, renewed: Co
         last_runs=Map((slot, last) for slot, last in job.last_runs.items() if slot.task in highs),
         flow=(job.flow or Flow()) if spec.is_stream else None,
     )
-
-
-def _why_stopped(schedule: Schedule, job: str) -> str:
-    """The words come from running the scheduler again, and a bug there must not stop every node."""
-    try:
-        return f": {Reasons(schedule).why_stopped(job)}"
-    except Exception:
-        return ""
 
 
 def _next_demand(update: Update, job: Job, spec: JobSpec, queue: str, *, avoids: bool) -> Demand:

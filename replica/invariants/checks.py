@@ -27,7 +27,7 @@ def check_step(before: Replica, step: Step) -> None:
 def _problems(before: Replica, step: Step) -> Iterator[str]:
     after = step.replica
     if step.fault is not None:
-        yield f"scheduling failed: {step.fault}"
+        yield f"the entry met a bug: {step.fault}"
     if not step.changes:
         if any(
             getattr(before, part) is not getattr(after, part)

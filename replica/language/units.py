@@ -9,7 +9,7 @@ from typing import cast
 from ...scheduler.model import GPU, PEERS, WHOLE, Resources
 from ...scheduler.quantities import CPU, MEMORY, TIME_UNITS, format_duration, format_quantity
 from .. import limits
-from .schema import NAME, Invalid, Kind, Plain, shown, table_of
+from .schema import COUNT, NAME, Invalid, Kind, Plain, shown, table_of
 
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _TIME_PART = re.compile(rf"({_NUMBER})(ms|d|h|m|s)")
@@ -21,8 +21,16 @@ _FACTORS = {
     **{f"{unit}i": Fraction(1024**power) for power, unit in enumerate("KMGTPE", 1)},
 }
 _MIB = 1 << 20
+_LONGEST_COUNT = 19
 STANDARD_RESOURCES = {CPU: CPU, "cpus": CPU, GPU: GPU, "gpus": GPU, MEMORY: MEMORY, "mem": MEMORY, PEERS: PEERS}
 """By the names that people give them."""
+
+
+def parse_count(digits: str) -> int:
+    """An offset, a token or a slot's number, as someone has typed it."""
+    if not digits.isdecimal() or len(digits) > _LONGEST_COUNT:
+        raise Invalid(f"{shown(digits)} is no whole number of at most {_LONGEST_COUNT} digits")
+    return COUNT.read(int(digits))
 
 
 def parse_duration(value: object) -> int:

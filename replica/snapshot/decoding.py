@@ -13,6 +13,7 @@ from ...scheduler.planning.planner import Plan, Span
 from ...scheduler.queues import Sharing
 from ...scheduler.restore import Shared, restore
 from ...scheduler.state import GAP, Hold, Peer, Schedule, Tenant
+from ..bugs import Bug
 from ..calendar import Absence, Calendar, Reservation
 from ..handlers.alarms import next_alarm
 from ..handlers.settings import configured, sharing
@@ -59,9 +60,9 @@ def decode_snapshot(data: bytes) -> Replica:
                 raise UnsupportedRules(rules, offset)
             case _:
                 return _revive(STORED_REPLICA.read(table))
-    except Invalid:
+    except (Invalid, UnsupportedRules, MemoryError):
         raise
-    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+    except Exception as error:  # a bug too: the log can be folded without this snapshot
         raise Invalid(f"not a snapshot of a replica: {type(error).__name__} {error}") from None
 
 
@@ -112,6 +113,7 @@ def _revive(stored: StoredReplica) -> Replica:
         deadlines,
         next_alarm(schedule, calendar, deadlines, operations),
         operations,
+        stored.last_bug and Bug(*stored.last_bug),
     )
 
 

@@ -55,6 +55,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         avoiding=tuple(operations.avoiding),
         young_ids=tuple(replica.ids.young.items()),
         old_ids=tuple(replica.ids.old.items()),
+        last_bug=replica.last_bug,
     )
     return msgpack.packb(STORED_REPLICA.write(stored))
 

@@ -132,6 +132,8 @@ class StoredReplica:
     avoiding: tuple[str, ...] = of(sequence(NAME, _MANY))
     young_ids: tuple[tuple[str, int], ...] = of(_IDS)
     old_ids: tuple[tuple[str, int], ...] = of(_IDS)
+    last_bug: tuple[int, int, str, bool] | None = of(row(COUNT, _CLOCK, _TEXT, FLAG), None)
+    """Release 1.0.0 lacks this field, but stops at any entry that would fill it."""
 
 
 STORED_REPLICA: Kind[StoredReplica] = record(StoredReplica)

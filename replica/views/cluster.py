@@ -9,6 +9,7 @@ from ...scheduler.efficiency import average, efficiency
 from ...scheduler.explain import Reasons
 from ...scheduler.quantities import format_time
 from ...scheduler.state import Column, Peer
+from ..bugs import explained
 from ..handlers.settings import as_command, settings_of
 from ..slot import Slot
 from ..state import Exits, Flow, Job, JobState, Replica
@@ -30,6 +31,8 @@ def describe(replica: Replica) -> dict[str, Any]:
         "job_scheduler": replica.schedule.job_scheduler.value,
         "settings": describe_settings(replica),
         "scheduling_failed": replica.schedule.unsettled is not None,
+        "last_bug": (bug := replica.last_bug) and {"offset": bug.offset, "error": bug.error, "rejected": bug.rejected},
+        "trouble": replica.trouble,
         "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
         "efficiency": _rounded(average(list(used.values()))),
         "jobs": {name: describe_job(replica, job, reasons) for name, job in replica.jobs.items()},
@@ -96,7 +99,7 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
 
 
 def _why_waiting(replica: Replica, job: Job, reasons: Reasons) -> str:
-    parts = [reasons.why_waiting(job.spec.id)]
+    parts = [explained(lambda: reasons.why_waiting(job.spec.id))]
     if by := job.tenure.preempted_by:
         parts.insert(0, f"last preempted by {by}")
     if (name := job.spec.reservation) and (begins := next_start(replica, name)):

@@ -9,6 +9,7 @@ from .. import changes
 from ..changes import Change
 from ..handlers.jobs import describe_exit
 from ..language.commands import Evict, Heartbeat, Leave, Operated
+from ..language.conventions import PADDING, ends_recovery
 from ..reducer import Step
 from ..slot import Slot
 
@@ -70,6 +71,7 @@ def describe_step(step: Step, told: Iterable[Told] | None = None) -> dict[str, A
         "user": sender and sender.user,
         "reason": sender and sender.reason,
         "rejected": step.rejected,
+        "bug": step.fault,
         "changes": [
             each._asdict() | {"slot": each.slot and str(each.slot)} for each in (_told(step) if told is None else told)
         ],
@@ -78,8 +80,9 @@ def describe_step(step: Step, told: Iterable[Told] | None = None) -> dict[str, A
 
 def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
     """An entry as plain data, or None if the filter leaves nothing of it."""
-    is_idle_beat = isinstance(step.command, Heartbeat) and not step.changes
-    if is_idle_beat and not (wanted.heartbeats or wanted.command == Heartbeat.name):
+    is_routine = isinstance(step.command, Heartbeat) or step.entry.data == PADDING
+    is_asked_for = wanted.heartbeats or (step.command is not None and wanted.command == step.command.name)
+    if is_routine and not (step.changes or step.fault or is_asked_for):
         return None
     found = describe_step(step, filter(wanted.passes, _told(step)))
     if wanted.command not in (None, found["command"]) or wanted.user not in (None, found["user"]):
@@ -91,8 +94,8 @@ def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
 
 
 def _told(step: Step) -> Iterable[Told]:
-    sender, rules = getattr(step.command, "node", None), _rules_of(step)
-    told = [_tell(change, sender, rules) for change in step.changes]
+    rules = _rules_of(step)
+    told = [_tell(change, step, rules) for change in step.changes]
     preemptions = (each for each in step.changes if isinstance(each, Preemption))
     return dict.fromkeys([*told, *(_of_job("preempting", by, f"preempts {victim}") for victim, by in preemptions)])
 
@@ -102,6 +105,8 @@ def _rules_of(step: Step) -> dict[Cause, str]:
     rules, command = dict(_STOP_RULES), step.command
     if isinstance(command, Evict):
         rules[Cause.NODE_LOST] = f"its node was silent for over a lease, and {command.by or 'another'} has evicted it"
+    elif step.reports_crash:
+        rules[Cause.NODE_LOST] = "its node's process died, and that was reported once its workers were dead"
     elif isinstance(command, Leave):
         rules[Cause.NODE_LOST] = "its node has left"
     moves = [each for each in step.changes if isinstance(each, Move)]
@@ -144,7 +149,8 @@ def _how(released: changes.Released) -> str:
     return "" if released.exit is None else f": it {describe_exit(released.exit)}"
 
 
-def _tell(change: Change, sender: str | None, stop_rules: dict[Cause, str]) -> Told:
+def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
+    sender: str | None = getattr(step.command, "node", None)
     match change:
         case Move():
             return _move(change, stop_rules)
@@ -196,12 +202,16 @@ def _tell(change: Change, sender: str | None, stop_rules: dict[Cause, str]) -> T
             )
         case changes.NodeJoined(node, join):
             return _of_node("joined", node, f"joins with {counted(join['peers'], 'peer')}")
+        case changes.NodeLeft(node) if step.reports_crash:
+            return _of_node("left", node, "has crashed, and its workers are dead")
         case changes.NodeLeft(node, evicted):
             return _of_node("left", node, "is evicted: its lease has run out" if evicted else "leaves")
         case changes.NodeMarked(node, state):
             return _of_node("service", node, f"is now {state}")
         case changes.DrainBegun(node):
             return _of_node("service", node, "begins to empty: all its work has somewhere to go")
+        case changes.Configured() if ends_recovery(step.entry.data):
+            return Told("recovered", "the log goes on from a backup, with tokens higher than any before")
         case changes.Configured(settings):
             named = (key if key == "queues" else f"{key} = {value}" for key, value in settings.items())
             return Told("configured", f"sets {', '.join(named) or 'nothing'}")

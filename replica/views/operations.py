@@ -8,6 +8,7 @@ from ...scheduler.explain import Reasons
 from ...scheduler.quantities import counted, format_duration
 from ...scheduler.state import Column
 from ..budget import first_unavailable, unavailable
+from ..bugs import explained
 from ..handlers.drains import emptying, movable
 from ..handlers.maintenance import workers_on
 from ..stages import stopped_by
@@ -39,7 +40,7 @@ def _service(replica: Replica, node: str) -> tuple[Service, str | None]:
     if node not in replica.members and (hold or node not in operations.cordoned):
         return Service.ABSENT, hold
     if node in dict(operations.drains):
-        return Service.DRAINING, _why_draining(replica, node)
+        return Service.DRAINING, explained(lambda: _why_draining(replica, node))
     if node in operations.cordoned:
         return Service.DRAINED if operations.cordoned[node].drained else Service.CORDONED, hold
     return Service.HELD if hold else Service.READY, hold

@@ -13,7 +13,7 @@ from peerfold.client.follower import Follower
 from peerfold.client.trim import trim
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Diverged, LogError
-from peerfold.reactions.step import SNAPSHOT_INTERVAL
+from peerfold.reactions.snapshots import SNAPSHOT_INTERVAL
 from peerfold.replica.language.entry import pack
 from peerfold.replica.snapshot.encoding import encode_snapshot
 

@@ -22,7 +22,7 @@ def test_shards_survive_a_killed_node_and_a_frozen_one(cluster_on_each_log):
     first = cluster.wait_for_owners("crawl", 8)
     assert len(on(first, "n1", "n2")) == 4
 
-    cluster.nodes["n1"].kill()
+    cluster.pull_the_plug("n1")
     cluster.freeze("n2")
     second = cluster.wait_for_owners("crawl", 8, not_on=("n1", "n2"))
     assert on(first, "n3", "n4").items() <= second.items(), "untouched workers keep their processes"
@@ -135,9 +135,7 @@ def test_workers_and_their_children_die_with_a_node_and_warden_killed_together(c
     cluster.join("n1")
     cluster.submit("crawl", 1, "child", "stubborn")
     [owner] = cluster.wait_for_owners("crawl", 1).values()
-    cluster.freeze("n1")
-    cluster.helper("n1", "warden").kill()
-    cluster.nodes["n1"].kill()
+    cluster.pull_the_plug("n1")
     wait_until(lambda: not any(map(is_alive, [owner.pid, *owner.children])), "the worker and its child are dead")
 
 
@@ -169,8 +167,8 @@ def test_a_cluster_whose_nodes_all_died_needs_none_of_them_to_start_again(cluste
     cluster.wait_for_owners("history", 1)
     cluster.client.kill("history")
     first = cluster.wait_for_owners("crawl", 4)
-    for node in cluster.nodes.values():
-        node.kill()
+    for name in cluster.nodes:
+        cluster.pull_the_plug(name)
     for name in names:
         cluster.start(name)
     wait_until(lambda: len(cluster.starts("crawl")) == 8, "all four shards have started again")

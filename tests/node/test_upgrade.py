@@ -2,13 +2,9 @@
 
 import json
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-
-from peerfold.log.address import open_log
-from peerfold.replica.language.entry import pack
 
 from support.cluster import cli, wait_until
 from support.scenario import task
@@ -22,8 +18,7 @@ def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluste
         return cli(*arguments, program=NEXT, status=status, env={"PEERFOLD_LOG": cluster.address})
 
     def append(command, **fields):
-        with closing(open_log(cluster.address)) as log:
-            log.append([pack({"command": command, **fields})])
+        cluster.append({"command": command, **fields})
 
     cluster.join("new1", program=NEXT)
     cluster.join("old")
@@ -37,8 +32,7 @@ def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluste
     cli("verify", cluster.address)
     cli("export", cluster.address, "-o", history := cluster.folder / "history.jsonl")
 
-    cluster.nodes["old"].terminate()
-    assert cluster.nodes["old"].wait(30) == 0
+    cluster.stop("old")
     assert by_next("upgrade").stdout == "the log is now at rules version 2\n"
     append("purge")
     wait_until(lambda: not cluster.owners("crawl"), "the new command has stopped the job")

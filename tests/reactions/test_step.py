@@ -2,12 +2,14 @@
 
 from attrs import evolve
 
+from peerfold.reactions import snapshots
 from peerfold.reactions import step as stepping
 from peerfold.reactions.messages import (
     Append,
     AskedToLeave,
     Exit,
     ExtendLease,
+    Fetched,
     Identity,
     Level,
     Read,
@@ -17,6 +19,7 @@ from peerfold.reactions.messages import (
     StopWorker,
     WorkerGone,
 )
+from peerfold.reactions.preview import mentions_of
 from peerfold.replica.language.commands import Evict, Heartbeat
 from peerfold.replica.language.entry import encode
 from peerfold.scheduler.model import Machine
@@ -32,7 +35,7 @@ class Bench:
     def __init__(self, *names):
         self.log, self.now, self.silent, self.effects = Scenario(), 0, set(), []
         self.states = {
-            name: stepping.initial(Identity(Machine(name, 2), name, LEASE, 1), self.log.replica) for name in names
+            name: stepping.initial(Identity(Machine(name, 2), name, LEASE, 1), self.log.replica, 0) for name in names
         }
         self.run(0)
 
@@ -44,7 +47,10 @@ class Bench:
         self._settle(self._readings(step))
 
     def _readings(self, step):
-        return [(reader, Read([step])) for reader in self.states if reader not in self.silent]
+        readers = (name for name in self.states if name not in self.silent)
+        return [
+            (name, Fetched(mentions_of(self.states[name].me, [step.entry])), Read([step], self.now)) for name in readers
+        ]
 
     def _settle(self, pending):
         for name, *events in pending:
@@ -75,7 +81,7 @@ def test_a_node_beats_five_times_a_lease_and_the_lease_runs_from_the_sending():
     bench.run(LEASE)
     assert [time for time, *_ in bench.seen(Heartbeat)] == [2000, 4000, 6000, 8000, 10_000]
     state, [beat] = stepping.step(bench.states["n1"], 12_000)
-    _, effects = stepping.step(state, 13_500, Read([bench.log.append(encode(beat.command))]))
+    _, effects = stepping.step(state, 13_500, Read([bench.log.append(encode(beat.command))], 13_500))
     assert effects == [ExtendLease(12_000 + LEASE)]
 
 
@@ -147,7 +153,7 @@ def test_a_node_leaves_only_once_its_workers_are_dead():
 
 
 def test_members_take_turns_at_snapshots_until_a_digest_differs(monkeypatch):
-    monkeypatch.setattr(stepping, "SNAPSHOT_INTERVAL", 8)
+    monkeypatch.setattr(snapshots, "SNAPSHOT_INTERVAL", 8)
     bench = Bench("n1", "n2")
     bench.run(3 * LEASE)
     saved = [(name, save.step.entry.offset) for _, name, save in bench.seen(SaveSnapshot) if save.step.entry.offset]

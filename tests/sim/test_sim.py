@@ -3,11 +3,12 @@ from collections import Counter
 import pytest
 from attrs import evolve
 
-from peerfold.reactions import lease, reconcile, step, watch
+from peerfold.reactions import lease, preview, reconcile, step, watch
 from peerfold.replica import budget
 from peerfold.replica.handlers import membership
-from peerfold.replica.language.commands import Evict
+from peerfold.replica.language.commands import Evict, Leave
 from peerfold.replica.rules import RULES
+from peerfold.sim import process
 from peerfold.sim.run import FAULTS, simulate
 
 from support.cluster import cli
@@ -41,9 +42,7 @@ def evict_too_soon(patch):
 
 
 def count_the_lease_from_the_latest_sending(patch):
-    patch.setattr(
-        step, "read_back", lambda own, me, number, accepted: lease.read_back(own, me, own.beats, accepted=accepted)
-    )
+    patch.setattr(step, "renewed", lambda own, me, accepted: lease.renewed(own, me, own.beats))
 
 
 def accept_any_eviction(patch):
@@ -85,20 +84,69 @@ def forget_what_is_down_already(patch):
     patch.setattr(budget.Budget, "unavailable", lambda _: 0)
 
 
+def wait_for_the_fold(patch):
+    patch.setattr(step, "last_sure_beat", lambda me, replica, unfolded: preview.last_sure_beat(me, replica, ()))
+
+
+def trust_heartbeats_past_an_eviction(patch):
+    def credulous(me, replica, unfolded):
+        return preview.last_sure_beat(me, replica, [each for each in unfolded if not isinstance(each.command, Evict)])
+
+    patch.setattr(step, "last_sure_beat", credulous)
+
+
+def send_no_heartbeat_until_the_join_is_folded(patch):
+    patch.setattr(step, "may_be_member", lambda me, replica, unfolded: me.is_member(replica))
+
+
+def count_a_fetched_heartbeat_as_contact(patch):
+    patch.setattr(step, "renewed", lambda own, me, accepted: lease.renewed(lease.heard(own, accepted), me, accepted))
+
+
+def lag_for_ever(patch):
+    patch.setattr(process, "MAX_LAG", 1 << 40)
+
+
+def report_a_crash_before_the_workers_are_dead(patch):
+    crash = process.Process.crash
+    patch.setattr(process.Process, "crash", lambda self, **times: (self.report_crash(), crash(self, **times)))
+
+
+def let_a_crash_report_remove_any_process(patch):
+    def careless(update, command):
+        present = update.members.get(command.node)
+        membership.leave(update, evolve(command, process=present and present.process))
+
+    patch.setitem(RULES, 1, evolve(RULES[1], handlers={**RULES[1].handlers, Leave: careless}))
+
+
 @pytest.mark.parametrize(
-    ("break_a_rule", "symptom"),
+    ("break_a_rule", "faults", "symptom"),
     [
-        (release_before_the_worker_is_dead, "two live workers"),
-        (evict_too_soon, "evicted while a worker of its lived"),
-        (count_the_lease_from_the_latest_sending, "evicted while a worker of its lived"),
-        (accept_any_eviction, "evicted while a worker of its lived"),
-        (keep_the_timers_running_through_an_outage, "though it had no fault of its own"),
-        (ask_only_once, "does not run two leases after"),
-        (reuse_a_released_token, "the token of"),
-        (start_without_waiting_for_the_peer, "more workers than it has peers"),
-        (forget_what_is_down_already, "over their job's budget"),
+        (release_before_the_worker_is_dead, [], "two live workers"),
+        (evict_too_soon, [], "evicted while a worker of its lived"),
+        (count_the_lease_from_the_latest_sending, [], "evicted while a worker of its lived"),
+        (accept_any_eviction, ["storm"], "evicted while a worker of its lived"),
+        (keep_the_timers_running_through_an_outage, [], "though it had no fault of its own"),
+        (ask_only_once, [], "does not run two leases after"),
+        (reuse_a_released_token, [], "the token of"),
+        (start_without_waiting_for_the_peer, [], "more workers than it has peers"),
+        (forget_what_is_down_already, [], "over their job's budget"),
+        (wait_for_the_fold, ["costly_entry"], "lost its lease, though it could read and append"),
+        (trust_heartbeats_past_an_eviction, ["evict_unawares"], "two live workers"),
+        (send_no_heartbeat_until_the_join_is_folded, ["costly_join"], "though it had no fault of its own"),
+        (count_a_fetched_heartbeat_as_contact, ["costly_entry"], "while it is busy folding"),
+        (lag_for_ever, ["fall_behind"], "though it stays far behind"),
+        (report_a_crash_before_the_workers_are_dead, ["crash_node"], "reported dead while a worker of its lived"),
+        (
+            let_a_crash_report_remove_any_process,
+            ["crash_node", "resubmit"],
+            "reported dead while a worker of its lived",
+        ),
     ],
 )
-def test_breaking_a_rule_is_found(monkeypatch, break_a_rule, symptom):
-    break_a_rule(monkeypatch)
-    assert any(symptom in (simulate(seed).broken or "") for seed in range(300))
+def test_breaking_a_rule_is_found(monkeypatch, break_a_rule, faults, symptom):
+    with monkeypatch.context() as patch:
+        break_a_rule(patch)
+        seed = next(seed for seed in range(300) if symptom in (simulate(seed, faults).broken or ""))
+    assert simulate(seed, faults).broken is None

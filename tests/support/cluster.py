@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -14,6 +14,8 @@ from unittest.mock import patch
 import psutil
 
 import peerfold
+from peerfold.log.address import open_log
+from peerfold.replica.language.entry import pack
 
 PEERFOLD = [sys.executable, "-P", "-m", "peerfold"]
 WITNESS = Path(__file__).with_name("witness.py")
@@ -64,8 +66,7 @@ class Cluster:
         for helper in helpers:
             with suppress(psutil.Error):
                 helper.kill()
-        if self._client:
-            self._client.close()
+        self.reconnect()
         for output in sorted(self.folder.glob("*.node")) if error[0] or "pytest" in sys.modules else ():
             print(f"--- {output.stem}\n{output.read_text()[-4000:]}")
 
@@ -94,8 +95,8 @@ class Cluster:
     def said(self, name):
         return (self.folder / f"{name}.node").read_text()
 
-    def wait_to_say(self, name, text):
-        wait_until(lambda: text in self.said(name), f"{name} says {text!r}")
+    def wait_to_say(self, name, text, timeout=60):
+        wait_until(lambda: text in self.said(name), f"{name} says {text!r}", timeout)
 
     @staticmethod
     def family(node):
@@ -111,6 +112,29 @@ class Cluster:
 
     def freeze(self, name):
         self.nodes[name].send_signal(signal.SIGSTOP)
+
+    def pull_the_plug(self, name):
+        """As when its machine dies: nothing is left to report that."""
+        self.freeze(name)
+        self.helper(name, "warden").kill()
+        self.nodes[name].kill()
+        self.nodes[name].wait()
+
+    def stop(self, *names):
+        for name in names:
+            self.nodes[name].terminate()
+        assert [self.nodes[name].wait(60) for name in names] == [0] * len(names)
+
+    def append(self, *commands):
+        """Without folding them. Returns the offset of the last."""
+        with closing(open_log(self.address)) as log:
+            return log.append(list(map(pack, commands)))
+
+    def reconnect(self):
+        """Have `client` start afresh, as it must once the log has been restored."""
+        if self._client:
+            self._client.close()
+        self._client = None
 
     def thaw(self, name):
         self.nodes[name].send_signal(signal.SIGCONT)

@@ -1,0 +1,101 @@
+"""How far a node has seen a log. It is kept in the node's data folder, which a restore of the log does not touch."""
+
+import json
+from collections.abc import Iterable
+from hashlib import blake2b
+from pathlib import Path
+from typing import NamedTuple
+
+from attrs import frozen
+
+from ..log.protocol import Diverged, Log, LogError
+from ..replica.language.conventions import ends_recovery
+from ..replica.language.schema import COUNT, NAME, of, record, sequence
+from ..replica.state import Replica
+from ..scheduler.model import MAX_NODES
+from .data_dir import DataDir, default_parent
+from .durable import replacing
+from .history import read_range
+from .snapshots import anchor_of
+
+_HASH_BYTES = 16
+
+
+@frozen(kw_only=True)
+class Bookmark:
+    """No worker of this node has had a token above `offset`."""
+
+    node: str = of(NAME)
+    log: str = of(NAME)
+    origin: str | None = of(NAME, None)
+    """Both are as in `Lineage`."""
+    offset: int = of(COUNT)
+    anchor: str = of(NAME)
+    """The hash of the entry at that offset."""
+    members: tuple[str, ...] = of(sequence(NAME, MAX_NODES), ())
+    """At that offset. They may have gone on after this node had stopped."""
+
+
+class Lineage(NamedTuple):
+    """What a log shares with its backups. A topic that is restored by copying its records has a new identity."""
+
+    identity: str
+    origin: str | None
+    """The hash of its first entry's bytes, unless that has been trimmed."""
+
+    @staticmethod
+    def of(log: Log) -> "Lineage":
+        origin = _hash(next(read_range(log, range(1))).data) if 0 in log.bounds() else None
+        return Lineage(log.identity(), origin)
+
+    def owns(self, bookmark: Bookmark) -> bool:
+        return bookmark.log == self.identity or (self.origin is not None and bookmark.origin == self.origin)
+
+
+def _hash(data: bytes) -> str:
+    return blake2b(data, digest_size=_HASH_BYTES).hexdigest()
+
+
+def write(folder: DataDir, bookmark: Bookmark) -> None:
+    """It replaces that of the same node and log."""
+    name = _hash(f"{bookmark.log} {bookmark.node}".encode())
+    with replacing(folder.bookmarks / f"{name}.json") as (file, _):
+        file.write(json.dumps(record(Bookmark).write(bookmark)).encode())
+
+
+def read(folders: Iterable[DataDir], lineage: Lineage) -> list[Bookmark]:
+    """Of any node that has used one of these folders for this log."""
+    paths = (path for folder in folders for path in sorted(folder.bookmarks.glob("*.json")))
+    return [bookmark for bookmark in map(_load, paths) if lineage.owns(bookmark)]
+
+
+def _load(path: Path) -> Bookmark:
+    try:
+        return record(Bookmark).read(json.loads(path.read_bytes()))
+    except ValueError as error:
+        raise LogError(f"{path} is damaged: {error}. Unless the log has been restored, delete that file") from None
+
+
+def folders_nearby(log: Log, replicas: Iterable[Replica]) -> list[DataDir]:
+    """Where this machine may have bookmarks: in the default folders, and in those that the members have named."""
+    named = (member.data_dir for replica in replicas for member in replica.members.values())
+    paths = {*default_parent(log.address).glob("*"), *map(Path, filter(None, named))}
+    return [DataDir(path) for path in sorted(paths)]
+
+
+def refuse_if_gone_back(log: Log, bookmarks: Iterable[Bookmark]) -> None:
+    for bookmark in sorted(bookmarks, key=lambda each: -each.offset):
+        if not _has_passed(log, bookmark):
+            end, node, offset = log.bounds().stop - 1, bookmark.node, bookmark.offset
+            problem = f"it ends at offset {end}" if end < offset else "it has another entry there"
+            raise Diverged(log.address, f"node {node} had seen it up to offset {offset}, but {problem}")
+
+
+def _has_passed(log: Log, bookmark: Bookmark) -> bool:
+    """Whether the log has the entry that was seen, or has been recovered to beyond it."""
+    bounds = log.bounds()
+    if bookmark.offset not in bounds:
+        return bookmark.offset < bounds.start
+    entries = read_range(log, range(bookmark.offset, bounds.stop))
+    first = next(entries)
+    return anchor_of(first).hex() == bookmark.anchor or any(ends_recovery(each.data) for each in entries)

@@ -1,0 +1,59 @@
+"""A node's data folder: where each thing is kept in it."""
+
+import os
+from hashlib import blake2b
+from pathlib import Path
+from typing import NamedTuple
+
+from ..replica.slot import Slot
+
+_LONGEST_FILE_NAME = 255
+"""In bytes, on Linux."""
+
+
+def file_name(name: str) -> str:
+    """A name of 128 letters may have 512 bytes. No name has a space, so a shortened one can't clash with another."""
+    if len(encoded := name.encode()) <= _LONGEST_FILE_NAME:
+        return name
+    return f"{name[:50]} {blake2b(encoded, digest_size=16).hexdigest()}"
+
+
+def default_parent(log: str) -> Path:
+    """Of the data folders of this log's nodes, unless they are given others."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return state / "peerfold" / blake2b(os.fsencode(log), digest_size=4).hexdigest()
+
+
+class DataDir(NamedTuple):
+    """Several nodes may share one."""
+
+    path: Path
+
+    @staticmethod
+    def default(log: str, node: str) -> "DataDir":
+        return DataDir(default_parent(log) / file_name(node))
+
+    def create(self, node: str) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in self.path / "workers", self.path / "nodes", self.bookmarks, self.crash_reports:
+            folder.mkdir(mode=0o700, exist_ok=True)
+        (self.path / "nodes" / file_name(node)).touch(mode=0o600)
+
+    def is_of(self, node: str) -> bool:
+        """Other machines may well have the same path."""
+        return (self.path / "nodes" / file_name(node)).exists()
+
+    @property
+    def bookmarks(self) -> Path:
+        return self.path / "bookmarks"
+
+    @property
+    def crash_reports(self) -> Path:
+        return self.path / "crash-reports"
+
+    def jobs(self) -> list[Path]:
+        """The folders of their output."""
+        return list((self.path / "workers").iterdir())
+
+    def output(self, slot: Slot) -> Path:
+        return self.path / "workers" / file_name(slot.job) / file_name(slot.task) / f"{slot.number}.log"

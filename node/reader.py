@@ -1,0 +1,107 @@
+"""The two threads that read a node's log. One fetches and the other folds, so that a slow entry delays no lease."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from queue import Queue
+
+from ..client.follower import Follower
+from ..log.protocol import BATCH, LogError, Trimmed, Unavailable
+from ..reactions.messages import Fetched, Identity, Read, Restored
+from ..reactions.preview import mentions_of
+from ..replica.language.conventions import PADDING
+from ..replica.language.entry import Entry
+from . import linux
+from .bookmarker import Bookmarker
+from .pumps import Outage
+
+logger = logging.getLogger("peerfold")
+
+_STEPS_AHEAD = 512
+"""Of the loop. Each keeps a replica alive."""
+_BYTES_AHEAD = 256 << 20
+"""Of the fold."""
+_OVERHEAD_BYTES = 150
+"""Of an entry in memory."""
+_SLOW_MS = 1000
+_RETRY_SECONDS = 0.1
+_PACE_SECONDS = 0.04
+"""A fetch costs a millisecond of CPU however little it brings, so a busy log is read in batches."""
+_BURST = 10
+
+
+class Reader:
+    def __init__(
+        self,
+        me: Identity,
+        follower: Follower,
+        bookmarker: Bookmarker,
+        post: Callable[[Fetched | Read | Restored], None],
+    ) -> None:
+        self._me, self._follower, self._bookmarker, self._post = me, follower, bookmarker, post
+        self._position = follower.replica.offset + 1
+        self._batches: Queue[tuple[Sequence[Entry], int]] = Queue()
+        """Each with when it was fetched."""
+        self._fetched_bytes = self._folded_bytes = 0
+        self._credit = threading.Semaphore(_STEPS_AHEAD)
+
+    def taken(self) -> None:
+        """The loop has taken a `Read`."""
+        self._credit.release()
+
+    def fetch(self) -> None:
+        outage, paid_until = Outage("read"), 0.0
+        while True:
+            try:
+                entries = self._next_entries()
+            except Unavailable as error:
+                outage.note(error)
+                time.sleep(_RETRY_SECONDS)
+                continue
+            if entries:
+                outage.note(None)
+                self._pass_on(entries)
+            if 0 < len(entries) < BATCH:
+                paid_until = max(paid_until, time.monotonic() - _BURST * _PACE_SECONDS) + _PACE_SECONDS
+                time.sleep(max(0, paid_until - time.monotonic()))
+
+    def _next_entries(self) -> list[Entry]:
+        try:
+            return list(map(Entry._make, self._follower.log.read(self._position, 0.5)))
+        except Trimmed as trimmed:
+            # A trimmed entry may have been an eviction, so nothing is fetched until the loop has the snapshot.
+            self._batches.join()
+            self._follower.leap(trimmed)
+            self._position = self._follower.replica.offset + 1
+            self._post(Restored(self._follower.replica))
+            return []
+
+    def _pass_on(self, entries: Sequence[Entry]) -> None:
+        if any(entry.data == PADDING for entry in entries):
+            raise LogError(f"{self._follower.log.address} has been recovered while this node ran; start the node again")
+        if mentions := mentions_of(self._me, entries):
+            self._post(Fetched(mentions))
+        self._batches.put((entries, linux.now()))
+        self._position += len(entries)
+        self._fetched_bytes += _size_of(entries)
+        if self._fetched_bytes - self._folded_bytes > _BYTES_AHEAD:
+            self._batches.join()
+
+    def fold(self) -> None:
+        while True:
+            entries, fetched_at = self._batches.get()
+            for entry in entries:
+                began = linux.now()
+                step = self._follower.fold(entry)
+                if (took := linux.now() - began) > _SLOW_MS:
+                    logger.warning("the entry at offset %d took %.1f s to fold", entry.offset, took / 1000)
+                self._bookmarker.note(step)
+                self._credit.acquire()
+                self._post(Read([step], fetched_at))
+            self._folded_bytes += _size_of(entries)
+            self._batches.task_done()
+
+
+def _size_of(entries: Sequence[Entry]) -> int:
+    return sum(len(entry.data) + _OVERHEAD_BYTES for entry in entries)
