@@ -30,7 +30,16 @@ from peerfold.scheduler.state import Cause, Move
 
 from support.frozen import LOGS, outcome
 
-each_log = pytest.mark.parametrize("path", LOGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+COSTLY = "circles-endless", "departed-cordons", "planning-effort"
+"""Folding these a second time, from their snapshots, is left to `make test-slow`."""
+
+
+def each_log(*, slow=()):
+    cases = [
+        pytest.param(path, id=f"{path.parent.name}/{path.stem}", marks=[pytest.mark.slow] * (path.stem in slow))
+        for path in LOGS
+    ]
+    return pytest.mark.parametrize("path", cases)
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +53,12 @@ def stored(path, folder):
     return Path(shutil.copy(path.with_suffix(".db"), folder)), archive if archive.exists() else None
 
 
-@each_log
+@each_log()
 def test_the_readable_log_replays_to_its_digests(path, replayed):
     assert list(map(outcome, replayed[path])) == path.with_suffix(".digests").read_text().splitlines()
 
 
-@each_log
+@each_log()
 def test_the_sqlite_log_has_the_same_entries_and_a_client_reaches_its_end(path, replayed, tmp_path):
     database, archive = stored(path, tmp_path)
     assert [entry for entry, _ in lines(database, archive)] == [step.entry for step in replayed[path]]
@@ -57,7 +66,7 @@ def test_the_sqlite_log_has_the_same_entries_and_a_client_reaches_its_end(path, 
         assert client.replica().digest == path.with_suffix(".digests").read_text().split()[-1]
 
 
-@each_log
+@each_log(slow=COSTLY)
 def test_each_snapshot_is_the_whole_replica_and_leads_on_to_the_same_digests(path, replayed, tmp_path):
     steps, until = replayed[path], None
     with closing(open_log(stored(path, tmp_path)[0])) as log:
@@ -76,6 +85,12 @@ def test_each_snapshot_is_the_whole_replica_and_leads_on_to_the_same_digests(pat
 def test_exchanges_between_queues_that_go_round_in_circles_come_to_rest(name):
     *_, last = peerfold.replay(Path(__file__).parent / f"rules-1/{name}.jsonl")
     assert list(check_still(last.replica)) == []
+
+
+def test_exchanges_that_never_come_to_rest_are_cut_off(replayed):
+    """The search for the jobs that go round in circles has a limit, and this log's last entry runs into it."""
+    last = replayed[Path(__file__).parent / "rules-1/circles-endless.jsonl"][-1]
+    assert list(check_still(last.replica)) == ["scheduling again would move j11/t/1"]
 
 
 def test_an_archive_opens_by_itself(replayed):

@@ -1,5 +1,9 @@
-"""The logs of released rules versions. To add one: `python tests/support/frozen.py LOG.jsonl [--trimmed]`."""
+"""The logs of released rules versions.
 
+To add one: `python tests/support/frozen.py LOG.jsonl [--trimmed] [--unchecked]`.
+"""
+
+import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -19,9 +23,22 @@ def outcome(step):
     return f"{step.entry.offset} {'rejected' if step.rejected else 'accepted'} {step.replica.digest}"
 
 
-def freeze(path, *, trimmed):
-    """Beside it go its digests, and the same log in SQLite with snapshots. Nothing is overwritten."""
-    steps = list(peerfold.replay(path, check=True))
+def stored_snapshots(path, folder):
+    """Newest first. They are read from a copy, since opening an SQLite file writes beside it."""
+    with closing(open_log(Path(shutil.copy(path.with_suffix(".db"), folder)))) as log:
+        return [snapshots.unseal(data) for _, data in log.snapshots()]
+
+
+def freeze(path, *, trimmed, check):
+    """Beside it go its digests, and the same log in SQLite with snapshots. Nothing is overwritten.
+
+    Only a log that is meant to break an invariant goes without the `check`.
+    """
+    steps = list(peerfold.replay(path, check=check))
+    assert not any(step.fault for step in steps)
+    # What is forgotten, and the words for why a job ended, show in no digest. So the last entry has a snapshot too.
+    spacing = len(steps) // (SNAPSHOTS + 1) + 1
+    saved = {*range(spacing, len(steps), spacing), len(steps) - 1}
     with path.with_suffix(".digests").open("x") as file:
         file.writelines(outcome(step) + "\n" for step in steps)
     with closing(open_log(path.with_suffix(".db"))) as log:
@@ -31,11 +48,11 @@ def freeze(path, *, trimmed):
                 log.append([step.entry.data])
             if trimmed and step.entry.offset == len(steps) // 7:
                 trim(log, path.with_suffix(".archive"))
-            elif step.entry.offset and step.entry.offset % (len(steps) // (SNAPSHOTS + 1) + 1) == 0:
+            elif step.entry.offset in saved:
                 snapshots.save(log, step.replica, step.entry)
     for side_file in path.parent.glob(f"{path.stem}.db-*"):
         side_file.unlink()
 
 
 if __name__ == "__main__":
-    freeze(Path(sys.argv[1]), trimmed="--trimmed" in sys.argv)
+    freeze(Path(sys.argv[1]), trimmed="--trimmed" in sys.argv, check="--unchecked" not in sys.argv)
