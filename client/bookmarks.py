@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import blake2b
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from attrs import frozen
 
 from ..log.protocol import Diverged, Log, LogError
 from ..replica.language.conventions import ends_recovery
-from ..replica.language.schema import COUNT, NAME, of, record, sequence
+from ..replica.language.schema import COUNT, NAME, of, record, sequence, text
 from ..replica.state import Replica
 from ..scheduler.model import MAX_NODES
 from .data_dir import DataDir, default_parent
@@ -19,6 +21,7 @@ from .history import read_range
 from .snapshots import anchor_of
 
 _HASH_BYTES = 16
+_PATH = text(r"[^\x00]+", "is no path", 4096)
 
 
 @frozen(kw_only=True)
@@ -33,7 +36,8 @@ class Bookmark:
     anchor: str = of(NAME)
     """The hash of the entry at that offset."""
     members: tuple[str, ...] = of(sequence(NAME, MAX_NODES), ())
-    """At that offset. They may have gone on after this node had stopped."""
+    data_dirs: tuple[str, ...] = of(sequence(_PATH, MAX_NODES), ())
+    """The members at that offset, and their folders. They may have gone on after this node had stopped."""
 
 
 class Lineage(NamedTuple):
@@ -63,9 +67,9 @@ def write(folder: DataDir, bookmark: Bookmark) -> None:
         file.write(json.dumps(record(Bookmark).write(bookmark)).encode())
 
 
-def read(folders: Iterable[DataDir], lineage: Lineage) -> list[Bookmark]:
-    """Of any node that has used one of these folders for this log."""
-    paths = (path for folder in folders for path in sorted(folder.bookmarks.glob("*.json")))
+def read(folder: DataDir, lineage: Lineage) -> list[Bookmark]:
+    """Of any node that has used this folder for this log."""
+    paths = sorted(folder.bookmarks.glob("*.json"))
     return [bookmark for bookmark in map(_load, paths) if lineage.owns(bookmark)]
 
 
@@ -76,11 +80,22 @@ def _load(path: Path) -> Bookmark:
         raise LogError(f"{path} is damaged: {error}. Unless the log has been restored, delete that file") from None
 
 
-def folders_nearby(log: Log, replicas: Iterable[Replica]) -> list[DataDir]:
-    """Where this machine may have bookmarks: in the default folders, and in those that the members have named."""
-    named = (member.data_dir for replica in replicas for member in replica.members.values())
-    paths = {*default_parent(log.address).glob("*"), *map(Path, filter(None, named))}
-    return [DataDir(path) for path in sorted(paths)]
+def search(log: Log, replicas: Iterable[Replica], given: Iterable[Path] = ()) -> list[Bookmark]:
+    """All that this machine has of a log: in these folders, the default ones, and any that a member is known to use."""
+    lineage, found, seen = Lineage.of(log), list[Bookmark](), set[Path]()
+    named = (data_dirs_of(replica) for replica in replicas)
+    paths = {*given, *default_parent(log.address).glob("*"), *map(Path, chain(*named))}
+    while paths := paths - seen:
+        seen |= paths
+        for path in sorted(paths):
+            with suppress(OSError):  # another user's, or a path of another machine that is none here
+                found += read(DataDir(path), lineage)
+        paths = {Path(path) for bookmark in found for path in bookmark.data_dirs}
+    return found
+
+
+def data_dirs_of(replica: Replica) -> tuple[str, ...]:
+    return tuple(sorted({member.data_dir for member in replica.members.values() if member.data_dir}))
 
 
 def refuse_if_gone_back(log: Log, bookmarks: Iterable[Bookmark]) -> None:

@@ -41,8 +41,7 @@ def examine(log: Log) -> Iterator[Check]:
         if not findings:
             yield Check(subject, Verdict.OK, "the log loses nothing")
         subject, connection = "read", Connection(log)
-        nearby = bookmarks.folders_nearby(log, [connection.replica()])
-        bookmarks.refuse_if_gone_back(log, bookmarks.read(nearby, bookmarks.Lineage.of(log)))
+        bookmarks.refuse_if_gone_back(log, bookmarks.search(log, [connection.replica()]))
         yield Check(subject, Verdict.OK, f"folded up to offset {connection.replica().offset}")
         subject, sent = "append", time.time_ns() // 1_000_000
         replica = connection.send(Tick()).replica

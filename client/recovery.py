@@ -19,9 +19,8 @@ from ..replica.reducer import Step
 from ..replica.state import Replica
 from . import bookmarks, snapshots
 from .archive import Archive
-from .bookmarks import Bookmark, Lineage
+from .bookmarks import Bookmark
 from .connection import Connection
-from .data_dir import DataDir
 from .follower import Follower
 from .identity import signed
 
@@ -54,8 +53,7 @@ def survey(log: Log, data_dirs: Iterable[Path] = (), archive: Path | None = None
     replica = Follower(log, _last_replica_kept(log, archive)).catch_up()
     newest = _newest_snapshot(log)
     later = newest if newest and newest.offset > replica.offset else replica
-    folders = [*map(DataDir, data_dirs), *bookmarks.folders_nearby(log, [replica, later])]
-    found = bookmarks.read(folders, Lineage.of(log))
+    found = bookmarks.search(log, [replica, later], data_dirs)
     witnesses = list({each.node: each for each in sorted(found, key=lambda each: each.offset)}.values())
     sightings = [(later.offset, tuple(later.members)), *((each.offset, each.members) for each in witnesses)]
     last_seen, last_members = max(sightings)

@@ -46,6 +46,7 @@ class Bookmarker:
             offset=step.entry.offset,
             anchor=anchor_of(step.entry).hex(),
             members=tuple(step.replica.members),
+            data_dirs=bookmarks.data_dirs_of(step.replica),
         )
         try:
             self._folder.create(self._me.name)

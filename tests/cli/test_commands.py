@@ -95,3 +95,9 @@ def test_a_misspelt_resource_and_a_crash_loop_are_pointed_out(cluster):
     wait_until(lambda: cluster.client.status()["jobs"]["job"]["exits"], "it has crashed")
     done = cluster.peerfold("submit", path, "--wait-ready", "--timeout", "1ms", status=3)
     assert "1 slot crashed: see `peerfold logs job/t/0`" in done.stderr
+
+
+@pytest.mark.parametrize("arguments", ["who job/t/N", "logs job/t/N", "status --at N"])
+def test_a_number_of_thousands_of_digits_is_a_mistake_of_usage(log, arguments):
+    complaint = cli(*arguments.replace("N", "9" * 5000).split(), status=2).stderr
+    assert "no whole number of at most 19 digits" in complaint and len(complaint) < 500

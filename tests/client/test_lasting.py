@@ -1,6 +1,7 @@
 """Snapshots, archives and trimming, on SQLite and on Kafka."""
 
 import json
+import secrets
 import sqlite3
 from contextlib import closing
 
@@ -10,6 +11,7 @@ import peerfold
 from peerfold.client import snapshots
 from peerfold.client.creation import init
 from peerfold.client.follower import Follower
+from peerfold.client.history import read_range
 from peerfold.client.trim import trim
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Diverged, LogError
@@ -197,3 +199,16 @@ def test_a_truncated_log_stops_the_node(cluster):
         connection.execute("DELETE FROM entries WHERE position > 1")
     assert cluster.nodes["n1"].wait(60) == 1
     assert "It has been truncated" in cluster.said("n1").splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_the_snapshots_of_an_idle_cluster_with_large_jobs_do_not_outgrow_its_log(cluster):
+    cluster.join("n1")
+    for number in range(12):
+        cluster.submit(f"job{number}", 99, task={"env": {"BLOB": secrets.token_hex(30_000)}})
+    beat = {"command": "heartbeat", "node": "gone", "process": "p" * 16, "beat": 1, "offset": 0, "digest": "d" * 32}
+    end = cluster.append(*[beat] * (8 * SNAPSHOT_INTERVAL))
+    cluster.wait_to_say("n1", f"saved a snapshot at offset {8 * SNAPSHOT_INTERVAL}")
+    with closing(open_log(cluster.address)) as log:
+        saved = [len(data) for _, data in log.snapshots()]
+        assert saved[0] > 400_000 and sum(saved) < sum(len(each.data) for each in read_range(log, range(end))) / 2

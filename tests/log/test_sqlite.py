@@ -1,5 +1,6 @@
 """SQLite under real faults."""
 
+import json
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import peerfold
 from peerfold.log.address import open_log
 from peerfold.log.protocol import LogError
 
@@ -155,3 +157,19 @@ def test_another_file_is_not_taken_for_a_log_or_touched(tmp_path, content):
 def test_a_bad_address_is_explained(address, problem):
     with pytest.raises(LogError, match=problem):
         open_log(address)
+
+
+@pytest.mark.parametrize("touch_the_file", ["init", "submit it by mistake"])
+def test_a_process_that_is_connected_keeps_its_locks_and_so_its_entries(cluster, touch_the_file):
+    """Without them, the next process to close the log takes itself for the last, and deletes the WAL."""
+    cluster.submit("first", 1)
+    if touch_the_file == "init":
+        assert peerfold.init(cluster.address) is False
+    else:
+        with pytest.raises(peerfold.InvalidFile, match="name must end in"):
+            cluster.client.submit(cluster.address)
+    cluster.peerfold("status")
+    cluster.submit("second", 1)
+    cluster.peerfold("kill", "first")
+    for view in cluster.client.status(), json.loads(cluster.peerfold("status", "--json").stdout):
+        assert {name: job["state"] for name, job in view["jobs"].items()} == {"first": "killed", "second": "waiting"}

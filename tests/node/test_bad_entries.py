@@ -1,19 +1,15 @@
 """Entries that are slow to fold or meet a bug, on real nodes."""
 
 import re
-import sys
-from pathlib import Path
 
 import pytest
 
-from support.cluster import cli, wait_until
+from support.cluster import BUGGY_RELEASE, cli, wait_until
 from support.scenario import task
 from support.serving import fetch
 from support.slow_entries import keep_busy
 
 pytestmark = pytest.mark.slow
-
-BUGGY = [sys.executable, "-P", Path(__file__).parents[1] / "support" / "buggy_release.py"]
 
 
 def test_entries_that_take_longer_than_a_lease_to_fold_disturb_no_worker(cluster_on_each_log):
@@ -40,10 +36,10 @@ def test_a_node_that_stays_behind_gives_up_its_slots_and_comes_back(cluster):
 
 def test_a_bug_shows_everywhere_and_stops_no_worker(cluster):
     def buggy(*arguments, status=0):
-        return cluster.peerfold(*arguments, program=BUGGY, status=status)
+        return cluster.peerfold(*arguments, program=BUGGY_RELEASE, status=status)
 
     for name in "n1", "n2":
-        cluster.start(name, "--metrics", "0", peers=5, program=BUGGY)
+        cluster.start(name, "--metrics", "0", peers=5, program=BUGGY_RELEASE)
     cluster.wait_for_members("n1", "n2")
     cluster.submit("crawl", 4)
     owners = cluster.wait_for_owners("crawl", 4)

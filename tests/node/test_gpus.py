@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from unittest.mock import patch
 
 import pytest
 
@@ -113,3 +114,12 @@ def test_a_containers_limits_and_its_gpus_are_found(tmp_path, monkeypatch, files
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert hardware.detect(tmp_path) == {"cpu": "500m", "memory": "256Mi", "gpu": "2"}
+
+
+def test_a_node_whose_nvidia_smi_fails_repeats_what_that_said(cluster):
+    (tool := cluster.folder / "nvidia-smi").write_text("#!/bin/sh\necho 'Driver/library version mismatch'; exit 18\n")
+    tool.chmod(0o755)
+    with patch.dict(os.environ, PATH=f"{cluster.folder}:{os.environ['PATH']}"):
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        cluster.join("n1")
+    assert "nvidia-smi failed: it exited with status 18: Driver/library version mismatch" in cluster.said("n1")

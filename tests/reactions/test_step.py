@@ -1,10 +1,12 @@
 """The step function by hand, for what the simulator doesn't judge: exact times, turns and alarms."""
 
+import pytest
 from attrs import evolve
 
 from peerfold.reactions import snapshots
 from peerfold.reactions import step as stepping
 from peerfold.reactions.messages import (
+    MAX_LAG,
     Append,
     AskedToLeave,
     Exit,
@@ -20,8 +22,8 @@ from peerfold.reactions.messages import (
     WorkerGone,
 )
 from peerfold.reactions.preview import mentions_of
-from peerfold.replica.language.commands import Evict, Heartbeat
-from peerfold.replica.language.entry import encode
+from peerfold.replica.language.commands import Evict, Heartbeat, Tick
+from peerfold.replica.language.entry import encode, pack
 from peerfold.scheduler.model import Machine
 
 from support.scenario import Scenario, task
@@ -171,3 +173,52 @@ def test_members_take_turns_at_snapshots_until_a_digest_differs(monkeypatch):
     bench.tell(bench.log.append(encode(evolve(beat, beat=2, digest=bench.log.replica.digest))))
     bench.run(9 * LEASE)
     assert bench.seen(SaveSnapshot)
+
+
+def busy_node():
+    """A member that has sent one more heartbeat, at 2 s, and folds nothing from here on."""
+    bench = Bench("n1")
+    state, [beat] = stepping.step(bench.states["n1"], 2000)
+    return bench.log, state, beat.command
+
+
+def leases_earned(state, *steps):
+    _, effects = stepping.step(state, 2500, Fetched(mentions_of(state.me, [step.entry for step in steps])))
+    return [effect.until for effect in effects if isinstance(effect, ExtendLease)]
+
+
+@pytest.mark.parametrize(
+    ("between", "is_accepted"),
+    [
+        ({"command": "evict", "node": "n1", "heartbeat": 0}, False),
+        ({"command": "evict", "node": "n1", "heartbeat": 0, "id": "once", "by": "n2"}, False),
+        ({"command": "leave", "node": "n1", "process": "n1"}, False),
+        ({"command": "evict", "node": "n1", "heartbeat": 7}, True),
+        ({"command": "evict", "node": "n1", "heartbeat": "0"}, True),
+        ({"command": "evict", "node": "n11", "heartbeat": 0}, True),
+        ({"command": "leave", "node": "n1", "process": "predecessor"}, True),
+        ({"command": "drain", "node": "n1"}, True),
+    ],
+    ids=str,
+)
+def test_a_heartbeat_that_is_not_folded_yet_earns_a_lease_just_if_the_reducer_will_accept_it(between, is_accepted):
+    log, state, beat = busy_node()
+    steps = log.append(pack(between)), log.append(encode(beat))
+    assert (steps[1].rejected is None) == is_accepted
+    assert leases_earned(state, *steps) == [2000 + LEASE] * is_accepted
+
+
+def test_a_node_that_is_too_far_behind_sends_no_heartbeat_until_it_has_caught_up():
+    log, state, _ = busy_node()
+    state, [warning, probe] = stepping.step(state, MAX_LAG + 1)
+    assert (warning.text.startswith("over 5m behind the log"), probe) == (True, Append(Tick()))
+    _, [_, beat] = stepping.step(state, MAX_LAG + 2, Read([log.append(encode(probe.command))], MAX_LAG + 1))
+    assert isinstance(beat.command, Heartbeat)
+
+
+@pytest.mark.parametrize("snapshot_bytes", [1000, 300_000, 4_600_000])
+def test_snapshots_of_any_size_take_between_a_quarter_and_half_of_the_room_of_the_log(snapshot_bytes):
+    interval_bytes, offsets = 110 * snapshots.SNAPSHOT_INTERVAL, range(4096, 2**22 + 1, 4096)
+    saved = sum(snapshot_bytes <= snapshots.most_bytes(offset, interval_bytes) for offset in offsets)
+    part = saved * snapshot_bytes / (len(offsets) * interval_bytes)
+    assert part <= 0.5 and (part > 0.25 or saved == len(offsets))

@@ -243,3 +243,18 @@ def test_a_job_that_completes_by_giving_up_its_failing_slot_avoids_nothing():
         token = cluster.do("claim", node=node, slots=[named]).replica.offset
         cluster.do("release", node=node, slots=[{**named, "token": token, "exit": status}])
     assert (cluster.job("job")["state"], list(cluster.replica.operations.avoiding)) == ("completed", [])
+
+
+def test_a_drain_goes_on_when_one_of_its_moves_completes_another_job_on_the_node():
+    cluster = Scenario()
+    cluster.join("n1", 2)
+    cluster.submit("web", "[1,1]")
+    cluster.submit("batch", "[1,-]")
+    cluster.join("n2", 2)
+    for slot, node in enumerate(["n1", "n2"]):
+        named = {"job": "batch", "task": "t0", "slot": slot}
+        token = cluster.do("claim", node=node, slots=[named]).replica.offset
+        cluster.do("release", node=node, slots=[named | {"token": token, "exit": 0}])
+    view = cluster.do("drain", node="n1").replica.to_dict()
+    assert (view["nodes"]["n1"]["state"], view["jobs"]["batch"]["state"]) == ("drained", "completed")
+    assert cluster.nodes("web") == {"n2": 1}

@@ -148,3 +148,48 @@ def test_dropping_reservations_costs_the_same_for_each():
         return cluster.lines(("leave", {"node": "n1"})) / count
 
     assert cost(150) <= cost(15)
+
+
+def serving(nodes, shards, **fields):
+    """Nodes of 4 peers, and a job whose shards are all ready. Returns the cluster and each shard's claim."""
+    cluster, claims = Counted(), []
+    for number in range(nodes):
+        cluster.do("join", node=f"n{number}", peers=4, tags=fields.get("tags"))
+    cluster.do("submit", job={"id": "web", "tasks": [task(peers=shards, **fields)]})
+    for slot, peer in cluster.replica.schedule.peers_of("web", 0).items():
+        named = {"job": "web", "task": "t", "slot": slot}
+        cluster.do("claim", node=peer.node, slots=[named])
+        claims.append({"node": peer.node, "slots": [named | {"token": cluster.replica.offset}]})
+        cluster.do("ready", **claims[-1])
+    return cluster, claims
+
+
+def test_drains_that_plainly_lack_room_run_no_cycle():
+    def cost(drains):
+        cluster, _ = serving(nodes=40, shards=158)
+        for number in range(drains):
+            cluster.do("drain", node=f"n{number}")
+        return cluster.lines(("submit", {"job": {"id": "small", "tasks": [task(peers=1)]}}))
+
+    assert cost(31) - cost(1) < 30 * 300
+
+
+def test_drains_that_lack_room_with_a_tag_run_no_cycle_while_the_allocation_stays():
+    def cost(drains):
+        cluster, claims = serving(nodes=40, shards=158, tags=["ssd"])
+        cluster.do("join", node="untagged", peers=999)
+        for number in range(drains):
+            cluster.do("drain", node=f"n{number}")
+        return cluster.lines(("release", claims[0]))
+
+    assert cost(31) - cost(1) < 30 * 300
+
+
+def test_a_finished_slot_makes_an_update_no_dearer():
+    def cost(status):
+        cluster, claims = serving(nodes=100, shards=400)
+        cluster.do("release", node=claims[0]["node"], slots=[claims[0]["slots"][0] | {"exit": status}])
+        update = {"id": "web", "max_unavailable": 100, "tasks": [task(peers=400, env={"VERSION": "2"})]}
+        return cluster.lines(("submit", {"job": update}))
+
+    assert cost(0) < 1.1 * cost(None)

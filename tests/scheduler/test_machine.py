@@ -23,9 +23,10 @@ from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins, queu
 
 from support.fleet import catch_up
 from support.model import Model, can_seat
-from support.scenario import Scenario
+from support.scenario import Scenario, task
 
 POLICIES = st.sampled_from(["balanced", "greedy", "percentage"])
+SMALL_JOBS = st.sampled_from("abc")
 
 
 class Machine(RuleBasedStateMachine):
@@ -199,10 +200,12 @@ class Operated(Machine):
         self.send({"command": command, "node": data.draw(st.sampled_from(list(self.replica.members)))})
 
     @precondition(lambda self: self.replica.claims)
-    @rule(data=st.data())
-    def a_worker_crashes(self, data):
-        slot, holder = data.draw(st.sampled_from(self.replica.claims.items()))
-        report = {"job": slot.job, "task": slot.task, "slot": slot.number, "token": holder.token, "exit": 1}
+    @rule(data=st.data(), status=st.sampled_from([0, 1]))
+    def a_worker_exits(self, data, status):
+        self.exit(*data.draw(st.sampled_from(self.replica.claims.items())), status)
+
+    def exit(self, slot, holder, status):
+        report = {"job": slot.job, "task": slot.task, "slot": slot.number, "token": holder.token, "exit": status}
         self.send({"command": "release", "node": holder.node, "slots": [report]})
 
     def teardown(self):
@@ -213,6 +216,42 @@ class Operated(Machine):
         assert not self.replica.operations.rolling and not self.replica.operations.rebalancing
         for node in self.replica.to_dict()["nodes"].values():
             assert node["state"] != "draining" or "nowhere to move" in node["reason"] or "no room" in node["reason"]
+
+
+class Finishing(Operated):
+    """Small jobs on small nodes, most of whose workers have exited 0. So any move may complete a job."""
+
+    features = frozenset({Feature.OPERATIONS})
+
+    @initialize(policy=POLICIES, data=st.data())
+    def begin(self, policy, data):
+        for number in range(3):
+            self.send({"command": "join", "node": f"n{number}", "peers": data.draw(st.integers(2, 3))})
+            self.submit(data)
+
+    @rule(data=st.data())
+    def anything(self, data):
+        self.send({"command": data.draw(st.sampled_from(["rebalance", "restart"])), "job": data.draw(SMALL_JOBS)})
+
+    @rule(data=st.data())
+    def submit(self, data):
+        tasks = [task(max_peers=data.draw(st.sampled_from([1, None])))]
+        self.send({"command": "submit", "job": {"id": data.draw(SMALL_JOBS), "tasks": tasks}})
+
+    @rule(data=st.data())
+    def replace_a_node(self, data):
+        node = f"n{data.draw(st.integers(0, 3))}"
+        self.send({"command": "leave", "node": node})
+        self.send({"command": "join", "node": node, "peers": 2})
+
+    @precondition(Operated.live)
+    @rule(data=st.data())
+    def all_of_a_jobs_workers_but_one_finish(self, data):
+        job = data.draw(st.sampled_from(self.live()))
+        self.nodes_act(30)
+        for slot in list(job.slots(self.replica.schedule))[:-1]:
+            if holder := self.replica.claims.get(slot):
+                self.exit(slot, holder, 0)
 
 
 class AgainstTheModel(Machine):
@@ -279,10 +318,12 @@ class AgainstTheModel(Machine):
         idle = Counter(peer for peers in self.model.nodes.values() for peer in peers)
         needs, choices = [], []
         for name, tasks in after.items():
-            for task, new in enumerate(tasks):
-                old = [self.model.nodes[peer.node][0] for peer in before[name][task].values()] if name in before else []
+            for index, new in enumerate(tasks):
+                old = (
+                    [self.model.nodes[peer.node][0] for peer in before[name][index].values()] if name in before else []
+                )
                 idle.subtract(old)
-                needs += [self.model.jobs[name].tags[task]] * (len(new) - len(old))
+                needs += [self.model.jobs[name].tags[index]] * (len(new) - len(old))
                 stops = islice(combinations(sorted(old, key=sorted), max(0, len(old) - len(new))), 2000)
                 choices.append(dict.fromkeys(stops))
         ways = islice(product(*choices), 300)
@@ -312,6 +353,7 @@ TestEveryFeature = pytest.mark.slow(EveryFeature.TestCase)
 # Each of these goes deeper into a part of what the first two cover.
 TestResources = pytest.mark.slow(Resources.TestCase)
 TestOperated = pytest.mark.slow(Operated.TestCase)
+TestFinishing = pytest.mark.slow(Finishing.TestCase)
 TestSharing = pytest.mark.slow(Sharing.TestCase)
 TestSharingPeers = pytest.mark.slow(SharingPeers.TestCase)
 TestOneQueueAgainstTheModel = pytest.mark.slow(OneQueueAgainstTheModel.TestCase)

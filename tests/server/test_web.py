@@ -8,6 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from peerfold.log.address import open_log
 from peerfold.replica.language.entry import pack
+from peerfold.server import web
+from peerfold.server.access import Endpoint
 
 from support.cluster import cli, wait_until
 from support.serving import fetch, serving
@@ -59,7 +61,16 @@ def test_the_dashboard_only_reads_and_answers_only_its_own_names_and_its_token(t
         hosts = "localhost:1", "board.test", "[::1]:80", "foreign.test", "localhost.foreign.test", "[", ""
         assert [fetch(url, Authorization=bearer, Host=host)[0] for host in hosts] == [200] * 3 + [421] * 4
         assert fetch(url, "POST", Authorization=bearer)[0] == 405
-        assert {fetch(f"{url}api/state?offset={bad}", Authorization=bearer)[0] for bad in ("x", -1, 5)} == {400}
+        assert {fetch(f"{url}api/state?offset={bad}", Authorization=bearer)[0] for bad in ("x", -1, 5, "9" * 5000)} == {
+            400
+        }
+        assert fetch(f"{url}api/history/job/t/{'9' * 5000}", Authorization=bearer)[0] == 400
+
+
+def test_a_server_goes_by_its_machines_full_name(monkeypatch):
+    monkeypatch.setattr("socket.getfqdn", lambda: "N1.Example.test")
+    endpoint = web.serve(lambda _, respond: web.answer(respond, "200 OK", "ok"), Endpoint("127.0.0.1", 0), None)
+    assert [fetch(f"http://{endpoint}/", Host=host)[0] for host in ("n1.example.test:1", "n1.other.test")] == [200, 421]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from peerfold.log.address import open_log
 from peerfold.replica.language.entry import pack
 
 PEERFOLD = [sys.executable, "-P", "-m", "peerfold"]
+BUGGY_RELEASE = [sys.executable, "-P", Path(__file__).with_name("buggy_release.py")]
 WITNESS = Path(__file__).with_name("witness.py")
 
 

@@ -32,9 +32,9 @@ def serving(command, *arguments, program=PEERFOLD):
     assert server.returncode == 0
 
 
-def fetch(url, method="GET", **headers):
+def fetch(url, method="GET", timeout=30, **headers):
     parts = urlsplit(url)
-    with closing(http.client.HTTPConnection(parts.netloc, timeout=30)) as connection:
+    with closing(http.client.HTTPConnection(parts.netloc, timeout=timeout)) as connection:
         connection.request(method, f"{parts.path}?{parts.query}", headers=headers)
         response = connection.getresponse()
         return response.status, response.read().decode()
