@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -34,7 +35,13 @@ from support.broker import Brokers
 from support.cluster import Cluster, cli, wait_until
 
 LEASE, SHARDS, REPEATS = 6, 12, 4
-SIGNALS = {"SIGKILL": signal.SIGKILL, "a clean leave": signal.SIGTERM}
+Loss = Callable[[Cluster, str], object]
+LOSSES: dict[str, tuple[Loss, int, float]] = {
+    "a machine's death": (Cluster.pull_the_plug, signal.SIGKILL, 1.2 * LEASE),
+    "SIGKILL": (lambda cluster, name: cluster.nodes[name].kill(), signal.SIGKILL, 2),
+    "a clean leave": (lambda cluster, name: cluster.nodes[name].terminate(), signal.SIGTERM, 1),
+}
+"""What befalls a node, the signal that does the same to a member of a group, and the target in seconds."""
 Handover = tuple[float, int]
 """Seconds until all of the lost work ran again, and how many other shards were stopped meanwhile."""
 
@@ -46,10 +53,10 @@ def on_a_broker(benchmark: Callable[[Brokers], Iterator[Row]]) -> Iterator[Row]:
 
 def failover(brokers: Brokers) -> Iterator[Row]:
     """Three members have four shards each. The signal comes at a random moment between two heartbeats."""
-    for cause, number in SIGNALS.items():
-        limit = 1.2 * LEASE if number == signal.SIGKILL else 1
-        for name, handover in ("peerfold", _our_handover), ("consumer group", _group_handover):
-            seconds, paused = zip(*(handover(brokers, number) for _ in range(REPEATS)), strict=True)
+    for cause, (lose, number, limit) in LOSSES.items():
+        ours, theirs = partial(_our_handover, brokers, lose), partial(_group_handover, brokers, number)
+        for name, handover in ("peerfold", ours), ("consumer group", theirs):
+            seconds, paused = zip(*(handover() for _ in range(REPEATS)), strict=True)
             times = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
             result = f"{times}; {max(paused)} of 8 others paused"
             verdict = (f"{limit:.1f} s, none paused", max(seconds) <= limit and not any(paused))
@@ -60,14 +67,14 @@ def failover(brokers: Brokers) -> Iterator[Row]:
             )
 
 
-def _our_handover(brokers: Brokers, number: int) -> Handover:
+def _our_handover(brokers: Brokers, lose: Loss) -> Handover:
     with Cluster(mkdtemp(dir=brokers.folder), brokers.new_address(), LEASE) as cluster:
         cluster.join("n1", "n2", "n3", peers=6)
         cluster.submit("shards", SHARDS)
         before = cluster.wait_for_owners("shards", SHARDS)
         time.sleep(LEASE / 5 * (1 + random.random()))
         signalled = time.monotonic()
-        cluster.nodes["n2"].send_signal(number)
+        lose(cluster, "n2")
         after = cluster.wait_for_owners("shards", SHARDS, not_on=["n2"])
         paused = sum(owner != after[slot] for slot, owner in before.items() if owner.node != "n2")
         return max(owner.time for owner in after.values()) - signalled, paused

@@ -64,7 +64,9 @@ class _Demo:
         print_table(["SHARD", "NODE", "PID", "TOKEN"], [(shard, *owner) for shard, owner in before.items()])
 
         victim = _NODES[1]
-        say(f"3. {victim} gets SIGKILL. Its lease is {_LEASE_SECONDS} s; after that the others may take its shards.")
+        say(
+            f"3. {victim} gets SIGKILL. Its warden stops its workers and tells the log, and the others take its shards."
+        )
         killed_at = time.monotonic()
         self._nodes.pop(victim).kill()
         self._wait("the shards to move", lambda: all(owner.node != victim for owner in self._owners().values()))

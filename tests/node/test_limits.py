@@ -1,6 +1,9 @@
 """A node at the edges of its machine: few descriptors or many, orphans, long names, and folders that vanish."""
 
 import re
+import socket
+from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -40,13 +43,20 @@ def test_metrics_are_served_beside_over_a_thousand_workers(tmp_path):
         cluster.wait_to_say("n1", "many/t/1049 starts")
         wait_until(lambda: psutil.Process(cluster.nodes["n1"].pid).num_fds() > 1050, "each has its pipe")
         url = re.search(r"http://127\.0\.0\.1:\d+/", cluster.said("n1"))[0]
+        with ExitStack() as idle:  # these take the few low descriptors that are free
+            for _ in range(20):
+                idle.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
+            assert fetch(f"{url}healthz")[0] == 200
         assert "peerfold_nodes 1.0" in fetch(f"{url}metrics", Host="n1.example.test:9100")[1]
-        assert fetch(f"{url}healthz")[0] == 200
 
 
 ORPHANS = """
-for i in $(seq 300); do (true &); done
-(setsid env -i sleep 600 & echo $! > daemon-$PEERFOLD_JOB)
+(
+    until [ "$(cat /proc/$$/comm)" = sleep ]; do :; done  # the shell would reap them
+    for i in $(seq 300); do (true &); done
+    (setsid env -i sleep 600 & echo $! > daemon-$PEERFOLD_JOB)
+    exec sleep 600
+) &
 exec sleep 600
 """
 
@@ -60,7 +70,7 @@ def test_orphans_are_reaped_and_die_with_their_own_worker_and_no_other(cluster):
     cluster.join("n1")
     first, second = daemon_of("first"), daemon_of("second")
     warden = cluster.helper("n1", "warden")
-    wait_until(lambda: len(warden.children(recursive=True)) == 4, "only the workers and their daemons are left")
+    wait_until(lambda: len(warden.children(recursive=True)) == 6, "each is down to itself, a child and a daemon")
     cluster.client.kill("first")
     wait_until(lambda: len(cluster.client.replica().claims) == 1, "the first has been released")
     assert (is_alive(first), is_alive(second)) == (False, True)
