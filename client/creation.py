@@ -22,7 +22,10 @@ def default_lease(log: Log) -> int:
 
 
 def init(log: Address | Log | None = None, *, lease: str | None = None, job_scheduler: str | None = None) -> bool:
-    """Create a log that loses nothing. Returns False, and changes nothing, if it has entries already."""
+    """Create what is missing of a log that loses nothing, and write its first entry.
+
+    Returns False, and leaves its settings as they are, if it has entries already.
+    """
     with ExitStack() as stack:
         if (opened := log_at(log)) is not log:
             stack.callback(opened.close)

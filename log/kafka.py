@@ -3,19 +3,13 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from .kafka_clients import Admin, Consumer, OutOfRange, Producer, TopicFacts
+from .kafka_admin import Admin, TopicFacts
+from .kafka_clients import Consumer, OutOfRange, Producer
 from .kafka_settings import parse_address
 from .kafka_snapshots import SnapshotTopic
+from .kafka_topics import Topics
 from .protocol import Diverged, Finding, LogError, Record, StoredSnapshot, Trimmed, check_trim
 
-REQUIRED = {
-    "cleanup.policy": "delete",
-    "retention.ms": "-1",
-    "retention.bytes": "-1",
-    "message.timestamp.type": "LogAppendTime",
-    "unclean.leader.election.enable": "false",
-}
-_REPLICAS = 3
 _SILENCE_SECONDS = 0.1
 _RECHECK_SECONDS = 5.0
 
@@ -27,46 +21,19 @@ class KafkaLog:
         self._admin, self._producer = Admin(location), Producer(location)
         self._consumer = Consumer(location, self._topic, address)
         self._snapshots = SnapshotTopic(location, self._admin)
+        self._topics = Topics(self._admin, self._server)
         self._topic_id: str | None = None
         self._last: Record | None = None
         self._heard = self._checked = 0.0
 
     def create(self) -> None:
-        replicas = min(self._admin.brokers(), _REPLICAS)
-        # With no second copy, only a flush makes an acknowledgement mean anything.
-        durability = {"min.insync.replicas": "2"} if replicas > 1 else {"flush.messages": "1"}
-        for topic in self._topic, self._snapshots.topic:
-            self._admin.create(topic, replicas, {**REQUIRED, **durability})
+        self._topics.create_missing([self._topic, self._snapshots.topic])
 
     def inspect(self) -> Sequence[Finding]:
-        findings = list(self._inspect(self._topic, self._describe(self._topic)))
+        findings = list(self._topics.inspect(self._topic, self._describe(self._topic)))
         if (facts := self._admin.describe(self._snapshots.topic)) is None:
             return [*findings, Finding(f"{self._snapshots.topic} is missing (`peerfold init` makes it)", True)]
-        return [*findings, *self._inspect(self._snapshots.topic, facts)]
-
-    def _inspect(self, topic: str, facts: TopicFacts) -> Iterator[Finding]:
-        configs = self._admin.configs(topic)
-        if facts.partitions != 1:
-            fix = "partitions can't be removed, so run `peerfold init` on a new topic"
-            yield Finding(f"{topic} has {facts.partitions} partitions, and order needs exactly one ({fix})", True)
-        if not configs:
-            yield Finding(f"the settings of {topic} can't be read (grant DescribeConfigs on it)", True)
-            return
-        if wrong := {key: value for key, value in REQUIRED.items() if configs.get(key) != value}:
-            found = ", ".join(f"{key}={configs.get(key)}" for key in wrong)
-            yield Finding(f"{topic} has {found} ({self._fix(topic, wrong)})", True)
-        if facts.replicas > 1 and int(configs.get("min.insync.replicas", 1)) < 2:
-            fix = self._fix(topic, {"min.insync.replicas": "2"})
-            yield Finding(f"{topic} acknowledges entries that only one broker has ({fix})", True)
-        if facts.replicas < _REPLICAS:
-            copies = "1 replica" if facts.replicas == 1 else f"{facts.replicas} replicas"
-            yield Finding(f"{topic} has {copies}; it takes {_REPLICAS} to ride out the loss of a broker", False)
-
-    def _fix(self, topic: str, configs: dict[str, str]) -> str:
-        settings = ",".join(f"{key}={value}" for key, value in configs.items())
-        return (
-            f"run: kafka-configs.sh --bootstrap-server {self._server} --alter --topic {topic} --add-config {settings}"
-        )
+        return [*findings, *self._topics.inspect(self._snapshots.topic, facts)]
 
     def _describe(self, topic: str) -> TopicFacts:
         facts = self._admin.describe(topic)

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +11,23 @@ from .protocol import LogError
 
 ENVIRONMENT_PREFIX = "PEERFOLD_KAFKA_"
 _FILE_VARIABLE = f"{ENVIRONMENT_PREFIX}CONFIG"
+_PASSWORD = ("sasl_username", "sasl_password")
+_CREDENTIALS = {
+    "PLAIN": _PASSWORD,
+    "SCRAM-SHA-256": _PASSWORD,
+    "SCRAM-SHA-512": _PASSWORD,
+    "OAUTHBEARER": ("sasl_token_file",),
+    "AWS_MSK_IAM": (),  # botocore finds them
+}
+"""What each SASL mechanism needs."""
 _CHOICES = {
     "security_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
-    "sasl_mechanism": ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"),
+    "sasl_mechanism": tuple(_CREDENTIALS),
 }
 _FILES = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
+_PATHS = (*_FILES, "sasl_token_file")
 _CLIENT_NAMES = {
-    **{key: key for key in (*_CHOICES, *_FILES, "ssl_password")},
+    **{key: key for key in (*_CHOICES, *_PATHS, "ssl_password", "sasl_extensions")},
     "sasl_username": "sasl_plain_username",
     "sasl_password": "sasl_plain_password",
 }
@@ -52,13 +63,38 @@ def security_settings() -> dict[str, str]:
     for key in _FILES:
         if key in settings and not os.access(settings[key], os.R_OK):
             raise LogError(f"Kafka's {key}, {settings[key]}, cannot be read")
-    if settings.get("security_protocol", "").startswith("SASL"):
-        for key in "sasl_mechanism", "sasl_username", "sasl_password":
+    _check_sasl(settings)
+    return {_CLIENT_NAMES[key]: value for key, value in settings.items()}
+
+
+def _check_sasl(settings: dict[str, str]) -> None:
+    protocol, mechanism = settings.get("security_protocol", ""), settings.get("sasl_mechanism", "")
+    if mechanism == "AWS_MSK_IAM":
+        if protocol != "SASL_SSL":
+            raise LogError("AWS_MSK_IAM needs security_protocol to be SASL_SSL")
+        if find_spec("botocore") is None:
+            raise LogError("AWS_MSK_IAM needs botocore to find AWS's credentials: run `pip install botocore`")
+    if protocol.startswith("SASL"):
+        for key in "sasl_mechanism", *_CREDENTIALS.get(mechanism, ()):
             if key not in settings:
                 raise LogError(f"SASL needs {key} in the file of settings, or {ENVIRONMENT_PREFIX}{key.upper()}")
-    elif "sasl_password" in settings:
-        raise LogError("Kafka's sasl_password is set, but security_protocol is not SASL_SSL or SASL_PLAINTEXT")
-    return {_CLIENT_NAMES[key]: value for key, value in settings.items()}
+    else:
+        for key in "sasl_password", "sasl_token_file":
+            if key in settings:
+                raise LogError(f"Kafka's {key} is set, but security_protocol is not SASL_SSL or SASL_PLAINTEXT")
+    for key in "sasl_token_file", "sasl_extensions":
+        if key in settings and mechanism != "OAUTHBEARER":
+            raise LogError(f"Kafka's {key} is set, but sasl_mechanism is not OAUTHBEARER")
+
+
+def parse_extensions(text: str) -> dict[str, str]:
+    """What some services want to be told along with a token."""
+    extensions: dict[str, str] = {}
+    for pair in text.split(",") if text else ():
+        if not (match := re.fullmatch(r"([A-Za-z]+)=([ -~]+)", pair.strip())):
+            raise LogError("Kafka's sasl_extensions must be of the form name=value[,name=value]")
+        extensions[match[1]] = match[2]
+    return extensions
 
 
 def _from_file(path: Path) -> dict[str, str]:
@@ -73,6 +109,6 @@ def _from_file(path: Path) -> dict[str, str]:
     for key, value in table.items():
         if key not in _CLIENT_NAMES or not isinstance(value, str):
             raise LogError(f"{path}: {key} is not one of these, or not text: {', '.join(_CLIENT_NAMES)}")
-        if key in _FILES:
+        if key in _PATHS:
             table[key] = str(path.parent / value)
     return table

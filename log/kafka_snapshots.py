@@ -5,7 +5,8 @@ import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .kafka_clients import TIMEOUT_MS, Admin, Consumer, OutOfRange, Producer
+from .kafka_admin import Admin
+from .kafka_clients import TIMEOUT_MS, Consumer, OutOfRange, Producer
 from .kafka_settings import Location
 from .protocol import Record, StoredSnapshot, Unavailable
 

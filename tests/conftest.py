@@ -21,6 +21,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+_EXTRA_BROKERS = "three_brokers", "managed_broker", "oldest_broker"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def state_home(tmp_path_factory):
@@ -32,11 +34,11 @@ def state_home(tmp_path_factory):
 def pytest_collection_modifyitems(items):
     """Tests that share brokers run in one process, so that the brokers start once. Likewise the frozen logs."""
     for item in items:
-        on_kafka = "kafka" in getattr(getattr(item, "callspec", None), "params", {}).values()
-        if "three_brokers" in item.fixturenames:
+        parameters = getattr(getattr(item, "callspec", None), "params", {}).values()
+        if extra := [name for name in _EXTRA_BROKERS if name in item.fixturenames or name in parameters]:
             item.add_marker(pytest.mark.slow)
-            item.add_marker(pytest.mark.xdist_group("three_brokers"))
-        elif "broker" in item.fixturenames or on_kafka:
+            item.add_marker(pytest.mark.xdist_group(extra[0]))
+        elif "broker" in item.fixturenames or "kafka" in parameters:
             item.add_marker(pytest.mark.xdist_group("broker"))
         elif "replayed" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("released"))
@@ -59,6 +61,18 @@ def _brokers(tmp_path_factory, **options):
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     with _brokers(tmp_path_factory, secure=True) as brokers:
+        yield brokers
+
+
+@pytest.fixture(scope="session")
+def managed_broker(tmp_path_factory):
+    with _brokers(tmp_path_factory, managed=True) as brokers:
+        yield brokers
+
+
+@pytest.fixture(scope="session")
+def oldest_broker(tmp_path_factory):
+    with _brokers(tmp_path_factory, oldest=True) as brokers:
         yield brokers
 
 

@@ -11,11 +11,12 @@ from peerfold.log.memory import MemoryLog
 from peerfold.log.protocol import Diverged, LogError, Trimmed
 
 
-@pytest.fixture(params=["memory", "sqlite", "sqlite-with-scribe", "kafka"])
+@pytest.fixture(params=["memory", "sqlite", "sqlite-with-scribe", "kafka", "oldest_broker"])
 def connect(request, tmp_path):
     """Opens another handle on the same new log."""
     memory, opened = MemoryLog(), []
-    address = request.getfixturevalue("broker").new_address() if request.param == "kafka" else tmp_path / "log.db"
+    brokers = {"kafka": "broker", "oldest_broker": "oldest_broker"}.get(request.param)
+    address = request.getfixturevalue(brokers).new_address() if brokers else tmp_path / "log.db"
 
     def connect():
         opened.append(memory if request.param == "memory" else open_log(address, unfreezable="scribe" in request.param))

@@ -11,10 +11,10 @@ from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 
 from peerfold.log.address import open_log
-from peerfold.log.kafka import REQUIRED
 from peerfold.log.kafka_clients import Producer
 from peerfold.log.kafka_settings import parse_address, security_settings
 from peerfold.log.kafka_snapshots import HEADER
+from peerfold.log.kafka_topics import REQUIRED
 from peerfold.log.protocol import Diverged, LogError, Unavailable
 
 from support.broker import PASSWORD, USER, free_ports

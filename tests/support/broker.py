@@ -1,6 +1,7 @@
 """Real Apache Kafka brokers in KRaft mode on loopback. Run this file with a port to get one there."""
 
 import base64
+import json
 import shutil
 import signal
 import socket
@@ -9,11 +10,13 @@ import sys
 import tempfile
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
 POM = Path(__file__).with_name("pom.xml")
+OLDEST_POM = POM.with_name("pom-oldest.xml")
 CACHE = Path(__file__).parents[2] / ".cache"
 USER, PASSWORD = "peerfold", "correct-horse-battery"
 JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=WARN"]
@@ -48,17 +51,28 @@ def free_ports(count):
     return ports
 
 
-class Brokers:
-    """Each broker has a plain listener, one to be reached through a proxy, and if `secure` one with TLS and SCRAM."""
+def token_of(user, seconds=3600):
+    """An unsigned JSON web token, as Kafka's validator for tests accepts them."""
+    now = time.time()
+    parts = {"alg": "none"}, {"sub": user, "iat": now - 3600, "exp": now + seconds}
+    return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
 
-    def __init__(self, folder, count=1, *, secure=False, port=None):
-        self.folder, self.ids, self.secure = Path(folder), range(1, count + 1), secure
-        ports = iter(free_ports(5 * count))
-        kinds = ("plain", "controller", "behind_proxy", "proxy", "secure")
+
+class Brokers:
+    """Each broker has a plain listener, one to be reached through a proxy, and if `secure` one with TLS and SCRAM.
+
+    If `managed`, they are set up as a company's might be. They compress with lz4, and have a listener for tokens,
+    whose users may do only what ACLs allow. On the plain listener everything is allowed.
+    """
+
+    def __init__(self, folder, count=1, *, secure=False, managed=False, oldest=False, port=None):
+        self.folder, self.ids, self.secure, self.managed = Path(folder), range(1, count + 1), secure, managed
+        kinds = ("plain", "controller", "behind_proxy", "proxy", "secure", "token")
+        ports = iter(free_ports(len(kinds) * count))
         self.ports = {broker: {kind: next(ports) for kind in kinds} for broker in self.ids}
         self.ports[1]["plain"] = port or self.ports[1]["plain"]
         self.processes = {}
-        self.class_path = jars(POM, "kafka")
+        self.class_path = jars(OLDEST_POM, "kafka-oldest") if oldest else jars(POM, "kafka")
         self.certificate = self.folder / "broker.pem"
 
     def servers(self, kind="plain"):
@@ -104,6 +118,16 @@ class Brokers:
             process.kill()
             process.wait()
 
+    @contextmanager
+    def frozen(self, broker):
+        """Its ports accept connections, and nothing answers."""
+        self.processes[broker].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.processes[broker].send_signal(signal.SIGCONT)
+            self._wait_until_serving()
+
     def leader(self, address):
         with self.admin() as admin:
             return admin.describe_topics([address.rpartition("/")[2]])[0]["partitions"][0]["leader_id"]
@@ -116,7 +140,8 @@ class Brokers:
             try:
                 if all(self._listens(broker) for broker in self.processes):
                     with self.admin() as admin:
-                        if len(admin.describe_cluster()["brokers"]) >= len(self.processes):
+                        # Not `describe_cluster`, which counts brokers that are down, and fails on old ones.
+                        if len(admin._manager.cluster.brokers()) >= len(self.processes):
                             return
             except KafkaError:
                 pass
@@ -143,6 +168,7 @@ class Brokers:
         ports = self.ports[broker]
         listening = {"PLAINTEXT": ports["plain"], "PROXIED": ports["behind_proxy"]}
         listening |= {"SECURE": ports["secure"]} if self.secure else {}
+        listening |= {"TOKEN": ports["token"]} if self.managed else {}
 
         def listeners(by_name):
             return ",".join(f"{name}://127.0.0.1:{port}" for name, port in by_name.items())
@@ -156,11 +182,14 @@ class Brokers:
             "advertised.listeners": listeners(listening | {"PROXIED": ports["proxy"]}),
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "PLAINTEXT",
-            "listener.security.protocol.map": ",".join([*plain, "SECURE:SASL_SSL"]),
+            "listener.security.protocol.map": ",".join([*plain, "SECURE:SASL_SSL", "TOKEN:SASL_PLAINTEXT"]),
             "log.dirs": self.folder / f"data-{broker}",
             "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
             "group.min.session.timeout.ms": 1000,
             "group.initial.rebalance.delay.ms": 0,
             "log.cleaner.dedupe.buffer.size": 8 << 20,
@@ -176,6 +205,19 @@ class Brokers:
                 "listener.name.secure.sasl.enabled.mechanisms": "SCRAM-SHA-512",
                 "listener.name.secure.scram-sha-512.sasl.jaas.config": (
                     "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+                ),
+            }
+        if self.managed:
+            settings |= {
+                "compression.type": "lz4",
+                "log.cleaner.backoff.ms": 100,
+                "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+                "super.users": "User:ANONYMOUS",
+                "listener.name.token.sasl.enabled.mechanisms": "OAUTHBEARER",
+                "listener.name.token.oauthbearer.connections.max.reauth.ms": 3_600_000,
+                "listener.name.token.oauthbearer.sasl.jaas.config": (
+                    "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                    'unsecuredLoginStringClaim_sub="broker";'
                 ),
             }
         path = self.folder / f"{broker}.properties"

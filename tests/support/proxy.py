@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback in front of Kafka brokers, which can hold back all traffic, or only reads."""
+"""On loopback: a TCP proxy for Kafka brokers that can hold back all traffic or only reads; and a black hole."""
 
 import socket
 import threading
@@ -57,6 +57,26 @@ class Proxy:
                     self._reading.wait()
                 sink.sendall(length + frame)
         _shut(source, sink)
+
+
+class BlackHole:
+    """Accepts connections, and never answers."""
+
+    def __init__(self):
+        self._listener, self.connections = socket.create_server(("127.0.0.1", 0)), []
+        self.server = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        _shut(self._listener, *self.connections)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                self.connections.append(self._listener.accept()[0])
 
 
 def _shut(*sockets):
