@@ -48,6 +48,11 @@ def _is_failed_login(error: Exception) -> bool:
     return isinstance(error, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError)
 
 
+def _is_denial(error: Exception) -> bool:
+    # A producer that may write to no topic is denied its id, and the library passes that on only as text.
+    return isinstance(error, errors.AuthorizationError) or "ClusterAuthorizationFailedError" in str(error)
+
+
 def _is_bad_certificate(error: Exception) -> bool:
     return isinstance(error, errors.KafkaConnectionError) and "CERTIFICATE" in str(error)
 
@@ -76,7 +81,7 @@ class Translator(NamedTuple):
         return Unavailable(f"cannot connect to Kafka at {self.servers}: {error} ({advice})")
 
     def of_request(self, error: Exception, needs: Access | None, failure: type[Unavailable]) -> LogError:
-        if needs and isinstance(error, errors.AuthorizationError):
+        if needs and _is_denial(error):
             return LogError(f"Kafka at {self.servers} denies access: grant {needs.operation} on {needs.topic}")
         lasting = errors.AuthorizationError | errors.MessageSizeTooLargeError | errors.RecordListTooLargeError
         if isinstance(error, lasting) or _is_failed_login(error) or _is_bad_certificate(error):

@@ -38,10 +38,10 @@ class Topics:
                     refusals[topic] = refusal
         if refusals:
             reasons = "; ".join(dict.fromkeys(map(str, refusals.values())))
-            commands = "".join(f"\n  {self._create_command(topic, replicas, configs)}" for topic in refusals)
+            commands = " && ".join(self._create_command(topic, replicas, configs) for topic in refusals)
             raise LogError(
                 f"cannot create {' and '.join(refusals)}: {reasons}. "
-                f"Mend that or have an administrator run the following, and then run `peerfold init` again:{commands}"
+                f"Run `peerfold init` again once that is mended, or once an administrator has run: {commands}"
             )
 
     def inspect(self, topic: str, facts: TopicFacts) -> Iterator[Finding]:

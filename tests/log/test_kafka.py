@@ -10,7 +10,8 @@ import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 
-from peerfold.log.address import open_log
+from peerfold.log.address import open_log, refuse_if_unsafe
+from peerfold.log.kafka_admin import Admin, NotCreated
 from peerfold.log.kafka_clients import Producer
 from peerfold.log.kafka_settings import parse_address, security_settings
 from peerfold.log.kafka_snapshots import HEADER
@@ -38,6 +39,44 @@ def test_a_node_refuses_a_topic_that_could_lose_entries(broker, partitions, conf
     complaint = cli("node", "--log", address, status=1).stderr
     assert problem in complaint
     assert fix in complaint
+
+
+def test_a_setting_that_brokers_lack_is_a_warning_and_a_wrong_one_a_refusal(broker, monkeypatch):
+    """A real broker's reply, less the two settings that Redpanda doesn't have, and as if from three of them."""
+    describe_configs, describe, changed = KafkaAdminClient.describe_configs, Admin.describe, {}
+
+    def as_redpanda(*arguments, **options):
+        reply = describe_configs(*arguments, **options)
+        for configs in reply["topic"].values():
+            del configs["unclean.leader.election.enable"], configs["min.insync.replicas"]
+            configs |= changed
+        return reply
+
+    with closing(open_log(broker.new_address())) as log:
+        log.create()
+        monkeypatch.setattr(KafkaAdminClient, "describe_configs", as_redpanda)
+        monkeypatch.setattr(Admin, "describe", lambda *arguments: describe(*arguments)._replace(replicas=3))
+        warning = "has no unclean.leader.election.enable or min.insync.replicas to check"
+        assert [(warning in problem, fatal) for problem, fatal in log.inspect()] == [(True, False)] * 2
+        for key, value, fix in ("unclean.leader.election.enable", "true", "false"), ("min.insync.replicas", "1", "2"):
+            changed = {key: {"value": value}}
+            with pytest.raises(LogError, match=f"--add-config {key}={fix}"):
+                refuse_if_unsafe(log)
+
+
+def test_brokers_that_refuse_to_make_a_topic_are_quoted(broker):
+    location = parse_address(broker.new_address())
+    with closing(Admin(location)) as admin, pytest.raises(NotCreated, match=r"^Unknown topic config name: colour$"):
+        admin.create(location.topic, 1, {"colour": "red"})
+
+
+def test_a_log_of_the_first_release_needs_no_compression_setting(broker):
+    with closing(open_log(broker.new_address())) as log, broker.admin() as admin:
+        topic = parse_address(log.address).topic
+        options = {"num_partitions": 1, "replication_factor": 1, "configs": REQUIRED | {"flush.messages": "1"}}
+        admin.create_topics({topic: options, f"{topic}.snapshots": options}, wait_for_metadata=True)
+        refuse_if_unsafe(log)
+        assert log.read(log.append([b"entry"]), 5)[0].data == b"entry"
 
 
 def test_a_missing_topic_is_not_created_by_accident(broker):

@@ -2,11 +2,13 @@
 
 import threading
 import time
-from contextlib import closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 import peerfold
+from peerfold.log import kafka_network
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Unavailable
 from peerfold.replica.language.entry import pack
@@ -96,6 +98,51 @@ def test_killing_the_leader_under_load_loses_nothing_acknowledged_and_no_worker(
         assert acknowledged.items() <= {step.entry.offset: step.id for step in peerfold.replay(cluster.address)}.items()
         assert (cluster.owners("crawl"), cluster.evictions()) == (owners, [])
     three_brokers.start(leader)
+
+
+def test_a_silent_broker_that_is_still_a_member_holds_up_no_client(three_brokers, monkeypatch):
+    """Only clients find it silent, so the cluster never drops it. Each new client is made to begin with it."""
+    with ExitStack() as stack:
+        proxies = {
+            broker: stack.enter_context(Proxy({ports["proxy"]: ports["behind_proxy"]}))
+            for broker, ports in three_brokers.ports.items()
+        }
+        old = stack.enter_context(closing(open_log(address := three_brokers.new_address("proxy"))))
+        old.create()
+        silent = min(set(proxies) - {three_brokers.leader(address), three_brokers.leader(f"{address}.snapshots")})
+
+        def silent_first(brokers):
+            return sorted(brokers, key=lambda broker: broker.port != three_brokers.ports[silent]["proxy"])
+
+        monkeypatch.setattr(kafka_network, "_last_good_first", silent_first)
+        old.read(old.append([b"while all answer"]), 5)
+        proxies[silent].cut()
+        for log in old, stack.enter_context(closing(open_log(address))):
+            assert log.inspect() == []
+            assert log.read(offset := log.append([b"entry"]), 3)[0].data == b"entry"
+            assert (log.bounds().stop, list(log.snapshots())) == (offset + 1, [])
+        another = stack.enter_context(closing(open_log(three_brokers.new_address("proxy"))))
+        another.create()
+        assert another.inspect() == []
+
+
+def test_a_frozen_leader_costs_no_worker_and_is_left_once_it_is_replaced(three_brokers, tmp_path, monkeypatch):
+    with Cluster(tmp_path, three_brokers.new_address(), lease=16) as cluster:
+        cluster.join("n1", "n2", "n3")
+        cluster.submit("crawl", 6)
+        owners = cluster.wait_for_owners("crawl", 6)
+        monkeypatch.setattr("peerfold.log.kafka_clients.TIMEOUT_MS", 60_000)  # so that no timeout helps this client
+        with closing(open_log(cluster.address)) as log:
+            log.read(log.append([b"before"]), 5)
+            with three_brokers.frozen(three_brokers.leader(cluster.address)), ThreadPoolExecutor() as pool:
+                lease_end = time.monotonic() + cluster.lease
+                bounds, offset = pool.submit(log.bounds), log.append([b"meanwhile"])
+                assert log.read(offset, 30)[0].data == b"meanwhile"
+                assert bounds.result()
+                assert time.monotonic() < lease_end
+                assert "crawl" in cluster.peerfold("status").stdout
+                wait_until(lambda: time.monotonic() > lease_end, "the leases from before have run out")
+                assert (cluster.owners("crawl"), cluster.evictions()) == (owners, [])
 
 
 def test_after_a_total_outage_nobody_is_evicted_and_workers_resume_where_they_were(three_brokers, tmp_path):
