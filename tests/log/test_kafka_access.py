@@ -20,6 +20,7 @@ from support.broker import token_of
 from support.cluster import Cluster, cli, wait_until
 
 READER = {"Read"}
+SUBMITTER = {"Read", "Write"}
 NODE = {"Read", "Write", "DescribeConfigs"}
 TRIMMER = {"Read", "Write", "Delete"}
 OPERATIONS = {
@@ -108,6 +109,9 @@ def test_the_documented_acls_are_enough_on_topics_that_an_administrator_made(sit
         cluster.submit("crawl", 1)
         cluster.wait_for_owners("crawl", 1)
         cluster.peerfold("doctor")
+    site.log_in(SUBMITTER)
+    with closing(peerfold.connect(site.address)) as client:
+        client.submit(cluster.job("another", 1))
     site.log_in(TRIMMER)
     cli("trim", "--log", site.address, "--archive", tmp_path / "archive")
     site.log_in(READER)
