@@ -120,6 +120,7 @@ def test_a_log_that_has_grown_past_a_bookmark_by_itself_is_refused_and_not_recov
     check_goes_on(cluster, highest)
 
 
+@pytest.mark.slow
 def test_a_new_log_at_the_same_address_is_a_new_cluster_and_a_damaged_bookmark_is_named(cluster):
     cluster.join("n1")
     cluster.append(*[TICK] * 100)

@@ -31,7 +31,7 @@ LOG = [
         (stages, "add_allocation_versions", lambda *_: None, "offset 2: the version of a is 1"),
         (stages, "add_short_ids", lambda *_: None, "offset 1: a does not have 1 short ids"),
         (Room, "caps_by", lambda room, *_: room.total["cpu"], "offset 4: n1 uses 2000 of 1000 cpu"),
-        (cycle, "seat_everyone", lambda *_: 1 // 0, "offset 0: scheduling failed: ZeroDivisionError"),
+        (cycle, "seat_everyone", lambda *_: 1 // 0, "offset 0: the entry met a bug: ZeroDivisionError"),
     ],
 )
 def test_a_planted_bug_is_found_at_its_offset(monkeypatch, owner, name, bug, complaint):
