@@ -32,6 +32,7 @@ def recover(
     ] = None,
     archive: ArchiveOption = None,
     reason: ReasonOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how far the log had gone.")] = False,
 ) -> None:
     """Go on from a log that was restored from a backup.
 
@@ -45,6 +46,8 @@ def recover(
         say(f"the log ends at offset {found.replica.offset}, and had reached at least {found.reached}")
         if found.witnesses:
             say(f"read the bookmarks of {_some([each.node for each in found.witnesses])}")
+        if dry_run:
+            return
         if highest_token is None:
             highest_token = found.reached if found.is_certain else _ask_for_highest_token(found)
         [last] = deque(with_progress(recovery.recover(opened, found, highest_token, archive, reason)), maxlen=1)
@@ -58,7 +61,7 @@ def _ask_for_highest_token(found: Survey) -> int:
 
     whose = f"the bookmark of {_some(found.unheard)}" if found.unheard else "the bookmark of a node that ran to the end"
     complain(f"without {whose}, there is no telling how high the tokens were")
-    complain("each node names its offset when it refuses to start; the highest of those will do, or any number above")
+    complain("see what `peerfold recover --dry-run` finds on each node's machine; the highest offset will do")
     if not sys.stdin.isatty():
         complain("nothing was changed: give that number as --highest-token, or the nodes' folders as --data-dir")
         raise typer.Exit(1)

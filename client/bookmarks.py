@@ -1,8 +1,8 @@
 """How far a node has seen a log. It is kept in the node's data folder, which a restore of the log does not touch."""
 
 import json
+import logging
 from collections.abc import Iterable
-from contextlib import suppress
 from hashlib import blake2b
 from itertools import chain
 from pathlib import Path
@@ -15,10 +15,12 @@ from ..replica.language.conventions import ends_recovery
 from ..replica.language.schema import COUNT, NAME, of, record, sequence, text
 from ..replica.state import Replica
 from ..scheduler.model import MAX_NODES
-from .data_dir import DataDir, default_parent
+from .data_dir import DataDir, all_defaults, default_parent
 from .durable import replacing
 from .history import read_range
 from .snapshots import anchor_of
+
+logger = logging.getLogger("peerfold")
 
 _HASH_BYTES = 16
 _PATH = text(r"[^\x00]+", "is no path", 4096)
@@ -68,7 +70,7 @@ def write(folder: DataDir, bookmark: Bookmark) -> None:
 
 
 def read(folder: DataDir, lineage: Lineage) -> list[Bookmark]:
-    """Of any node that has used this folder for this log."""
+    """Of any node that has used this folder for this log. Raises `LogError` if one is damaged."""
     paths = sorted(folder.bookmarks.glob("*.json"))
     return [bookmark for bookmark in map(_load, paths) if lineage.owns(bookmark)]
 
@@ -77,7 +79,16 @@ def _load(path: Path) -> Bookmark:
     try:
         return record(Bookmark).read(json.loads(path.read_bytes()))
     except ValueError as error:
-        raise LogError(f"{path} is damaged: {error}. Unless the log has been restored, delete that file") from None
+        advice = "Delete that file, and if the log has been restored, run `peerfold recover` with --highest-token"
+        raise LogError(f"{path} is damaged: {error}. {advice}") from None
+
+
+def in_default_folders(lineage: Lineage) -> list[Bookmark]:
+    """A default data folder is named after the log's address, and a backup may be restored at another.
+
+    Ask this only if there are no bookmarks nearer by, or trying out a copy of a log would stop the log's own nodes.
+    """
+    return _read_all(all_defaults(), lineage)
 
 
 def search(log: Log, replicas: Iterable[Replica], given: Iterable[Path] = ()) -> list[Bookmark]:
@@ -87,10 +98,20 @@ def search(log: Log, replicas: Iterable[Replica], given: Iterable[Path] = ()) ->
     paths = {*given, *default_parent(log.address).glob("*"), *map(Path, chain(*named))}
     while paths := paths - seen:
         seen |= paths
-        for path in sorted(paths):
-            with suppress(OSError):  # another user's, or a path of another machine that is none here
-                found += read(DataDir(path), lineage)
+        found += _read_all(sorted(paths), lineage)
         paths = {Path(path) for bookmark in found for path in bookmark.data_dirs}
+    return found or in_default_folders(lineage)
+
+
+def _read_all(folders: Iterable[Path], lineage: Lineage) -> list[Bookmark]:
+    found: list[Bookmark] = []
+    for folder in folders:
+        try:
+            found += read(DataDir(folder), lineage)
+        except LogError as error:
+            logger.warning("%s", error)
+        except OSError:
+            pass  # another user's, or a path of another machine that is none here
     return found
 
 

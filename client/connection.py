@@ -27,8 +27,8 @@ def log_at(log: Address | Log | None) -> Log:
 
 
 class Connection:
-    def __init__(self, log: Log, timeout: float = TIMEOUT, follower: Follower | None = None) -> None:
-        self.log, self._timeout, self._follower = log, timeout, follower or Follower(log)
+    def __init__(self, log: Log, timeout: float = TIMEOUT) -> None:
+        self.log, self._timeout, self._follower = log, timeout, Follower(log)
 
     def replica(self) -> Replica:
         """At the log's present end."""
@@ -46,9 +46,9 @@ class Connection:
         follower = Follower(self.log, self.replica())  # its own, or other calls would take its steps
         return (step for _ in itertools.count() for step in follower.poll_patiently())
 
-    def send(self, command: Command, command_id: str | None = None) -> Step:
+    def send(self, command: Command) -> Step:
         """Append a command and fold up to it. It is sent again if need be, and takes effect at most once."""
-        envelope = Envelope(command_id or uuid.uuid4().hex, self.replica().offset + 1)
+        envelope = Envelope(uuid.uuid4().hex, self.replica().offset + 1)
         entry, deadline = encode(command, envelope), time.monotonic() + self._timeout
         sent, doubt = False, None
         while time.monotonic() < deadline:

@@ -20,8 +20,16 @@ def file_name(name: str) -> str:
 
 def default_parent(log: str) -> Path:
     """Of the data folders of this log's nodes, unless they are given others."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return state / "peerfold" / blake2b(os.fsencode(log), digest_size=4).hexdigest()
+    return _state_home() / blake2b(os.fsencode(log), digest_size=4).hexdigest()
+
+
+def all_defaults() -> list[Path]:
+    """This user's default data folders, of any log."""
+    return sorted(_state_home().glob("*/*"))
+
+
+def _state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "peerfold"
 
 
 class DataDir(NamedTuple):

@@ -14,13 +14,13 @@ from ..log.protocol import Log, LogError
 from ..reactions.messages import BEATS_A_LEASE
 from ..replica.language.commands import Configure, Heartbeat, Join
 from ..replica.language.conventions import PADDING, RECOVERY_ID
+from ..replica.language.entry import Envelope, encode
 from ..replica.language.schema import Invalid
 from ..replica.reducer import Step
 from ..replica.state import Replica
 from . import bookmarks, snapshots
 from .archive import Archive
 from .bookmarks import Bookmark
-from .connection import Connection
 from .follower import Follower
 from .identity import signed
 
@@ -73,6 +73,8 @@ def _last_replica_kept(log: Log, archive: Path | None) -> Replica:
     replica = snapshots.load_newest(log, is_restored=True)
     if replica is None and archive:
         replica = Archive(archive).replica_before(log.bounds().start)
+    if replica is None and (start := log.bounds().start):
+        raise LogError(f"{log.address} begins at offset {start}, and has no snapshot to go on from; give its --archive")
     return replica or Replica()
 
 
@@ -100,8 +102,12 @@ def recover(
     if archive:
         for segment in Archive(archive).lost_segments(log):
             Archive(archive).set_aside(segment, archive / f"lost-after-{found.replica.offset}")
-    yield from _pad(follower, max(highest_token, follower.replica.offset + 1))
-    last = Connection(log, follower=follower).send(ending, RECOVERY_ID + uuid.uuid4().hex)
+    # There is always some padding, since it is what stops a node that has been frozen or cut off meanwhile.
+    until = max(highest_token, follower.replica.offset + 1)
+    while (missing := until - follower.replica.offset) > 0:
+        yield from _append(follower, [PADDING] * min(missing, _PADDING_AT_A_TIME))
+    # It counts even if it meets a bug, or the `kill` that ends the bug could not be sent.
+    *_, last = _append(follower, [encode(ending, Envelope(id=RECOVERY_ID + uuid.uuid4().hex))])
     snapshots.save(log, last.replica, last.entry)
     yield last
 
@@ -116,9 +122,7 @@ def _refuse_if_in_use(follower: Follower) -> None:
                 raise LogError(f"node {step.command.node} is running; stop every node before a recovery")
 
 
-def _pad(follower: Follower, until: int) -> Iterator[Step]:
-    """There is always some padding, since it is what stops a node that has been frozen or cut off meanwhile."""
-    while missing := max(0, until - follower.replica.offset):
-        last = follower.log.append([PADDING] * min(missing, _PADDING_AT_A_TIME))
-        while follower.replica.offset < last:
-            yield from follower.poll_patiently()
+def _append(follower: Follower, entries: list[bytes]) -> Iterator[Step]:
+    last = follower.log.append(entries)
+    while follower.replica.offset < last:
+        yield from follower.poll_patiently()

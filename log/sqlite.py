@@ -14,6 +14,7 @@ from .sqlite_scribe import Scribe
 
 _POLL_SECONDS = 0.01
 _TRIM_AT_A_TIME = 50_000
+_SELECT = "SELECT position, time, CAST(data AS BLOB) FROM entries"
 
 
 class SqliteLog:
@@ -22,6 +23,7 @@ class SqliteLog:
         self._writer = Scribe(path) if unfreezable else sqlite_file.Writer(path)
         self._reader: sqlite3.Connection | None = None
         self._inode = 0
+        self._last: Record | None = None
         self._writing, self._reading = threading.Lock(), threading.Lock()
 
     def _query(self, statement: str, *parameters: int) -> list[Any]:
@@ -56,7 +58,7 @@ class SqliteLog:
 
     def read(self, offset: int, timeout: float) -> Sequence[Record]:
         deadline = time.monotonic() + timeout
-        query = "SELECT position, time, CAST(data AS BLOB) FROM entries WHERE position >= ? ORDER BY position LIMIT ?"
+        query = f"{_SELECT} WHERE position >= ? ORDER BY position LIMIT ?"
         while not (rows := self._query(query, offset, BATCH)):
             if time.monotonic() >= deadline:
                 if offset > (end := self.bounds().stop):
@@ -67,7 +69,17 @@ class SqliteLog:
             if offset < (start := self.bounds().start):
                 raise Trimmed(self.address, offset, start)
             raise Diverged(self.address, f"entries are missing between offsets {offset} and {rows[-1][0]}")
-        return list(map(Record._make, rows))
+        self._check_continues(offset)
+        records = list(map(Record._make, rows))
+        self._last = records[-1]
+        return records
+
+    def _check_continues(self, offset: int) -> None:
+        """A backup that is restored into the same file may have grown again to where this reader stands."""
+        if self._last is not None and self._last.offset == offset - 1:
+            rows = self._query(f"{_SELECT} WHERE position = ?", offset - 1)
+            if rows and rows != [self._last]:  # with none, it has just been trimmed
+                raise Diverged(self.address, f"the entry at offset {offset - 1} has changed")
 
     def put_snapshot(self, offset: int, data: bytes) -> None:
         with self._writing:

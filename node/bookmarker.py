@@ -8,7 +8,9 @@ from ..client.data_dir import DataDir
 from ..client.snapshots import anchor_of
 from ..reactions.messages import Identity
 from ..replica.changes import Claimed, NodeJoined, NodeLeft
+from ..replica.language.entry import Entry
 from ..replica.reducer import Step
+from ..replica.state import Replica
 from . import linux
 
 logger = logging.getLogger("peerfold")
@@ -36,17 +38,17 @@ class Bookmarker:
             for change in step.changes
         )
         if is_urgent or linux.now() >= self._written_at + _PAUSE_MS:
-            self._write(step)
+            self.write(step.replica, step.entry)
 
-    def _write(self, step: Step) -> None:
+    def write(self, replica: Replica, entry: Entry) -> None:
         bookmark = Bookmark(
             node=self._me.name,
             log=self._lineage.identity,
             origin=self._lineage.origin,
-            offset=step.entry.offset,
-            anchor=anchor_of(step.entry).hex(),
-            members=tuple(step.replica.members),
-            data_dirs=bookmarks.data_dirs_of(step.replica),
+            offset=entry.offset,
+            anchor=anchor_of(entry).hex(),
+            members=tuple(replica.members),
+            data_dirs=bookmarks.data_dirs_of(replica),
         )
         try:
             self._folder.create(self._me.name)

@@ -3,10 +3,12 @@
 import ctypes
 import fcntl
 import os
+import re
 import resource
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -39,10 +41,12 @@ def set_label(label: int) -> None:
 
 
 def label_of(pid: int) -> int | None:
+    """From /proc, since `prlimit` is refused for a process of another user or group."""
     try:
-        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+        limit = re.search(r"Max file locks +(\d+)", Path(f"/proc/{pid}/limits").read_text())
     except OSError:
         return None
+    return int(limit[1]) if limit else None
 
 
 def die_with(parent: int) -> None:

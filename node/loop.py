@@ -78,7 +78,7 @@ def run_node(log: Log, offer: Join, options: Options, expose: Callable[[Vitals],
 def _check_log(log: Log, folder: DataDir) -> Lineage:
     """Refuse a log that has not begun, or that has gone back since a node last used this folder."""
     lineage = Lineage.of(log)
-    known = bookmarks.read(folder, lineage)
+    known = bookmarks.read(folder, lineage) or bookmarks.in_default_folders(lineage)
     bookmarks.refuse_if_gone_back(log, known)
     if not log.bounds().stop:
         raise LogError(f"{log.address} has no first entry; `peerfold init` writes it")

@@ -4,9 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import Queue
 
 from ..client.follower import Follower
+from ..client.history import read_range
 from ..log.protocol import BATCH, LogError, Trimmed, Unavailable
 from ..reactions.messages import Fetched, Identity, Read, Restored
 from ..reactions.preview import mentions_of
@@ -70,12 +72,20 @@ class Reader:
         try:
             return list(map(Entry._make, self._follower.log.read(self._position, 0.5)))
         except Trimmed as trimmed:
-            # A trimmed entry may have been an eviction, so nothing is fetched until the loop has the snapshot.
-            self._batches.join()
-            self._follower.leap(trimmed)
-            self._position = self._follower.replica.offset + 1
-            self._post(Restored(self._follower.replica))
+            with suppress(Trimmed):  # once more, which the next read will find
+                self._leap(trimmed)
             return []
+
+    def _leap(self, trimmed: Trimmed) -> None:
+        """A trimmed entry may have been an eviction, so nothing is fetched until the loop has the snapshot."""
+        self._batches.join()
+        self._follower.leap(trimmed)
+        replica = self._follower.replica
+        if self._me.is_member(replica):  # the snapshot may have new claims of this node
+            [last] = read_range(self._follower.log, range(replica.offset, replica.offset + 1))
+            self._bookmarker.write(replica, last)
+        self._position = replica.offset + 1
+        self._post(Restored(replica))
 
     def _pass_on(self, entries: Sequence[Entry]) -> None:
         if any(entry.data == PADDING for entry in entries):

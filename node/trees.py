@@ -27,6 +27,14 @@ def send(process: psutil.Process, number: signal.Signals) -> None:
         process.send_signal(number)
 
 
+def may_signal(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return False
+    return True
+
+
 def session_of(pid: int) -> int | None:
     try:
         return os.getsid(pid)

@@ -246,13 +246,13 @@ class Warden:
 
         def is_doomed(child: int) -> bool:
             if (owner := owner_of(child)) is None:
-                return True  # it may be a dead worker's
-            if owner in graced:
-                lingering.add(owner)
+                # It may be any dead worker's. But one that can't be killed would keep them all for ever.
+                lingering.update(dead.values() if trees.may_signal(child) else ())
+                return True
+            lingering.add(owner)
             return owner.process.returncode is not None and owner not in graced
 
-        if trees.kill_children(is_doomed):
-            return
+        trees.kill_children(is_doomed)
         for pid, worker in dead.items():
             if worker not in lingering:
                 worker.lifeline.cut()

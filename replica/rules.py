@@ -35,7 +35,7 @@ _FROM_NODES = (
     *(commands.Claim, commands.Ready, commands.Release),
     *(commands.Listen, commands.Checkpoint, commands.Rewind, commands.Fail),
 )
-_WAYS_OUT = commands.Kill, commands.Complete, commands.Uncordon, commands.Unreserve, commands.Upgrade
+_WAYS_OUT = commands.Kill, commands.Complete, commands.Uncordon, commands.Upgrade
 _ESSENTIAL = frozenset[type[Command]]((*_FROM_NODES, *_WAYS_OUT))
 
 

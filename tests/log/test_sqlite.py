@@ -173,3 +173,19 @@ def test_a_process_that_is_connected_keeps_its_locks_and_so_its_entries(cluster,
     cluster.peerfold("kill", "first")
     for view in cluster.client.status(), json.loads(cluster.peerfold("status", "--json").stdout):
         assert {name: job["state"] for name, job in view["jobs"].items()} == {"first": "killed", "second": "waiting"}
+
+
+def test_a_reader_notices_a_backup_that_was_restored_in_place_and_has_grown_again(tmp_path):
+    with (
+        closing(open_log(path := tmp_path / "log.db")) as log,
+        closing(sqlite3.connect(":memory:")) as backup,
+    ):
+        log.create()
+        with closing(sqlite3.connect(path)) as file:
+            file.backup(backup)
+            log.append([b"lost"] * 3)
+            assert len(log.read(0, 0)) == 3
+            backup.backup(file)
+        log.append([b"new"] * 5)
+        with pytest.raises(LogError, match="the entry at offset 2 has changed"):
+            log.read(3, 0)

@@ -1,6 +1,8 @@
 """A node at the edges of its machine: few descriptors or many, orphans, long names, and folders that vanish."""
 
+import os
 import re
+import shutil
 import socket
 from contextlib import ExitStack
 from urllib.parse import urlsplit
@@ -96,3 +98,17 @@ def test_the_longest_names_have_output(cluster):
         cluster.client.submit({"id": job, "tasks": [task(name, command=["echo", job[-1]], peers=1)]})
         cluster.client.wait(job, 60)
     assert [cluster.peerfold("logs", f"{job}/{name}/0").stdout for job in (name, twin)] == ["é\n", "è\n"]
+
+
+@pytest.mark.optional
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="becoming another user needs root")
+@pytest.mark.parametrize("capabilities", ["-sys_resource", "-sys_resource,-kill"], ids=["killable", "unkillable"])
+def test_a_daemon_of_another_user_neither_dies_with_another_worker_nor_holds_that_up(cluster, capabilities):
+    cluster.join("n1", program=["setpriv", f"--bounding-set={capabilities}", *PEERFOLD])
+    script = "(setsid setpriv --reuid 65534 --regid 65534 --clear-groups sleep 600 & echo $! > daemon); exec sleep 600"
+    cluster.client.submit({"id": "owner", "tasks": [task(command=["sh", "-c", script], peers=1)]})
+    path = cluster.folder / "daemon"
+    daemon = psutil.Process(int(wait_until(lambda: path.exists() and path.read_text(), "the daemon has started")))
+    wait_until(lambda: daemon.uids().real == 65534, "it has become another user's")
+    cluster.client.submit({"id": "brief", "tasks": [task(peers=1)]})
+    assert (cluster.client.wait("brief", 60)["state"], is_alive(daemon.pid)) == ("completed", True)

@@ -2,17 +2,23 @@
 
 import os
 import pty
+import re
+import shutil
+import sqlite3
 import subprocess
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
 import peerfold
+from peerfold.client import snapshots
 from peerfold.client.trim import trim
 from peerfold.log.address import open_log
 
 from support.backups import back_up, restore
-from support.cluster import PEERFOLD, cli, wait_until
+from support.cluster import BUGGY_RELEASE, PEERFOLD, cli, wait_until
+from support.scenario import task
 
 TICK = {"command": "tick"}
 
@@ -92,6 +98,7 @@ def test_recover_asks_when_a_members_bookmark_is_not_at_hand(cluster):
     assert "without the bookmark of n2" in cluster.peerfold("recover", status=1).stderr
     assert "a token may be higher than 50" in cluster.peerfold("recover", "--highest-token", 50, status=1).stderr
     assert "at most 100,000,000" in cluster.peerfold("recover", "--highest-token", 10**12, status=1).stderr
+    assert int(re.search(r"at least (\d+)", cluster.peerfold("recover", "--dry-run").stdout)[1]) >= highest
     assert cluster.client.replica().offset == end
 
     assert "n1, n2" in cluster.peerfold("recover", "--data-dir", "copy").stdout
@@ -109,7 +116,8 @@ def test_a_log_that_has_grown_past_a_bookmark_by_itself_is_refused_and_not_recov
     restore(cluster, backup)
     cluster.append({"command": "kill", "job": "crawl"}, *[TICK] * 600)
     assert "it has another entry there" in refusal(cluster)
-    cluster.join("newcomer")
+    with patch.dict(cluster.env, XDG_STATE_HOME=str(cluster.folder / "another-machine")):
+        cluster.join("newcomer")
     assert "node newcomer is running" in cluster.peerfold("recover", status=1).stderr
     cluster.freeze("newcomer")
     cluster.peerfold("recover")
@@ -138,3 +146,52 @@ def test_a_new_log_at_the_same_address_is_a_new_cluster_and_a_damaged_bookmark_i
     [damaged, _] = cluster.folder.glob("state/**/bookmarks/*.json")
     damaged.write_text('{"node": ')
     assert f"{damaged} is damaged" in refusal(cluster)
+    assert "is damaged" in cluster.peerfold("recover", "--highest-token", 200, "--data-dir", damaged.parents[1]).stderr
+
+
+@pytest.mark.slow
+def test_a_backup_at_another_address_is_refused_and_trying_it_out_does_not_stop_the_original(cluster):
+    backup, highest = run_past_a_backup(cluster)
+    cluster.stop("n1")
+    original, cluster.address = cluster.address, str(shutil.copy(backup, cluster.folder / "moved.db"))
+    assert "`peerfold recover`" in refusal(cluster)
+    cluster.peerfold("recover")
+    check_goes_on(cluster, highest)
+    cluster.stop("n1")
+    cluster.address = original
+    cluster.start("n1")
+    wait_until(lambda: cluster.said("n1").count("joined at") == 3, "the node has joined the original again")
+
+
+def roll_back_but_keep_the_snapshots(cluster, end):
+    """As when only the log's own topic is restored."""
+    *_, last = peerfold.replay(cluster.address)
+    with closing(open_log(cluster.address)) as log:
+        snapshots.save(log, last.replica, last.entry)
+    with closing(sqlite3.connect(cluster.address, isolation_level=None)) as connection:
+        connection.execute("DELETE FROM entries WHERE position > ?", [end])
+
+
+@pytest.mark.slow
+def test_a_bug_that_meets_every_entry_does_not_bar_the_way_out(cluster):
+    job = {"id": "timed", "time_limit": "1ms", "tasks": [task(peers=1)]}
+    end = cluster.append({"command": "join", "node": "n1", "peers": 1}, {"command": "submit", "job": job})
+    cluster.append(*[TICK] * 10)
+    roll_back_but_keep_the_snapshots(cluster, end)
+    cluster.peerfold("recover", "--highest-token", 20, program=BUGGY_RELEASE)
+    cluster.peerfold("kill", "timed", program=BUGGY_RELEASE)
+
+
+@pytest.mark.slow
+def test_a_trimmed_log_whose_only_snapshot_is_newer_needs_its_archive(cluster):
+    cluster.append(*[TICK] * 10)
+    cluster.peerfold("trim", "--archive", "archive")
+    cluster.append(*[TICK] * 10)
+    with closing(open_log(cluster.address)) as log:
+        *_, last = peerfold.replay(cluster.address, archive=cluster.folder / "archive")
+        with closing(sqlite3.connect(cluster.address)) as connection:
+            connection.executescript("DELETE FROM snapshots; DELETE FROM entries WHERE position > 15")
+        snapshots.save(log, last.replica, last.entry)
+    assert "give its --archive" in cluster.peerfold("recover", "--highest-token", 20, status=1).stderr
+    cluster.peerfold("recover", "--highest-token", 20, "--archive", "archive")
+    cli("verify", cluster.address, "--archive", cluster.folder / "archive")

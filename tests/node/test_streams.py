@@ -73,7 +73,7 @@ def test_every_value_arrives_while_a_senders_a_receivers_and_the_coordinators_no
 
     for turn, role in enumerate(["numbers", "collect", "coordinator"], 1):
         wait_until(lambda: len(set(collected(cluster))) >= (turn - 0.8) * total / 4, "values flow")  # noqa: B023
-        cluster.nodes[node_of(role)].kill()
+        cluster.pull_the_plug(node_of(role))
         cluster.start(f"spare{turn}", peers=2)
         wait_until(lambda: len(cluster.evictions()) == turn, "the node is evicted")  # noqa: B023
         allow(cluster, (turn + 1) * total // 4)

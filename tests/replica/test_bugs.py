@@ -40,6 +40,8 @@ class Unchecked(Fleet):
         entry = Entry(self.replica.offset + 1, time, pack(command))
         step, twin = apply(self.replica, entry), apply(decode_snapshot(encode_snapshot(self.replica)), entry)
         assert (encode_snapshot(twin.replica), twin.rejected) == (encode_snapshot(step.replica), step.rejected)
+        restored = decode_snapshot(encode_snapshot(step.replica))
+        assert (restored.alarm, restored.calendar.now) == (step.replica.alarm, step.replica.calendar.now)
         self.replica = step.replica
         return step
 
@@ -122,6 +124,7 @@ def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch,
     cluster = Unchecked(nodes=0, shards=4)
     for name in "n1", "n2", "n3":
         cluster.join(name, 4, rules=2)
+    cluster.do("reserve", reservation={"id": "r", "deadline": 60_000, "stages": [{"count": 1, "duration": "1m"}]})
     cluster.do("drain", node="n3")
     cluster.settle()
     cluster.do("drain", node="n1")
@@ -129,7 +132,7 @@ def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch,
     plant(monkeypatch, "replica.handlers.drains", "emptying")
     plant(monkeypatch, "replica.handlers.drains", "surely_stops_a_job")
     plant(monkeypatch, "replica.views.operations", "emptying")
-    assert cluster.fold(SUBMIT).rejected
+    assert cluster.fold(SUBMIT).rejected and cluster.fold({"command": "unreserve", "reservation": "r"}).rejected
     assert "the explanation met a bug" in cluster.node("n2")["reason"]
     step = cluster.fold(way_out)
     assert (step.rejected, bool(step.changes), bool(step.fault)) == (None, True, True)
