@@ -41,7 +41,10 @@ def node(
     zone: Annotated[str | None, typer.Option(metavar="ZONE", help="The node's failure domain.")] = None,
     lease: Annotated[str | None, typer.Option(metavar="DURATION", help="By default the one that `init` set.")] = None,
     max_lag: Annotated[
-        str, typer.Option(metavar="DURATION", help="How far behind the log it may fall and keep its slots.")
+        str,
+        typer.Option(
+            metavar="DURATION", help="How far behind the log it may fall and keep its slots. At least a lease."
+        ),
     ] = "5m",
     data_dir: Annotated[
         Path | None,

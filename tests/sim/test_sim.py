@@ -9,7 +9,8 @@ from peerfold.replica.handlers import membership
 from peerfold.replica.language.commands import Evict, Leave
 from peerfold.replica.rules import RULES
 from peerfold.sim import process
-from peerfold.sim.run import FAULTS, simulate
+from peerfold.sim.faults import FAULTS
+from peerfold.sim.run import simulate
 
 from support.cluster import cli
 

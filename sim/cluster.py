@@ -1,0 +1,72 @@
+"""The nodes and jobs of one run, and the means to operate on them."""
+
+from ..replica.language.entry import pack
+from ..scheduler.model import Machine
+from .process import Process
+from .referee import Referee
+from .world import LEASE, World
+
+GRACE = LEASE // 5
+
+
+class Cluster:
+    def __init__(self, seed: int) -> None:
+        self.world = World(seed)
+        self.draw, self.referee = self.world.draw, Referee(self.world)
+        self.world.land(pack({"command": "configure", "rules": 1}))
+        self.peers = self.draw.randint(2, 3)
+        names = [f"n{i}" for i in range(1, self.draw.randint(3, 4) + 1)]
+        self.nodes = {name: Process(self.world, self.referee, Machine(name, self.peers)) for name in names}
+        # They fit with one node gone, which is how many may stay dead.
+        self.shards = {"a": self.draw.randint(1, (len(names) - 1) * self.peers - 1), "b": 1}
+        self.may_stay_dead = True
+        self.calm_log_from = self.calm_folds_from = 0
+
+    def victim(self, what: str) -> tuple[Process, int]:
+        """A node, and when its trouble ends."""
+        node, until = self.nodes[self.draw.choice(sorted(self.nodes))], self.some_time()
+        self.referee.troubled.add(node.name)
+        self.world.tell(f"FAULT {node.name} {what.format(until=f'until {until / 1000:.3f}')}")
+        return node, until
+
+    def some_time(self) -> int:
+        """Often about a lease from now, where the protocol is closest to failing."""
+        shortest, longest = self.draw.choice([(1, LEASE // 2), (LEASE // 2, 3 * LEASE // 2), (LEASE, 3 * LEASE)])
+        self.world.disturb(until := self.world.now + self.draw.randint(shortest, longest))
+        return until
+
+    def operate(self, delay: int, *commands: dict[str, object]) -> None:
+        """An operator keeps trying until the log is back."""
+        world = self.world
+
+        def attempt() -> None:
+            world.disturb(max(world.now, world.down_until))
+            if world.now < world.down_until:
+                world.at(world.down_until, attempt)
+            else:
+                for command in commands:
+                    world.land(pack(command))
+
+        world.disturb(world.now + delay)
+        world.at(world.now + delay, attempt)
+
+    def submit(self, job: str, size: dict[str, object]) -> None:
+        self.operate(0, submission(job, size))
+
+    def restart(self, node: Process, time: int) -> None:
+        def start_again() -> None:
+            if self.nodes[node.name] is node:
+                self.world.tell(f"{node.name} starts again from a snapshot")
+                machine = Machine(node.name, self.peers)
+                self.nodes[node.name] = Process(self.world, self.referee, machine, from_snapshot=True)
+
+        if self.may_stay_dead and self.draw.random() < 0.5:
+            self.may_stay_dead = False
+        else:
+            self.world.at(time, start_again)
+
+
+def submission(job: str, size: dict[str, object]) -> dict[str, object]:
+    tasks = [{"name": "t", "command": ["true"], **size}]
+    times = {"grace": f"{GRACE}ms", "restart_delay": "10ms", "ready_after": "200ms"}
+    return {"command": "submit", "job": {"id": job, "tasks": tasks, **times}}
