@@ -15,7 +15,7 @@ from ..replica.language.conventions import ends_recovery
 from ..replica.language.schema import COUNT, NAME, of, record, sequence, text
 from ..replica.state import Replica
 from ..scheduler.model import MAX_NODES
-from .data_dir import DataDir, all_defaults, default_parent
+from .data_dir import DataDir, default_folders
 from .durable import replacing
 from .history import read_range
 from .snapshots import anchor_of
@@ -88,14 +88,14 @@ def in_default_folders(lineage: Lineage) -> list[Bookmark]:
 
     Ask this only if there are no bookmarks nearer by, or trying out a copy of a log would stop the log's own nodes.
     """
-    return _read_all(all_defaults(), lineage)
+    return _read_all(default_folders(), lineage)
 
 
 def search(log: Log, replicas: Iterable[Replica], given: Iterable[Path] = ()) -> list[Bookmark]:
     """All that this machine has of a log: in these folders, the default ones, and any that a member is known to use."""
     lineage, found, seen = Lineage.of(log), list[Bookmark](), set[Path]()
     named = (data_dirs_of(replica) for replica in replicas)
-    paths = {*given, *default_parent(log.address).glob("*"), *map(Path, chain(*named))}
+    paths = {*given, *default_folders(log.address), *map(Path, chain(*named))}
     while paths := paths - seen:
         seen |= paths
         found += _read_all(sorted(paths), lineage)

@@ -1,6 +1,7 @@
 """A node's data folder: where each thing is kept in it."""
 
 import os
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
@@ -18,14 +19,15 @@ def file_name(name: str) -> str:
     return f"{name[:50]} {blake2b(encoded, digest_size=16).hexdigest()}"
 
 
-def default_parent(log: str) -> Path:
-    """Of the data folders of this log's nodes, unless they are given others."""
-    return _state_home() / blake2b(os.fsencode(log), digest_size=4).hexdigest()
+def default_folders(log: str | None = None) -> list[Path]:
+    """This user's default data folders, of one log or of all. A user in a container may have no home."""
+    with suppress(RuntimeError, OSError):
+        return sorted(_state_home().glob(f"{'*' if log is None else _folder_name(log)}/*"))
+    return []
 
 
-def all_defaults() -> list[Path]:
-    """This user's default data folders, of any log."""
-    return sorted(_state_home().glob("*/*"))
+def _folder_name(log: str) -> str:
+    return blake2b(os.fsencode(log), digest_size=4).hexdigest()
 
 
 def _state_home() -> Path:
@@ -39,7 +41,7 @@ class DataDir(NamedTuple):
 
     @staticmethod
     def default(log: str, node: str) -> "DataDir":
-        return DataDir(default_parent(log) / file_name(node))
+        return DataDir(_state_home() / _folder_name(log) / file_name(node))
 
     def create(self, node: str) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

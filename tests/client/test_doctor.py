@@ -1,7 +1,13 @@
+from contextlib import closing
+from pathlib import Path
+from unittest.mock import Mock
+
 import pytest
 
 import peerfold
+from peerfold.client import doctor
 from peerfold.client.doctor import Verdict, check_clock, check_lease
+from peerfold.log.address import open_log
 
 from support.cluster import cli
 
@@ -55,3 +61,11 @@ def test_the_lease_against_the_clusters_size(nodes, lease, verdict, words):
     check = check_lease(step.replica, 20_000, on_kafka=True)
     assert check.verdict is verdict
     assert words in check.detail
+
+
+@pytest.mark.parametrize("failure", [RuntimeError("Could not determine home directory."), PermissionError()], ids=repr)
+def test_looking_for_bookmarks_needs_no_home(cluster, monkeypatch, failure):
+    monkeypatch.delenv("XDG_STATE_HOME")
+    monkeypatch.setattr(Path, "home", Mock(side_effect=failure))
+    with closing(open_log(cluster.address)) as log:
+        assert {check.verdict for check in doctor.examine(log)} == {"ok"}
