@@ -17,7 +17,7 @@ from ..replica.state import Replica
 from ..scheduler.model import MAX_NODES
 from .data_dir import DataDir, default_folders
 from .durable import replacing
-from .history import read_range
+from .history import read_entry, read_range
 from .snapshots import anchor_of
 
 logger = logging.getLogger("peerfold")
@@ -51,7 +51,7 @@ class Lineage(NamedTuple):
 
     @staticmethod
     def of(log: Log) -> "Lineage":
-        origin = _hash(next(read_range(log, range(1))).data) if 0 in log.bounds() else None
+        origin = _hash(read_entry(log, 0).data) if 0 in log.bounds() else None
         return Lineage(log.identity(), origin)
 
     def owns(self, bookmark: Bookmark) -> bool:

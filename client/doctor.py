@@ -41,8 +41,9 @@ def examine(log: Log) -> Iterator[Check]:
         if not findings:
             yield Check(subject, Verdict.OK, "the log loses nothing")
         subject, connection = "read", Connection(log)
-        bookmarks.refuse_if_gone_back(log, bookmarks.search(log, [connection.replica()]))
-        yield Check(subject, Verdict.OK, f"folded up to offset {connection.replica().offset}")
+        replica = connection.replica()
+        bookmarks.refuse_if_gone_back(log, bookmarks.search(log, [replica]))
+        yield Check(subject, Verdict.OK, f"folded up to offset {replica.offset}")
         subject, sent = "append", time.time_ns() // 1_000_000
         replica = connection.send(Tick()).replica
         read = time.time_ns() // 1_000_000

@@ -91,6 +91,10 @@ def log_lines(log: Log, folder: Address | None, start: int) -> Iterator[Line]:
         raise NeedsArchive(f"{trimmed}; for a moment up to then, give its archive with --archive") from None
 
 
+def read_entry(log: Log, offset: int) -> Entry:
+    return next(read_range(log, range(offset, offset + 1)))
+
+
 def read_range(log: Log, offsets: range) -> Iterator[Entry]:
     position = offsets.start
     while position < offsets.stop:

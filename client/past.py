@@ -17,7 +17,7 @@ from ..scheduler.quantities import format_time
 from . import snapshots
 from .archive import Archive
 from .follower import Follower
-from .history import fold, last_replica, lines, log_lines, read_range
+from .history import fold, last_replica, lines, log_lines, read_entry
 from .jsonl import Line
 
 Meter = Callable[[Iterable[Step]], Iterable[Step]]
@@ -115,7 +115,7 @@ class Past:
         """Where timestamps have leapt back, more than one entry is the last before a later one. This finds any."""
         if self.is_live:
             bounds = self._log.bounds()
-            if count := bisect_right(bounds, time, key=lambda offset: _time_in(self._log, offset)):
+            if count := bisect_right(bounds, time, key=lambda offset: read_entry(self._log, offset).time):
                 return bounds[count - 1]
         return sum(1 for _ in takewhile(lambda line: line[0].time <= time, self._lines())) - 1
 
@@ -124,7 +124,3 @@ class Past:
         if replica is None and self._archive and not is_export(self.source):
             replica = Archive(Path(self._archive)).replica_before(offset)
         return replica or Replica()
-
-
-def _time_in(log: Log, offset: int) -> int:
-    return next(read_range(log, range(offset, offset + 1))).time

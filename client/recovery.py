@@ -43,6 +43,8 @@ class Survey(NamedTuple):
     """That no token was above `reached`: one of the witnesses saw the log last, and no member is unheard."""
     lost_jobs: list[str]
     """Live in the newest snapshot, and missing or older in the log."""
+    lost_segments: list[range]
+    """Of the archive, newest first."""
 
 
 def survey(log: Log, data_dirs: Iterable[Path] = (), archive: Path | None = None) -> Survey:
@@ -65,6 +67,7 @@ def survey(log: Log, data_dirs: Iterable[Path] = (), archive: Path | None = None
         unheard=unheard,
         is_certain=not unheard and any(each.offset == last_seen or each.node in last_members for each in witnesses),
         lost_jobs=[name for name in later.schedule.tenants if later.jobs[name].deployment.revision > replica.offset],
+        lost_segments=lost_segments,
     )
 
 
@@ -100,7 +103,7 @@ def recover(
     ending, follower = signed(Configure(), reason), Follower(log, found.replica)
     _refuse_if_in_use(follower)
     if archive:
-        for segment in Archive(archive).lost_segments(log):
+        for segment in found.lost_segments:
             Archive(archive).set_aside(segment, archive / f"lost-after-{found.replica.offset}")
     # There is always some padding, since it is what stops a node that has been frozen or cut off meanwhile.
     until = max(highest_token, follower.replica.offset + 1)

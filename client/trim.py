@@ -12,7 +12,7 @@ from ..replica.state import Replica
 from . import snapshots
 from .archive import Archive
 from .follower import Follower
-from .history import read_range
+from .history import read_entry, read_range
 
 
 def trim(log: Log, folder: Path) -> range:
@@ -25,7 +25,7 @@ def trim(log: Log, folder: Path) -> range:
     offsets = range(base.offset + 1, replica.offset + 1)
     if replica.offset < 0:
         return offsets
-    [last] = read_range(log, range(replica.offset, replica.offset + 1))
+    last = read_entry(log, replica.offset)
     if offsets:
         snapshot = snapshots.Snapshot(replica, log.identity(), snapshots.anchor_of(last))
         try:

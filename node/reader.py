@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import Queue
 
 from ..client.follower import Follower
-from ..client.history import read_range
+from ..client.history import read_entry
 from ..log.protocol import BATCH, LogError, Trimmed, Unavailable
 from ..reactions.messages import Fetched, Identity, Read, Restored
 from ..reactions.preview import mentions_of
@@ -82,8 +82,7 @@ class Reader:
         self._follower.leap(trimmed)
         replica = self._follower.replica
         if self._me.is_member(replica):  # the snapshot may have new claims of this node
-            [last] = read_range(self._follower.log, range(replica.offset, replica.offset + 1))
-            self._bookmarker.write(replica, last)
+            self._bookmarker.write(replica, read_entry(self._follower.log, replica.offset))
         self._position = replica.offset + 1
         self._post(Restored(replica))
 
