@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from .client.errors import CommandRejected as CommandRejected
     from .client.errors import InvalidFile as InvalidFile
     from .client.errors import UnknownJob as UnknownJob
-    from .client.history import replay as replay
-    from .client.history import verify as verify
+    from .client.history.replay import replay as replay
+    from .client.history.replay import verify as verify
     from .errors import Error as Error
     from .log.protocol import LogError as LogError
     from .log.protocol import OutcomeUnknown as OutcomeUnknown
@@ -48,8 +48,8 @@ _HOMES = {
     "UnsupportedRules": "replica.rules",
     "connect": "client.client",
     "init": "client.creation",
-    "replay": "client.history",
-    "verify": "client.history",
+    "replay": "client.history.replay",
+    "verify": "client.history.replay",
 }
 
 __all__ = sorted(_HOMES.keys() - {"GrpcServer"})  # pyright: ignore[reportUnsupportedDunderAll]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.state import Replica
-from peerfold.scheduler.state import Move
+from peerfold.scheduler.model.schedule import Move
 
 
 class Row(NamedTuple):

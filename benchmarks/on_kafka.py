@@ -22,14 +22,14 @@ from reducer import Cluster as Folded
 import peerfold
 from peerfold.client import snapshots
 from peerfold.client.doctor import check_lease
-from peerfold.client.history import read_range
+from peerfold.client.history.replay import read_range
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Log
 from peerfold.reactions.snapshots import snapshot_interval
 from peerfold.replica.language.commands import Heartbeat
 from peerfold.replica.language.entry import pack
 from peerfold.replica.state import Replica
-from peerfold.scheduler.quantities import format_time
+from peerfold.scheduler.model.quantities import format_time
 
 from support.broker import Brokers
 from support.cluster import Cluster, cli, wait_until

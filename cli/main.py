@@ -11,19 +11,32 @@ from typer.core import TyperGroup
 
 from ..errors import Error
 from ..log.protocol import OutcomeUnknown
-from . import audit, cluster, history, jobs, maintenance, node, recovery, servers, sharing, simulation, views, workers
-from .terminal import complain, log_to_stderr
+from .commands import (
+    audit,
+    cluster,
+    history,
+    jobs,
+    maintenance,
+    node,
+    output,
+    recovery,
+    servers,
+    sharing,
+    simulation,
+    status,
+)
+from .show.terminal import complain, log_to_stderr
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Start": [cluster.demo, cluster.init, node.node],
-    "Jobs": [jobs.submit, jobs.plan, workers.run, workers.logs, jobs.scale, jobs.restart, jobs.rollback, jobs.kill],
+    "Jobs": [jobs.submit, jobs.plan, output.run, output.logs, jobs.scale, jobs.restart, jobs.rollback, jobs.kill],
     "Nodes": [maintenance.cordon, maintenance.uncordon, maintenance.drain, maintenance.hold, maintenance.rebalance],
     "Sharing": [sharing.configure, sharing.reserve, sharing.unreserve],
     "Looking, now or --at any moment": [
-        views.status,
-        views.nodes,
-        views.queues,
-        views.reservations,
+        status.status,
+        status.nodes,
+        status.queues,
+        status.reservations,
         audit.explain,
         audit.who,
     ],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 if TYPE_CHECKING:
-    from ..client.past import Moment
+    from ..client.history.moment import Moment
     from ..replica.language.schema import Kind
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def blaming(option: str) -> Generator[None]:
 
 def parsed(option: str, kind: "Kind[T]", value: object) -> T | None:
     """An option's value, read as it would be in a file."""
-    from ..client import spelling
+    from ..client.files import spelling
 
     with blaming(option):
         return None if value is None else spelling.read(kind, value)
@@ -75,8 +75,8 @@ def seconds(timeout: str | None, flag: str = "", waits: bool = True) -> float | 
 
 def moment(option: str, value: str | None) -> "Moment":
     """Digits are an offset, and anything else is a time."""
-    from ..client.past import Moment
-    from ..client.times import parse_time
+    from ..client.files.times import parse_time
+    from ..client.history.moment import Moment
 
     if value is not None and value.isdecimal():
         return Moment(offset=count(option, value))

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .options import moment
-from .progress import with_progress
-from .terminal import complain
+from .show.progress import with_progress
+from .show.terminal import complain
 
 if TYPE_CHECKING:
-    from ..client.past import Past
+    from ..client.history.moment import Past
     from ..replica.reducer import Step
 
 _REJECTIONS_SHOWN = 10
@@ -48,7 +48,7 @@ class Onlooker:
 
 def open_past(log: str, archive: Path | None) -> Past:
     """In a file, an entry that holds no command is likely a typo. In a live log it is old news."""
-    from ..client.past import Past
+    from ..client.history.moment import Past
     from ..log.address import is_export
 
     return Past(log, archive, Onlooker() if is_export(log) else with_progress)

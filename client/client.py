@@ -17,13 +17,13 @@ from ..replica.rules import newest_rules
 from ..replica.state import Job, JobState, Replica
 from ..replica.views.cluster import describe_settings
 from ..replica.views.sharing import describe_reservation
-from . import spelling
 from .connection import TIMEOUT, Connection, log_at
+from .dry_run.rehearsal import Rehearsal, rehearse
 from .errors import CommandRejected
+from .files import spelling
+from .files.specs import Written, read_job, read_reservation, read_settings
 from .identity import signed
 from .lookup import about_job, about_node, crashing, find_job
-from .rehearsal import Rehearsal, rehearse
-from .written import Written, read_job, read_reservation, read_settings
 
 T = TypeVar("T")
 Table = dict[str, Any]

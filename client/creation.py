@@ -6,9 +6,9 @@ from ..log.address import Address, refuse_if_unsafe
 from ..log.protocol import Log
 from ..replica.language.commands import CONFIGURE
 from ..replica.rules import newest_rules
-from ..scheduler.quantities import format_duration
-from . import spelling
+from ..scheduler.model.quantities import format_duration
 from .connection import Connection, log_at
+from .files import spelling
 from .identity import signed
 
 KAFKA_LEASE = 20_000

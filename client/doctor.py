@@ -10,9 +10,9 @@ from ..reactions.messages import BEATS_A_LEASE
 from ..replica.language.commands import Tick
 from ..replica.language.units import format_duration
 from ..replica.state import Replica
-from . import bookmarks
 from .connection import Connection
 from .creation import KAFKA_LEASE, default_lease
+from .recovery import bookmarks
 
 HEARTBEATS_A_SECOND = 250
 """What every node can read at well under a tenth of a core."""

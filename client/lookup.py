@@ -6,8 +6,8 @@ from ..replica.language.schema import suggestion
 from ..replica.state import Job, Replica
 from ..replica.views.cluster import describe_job
 from ..replica.views.operations import describe_service
-from ..scheduler.explain import Reasons
-from ..scheduler.quantities import counted
+from ..scheduler.model.quantities import counted
+from ..scheduler.v1.explain import Reasons
 from .errors import UnknownJob
 
 

@@ -2,9 +2,9 @@
 
 import logging
 
-from ..client import bookmarks
-from ..client.bookmarks import Bookmark, Lineage
 from ..client.data_dir import DataDir
+from ..client.recovery import bookmarks
+from ..client.recovery.bookmarks import Bookmark, Lineage
 from ..client.snapshots import anchor_of
 from ..reactions.messages import Identity
 from ..replica.changes import Claimed, NodeJoined, NodeLeft

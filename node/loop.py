@@ -12,11 +12,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, assert_never
 
-from ..client import bookmarks
-from ..client.bookmarks import Lineage
 from ..client.creation import default_lease
 from ..client.data_dir import DataDir
 from ..client.follower import Follower
+from ..client.recovery import bookmarks
+from ..client.recovery.bookmarks import Lineage
 from ..client.vitals import Vitals
 from ..log.address import refuse_if_unsafe
 from ..log.protocol import Log, LogError

@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import Queue
 
 from ..client.follower import Follower
-from ..client.history import read_entry
+from ..client.history.replay import read_entry
 from ..log.protocol import BATCH, LogError, Trimmed, Unavailable
 from ..reactions.messages import Fetched, Identity, Read, Restored
 from ..reactions.preview import mentions_of

@@ -13,8 +13,8 @@ from ..replica.language.job_spec import JobSpec, TaskSpec
 from ..replica.language.units import OFF
 from ..replica.slot import Slot
 from ..replica.state import Job, JobState, Replica
-from ..scheduler.maps import Map
-from ..scheduler.model import GPU, WHOLE, Devices
+from ..scheduler.base.maps import Map
+from ..scheduler.model.demand import GPU, WHOLE, Devices
 from .lease import NEVER
 from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, Wire, WorkerGone, WorkerReady
 from .streams import Graph, is_settled

@@ -7,7 +7,7 @@ from ..replica.changes import NodeLeft, ReservationDropped
 from ..replica.language.commands import Heartbeat, Join, Leave, Tick
 from ..replica.reducer import Step
 from ..replica.state import Replica
-from ..scheduler.quantities import format_duration
+from ..scheduler.model.quantities import format_duration
 from . import snapshots
 from .lease import NEVER, Lease, heard, renewed, send_beat
 from .messages import (

@@ -6,7 +6,7 @@ from attrs import evolve, field, frozen
 
 from ..replica.language.commands import Evict
 from ..replica.state import Replica
-from ..scheduler.maps import Map
+from ..scheduler.base.maps import Map
 from .lease import NEVER
 from .messages import Identity
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..scheduler.state import Move, Tenant
+from ..scheduler.model.schedule import Move, Tenant
 from .language.job_spec import RestartScope, TaskScheduler
 from .slot import Slot
 from .state import Job, Replica, Tally

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve, field, frozen
 
-from ..scheduler.arrays import HIGHEST, LOWEST, Ints, Mask, ints, sealed, zeros
-from ..scheduler.maps import Map
-from ..scheduler.model import Resources
+from ..scheduler.base.arrays import HIGHEST, LOWEST, Ints, Mask, ints, sealed, zeros
+from ..scheduler.base.maps import Map
+from ..scheduler.model.demand import Resources
 from ..scheduler.planning.planner import Plan
 from .language.reservation_spec import ReservationSpec
 

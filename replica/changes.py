@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from ..scheduler.model.quantities import format_quantity, format_time
+from ..scheduler.model.schedule import Hold, Move, Peer, Preemption
 from ..scheduler.planning.planner import Span
-from ..scheduler.quantities import format_quantity, format_time
-from ..scheduler.state import Hold, Move, Peer, Preemption
 from .slot import Slot
 from .state import JobState, Service
 

@@ -7,11 +7,11 @@ from typing import Any
 from attrs import frozen
 
 from . import limits
+from .advance import advance
+from .alarms import next_alarm, wake
 from .bugs import Bug, describe_error
 from .changes import Change
-from .handlers.alarms import next_alarm, wake
 from .handlers.jobs import forget_long_ended
-from .handlers.operations import advance
 from .language.commands import Command, Leave
 from .language.conventions import CRASH_ID
 from .language.entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack

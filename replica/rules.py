@@ -11,7 +11,7 @@ from typing import Any
 from attrs import frozen
 
 from ..errors import Error
-from ..scheduler.cycle import reschedule
+from ..scheduler.v1.cycle import reschedule
 from .handlers import (
     claims,
     jobs,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from ..scheduler.state import Tenant
+from ..scheduler.model.schedule import Tenant
 from .language.job_spec import JobSpec
 
 

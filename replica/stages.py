@@ -5,9 +5,9 @@ from typing import Any
 
 from attrs import evolve
 
-from ..scheduler.cycle import Edit, edit_only
-from ..scheduler.draft import Draft, Outcome
-from ..scheduler.state import GAP, Cause, Peer, Preemption, Schedule
+from ..scheduler.model.schedule import GAP, Cause, Peer, Preemption, Schedule
+from ..scheduler.v1.cycle import Edit, edit_only
+from ..scheduler.v1.draft.draft import Draft, Outcome
 from .bugs import describe_error
 from .changes import CoordinatorChanged, HoldChanged, JobStateChanged, SchedulingFailed
 from .handlers.jobs import complete_if_finished, end, restarted

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
-from ..scheduler.arrays import HIGHEST, LOWEST
-from ..scheduler.maps import Map
-from ..scheduler.state import Peer, Schedule
+from ..scheduler.base.arrays import HIGHEST, LOWEST
+from ..scheduler.base.maps import Map
+from ..scheduler.model.schedule import Peer, Schedule
 from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
 from .language.job_spec import JobSpec

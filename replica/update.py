@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from ..scheduler.cycle import Edit
-from ..scheduler.draft import Outcome
-from ..scheduler.maps import Map
-from ..scheduler.model import Resources
-from ..scheduler.state import Peer, Schedule
+from ..scheduler.base.maps import Map
+from ..scheduler.model.demand import Resources
+from ..scheduler.model.schedule import Peer, Schedule
+from ..scheduler.v1.cycle import Edit
+from ..scheduler.v1.draft.draft import Outcome
 from .changes import Change, Released, Retired, next_digest
 from .language.entry import Entry
 from .slot import Slot

@@ -8,10 +8,10 @@ from wsgiref.types import WSGIApplication
 
 from flask import Flask, request
 
-from ..client import audit
 from ..client.errors import UnknownJob
 from ..client.follower import Follower
-from ..client.past import Moment, Past
+from ..client.history import audit
+from ..client.history.moment import Moment, Past
 from ..client.vitals import Vitals
 from ..log.address import open_log
 from ..log.protocol import LogError

@@ -4,8 +4,8 @@ from typing import Any
 
 from ..replica.slot import Slot
 from ..replica.state import Replica
-from ..scheduler.quantities import format_quantity
-from ..scheduler.state import Worker
+from ..scheduler.model.quantities import format_quantity
+from ..scheduler.model.schedule import Worker
 
 _PLAN_AHEAD = 86_400_000
 _MOST_SPANS = 200

@@ -21,9 +21,9 @@ from google.protobuf import descriptor_pb2, message_factory
 
 from ..client.client import Client, connect
 from ..client.errors import CommandRejected, NeedsArchive, UnknownJob
-from ..client.files import parse_json
+from ..client.files.parse import parse_json
+from ..client.history.moment import Moment, Past
 from ..client.lookup import find_job
-from ..client.past import Moment, Past
 from ..log.address import Address
 from ..log.protocol import LogError, OutcomeUnknown
 from ..replica.language.schema import Invalid, table_of

@@ -1,7 +1,7 @@
 """The nodes and jobs of one run, and the means to operate on them."""
 
 from ..replica.language.entry import pack
-from ..scheduler.model import Machine
+from ..scheduler.model.demand import Machine
 from .process import Process
 from .referee import Referee
 from .world import LEASE, World

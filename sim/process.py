@@ -16,7 +16,7 @@ from ..replica.reducer import Step, apply
 from ..replica.snapshot.decoding import decode_snapshot
 from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
-from ..scheduler.model import Machine
+from ..scheduler.model.demand import Machine
 from .referee import PromiseBroken, Referee, Worker
 from .world import LEASE, MAX_LAG, World
 

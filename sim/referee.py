@@ -5,7 +5,7 @@ from attrs import define
 from ..replica.changes import JobStateChanged, NodeLeft, Retired
 from ..replica.reducer import Step
 from ..replica.slot import Slot
-from ..scheduler.state import Cause, Move
+from ..scheduler.model.schedule import Cause, Move
 from .world import World
 
 

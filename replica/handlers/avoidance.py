@@ -5,11 +5,11 @@ from itertools import islice
 
 from attrs import evolve
 
-from ...scheduler.draft import Draft
-from ...scheduler.edits import displace
-from ...scheduler.maps import Map
-from ...scheduler.revision import rebind
-from ...scheduler.state import Cause
+from ...scheduler.base.maps import Map
+from ...scheduler.model.schedule import Cause
+from ...scheduler.v1.draft.draft import Draft
+from ...scheduler.v1.editing.jobs import rebind
+from ...scheduler.v1.editing.nodes import displace
 from .. import limits
 from ..budget import is_available
 from ..changes import Avoiding

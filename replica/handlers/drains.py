@@ -5,11 +5,11 @@ from functools import lru_cache, partial
 
 from attrs import evolve
 
-from ...scheduler.cycle import Edit
-from ...scheduler.draft import Draft
-from ...scheduler.edits import displace, drop_node
-from ...scheduler.headroom import surely_stops_a_job
-from ...scheduler.state import Cause, Schedule
+from ...scheduler.model.schedule import Cause, Schedule
+from ...scheduler.v1.cycle import Edit
+from ...scheduler.v1.draft.draft import Draft
+from ...scheduler.v1.editing.nodes import displace, drop_node
+from ...scheduler.v1.headroom import surely_stops_a_job
 from ..budget import allows_all, allows_moving, is_down, unit_of
 from ..changes import DrainBegun, NodeMarked
 from ..language.job_spec import RestartScope

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from ...scheduler.maps import Map
+from ...scheduler.base.maps import Map
 from .. import limits
 from ..changes import JobRestarted, JobStateChanged
 from ..language.commands import Complete, Kill

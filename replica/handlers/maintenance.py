@@ -5,9 +5,9 @@ from functools import partial
 
 from attrs import evolve
 
-from ...scheduler.draft import Draft
-from ...scheduler.edits import close_node, drop_node, open_node
-from ...scheduler.state import Schedule, Worker
+from ...scheduler.model.schedule import Schedule, Worker
+from ...scheduler.v1.draft.draft import Draft
+from ...scheduler.v1.editing.nodes import close_node, drop_node, open_node
 from .. import limits
 from ..changes import DrainBegun, NodeMarked
 from ..language.commands import Cordon, Drain, Hold, Uncordon

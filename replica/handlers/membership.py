@@ -2,8 +2,8 @@
 
 from attrs import evolve
 
-from ...scheduler.edits import add_node
-from ...scheduler.model import MAX_CLUSTER_PEERS, MAX_NODES, Machine
+from ...scheduler.model.demand import MAX_CLUSTER_PEERS, MAX_NODES, Machine
+from ...scheduler.v1.editing.nodes import add_node
 from .. import limits
 from ..changes import NodeJoined, NodeLeft
 from ..language.commands import Evict, Heartbeat, Join, Leave

@@ -4,9 +4,9 @@ from functools import partial
 
 from attrs import evolve
 
-from ...scheduler.edits import displace
-from ...scheduler.evenness import most_crowded, unevenness
-from ...scheduler.state import Cause
+from ...scheduler.model.schedule import Cause
+from ...scheduler.nodes.evenness import most_crowded, unevenness
+from ...scheduler.v1.editing.nodes import displace
 from ..budget import allows_moving
 from ..changes import Rebalancing
 from ..language.commands import Rebalance

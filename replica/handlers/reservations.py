@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from ...scheduler.arrays import HIGHEST
-from ...scheduler.model import Machine
+from ...scheduler.base.arrays import HIGHEST
+from ...scheduler.model.demand import Machine
 from ...scheduler.planning.planner import NoPlan, plan
 from .. import limits
 from ..calendar import Absence, Moment, Reservation

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from attrs import evolve
 
-from ...scheduler.maps import Map
-from ...scheduler.quantities import format_duration
+from ...scheduler.base.maps import Map
+from ...scheduler.model.quantities import format_duration
 from .. import limits
 from ..budget import Budget, first_unavailable, is_down, unavailable
 from ..changes import RolloutBegun, RolloutEnded

@@ -4,9 +4,9 @@ from typing import Any
 
 from attrs import asdict, evolve, fields
 
-from ...scheduler.edits import set_job_scheduler, set_sharing
-from ...scheduler.model import JobScheduler
-from ...scheduler.queues import Sharing
+from ...scheduler.model.demand import JobScheduler
+from ...scheduler.model.queues import Sharing
+from ...scheduler.v1.editing.nodes import set_job_scheduler, set_sharing
 from ..calendar import Calendar
 from ..changes import Configured
 from ..language.commands import CONFIGURE, SIGNATURE, Configure, Tick, Upgrade

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from attrs import evolve
 
-from ...scheduler.explain import Reasons
-from ...scheduler.maps import Map
-from ...scheduler.model import Demand, JobScheduler
-from ...scheduler.queues import RECOVERY_QUEUE
-from ...scheduler.revision import revise
-from ...scheduler.state import Cause, Move, Tenant
+from ...scheduler.base.maps import Map
+from ...scheduler.model.demand import Demand, JobScheduler
+from ...scheduler.model.queues import RECOVERY_QUEUE
+from ...scheduler.model.schedule import Cause, Move, Tenant
+from ...scheduler.v1.editing.jobs import revise
+from ...scheduler.v1.explain import Reasons
 from ..budget import is_down, unavailable
 from ..bugs import explained
 from ..changes import JobSubmitted, JobUpdated

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...scheduler.model import GPU, WHOLE, JobScheduler, Machine
-from ...scheduler.state import Column, Peer
+from ...scheduler.model.demand import GPU, WHOLE, JobScheduler, Machine
+from ...scheduler.model.schedule import Column, Peer
 from ..language.commands import Restart as Restart
 from ..language.job_spec import Flux, TaskScheduler, TaskSpec
 from ..state import Job, JobState, Replica

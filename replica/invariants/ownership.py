@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...scheduler.state import Cause, Move
+from ...scheduler.model.schedule import Cause, Move
 from ..changes import Change, Retired, RolloutBegun
 from ..language.commands import Restart
 from ..language.job_spec import TaskScheduler

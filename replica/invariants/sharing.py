@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from ...scheduler.model import PEERS
+from ...scheduler.model.demand import PEERS
+from ...scheduler.model.queues import Queue
 from ...scheduler.planning.planner import DAY
-from ...scheduler.queues import Queue
 from ..language.commands import Restart as Restart
 from ..language.job_spec import TaskSpec
 from ..state import Replica

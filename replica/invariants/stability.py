@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...scheduler.state import Move, Peer
+from ...scheduler.model.schedule import Move, Peer
 from ..language.commands import Restart as Restart
 from ..language.job_spec import Flux
 from ..reducer import Step

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from attrs import fields_dict, frozen
 
-from ...scheduler.model import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
+from ...scheduler.model.demand import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
 from .. import limits
 from ..slot import Slot
 from .job_spec import JOB, JobSpec

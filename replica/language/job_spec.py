@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 
 from attrs import frozen
 
-from ...scheduler.model import (
+from ...scheduler.model.demand import (
     DEFAULT_QUEUE,
     GPU,
     MAX_NODE_GPUS,

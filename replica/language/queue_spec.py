@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from ...scheduler.model import DEFAULT_QUEUE, WHOLE, Resources
-from ...scheduler.quantities import format_quantity
-from ...scheduler.queues import MAX_FACTOR, RECOVERY_QUEUE, ROOT, Queue, lineage, with_implied
+from ...scheduler.model.demand import DEFAULT_QUEUE, WHOLE, Resources
+from ...scheduler.model.quantities import format_quantity
+from ...scheduler.model.queues import MAX_FACTOR, RECOVERY_QUEUE, ROOT, Queue, lineage, with_implied
 from .. import limits
 from .schema import Invalid, Kind, Plain, of, record, sequence, shown, text, then
 from .units import QUOTA, parse_quantity

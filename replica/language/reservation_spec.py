@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from attrs import frozen
 
-from ...scheduler.model import Resources
+from ...scheduler.model.demand import Resources
+from ...scheduler.model.quantities import format_duration
 from ...scheduler.planning.planner import DAY, Order, Request, Stage
-from ...scheduler.quantities import format_duration
 from .. import limits
 from .schema import NAME, Invalid, choice, integer, of, record, sequence
 from .units import duration, resources

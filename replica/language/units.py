@@ -6,8 +6,8 @@ from fractions import Fraction
 from math import ceil, floor
 from typing import cast
 
-from ...scheduler.model import GPU, PEERS, WHOLE, Resources
-from ...scheduler.quantities import CPU, MEMORY, TIME_UNITS, format_duration, format_quantity
+from ...scheduler.model.demand import GPU, PEERS, WHOLE, Resources
+from ...scheduler.model.quantities import CPU, MEMORY, TIME_UNITS, format_duration, format_quantity
 from .. import limits
 from .schema import COUNT, NAME, Invalid, Kind, Plain, shown, table_of
 

@@ -5,17 +5,17 @@ from collections import Counter
 import msgpack
 from attrs import evolve
 
-from ...scheduler.arrays import ints, sealed
-from ...scheduler.fairshare import History
-from ...scheduler.maps import Map
-from ...scheduler.model import Age, Binding, JobScheduler
+from ...scheduler.base.arrays import ints, sealed
+from ...scheduler.base.maps import Map
+from ...scheduler.model.demand import Age, Binding, JobScheduler
+from ...scheduler.model.fair_share import History
+from ...scheduler.model.queues import Sharing
+from ...scheduler.model.schedule import GAP, Hold, Peer, Schedule, Tenant
 from ...scheduler.planning.planner import Plan, Span
-from ...scheduler.queues import Sharing
-from ...scheduler.restore import Shared, restore
-from ...scheduler.state import GAP, Hold, Peer, Schedule, Tenant
+from ...scheduler.v1.editing.restore import Shared, restore
+from ..alarms import next_alarm
 from ..bugs import Bug
 from ..calendar import Absence, Calendar, Reservation
-from ..handlers.alarms import next_alarm
 from ..handlers.settings import configured, sharing
 from ..language.schema import Invalid
 from ..rules import RULES, UnsupportedRules

@@ -3,9 +3,9 @@
 import msgpack
 from attrs import evolve
 
-from ...scheduler.model import UNBOUND
-from ...scheduler.restore import devices_of
-from ...scheduler.state import Ledger, Schedule
+from ...scheduler.model.demand import UNBOUND
+from ...scheduler.model.schedule import Ledger, Schedule
+from ...scheduler.v1.editing.restore import devices_of
 from ..handlers.settings import as_command
 from ..language.commands import Join
 from ..state import Beat, Flow, Job, Member, Replica, Rollout

@@ -4,8 +4,8 @@ from typing import Any
 
 from attrs import frozen
 
-from ...scheduler.model import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, UNBOUND, Devices
-from ...scheduler.state import GAP, PEER_BITS
+from ...scheduler.model.demand import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, UNBOUND, Devices
+from ...scheduler.model.schedule import GAP, PEER_BITS
 from .. import limits
 from ..language.commands import CONFIGURE, Configure, Join
 from ..language.job_spec import JOB, JobSpec

@@ -5,10 +5,10 @@ from typing import Any
 
 from attrs import evolve
 
-from ...scheduler.efficiency import average, efficiency
-from ...scheduler.explain import Reasons
-from ...scheduler.quantities import format_time
-from ...scheduler.state import Column, Peer
+from ...scheduler.model.quantities import format_time
+from ...scheduler.model.schedule import Column, Peer
+from ...scheduler.nodes.efficiency import average, efficiency
+from ...scheduler.v1.explain import Reasons
 from ..bugs import explained
 from ..handlers.settings import as_command, settings_of
 from ..slot import Slot

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
-from ...scheduler.quantities import counted
-from ...scheduler.state import Cause, Move, Preemption
+from ...scheduler.model.quantities import counted
+from ...scheduler.model.schedule import Cause, Move, Preemption
 from .. import changes
 from ..changes import Change
 from ..handlers.jobs import describe_exit

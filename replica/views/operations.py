@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ...scheduler import line
-from ...scheduler.cycle import reschedule
-from ...scheduler.explain import Reasons
-from ...scheduler.quantities import counted, format_duration
-from ...scheduler.state import Column
+from ...scheduler.model.quantities import counted, format_duration
+from ...scheduler.model.schedule import Column
+from ...scheduler.v1.cycle import reschedule
+from ...scheduler.v1.draft import running_table as line
+from ...scheduler.v1.explain import Reasons
 from ..budget import first_unavailable, unavailable
 from ..bugs import explained
 from ..handlers.drains import emptying, movable

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from ...scheduler.fairshare import ONE
-from ...scheduler.model import DEFAULT_QUEUE, PEERS, WHOLE
-from ...scheduler.queues import RECOVERY_QUEUE, ROOT
-from ...scheduler.quotas import Quotas
-from ...scheduler.room import Room
+from ...scheduler.model.demand import DEFAULT_QUEUE, PEERS, WHOLE
+from ...scheduler.model.fair_share import ONE
+from ...scheduler.model.queues import RECOVERY_QUEUE, ROOT
+from ...scheduler.nodes.room import Room
+from ...scheduler.v1.draft.quotas import Quotas
 from ..state import Job, JobState, Replica
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from ..model import PEERS, Resources
-from ..quantities import MEMORY, format_amounts, format_quantity, format_time
+from ..model.demand import PEERS, Resources
+from ..model.quantities import MEMORY, format_amounts, format_quantity, format_time
 from .allocators import Allocator, Gangs, Site, aligned, greedy
 from .timeline import Effort, Run, Timeline, TooCostly, Vector
 

@@ -16,7 +16,7 @@ import typer
 
 import peerfold
 from peerfold.cli.main import app
-from peerfold.client.written import read_job, read_reservation, read_settings
+from peerfold.client.files.specs import read_job, read_reservation, read_settings
 from peerfold.log.kafka_settings import security_settings
 from peerfold.replica.language.job_spec import JobSpec, TaskSpec
 from peerfold.replica.language.schema import record

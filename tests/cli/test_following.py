@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 import peerfold
-from peerfold.cli import progress
+from peerfold.cli.show import progress
 
 from support.cluster import PEERFOLD
 

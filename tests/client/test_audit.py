@@ -7,17 +7,18 @@ import pytest
 from hypothesis import given, settings
 
 import peerfold
-from peerfold.client import audit, snapshots, what_if
-from peerfold.client.jsonl import to_line
-from peerfold.client.past import Moment, Past
-from peerfold.client.remedies import remedies
-from peerfold.client.trim import trim
+from peerfold.client import snapshots
+from peerfold.client.dry_run.remedies import remedies
+from peerfold.client.files.jsonl import to_line
+from peerfold.client.history import audit, what_if
+from peerfold.client.history.moment import Moment, Past
+from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
 from peerfold.replica.language.commands import CONFIGURE
 from peerfold.replica.language.entry import pack
 from peerfold.replica.slot import Slot
 from peerfold.replica.views.events import Filter, event
-from peerfold.scheduler.explain import Reasons
+from peerfold.scheduler.v1.explain import Reasons
 from peerfold.strategies import command_sequences
 
 from support.cluster import cli

@@ -9,8 +9,8 @@ import yaml
 from hypothesis import given
 
 import peerfold
-from peerfold.client import spelling
-from peerfold.client.written import read_job, read_reservation, read_settings
+from peerfold.client.files import spelling
+from peerfold.client.files.specs import read_job, read_reservation, read_settings
 from peerfold.replica.language.job_spec import JOB
 from peerfold.strategies import jobs
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 
 import peerfold
-from peerfold.client.jsonl import from_file, from_tables, to_line
+from peerfold.client.files.jsonl import from_file, from_tables, to_line
 from peerfold.strategies import command_sequences
 
 from support.cluster import cli

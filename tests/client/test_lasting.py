@@ -11,8 +11,8 @@ import peerfold
 from peerfold.client import snapshots
 from peerfold.client.creation import init
 from peerfold.client.follower import Follower
-from peerfold.client.history import read_range
-from peerfold.client.trim import trim
+from peerfold.client.history.replay import read_range
+from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Diverged, LogError
 from peerfold.reactions.snapshots import SNAPSHOT_INTERVAL

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import peerfold
-from peerfold.client.times import parse_time
+from peerfold.client.files.times import parse_time
 
 NOW, NOON = 1_000_000_000_000, 1_930_824_000_000
 

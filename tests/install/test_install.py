@@ -56,7 +56,7 @@ def test_help_and_version_import_neither_numpy_nor_kafka(home):
         done = cli(*arguments, program=[home / "peerfold"], env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert expected in done.stdout
-        assert {"peerfold.cli.jobs", "numpy", "kafka", "zmq"} & imported == {"peerfold.cli.jobs"}
+        assert {"peerfold.cli.commands.jobs", "numpy", "kafka", "zmq"} & imported == {"peerfold.cli.commands.jobs"}
 
 
 def test_bash_completes_commands_and_options(home):

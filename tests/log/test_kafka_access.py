@@ -10,7 +10,7 @@ import pytest
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 import peerfold
-from peerfold.client.trim import trim
+from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
 from peerfold.log.kafka_settings import security_settings
 from peerfold.log.kafka_topics import REQUIRED

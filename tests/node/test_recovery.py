@@ -13,7 +13,7 @@ import pytest
 
 import peerfold
 from peerfold.client import snapshots
-from peerfold.client.trim import trim
+from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
 
 from support.backups import back_up, restore

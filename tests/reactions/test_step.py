@@ -24,7 +24,7 @@ from peerfold.reactions.messages import (
 from peerfold.reactions.preview import mentions_of
 from peerfold.replica.language.commands import Evict, Heartbeat, Tick
 from peerfold.replica.language.entry import encode, pack
-from peerfold.scheduler.model import Machine
+from peerfold.scheduler.model.demand import Machine
 
 from support.scenario import Scenario, task
 

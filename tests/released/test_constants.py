@@ -16,12 +16,12 @@ from peerfold.replica.snapshot.encoding import encode_snapshot
 from support.frozen import outcome, stored_snapshots
 
 VALUES = {
-    "scheduler.cycle": {"_MOST_PASSES": 8, "_MOST_ATTEMPTS": 4},
-    "scheduler.fairshare": {"_BITS": 64, "ONE": 2**64, "FLOOR": 2**63},
-    "scheduler.fill": {"SCALE": 10_000},
-    "scheduler.growth": {"_MOST_ZIGZAGS": 64, "_STEADY_STRIDES": 5},
-    "scheduler.holds": {"_FULL": 256},
-    "scheduler.model": {
+    "scheduler.v1.cycle": {"_MOST_PASSES": 8, "_MOST_ATTEMPTS": 4},
+    "scheduler.model.fair_share": {"_BITS": 64, "ONE": 2**64, "FLOOR": 2**63},
+    "scheduler.v1.draft.task_order": {"SCALE": 10_000},
+    "scheduler.v1.growing.grow": {"_MOST_ZIGZAGS": 64, "_STEADY_STRIDES": 5},
+    "scheduler.v1.admitting.set_aside": {"_FULL": 256},
+    "scheduler.model.demand": {
         "PEERS": "peers",
         "GPU": "gpu",
         "WHOLE": 1000,
@@ -33,19 +33,24 @@ VALUES = {
         "MAX_TASKS": 256,
         "MAX_NODE_GPUS": 1024,
     },
-    "scheduler.placement": {"_ORDERS_TRIED": 4, "_DRIVER_TRIES": 32},
+    "scheduler.v1.placing.place": {"_ORDERS_TRIED": 4, "_DRIVER_TRIES": 32},
     "scheduler.planning.allocators": {"_SMOOTHNESS": 10},
     "scheduler.planning.planner": {"DAY": 86_400_000, "EFFORT": 200_000},
-    "scheduler.preemption": {"_ATTEMPTS": 4},
-    "scheduler.quantities": {
+    "scheduler.v1.admitting.preemption": {"_ATTEMPTS": 4},
+    "scheduler.model.quantities": {
         "CPU": "cpu",
         "MEMORY": "memory",
         "TIME_UNITS": {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1},
     },
-    "scheduler.queues": {"ROOT": "root", "RECOVERY_QUEUE": "root.@recovery@", "UNSET": 2**62, "MAX_FACTOR": 1_000_000},
-    "scheduler.quotas": {"_LOAD_BITS": 40, "_AMOUNT_BITS": 24},
-    "scheduler.state": {"PEER_BITS": 16, "GAP": -1},
-    "scheduler.stranding": {
+    "scheduler.model.queues": {
+        "ROOT": "root",
+        "RECOVERY_QUEUE": "root.@recovery@",
+        "UNSET": 2**62,
+        "MAX_FACTOR": 1_000_000,
+    },
+    "scheduler.v1.draft.quotas": {"_LOAD_BITS": 40, "_AMOUNT_BITS": 24},
+    "scheduler.model.schedule": {"PEER_BITS": 16, "GAP": -1},
+    "scheduler.nodes.least_stranding": {
         "_REMEMBERED": 256,
         "_CONSULTED": 48,
         "_HALVE_AT": 65_536,
@@ -88,13 +93,13 @@ VALUES = {
 # Ordinary histories never come near these, so each has a log that stands right at it.
 # Among the other values are the nearest on either side that the log tells apart.
 CAUGHT_BY = {
-    "scheduler.cycle._MOST_ATTEMPTS": ("circles-endless", [3, 5]),
-    "scheduler.growth._MOST_ZIGZAGS": ("zigzags", [48, 63, 65]),
-    "scheduler.preemption._ATTEMPTS": ("preemption", [3, 5]),
-    "scheduler.placement._DRIVER_TRIES": ("packing-tries", [8, 31, 33]),
-    "scheduler.placement._ORDERS_TRIED": ("packing-tries", [3, 5]),
-    "scheduler.stranding._REMEMBERED": ("gpu-requests", [128, 255, 257]),
-    "scheduler.stranding._HALVE_AT": ("gpu-requests", [32_768, 65_535, 65_537]),
+    "scheduler.v1.cycle._MOST_ATTEMPTS": ("circles-endless", [3, 5]),
+    "scheduler.v1.growing.grow._MOST_ZIGZAGS": ("zigzags", [48, 63, 65]),
+    "scheduler.v1.admitting.preemption._ATTEMPTS": ("preemption", [3, 5]),
+    "scheduler.v1.placing.place._DRIVER_TRIES": ("packing-tries", [8, 31, 33]),
+    "scheduler.v1.placing.place._ORDERS_TRIED": ("packing-tries", [3, 5]),
+    "scheduler.nodes.least_stranding._REMEMBERED": ("gpu-requests", [128, 255, 257]),
+    "scheduler.nodes.least_stranding._HALVE_AT": ("gpu-requests", [32_768, 65_535, 65_537]),
     "scheduler.planning.planner.EFFORT": ("planning-effort", [100_000, 199_998, 200_001]),
     "replica.handlers.avoidance._SAMPLED": ("crashes", [16, 63, 65]),
     "replica.limits.ENDED_JOBS": ("ended-jobs", [500, 999, 1001]),

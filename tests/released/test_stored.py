@@ -13,7 +13,7 @@ from typing import get_args
 import pytest
 
 import peerfold
-from peerfold.client.history import fold, lines
+from peerfold.client.history.replay import fold, lines
 from peerfold.client.snapshots import check_anchor, unseal
 from peerfold.log.address import open_log
 from peerfold.log.kafka_clients import Producer
@@ -26,7 +26,7 @@ from peerfold.replica.language.entry import unpack
 from peerfold.replica.language.schema import Fields, Items, Options, record
 from peerfold.replica.rules import RULES, newest_rules
 from peerfold.replica.snapshot.encoding import encode_snapshot
-from peerfold.scheduler.state import Cause, Move
+from peerfold.scheduler.model.schedule import Cause, Move
 
 from support.frozen import LOGS, outcome
 

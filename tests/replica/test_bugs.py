@@ -23,12 +23,12 @@ DRAIN = {"command": "drain", "node": "n1"}
 LAYERS = {
     "decoding": ("replica.reducer", "pop_command", SUBMIT),
     "a handler, after its first change": ("replica.handlers.submissions", "JobSubmitted", SUBMIT),
-    "an edit": ("scheduler.draft", "with_shapes_of", SUBMIT),
+    "an edit": ("scheduler.v1.draft.draft", "with_shapes_of", SUBMIT),
     "a stage": ("replica.stages", "add_short_ids", SUBMIT),
     "a drain": ("replica.handlers.drains", "displace", DRAIN),
-    "a rollout": ("replica.handlers.operations", "advance_rollout", {"command": "restart", "job": "crawl"}),
+    "a rollout": ("replica.advance", "advance_rollout", {"command": "restart", "job": "crawl"}),
     "rebalancing": ("replica.handlers.rebalancing", "most_crowded", {"command": "rebalance"}),
-    "an alarm": ("replica.handlers.alarms", "review", {"command": "hold", "node": "n1", "duration": "1m"}),
+    "an alarm": ("replica.alarms", "review", {"command": "hold", "node": "n1", "duration": "1m"}),
     "setting the alarm": ("replica.reducer", "next_alarm", SUBMIT),
     "the digest": ("replica.update", "next_digest", SUBMIT),
 }
@@ -95,7 +95,7 @@ def test_running_out_of_memory_stops_only_the_node_that_does(cluster, monkeypatc
 def test_a_bug_in_an_alarm_stops_no_heartbeat_and_a_kill_ends_it(cluster, monkeypatch):
     cluster.join("real", 1, process="p")
     cluster.submit("timed", task(peers=1), time_limit="1s")
-    plant(monkeypatch, "replica.handlers.alarms", "end")
+    plant(monkeypatch, "replica.alarms", "end")
     beat = {"command": "heartbeat", "node": "real", "process": "p", "offset": 0, "digest": "d"}
     step = cluster.fold(beat | {"beat": 1}, time=2000)
     assert (step.rejected, step.replica.beats["real"].number, step.replica.last_bug.rejected) == (None, 1, False)
@@ -150,7 +150,7 @@ def test_a_kill_works_though_the_job_that_it_makes_room_for_cannot_be_started(cl
 
 def test_status_survives_a_bug_in_saying_why_a_job_waits(cluster, monkeypatch):
     cluster.submit("large", task(peers=99))
-    plant(monkeypatch, "scheduler.explain", "Draft")
+    plant(monkeypatch, "scheduler.v1.explain", "Draft")
     assert cluster.job("large")["reason"].startswith("the explanation met a bug: KeyError")
 
 

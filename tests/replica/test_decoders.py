@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peerfold
-from peerfold.client.jsonl import from_tables
+from peerfold.client.files.jsonl import from_tables
 from peerfold.client.snapshots import Snapshot, seal, unseal
 from peerfold.replica.language.entry import pack
 from peerfold.replica.language.schema import Invalid

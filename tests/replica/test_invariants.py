@@ -8,8 +8,8 @@ from attrs import evolve
 import peerfold
 from peerfold.replica import stages
 from peerfold.replica.rules import RULES
-from peerfold.scheduler import cycle
-from peerfold.scheduler.room import Room
+from peerfold.scheduler.nodes.room import Room
+from peerfold.scheduler.v1 import cycle
 
 from support.cluster import cli
 from support.scenario import task

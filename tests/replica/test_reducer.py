@@ -176,7 +176,7 @@ def test_a_bug_in_scheduling_keeps_the_commands_effect_and_is_made_up_for_later(
     cluster.join("spare", 2)
     cluster.submit("job", task(peers=3))
     with monkeypatch.context() as patch:
-        patch.setattr("peerfold.scheduler.cycle.seat_everyone", lambda draft: 1 // 0)
+        patch.setattr("peerfold.scheduler.v1.cycle.seat_everyone", lambda draft: 1 // 0)
         step = apply(cluster.replica, Entry(4, 0, pack({"command": "leave", "node": "n1", "process": "n1"})))
     view = step.replica.to_dict()
     assert step.fault.startswith("ZeroDivisionError")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from peerfold.client.rehearsal import rehearse
+from peerfold.client.dry_run.rehearsal import rehearse
 from peerfold.replica.language.commands import Submit
 from peerfold.replica.language.job_spec import JOB
 

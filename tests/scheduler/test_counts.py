@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peerfold.scheduler.fill import Fill
-from peerfold.scheduler.model import UNBOUNDED, Bounds
+from peerfold.scheduler.model.demand import UNBOUNDED, Bounds
+from peerfold.scheduler.v1.draft.task_order import Fill
 
 from support.model import Model
 from support.scenario import Scenario, task

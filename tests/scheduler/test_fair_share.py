@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peerfold.scheduler import fairshare
-from peerfold.scheduler.fairshare import ONE, History
+from peerfold.scheduler.model import fair_share as fairshare
+from peerfold.scheduler.model.fair_share import ONE, History
 
 from support.pool import MINUTE, Pool, gpu_pool, queue
 

@@ -9,16 +9,16 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from peerfold.client.jsonl import from_tables
+from peerfold.client.files.jsonl import from_tables
 from peerfold.replica.invariants.allocations import allocation
 from peerfold.replica.language.job_spec import JOB
 from peerfold.replica.reducer import apply
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.replica.state import Alarm, Replica
-from peerfold.scheduler.cycle import reschedule
-from peerfold.scheduler.draft import Draft
-from peerfold.scheduler.queues import lineage
+from peerfold.scheduler.model.queues import lineage
+from peerfold.scheduler.v1.cycle import reschedule
+from peerfold.scheduler.v1.draft.draft import Draft
 from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins, queue_trees, reservations
 
 from support.fleet import catch_up

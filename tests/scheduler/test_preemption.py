@@ -2,7 +2,7 @@
 
 import pytest
 
-from peerfold.scheduler.state import Preemption
+from peerfold.scheduler.model.schedule import Preemption
 
 from support.pool import MINUTE, SECOND, Pool, gpu_pool, queue
 from support.scenario import Scenario, task
@@ -249,7 +249,7 @@ def test_a_hold_yields_to_a_job_that_could_preempt_its_holder(running_in):
 
 
 def test_a_job_that_fits_only_once_another_has_started_starts_in_the_same_entry(monkeypatch):
-    monkeypatch.setattr("peerfold.scheduler.placement._ORDERS_TRIED", 1)
+    monkeypatch.setattr("peerfold.scheduler.v1.placing.place._ORDERS_TRIED", 1)
     pool = Pool(queue("a", {"peers": 9}))
     pool.join("scarce", 2, "ssd", resources={"cpu": 1})
     pool.join("plain", 2, resources={"cpu": 1})

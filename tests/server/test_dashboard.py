@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from peerfold.client.jsonl import to_line
+from peerfold.client.files.jsonl import to_line
 
 from support.fleet import catch_up
 from support.scenario import Scenario, task

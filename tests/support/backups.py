@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from peerfold.client.history import lines
+from peerfold.client.history.replay import lines
 from peerfold.log.address import open_log
 from peerfold.log.kafka_settings import parse_address
 

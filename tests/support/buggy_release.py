@@ -1,7 +1,8 @@
 """The `peerfold` command with two bugs: in submitting a job named `poison`, and in ending one at its time limit."""
 
 from peerfold.cli.main import main
-from peerfold.replica.handlers import alarms, submissions
+from peerfold.replica import alarms
+from peerfold.replica.handlers import submissions
 
 admit = submissions._admit
 

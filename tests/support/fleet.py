@@ -1,9 +1,9 @@
 """A scenario whose nodes act on the allocation when they are told to, through real claims."""
 
-from peerfold.client.rehearsal import Rehearsal
+from peerfold.client.dry_run.rehearsal import Rehearsal
 from peerfold.replica.language.entry import encode
 from peerfold.replica.slot import Slot
-from peerfold.scheduler.state import Move
+from peerfold.scheduler.model.schedule import Move
 
 from .scenario import Scenario, task
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import peerfold
 from peerfold.client import snapshots
-from peerfold.client.trim import trim
+from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
 
 LOGS = sorted(Path(__file__).parents[1].glob("released/rules-*/*.jsonl"))

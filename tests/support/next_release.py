@@ -8,9 +8,9 @@ from peerfold.cli.main import main
 from peerfold.replica.handlers import jobs
 from peerfold.replica.language.commands import Command, Kill
 from peerfold.replica.rules import RULES, Rules
-from peerfold.scheduler import strategies
-from peerfold.scheduler.cycle import reschedule
-from peerfold.scheduler.model import Placement
+from peerfold.scheduler.model.demand import Placement
+from peerfold.scheduler.nodes import strategies
+from peerfold.scheduler.v1.cycle import reschedule
 
 
 @frozen

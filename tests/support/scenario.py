@@ -7,7 +7,7 @@ from peerfold.replica.invariants.checks import check_step
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.state import Replica
-from peerfold.scheduler.state import Move
+from peerfold.scheduler.model.schedule import Move
 
 
 def task(name="t", **fields):

@@ -2,7 +2,7 @@
 
 import random
 
-from peerfold.scheduler.model import Placement
+from peerfold.scheduler.model.demand import Placement
 
 QUEUES = [
     {"name": "root.org.a", "guaranteed": {"gpu": 8, "peers": 30}},

@@ -1,0 +1,195 @@
+"""Commands that answer from a log who ran what, and why. They start nothing and write nothing."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..options import MOMENT, ArchiveOption, AtOption, JobArgument, JsonOption, SourceOption, moment, parse_slot
+from ..reading import open_past
+from ..show.progress import with_progress
+from ..show.terminal import complain, print_json, say
+
+if TYPE_CHECKING:
+    from ...client.history.moment import Past
+
+SinceOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=MOMENT)]
+_DOUBTS = {"unconfirmed": "not yet confirmed by a later heartbeat", "unknown": "whether its worker ran is unknown"}
+
+
+def explain(
+    job: JobArgument, log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False
+) -> None:
+    """Say why a job waits, or why it is no larger.
+
+    For a job that waits, it also tries what would let it start.
+    """
+    from ...client.dry_run.remedies import remedies
+    from ...client.lookup import about_job
+    from ...scheduler.v1.explain import Reasons
+    from .jobs import report
+
+    with open_past(log, archive) as past:
+        found = about_job(replica := past.at(moment("--at", at)), job)
+    found["would_start_if"] = list(remedies(replica, job)) if found["state"] == "waiting" else []
+    found["not_larger"] = Reasons(replica.schedule).why_not_larger(job) if found["state"] == "running" else {}
+    if as_json:
+        print_json(found)
+        return
+    report(found)
+    for task, reason in found["not_larger"].items():
+        say(f"  {task} {reason}")
+    for remedy in found["would_start_if"]:
+        say(f"  it would start if {remedy}")
+    if found["state"] == "waiting" and not replica.members:
+        say("  the cluster has no nodes")
+    elif found["state"] == "waiting" and not found["would_start_if"]:
+        say("  neither more nodes like the present ones nor the end of one of the largest jobs would let it start")
+    for node in sorted({each["peer"].rpartition("/")[0] for slots in found["tasks"].values() for each in slots}):
+        if node not in replica.members:
+            say(f"  its slots on {node} are held for that node, which is absent")
+
+
+def who(
+    slot: Annotated[str, typer.Argument(metavar="JOB/TASK/SLOT")],
+    log: SourceOption,
+    at: AtOption = None,
+    archive: ArchiveOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Name the node and token that held a slot."""
+    from ...client.history import audit
+    from ...replica.slot import Slot
+    from ...scheduler.model.quantities import format_time
+
+    with open_past(log, archive) as past:
+        found = audit.who(past, Slot(*parse_slot(slot)), moment("--at", at))
+    if as_json:
+        print_json(found)
+        return
+    claim = found["claim"]
+    say(f"{slot} at {format_time(found['time'])}, offset {found['offset']}")
+    say(f"  allocated to {found['allocated'] or 'no peer'}")
+    if claim:
+        say(f"  claimed by {claim['node']} with token {claim['token']}, {'ready' if claim['ready'] else 'not ready'}")
+    else:
+        say("  claimed by no node")
+    if found["doubt"]:
+        say(f"  {_DOUBTS[found['certainty']]}: {found['doubt']}")
+
+
+def why(
+    target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]")],
+    log: SourceOption,
+    since: SinceOption = None,
+    until: AtOption = None,
+    archive: ArchiveOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Tell a job's or a slot's history.
+
+    That is each change since the job was submitted, with its entry, who sent that, and the rule.
+    """
+    from ...client.history import audit
+    from ...replica.slot import Slot
+
+    slot = Slot(*parse_slot(target)) if "/" in target else None
+    first = None if since is None else moment("--since", since)
+    with open_past(log, archive) as past:
+        if since is None:
+            _note_trimming(past)
+        found = audit.why(past, slot.job if slot else target, slot, first, moment("--until", until))
+    if as_json:
+        print_json({"events": found})
+    for each in () if as_json else found:
+        _print_event(each)
+
+
+def events(
+    log: SourceOption,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on; without --since, from now.")] = False,
+    since: SinceOption = None,
+    until: AtOption = None,
+    job: Annotated[str | None, typer.Option(metavar="JOB", help="Only about this job.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NODE", help="Only about this node.")] = None,
+    command: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Only entries of this command, such as submit.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="USER", help="Only what this user has sent.")] = None,
+    rejected: Annotated[bool, typer.Option("--rejected", help="Only entries that were rejected.")] = False,
+    heartbeats: Annotated[bool, typer.Option("--heartbeats", help="Heartbeats too.")] = False,
+    archive: ArchiveOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one event a line.")] = False,
+) -> None:
+    """List the log's entries, and what each has changed."""
+    from ...client.history.moment import Moment, Past
+    from ...replica.language.schema import suggestion
+    from ...replica.rules import RULES, newest_rules
+    from ...replica.views.events import Filter, event
+
+    if command is not None and (command := command.lower()) not in (known := RULES[newest_rules()].commands):
+        raise typer.BadParameter(f"there is no command {command}; {suggestion(command, known)}", param_hint="--command")
+    if follow and until is not None:
+        raise typer.BadParameter("it can't be given with --follow", param_hint="--until")
+    wanted = Filter(job, None, node, command, user, rejected, heartbeats)
+    start, matches = moment("--since", since), 0
+    with Past(log, archive, iter if follow else with_progress) as past:
+        if since is None and not follow:
+            start = Moment(_note_trimming(past))
+        for step in past.follow(start) if follow else past.between(start, moment("--until", until)):
+            if found := event(step, wanted):
+                matches += 1
+                print(json.dumps(found), flush=True) if as_json else _print_event(found)
+    if not matches:
+        complain("no entry matches")
+
+
+def _note_trimming(past: Past) -> int:
+    if earliest := past.earliest():
+        complain(f"the log has been trimmed; for what came before offset {earliest}, add --archive")
+    return earliest
+
+
+def _print_event(event: dict[str, Any]) -> None:
+    from ...scheduler.model.quantities import format_time
+
+    what = " ".join(filter(None, [event["command"] or "no command", event["job"], event["node"]]))
+    sender = (f" by {event['user']}" if event["user"] else "") + (f" ({event['reason']})" if event["reason"] else "")
+    say(f"{format_time(event['time'])}  {event['offset']}  {what}{sender}")
+    if event["rejected"]:
+        say(f"    rejected: {event['rejected']}")
+    elif event["bug"]:
+        say(f"    met a bug: {event['bug']}")
+    for change in event["changes"]:
+        say(f"    {change['text']}")
+
+
+def diff(
+    earlier: Annotated[str, typer.Argument(metavar="A", help=MOMENT)],
+    log: SourceOption,
+    later: Annotated[str | None, typer.Argument(metavar="B", help="By default the log's end.")] = None,
+    archive: ArchiveOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what differs between two moments."""
+    from ...client.history import audit
+    from ...scheduler.model.quantities import format_time
+    from ..show.tables import print_table
+
+    def cell(state: dict[str, Any] | None) -> str:
+        return ", ".join(f"{key} {value}" for key, value in state.items() if value is not None) if state else "-"
+
+    with open_past(log, archive) as past:
+        found = audit.diff(past.at(moment("A", earlier)), past.at(moment("B", later)))
+    if as_json:
+        print_json(found)
+        return
+    say(" ".join(f"{end} offset {found[end]['offset']} ({format_time(found[end]['time'])})" for end in ("from", "to")))
+    rows = [
+        (kind, name, cell(change["from"]), cell(change["to"]))
+        for kind in ("node", "job", "slot")
+        for name, change in found[f"{kind}s"].items()
+    ]
+    print_table(["", "NAME", "FROM", "TO"], rows) if rows else say("no node, job or slot differs")

@@ -1,0 +1,95 @@
+"""Commands that set up and keep a cluster."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..options import JsonOption, LogOption, ReasonOption, parsed
+from ..sending import connect
+from ..show.terminal import print_json, say
+
+
+def demo(
+    log: Annotated[
+        str | None, typer.Option(metavar="LOG", help="A log that no cluster uses; by default a temporary one.")
+    ] = None,
+) -> None:
+    """Run shards on three real nodes, and kill one."""
+    from .demo import run_demo
+
+    run_demo(log)
+
+
+def init(
+    log: LogOption,
+    lease: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How long a silent node keeps its slots: 20s on Kafka, 5s on SQLite."),
+    ] = None,
+    job_scheduler: Annotated[
+        str | None, typer.Option(metavar="NAME", help="balanced (the default), greedy or percentage.")
+    ] = None,
+) -> None:
+    """Create a log that loses nothing."""
+    from ...client import creation
+    from ...replica.language.commands import LEASE
+    from ...replica.language.schema import choice
+    from ...scheduler.model.demand import JobScheduler
+
+    parsed("--lease", LEASE, lease)
+    parsed("--job-scheduler", choice(JobScheduler), job_scheduler)
+    created = creation.init(log, lease=lease, job_scheduler=job_scheduler)
+    say(f"created {log}" if created else f"{log} exists already, and its settings were left as they are")
+
+
+def doctor(log: LogOption, as_json: JsonOption = False) -> None:
+    """Check that a log is fit to run a cluster.
+
+    That covers its settings, access to it, clock skew, and the lease against the cluster's size.
+    """
+    from ...client.doctor import Verdict, examine
+    from ...log.address import open_log
+    from ..show.tables import print_table
+
+    with closing(open_log(log)) as opened:
+        checks = list(examine(opened))
+    if as_json:
+        print_json({"checks": [check._asdict() for check in checks]})
+    else:
+        print_table(["CHECK", "RESULT", "DETAIL"], checks)
+    raise typer.Exit(any(check.verdict is Verdict.FAILED for check in checks))
+
+
+def trim(
+    log: LogOption,
+    archive: Annotated[Path, typer.Option(envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="The same folder each time.")],
+) -> None:
+    """Move the log's head to an archive.
+
+    Nothing is dropped until the archive and a snapshot have been read back and found to agree.
+    """
+    from ...client.history import trim as trimming
+    from ...log.address import open_log
+
+    with closing(open_log(log)) as opened:
+        offsets = trimming.trim(opened, archive)
+    say(f"archived offsets {offsets[0]} to {offsets[-1]} in {archive}" if offsets else "nothing new to archive")
+
+
+def upgrade(
+    log: LogOption,
+    rules: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="By default the newest that this release knows.")
+    ] = None,
+    reason: ReasonOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Move the log to a newer rules version.
+
+    Every node has to support it first.
+    """
+    with connect(log, reason) as client:
+        found = client.upgrade(rules)
+    print_json(found) if as_json else say(f"the log is now at rules version {found['rules']}")

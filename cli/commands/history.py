@@ -1,0 +1,81 @@
+"""Commands that read a log from its start, and start nothing."""
+
+import os
+import sys
+from contextlib import nullcontext
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..options import SOURCE, ArchiveOption, JsonOption
+from ..reading import Onlooker
+from ..show.terminal import print_json, say
+
+LogArgument = Annotated[str | None, typer.Argument(metavar="LOG", help=f"{SOURCE} By default PEERFOLD_LOG.")]
+SameLogOption = Annotated[str | None, typer.Option("--log", metavar="LOG", help="In place of the argument.")]
+
+
+def _source(argument: str | None, option: str | None) -> str:
+    if argument and option:
+        raise typer.BadParameter("give the log once, as the argument or as --log")
+    if not (source := argument or option or os.environ.get("PEERFOLD_LOG")):
+        raise typer.BadParameter("give a log, or set PEERFOLD_LOG")
+    return source
+
+
+def replay(
+    source: LogArgument = None,
+    settings: Annotated[
+        Path | None,
+        typer.Option("--with", metavar="FILE", help="Compare what these settings, as for configure, would have done."),
+    ] = None,
+    log: SameLogOption = None,
+    archive: ArchiveOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fold a whole log, and show where that leads."""
+    from ...client.files.specs import read_settings
+    from ...client.history import what_if
+    from ...client.history.replay import last_replica, replay
+    from ..show.sharing_tables import print_comparison
+    from ..show.tables import print_status
+
+    steps = Onlooker(thorough=settings is None)(replay(_source(source, log), archive=archive))
+    if settings is None:
+        (print_json if as_json else print_status)(last_replica(steps).to_dict())
+    else:
+        (print_json if as_json else print_comparison)(what_if.compare(steps, read_settings(settings)))
+
+
+def verify(
+    source: LogArgument = None, log: SameLogOption = None, archive: ArchiveOption = None, as_json: JsonOption = False
+) -> None:
+    """Replay with every invariant checked.
+
+    It names the first offset that breaks one, or at which a node had another digest.
+    """
+    from ...client.history.replay import last_replica, replay
+
+    replica = last_replica(Onlooker()(replay(_source(source, log), archive=archive, check=True)))
+    if as_json:
+        print_json({"offset": replica.offset, "digest": replica.digest})
+    else:
+        say(f"{replica.offset + 1} entries keep every invariant; digest {replica.digest}")
+
+
+def export(
+    source: LogArgument = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file.")] = None,
+    log: SameLogOption = None,
+    archive: ArchiveOption = None,
+) -> None:
+    """Write a log as JSON, one command a line."""
+    from ...client.files.jsonl import to_line
+    from ...client.history.replay import lines
+
+    entries = lines(_source(source, log), archive)
+    first = list(islice(entries, 1))  # so that a wrong address leaves no empty file
+    with output.open("x", encoding="ascii") if output else nullcontext(sys.stdout) as file:
+        file.writelines(to_line(entry) + "\n" for entry, _ in chain(first, entries))

@@ -1,0 +1,189 @@
+"""Commands about jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..options import (
+    DryRunOption,
+    JobArgument,
+    JsonOption,
+    LogOption,
+    ReasonOption,
+    TimeoutOption,
+    parse_slot,
+    parse_task,
+    seconds,
+)
+from ..sending import Table, Wait, answer, connect, has_state, print_plan
+from ..show.terminal import print_json, say
+from ..show.warnings import warn_of_unoffered
+
+if TYPE_CHECKING:
+    from ...client.client import Client
+
+JobFile = Annotated[Path, typer.Argument(metavar="FILE", help="A job in TOML, YAML or JSON.")]
+IfVersionOption = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="REVISION", help="Only if nobody has changed the job since; 0 if there is none."),
+]
+WaitReadyOption = Annotated[
+    bool, typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts.")
+]
+
+
+def submit(
+    file: JobFile,
+    log: LogOption,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for it to end; exit 0 only if it completes.")] = False,
+    wait_ready: WaitReadyOption = False,
+    timeout: TimeoutOption = None,
+    if_version: IfVersionOption = None,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Submit a job, or update the one with its id."""
+    from ...client.files.specs import read_job
+    from ...replica.language.job_spec import JOB
+
+    if wait and wait_ready:
+        raise typer.BadParameter("give one of --wait and --wait-ready")
+    # First, so that a mistake is reported even without a log.
+    limit, spec = seconds(timeout, "--wait or --wait-ready", wait or wait_ready), read_job(file)
+    with connect(log, reason) as client:
+        earlier = (replica := client.replica()).jobs.get(spec.id)
+        found = client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run)
+        warn_of_unoffered(replica, (task.resources for task in spec.tasks))
+        updates = earlier is not None and not earlier.state.has_ended
+        tell = _revised("unchanged" if earlier and earlier.spec == spec else "updated") if updates else report
+        end = _until_ended(client, spec.id, limit) if wait else None
+        answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, limit) if wait_ready else end)
+
+
+def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
+    """Show what submitting a job would start and stop."""
+    from ...client.files.specs import read_job
+    from ...replica.language.job_spec import JOB
+
+    spec = read_job(file)
+    with connect(log) as client:
+        earlier = (replica := client.replica()).jobs.get(spec.id)
+        found = client.submit(JOB.write(spec), dry_run=True)
+    warn_of_unoffered(replica, (task.resources for task in spec.tasks))
+    found["revision"] = earlier.deployment.revision if earlier and not earlier.state.has_ended else 0
+    if as_json:
+        print_json(found)
+    else:
+        print_plan(found)
+        say(f"to submit it only if nobody has changed the job since, add --if-version {found['revision']}")
+
+
+def report(job: Table) -> None:
+    from ...client.lookup import crashing
+    from ...scheduler.model.quantities import counted
+    from ..show.tables import job_note
+
+    slots = counted(sum(map(len, job["tasks"].values())), "slot") + ("" if job["unavailable"] else ", all ready")
+    say(
+        f"{job['id']} {job['state']}: {job['reason'] or '; '.join(filter(None, [slots, job_note(job), crashing(job)]))}"
+    )
+
+
+def _after(news: Callable[[Table], str]) -> Callable[[Table], None]:
+    """Reports a job, the first time after a line on what was done to it."""
+    untold = [news]
+
+    def tell(job: Table) -> None:
+        if untold:
+            say(untold.pop()(job))
+        report(job)
+
+    return tell
+
+
+def _revised(done: str) -> Callable[[Table], None]:
+    return _after(lambda job: f"{job['id']} {done}, at revision {job['revision']}")
+
+
+def _until_ended(client: Client, job: str, limit: float | None) -> Wait:
+    return Wait(partial(client.wait, job, limit), has_state("completed"))
+
+
+def _until_ready(client: Client, job: str, limit: float | None) -> Wait:
+    def is_ready(found: Table) -> bool:
+        return found["state"] in ("running", "completed") and found["rollout"] is None
+
+    return Wait(partial(client.wait_ready, job, limit), is_ready)
+
+
+def scale(
+    task: Annotated[str, typer.Argument(metavar="JOB/TASK")],
+    peers: Annotated[int, typer.Argument(min=1, metavar="PEERS", help="Its new, fixed size.")],
+    log: LogOption,
+    wait_ready: WaitReadyOption = False,
+    timeout: TimeoutOption = None,
+    if_version: IfVersionOption = None,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Change how many slots a task has."""
+    (job, task), limit = parse_task(task), seconds(timeout, "--wait-ready", wait_ready)
+    with connect(log, reason) as client:
+        found = client.scale(job, task, peers, if_version=if_version, dry_run=dry_run)
+        answer(found, _revised("scaled"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
+
+
+def rollback(
+    job: JobArgument,
+    log: LogOption,
+    wait_ready: WaitReadyOption = False,
+    timeout: TimeoutOption = None,
+    if_version: IfVersionOption = None,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Go back to what a job was before its last update."""
+    limit = seconds(timeout, "--wait-ready", wait_ready)
+    with connect(log, reason) as client:
+        found = client.rollback(job, if_version=if_version, dry_run=dry_run)
+        answer(
+            found, _revised("rolled back"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None
+        )
+
+
+def restart(
+    target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]")],
+    log: LogOption,
+    wait_ready: WaitReadyOption = False,
+    timeout: TimeoutOption = None,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Restart a job's workers in turn, or one slot's."""
+    job, task, slot = parse_slot(target) if "/" in target else (target, None, None)
+    limit = seconds(timeout, "--wait-ready", wait_ready)
+    with connect(log, reason) as client:
+        found = client.restart(job, task, slot, dry_run=dry_run)
+        tell = _after(lambda _: f"{target} is restarting")
+        answer(found, tell, as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
+
+
+def kill(
+    job: JobArgument,
+    log: LogOption,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """End a job and stop its workers."""
+    with connect(log, reason) as client:
+        answer(client.kill(job, dry_run=dry_run), lambda _: say(f"{job} killed"), as_json, dry_run)

@@ -1,0 +1,77 @@
+"""Sending an operator's command, and showing what it did or with `--dry-run` would do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import typer
+
+from .show.terminal import print_json, say
+
+if TYPE_CHECKING:
+    from ..client.client import Client
+
+Table = dict[str, Any]
+
+
+def connect(log: str, reason: str | None = None) -> Client:
+    from ..client import client
+
+    return client.connect(log, reason=reason)
+
+
+class Wait(NamedTuple):
+    """For a later result, which then decides the exit status."""
+
+    until: Callable[[], Table]
+    succeeded: Callable[[Table], bool]
+
+
+def has_state(state: str) -> Callable[[Table], bool]:
+    return lambda found: found["state"] == state
+
+
+def answer(found: Table, tell: Callable[[Table], None], as_json: bool, dry_run: bool, wait: Wait | None = None) -> None:
+    """After a wait, JSON has only the later result."""
+    if dry_run:
+        (print_json if as_json else print_plan)(found)
+        return
+    if wait and not as_json:
+        tell(found)
+    found = wait.until() if wait else found
+    (print_json if as_json else tell)(found)
+    if wait and not wait.succeeded(found):
+        raise typer.Exit(1)
+
+
+def print_plan(plan: Table) -> None:
+    from .show.tables import print_table
+
+    rows: list[tuple[str, ...]] = []
+    for verb in "stop", "start", "restart":
+
+        def group(worker: Table) -> tuple[str, ...]:
+            return f"{worker['job']}/{worker['task']}", worker.get("node", "in place"), worker.get("cause", "")
+
+        for (task, node, cause), workers in groupby(sorted(plan[verb], key=group), group):
+            rows.append((verb, task, ranges(worker["slot"] for worker in workers), node, cause))
+    if rows:
+        print_table(["WOULD", "TASK", "SLOTS", "NODE", "CAUSE"], rows)
+    else:
+        say("no worker would start or stop")
+    for job, reason in plan["wait"].items():
+        say(f"{job} would wait: {reason}")
+    for node, reason in plan["drains"].items():
+        say(f"the drain of {node} would wait: {reason}")
+    for warning in plan["warnings"]:
+        say(f"warning: {warning}")
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """As in `0-3,7`."""
+    runs = (
+        [number for _, number in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda at: at[1] - at[0])
+    )
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

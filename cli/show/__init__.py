@@ -1,0 +1,1 @@
+"""Putting results on a terminal."""

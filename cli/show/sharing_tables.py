@@ -1,0 +1,66 @@
+"""Queues and reservations as tables for people."""
+
+from typing import Any
+
+from ...scheduler.model.demand import PEERS
+from ...scheduler.model.quantities import format_amounts, format_duration, format_time
+from .tables import print_table, roughly
+from .terminal import say
+
+_SPANS_SHOWN, _REFUSALS_SHOWN = 12, 10
+
+
+def _amounts(amounts: dict[str, int]) -> str:
+    return format_amounts(sorted(amounts.items())) or "-"
+
+
+def print_queues(view: dict[str, Any]) -> None:
+    rows = [
+        [
+            name,
+            *(_amounts(queue[key]) for key in ("guaranteed", "max", "usage")),
+            f"{queue['priority_factor']:g}",
+            "-" if queue["priority"] is None else f"{queue['priority']:.2f}",
+            queue["running"],
+            queue["waiting"],
+        ]
+        for name, queue in view["queues"].items()
+    ]
+    print_table(["QUEUE", "GUARANTEED", "MAX", "USAGE", "FACTOR", "PRIORITY", "RUNNING", "WAITING"], rows)
+    jobs: dict[str, Any] = view["jobs"]
+    if waiting := sorted(
+        (job["queue"], name, job["reason"]) for name, job in jobs.items() if job["state"] == "waiting"
+    ):
+        print()
+        print_table(["QUEUE", "WAITING JOB", "REASON"], waiting)
+
+
+def print_reservations(reservations: dict[str, Any]) -> None:
+    if not reservations:
+        say("no reservations")
+        return
+    rows: list[list[str]] = []
+    for name, each in sorted(reservations.items(), key=lambda item: item[1]["plan"][0][0]):
+        heading = [name, each["state"], format_duration(each["period"]) if each["period"] else "-"]
+        for (start, end, amounts), peers in list(zip(each["plan"], each["peers"], strict=True))[:_SPANS_SHOWN]:
+            rows.append([*heading, format_time(start), format_time(end), _amounts({**amounts, PEERS: peers})])
+        if len(each["plan"]) > _SPANS_SHOWN:
+            rows.append([*heading, "...", format_time(each["plan"][-1][1]), "more; --json has them"])
+    print_table(["RESERVATION", "STATE", "EVERY", "FROM", "UNTIL", "HOLDS"], rows)
+
+
+def print_comparison(found: dict[str, Any]) -> None:
+    sides = found["actual"], found["what_if"]
+    rows = [
+        [f"{name} in use", *(f"{side['utilisation'].get(name, 0):.1%}" for side in sides)]
+        for name in found["actual"]["utilisation"]
+    ]
+    for key, show in ("jobs", str), ("mean_wait", roughly), ("longest_wait", roughly):
+        rows.append([key.replace("_", " "), *(show(side[key]) for side in sides)])
+    rows += [[key.replace("_", " "), *(side[key] for side in sides)] for key in ("workers_moved", "preemptions")]
+    print_table(["", "ACTUAL", "WHAT IF"], rows)
+    for each in found["refused"][:_REFUSALS_SHOWN]:
+        say(f"the {each['command']} at offset {each['offset']} would have been refused: {each['why']}")
+    if more := len(found["refused"][_REFUSALS_SHOWN:]):
+        say(f"and so would {more} more")
+    say(found["caveat"])

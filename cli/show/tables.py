@@ -1,0 +1,186 @@
+"""A replica's view as tables for people."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration, format_quantity
+from .terminal import plain, say
+
+_STYLES = {
+    "running": "green",
+    "active": "green",
+    "ok": "green",
+    "waiting": "yellow",
+    "warning": "yellow",
+    "failed": "red",
+}
+_ENDED_SHOWN, _CRASHED_SHOWN = 10, 20
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell), _STYLES.get(str(cell), "")) for cell in row))
+    # In a pipe, a row stays on one line for grep.
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_status(view: dict[str, Any], now: int | None = None) -> None:
+    """Nodes are silent as of `now`, or else as of the last entry."""
+    say(f"offset {view['offset']}, digest {view['digest']}, {view['job_scheduler']} job scheduler")
+    if view["trouble"]:
+        say(view["trouble"])
+    print()
+    _print_nodes(view["nodes"])
+    _print_silences(view["nodes"], max(view["time"], now or 0))
+    print()
+    _print_jobs(view)
+
+
+def print_efficiency(view: dict[str, Any]) -> None:
+    def percents(efficiency: dict[str, float], *, has_gpus: bool) -> list[str]:
+        return [
+            f"{efficiency[name]:.0%}" if has_gpus or name != "gpu" else "-" for name in ("cpu", "memory", "gpu", "max")
+        ]
+
+    nodes: dict[str, Any] = view["nodes"]
+    rows = [
+        [
+            name,
+            node["zone"] or "-",
+            _peers(node),
+            *percents(node["efficiency"], has_gpus="gpu" in node["resources"]),
+            _used(node),
+        ]
+        for name, node in nodes.items()
+    ]
+    mean = percents(view["efficiency"], has_gpus=any("gpu" in node["resources"] for node in nodes.values()))
+    print_table(
+        ["NODE", "ZONE", "PEERS", "CPU", "MEMORY", "GPU", "MAX", "REQUESTED"], [*rows, ["average", "", "", *mean, ""]]
+    )
+
+
+def _peers(node: dict[str, Any]) -> str:
+    return f"{node['peers'] - node['idle']}/{node['peers']}"
+
+
+def _print_nodes(nodes: dict[str, Any]) -> None:
+    if not nodes:
+        say("no nodes")
+        return
+    rows = [
+        [
+            name,
+            node["state"],
+            _peers(node),
+            node["zone"] or "-",
+            _used(node),
+            " ".join(node["tags"]),
+        ]
+        for name, node in nodes.items()
+    ]
+    print_table(["NODE", "STATE", "PEERS", "ZONE", "RESOURCES", "TAGS"], rows)
+    for name, node in nodes.items():
+        if node["reason"]:
+            say(f"{name}: {node['reason']}")
+
+
+def _print_silences(nodes: dict[str, Any], now: int) -> None:
+    """A node counts as ready until it is evicted, and if all have died, nobody evicts them."""
+    for name, node in nodes.items():
+        if node["lease"] and (silence := now - node["heard"]) > node["lease"] // 2:
+            say(f"{name}: no heartbeat for {roughly(silence)}, of a lease of {format_duration(node['lease'])}")
+
+
+def roughly(milliseconds: int) -> str:
+    """A duration in its two largest units."""
+    for (large, size), (small, step) in pairwise(TIME_UNITS.items()):
+        if milliseconds >= size:
+            whole, rest = divmod(milliseconds, size)
+            return f"{milliseconds / size:.1f}s" if small == "ms" else f"{whole}{large}{rest // step}{small}"
+    return f"{milliseconds}ms"
+
+
+def _used(node: dict[str, Any]) -> str:
+    amounts = ((name, total - node["free"][name], total) for name, total in node["resources"].items())
+    return (
+        ", ".join(
+            f"{name} {format_quantity(name, used)}/{format_quantity(name, total)}" for name, used, total in amounts
+        )
+        or "-"
+    )
+
+
+def _print_jobs(view: dict[str, Any]) -> None:
+    jobs: dict[str, Any] = view["jobs"]
+    if not jobs:
+        say("no jobs")
+        return
+    claims = Counter(claim["job"] for claim in view["claims"])
+    ready = Counter(claim["job"] for claim in view["claims"] if claim["ready"])
+    live = [name for name, job in jobs.items() if job["state"] in ("running", "waiting")]
+    ended = sorted(jobs.keys() - live, key=lambda name: (-jobs[name]["version"], name))
+    rows = [
+        [
+            name,
+            (job := jobs[name])["state"],
+            job["queue"],
+            job["revision"],
+            " ".join(f"{task}={len(workers)}" for task, workers in job["tasks"].items() if workers) or "-",
+            claims[name],
+            ready[name],
+            sum(each["crashes"] for each in job["exits"]),
+            job["reason"] or job_note(job),
+        ]
+        for name in [*live, *ended[:_ENDED_SHOWN]]
+    ]
+    print_table(["JOB", "STATE", "QUEUE", "REVISION", "SLOTS", "CLAIMED", "READY", "RESTARTS", "REASON"], rows)
+    if len(ended) > _ENDED_SHOWN:
+        say(f"and {len(ended) - _ENDED_SHOWN} more that have ended; --json has them")
+    _print_crashes({name: jobs[name] for name in live})
+
+
+def job_note(job: dict[str, Any]) -> str:
+    """What a running job is busy with."""
+    notes: list[str] = []
+    if rollout := job["rollout"]:
+        progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
+        notes.append(
+            f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
+            if rollout["halted"]
+            else f"rolling out: {progress}"
+        )
+    notes += ["rebalancing"] * job["rebalancing"] + [f"avoids {node}" for node in job["avoids"]]
+    return "; ".join(notes)
+
+
+def _print_crashes(jobs: dict[str, Any]) -> None:
+    crashed = [(name, each) for name, job in jobs.items() for each in job["exits"] if each["crashes"]]
+    crashed.sort(key=lambda pair: (pair[1]["back_off"] is None, -pair[1]["crashes"]))
+    rows = [
+        [
+            f"{name}/{each['task']}/{each['slot']}",
+            each["node"] or "-",
+            each["crashes"],
+            f"signal {-each['status']}" if each["status"] < 0 else each["status"],
+            format_duration(each["back_off"]) if each["back_off"] else "-",
+        ]
+        for name, each in crashed[:_CRASHED_SHOWN]
+    ]
+    if rows:
+        print()
+        print_table(["SLOT", "LAST ON", "RESTARTS", "LAST EXIT", "BACK-OFF"], rows)
+    if len(crashed) > _CRASHED_SHOWN:
+        say(f"and {len(crashed) - _CRASHED_SHOWN} more that have crashed; --json has them")

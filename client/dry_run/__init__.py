@@ -1,0 +1,1 @@
+"""Finding out what a command would do, without sending it."""

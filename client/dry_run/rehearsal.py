@@ -1,0 +1,120 @@
+"""Trying a command on a copy of the replica, through the real reducer, with nodes that do at once what they should."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...replica import limits
+from ...replica.changes import Change, JobRestarted, JobStateChanged, JobUpdated, Retired
+from ...replica.language.commands import Claim, Command, Ready, Release, SlotReport
+from ...replica.language.entry import Entry, encode
+from ...replica.reducer import Step, apply
+from ...replica.slot import Slot
+from ...replica.state import JobState, Replica
+from ...replica.views.operations import describe_service
+from ...scheduler.model.schedule import Move
+from ...scheduler.v1.explain import Reasons
+from ..errors import CommandRejected
+
+
+class Rehearsal:
+    def __init__(self, replica: Replica) -> None:
+        self.replica = replica
+
+    def append(self, command: Command) -> Step:
+        step = apply(self.replica, Entry(self.replica.offset + 1, self.replica.time, encode(command)))
+        self.replica = step.replica
+        return step
+
+    def send(self, command: Command) -> Step:
+        if (step := self.append(command)).rejected:
+            raise CommandRejected(step.rejected)
+        return step
+
+    def follow_through(self, slots: Iterable[Slot]) -> Iterator[Step]:
+        """Bring these slots' workers up where they belong, and then those of whatever that sets off."""
+        unsettled = dict.fromkeys(slots)
+        while unsettled:
+            requests: dict[tuple[type[Claim | Ready | Release], str], list[SlotReport]] = {}
+            for slot in list(unsettled):
+                if (request := self._next_request(slot)) is None:
+                    del unsettled[slot]
+                else:
+                    token = holder.token if (holder := self.replica.claims.get(slot)) else None
+                    report = SlotReport(job=slot.job, task=slot.task, slot=slot.number, token=token)
+                    requests.setdefault(request, []).append(report)
+            for (command, node), reports in requests.items():
+                process, slots_ = self.replica.members[node].process, tuple(reports[: limits.CLAIMS_AN_ENTRY])
+                yield (step := self.append(command(node=node, process=process, slots=slots_)))
+                unsettled |= dict.fromkeys(self.touched(step.changes))
+
+    def _next_request(self, slot: Slot) -> tuple[type[Claim | Ready | Release], str] | None:
+        replica = self.replica
+        job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
+        peer = job and job.peer_of(replica.schedule, slot)
+        node = peer.node if job and peer and peer.node in replica.members and not job.has_finished(slot) else None
+        if holder is None:
+            return None if node is None else (Claim, node)
+        if holder.node != node or holder.retired or (job and holder.token < job.since):
+            return Release, holder.node
+        return None if holder.ready else (Ready, holder.node)
+
+    def touched(self, changes: Iterable[Change]) -> Iterator[Slot]:
+        for change in changes:
+            match change:
+                case Move():
+                    yield Slot(change.job, change.task, change.slot)
+                case Retired():
+                    yield change.slot
+                case JobRestarted():
+                    yield from self.replica.jobs[change.job].slots(self.replica.schedule)
+                case _:
+                    pass
+
+
+def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
+    """What would have started, stopped and restarted once all that it sets going is done, and what would wait."""
+    rehearsal = Rehearsal(replica)
+    first = rehearsal.send(command)
+    starting = [slot for slot, holder in replica.claims.items() if not holder.ready]
+    exits = [slot for job in replica.jobs.values() for slot in job.exits]
+    steps = [first, *rehearsal.follow_through([*rehearsal.touched(first.changes), *starting, *exits])]
+    changes, after = [change for step in steps for change in step.changes], rehearsal.replica
+    moves = [change for change in changes if isinstance(change, Move)]
+    moved = {Slot(move.job, move.task, move.slot) for move in moves}
+    causes = {
+        move[1:4]: move.cause for move in moves if not move.started
+    }  # a slot starts for the cause that stopped it
+    restarted = sorted(set(rehearsal.touched(change for change in changes if not isinstance(change, Move))) - moved)
+    concerned = [change.job for change in changes if isinstance(change, JobStateChanged | JobUpdated)]
+    concerned += [name for name in after.schedule.tenants if name not in replica.schedule.tenants]
+    reasons, waiting = (
+        Reasons(after.schedule),
+        (name for name in concerned if after.jobs[name].state is JobState.WAITING),
+    )
+    return {
+        "start": [_move(move._replace(cause=causes.get(move[1:4], move.cause))) for move in moves if move.started],
+        "stop": [_move(move) for move in moves if not move.started],
+        "restart": [{"job": slot.job, "task": slot.task, "slot": slot.number} for slot in restarted],
+        "wait": {name: reasons.why_waiting(name) for name in waiting},
+        "drains": {node: describe_service(after, node)["reason"] for node, _ in after.operations.drains},
+        "warnings": [
+            text
+            for change in first.changes
+            if isinstance(change, JobUpdated)
+            for text in _remaps(replica, after, change.job)
+        ],
+    }
+
+
+def _move(move: Move) -> dict[str, Any]:
+    return {"job": move.job, "task": move.task, "slot": move.slot, "node": move.node, "cause": move.cause.value}
+
+
+def _remaps(before: Replica, after: Replica, job: str) -> Iterator[str]:
+    old, new = before.jobs[job].spec, after.jobs[job].spec
+    sizes = {task.name: task.low for task in old.tasks if task.low == task.high}
+    for task in new.tasks:
+        if task.low == task.high != sizes.get(task.name, task.low):
+            change = f"{job}/{task.name} goes from {sizes[task.name]} to {task.low} slots"
+            overlap = '; workers of both sizes will run side by side, unless update = "stop-all"'
+            yield f"{change}, so keys that depend on the size remap" + overlap * (not (new.stops_all or old.stops_all))

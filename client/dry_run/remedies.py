@@ -1,0 +1,44 @@
+"""What would let a waiting job start. Each remedy has been tried, by the real reducer on a copy."""
+
+from collections.abc import Iterator
+
+from ...replica.language.commands import Command, Join, Kill, Uncordon
+from ...replica.state import JobState, Replica
+from ...scheduler.model.demand import Machine
+from ...scheduler.model.quantities import counted
+from .rehearsal import Rehearsal
+
+_TRIED = 16
+"""Of each: kinds of node, nodes out of service, and running jobs."""
+_MOST_NODES = 64
+
+
+def remedies(replica: Replica, job: str) -> Iterator[str]:
+    for node in list(replica.operations.cordoned)[:_TRIED]:
+        if _starts(Rehearsal(replica), Uncordon(node=node), job):
+            yield f"node {node} were uncordoned"
+    machines = [host.machine for host in replica.schedule.fleet.hosts.values()]
+    kinds = {(machine.peers, machine.tags, machine.resources): machine for machine in reversed(machines)}
+    needed = [(count, kind.name) for kind in list(kinds.values())[:_TRIED] if (count := _joins(replica, kind, job))]
+    if needed:
+        count, name = min(needed)
+        yield f"{counted(count, 'more node')} like {name} joined"
+    running = [(-sum(each.counts), name) for name, each in replica.schedule.tenants.items() if each.rank is not None]
+    for _, other in sorted(running)[:_TRIED]:
+        if _starts(Rehearsal(replica), Kill(job=other), job):
+            yield f"job {other} ended"
+
+
+def _starts(rehearsal: Rehearsal, command: Command, job: str) -> bool:
+    return rehearsal.append(command).replica.jobs[job].state is JobState.RUNNING
+
+
+def _joins(replica: Replica, like: Machine, job: str) -> int | None:
+    """How many such nodes it takes."""
+    rehearsal = Rehearsal(replica)
+    for count in range(1, _MOST_NODES + 1):
+        name = f"imagined-{replica.offset}-{count}"
+        join = Join(node=name, peers=like.peers, tags=like.tags, zone=like.zone, resources=like.resources)
+        if _starts(rehearsal, join, job):
+            return count
+    return None

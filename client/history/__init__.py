@@ -1,0 +1,1 @@
+"""A log's past: keeping it, replaying it and answering questions from it."""

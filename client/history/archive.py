@@ -1,0 +1,123 @@
+"""The head of a log, kept in a folder once the log has dropped it.
+
+Each trim adds a segment, `FIRST-LAST.entries.gz`, and the snapshot at its end, `LAST.snapshot`.
+"""
+
+import gzip
+import re
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import msgpack
+
+from ...log.protocol import Diverged, Log, LogError, Trimmed
+from ...replica.language.entry import Entry
+from ...replica.language.schema import Invalid
+from ...replica.state import Replica
+from ..durable import replacing
+from ..snapshots import Snapshot, check_anchor, seal, unseal
+
+_SEGMENT = re.compile(r"(\d{20})-(\d{20})\.entries\.gz")
+
+
+class Archive:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def segments(self) -> list[range]:
+        """The offsets in each segment. They follow each other from 0."""
+        if not self.folder.is_dir():
+            raise LogError(f"there is no archive at {self.folder}")
+        names = (_SEGMENT.fullmatch(path.name) for path in sorted(self.folder.iterdir()))
+        segments = [range(int(name[1]), int(name[2]) + 1) for name in names if name]
+        for expected, segment in zip([0, *(each.stop for each in segments)], segments, strict=False):
+            if segment.start != expected:
+                raise LogError(f"the archive at {self.folder} lacks the segment from offset {expected}")
+        return segments
+
+    def _segment_path(self, offsets: range) -> Path:
+        return self.folder / f"{offsets[0]:020}-{offsets[-1]:020}.entries.gz"
+
+    def _snapshot_path(self, offset: int) -> Path:
+        return self.folder / f"{offset:020}.snapshot"
+
+    def entries(self, start: int = 0) -> Iterator[Entry]:
+        for offsets in self.segments():
+            if start < offsets.stop:
+                yield from islice(
+                    read_segment(self._segment_path(offsets), offsets), max(0, start - offsets.start), None
+                )
+
+    def _snapshot(self, offset: int) -> Snapshot:
+        try:
+            return unseal(self._snapshot_path(offset).read_bytes())
+        except (OSError, Invalid) as error:
+            raise LogError(f"{self._snapshot_path(offset)} is damaged: {error}") from None
+
+    def _own_snapshot(self, offset: int, log: Log) -> Snapshot:
+        if (snapshot := self._snapshot(offset)).log != log.identity():
+            raise LogError(f"the archive at {self.folder} is of another log than {log.address}")
+        return snapshot
+
+    def replica_before(self, offset: int | None) -> Replica | None:
+        """At the end of the last segment that goes no further than this."""
+        ends = [offsets[-1] for offsets in self.segments() if offset is None or offsets[-1] <= offset]
+        return self._snapshot(ends[-1]).replica if ends else None
+
+    def snapshot_before(self, log: Log) -> Snapshot | None:
+        """The snapshot at the archive's end, from which the log goes on. None if nothing is archived yet."""
+        if not (segments := self.segments()):
+            return None
+        snapshot = self._own_snapshot(segments[-1][-1], log)
+        try:
+            check_anchor(log, snapshot)
+        except Trimmed as trimmed:
+            raise LogError(f"{trimmed}, and the archive at {self.folder} ends before that") from None
+        return snapshot
+
+    def lost_segments(self, log: Log) -> list[range]:
+        """Those that were archived after the backup from which the log has been restored."""
+        lost: list[range] = []
+        for offsets in reversed(self.segments()):
+            try:
+                check_anchor(log, self._own_snapshot(offsets[-1], log))
+                break
+            except Trimmed:
+                break
+            except Diverged:
+                lost.append(offsets)
+        return lost
+
+    def set_aside(self, offsets: range, folder: Path) -> None:
+        """Move the last segment and its snapshot there."""
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for path in self._segment_path(offsets), self._snapshot_path(offsets[-1]):
+            path.rename(folder / path.name)
+
+    @contextmanager
+    def adding(self, offsets: range, entries: Iterable[Entry], snapshot: Snapshot) -> Generator[Iterator[Entry]]:
+        """Write a segment and offer it back as read from disk. It joins the archive only if that goes well."""
+        path = self._segment_path(offsets)
+        with replacing(path) as (file, temporary):
+            with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0) as zipped:
+                for entry in entries:
+                    zipped.write(msgpack.packb(entry))
+            file.flush()
+            yield read_segment(temporary, offsets)
+            with replacing(self._snapshot_path(offsets[-1])) as (sealed, _):
+                sealed.write(seal(snapshot))
+
+
+def read_segment(path: Path, offsets: range) -> Iterator[Entry]:
+    try:
+        with gzip.open(path) as file:
+            for offset, stored in zip(offsets, msgpack.Unpacker(file), strict=True):
+                entry = Entry(*stored)
+                if (entry.offset, type(entry.time), type(entry.data)) != (offset, int, bytes):
+                    raise ValueError(f"the entry at offset {offset} is not one")
+                yield entry
+    except (OSError, EOFError, zlib.error, ValueError, TypeError) as error:
+        raise LogError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,117 @@
+"""The same history under other settings, beside what really happened."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from attrs import evolve, fields
+
+from ...replica.changes import JobStateChanged, JobSubmitted, NodeLeft
+from ...replica.language.commands import Command, Configure, Join, Kill, Leave, Operated, Rollback, Scale, Submit, Tick
+from ...replica.language.entry import Entry, encode
+from ...replica.reducer import Step, apply
+from ...replica.state import JobState, Replica
+from ...scheduler.model.schedule import Cause, Move, Preemption
+from ...scheduler.nodes.room import Room
+
+CAVEAT = (
+    "A what-if replays what people and machines did, and can't know what they would have done instead. Each job "
+    "ends when it really did, however long it has run here; workers start at once and never crash; and what was "
+    "really rejected stays so."
+)
+
+
+class _Score:
+    """Times are by the replica's clock, so that a leap of the timestamps weighs nothing."""
+
+    def __init__(self) -> None:
+        self._clock: int | None = None
+        self._used: dict[str, int] = {}
+        self._capacity: dict[str, int] = {}
+        self._use, self._offer, self._waited = Counter[str](), Counter[str](), Counter[int]()
+        self._waiting: dict[str, tuple[int, int]] = {}
+        """Each waiting job's number, and since when it waits."""
+        self._counts = Counter[str]()
+
+    def note(self, step: Step) -> None:
+        if not step.changes:
+            return
+        replica = step.replica
+        self._pass_time(replica.clock)
+        room = Room(replica.schedule.fleet)
+        self._capacity, self._used = room.capacity(), room.in_use()
+        for change in step.changes:
+            match change:
+                case JobSubmitted(name) | JobStateChanged(name):
+                    self._note_state(replica, name)
+                case Move(started=False) if change.cause not in (Cause.JOB_ENDED, Cause.NODE_LOST):
+                    self._counts["moved"] += 1
+                case Preemption():
+                    self._counts["preemptions"] += 1
+                case _:
+                    pass
+
+    def _pass_time(self, clock: int) -> None:
+        passed, self._clock = 0 if self._clock is None else clock - self._clock, clock
+        for name, total in self._capacity.items():
+            self._offer[name] += total * passed
+            self._use[name] += self._used[name] * passed
+
+    def _note_state(self, replica: Replica, name: str) -> None:
+        job = replica.jobs[name]
+        number, since = self._waiting.pop(name, (job.number, replica.clock))
+        self._waited[number] += replica.clock - since
+        if job.state is JobState.WAITING:
+            self._waiting[name] = job.number, replica.clock
+
+    def result(self, replica: Replica) -> dict[str, Any]:
+        self._pass_time(replica.clock)
+        for name in list(self._waiting):
+            self._note_state(replica, name)
+        waits = list(self._waited.values())
+        return {
+            "utilisation": {name: round(self._use[name] / offer, 4) for name, offer in self._offer.items() if offer},
+            "jobs": len(waits),
+            "mean_wait": sum(waits) // max(len(waits), 1),
+            "longest_wait": max(waits, default=0),
+            "workers_moved": self._counts["moved"],
+            "preemptions": self._counts["preemptions"],
+        }
+
+
+def compare(history: Iterable[Step], settings: Configure) -> dict[str, Any]:
+    """`refused` has the commands that were accepted, and would not have been."""
+    real, other, actual, imagined = Replica(), Replica(), _Score(), _Score()
+    refused: list[dict[str, Any]] = []
+    for step in history:
+        actual.note(step)
+        commands = [settings] if real.offset < 0 else []
+        for command in *commands, *_retold(step, settings):
+            outcome = apply(other, Entry(other.offset + 1, step.entry.time, encode(command)))
+            imagined.note(outcome)
+            other = outcome.replica
+            if outcome.rejected and not isinstance(command, Kill):
+                refused.append({"offset": step.entry.offset, "command": command.name, "why": outcome.rejected})
+        real = step.replica
+    return {"actual": actual.result(real), "what_if": imagined.result(other), "refused": refused, "caveat": CAVEAT}
+
+
+def _retold(step: Step, settings: Configure) -> Iterator[Command]:
+    """What an entry brought from outside, freed of the offsets and processes of its own history."""
+    match None if step.rejected else step.command:
+        case Configure() as command:
+            overridden = (field.name for field in fields(Configure) if getattr(settings, field.name) != field.default)
+            yield evolve(command, **dict.fromkeys(set(overridden) - {field.name for field in fields(Operated)}))
+        case Submit() | Scale() | Rollback() as command:
+            yield evolve(command, if_version=None)
+        case Operated() as command if not isinstance(command, Kill):
+            yield command
+        case Join() as command if step.changes:
+            yield evolve(command, process=None, lease=None)
+        case _:
+            yield Tick()
+    for change in step.changes:
+        if isinstance(change, NodeLeft):
+            yield Leave(node=change.node)
+        elif isinstance(change, JobStateChanged) and change.state.has_ended:
+            yield Kill(job=change.job)

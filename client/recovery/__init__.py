@@ -1,0 +1,1 @@
+"""Noticing that a log has been restored from a backup, and going on from it."""

@@ -1,0 +1,40 @@
+"""Carrying on with drains, rollouts and rebalancing after each entry, as far as the jobs' budgets allow."""
+
+from ..scheduler.model.schedule import Cause, Move
+from .changes import BecameReady, Change, JobStateChanged, JobUpdated, Rebalancing, Released, RolloutBegun
+from .handlers.drains import advance_drains
+from .handlers.rebalancing import advance_rebalancing
+from .handlers.rollouts import advance_rollout, note_other_progress
+from .stages import run_stages
+from .update import Update
+
+_PLANNED = Cause.DRAINED, Cause.REBALANCED
+
+
+def advance(update: Update) -> None:
+    """Drains go first, since machines are waiting on them. Each step may make another possible."""
+    seen = 0
+    while seen < len(update.changes):
+        news, seen = update.changes[seen:], len(update.changes)
+        if update.operations.drains:
+            advance_drains(update)
+            run_stages(update)
+        for job in dict.fromkeys(each.job for each in news if isinstance(each, Move) and each.cause in _PLANNED):
+            if job in update.operations.rolling:
+                note_other_progress(update, job)
+        for job in dict.fromkeys(filter(None, map(_job_of, news))):
+            if job in update.operations.rolling:
+                advance_rollout(update, job)
+            if job in update.operations.rebalancing:
+                advance_rebalancing(update, job)
+
+
+def _job_of(change: Change) -> str | None:
+    """Whose budget or work it may have changed."""
+    match change:
+        case BecameReady() | Released():
+            return change.slot.job
+        case Move() | JobStateChanged() | JobUpdated() | RolloutBegun() | Rebalancing():
+            return change.job
+        case _:
+            return None

@@ -1,0 +1,1 @@
+"""Integer arrays and immutable maps. Nothing here knows of jobs or nodes."""

@@ -1,0 +1,296 @@
+"""What the scheduler is told: nodes, and jobs compiled to demands."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from attrs import evolve, frozen
+
+from ..base.arrays import fingerprint
+
+Tags = tuple[str, ...]
+"""Sorted, without repeats."""
+Resources = tuple[tuple[str, int], ...]
+"""Sorted by name, without zeros. Memory is in MiB, everything else in thousandths."""
+Devices = tuple[int, ...]
+"""Some of one node's GPUs, by number, in order."""
+
+PEERS = "peers"
+"""Queues and reservations treat peers as one more resource, counted whole."""
+GPU = "gpu"
+WHOLE = 1000
+"""One GPU, in thousandths."""
+UNBOUNDED = 1 << 40
+DEFAULT_QUEUE = "root.default"
+
+# Placement packs these counts into the bits of one int64, so they cannot simply be raised.
+MAX_NODES = 1 << 16
+MAX_NODE_PEERS = 1 << 14
+MAX_CLUSTER_PEERS = 1 << 24
+MAX_TASKS = 1 << 8
+
+MAX_NODE_GPUS = 1024
+
+
+class JobScheduler(StrEnum):
+    BALANCED = "balanced"
+    GREEDY = "greedy"
+    PERCENTAGE = "percentage"
+
+
+class Placement(StrEnum):
+    SPREAD = "spread"
+    TIGHTLY_PACK = "tightly-pack"
+    DISTRIBUTE_EVENLY = "distribute-evenly"
+    MINIMAL_FRAGMENTATION = "minimal-fragmentation"
+    SINGLE_AZ_TIGHTLY_PACK = "single-az-tightly-pack"
+    SINGLE_AZ_MINIMAL_FRAGMENTATION = "single-az-minimal-fragmentation"
+    AZ_AWARE_TIGHTLY_PACK = "az-aware-tightly-pack"
+    LEAST_STRANDING = "least-stranding"
+
+    @property
+    def needs_one_zone(self) -> bool:
+        return self in (Placement.SINGLE_AZ_TIGHTLY_PACK, Placement.SINGLE_AZ_MINIMAL_FRAGMENTATION)
+
+    @property
+    def prefers_one_zone(self) -> bool:
+        return self.needs_one_zone or self is Placement.AZ_AWARE_TIGHTLY_PACK
+
+
+@frozen
+class Machine:
+    """What a node offers."""
+
+    name: str
+    peers: int
+    tags: Tags = ()
+    zone: str = ""
+    resources: Resources = ()
+
+    @property
+    def capacity(self) -> Resources:
+        return (PEERS, self.peers), *self.resources
+
+
+@frozen
+class TaskDemand:
+    name: str
+    low: int
+    high: int
+    weight: int = 1
+    tags: Tags = ()
+    node: str | None = None
+    resources: Resources = ()
+    rooted: bool = False
+    """Once the job runs, this task keeps exactly its workers, where they are."""
+
+
+@frozen
+class Need:
+    """What one unit of a lane takes from a node: one worker, or one colocated set.
+
+    A need that asks only for tags *floats*: any peer with those tags will do, so its workers are counted
+    first and seated last, and may step aside. Any other is *fixed*: booked on a node as it is granted.
+    """
+
+    tags: Tags
+    node: str | None
+    resources: Resources
+    peers: int
+    floats: bool
+    key: int
+    """Equal for needs that succeed and fail alike. Positive if floating, negative if fixed."""
+    avoided: tuple[str, ...] = ()
+
+    @property
+    def gpu(self) -> int:
+        return dict(self.resources).get(GPU, 0)
+
+    @property
+    def amounts(self) -> Resources:
+        return (PEERS, self.peers), *self.resources
+
+
+class Bounds(NamedTuple):
+    task: int
+    low: int
+    high: int
+    weight: int
+
+
+@frozen
+class Lane:
+    """The tasks of one job that compete for the same peers, and their bounds in units."""
+
+    need: Need
+    tasks: tuple[int, ...]
+    low: int
+    high: int
+    bounds: tuple[Bounds, ...]
+    """Of each task, if they share the lane's units. In a colocated set each has them all."""
+
+
+class Terms(NamedTuple):
+    """What a job says about sharing the cluster with other teams."""
+
+    queue: str = DEFAULT_QUEUE
+    reservation: str | None = None
+    preemptible: bool = True
+    may_preempt: bool = True
+
+
+class Age(NamedTuple):
+    """By the replica's clock."""
+
+    submitted: int
+    waits_since: int
+    """When it was submitted, or last stopped whole."""
+
+
+class Binding(NamedTuple):
+    """What the cluster, and not its author, has decided about a job. Either makes all its lanes fixed."""
+
+    anchored: bool = False
+    """It has a worker on a closed node."""
+    avoided: tuple[str, ...] = ()
+    """The nodes that get no new worker of it."""
+
+
+DEFAULT_TERMS, UNBOUND = Terms(), Binding()
+
+
+@frozen
+class Demand:
+    job: str
+    priority: int
+    percentage: int
+    placement: Placement
+    colocated: bool
+    tasks: tuple[TaskDemand, ...]
+    """In topological order."""
+    lanes: tuple[Lane, ...]
+    lane_of: tuple[int, ...]
+    """For each task, the index of its lane."""
+    yielding: tuple[int, ...]
+    """The indexes of the fixed lanes that can have extras."""
+    minimum: int
+    """In peers."""
+    shape: int
+    """Equal for jobs whose minimums fit and fail alike."""
+    is_rooted: bool
+    terms: Terms
+    binding: Binding
+
+    @property
+    def request(self) -> Resources:
+        """All that its minimum takes, peers included."""
+        amounts: Counter[str] = Counter()
+        for lane in self.lanes:
+            amounts.update({name: amount * lane.low for name, amount in lane.need.amounts})
+        return tuple(sorted(amounts.items()))
+
+    @property
+    def firmness(self) -> int:
+        """Higher for a job that should be preempted later. One that has taken root would not come back."""
+        return 2 * self.is_rooted + (not self.terms.preemptible)
+
+    @property
+    def pins(self) -> list[str]:
+        return sorted({task.node for task in self.tasks if task.node})
+
+    @property
+    def has_driver(self) -> bool:
+        packed = self.placement not in (Placement.SPREAD, Placement.LEAST_STRANDING) and not self.colocated
+        return packed and len(self.tasks) > 1 and self.tasks[0].high == 1
+
+    def rooted_at(self, counts: Sequence[int]) -> Demand:
+        """This demand once it runs with `counts` workers: its rooted tasks can no longer change or move."""
+        tasks = [
+            evolve(task, low=count, high=count) if task.rooted else task
+            for task, count in zip(self.tasks, counts, strict=True)
+        ]
+        return evolve(self, tasks=tuple(tasks)).bound(self.binding, running=True)
+
+    def bound(self, binding: Binding, *, running: bool) -> Demand:
+        options = self.priority, self.percentage, self.placement, self.colocated
+        return compile_demand(self.job, self.tasks, *options, self.terms, binding, running)
+
+
+@lru_cache(maxsize=1024)
+def floating(tags: Tags) -> Need:
+    return Need(tags, None, (), 1, True, fingerprint(tags))
+
+
+def compile_demand(
+    job: str,
+    tasks: Sequence[TaskDemand],
+    priority: int = 0,
+    percentage: int = 0,
+    placement: Placement = Placement.SPREAD,
+    colocated: bool = False,
+    terms: Terms = DEFAULT_TERMS,
+    binding: Binding = UNBOUND,
+    running: bool = False,
+) -> Demand:
+    # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
+    scope = job if placement.prefers_one_zone else ""
+    if colocated:
+        low, high = max(task.low for task in tasks), min(task.high for task in tasks)
+        lanes = [Lane(_fixed(tasks, scope, binding), tuple(range(len(tasks))), low, high, (Bounds(0, low, high, 1),))]
+    else:
+        lanes = _separate_lanes(tasks, placement, scope, binding, running)
+    lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
+    shape = [(lane.need.tags, lane.need.node, lane.need.resources, lane.need.peers, lane.low) for lane in lanes]
+    return Demand(
+        job,
+        priority,
+        percentage,
+        placement,
+        colocated,
+        tuple(tasks),
+        tuple(lanes),
+        tuple(lane_of[task] for task in range(len(tasks))),
+        tuple([index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]),
+        sum(lane.low * lane.need.peers for lane in lanes),
+        fingerprint(placement.value, tasks[0].high == 1, shape, *binding),
+        any(task.rooted for task in tasks),
+        terms,
+        binding,
+    )
+
+
+def _separate_lanes(
+    tasks: Sequence[TaskDemand], placement: Placement, scope: str, binding: Binding, running: bool
+) -> list[Lane]:
+    asks_more = [bool(task.resources or task.node) for task in tasks]
+    # A packing strategy places a job's tasks in order, so it takes all of them or none.
+    all_fixed = (
+        binding != UNBOUND or placement.prefers_one_zone or (placement is not Placement.SPREAD and any(asks_more))
+    )
+    groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
+    for index, task in enumerate(tasks):
+        bounds = Bounds(index, task.low, task.high, task.weight)
+        if all_fixed or asks_more[index] or (running and task.rooted):
+            groups[index] = _fixed([task], scope, binding), [bounds]
+        else:
+            groups.setdefault(task.tags, (floating(task.tags), []))[1].append(bounds)
+    lanes: list[Lane] = []
+    for need, members in groups.values():
+        indexes, lows, highs, _ = zip(*members, strict=True)
+        lanes.append(Lane(need, indexes, sum(lows), sum(highs), tuple(members)))
+    return lanes
+
+
+def _fixed(members: Sequence[TaskDemand], scope: str, binding: Binding) -> Need:
+    tags = tuple(sorted({tag for task in members for tag in task.tags}))
+    node = next((task.node for task in members if task.node), None)
+    amounts: Counter[str] = Counter()
+    for task in members:
+        amounts.update(dict(task.resources))
+    resources = tuple(sorted(amounts.items()))
+    key = -fingerprint(tags, node, resources, len(members), scope, binding.avoided)
+    return Need(tags, node, resources, len(members), False, key, binding.avoided)

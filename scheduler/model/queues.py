@@ -1,0 +1,156 @@
+"""The tree of queues, as the scheduler reads it: one column for each queue, one row for each resource."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from attrs import frozen
+
+from ..base.arrays import Ints, Mask, any_row, fingerprint, ints, sealed, zeros
+from .demand import DEFAULT_QUEUE, WHOLE, Age, Demand, Resources, Terms
+
+ROOT = "root"
+RECOVERY_QUEUE = "root.@recovery@"
+UNSET = 1 << 62
+"""In place of a guarantee or a max. No cluster has so much of anything."""
+MAX_FACTOR = 1000 * WHOLE
+
+LEAF, QUEUE, RESERVATION, PRIORITY, FIRMNESS, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(9)
+"""The *traits* that the tables of running lanes and waiting jobs gain once the cluster has queues.
+
+LEAF is the job's column in the present tree, found from the fingerprints of the QUEUE and RESERVATION that it names.
+ASKS_FROM is when it began to wait, or UNSET if it may not preempt. From AMOUNTS on there is a row for each resource:
+of one unit of a lane, or of a waiting job's minimum.
+"""
+
+
+class Queue(NamedTuple):
+    name: str
+    guaranteed: Resources = ()
+    """Here a zero is not the same as no entry, and `peers` is a resource."""
+    max: Resources = ()
+    factor: int = WHOLE
+
+
+@frozen
+class Sharing:
+    """How the cluster is shared at this moment. Times are in ms."""
+
+    queues: tuple[Queue, ...]
+    reservations: tuple[tuple[str, Resources], ...]
+    """The active ones, each with what its plan holds now."""
+    half_life: int
+    preemption_delay: int
+    pins_preempt: bool
+    hold_after: int | None
+
+
+def leaves_in(traits: Ints) -> Ints:
+    return traits[LEAF]
+
+
+def lineage(name: str) -> list[str]:
+    """A queue and its ancestors, nearest first, without the root."""
+    parts = name.split(".")
+    return [".".join(parts[:length]) for length in range(len(parts), 1, -1)]
+
+
+def with_implied(names: Iterable[str]) -> list[str]:
+    """All the queues of a tree that has these, sorted, the root first."""
+    return sorted({ROOT, DEFAULT_QUEUE, RECOVERY_QUEUE, *(each for name in names for each in lineage(name))})
+
+
+def reservation_queue(reservation: str) -> str:
+    return f"reservation {reservation}"  # no configured name has a space
+
+
+@lru_cache(maxsize=1 << 14)
+def _key(name: str) -> int:
+    return fingerprint(name)
+
+
+class Tree:
+    """Immutable. The root is column 0, has no limits, and pads the paths; its usage is not kept."""
+
+    def __init__(self, sharing: Sharing, resources: tuple[str, ...]) -> None:
+        self.sharing, self.resources = sharing, resources
+        given = {queue.name: queue for queue in sharing.queues}
+        self.queues = [given.get(name) or Queue(name) for name in with_implied(given)]
+        lineages = [lineage(queue.name) for queue in self.queues]
+        for reservation, plan in sharing.reservations:
+            self.queues.append(Queue(reservation_queue(reservation), plan))
+            lineages.append([self.queues[-1].name])
+        self.columns = {queue.name: column for column, queue in enumerate(self.queues)}
+        self.lineages = [[self.columns[name] for name in names] for names in lineages]
+        depth = max(map(len, lineages))
+        self.paths = ints([path + [0] * (depth - len(path)) for path in self.lineages]).T.copy()
+        """For each depth and queue, the queue so many steps above it."""
+        self.guaranteed = self._amounts([queue.guaranteed for queue in self.queues])
+        self.max = self._amounts([queue.max for queue in self.queues])
+        self.has_guarantee: Mask = np.array([bool(queue.guaranteed) for queue in self.queues])
+        self.is_guarded = any_row(self.has_guarantee.take(self.paths))
+        """Whether there is a guarantee anywhere on its path."""
+        self.factors = ints([self._factor(path) for path in self.lineages])
+        self.clans = ints([self._clan(column, path) for column, path in enumerate(self.lineages)])
+        """The topmost queue with a guarantee or a max above each, or else itself."""
+        parents = {0, *(column for path in self.lineages for column in path[1:])}
+        self.leaves = {name: column for name, column in self.columns.items() if column not in parents}
+        self._keys, self._keyed = ints(sorted((_key(name), leaf) for name, leaf in self.leaves.items())).T.copy()
+
+    def _amounts(self, quotas: Sequence[Resources]) -> Ints:
+        tables = list(map(dict, quotas))
+        return sealed(ints([[table.get(name, UNSET) for table in tables] for name in self.resources]))
+
+    def _factor(self, path: list[int]) -> int:
+        return prod(self.queues[column].factor for column in path) * WHOLE // WHOLE ** len(path)
+
+    def _clan(self, column: int, path: list[int]) -> int:
+        return next((each for each in path[::-1] if self.queues[each].guaranteed or self.queues[each].max), column)
+
+    def leaf(self, terms: Terms) -> int:
+        """Where a job runs now: in its reservation while that is active, and if its queue is gone, in recovery."""
+        reserved = None if terms.reservation is None else self.leaves.get(reservation_queue(terms.reservation))
+        return reserved or self.leaves.get(terms.queue) or self.leaves[RECOVERY_QUEUE]
+
+    def with_leaves(self, traits: Ints) -> Ints:
+        """Traits from another tree, with their leaves in this one."""
+        leaves = np.full(traits.shape[1], self.leaves[RECOVERY_QUEUE], np.int64)
+        for keys in traits[QUEUE : RESERVATION + 1]:
+            at = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+            leaves = np.where(self._keys.take(at) == keys, self._keyed.take(at), leaves)
+        return np.vstack([leaves, traits[QUEUE:]])
+
+    def guarantors(self, leaf: int) -> list[int]:
+        """The queues whose guarantees count for a leaf: its own if it has one, or else all on its path."""
+        return [leaf] if self.has_guarantee[leaf] else self.lineages[leaf]
+
+    def under(self, queue: int) -> Mask:
+        """The queue and all below it."""
+        return (self.paths == queue).any(axis=0)
+
+    def vector(self, amounts: Resources) -> list[int]:
+        table = dict(amounts)
+        return [min(table.get(name, 0), UNSET - 1) for name in self.resources]
+
+    def traits(self, demand: Demand, age: Age, amounts: Resources) -> list[int]:
+        terms = demand.terms
+        reservation = 0 if terms.reservation is None else _key(reservation_queue(terms.reservation))
+        times = age.submitted, age.waits_since if terms.may_preempt else UNSET
+        place = self.leaf(terms), _key(terms.queue), reservation
+        return [*place, demand.priority, demand.firmness, bool(demand.pins), *times, *self.vector(amounts)]
+
+    def summed(self, traits: Ints, peers: Ints) -> Ints:
+        """What each queue and all below it use, if the lanes have so many peers each."""
+        own, usage = zeros(len(self.queues)), zeros(len(self.resources), len(self.queues))
+        leaves, units = traits[LEAF], peers // np.maximum(traits[AMOUNTS], 1)
+        for amounts, sums in zip(traits[AMOUNTS:], usage, strict=True):
+            own[:] = 0
+            np.add.at(own, leaves, amounts * units)
+            for ancestors in self.paths:
+                np.add.at(sums, ancestors, own)
+        usage[:, 0] = 0
+        return usage

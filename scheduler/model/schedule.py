@@ -1,0 +1,239 @@
+"""The scheduler's immutable state.
+
+`Host` and `Tenant` are the records. Every array and table is an index over them, which `restore`
+builds again from a snapshot, so no decision may depend on how an index came to be.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from attrs import field, frozen
+
+from ..base.arrays import Ints, sealed, where, zeros
+from ..base.maps import Map
+from ..v1.draft.running_table import NO_LANES
+from ..v1.draft.waiting_table import NO_WAITERS
+from .demand import PEERS, Age, Demand, Devices, JobScheduler, Machine, Tags
+from .fair_share import History
+from .queues import Tree
+
+PEER_BITS = 16
+"""A seat is one integer: its node's row above these bits, the peer's index on that node in them."""
+GAP = -1
+"""The seat of a slot that has no worker."""
+NO_SEATS = sealed(zeros(0))
+NO_HOLDINGS = sealed(zeros(8, 0))
+
+
+Shapes = Mapping[tuple[int, int, int], int]
+"""How often each request for cpu, memory and GPU has been seen, the longest unseen first."""
+
+
+class Worker(NamedTuple):
+    job: str
+    task: int
+    slot: int
+    devices: Devices
+
+
+class Peer(NamedTuple):
+    node: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.node}/{self.number}"
+
+
+class Cause(StrEnum):
+    """Why a worker was started or stopped."""
+
+    ADMITTED = "admitted"
+    SHARE = "share"
+    NODE_LOST = "node-lost"
+    JOB_ENDED = "job-ended"
+    STARVED = "starved"
+    STEPPED_ASIDE = "stepped-aside"
+    PREEMPTED = "preempted"
+    QUEUE_MAX = "queue-max"
+    UPDATED = "updated"
+    DRAINED = "drained"
+    REBALANCED = "rebalanced"
+    AVOIDED = "avoided"
+
+
+class Move(NamedTuple):
+    """One slot's gain or loss of a peer."""
+
+    started: bool
+    job: str
+    task: str
+    slot: int
+    node: str
+    peer: int
+    devices: Devices
+    cause: Cause
+
+
+class Preemption(NamedTuple):
+    victim: str
+    by: str
+
+
+class Hold(NamedTuple):
+    """Nodes on which no other job may start."""
+
+    job: str
+    nodes: tuple[str, ...]
+
+
+class Host(NamedTuple):
+    machine: Machine
+    workers: tuple[Worker | None, ...]
+    """By peer."""
+
+
+@frozen(eq=False)
+class Tenant:
+    """A job that runs or waits."""
+
+    demand: Demand
+    number: int
+    """Unique, and rising in order of submission."""
+    rank: int | None
+    """Rising in order of starting; None while the job waits."""
+    seats: tuple[Ints, ...]
+    """For each task, its seats by slot. The last is never a gap."""
+    counts: tuple[int, ...]
+    age: Age
+
+    @classmethod
+    def waiting(cls, demand: Demand, number: int, age: Age) -> Tenant:
+        tasks = len(demand.tasks)
+        return cls(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks, age)
+
+    def slots(self, task: int) -> list[int]:
+        return where(self.seats[task] != GAP).tolist()
+
+    def has_slot(self, task: int, slot: int) -> bool:
+        return slot < len(self.seats[task]) and self.seats[task].item(slot) != GAP
+
+
+class Column(StrEnum):
+    PEERS = "peers"
+    OPEN = "open"
+    """Peers not taken by fixed workers."""
+    IDLE = "idle"
+    """Peers not taken at all."""
+    ZONE = "zone"
+    POSITION = "position"
+    """In join order."""
+    DEVICES = "devices"
+    """The free thousandths of each GPU: the one column with two dimensions."""
+
+
+def _no_columns() -> dict[Column, Ints]:
+    return {name: sealed(zeros(0, 0) if name is Column.DEVICES else zeros(0)) for name in Column}
+
+
+def capacity(columns: Mapping[Column, Ints], total: Mapping[str, Ints]) -> dict[str, int]:
+    return {PEERS: int(columns[Column.PEERS].sum()), **{name: int(total[name].sum()) for name in sorted(total)}}
+
+
+@frozen(eq=False)
+class Fleet:
+    """The nodes. Each has a row, the same in every column, which is reused after it leaves."""
+
+    hosts: Map[int, Host] = field(factory=Map[int, Host])
+    rows: Map[str, int] = field(factory=Map[str, int])
+    order: Ints = NO_SEATS
+    """The rows, in join order."""
+    live: int = 0
+    """The rows of the nodes that take new workers, as bits."""
+    tagged: Map[str, int] = field(factory=Map[str, int])
+    """The rows with each tag, as bits."""
+    zones: Mapping[str, int] = field(factory=dict[str, int])
+    columns: Mapping[Column, Ints] = field(factory=_no_columns)
+    total: Mapping[str, Ints] = field(factory=dict[str, Ints])
+    free: Mapping[str, Ints] = field(factory=dict[str, Ints])
+    sitting: Mapping[Tags, Ints] = field(factory=dict[Tags, Ints])
+    """The floating workers on each node, by the tags that they need."""
+    booked: Mapping[Tags, int] = field(factory=dict[Tags, int])
+    """The sums of `sitting`."""
+    closed: int = 0
+    """The rows of the other nodes."""
+
+    @property
+    def peers(self) -> int:
+        return int(self.columns[Column.PEERS].sum())
+
+    def capacity(self) -> dict[str, int]:
+        return capacity(self.columns, self.total)
+
+    def is_closed(self, name: str) -> bool:
+        return bool(self.closed >> self.rows[name] & 1)
+
+    def host(self, name: str) -> Host:
+        return self.hosts[self.rows[name]]
+
+    def peer(self, seat: int) -> Peer:
+        row, number = divmod(seat, 1 << PEER_BITS)
+        return Peer(self.hosts[row].machine.name, number)
+
+    def worker(self, seat: int) -> Worker | None:
+        row, number = divmod(seat, 1 << PEER_BITS)
+        return self.hosts[row].workers[number]
+
+    def job_on(self, peer: Peer) -> str | None:
+        """Its node may have gone, or have come back with fewer peers."""
+        workers = self.host(peer.node).workers if peer.node in self.rows else ()
+        worker = workers[peer.number] if peer.number < len(workers) else None
+        return worker.job if worker else None
+
+
+@frozen(eq=False)
+class Ledger:
+    """All that a cluster keeps only once it has queues, reservations, holds or preemption."""
+
+    tree: Tree
+    usage: Ints
+    """By resource and queue."""
+    footholds: Ints = NO_HOLDINGS
+    """Like `holdings`, of every fixed lane."""
+    history: Map[str, History] = field(factory=Map[str, History])
+    hold: Hold | None = None
+
+
+@frozen(eq=False)
+class Schedule:
+    job_scheduler: JobScheduler = JobScheduler.BALANCED
+    fleet: Fleet = field(factory=Fleet)
+    tenants: Map[str, Tenant] = field(factory=Map[str, Tenant])
+    numbered: Map[int, str] = field(factory=Map[int, str])
+    lanes: Ints = NO_LANES
+    waiting: Ints = NO_WAITERS
+    starts: int = 0
+    """The next rank."""
+    unsettled: tuple[str, ...] | None = None
+    """After an edit that no cycle has followed, the running jobs that it touched."""
+    shapes: Shapes = field(factory=dict[tuple[int, int, int], int])
+    holdings: Ints = NO_HOLDINGS
+    """Where the fixed lanes that can shrink have their units."""
+    clock: int = 0
+    """When it was made."""
+    ledger: Ledger | None = None
+
+    @property
+    def hold(self) -> Hold | None:
+        return self.ledger and self.ledger.hold
+
+    def peer_of(self, job: str, task: int, slot: int) -> Peer | None:
+        tenant = self.tenants[job]
+        return self.fleet.peer(tenant.seats[task].item(slot)) if tenant.has_slot(task, slot) else None
+
+    def peers_of(self, job: str, task: int) -> dict[int, Peer]:
+        """One task's allocation, by slot."""
+        seats: list[int] = self.tenants[job].seats[task].tolist()
+        return {slot: self.fleet.peer(seat) for slot, seat in enumerate(seats) if seat != GAP}

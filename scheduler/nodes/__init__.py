@@ -1,0 +1,1 @@
+"""What fits on which node, and which node a placement strategy picks."""

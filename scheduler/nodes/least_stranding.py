@@ -1,0 +1,118 @@
+"""`least-stranding`: put a worker where the least GPU capacity becomes useless to the requests seen so far.
+
+The idea is that of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023). Their measure counts a node's
+GPUs as usable by a request if that fits once. Ours adds how much of them repeating the request could fill
+before CPU or memory ran out, which sees a node's GPUs being stranded while it can still be prevented.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from ..base.arrays import Ints, ints, sealed, where, zeros
+from ..model.demand import GPU, MAX_NODE_GPUS, WHOLE, Demand, Devices, Need
+from ..model.quantities import CPU, MEMORY
+from ..model.schedule import Column, Shapes
+from .room import Room
+
+_REMEMBERED, _CONSULTED = 256, 48
+_HALVE_AT = 1 << 16
+_ONE_BY_ONE = 32
+_PLENTY = MAX_NODE_GPUS * WHOLE
+
+
+def with_shapes_of(shapes: Shapes, demand: Demand) -> Shapes:
+    """Count a job's GPU requests, a task's once for each worker of its minimum. Old counts fade."""
+    asks = [(dict(task.resources), task.low) for task in demand.tasks if task.resources]
+    if not any(GPU in amounts for amounts, _ in asks):
+        return shapes
+    counts = dict(shapes)
+    for amounts, workers in asks:
+        if GPU in amounts:
+            shape = amounts.get(CPU, 0), amounts.get(MEMORY, 0), amounts[GPU]
+            # Put last, so that of the rarest the one unseen for longest is forgotten.
+            counts[shape] = counts.pop(shape, 0) + min(workers, _HALVE_AT >> 4)
+    while len(counts) > _REMEMBERED:
+        del counts[min(counts, key=counts.__getitem__)]
+    while sum(counts.values()) > _HALVE_AT:
+        counts = {shape: count // 2 for shape, count in counts.items() if count > 1}
+    return counts
+
+
+@lru_cache(maxsize=4)
+def _usable_parts(shares: tuple[int, ...]) -> Ints:
+    """For each share of a device and each free amount: that amount if the share fits it, or else 0."""
+    free = ints(range(WHOLE + 1))
+    return sealed(free * (free >= ints(shares)[:, None]))
+
+
+class Stranding:
+    """Arrays here have a row for each common shape, and a column for each option."""
+
+    def __init__(self, room: Room, shapes: Shapes, need: Need) -> None:
+        self._room, self._asked = room, dict(need.resources)
+        common = sorted(sorted(shapes, key=shapes.__getitem__)[-_CONSULTED:], key=lambda shape: shape[2])
+        self._weights = ints([shapes[shape] for shape in common])
+        self._cpu, self._memory, self._gpu = ints(common).reshape(-1, 3).T[:, :, None]
+        shares = [min(gpu, WHOLE) for _, _, gpu in common]
+        distinct = tuple(dict.fromkeys(shares))
+        self._parts, self._part_of = _usable_parts(distinct), ints([distinct.index(share) for share in shares])
+
+    def rows(self, caps: Ints, units: int) -> Iterator[int]:
+        """The caller books each row before it asks for the next."""
+        caps, order = caps.copy(), self._room.order
+        while units:
+            row, _ = self._best(order[caps.take(order) > 0])
+            # A large batch fills a node at a time, so that its cost follows the nodes and not the workers.
+            count = min(caps.item(row), max(1, units - _ONE_BY_ONE))
+            caps[row] -= count
+            units -= count
+            yield from [row] * count
+
+    def devices(self, row: int) -> Devices:
+        gpu = self._asked[GPU]
+        if gpu >= WHOLE:
+            return self._room.fullest_devices(row, gpu)
+        return (self._room.devices_at(row).index(self._best(ints([row]))[1]),)
+
+    def _best(self, rows: Ints) -> tuple[int, int]:
+        """The row, and for a fraction of a GPU how much is free on the device to take it from."""
+        room, gpu = self._room, self._asked.get(GPU, 0)
+        cpu, memory = (room.free[name].take(rows) if name in room.free else zeros(len(rows)) for name in (CPU, MEMORY))
+        devices = np.sort(room.columns[Column.DEVICES].take(rows, axis=0), axis=1)
+        distinct = _first_of_each(np.column_stack([devices, cpu, memory]))
+        rows, devices, cpu, memory = rows[distinct], devices[distinct], cpu[distinct], memory[distinct]
+        usable: Ints = self._parts.take(devices.T, axis=1).sum(axis=1)
+        if 0 < gpu < WHOLE:
+            nodes, device = np.nonzero((devices >= gpu) & (np.diff(devices, axis=1, prepend=0) > 0))
+            frees = devices[nodes, device]
+            left = usable.take(nodes, axis=1) - self._parts.take(frees, axis=1) + self._parts.take(frees - gpu, axis=1)
+        else:
+            nodes, frees, left = np.arange(len(rows)), zeros(len(rows)), usable - gpu
+        after = self._worth(left, cpu[nodes] - self._asked.get(CPU, 0), memory[nodes] - self._asked.get(MEMORY, 0))
+        losses = self._worth(usable, cpu, memory)[nodes] - after
+        least = where(losses == losses.min())
+        # Of equals the fullest node, then the earliest, then its fullest device.
+        option = least[devices.sum(axis=1)[nodes[least]].argmin()]
+        return rows.item(nodes[option]), frees.item(option)
+
+    def _worth(self, usable: Ints, cpu: Ints, memory: Ints) -> Ints:
+        repeats = np.minimum(_times(cpu, self._cpu), _times(memory, self._memory)).clip(max=_PLENTY)
+        gpus = usable.take(self._part_of, axis=0)
+        gpus *= (gpus >= self._gpu) & (repeats > 0)
+        return self._weights @ (gpus + np.minimum(gpus, repeats * self._gpu))
+
+
+def _times(free: Ints, request: Ints) -> Ints:
+    """How often each request fits each free amount."""
+    times = free // np.maximum(request, 1)
+    times[request[:, 0] == 0] = _PLENTY
+    return times
+
+
+def _first_of_each(states: Ints) -> Ints:
+    """The first of each set of equal rows, in order. Most nodes are in the same state as some other."""
+    order = np.lexsort(states.T)
+    in_order = states[order]
+    return np.sort(order[np.concatenate([[True], (in_order[1:] != in_order[:-1]).any(axis=1)])])

@@ -1,0 +1,294 @@
+"""The nodes' half of a draft: what is free where."""
+
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+import numpy as np
+from attrs import evolve
+
+from ..base.arrays import Ints, Mask, ints, mask_of, row_sums, sealed, where, writable, zeros
+from ..model.demand import GPU, PEERS, WHOLE, Devices, Machine, Need, Tags
+from ..model.schedule import Column, Fleet, Host, Worker, capacity
+from .tag_matching import Matching, Pools, Shortage
+
+_ROWS_AT_A_TIME = 16
+
+
+class Room:
+    """Fixed workers are booked on nodes. Floating ones are only counted, until `sit` puts them somewhere."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.hosts, self.rows, self.order = fleet.hosts, fleet.rows, fleet.order
+        self.live, self.closed, self.tagged, self.zones = fleet.live, fleet.closed, fleet.tagged, fleet.zones
+        self.columns, self.total, self.free = dict(fleet.columns), dict(fleet.total), dict(fleet.free)
+        self.sitting, self.booked = dict(fleet.sitting), dict(fleet.booked)
+        self.size = len(self.columns[Column.PEERS])
+        self._rosters: dict[int, tuple[Machine, list[Worker | None]]] = {}
+        self._matching: Matching | None = None
+        self._masks: dict[int, Mask] = {}
+        self._unheld: Mask | None = None
+
+    def add(self, machine: Machine, row: int | None = None) -> int:
+        if row is None:
+            row = (~self.present & (self.present + 1)).bit_length() - 1
+        gpus = dict(machine.resources).get(GPU, 0) // WHOLE
+        self._reserve(row + 1, gpus)
+        self.hosts = self.hosts.set(row, Host(machine, (None,) * machine.peers))
+        self.rows = self.rows.set(machine.name, row)
+        self.live |= 1 << row
+        self.tagged = self.tagged.update({tag: self.tagged.get(tag, 0) | 1 << row for tag in machine.tags})
+        if machine.zone not in self.zones:
+            taken = set(self.zones.values())
+            self.zones = {**self.zones, machine.zone: next(zone for zone in count() if zone not in taken)}
+        for column in Column.PEERS, Column.OPEN, Column.IDLE:
+            writable(self.columns, column)[row] = machine.peers
+        writable(self.columns, Column.ZONE)[row] = self.zones[machine.zone]
+        writable(self.columns, Column.POSITION)[row] = len(self.order)
+        self.order = np.concatenate([self.order, [row]])
+        if gpus:
+            writable(self.columns, Column.DEVICES)[row, :gpus] = WHOLE
+        for name, amount in machine.resources:
+            for amounts in self.total, self.free:
+                if name not in amounts:
+                    amounts[name] = zeros(self.size)
+                writable(amounts, name)[row] = amount
+        self._matching = None
+        return row
+
+    def _reserve(self, rows: int, gpus: int) -> None:
+        if rows > self.size:
+            extra = rows - self.size + _ROWS_AT_A_TIME
+            for columns in self.columns, self.total, self.free, self.sitting:
+                for key, column in columns.items():
+                    columns[key] = np.concatenate([column, zeros(extra, *column.shape[1:])])  # pyright: ignore[reportArgumentType]
+            self.size += extra
+            self._masks.clear()
+        devices = self.columns[Column.DEVICES]
+        if gpus > devices.shape[1]:
+            self.columns[Column.DEVICES] = np.hstack([devices, zeros(self.size, gpus - devices.shape[1])])
+
+    def remove(self, row: int) -> None:
+        """Forget a node that has no workers left."""
+        machine = self.hosts[row].machine
+        self._rosters.pop(row, None)
+        self.hosts, self.rows = self.hosts.discard(row), self.rows.discard(machine.name)
+        self.live, self.closed = self.live & ~(1 << row), self.closed & ~(1 << row)
+        for tag in machine.tags:
+            others = self.tagged[tag] & self.present
+            self.tagged = self.tagged.set(tag, others) if others else self.tagged.discard(tag)
+        positions = self.columns[Column.POSITION]
+        position = positions.item(row)
+        self.order = np.concatenate([self.order[:position], self.order[position + 1 :]])
+        self.columns[Column.POSITION] = positions - (positions > position)
+        for column in Column.PEERS, Column.OPEN, Column.IDLE, Column.ZONE, Column.DEVICES:
+            writable(self.columns, column)[row] = 0
+        if not (self.in_zone(self.zones[machine.zone]).any() if len(self.zones) > 1 else self.present):
+            self.zones = {name: zone for name, zone in self.zones.items() if name != machine.zone}
+        for name, _ in machine.resources:
+            writable(self.total, name)[row] = writable(self.free, name)[row] = 0
+            if not self.total[name].any():
+                del self.total[name], self.free[name]
+        self._matching = None
+
+    @property
+    def present(self) -> int:
+        return self.live | self.closed
+
+    def set_closed(self, row: int, *, closed: bool) -> None:
+        present, self._matching = self.present, None
+        self.closed = self.closed | 1 << row if closed else self.closed & ~(1 << row)
+        self.live = present & ~self.closed
+
+    def eligible(self, tags: Tags, node: str | None = None, avoided: Iterable[str] = ()) -> int:
+        """The rows on which a new worker may start, as bits."""
+        return self.suitable(tags, node) & self.live & ~self.bits(name for name in avoided if name in self.rows)
+
+    def suitable(self, tags: Tags, node: str | None = None) -> int:
+        """The rows that have these tags and this name."""
+        bits = self.present
+        for tag in tags:
+            bits &= self.tagged.get(tag, 0)
+        if node is not None:
+            bits &= 1 << self.rows[node] if node in self.rows else 0
+        return bits
+
+    def has(self, node: str) -> bool:
+        """Whether it is there, and open."""
+        return node in self.rows and not self.closed >> self.rows[node] & 1
+
+    def bits(self, nodes: Iterable[str]) -> int:
+        return sum(1 << self.rows[node] for node in nodes)
+
+    @contextmanager
+    def closing(self, nodes: Mask) -> Generator[None]:
+        """Meanwhile, these nodes have room for no fixed unit."""
+        self._unheld = ~nodes
+        try:
+            yield
+        finally:
+            self._unheld = None
+
+    def capacity(self) -> dict[str, int]:
+        return capacity(self.columns, self.total)
+
+    def unbooked(self, name: str) -> int:
+        """How much of a resource is free in the whole cluster."""
+        if name == PEERS:
+            return int(self.columns[Column.OPEN].sum()) - sum(self.booked.values())
+        return int(self.free[name].sum())
+
+    def in_use(self) -> dict[str, int]:
+        return {name: total - self.unbooked(name) for name, total in self.capacity().items()}
+
+    def mask(self, bits: int) -> Mask:
+        if bits not in self._masks:
+            self._masks[bits] = mask_of(bits, self.size)
+        return self._masks[bits]
+
+    def in_zone(self, zone: int) -> Mask:
+        return (self.columns[Column.ZONE] == zone) & self.mask(self.present)
+
+    def caps(self, need: Need, peers: Ints) -> Ints:
+        """How many units each node has room for, if it may use `peers` peers."""
+        caps = peers // need.peers if need.peers > 1 else peers
+        if need.tags or need.node or need.avoided or self.closed:
+            caps = caps * self.mask(self.eligible(need.tags, need.node, need.avoided))
+        for name, amount in need.resources:
+            caps = np.minimum(caps, self.caps_by(name, amount))
+        return caps if self._unheld is None else caps * self._unheld
+
+    def caps_by(self, name: str, amount: int) -> Ints:
+        """How many requests for `amount` of one resource each node has room for."""
+        if name not in self.free:
+            return zeros(self.size)
+        if name != GPU:
+            return self.free[name] // amount
+        devices = self.columns[Column.DEVICES]
+        if amount < WHOLE:
+            return row_sums(devices // amount)
+        return row_sums(devices // WHOLE) // (amount // WHOLE)
+
+    def cap_at(self, row: int, need: Need) -> int:
+        """`caps` for one eligible node, whose floating workers may all step aside."""
+        cap: int = self.columns[Column.OPEN].item(row) // need.peers
+        for name, amount in need.resources:
+            if name != GPU:
+                cap = min(cap, self.free[name].item(row) // amount if name in self.free else 0)
+            elif amount < WHOLE:
+                cap = min(cap, sum(free // amount for free in self.devices_at(row)))
+            else:
+                cap = min(cap, self.devices_at(row).count(WHOLE) // (amount // WHOLE))
+        return cap
+
+    def could_hold(self, need: Need) -> Mask:
+        """The nodes that would have room for one unit if they were empty."""
+        able = self.mask(self.eligible(need.tags, need.node, need.avoided)) & (self.columns[Column.PEERS] >= need.peers)
+        for name, amount in need.resources:
+            able &= self.total[name] >= amount if name in self.total else False
+        return able if self._unheld is None else able & self._unheld
+
+    def devices_at(self, row: int) -> list[int]:
+        return self.columns[Column.DEVICES][row].tolist()
+
+    def fullest_devices(self, row: int, gpu: int) -> Devices:
+        """The fullest GPUs of a node that have room for the request."""
+        fitting = sorted((free, i) for i, free in enumerate(self.devices_at(row)) if free >= min(gpu, WHOLE))
+        return tuple(sorted(i for _, i in fitting[: max(1, gpu // WHOLE)]))
+
+    def has_room(self, row: int, need: Need, devices: Devices) -> bool:
+        """Whether one unit fits this node, on these very GPUs."""
+        frees = self.devices_at(row)
+        share = min(need.gpu, WHOLE)
+        return self.cap_at(row, need) > 0 and all(frees[device] >= share for device in devices)
+
+    def book_fixed(self, row: int, need: Need, devices: Devices, change: int) -> None:
+        """Take the room of one unit, or with a `change` of -1 give it back."""
+        writable(self.columns, Column.OPEN)[row] -= change * need.peers
+        writable(self.columns, Column.IDLE)[row] -= change * need.peers
+        for name, amount in need.resources:
+            writable(self.free, name)[row] -= change * amount
+        for device in devices:
+            writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
+        if self._matching is not None and not self.closed >> row & 1:
+            self._matching.resize(self._matching.pools.of_row.item(row), -change * need.peers)
+
+    def book_floating(self, tags: Tags, change: int) -> None:
+        if tags not in self.booked:
+            self._matching = None
+        self.booked[tags] = self.booked.get(tags, 0) + change
+        if self._matching is not None:
+            self._matching.want(tags, change)
+
+    @property
+    def has_floating(self) -> bool:
+        return any(self.booked.values())
+
+    @property
+    def matching(self) -> Matching:
+        """Of the floating workers booked, to the peers that fixed workers leave."""
+        if self._matching is None:
+            pools = Pools(
+                self.live, {tags: self.eligible(tags) for tags in sorted(self.booked)}, self.size, self.closed
+            )
+            self._matching = Matching(pools, self.columns[Column.OPEN], self.booked)
+        return self._matching
+
+    def shortage(self) -> Shortage | None:
+        return self.matching.shortage() if self.booked else None
+
+    def sit(self, tags: Tags, rows: Iterable[int], change: int) -> None:
+        """Put one floating worker on each of the rows, or with a `change` of -1 take one off."""
+        if tags not in self.sitting:
+            self.sitting[tags] = zeros(self.size)
+        idle, sitting = (writable(self.columns, Column.IDLE).data, writable(self.sitting, tags).data)
+        for row in rows:
+            idle[row] -= change
+            sitting[row] += change
+
+    def overfull(self) -> list[int]:
+        """The rows on which fixed workers have taken the peers of floating ones."""
+        return where(self.columns[Column.IDLE] < 0).tolist()
+
+    def roster(self, row: int) -> tuple[Machine, list[Worker | None]]:
+        """A node, and its workers by peer in a list that the draft may change."""
+        if row not in self._rosters:
+            machine, workers = self.hosts[row]
+            self._rosters[row] = machine, list(workers)
+        return self._rosters[row]
+
+    def workers(self, row: int) -> Sequence[Worker | None]:
+        """As `roster`, for reading."""
+        return self._rosters[row][1] if row in self._rosters else self.hosts[row].workers
+
+    def commit(self) -> Fleet:
+        booked = {tags: count for tags, count in self.booked.items() if count}
+        rosters = {row: Host(machine, tuple(workers)) for row, (machine, workers) in self._rosters.items()}
+        for columns in self.columns, self.total, self.free, self.sitting:
+            for column in columns.values():
+                sealed(column)
+        return Fleet(
+            self.hosts.update(rosters),
+            self.rows,
+            sealed(self.order),
+            self.live,
+            self.tagged,
+            self.zones,
+            self.columns,
+            self.total,
+            self.free,
+            {tags: self.sitting[tags] for tags in booked},
+            booked,
+            self.closed,
+        )
+
+    def emptied(self, rows: Ints | None = None) -> Fleet:
+        """These nodes, or all, with nothing booked: enough to ask whether a job could ever fit."""
+        chosen = 1 if rows is None else np.bincount(rows, minlength=self.size)
+        peers, width = sealed(self.columns[Column.PEERS] * chosen), self.columns[Column.DEVICES].shape[1]
+        gpus = self.total.get(GPU, zeros(self.size)) // WHOLE
+        devices = sealed((ints(range(width)) < gpus[:, None]).astype(np.int64) * WHOLE)
+        total = {name: sealed(column.copy()) for name, column in self.total.items()}
+        columns = {**self.columns, Column.OPEN: peers, Column.IDLE: peers, Column.DEVICES: devices}
+        fleet = Fleet(self.hosts, self.rows, self.order, self.live, self.tagged, self.zones)
+        return evolve(fleet, columns=columns, total=total, free=total, closed=self.closed)

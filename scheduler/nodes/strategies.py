@@ -1,0 +1,147 @@
+"""Choosing nodes for a batch of like workers. Each strategy is given room enough for all of them."""
+
+from collections.abc import Callable, Iterable
+from heapq import heapify, heappop, heapreplace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.arrays import Ints, where, zeros
+from ..model.demand import MAX_NODE_PEERS, Devices, Need, Placement
+from ..model.schedule import Column, Shapes
+from .least_stranding import Stranding
+from .room import Room
+
+
+class Batch(NamedTuple):
+    room: Room
+    need: Need
+    held: Ints
+    """How many workers the task has on each node already."""
+    shapes: Shapes
+
+
+def fullest_devices(batch: Batch, row: int) -> Devices:
+    return batch.room.fullest_devices(row, batch.need.gpu)
+
+
+class Strategy(NamedTuple):
+    rows: Callable[[Batch, Ints, int], Iterable[int]]
+    """From each node's cap and a number of units, to a row for each unit."""
+    devices: Callable[[Batch, int], Devices] = fullest_devices
+    """From a row to the GPUs to take there."""
+
+
+# A node's standing in `spread` is one integer: its zone, the task's workers on it, how busy it is, and
+# its position in join order, from the highest bits to the lowest.
+_BUSY, _HELD, _ZONE = 16, 31, 46
+_POSITION = (1 << _BUSY) - 1
+_IN_ZONE = (1 << _ZONE) - 1
+_ONE_MORE = (1 << _HELD) + (1 << _BUSY)
+_SHORTLIST = 24
+
+
+def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
+    """The zone and then the node with fewest of the task's workers; of those the idlest, then earliest."""
+    room, rows = batch.room, where(caps)
+    if len(rows) == 1:
+        return [rows.item()] * units
+    zone_of, held = room.columns[Column.ZONE], batch.held
+    idle = np.maximum(room.columns[Column.IDLE].take(rows), 0)
+    standings = held.take(rows) << _HELD | (MAX_NODE_PEERS - idle) << _BUSY
+    standings |= room.columns[Column.POSITION].take(rows)
+    if units == 1 and len(room.zones) == 1:
+        return [rows.item(standings.argmin())]
+    in_zone = zeros(max(room.zones.values()) + 1)
+    if len(room.zones) > 1:
+        standings |= zone_of.take(rows) << _ZONE
+        np.add.at(in_zone, zone_of, held)
+    if len(rows) > max(units, _SHORTLIST):
+        standings = _best_of_each_zone(standings, units, len(room.zones))
+
+    nodes: dict[int, list[int]] = {}
+    for standing in sorted(standings.tolist()):
+        nodes.setdefault(standing >> _ZONE, []).append(standing & _IN_ZONE)
+    zones = [(in_zone.item(zone), heap[0], heap) for zone, heap in nodes.items()]
+    heapify(zones)
+    order, left = room.order.data, caps.copy().data
+    chosen: list[int] = []
+    for _ in range(units):
+        workers, standing, heap = zones[0]
+        row = order[standing & _POSITION]
+        chosen.append(row)
+        left[row] -= 1
+        _ = heapreplace(heap, standing + _ONE_MORE) if left[row] else heappop(heap)
+        _ = heapreplace(zones, (workers + 1, heap[0], heap)) if heap else heappop(zones)
+    return chosen
+
+
+def _best_of_each_zone(standings: Ints, count: int, zones: int) -> Ints:
+    if zones == 1:
+        return np.partition(standings, count - 1)[:count]
+    standings = np.sort(standings)
+    zone = standings >> _ZONE
+    return np.concatenate([standings[:count], standings[count:][zone[count:] != zone[:-count]]])
+
+
+def _in_join_order(batch: Batch, caps: Ints) -> tuple[Ints, Ints]:
+    rows = batch.room.order[caps[batch.room.order] > 0]
+    return rows, caps[rows]
+
+
+def _up_to(caps: Ints, units: int) -> Ints:
+    """What each takes when they are filled one after another."""
+    return np.clip(units - (caps.cumsum() - caps), 0, caps)
+
+
+def tightly_pack(batch: Batch, caps: Ints, units: int) -> list[int]:
+    """Fill the nodes one after another."""
+    rows, caps = _in_join_order(batch, caps)
+    return rows.repeat(_up_to(caps, units)).tolist()
+
+
+def distribute_evenly(batch: Batch, caps: Ints, units: int) -> list[int]:
+    """Go round the nodes, one unit each."""
+    rows, caps = _in_join_order(batch, caps)
+    chosen: list[int] = []
+    while len(chosen) < units:
+        chosen += rows[: units - len(chosen)].tolist()
+        rows, caps = rows[caps > 1], caps[caps > 1] - 1
+    return chosen
+
+
+def minimal_fragmentation(batch: Batch, caps: Ints, units: int) -> list[int]:
+    """Spare the emptiest nodes if the others will do; fill large nodes, and end on the closest fit."""
+    rows, caps = _in_join_order(batch, caps)
+    largest = int(caps.max())
+    small = caps < (units + largest) // 2
+    if units < largest and caps[small].sum() >= units:
+        rows, caps = rows[small], caps[small]
+    by_size = np.argsort(-caps, kind="stable")
+    rows, caps = rows[by_size], caps[by_size]
+    filled = int(caps.cumsum().searchsorted(units))
+    rest = units - int(caps[:filled].sum())
+    closest = filled + int(np.where(caps[filled:] >= rest, caps[filled:], largest + 1).argmin())
+    return [*rows[:filled].repeat(caps[:filled]).tolist(), *[rows.item(closest)] * rest]
+
+
+def least_stranding(batch: Batch, caps: Ints, units: int) -> Iterable[int]:
+    if not batch.need.resources:
+        return tightly_pack(batch, caps, units)
+    return Stranding(batch.room, batch.shapes, batch.need).rows(caps, units)
+
+
+def least_stranding_devices(batch: Batch, row: int) -> Devices:
+    return Stranding(batch.room, batch.shapes, batch.need).devices(row)
+
+
+STRATEGIES = {
+    Placement.SPREAD: Strategy(spread),
+    Placement.TIGHTLY_PACK: Strategy(tightly_pack),
+    Placement.DISTRIBUTE_EVENLY: Strategy(distribute_evenly),
+    Placement.MINIMAL_FRAGMENTATION: Strategy(minimal_fragmentation),
+    Placement.SINGLE_AZ_TIGHTLY_PACK: Strategy(tightly_pack),
+    Placement.SINGLE_AZ_MINIMAL_FRAGMENTATION: Strategy(minimal_fragmentation),
+    Placement.AZ_AWARE_TIGHTLY_PACK: Strategy(tightly_pack),
+    Placement.LEAST_STRANDING: Strategy(least_stranding, least_stranding_devices),
+}

@@ -1,0 +1,1 @@
+"""Starting the jobs that wait."""

@@ -1,0 +1,178 @@
+"""Which waiting jobs to try, and in what order. One failure rules out all that would fail the same way."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ...base.arrays import Ints, Mask, everything, ints, where
+from ...model import fair_share as fairshare
+from ...model.demand import Demand, JobScheduler, floating
+from ...model.queues import AMOUNTS, LEAF, UNSET
+from ..draft import waiting_table as waiting
+from ..draft.draft import Draft
+from ..draft.job import Share
+from ..draft.quotas import Quotas, is_unfilled, would_cover
+from ..draft.running_table import NO_GIVE
+from ..placing.place import Lack
+from .admit import eligible, has_headroom
+from .preemption import askers
+from .set_aside import renew_hold
+from .shortcuts import might_use, private_room
+
+
+def candidates(draft: Draft) -> "Candidates":
+    return Candidates(draft) if draft.quotas is None else _OfQueues(draft, draft.quotas)
+
+
+class Candidates:
+    """By priority and then submission."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._table, self._row = draft, waiting.NO_WAITERS, 0
+        self._hopeful = everything(0)
+
+    def __iter__(self) -> Iterator[Share]:
+        draft = self._draft
+        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.opened == set():
+            yield from map(draft.share, draft.newcomers)
+        elif (table := draft.waiting.table).size:
+            self._table = table
+            self._hopeful = self._worth_a_try(eligible(draft))
+            while self._hopeful[row := int(self._hopeful.argmax())]:
+                yield self._take(row)
+
+    def _take(self, row: int) -> Share:
+        self._row, self._hopeful[row] = row, False
+        return self._draft.share(self._draft.numbered[self._table.item(waiting.JOB, row)])
+
+    def _worth_a_try(self, allowed: Mask) -> Mask:
+        draft = self._draft
+        if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.opened is None:
+            return allowed
+        new = np.isin(self._table[waiting.JOB], [draft.tenants[job].number for job in draft.newcomers])
+        return allowed & (new | might_use(draft, ints(sorted(draft.opened))))
+
+    @property
+    def may_preempt(self) -> bool:
+        """Whether the latest one may."""
+        return False
+
+    def rule_out(self, demand: Demand, lack: Lack) -> None:
+        self._hopeful &= ~self._no_smaller(demand, lack)
+
+    def _no_smaller(self, demand: Demand, lack: Lack) -> Mask:
+        table, shortage = self._table, lack.shortage
+        failing: Mask = table[waiting.SHAPE] == demand.shape
+        if shortage is None and lack.cap is None and len(demand.lanes) == 1:
+            failing |= (table[waiting.NEED] == lack.need.key) & (table[waiting.UNITS] > lack.have)
+        if shortage is None or not all(lane.need.floats for lane in demand.lanes):
+            return failing
+        if shortage.nodes == self._draft.room.live:
+            failing |= table[waiting.MINIMUM] > lack.have
+        for tags in shortage.needs:
+            failing |= (table[waiting.NEED] == floating(tags).key) & (table[waiting.UNITS] > lack.have)
+        return failing
+
+
+class _OfQueues(Candidates):
+    """First for guarantees, then within each queue's slice of what is free, then by the lowest priority number."""
+
+    def __init__(self, draft: Draft, quotas: Quotas) -> None:
+        super().__init__(draft)
+        self._quotas, self._table = quotas, draft.waiting.table
+        self._leaves: Ints = self._table[waiting.TRAITS + LEAF]
+        self._amounts = self._table[waiting.TRAITS + AMOUNTS :]
+        self._asking, self._asks = everything(0), False
+
+    def __iter__(self) -> Iterator[Share]:
+        draft, quotas, allowed = self._draft, self._quotas, eligible(self._draft)
+        self._asking = allowed & askers(draft, quotas)
+        allowed &= has_headroom(draft, quotas)
+        renew_hold(draft, quotas, allowed)
+        self._hopeful = self._worth_a_try(allowed)
+        headroom = quotas.headroom(np.maximum(quotas.usage, quotas.peak)).take(self._leaves, axis=1)
+        self._hopeful |= allowed & (self._amounts > headroom).any(axis=0) & self._stirred().take(self._leaves)
+        while len(rows := where(self._hopeful | self._asking)):
+            row = self._first(rows)
+            self._asks, self._asking[row] = self._asking.item(row), False
+            yield (share := self._take(row))
+            if quotas.hold and quotas.hold.job == share.demand.job and share.rank is not None:
+                renew_hold(draft, quotas, eligible(draft) & has_headroom(draft, quotas))
+
+    def _stirred(self) -> Mask:
+        """The queues in whose clan some job has changed, so that a max may have room that it lacked."""
+        tree = self._quotas.tree
+        stirred = ~everything(len(tree.queues))
+        stirred[tree.clans.take(sorted(self._quotas.stirred))] = True
+        return stirred.take(tree.clans)
+
+    @property
+    def may_preempt(self) -> bool:
+        return self._asks
+
+    def _first(self, rows: Ints) -> int:
+        quotas, leaves = self._quotas, self._leaves.take(rows)
+        if (leaves == leaves[0]).all():
+            return rows.item(0)
+        slack, amounts = quotas.slack().take(leaves, axis=1), self._amounts.take(rows, axis=1)
+        chosen = would_cover(slack, amounts)
+        if not chosen.any() and not (chosen := is_unfilled(slack, amounts)).any():
+            chosen = (amounts + quotas.usage.take(leaves, axis=1) <= self._slices.take(leaves, axis=1)).all(axis=0)
+        if chosen.any():
+            rows, leaves = rows[chosen], leaves[chosen]
+        queues, firsts = np.unique(leaves, return_index=True)
+        numbers = [quotas.priority(leaf, self._draft.clock) for leaf in queues.tolist()]
+        return min(zip(numbers, quotas.loads(queues).tolist(), rows.take(firsts).tolist(), strict=True))[2]
+
+    @cached_property
+    def _slices(self) -> Ints:
+        """The usage up to which each queue stays within its slice. They are cut once, after the guarantees' turn."""
+        quotas, room, clock = self._quotas, self._draft.room, self._draft.clock
+        free, limits = [room.unbooked(name) for name in quotas.tree.resources], quotas.usage.copy()
+        leaves: list[int] = np.unique(self._leaves).tolist()
+        usages = map(quotas.worth, limits[:, leaves].T.tolist())
+        queues = {leaf: (quotas.priority(leaf, clock), usage) for leaf, usage in zip(leaves, usages, strict=True)}
+        parts = fairshare.slices(quotas.worth(free), queues)
+        # A third of three must come to one, though the fraction was rounded down.
+        cut = [[min((amount * part + (1 << 32)) // fairshare.ONE, UNSET) for part in parts.values()] for amount in free]
+        limits[:, leaves] += ints(cut)
+        return limits
+
+    def rule_out(self, demand: Demand, lack: Lack) -> None:
+        table, others = self._table, ~self._holder()
+        alike: Mask = self._leaves == self._leaves[self._row]
+        if self._asks:
+            ranked = table[waiting.ORDER] >= -demand.priority
+            self._asking[alike & others & ranked & (table[waiting.SHAPE] == demand.shape)] = False
+        if lack.cap is None and not self._hid_its_own():
+            alike |= ~self._has_private_donors()
+            if lack.shortage is None and len(demand.lanes) == 1 and not lack.need.floats:
+                self._rule_out_beyond(lack, others)
+        self._hopeful[alike & others & self._no_smaller(demand, lack)] = False
+
+    def _givers(self) -> Ints:
+        line = self._draft.line
+        return line.leaves[line.gives != NO_GIVE]
+
+    def _hid_its_own(self) -> bool:
+        """Under the greedy scheduler, the extras of the failed job's queue yield to every other but that one."""
+        return self._draft.job_scheduler is JobScheduler.GREEDY and self._leaves[self._row] in self._givers()
+
+    def _has_private_donors(self) -> Mask:
+        """The waiting jobs in whose clan there are extras that a guarantee may keep from strangers."""
+        tree, givers = self._quotas.tree, self._givers()
+        guarded = np.bincount(tree.clans.take(givers[tree.is_guarded.take(givers)]), minlength=len(tree.clans))
+        return guarded[tree.clans[self._leaves]] > 0
+
+    def _rule_out_beyond(self, lack: Lack, others: Mask) -> None:
+        """This spares the queues with private donors from failing one by one."""
+        draft, table = self._draft, self._table
+        larger = self._hopeful & others & (table[waiting.NEED] == lack.need.key) & (table[waiting.UNITS] > lack.have)
+        if draft.holdings.table.size and larger.any():
+            most = lack.have + private_room(draft, self._quotas, lack.need).take(self._leaves)
+            self._hopeful[larger & (table[waiting.UNITS] > most)] = False
+
+    def _holder(self) -> Mask:
+        hold = self._quotas.hold
+        return self._table[waiting.JOB] == (self._draft.tenants[hold.job].number if hold else -1)

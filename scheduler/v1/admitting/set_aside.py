@@ -1,0 +1,96 @@
+"""Holding nodes for the job that has starved longest, so that smaller ones can't pass it for ever."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...base.arrays import Ints, Mask, ints, where, zeros
+from ...model.demand import Demand, floating
+from ...model.queues import AMOUNTS, SUBMITTED
+from ...model.schedule import Column, Hold
+from ...nodes.room import Room
+from ...nodes.tag_matching import Matching
+from ..draft import waiting_table as waiting
+from ..draft.draft import Draft
+from ..draft.job import Asks
+from ..draft.quotas import Quotas
+from ..draft.running_table import LOW, NEED
+from ..placing.place import Lack, try_when_empty
+from ..taking.acquire import Donors, acquire
+
+_FULL = 256
+
+
+def renew_hold(draft: Draft, quotas: Quotas, eligible: Mask) -> None:
+    """Of the `eligible` waiting jobs, the oldest that has waited long enough and fits the empty cluster holds."""
+    after, table, hold = quotas.tree.sharing.hold_after, draft.waiting.table, None
+    if after is not None:
+        traits, totals = table[waiting.TRAITS :], ints([[quotas.totals[name]] for name in quotas.tree.resources])
+        starving = eligible & (traits[SUBMITTED] <= draft.clock - after) & (traits[AMOUNTS:] <= totals).all(axis=0)
+        while hold is None and starving.any():
+            demand = draft.tenants[draft.numbered[int(table[waiting.JOB, starving].min())]].demand
+            kept = quotas.hold and quotas.hold.job == demand.job and all(map(draft.room.has, quotas.hold.nodes))
+            hold = quotas.hold if kept else _choose(draft.room, demand)
+            starving &= table[waiting.SHAPE] != demand.shape
+    if hold != quotas.hold:
+        quotas.hold, quotas.hold_passed, draft.opened = hold, True, None
+
+
+def _choose(room: Room, demand: Demand) -> Hold | None:
+    """As few nodes as will do, of those that are nearest to empty."""
+    useful = np.logical_or.reduce([room.could_hold(lane.need) for lane in demand.lanes])
+    order = room.order[useful.take(room.order)]
+    order = order[_fullness(room, demand).take(order).argsort(kind="stable")]
+
+    def booked(count: int) -> Draft | Lack:
+        return try_when_empty(room, demand, order[:count])
+
+    if not len(order) or isinstance(booked(len(order)), Lack):
+        return None
+    enough = bisect_left(range(len(order)), True, lo=1, key=lambda count: not isinstance(booked(count), Lack))
+    if isinstance(empty := booked(enough), Lack):
+        return None
+    rows, order = {spot.row for _, _, spot in empty.journal if spot}, order[:enough]
+    for lane in demand.lanes:
+        if lane.need.floats:
+            able = order[room.could_hold(lane.need).take(order)]
+            rows.update(
+                able[: room.columns[Column.PEERS].take(able).cumsum().searchsorted(demand.minimum) + 1].tolist()
+            )
+    return Hold(demand.job, tuple(sorted(room.hosts[row].machine.name for row in sorted(rows))))
+
+
+def _fullness(room: Room, demand: Demand) -> Ints:
+    """Of each node, in whichever of the job's resources it has least left."""
+    pairs = [(room.total[name], room.free[name]) for name, _ in demand.request if name in room.total]
+    pairs.append((room.columns[Column.PEERS], room.columns[Column.IDLE]))
+    return np.maximum.reduce([(total - free) * _FULL // np.maximum(total, 1) for total, free in pairs])
+
+
+def acquire_beside(hold: Hold, draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
+    """`acquire` a new minimum that leaves the held nodes alone.
+
+    Floating workers are on no node in particular, so for them the rule is one of counting: no more of their minimums
+    than before may depend on held peers.
+    """
+    room, checkpoint = draft.room, draft.checkpoint()
+    held = room.mask(room.bits(hold.nodes))
+    before = _overflow(draft, held, ())
+    with room.closing(held):
+        lack = acquire(draft, asks, tiers)
+    if lack is None and _overflow(draft, held, asks) > before:
+        draft.roll_back(checkpoint)
+        return Lack(asks[0][0].need, asks[0][1], asks[0][1] - 1)
+    return lack
+
+
+def _overflow(draft: Draft, held: Mask, asks: Asks) -> int:
+    room, table = draft.room, draft.line.table
+    minimums = {tags: int(table[LOW, where(table[NEED] == floating(tags).key)].sum()) for tags in room.booked}
+    for lane, units in asks:
+        if lane.need.floats:
+            minimums[lane.need.tags] += units
+    peers = np.where(held, zeros(room.size), room.columns[Column.OPEN])
+    shortage = Matching(room.matching.pools, peers, minimums).shortage() if minimums else None
+    return shortage.peers if shortage else 0

@@ -1,0 +1,153 @@
+"""The scheduling cycle: apply an edit, compute quotas, repair and admit minimums, balance extras, seat, commit."""
+
+from collections.abc import Callable
+
+from ..base.arrays import HIGHEST
+from ..model.schedule import Cause, Schedule
+from .admitting.admit import past_a_max, past_hundred_percent, try_minimum
+from .admitting.order import candidates
+from .admitting.preemption import preempt
+from .draft.draft import Draft, Outcome
+from .draft.job import Share
+from .draft.running_table import ANY_TURN
+from .editing.jobs import take_root
+from .editing.queues import compute_quotas
+from .growing.grow import grow
+from .growing.order import turns
+from .placing.seat import seat_everyone
+from .rerun import is_provisional, may_be_unsettled, net_moves, next_pass
+from .taking.acquire import Donors, acquire
+from .taking.extras import Extras
+from .taking.victims import NewerJobs
+
+Edit = Callable[[Draft], object]
+
+_MOST_PASSES = 8
+"""Two nearly always do. The limit is there so that no entry can keep a node for ever."""
+_MOST_ATTEMPTS = 4
+"""Likewise."""
+
+
+def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
+    """The schedule after an edit. Running it again with no edit changes nothing."""
+    outcome, provisional = _come_to_rest(schedule, edit)
+    for _ in range(_MOST_ATTEMPTS):
+        if not provisional:
+            break
+        # Do now what the next entry would, until that is nothing.
+        again, provisional = _come_to_rest(outcome.schedule, lambda _: None)
+        if not again.moves:
+            break
+        outcome = _together([outcome, again])
+    return outcome
+
+
+def _come_to_rest(schedule: Schedule, edit: Edit) -> tuple[Outcome, bool]:
+    """The outcome, and whether it is provisional.
+
+    The rules for exchanges within and between queues may have no common resting point. Then the jobs that go round
+    in circles make do without other queues' workers.
+    """
+    outcomes, last = _passes(schedule, edit, frozenset())
+    for _ in range(_MOST_ATTEMPTS):
+        if (restless := _restless(outcomes)) <= last.homebound:
+            break
+        outcomes, last = _passes(schedule, edit, last.homebound | restless)
+    return _together(outcomes), is_provisional(last)
+
+
+def _restless(outcomes: list[Outcome]) -> set[str]:
+    if len(outcomes) < _MOST_PASSES or not outcomes[-1].moves or not outcomes[-1].schedule.ledger:
+        return set()
+    return {move.job for outcome in outcomes[_MOST_PASSES // 2 :] for move in outcome.moves}
+
+
+def _together(outcomes: list[Outcome]) -> Outcome:
+    if len(outcomes) == 1:
+        return outcomes[0]
+    return Outcome(
+        outcomes[-1].schedule,
+        net_moves(move for outcome in outcomes for move in outcome.moves),
+        [job for outcome in outcomes for job in outcome.uprooted],
+        [preemption for outcome in outcomes for preemption in outcome.preemptions],
+        [job for outcome in outcomes for job in outcome.starved],
+    )
+
+
+def _passes(schedule: Schedule, edit: Edit, homebound: frozenset[str]) -> tuple[list[Outcome], Draft]:
+    draft = Draft(schedule)
+    edit(draft)
+    outcomes: list[Outcome] = []
+    while True:
+        draft.homebound = homebound
+        outcomes.append(_run(draft))
+        if len(outcomes) == _MOST_PASSES or not may_be_unsettled(draft):
+            return outcomes, draft
+        draft = next_pass(draft, outcomes[-1].schedule)
+
+
+def edit_only(schedule: Schedule, edit: Edit) -> Outcome:
+    """The edit's own effect, for when the cycle has failed. The next cycle takes up what it leaves."""
+    draft = Draft(schedule)
+    edit(draft)
+    compute_quotas(draft)
+    return draft.commit(settled=False)
+
+
+def _run(draft: Draft) -> Outcome:
+    compute_quotas(draft)
+    _enforce_limits(draft)
+    _serve(draft, below=draft.policy.minimum_key(draft.starts))
+    waiting = candidates(draft)
+    for share in waiting:
+        lack = try_minimum(draft, share)
+        if lack and not (waiting.may_preempt and draft.quotas and preempt(draft, draft.quotas, share)):
+            waiting.rule_out(share.demand, lack)
+        else:
+            draft.start(share)
+            _serve(draft, below=draft.policy.minimum_key(draft.starts))
+    _serve(draft, below=HIGHEST)
+    rounds = 1
+    while draft.favour_the_granted() and (rounds := rounds + 1) <= _MOST_PASSES:
+        _serve(draft, below=HIGHEST)
+    seat_everyone(draft)
+    take_root(draft)
+    if draft.quotas:
+        draft.quotas.record_usage(draft.clock, rescaled=draft.resized)
+    return draft.commit()
+
+
+def _enforce_limits(draft: Draft) -> None:
+    """Stop what a change of the settings, or a reservation's end, has left no place for."""
+    for share in past_hundred_percent(draft):
+        draft.starve(share)
+    for share in past_a_max(draft):
+        draft.starve(share, Cause.QUEUE_MAX)
+    if draft.quotas and (cap := Extras(ANY_TURN).shed(draft)):
+        raise AssertionError(f"{draft.quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
+
+
+def _serve(draft: Draft, below: int) -> None:
+    """Serve the running jobs' wants with keys under `below`, each in its turn, until none can be served."""
+    order = turns(draft)
+    while True:
+        short = draft.oldest_short()
+        row = order.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
+        if row is not None:
+            if lack := grow(draft, order, draft.lane_at(row), draft.line.wants.item(row)):
+                order.mark_full(row, lack)
+        elif short is not None:
+            _repair(draft, short)
+        else:
+            return
+
+
+def _repair(draft: Draft, share: Share) -> None:
+    asks, checkpoint = share.missing(), draft.checkpoint()
+    tiers: list[Donors] = [Extras.for_minimum(draft, asks, share.rank or 0)]
+    # Only a loss of peers stops a running job for an older one.
+    if draft.peers_lost:
+        tiers.append(NewerJobs(share))
+    if acquire(draft, asks, tiers) or share.is_uprooted:
+        draft.roll_back(checkpoint)
+        draft.starve(share)

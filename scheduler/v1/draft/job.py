@@ -1,0 +1,211 @@
+"""The jobs' half of a draft: how many units each lane has, and its place in line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Ints, Mask, ints, where
+from ...model.demand import Devices, Lane, Need
+from ...model.schedule import GAP, PEER_BITS, Tenant
+from ...nodes.room import Room
+from .job_order import Policy
+from .running_table import NO_GIVE, NO_WANT, Line
+from .task_order import Fill
+
+NEW = -1
+
+
+class Spot(NamedTuple):
+    """Where one unit of a fixed lane stands."""
+
+    row: int
+    devices: Devices
+    slot: int = NEW
+
+
+class Share:
+    """One job, while a draft is working on it."""
+
+    __slots__ = ("_policy", "age", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "survivors")
+
+    def __init__(self, tenant: Tenant, policy: Policy, row: int | None) -> None:
+        self.demand, self.number, self.rank = tenant.demand, tenant.number, tenant.rank
+        self.age, self.row = tenant.age, row
+        """The job's first row in the line, while it runs."""
+        self.seats, self.counts = list(tenant.seats), list(tenant.counts)
+        """What is seated. The lanes say what is granted, and seating closes the gap."""
+        self.kept, self.survivors = tenant.counts, sum(tenant.counts)
+        self._policy = policy
+        self.lanes = [LaneShare(self, lane) for lane in self.demand.lanes]
+
+    def favour(self, counts: tuple[int, ...]) -> None:
+        """From now on, ties favour so many workers of each task."""
+        self.kept, self.survivors = counts, sum(counts)
+        for lane in self.lanes:
+            lane.forget_turns()
+
+    def granted(self) -> tuple[int, ...]:
+        """By task."""
+        if len(self.lanes) == 1:
+            return tuple(self.lanes[0].task_counts())
+        counts = self.counts.copy()
+        for lane in self.lanes:
+            for task, count in zip(lane.tasks, lane.task_counts(), strict=True):
+                counts[task] = count
+        return tuple(counts)
+
+    @property
+    def is_short(self) -> bool:
+        return any(lane.units < lane.low for lane in self.lanes)
+
+    @property
+    def is_uprooted(self) -> bool:
+        return any(lane.dropped and self.demand.tasks[task].rooted for lane in self.lanes for task in lane.tasks)
+
+    def missing(self) -> list[tuple[LaneShare, int]]:
+        return [(lane, lane.low - lane.units) for lane in self.lanes if lane.units < lane.low]
+
+    def key(self, lane: LaneShare, unit: int) -> int:
+        """The key of a lane's `unit`-th unit, which is above its minimum."""
+        position = unit * lane.need.peers
+        if len(self.lanes) > 1:
+            position += self._others_before(lane, lane.fill.edges(unit)[1], self._edges())
+        return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
+
+    def post(self, line: Line) -> bool:
+        """Bring the job's rows in the line up to date. Returns whether it is below its minimum."""
+        short = False
+        for lane in self.lanes:
+            short |= lane.units < lane.low
+        edges = self._edges() if len(self.lanes) > 1 else None
+        key, demand, rank, survivors = self._policy.extra_key, self.demand, self.rank or 0, self.survivors
+        for index, lane in enumerate(self.lanes):
+            lane.posted, lane.moved, peers = lane.units, False, lane.need.peers
+            held, want, give = lane.units * peers, NO_WANT, NO_GIVE
+            if lane.units < lane.high and not short:
+                others = self._others_before(lane, edges[index][1], edges) if edges else 0
+                want = key(demand, rank, held + others, peers, survivors)
+            if lane.units > lane.low:
+                others = self._others_before(lane, edges[index][0], edges) if edges else 0
+                give = key(demand, rank, held - peers + others, peers, survivors)
+            line.post((self.row or 0) + index, held, want, give)
+        return short
+
+    def _edges(self) -> list[tuple[int, int]]:
+        """For each lane, the turns of its last extra worker and of its next one."""
+        return [
+            lane.fill.edges(lane.units) if lane.low <= lane.units and lane.low < lane.high else (-1, -1)
+            for lane in self.lanes
+        ]
+
+    def _others_before(self, lane: LaneShare, turn: int, edges: list[tuple[int, int]]) -> int:
+        """How many workers of the job's other lanes come before a turn."""
+        count = 0
+        for other, (last, _) in zip(self.lanes, edges, strict=True):
+            if other is not lane:
+                count += other.units if last < turn else other.fill.served_before(turn)
+        return count
+
+    def need_of(self, task: int) -> Need:
+        return self.lanes[self.demand.lane_of[task]].need
+
+    def slots(self, task: int) -> Ints:
+        """A task's seated slots, highest first."""
+        return where(self.seats[task] != GAP)[::-1]
+
+    def rows(self, task: int) -> Ints:
+        """The row of each of a task's seated workers, by slot."""
+        seats = self.seats[task]
+        return (seats if len(seats) == self.counts[task] else seats[seats != GAP]) >> PEER_BITS
+
+    def commit(self) -> Tenant:
+        return Tenant(self.demand, self.number, self.rank, tuple(self.seats), tuple(self.counts), self.age)
+
+
+class LaneShare:
+    __slots__ = (
+        "_bounds",
+        "_fill",
+        "added",
+        "dropped",
+        "high",
+        "low",
+        "moved",
+        "need",
+        "posted",
+        "reached",
+        "share",
+        "streak",
+        "tasks",
+        "units",
+        "zigzags",
+    )
+
+    def __init__(self, share: Share, lane: Lane) -> None:
+        self.share, self._bounds = share, lane.bounds
+        self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
+        peers = share.survivors if len(lane.tasks) == len(share.kept) else sum([share.kept[i] for i in lane.tasks])
+        self.units = self.posted = peers // lane.need.peers
+        """What it is granted, and what the line knows of."""
+        self.moved = False
+        self._fill: Fill | None = None
+        self.added: list[Spot] = []
+        """Of a fixed lane, the units booked but not yet seated."""
+        self.dropped: dict[int, Spot] = {}
+        """Of a fixed lane, the units given up but still seated, by slot."""
+        self.streak = 0
+        """How often the lane has grown lately, from which its next stride follows."""
+        self.reached, self.zigzags = 0, 0
+        """Its units when it last grew, and how often it has grown again after shrinking."""
+
+    @property
+    def fill(self) -> Fill:
+        if self._fill is None:
+            self._fill = Fill(self._bounds, self.share.kept)
+        return self._fill
+
+    def forget_turns(self) -> None:
+        self._fill = None
+
+    def task_counts(self) -> Sequence[int]:
+        return self.fill.counts(self.units) if len(self._bounds) > 1 else (self.units,) * len(self.tasks)
+
+    def spot(self, room: Room, slot: int) -> Spot:
+        """Where a seated unit stands. The workers of a colocated set have equal slots."""
+        row, devices = 0, set[int]()
+        for task in self.tasks:
+            row, peer = divmod(self.share.seats[task].item(slot), 1 << PEER_BITS)
+            worker = room.workers(row)[peer] if self.need.gpu else None
+            devices.update(worker.devices if worker else ())
+        return Spot(row, tuple(sorted(devices)), slot)
+
+    def spots(self, room: Room, nodes: Mask | None = None) -> Iterator[Spot]:
+        """A fixed lane's units on `nodes`, the cheapest to give up first: new ones, then high slots."""
+        yield from (spot for spot in self.added[::-1] if nodes is None or nodes[spot.row])
+        slots = self.share.slots(self.tasks[0])
+        if nodes is not None:
+            slots = slots[nodes[self.share.seats[self.tasks[0]][slots] >> PEER_BITS]]
+        yield from (self.spot(room, slot) for slot in map(int, slots) if slot not in self.dropped)
+
+    def spot_on(self, room: Room, row: int) -> Spot | None:
+        """The first of `spots` on one node."""
+        if spot := next((spot for spot in reversed(self.added) if spot.row == row), None):
+            return spot
+        job, task = self.share.demand.job, self.tasks[0]
+        slots = [worker.slot for worker in room.workers(row) if worker and worker.task == task and worker.job == job]
+        slot = max((slot for slot in slots if slot not in self.dropped), default=None)
+        return None if slot is None else self.spot(room, slot)
+
+    def rows(self) -> Ints:
+        """The row of each unit that a fixed lane holds."""
+        seats = self.share.seats[self.tasks[0]]
+        kept = seats != GAP
+        kept[list(self.dropped)] = False
+        return np.concatenate([seats[kept] >> PEER_BITS, ints([spot.row for spot in self.added])])
+
+
+Asks = Sequence[tuple[LaneShare, int]]
+"""Lanes of one job, each with a number of units."""

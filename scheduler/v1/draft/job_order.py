@@ -1,0 +1,61 @@
+"""The job schedulers. Each is only an order: a key for every worker that a job has or could have.
+
+Peers go to the lowest keys; of equal keys, to the job that started first.
+"""
+
+from typing import Protocol
+
+from ...base.arrays import Ints
+from ...model.demand import MAX_CLUSTER_PEERS, Demand, JobScheduler
+from .task_order import SCALE
+
+
+class Policy(Protocol):
+    def minimum_key(self, rank: int) -> int:
+        """The key of a job's whole minimum."""
+        ...
+
+    def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
+        """The key of `peers` more for a job that has `position` before them, and `kept` survivors."""
+        ...
+
+    def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
+        """How far, at least, the keys of two units of one job lie apart."""
+        ...
+
+
+class _Proportional:
+    """Every minimum comes before any extra. Extras go by Sainte-Laguë, and a tie keeps a survivor."""
+
+    def __init__(self, *, weighted: bool) -> None:
+        self._weighted = weighted
+
+    def minimum_key(self, rank: int) -> int:
+        return rank - (1 << 62)
+
+    def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
+        weight = demand.percentage if self._weighted else 1
+        return 2 * ((2 * position + peers) * SCALE // weight) + (position >= kept)
+
+    def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
+        return 2 * (2 * peers * SCALE // (percentages if self._weighted else 1))
+
+
+class _Greedy:
+    """All of one job comes before any of the next."""
+
+    def minimum_key(self, rank: int) -> int:
+        return rank * 4 * MAX_CLUSTER_PEERS
+
+    def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
+        return self.minimum_key(rank) + position + 1
+
+    def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
+        return peers
+
+
+POLICIES: dict[JobScheduler, Policy] = {
+    JobScheduler.BALANCED: _Proportional(weighted=False),
+    JobScheduler.PERCENTAGE: _Proportional(weighted=True),
+    JobScheduler.GREEDY: _Greedy(),
+}

@@ -1,0 +1,55 @@
+"""The table of waiting jobs, by priority and then submission."""
+
+import numpy as np
+
+from ...base.arrays import Ints, sealed, spliced, zeros
+from ...model.demand import GPU, Demand
+from ...model.quantities import CPU, MEMORY
+
+ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS = range(7)
+"""NEED and UNITS describe the job's most particular lane, the likeliest to keep it waiting."""
+LEAST = {CPU: 7, MEMORY: 8, GPU: 9}
+"""The columns with the least of each resource that any of the job's workers asks for."""
+TRAITS = 10
+"""Where the rows described in `queues` begin, if there are any."""
+NO_WAITERS = sealed(zeros(TRAITS, 0))
+
+
+def row_of(table: Ints, demand: Demand, number: int) -> int:
+    """Where the job stands in the table, or would."""
+    start, stop = table[ORDER].searchsorted([-demand.priority, 1 - demand.priority])
+    return int(start + table[JOB, start:stop].searchsorted(number))
+
+
+class Waiting:
+    """A draft of the table. A job enters it only when it is read, so one that starts at once never does."""
+
+    def __init__(self, table: Ints) -> None:
+        self._table = table
+        self._arrivals: dict[int, tuple[Demand, list[int]]] = {}
+
+    def add(self, demand: Demand, number: int, traits: list[int]) -> None:
+        self._arrivals[number] = demand, traits
+
+    def set_traits(self, traits: Ints) -> None:
+        self._table = np.concatenate([self.table[:TRAITS], traits])
+
+    def remove(self, demand: Demand, number: int) -> None:
+        if self._arrivals.pop(number, None) is None:
+            at = row_of(self._table, demand, number)
+            self._table = spliced(self._table, at, at + 1)
+
+    @property
+    def table(self) -> Ints:
+        while self._arrivals:
+            number, (demand, traits) = self._arrivals.popitem()
+            at = row_of(self._table, demand, number)
+            self._table = spliced(self._table, at, at, _row(demand, number) + traits)
+        return sealed(self._table)
+
+
+def _row(demand: Demand, number: int) -> list[int]:
+    lane = max(demand.lanes, key=lambda lane: (not lane.need.floats, len(lane.need.tags), lane.low))
+    requests = [dict(lane.need.resources) for lane in demand.lanes]
+    least = [min([request.get(name, 0) for request in requests]) for name in LEAST]
+    return [-demand.priority, number, demand.shape, demand.minimum, demand.percentage, lane.need.key, lane.low, *least]

@@ -1,0 +1,111 @@
+"""Giving a running job a new demand, while as many of its workers as can be stay put."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ...base.arrays import ints, sealed
+from ...model.demand import GPU, Binding, Demand, Devices, Lane
+from ...model.schedule import GAP, PEER_BITS, Cause, Tenant, Worker
+from ..draft.draft import Draft
+from ..draft.job import Share
+
+SeatedDevices = Mapping[int, Devices]
+"""The GPUs of the worker on each seat, where it has any."""
+
+
+def revise(draft: Draft, demand: Demand) -> None:
+    """Give a job a new demand. It keeps its place in line, and each worker that still fits where it is."""
+    old = draft.share(demand.job)
+    rank, first_move, room = old.rank, len(draft.moves), draft.room
+    seats = {task.name: each.tolist() for task, each in zip(old.demand.tasks, old.seats, strict=True)}
+    gpus = {task.name: dict(task.resources).get(GPU) for task in old.demand.tasks}
+    draft.drop_job(demand.job, Cause.UPDATED)
+    if rank is None:
+        draft.add_job(demand, old.number, old.age)
+        return
+    draft.compact()
+    stopped = draft.moves[first_move:]
+    devices = {room.rows[move.node] << PEER_BITS | move.peer: move.devices for move in stopped if move.devices}
+    offered: list[list[int]] = [
+        seats.get(task.name, []) if gpus.get(task.name) == dict(task.resources).get(GPU) else []
+        for task in demand.tasks
+    ]
+    kept = _still_fitting(draft, demand, offered, devices)
+    counts = tuple(len(each) - each.count(GAP) for each in kept)
+    settle_in(
+        draft, Tenant(demand, old.number, rank, tuple(sealed(ints(each)) for each in kept), counts, old.age), devices
+    )
+    staying = {
+        (task.name, slot)
+        for task, each in zip(demand.tasks, kept, strict=True)
+        for slot, seat in enumerate(each)
+        if seat != GAP
+    }
+    draft.moves[first_move:] = [move for move in stopped if (move.task, move.slot) not in staying]
+
+
+def _still_fitting(draft: Draft, demand: Demand, offered: list[list[int]], devices: SeatedDevices) -> list[list[int]]:
+    room, booked = draft.room, list[tuple[int, Lane, Devices]]()
+    kept = [[GAP] * len(each[: task.high]) for task, each in zip(demand.tasks, offered, strict=True)]
+    for lane in demand.lanes:
+        suitable = room.suitable(lane.need.tags, lane.need.node)
+        for tasks, slot, row, gpus in _units(
+            demand, lane, [each[: len(most)] for each, most in zip(offered, kept, strict=True)], devices
+        ):
+            if suitable >> row & 1 and (lane.need.floats or room.has_room(row, lane.need, gpus)):
+                for task in tasks:
+                    kept[task][slot] = offered[task][slot]
+                if not lane.need.floats:
+                    room.book_fixed(row, lane.need, gpus, 1)
+                    booked.append((row, lane, gpus))
+    for row, lane, gpus in booked:
+        room.book_fixed(row, lane.need, gpus, -1)
+    for each in kept:
+        while each and each[-1] == GAP:
+            each.pop()
+    return kept
+
+
+def _units(
+    demand: Demand, lane: Lane, seats: Sequence[list[int]], devices: SeatedDevices
+) -> Iterator[tuple[Sequence[int], int, int, Devices]]:
+    """The tasks, slot, row and GPUs of each of a lane's units that is whole on one node."""
+    for tasks in [lane.tasks] if demand.colocated else [(task,) for task in lane.tasks]:
+        for slot, unit in enumerate(zip(*(seats[task] for task in tasks), strict=False)):
+            if GAP not in unit and len({seat >> PEER_BITS for seat in unit}) == 1:
+                gpus = {device for seat in unit for device in devices.get(seat, ())}
+                yield tasks, slot, unit[0] >> PEER_BITS, tuple(sorted(gpus))
+
+
+def settle_in(draft: Draft, tenant: Tenant, devices: SeatedDevices) -> None:
+    """Add a running job, with its workers on seats that are free."""
+    demand, room, seats = tenant.demand, draft.room, [each.tolist() for each in tenant.seats]
+    draft.tenants = draft.tenants.set(demand.job, tenant)
+    draft.numbered = draft.numbered.set(tenant.number, demand.job)
+    share = draft.shares[demand.job] = Share(tenant, draft.policy, None)
+    draft.line_up(share, tenant.rank or 0)
+    for task in range(len(seats)):
+        for slot in tenant.slots(task):
+            row, peer = divmod(seat := seats[task][slot], 1 << PEER_BITS)
+            room.roster(row)[1][peer] = Worker(demand.job, task, slot, devices.get(seat, ()))
+    for lane, held in zip(demand.lanes, share.lanes, strict=True):
+        if draft.quotas:
+            draft.quotas.charge(held, held.units)
+        if lane.need.floats:
+            room.sit(lane.need.tags, [row for task in lane.tasks for row in share.rows(task).tolist()], 1)
+            room.book_floating(lane.need.tags, held.units)
+        else:
+            for _, _, row, gpus in _units(demand, lane, seats, devices):
+                room.book_fixed(row, lane.need, gpus, 1)
+
+
+def take_root(draft: Draft) -> None:
+    """Fix the rooted tasks of the jobs that have just started to the workers that they got."""
+    for share in [draft.share(job) for job in draft.started]:
+        if share.demand.is_rooted:
+            revise(draft, share.demand.rooted_at(share.counts))
+
+
+def rebind(draft: Draft, job: str, binding: Binding) -> None:
+    share = draft.share(job)
+    if binding != share.demand.binding:
+        revise(draft, share.demand.bound(binding, running=share.rank is not None))

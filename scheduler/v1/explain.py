@@ -1,0 +1,165 @@
+"""Why a job waits, in words and numbers.
+
+A reason is worked out when it is asked for, by trying the job on a draft that is thrown away. So it is
+never stale, costs the reducer nothing, and its wording is no part of the rules.
+"""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from ..base.arrays import Mask
+from ..model.demand import GPU, WHOLE, Demand, JobScheduler, Need, Tags
+from ..model.quantities import counted, format_amounts, format_quantity
+from ..model.schedule import Column, Hold, Schedule, Tenant
+from ..nodes.room import Room
+from .admitting.admit import eligible, percents_taken, queues_of, try_minimum
+from .draft import waiting_table as waiting
+from .draft.draft import Draft
+from .explain_queues import why_capped, why_not_preempt
+from .placing.place import Lack, place, try_when_empty
+
+_NODES_NAMED = 8
+
+
+class Reasons:
+    """The reasons of one schedule's waiting jobs."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._found: dict[Hashable, str] = {}
+        self._eligible: Mask | None = None
+
+    def why_stopped(self, job: str) -> str:
+        """Of a job that the last cycle has stopped whole."""
+        if (tenant := self._schedule.tenants.get(job)) is None:
+            return "it has a task whose flux is kill"
+        return self.why_waiting(job) if tenant.rank is None else "it would have to start again"
+
+    def why_waiting(self, job: str) -> str:
+        tenant, ledger = self._schedule.tenants[job], self._schedule.ledger
+        demand = tenant.demand
+        if self._schedule.job_scheduler is JobScheduler.PERCENTAGE and (reason := self._percentages(tenant)):
+            return reason
+        alike: Hashable = demand.shape
+        if ledger:
+            due = tenant.age.waits_since + ledger.tree.sharing.preemption_delay <= self._schedule.clock
+            alike = alike, demand.terms, demand.priority, due, ledger.hold and ledger.hold.job == job
+        if alike not in self._found:
+            self._found[alike] = "; ".join(self._reasons(demand))
+        return self._found[alike]
+
+    def why_not_larger(self, job: str) -> dict[str, str]:
+        """By task, of a running job."""
+        tenant, reasons = self._schedule.tenants[job], dict[str, str]()
+        for index, (task, count) in enumerate(zip(tenant.demand.tasks, tenant.counts, strict=True)):
+            why = "its maximum" if count >= task.high else self._no_more(job, tenant.demand.lane_of[index])
+            reasons[task.name] = f"has {counted(count, 'worker')}, {why}"
+        return reasons
+
+    def _no_more(self, job: str, lane: int) -> str:
+        draft = Draft(self._schedule)
+        share, quotas = draft.share(job), draft.quotas
+        lack = place(draft, [(share.lanes[lane], 1)])
+        if lack is None:
+            held = quotas and quotas.hold
+            return f"and the idle room is held for job {held.job}" if held else "all that its job may have"
+        if quotas and lack.cap:
+            return f"and for one more, {why_capped(quotas, share, lack.cap)}"
+        if lack.shortage is None:
+            room = _ruled_out(draft.room, lack.need, " free")
+        else:
+            room = _short_of_peers(draft.room, share.demand, lack, lack.shortage.needs, lack.shortage.nodes)
+        return f"its share under the {self._schedule.job_scheduler} job scheduler, and no room is idle for more: {room}"
+
+    def _percentages(self, tenant: Tenant) -> str | None:
+        draft, table, demand = Draft(self._schedule), self._schedule.waiting, tenant.demand
+        if self._eligible is None:
+            self._eligible = eligible(draft)
+        row, queues = waiting.row_of(table, demand, tenant.number), queues_of(draft, table[waiting.TRAITS :])
+        ahead = (self._eligible & (queues == queues[row]))[:row]
+        taken = percents_taken(draft)[queues[row]] + table[waiting.PERCENT, :row][ahead].sum()
+        if taken + demand.percentage <= 100 or _never_fits(draft, demand):
+            return None
+        return f"asks for {demand.percentage}%, and the jobs before it have {taken}% of 100%"
+
+    def _reasons(self, demand: Demand) -> Iterator[str]:
+        draft = Draft(self._schedule)
+        share, quotas = draft.share(demand.job), draft.quotas
+        hold = quotas and quotas.hold
+        lack = try_minimum(draft, share, despite_hold=True)
+        if lack is None and hold and hold.job != demand.job:
+            yield f"the room that it needs is held for job {hold.job}, which has waited longer: {_nodes(hold)}"
+        elif lack is None:
+            yield "would fit now, and starts at the next change to the cluster's jobs or nodes"
+        else:
+            yield why_capped(quotas, share, lack.cap) if quotas and lack.cap else self._lack(draft, demand, lack)
+            if hold and hold.job == demand.job:
+                yield f"it holds {_nodes(hold)}"
+        if quotas and (refusal := why_not_preempt(Draft(self._schedule), demand.job, _never_fits(draft, demand))):
+            yield refusal
+
+    def _lack(self, draft: Draft, demand: Demand, lack: Lack) -> str:
+        if lack.shortage is not None:
+            return _short_of_peers(draft.room, demand, lack, lack.shortage.needs, lack.shortage.nodes)
+        if not draft.room.could_hold(lack.need).any():
+            return f"fits no node: {_wanted(demand, lack)}; {_ruled_out(Room(draft.room.emptied()), lack.need, '')}"
+        verdict = "too large for the cluster" if _never_fits(draft, demand) else "no room now"
+        ruled_out = _ruled_out(draft.room, lack.need, " free")
+        return f"{verdict}: {_wanted(demand, lack)}, room for {lack.have}; {ruled_out}"
+
+
+def _never_fits(draft: Draft, demand: Demand) -> bool:
+    return isinstance(try_when_empty(draft.room, demand), Lack)
+
+
+def _short_of_peers(room: Room, demand: Demand, lack: Lack, rivals: tuple[Tags, ...], nodes: int) -> str:
+    needs = [lane.need for lane in demand.lanes if lane.need.floats and lane.need.tags in rivals] or [lack.need]
+    tags = " or ".join("+".join(need.tags) for need in needs)
+    wanted = counted(lack.want, "peer") + (f" tagged {tags}" if all(need.tags for need in needs) else "")
+    total = room.columns[Column.PEERS][room.mask(nodes)].sum()
+    closed = f", with {counted(room.closed.bit_count(), 'node')} out of service" if room.closed else ""
+    return f"needs {wanted}; {max(lack.have, 0)} available of {total}{closed}"
+
+
+def _wanted(demand: Demand, lack: Lack) -> str:
+    need = lack.need
+    unit = f"set{'s' * (lack.want != 1)} of {need.peers} peers" if need.peers > 1 else "worker" + "s" * (lack.want != 1)
+    amounts = format_amounts(need.resources)
+    zone = " in one zone" if demand.placement.needs_one_zone else ""
+    return f"needs {lack.want} {unit}{f' with {amounts}' if amounts else ''}{zone}"
+
+
+def _ruled_out(room: Room, need: Need, free: str) -> str:
+    """Each node counted once, under the first thing that it lacks."""
+    left = room.mask(room.present).copy()
+    nodes = counted(int(left.sum()), "node")
+    counts: list[str] = []
+    for passes, one, many in _tests(room, need, free):
+        if failing := int((left & ~passes).sum()):
+            counts.append(f"{failing} {one if failing == 1 else many}")
+        left &= passes
+    if able := int(left.sum()):
+        counts.append(f"{able} {'has' if able == 1 else 'have'} room")
+    return f"{nodes}: {', '.join(counts)}" if counts else "no node has joined"
+
+
+def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]:
+    if need.node is not None:
+        yield room.mask(room.suitable((), need.node)), f"is not {need.node}", f"are not {need.node}"
+    yield room.mask(room.live), "is out of service", "are out of service"
+    yield room.mask(room.eligible((), None, need.avoided)), "is avoided after failures", "are avoided after failures"
+    for tag in need.tags:
+        yield room.mask(room.eligible((tag,))), f"lacks tag {tag}", f"lack tag {tag}"
+    for name, amount in need.resources:
+        short = f"under {format_quantity(name, amount)} {name}{free}"
+        if name == GPU and free:
+            short += " on one device" if amount < WHOLE else " in whole devices"
+        yield room.caps_by(name, amount) > 0, f"has {short}", f"have {short}"
+    short = f"under {counted(need.peers, 'peer')}{free}"
+    yield np.greater_equal(room.columns[Column.OPEN], need.peers), f"has {short}", f"have {short}"
+
+
+def _nodes(hold: Hold) -> str:
+    more = ", ..." if len(hold.nodes) > _NODES_NAMED else ""
+    return f"{counted(len(hold.nodes), 'node')} ({', '.join(hold.nodes[:_NODES_NAMED])}{more})"

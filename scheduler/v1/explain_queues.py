@@ -1,0 +1,75 @@
+"""Why a queue's limits keep a job waiting, and why it does not preempt, in words and numbers."""
+
+from ..base.arrays import Ints
+from ..model.quantities import counted, format_amounts, format_duration, format_quantity
+from ..model.queues import UNSET
+from .admitting.preemption import find_victims, grounds
+from .draft.draft import Draft
+from .draft.job import Share
+from .draft.quotas import Cap, Quotas
+from .taking.victims import Borrowers, Victims
+
+
+def why_capped(quotas: Quotas, share: Share, cap: Cap) -> str:
+    limit: int = quotas.tree.max.item(cap.resource, cap.queue)
+    too_large = dict(share.demand.request)[quotas.tree.resources[cap.resource]] > limit
+    return "too large for its queue: " * too_large + _over("max", quotas, share, quotas.usage, cap, limit)
+
+
+def _over(what: str, quotas: Quotas, share: Share, usage: Ints, cap: Cap, limit: int) -> str:
+    name, queue = quotas.tree.resources[cap.resource], quotas.tree.queues[cap.queue].name
+    wanted = format_amounts([(name, dict(share.demand.request)[name])])
+    used, allowed = format_quantity(name, usage.item(cap.resource, cap.queue)), format_quantity(name, limit)
+    return f"needs {wanted}, and {queue} uses {used} of its {what} of {allowed}"
+
+
+def why_not_preempt(draft: Draft, job: str, never_fits: bool) -> str | None:
+    """One of five refusals, or None where nobody would expect the job to preempt."""
+    share, quotas = draft.share(job), draft.quotas
+    if quotas is None:
+        return None
+    tree, demand = quotas.tree, share.demand
+    pinned, guarded = demand.pins and tree.sharing.pins_preempt, tree.is_guarded[tree.leaf(demand.terms)]
+    if not (pinned or guarded or (tree.has_guarantee.any() and not never_fits)):
+        return None
+    if not demand.terms.may_preempt:
+        return "preemption preconditions failed: its may_preempt is false"
+    if missing := [name for name, _ in demand.request if name not in tree.resources]:
+        return f"preemption does not help: no node offers {missing[0]}"
+    laws = list(grounds(draft, quotas, share))
+    if not laws:
+        return f"preemption queue guarantees check failed: {_not_entitled(draft, quotas, share)}"
+    if share.age.waits_since + tree.sharing.preemption_delay > draft.clock:
+        return (
+            f"preemption preconditions failed: it has not yet waited {format_duration(tree.sharing.preemption_delay)}"
+        )
+    refusals = [_why_in_vain(draft, victims, never_fits) for victims in laws]
+    return "; ".join(filter(None, refusals)) or None
+
+
+def _not_entitled(draft: Draft, quotas: Quotas, share: Share) -> str:
+    tree, usage = quotas.tree, quotas.minimums(draft.line)
+    leaf = tree.leaf(share.demand.terms)
+    for queue in tree.guarantors(leaf):
+        for resource, amount in enumerate(tree.vector(share.demand.request)):
+            limit: int = tree.guaranteed.item(resource, queue)
+            if amount and limit != UNSET and (excess := usage.item(resource, queue) + amount - limit) > 0:
+                return "it " + _over("guarantee", quotas, share, usage, Cap(queue, resource, excess), limit)
+    return f"{tree.queues[leaf].name} is guaranteed none of the {format_amounts(share.demand.request)} that it needs"
+
+
+def _why_in_vain(draft: Draft, victims: Victims, never_fits: bool) -> str | None:
+    share, found, checkpoint = victims.asker, victims.count(draft), draft.checkpoint()
+    if find_victims(draft, victims) is not None:
+        draft.roll_back(checkpoint)
+        return None
+    jobs, priority = f"there {'is' if found == 1 else 'are'} {counted(found, 'job')}", share.demand.priority
+    if not isinstance(victims, Borrowers):
+        if victims.quotas.cap(share.missing()):
+            return "preemption preconditions failed: a pinned job needs room under its queue's max"
+        below = f"{jobs} on {', '.join(share.demand.pins)} with a priority below {priority}"
+        return f"no fit on required node, preemption does not help: {below}"
+    lawful = f"{jobs} of priority {priority} or lower in other queues and outside their guarantees"
+    if found and not never_fits:
+        return f"preemption helped but short of resources: {lawful}, and too little room is to be had from them"
+    return f"preemption does not help: {lawful}" + ", but it would not fit even an empty cluster" * (found > 0)

@@ -1,0 +1,1 @@
+"""Giving extra workers to the jobs that run."""

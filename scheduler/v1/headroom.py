@@ -1,0 +1,22 @@
+"""What counting peers can tell about losing nodes, without running a cycle."""
+
+from collections.abc import Collection
+
+from ..base.arrays import mask_of
+from ..model.schedule import Column, Schedule
+from .draft.running_table import LOW
+
+
+def surely_stops_a_job(schedule: Schedule, nodes: Collection[str]) -> bool:
+    """Whether the running jobs' minimums need more peers than there would be without these nodes.
+
+    False proves nothing: tags, pins or resources may stop a job all the same.
+    """
+    if schedule.ledger and schedule.waiting.size:
+        return False  # a waiting job may preempt the one that is stopped, which then counts as its victim
+    fleet = schedule.fleet
+    peers, idle = fleet.columns[Column.PEERS], fleet.columns[Column.IDLE]
+    # A closed node keeps the workers that it has, and takes no more.
+    usable = peers - idle * mask_of(fleet.closed, len(peers))
+    lost = usable[[fleet.rows[node] for node in nodes if node in fleet.rows]]
+    return int(schedule.lanes[LOW].sum()) > int(usable.sum()) - int(lost.sum())

@@ -1,0 +1,213 @@
+"""Turning a draft's bookings into slots on peers, while moving as few workers as can be."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from operator import sub
+
+import numpy as np
+
+from ...base.arrays import Ints, where
+from ...model.demand import GPU, UNBOUNDED, WHOLE, Devices, Tags
+from ...model.schedule import PEER_BITS, Cause, Column, Worker
+from ...nodes.min_cost_flow import Edge, Network
+from ...nodes.strategies import Batch
+from ...nodes.tag_matching import Matching, Pools, Shortage
+from ..draft.draft import Draft
+from ..draft.job import LaneShare, Share
+from ..draft.slots import seat, vacate
+from .place import allot, strategy_for
+
+Task = tuple[Share, int]
+
+
+def seat_everyone(draft: Draft) -> None:
+    floaters = _Floaters(draft)
+    fixed = [lane for share in draft.shares.values() for lane in share.lanes if lane.added or lane.dropped]
+    for lane in fixed:
+        for task in lane.tasks:
+            draft.moves += vacate(draft.room, lane.share, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
+        lane.dropped.clear()
+    if fixed:
+        floaters.leave_overfull_nodes()
+    for lane in fixed:
+        _seat_fixed(draft, lane)
+    floaters.settle()
+
+
+def _seat_fixed(draft: Draft, lane: LaneShare) -> None:
+    rows, skipped = [spot.row for spot in lane.added], 0
+    for task in lane.tasks if rows else ():
+        # The workers of a colocated set share its one GPU, or deal its whole ones out in order.
+        gpu = dict(lane.share.demand.tasks[task].resources).get(GPU, 0)
+        count = -(-gpu // WHOLE)
+        _seat(draft, lane.share, task, rows, [spot.devices[skipped : skipped + count] for spot in lane.added])
+        skipped += gpu // WHOLE
+    lane.added.clear()
+
+
+def _seat(draft: Draft, share: Share, task: int, rows: Sequence[int], devices: Sequence[Devices] = ()) -> None:
+    cause = Cause.ADMITTED if share.demand.job in draft.started else Cause.SHARE
+    draft.moves += seat(draft.room, share, task, rows, devices, cause)
+
+
+class _Floaters:
+    """Stops and starts floating workers until every task has what its lane was granted."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.room = draft, draft.room
+        self.gains: dict[Task, int] = {}
+        """How many workers each task is to gain, or if negative to lose."""
+        for share in draft.shares.values():
+            for task, gain in enumerate(map(sub, share.kept, share.counts)):
+                if gain and share.need_of(task).floats:
+                    self.gains[share, task] = gain
+
+    def leave_overfull_nodes(self) -> None:
+        for row in self.room.overfull():
+            workers = [(self._task(worker), worker.slot) for worker, _ in self._on(row)]
+            while self.room.columns[Column.IDLE][row] < 0:
+                task, slot = max(workers, key=lambda worker: (self.gains.get(worker[0], 0) < 0, worker[1]))
+                workers.remove((task, slot))
+                self._stop(task, [slot])
+
+    def settle(self) -> None:
+        if not self.gains:
+            return
+        pools = self.room.matching.pools
+        stops = {task: self._highest(task, -gain) for task, gain in self.gains.items() if gain < 0}
+        # Where every node suits every need, any stop helps, and no choice of node can shut anyone out.
+        matching = self._matching(pools, stops) if len(pools.members) > 1 else None
+        if matching is not None and matching.shortage():
+            self._make_way(pools)
+            stops = {task: self._highest(task, -gain) for task, gain in self.gains.items() if gain < 0}
+            matching = self._matching(pools, stops)
+        for task, slots in stops.items():
+            self._stop(task, slots)
+        growing = [task for task, gain in self.gains.items() if gain > 0]
+        for task in sorted(growing, key=lambda task: (task[0].rank, task[1])):
+            self._start(task, matching)
+
+    def _highest(self, task: Task, count: int) -> list[int]:
+        share, index = task
+        seated = share.counts[index]
+        if len(share.seats[index]) == seated:
+            return list(range(seated - 1, seated - 1 - count, -1))
+        return share.slots(index)[:count].tolist()
+
+    def _on(self, row: int) -> list[tuple[Worker, Tags]]:
+        """A node's floating workers, with what they need."""
+        found: list[tuple[Worker, Tags]] = []
+        for worker in filter(None, self.room.roster(row)[1]):
+            demand = self.draft.tenants[worker.job].demand
+            if (need := demand.lanes[demand.lane_of[worker.task]].need).floats:
+                found.append((worker, need.tags))
+        return found
+
+    def _task(self, worker: Worker) -> Task:
+        return self.draft.share(worker.job), worker.task
+
+    def _stop(self, task: Task, slots: list[int]) -> None:
+        gain = self.gains.get(task, 0)
+        self.draft.moves += vacate(self.room, *task, slots, Cause.SHARE if gain < 0 else Cause.STEPPED_ASIDE)
+        self.gains[task] = gain + len(slots)
+
+    def _growth(self) -> Counter[Tags]:
+        growth: Counter[Tags] = Counter()
+        for task, gain in self.gains.items():
+            growth[Share.need_of(*task).tags] += max(gain, 0)
+        return growth
+
+    def _matching(self, pools: Pools, stops: dict[Task, list[int]]) -> Matching:
+        """Of the workers to start, to the peers that are idle after these stops."""
+        matching = Matching(pools, self.room.columns[Column.IDLE], self._growth())
+        for (share, index), slots in stops.items():
+            seats = share.seats[index].data
+            _occupy(matching, [seats[slot] >> PEER_BITS for slot in slots], -1)
+        return matching
+
+    def _start(self, task: Task, matching: Matching | None) -> None:
+        (share, index), need, units = task, Share.need_of(*task), self.gains[task]
+        strategy, batch = strategy_for(share, index).rows, Batch(self.room, need, self._held(task), self.draft.shapes)
+        caps = self.room.caps(need, self.room.columns[Column.IDLE])
+        rows = list(strategy(batch, self._off_held_nodes(share, caps, units), units))
+        if matching is not None:
+            matching.want(need.tags, -units)
+            _occupy(matching, rows, 1)
+            if matching.shortage():
+                _occupy(matching, rows, -1)
+                allotted = allot(matching, caps, units, 1)
+                if isinstance(allotted, Shortage):
+                    raise AssertionError(f"{share.demand.job} was granted peers that don't exist")
+                rows = [row for pool_caps, count in allotted for row in strategy(batch, pool_caps, count)]
+                _occupy(matching, rows, 1)
+        _seat(self.draft, share, index, rows)
+
+    def _off_held_nodes(self, share: Share, caps: Ints, units: int) -> Ints:
+        """A job that starts beside a hold keeps off its nodes if it can, to spare itself stepping aside later."""
+        hold = self.draft.quotas and self.draft.quotas.hold
+        if not hold or share.demand.job not in self.draft.started:
+            return caps
+        elsewhere = caps * ~self.room.mask(self.room.bits(hold.nodes))
+        return elsewhere if elsewhere.sum() >= units else caps
+
+    def _held(self, task: Task) -> Ints:
+        (share, index), tags = task, Share.need_of(*task).tags
+        # A task of a hundred thousand shards is often the only one of its kind, and then has been counted.
+        if share.counts[index] and share.counts[index] + self.gains[task] == self.room.booked[tags]:
+            return self.room.sitting[tags]
+        return np.bincount(share.rows(index), minlength=self.room.size)
+
+    def _make_way(self, pools: Pools) -> None:
+        """Stop the workers without which others can't start: a flow from starts, through pools, to peers.
+
+        A peer costs nothing if it is idle or among a shrinking task's highest slots, a little if such a
+        task must give a lower slot for it, and more than any of that if a worker must step aside.
+        """
+        network, growth = Network(), self._growth()
+        steppers: list[tuple[Edge, Tags, int]] = []
+        leavers: list[tuple[Edge, Edge, Task, Ints]] = []
+        for pool, idle in enumerate(pools.sums(self.room.columns[Column.IDLE])):
+            network.connect(pool, "peers", idle)
+        for tags, serving in pools.serving.items():
+            network.connect("starts", tags, growth[tags])
+            sitting = pools.sums(self.room.sitting[tags]) if tags in self.room.sitting else None
+            for pool in serving:
+                network.connect(tags, pool, UNBOUNDED)
+                if sitting and sitting[pool]:
+                    guests: Hashable = (pool, tags)
+                    network.connect(pool, guests, sitting[pool])
+                    steppers.append((network.connect(guests, tags, UNBOUNDED, UNBOUNDED), tags, pool))
+        for task, gain in self.gains.items():
+            if gain < 0:
+                network.connect(task, "peers", -gain)
+                slots = task[0].slots(task[1])
+                pool_of = pools.of_row[task[0].seats[task[1]][slots] >> PEER_BITS]
+                highest = Counter[int](pool_of[:-gain].tolist())
+                for pool in sorted(set[int](pool_of.tolist())):
+                    guests = (pool, Share.need_of(*task).tags)
+                    here = slots[pool_of == pool]
+                    free = network.connect(guests, task, highest[pool])
+                    leavers.append((free, network.connect(guests, task, len(here) - highest[pool], 1), task, here))
+        network.saturate("starts", "peers")
+        for free, lower, task, slots in leavers:
+            self._stop(task, slots[: free.flow + lower.flow].tolist())
+        for edge, tags, pool in steppers:
+            if edge.flow:
+                self._step_aside(tags, where(self.room.sitting[tags] * (pools.of_row == pool)), edge.flow)
+
+    def _step_aside(self, tags: Tags, rows: Ints, count: int) -> None:
+        chosen: dict[Task, list[int]] = {}
+        for row in map(int, rows):
+            here = [worker for worker, needs in self._on(row) if needs == tags][-count:]
+            for worker in here:
+                chosen.setdefault(self._task(worker), []).append(worker.slot)
+            if not (count := count - len(here)):
+                break
+        for task, slots in chosen.items():
+            self._stop(task, slots)
+
+
+def _occupy(matching: Matching, rows: list[int], change: int) -> None:
+    pool_of = matching.pools.of_row.data
+    for row in rows:
+        matching.resize(pool_of[row], -change)

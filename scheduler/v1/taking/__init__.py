@@ -1,0 +1,1 @@
+"""Getting room from other jobs when too little is free."""

@@ -1,0 +1,77 @@
+"""Getting units for a job from free room, and failing that from others: the one way that anything grows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from ...base.arrays import Ints
+from ...model.demand import floating
+from ...model.queues import AMOUNTS
+from ..draft.draft import Booking, Draft
+from ..draft.job import Asks, Share
+from ..placing.place import Lack, place, retake
+
+Loan = Sequence[Booking]
+"""Bookings that are given back together or not at all."""
+
+
+class Donors(Protocol):
+    """A tier of workers that may be stopped for an ask."""
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
+        """Take something that may help, or return what is lacking even with their help.
+
+        The loans are that part of what was taken which would not find its own way back.
+        """
+        ...
+
+
+def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
+    """Book all of `asks`, taking from each tier only when the earlier ones can't help; or change nothing."""
+    start = draft.checkpoint()
+    loans: list[Loan] = []
+    while (lack := place(draft, asks)) is not None:
+        relief: Lack | list[Loan] = lack
+        for tier in tiers:
+            if not isinstance(relief := tier.relieve(draft, lack), Lack):
+                loans += relief
+                break
+        if isinstance(relief, Lack):
+            draft.roll_back(start)
+            return relief
+    for loan in reversed(loans):
+        draft.cleared.update(spot.row for _, _, spot in loan if spot)
+        give_back(draft, loan)
+    return None
+
+
+def give_back(draft: Draft, loan: Loan) -> None:
+    """Return all of a loan if it wasn't needed."""
+    checkpoint = draft.checkpoint()
+    for lane, change, spot in loan:
+        if not (retake(draft, lane, spot) if spot else place(draft, [(lane, -change)]) is None):
+            draft.roll_back(checkpoint)
+            return
+
+
+def strip(draft: Draft, share: Share) -> Loan:
+    checkpoint = draft.checkpoint()
+    draft.strip(share)
+    return draft.journal[checkpoint:]
+
+
+def rivals(draft: Draft, lack: Lack) -> Ints:
+    """The rows of the line whose workers might be in the way, newest first."""
+    line = draft.line
+    if lack.cap and (quotas := draft.quotas):
+        capped = quotas.tree.under(lack.cap.queue).take(line.leaves)
+        return (capped & (line.traits[AMOUNTS + lack.cap.resource] > 0)).nonzero()[0][::-1]
+    return line.rivals([floating(tags).key for tags in lack.shortage.needs] if lack.shortage else ())
+
+
+def in_the_way(draft: Draft, lack: Lack, rows: Ints) -> Iterator[Share]:
+    """Those of these rivals' jobs that have a worker where it matters."""
+    room = draft.room
+    nodes = None if lack.cap else room.mask(lack.shortage.nodes) if lack.shortage else room.could_hold(lack.need)
+    for lane in map(draft.lane_at, map(int, rows)):
+        if lane.units and (lane.need.floats or next(lane.spots(room, nodes), None)):
+            yield lane.share

@@ -1,0 +1,156 @@
+"""The first tier of donors: workers above their job's minimum."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ...base.arrays import Ints, Mask, ints
+from ...model.demand import Need, floating
+from ...model.queues import AMOUNTS
+from ..draft.draft import Draft
+from ..draft.job import Asks, LaneShare
+from ..draft.quotas import Cap
+from ..draft.running_table import ANY_TURN, NEED, NO_GIVE, Turn
+from ..draft.unit_table import Offer
+from ..placing.place import Lack
+from .acquire import Loan, rivals
+from .rights import OfMinimum, Standing
+
+
+class Extras:
+    """Those that `standing` allows, and in the asker's own queue only if their turn comes at `bar` or after it."""
+
+    def __init__(self, bar: Turn, standing: Standing | None = None) -> None:
+        self._bar, self._standing = bar, standing
+
+    @classmethod
+    def for_minimum(cls, draft: Draft, asks: Asks, rank: int) -> Extras:
+        return cls((draft.policy.minimum_key(rank), rank), draft.quotas and OfMinimum(draft.quotas, asks))
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
+        checkpoint, rows = draft.checkpoint(), rivals(draft, lack)
+        # Without queues the bar alone decides, and the line applies it.
+        rows, bar = (self._offered(draft, rows), ANY_TURN) if self._standing else (rows, self._bar)
+        if lack.cap and draft.quotas:
+            name = draft.quotas.tree.resources[lack.cap.resource]
+            self._take_in_turn(draft, rows, lack.cap.excess, len(rows), lambda need: dict(need.amounts)[name], None)
+        elif lack.shortage:
+            # Counting first spares a hopeless ask the work of taking and rolling back.
+            givers, peers = draft.line.on_offer(rows, bar) if lack.shortage.peers > 1 else (1, 1)
+            if peers < lack.shortage.peers:
+                return lack._replace(have=lack.have + peers)
+            nodes = draft.room.mask(lack.shortage.nodes)
+            if lack.shortage.nodes != draft.room.live and draft.holdings.table.size:
+                useful = draft.line.table[NEED] > 0
+                useful[draft.holdings.lanes_on(draft.line, nodes)] = True
+                rows = rows[useful.take(rows)]
+            self._take_in_turn(draft, rows, lack.shortage.peers, givers, lambda need: need.peers, nodes)
+        elif givers := draft.line.on_offer(rows, bar)[0]:
+            self._clear_nodes(draft, lack, rows, givers)
+        taken = draft.journal[checkpoint:]
+        # Floating units find their own way back, by key. Between queues, another might be ahead of them.
+        return [[booking] for booking in taken if booking[2] or self._standing] if taken else lack
+
+    def shed(self, draft: Draft) -> Cap | None:
+        """Stop them until no queue is past a limit; or return the limit that they don't suffice for."""
+        while (quotas := draft.quotas) and (cap := quotas.excess()):
+            if isinstance(self.relieve(draft, Lack(floating(()), 0, 0, cap=cap)), Lack):
+                return cap
+        return None
+
+    def _reach(self, draft: Draft, rows: Ints, keys: Ints, units: Ints | int = 1) -> Mask:
+        """Which of these lanes may give so many units, the last of them at these keys."""
+        line, standing = draft.line, self._standing
+        late = line.reach(keys, rows, self._bar)
+        if standing is None:
+            return late
+        leaves = line.leaves.take(rows)
+        return (late | (leaves != standing.leaf)) & standing.may_take(leaves, line.traits[AMOUNTS:, rows], units)
+
+    def _offered(self, draft: Draft, rows: Ints) -> Ints:
+        line = draft.line
+        if len(rows := rows[line.gives.take(rows) != NO_GIVE]):
+            rows = rows[self._reach(draft, rows, line.gives.take(rows))]
+        return self._standing.in_order(line, rows) if self._standing and len(rows) else rows
+
+    def _may_give(self, lane: LaneShare, units: int = 1) -> bool:
+        share, left, standing = lane.share, lane.units - units, self._standing
+        if left < lane.low:
+            return False
+        if standing:
+            leaf = standing.quotas.leaf(lane)
+            if not standing.may_take(ints([leaf]), standing.quotas.amounts([(lane, 1)]), units).item():
+                return False
+            if leaf != standing.leaf:
+                return True
+        return (share.key(lane, left), share.rank or 0) >= self._bar
+
+    def _givers(self, draft: Draft, rows: Ints) -> Iterator[LaneShare]:
+        """Again and again, the lane with the latest give in the queue that is first to give, until it declines."""
+        if (standing := self._standing) is None:
+            yield from draft.givers(rows, self._bar)
+            return
+        quotas = standing.quotas
+        while len(rows):
+            leaves = draft.line.leaves.take(rows)
+            levels = standing.levels(leaves)
+            tied: list[int] = leaves[levels == levels.max()].tolist()
+            leaf = max(dict.fromkeys(tied), key=lambda leaf: quotas.priority(leaf, draft.clock))
+            row: int = rows.item(np.where(leaves == leaf, draft.line.gives.take(rows), NO_GIVE).argmax())
+            units = (lane := draft.lane_at(row)).units
+            yield lane
+            rows = self._offered(draft, rows if lane.units != units else rows[rows != row])
+
+    def _take_in_turn(
+        self, draft: Draft, rows: Ints, missing: int, givers: int, size: Callable[[Need], int], nodes: Mask | None
+    ) -> None:
+        """Take units until their sizes add up to what is missing, no more than an even part at a time."""
+        for lane in self._givers(draft, rows):
+            units = max(1, missing // givers // size(lane.need))
+            while units > 1 and not self._may_give(lane, units):
+                units //= 2
+            before = lane.units
+            if lane.need.floats:
+                draft.give(lane, -units)
+            else:
+                for _, spot in zip(range(units), lane.spots(draft.room, nodes), strict=False):
+                    draft.take_spot(lane, spot)
+            missing -= (before - lane.units) * size(lane.need)
+            if missing <= 0:
+                return
+
+    def offer(self, draft: Draft, need: Need, rows: Ints, *, alone: bool) -> Offer:
+        """The units of these lanes that may give way to a need; if `alone`, only where they might be enough."""
+        line = draft.line
+        lanes = np.bincount(rows, minlength=len(line.gives)) > 0
+        offer = draft.holdings.extras(line, lanes, draft.room.could_hold(need), draft.policy)
+        if len((offer := offer.sufficient(draft.room, need) if alone else offer).lanes):
+            offer = offer.only(self._reach(draft, offer.lanes, offer.keys, offer.depths))
+        if (standing := self._standing) and len(offer.lanes):
+            offer = offer._replace(levels=standing.levels(line.leaves.take(offer.lanes)))
+        return offer
+
+    def take_from(self, draft: Draft, lane: LaneShare, node: int) -> bool:
+        """Take one of a lane's units on a node, if it may give one."""
+        if spot := self._may_give(lane) and lane.spot_on(draft.room, node):
+            draft.take_spot(lane, spot)
+        return bool(spot)
+
+    def _clear_nodes(self, draft: Draft, lack: Lack, rivals: Ints, givers: int) -> None:
+        """No lane gives more than an even part at a time, so that the order of turns stays nearly true."""
+        room, missing, given = draft.room, lack.want - lack.have, Counter[LaneShare]()
+        part = max(1, missing // givers)
+        for node, rows in self.offer(draft, lack.need, rivals, alone=True).clearings(room, lack.need):
+            if missing <= 0 or given[draft.lane_at(rows[0])] >= part:
+                return
+            checkpoint, before = draft.checkpoint(), room.cap_at(node, lack.need)
+            for lane in map(draft.lane_at, rows):
+                if self.take_from(draft, lane, node) and (gained := room.cap_at(node, lack.need) - before):
+                    missing -= gained
+                    given.update(lane for lane, _, _ in draft.journal[checkpoint:])
+                    break
+            else:
+                draft.roll_back(checkpoint)
