@@ -69,7 +69,7 @@ def experiment(folder: Path, placement: Placement, seed: int) -> Run:
         job = {"id": f"pod-{number}", "placement": placement.value, "tasks": [task(peers=1, resources=request)]}
         submits.append(fold.do("submit", job=job))
     allocated = 100 * (1 - int(fold.replica.schedule.fleet.free["gpu"].sum()) / capacity)
-    waiting = [job for job, tenant in fold.replica.schedule.tenants.items() if tenant.rank is None]
+    waiting = [job for job, scheduled in fold.replica.schedule.jobs.items() if scheduled.rank is None]
     unburdened = Fold(fold.replica)
     for job in waiting:
         unburdened.do("kill", job=job)

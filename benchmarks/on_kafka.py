@@ -208,7 +208,7 @@ def _question(kind: str, log: Log, saved: list[Replica]) -> Row:
     seconds = []
     for replica in saved[1], saved[len(saved) // 2], saved[-1]:
         [entry] = read_range(log, range(replica.offset - 1, replica.offset))
-        job = next(name for name, tenant in replica.schedule.tenants.items() if tenant.rank is not None)
+        job = next(name for name, scheduled in replica.schedule.jobs.items() if scheduled.rank is not None)
         slot = f"{job}/{replica.jobs[job].spec.tasks[0].name}/0"
         for moment in entry.offset, format_time(entry.time - 1):
             started = time.monotonic()

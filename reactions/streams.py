@@ -35,7 +35,7 @@ class Graph:
     def _slots(self) -> dict[str, list[Slot]] | None:
         """By task. None unless every slot has a worker that listens, on the node that the allocation names."""
         replica, job, name = self._replica, self._job, self._job.spec.id
-        if len(self._flow.endpoints) < sum(replica.schedule.tenants[name].counts):
+        if len(self._flow.endpoints) < sum(replica.schedule.jobs[name].counts):
             return None
         slots: dict[str, list[Slot]] = {task.name: [] for task in self._tasks}
         for index, task in enumerate(self._tasks):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..scheduler.model.schedule import Move, Tenant
+from ..scheduler.model.schedule import Move, ScheduledJob
 from .language.job_spec import RestartScope, TaskScheduler
 from .slot import Slot
 from .state import Job, Replica, Tally
@@ -16,9 +16,9 @@ class Budget:
     """A job's budget for as long as its allocation and its finished slots stay as they are. Its claims may change."""
 
     def __init__(self, state: Replica | Update, job: Job) -> None:
-        tenant = state.schedule.tenants[job.spec.id]
+        scheduled = state.schedule.jobs[job.spec.id]
         self._state, self._job = state, job
-        self._unfinished = sum(tenant.counts) - (_count_finished(job, tenant) if job.finished else 0)
+        self._unfinished = sum(scheduled.counts) - (_count_finished(job, scheduled) if job.finished else 0)
 
     def unavailable(self) -> int:
         """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
@@ -31,11 +31,11 @@ class Budget:
         return spec.restart is RestartScope.JOB or goes_alone or down + count <= spec.max_unavailable
 
 
-def _count_finished(job: Job, tenant: Tenant) -> int:
+def _count_finished(job: Job, scheduled: ScheduledJob) -> int:
     """Of the slots that it has now."""
-    indexes = {task.name: index for index, task in enumerate(tenant.demand.tasks)}
+    indexes = {task.name: index for index, task in enumerate(scheduled.demand.tasks)}
     finished = (slot for slot, exits in job.exits.items() if exits.last == 0 and slot.task in indexes)
-    return sum(tenant.has_slot(indexes[slot.task], slot.number) for slot in finished)
+    return sum(scheduled.has_slot(indexes[slot.task], slot.number) for slot in finished)
 
 
 def unavailable(state: Replica | Update, job: Job) -> int:

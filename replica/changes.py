@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from ..scheduler.model.quantities import format_quantity, format_time
-from ..scheduler.model.schedule import Hold, Move, Peer, Preemption
+from ..scheduler.model.schedule import Move, Peer, Preemption, SetAside
 from ..scheduler.planning.planner import Span
 from .slot import Slot
 from .state import JobState, Service
@@ -157,8 +157,8 @@ class ReservationDropped(NamedTuple):
         return f"reservation {self.reservation} was dropped: {why}"
 
 
-class HoldChanged(NamedTuple):
-    hold: Hold | None
+class SetAsideChanged(NamedTuple):
+    set_aside: SetAside | None
 
 
 class Woke(NamedTuple):
@@ -196,7 +196,7 @@ Change = (
     | Unreserved
     | ReservationDropped
     | Preemption
-    | HoldChanged
+    | SetAsideChanged
     | Woke
     | SchedulingFailed
 )
@@ -219,7 +219,7 @@ _CODES: dict[type, int] = {
     Unreserved: 14,
     ReservationDropped: 15,
     Preemption: 16,
-    HoldChanged: 17,
+    SetAsideChanged: 17,
     Woke: 18,
     Listening: 19,
     Checkpointed: 20,

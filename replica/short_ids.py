@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from ..scheduler.model.schedule import Tenant
+from ..scheduler.model.schedule import ScheduledJob
 from .language.job_spec import JobSpec
 
 
@@ -37,11 +37,11 @@ class ShortIds:
     """The ids are dense from 0, and depend on this job's live slots alone."""
 
     _spec: JobSpec
-    _tenant: Tenant
+    _scheduled: ScheduledJob
 
     @cached_property
     def _blocks(self) -> list[_Block]:
-        live = {task.name: self._tenant.slots(index) for index, task in enumerate(self._spec.tasks)}
+        live = {task.name: self._scheduled.slots(index) for index, task in enumerate(self._spec.tasks)}
         return [
             _Block(source, live[source] if source else [0], task.name, live[task.name] if task.group_by else None)
             for task in self._spec.tasks

@@ -9,7 +9,7 @@ from ..scheduler.model.schedule import GAP, Cause, Peer, Preemption, Schedule
 from ..scheduler.v1.cycle import Edit, edit_only
 from ..scheduler.v1.draft.draft import Draft, Outcome
 from .bugs import describe_error
-from .changes import CoordinatorChanged, HoldChanged, JobStateChanged, SchedulingFailed
+from .changes import CoordinatorChanged, JobStateChanged, SchedulingFailed, SetAsideChanged
 from .handlers.jobs import complete_if_finished, end, restarted
 from .language.job_spec import RestartScope
 from .short_ids import ShortIds
@@ -21,14 +21,14 @@ from .update import Update
 class _Reallocated:
     """A job whose allocation has changed, on its way through the stages."""
 
-    __slots__ = ("coordinator", "job", "name", "short_ids", "state", "tenant", "tenure", "version")
+    __slots__ = ("coordinator", "job", "name", "scheduled", "short_ids", "state", "tenure", "version")
 
     def __init__(self, job: Job, schedule: Schedule) -> None:
         self.job, self.name = job, job.spec.id
         self.state, self.version, self.tenure = job.state, job.version, job.tenure
         self.coordinator, self.short_ids = job.coordinator, job.short_ids
-        tenant = schedule.tenants.get(self.name)
-        self.tenant = tenant if tenant is not None and any(tenant.counts) else None
+        scheduled = schedule.jobs.get(self.name)
+        self.scheduled = scheduled if scheduled is not None and any(scheduled.counts) else None
         """None if the job holds nothing now."""
 
     def commit(self) -> Job:
@@ -67,15 +67,15 @@ def attempt(update: Update, edit: Edit) -> Outcome:
 def stopped_by(outcome: Outcome) -> list[str]:
     """The running jobs that it stops whole for want of room."""
     preempted = {victim for victim, _ in outcome.preemptions}
-    return [job for job in (*outcome.uprooted, *outcome.starved) if job not in preempted]
+    return [job for job in (*outcome.killed_by_loss, *outcome.starved) if job not in preempted]
 
 
 def adopt(update: Update, outcome: Outcome) -> None:
     if outcome.fault is not None:
         update.fault = outcome.fault
         update.changes.append(SchedulingFailed())
-    if outcome.schedule.hold != update.schedule.hold:
-        update.changes.append(HoldChanged(outcome.schedule.hold))
+    if outcome.schedule.set_aside != update.schedule.set_aside:
+        update.changes.append(SetAsideChanged(outcome.schedule.set_aside))
     update.schedule, update.resized = outcome.schedule, ()
     update.changes += outcome.moves
     for move in outcome.moves if update.claims else ():
@@ -83,9 +83,9 @@ def adopt(update: Update, outcome: Outcome) -> None:
             update.withdraw(Slot(move.job, move.task, move.slot))
     moved = dict.fromkeys([move.job for move in outcome.moves])
     record_preemptions(update, [each for each in outcome.preemptions if each.victim in moved])
-    for name in outcome.uprooted:
+    for name in outcome.killed_by_loss:
         if not (job := update.jobs[name]).state.has_ended:
-            end(update, job, JobState.KILLED, _why_uprooted(job, outcome))
+            end(update, job, JobState.KILLED, _why_killed(job, outcome))
     jobs = [_Reallocated(update.jobs[name], update.schedule) for name in moved]
     deallocate_starved_jobs(update, jobs)
     assign_coordinators(update, jobs, shrunk={move.job for move in outcome.moves if not move.started})
@@ -120,7 +120,7 @@ def without_scheduling(schedule: Schedule, edit: Edit, *, fault: str) -> Outcome
     return evolve(edit_only(schedule, edit), fault=fault)
 
 
-def _why_uprooted(job: Job, outcome: Outcome) -> str:
+def _why_killed(job: Job, outcome: Outcome) -> str:
     if job.tenure.preempted_by:
         return f"it was preempted by {job.tenure.preempted_by}, and has a task whose flux is kill"
     if any(move.job == job.spec.id and move.cause is Cause.QUEUE_MAX for move in outcome.moves):
@@ -147,7 +147,7 @@ def record_preemptions(update: Update, preemptions: Sequence[Preemption]) -> Non
 def deallocate_starved_jobs(update: Update, jobs: list[_Reallocated]) -> None:
     """A job that admission left without its minimum holds nothing, and waits; any other runs."""
     for job in jobs:
-        state = JobState.WAITING if job.tenant is None else JobState.RUNNING
+        state = JobState.WAITING if job.scheduled is None else JobState.RUNNING
         if job.state is not state and not job.state.has_ended:
             ran = job.tenure.ran + (update.clock - job.tenure.entered if job.state is JobState.RUNNING else 0)
             job.state, job.tenure = state, job.tenure._replace(entered=update.clock, ran=ran)
@@ -161,8 +161,8 @@ def assign_coordinators(update: Update, jobs: list[_Reallocated], shrunk: set[st
         if job.coordinator is not None and (job.name not in shrunk or fleet.job_on(job.coordinator) == job.name):
             continue
         successor: Peer | None = None
-        if job.tenant is not None:
-            seats = next(seats for seats in job.tenant.seats if len(seats))
+        if job.scheduled is not None:
+            seats = next(seats for seats in job.scheduled.seats if len(seats))
             successor = fleet.peer(next(int(seat) for seat in seats if seat != GAP))
         job.coordinator = successor
         update.changes.append(CoordinatorChanged(job.name, successor))
@@ -182,4 +182,4 @@ def restart_whole_jobs(update: Update, jobs: list[_Reallocated]) -> None:
 
 def add_short_ids(jobs: list[_Reallocated]) -> None:
     for job in jobs:
-        job.short_ids = job.tenant and ShortIds(job.job.spec, job.tenant)
+        job.short_ids = job.scheduled and ShortIds(job.job.spec, job.scheduled)

@@ -200,12 +200,12 @@ class Job:
 
     def slots(self, schedule: Schedule) -> Iterator[Slot]:
         """The allocated ones."""
-        if (tenant := schedule.tenants.get(name := self.spec.id)) is not None:
-            for index, task in enumerate(tenant.demand.tasks):
-                yield from (Slot(name, task.name, number) for number in tenant.slots(index))
+        if (scheduled := schedule.jobs.get(name := self.spec.id)) is not None:
+            for index, task in enumerate(scheduled.demand.tasks):
+                yield from (Slot(name, task.name, number) for number in scheduled.slots(index))
 
     def peer_of(self, schedule: Schedule, slot: Slot) -> Peer | None:
-        task = self.spec.task_index(slot.task) if slot.job in schedule.tenants else None
+        task = self.spec.task_index(slot.task) if slot.job in schedule.jobs else None
         return None if task is None else schedule.peer_of(slot.job, task, slot.number)
 
     def has_finished(self, slot: Slot) -> bool:

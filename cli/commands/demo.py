@@ -36,7 +36,7 @@ def run_demo(address: str | None) -> None:
         log = stack.enter_context(closing(open_log(address or Path(folder, "demo.db"))))
         init(log)
         client = connect(log)
-        if client.replica().members or client.replica().schedule.tenants:
+        if client.replica().members or client.replica().schedule.jobs:
             raise LogError(f"{log.address} has nodes or jobs; give the demo a log of its own")
         _Demo(log.address, client, Path(folder), stack).show()
     say("Cleaned up." if address is None else f"Cleaned up. The log remains: try `peerfold export {address}`.")

@@ -86,7 +86,7 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
     }  # a slot starts for the cause that stopped it
     restarted = sorted(set(rehearsal.touched(change for change in changes if not isinstance(change, Move))) - moved)
     concerned = [change.job for change in changes if isinstance(change, JobStateChanged | JobUpdated)]
-    concerned += [name for name in after.schedule.tenants if name not in replica.schedule.tenants]
+    concerned += [name for name in after.schedule.jobs if name not in replica.schedule.jobs]
     reasons, waiting = (
         Reasons(after.schedule),
         (name for name in concerned if after.jobs[name].state is JobState.WAITING),

@@ -23,7 +23,7 @@ def remedies(replica: Replica, job: str) -> Iterator[str]:
     if needed:
         count, name = min(needed)
         yield f"{counted(count, 'more node')} like {name} joined"
-    running = [(-sum(each.counts), name) for name, each in replica.schedule.tenants.items() if each.rank is not None]
+    running = [(-sum(each.counts), name) for name, each in replica.schedule.jobs.items() if each.rank is not None]
     for _, other in sorted(running)[:_TRIED]:
         if _starts(Rehearsal(replica), Kill(job=other), job):
             yield f"job {other} ended"

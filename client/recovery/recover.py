@@ -67,7 +67,7 @@ def survey(log: Log, data_dirs: Iterable[Path] = (), archive: Path | None = None
         witnesses=witnesses,
         unheard=unheard,
         is_certain=not unheard and any(each.offset == last_seen or each.node in last_members for each in witnesses),
-        lost_jobs=[name for name in later.schedule.tenants if later.jobs[name].deployment.revision > replica.offset],
+        lost_jobs=[name for name in later.schedule.jobs if later.jobs[name].deployment.revision > replica.offset],
         lost_segments=lost_segments,
     )
 

@@ -8,7 +8,7 @@ from attrs import evolve
 from ...scheduler.base.maps import Map
 from ...scheduler.model.schedule import Cause
 from ...scheduler.v1.draft.draft import Draft
-from ...scheduler.v1.editing.jobs import rebind
+from ...scheduler.v1.editing.jobs import restrict
 from ...scheduler.v1.editing.nodes import displace
 from .. import limits
 from ..budget import is_available
@@ -37,8 +37,8 @@ def _avoided(strikes: Map[str, Strikes]) -> tuple[str, ...]:
 
 
 def _avoid(draft: Draft, job: str, nodes: tuple[str, ...]) -> None:
-    if job in draft.tenants:
-        rebind(draft, job, draft.share(job).demand.binding._replace(avoided=nodes))
+    if job in draft.jobs:
+        restrict(draft, job, draft.job(job).demand.restrictions._replace(avoided=nodes))
 
 
 def note_ready(update: Update, job: Job, slot: Slot, node: str) -> None:
@@ -87,7 +87,7 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
     here = [each.slot for each in update.schedule.fleet.host(node).workers if each and each[:2] == (slot.job, task)]
     if not here or not all(_is_failing(update, job, slot._replace(number=number)) for number in here):
         return
-    others = [each for each in islice(update.schedule.tenants[slot.job].slots(task), _SAMPLED) if each not in here]
+    others = [each for each in islice(update.schedule.jobs[slot.job].slots(task), _SAMPLED) if each not in here]
     if others and not any(is_available(update, job, slot._replace(number=number)) for number in others):
         return
     after = job.deployment.strikes.set(node, strikes._replace(avoided=True))

@@ -65,7 +65,7 @@ def _can_empty(update: Update, nodes: tuple[str, ...]) -> bool:
     run_stages(update)
     schedule = update.schedule
     # Only queues make a cycle depend on the time.
-    known = _answers_for(update.scheduler, schedule, update.clock if schedule.ledger else None)
+    known = _answers_for(update.scheduler, schedule, update.clock if schedule.queue_state else None)
     if nodes not in known:
         known[nodes] = not (surely_stops_a_job(schedule, nodes) or stopped_by(attempt(update, emptying(nodes))))
     return known[nodes]
@@ -81,9 +81,9 @@ def _move_some(update: Update, node: str) -> bool:
     for job, slots in list(movable(update, node)):
         # The rules list the workers before pending edits are scheduled, and those may end or shrink their job.
         run_stages(update)
-        if job not in update.schedule.tenants or not all(update.schedule.peer_of(job, *slot) for slot in slots):
+        if job not in update.schedule.jobs or not all(update.schedule.peer_of(job, *slot) for slot in slots):
             continue
-        outcome = attempt(update, partial(displace, job=job, slots=slots, cause=Cause.DRAINED))
+        outcome = attempt(update, partial(displace, name=job, slots=slots, cause=Cause.DRAINED))
         if not stopped_by(outcome) and allows_all(update, outcome.moves):
             adopt(update, outcome)
             return True

@@ -27,7 +27,7 @@ def _on_request(what: str, command: Kill | Complete) -> str:
 
 
 def live(update: Update, name: str) -> Job:
-    job, known = update.jobs.get(name), update.schedule.tenants
+    job, known = update.jobs.get(name), update.schedule.jobs
     if job is None:
         raise Rejected(f"there is no job {name}" + (f"; {suggestion(name, known)}" if 0 < len(known) <= 1000 else ""))
     if job.state.has_ended:
@@ -45,7 +45,7 @@ def complete_if_finished(update: Update, job: Job) -> None:
     """End a running job once the worker of every slot that it has now has exited 0."""
     if not job.finished or job.state is not JobState.RUNNING:
         return
-    enough = job.finished >= sum(update.schedule.tenants[job.spec.id].counts)
+    enough = job.finished >= sum(update.schedule.jobs[job.spec.id].counts)
     if enough and all(map(job.has_finished, job.slots(update.schedule))):
         end(update, job, JobState.COMPLETED, "all its workers exited 0")
 
@@ -67,9 +67,9 @@ def end(update: Update, job: Job, state: JobState, why: str) -> None:
         update.operations = operations.without_job(name)
     update.ended = (*update.ended, name)
     update.changes.append(JobStateChanged(name, state))
-    if name in update.schedule.tenants:
+    if name in update.schedule.jobs:
         # An earlier edit of this entry may take a rooted worker, and the job with it.
-        update.edits.append(lambda draft: name in draft.tenants and draft.drop_job(name))
+        update.edits.append(lambda draft: name in draft.jobs and draft.drop_job(name))
 
 
 def forget_long_ended(update: Update) -> None:

@@ -104,8 +104,8 @@ def keep_slots(update: Update, node: str) -> None:
     """A held node has gone. Its slots wait for it, but its workers are lost all the same."""
     follow_marks(update, node)
     for worker in workers_on(update.schedule, node):
-        job, task = update.jobs[worker.job], update.schedule.tenants[worker.job].demand.tasks[worker.task]
-        if task.rooted and not job.state.has_ended:
+        job, task = update.jobs[worker.job], update.schedule.jobs[worker.job].demand.tasks[worker.task]
+        if task.immovable and not job.state.has_ended:
             end(update, job, JobState.KILLED, "it lost a worker of a task whose flux is kill")
         elif job.spec.restart is RestartScope.JOB and job.since < update.offset:
             update.put(restarted(update, job))

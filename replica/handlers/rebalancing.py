@@ -17,7 +17,7 @@ from .jobs import live
 
 
 def rebalance(update: Update, command: Rebalance) -> None:
-    jobs = [live(update, command.job)] if command.job else map(update.jobs.__getitem__, update.schedule.tenants)
+    jobs = [live(update, command.job)] if command.job else map(update.jobs.__getitem__, update.schedule.jobs)
     # A job that restarts whole would lose all its workers to each move. Small jobs go last, to fill what is left.
     sizes = {job.spec.id: len(list(job.slots(update.schedule))) for job in jobs if not job.spec.restarts_whole}
     for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
@@ -27,7 +27,7 @@ def rebalance(update: Update, command: Rebalance) -> None:
 
 def advance_rebalancing(update: Update, name: str) -> None:
     while (job := update.jobs[name]).state is JobState.RUNNING and not job.spec.restarts_whole:
-        crowded = list(most_crowded(update.schedule, update.schedule.tenants[name]))
+        crowded = list(most_crowded(update.schedule, update.schedule.jobs[name]))
         affordable = [(task, slot) for task, slot in crowded if allows_moving(update, job, task, slot)]
         if any(_move(update, job, task, slot) for task, slot in affordable):
             continue
@@ -41,10 +41,10 @@ def advance_rebalancing(update: Update, name: str) -> None:
 def _move(update: Update, job: Job, task: int, slot: int) -> bool:
     """Only if that makes things more even, and stops no other worker."""
     name, before = job.spec.id, update.schedule
-    outcome = attempt(update, partial(displace, job=name, slots=[(task, slot)], cause=Cause.REBALANCED))
+    outcome = attempt(update, partial(displace, name=name, slots=[(task, slot)], cause=Cause.REBALANCED))
     if any(not move.started and move.cause is not Cause.REBALANCED for move in outcome.moves):
         return False
-    old, new = before.tenants[name], outcome.schedule.tenants[name]
+    old, new = before.jobs[name], outcome.schedule.jobs[name]
     if new.counts != old.counts or unevenness(outcome.schedule, new, task) >= unevenness(before, old, task):
         return False
     adopt(update, outcome)

@@ -16,7 +16,7 @@ from ..language.reservation_spec import RESERVATION
 from ..language.schema import suggestion
 from ..state import RINGING
 from ..update import Rejected, Update
-from .settings import share_anew
+from .settings import update_sharing
 
 _HORIZON = 3_600_000
 
@@ -52,8 +52,8 @@ def reserve(update: Update, command: Reserve) -> None:
     over_at = min(update.clock + spec.deadline - update.time, HIGHEST)
     update.calendar, update.alarm = calendar.adding(Reservation(spec, found, update.offset, over_at)), RINGING
     update.changes += [*map(Unreserved, over), Reserved(spec.id, RESERVATION.write(spec), found.spans)]
-    if update.schedule.ledger is None:
-        share_anew(update)
+    if update.schedule.queue_state is None:
+        update_sharing(update)
 
 
 def unreserve(update: Update, command: Unreserve) -> None:
@@ -94,7 +94,7 @@ def review(update: Update) -> None:
         now = calendar.at(update.time)
     earlier, update.calendar = calendar.now, evolve(calendar, absences=absences, now=now)
     if now.active != earlier.active:
-        share_anew(update)
+        update_sharing(update)
 
 
 def _overbooking(moment: Moment, capacity: Counter[str]) -> Iterator[ReservationDropped]:

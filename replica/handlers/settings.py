@@ -22,15 +22,15 @@ def configure(update: Update, command: Configure) -> None:
     if command.rules not in (None, settings.rules) and update.offset > 0:
         raise Rejected(f"the log is at rules version {settings.rules}; only `upgrade` changes that")
     if scheduler is JobScheduler.PERCENTAGE:
-        for job, tenant in update.schedule.tenants.items():
-            if not tenant.demand.percentage:
+        for job, scheduled in update.schedule.jobs.items():
+            if not scheduled.demand.percentage:
                 raise Rejected(f"job {job} has no percentage, which the percentage job scheduler needs")
     update.settings = configured(settings, command)
     update.changes.append(Configured(settings_of(command)))
     if scheduler is not None and scheduler is not update.schedule.job_scheduler:
         update.edits.append(lambda draft: set_job_scheduler(draft, scheduler))
     if sharing(update.settings, update.calendar) != sharing(settings, update.calendar):
-        share_anew(update)
+        update_sharing(update)
 
 
 def settings_of(command: Configure) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def sharing(settings: Settings, calendar: Calendar) -> Sharing:
     )
 
 
-def share_anew(update: Update) -> None:
+def update_sharing(update: Update) -> None:
     """Tell the scheduler how the cluster is shared from now on. Until the first time, it keeps no ledger."""
     now = sharing(update.settings, update.calendar)
     update.edits.append(lambda draft: set_sharing(draft, now))

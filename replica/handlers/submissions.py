@@ -7,7 +7,7 @@ from attrs import evolve
 from ...scheduler.base.maps import Map
 from ...scheduler.model.demand import Demand, JobScheduler
 from ...scheduler.model.queues import RECOVERY_QUEUE
-from ...scheduler.model.schedule import Cause, Move, Tenant
+from ...scheduler.model.schedule import Cause, Move, ScheduledJob
 from ...scheduler.v1.editing.jobs import revise
 from ...scheduler.v1.explain import Reasons
 from ..budget import is_down, unavailable
@@ -24,7 +24,7 @@ from ..update import Rejected, Update
 from .jobs import live
 from .reservations import find
 from .rollouts import begin_rollout, drop_rollout
-from .settings import share_anew
+from .settings import update_sharing
 
 
 def submit(update: Update, command: Submit) -> None:
@@ -38,7 +38,7 @@ def submit(update: Update, command: Submit) -> None:
         raise Rejected(f"job {spec.id} is not at revision {command.if_version}: it neither runs nor waits")
     queue = _admit(update, spec, command)
     if queue == RECOVERY_QUEUE:
-        share_anew(update)
+        update_sharing(update)
     if earlier is not None:
         update.ended = tuple(job for job in update.ended if job != spec.id)
     tenure, flow = Tenure(command.user, queue, update.clock), Flow() if spec.is_stream else None
@@ -128,23 +128,23 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
             f"{len(moved)} workers of {name} would have to move at once, which its max_unavailable of "
             f'{spec.max_unavailable} does not allow; raise that, or set update = "stop-all"'
         )
-    updated = update.put(_revised(job, outcome.schedule.tenants[name], spec, update.offset, renewed))
+    updated = update.put(_revised(job, outcome.schedule.jobs[name], spec, update.offset, renewed))
     update.retime(job, updated)
     if renewed:
         update.operations = evolve(update.operations, avoiding=update.operations.avoiding.discard(name))
     update.changes.append(JobUpdated(name, JOB.write(spec), sender.user, queue))
     adopt(update, outcome)
     if queue == RECOVERY_QUEUE:
-        share_anew(update)
+        update_sharing(update)
     if job.state is JobState.RUNNING and update.jobs[name].state is JobState.RUNNING:
         begin_rollout(update, job, at_once=at_once, restarted_anyway=moved)
     else:
         drop_rollout(update, name)
 
 
-def _revised(job: Job, tenant: Tenant, spec: JobSpec, revision: int, renewed: Collection[str]) -> Job:
+def _revised(job: Job, scheduled: ScheduledJob, spec: JobSpec, revision: int, renewed: Collection[str]) -> Job:
     """The `renewed` tasks have new code, which is not to blame for the crashes of the old."""
-    deployment, highs = job.deployment, {task.name: task.high for task in tenant.demand.tasks}
+    deployment, highs = job.deployment, {task.name: task.high for task in scheduled.demand.tasks}
     # While an update is unfinished, the revision to go back to is still the one before it.
     previous = deployment.previous if deployment.rollout and deployment.rollout.is_update else job.spec
     exits = Map(
@@ -155,9 +155,9 @@ def _revised(job: Job, tenant: Tenant, spec: JobSpec, revision: int, renewed: Co
     return evolve(
         job,
         spec=spec,
-        tenure=job.tenure._replace(queue=tenant.demand.terms.queue),
+        tenure=job.tenure._replace(queue=scheduled.demand.terms.queue),
         deployment=Deployment(revision, previous, deployment.rollout, Map() if renewed else deployment.strikes),
-        short_ids=job.short_ids and ShortIds(spec, tenant),
+        short_ids=job.short_ids and ShortIds(spec, scheduled),
         exits=exits,
         finished=sum(each.last == 0 for each in exits.values()),
         last_runs=Map((slot, last) for slot, last in job.last_runs.items() if slot.task in highs),
@@ -166,18 +166,20 @@ def _revised(job: Job, tenant: Tenant, spec: JobSpec, revision: int, renewed: Co
 
 
 def _next_demand(update: Update, job: Job, spec: JobSpec, queue: str, *, avoids: bool) -> Demand:
-    tenant = update.schedule.tenants[spec.id]
-    demand = spec.demand(queue, tenant.demand.binding if avoids else tenant.demand.binding._replace(avoided=()))
+    scheduled = update.schedule.jobs[spec.id]
+    demand = spec.demand(
+        queue, scheduled.demand.restrictions if avoids else scheduled.demand.restrictions._replace(avoided=())
+    )
     if job.flow and job.flow.positions:
         sizes = {task.name: task.high for task in spec.tasks if task.low == task.high and not task.after}
         for name in dict.fromkeys(slot.task for slot in job.flow.positions):
             if sizes.get(name) != job.spec.tasks[job.spec.task_index(name) or 0].high:
                 raise Rejected(f"the positions of input {name} fit only its present size; kill the job to start afresh")
-    if tenant.rank is None or not (demand.is_rooted or tenant.demand.is_rooted):
+    if scheduled.rank is None or not (demand.has_immovable_task or scheduled.demand.has_immovable_task):
         return demand
     if (demand.tasks, demand.colocated) != ((was := job.spec.demand()).tasks, was.colocated):
         raise Rejected(f"job {spec.id} has a task whose flux is kill, so its tasks' sizes and needs can't change")
-    return demand.rooted_at(tenant.counts)
+    return demand.frozen_at(scheduled.counts)
 
 
 def _moved(update: Update, job: Job, demand: Demand, moves: Sequence[Move]) -> list[Slot]:

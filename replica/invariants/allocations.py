@@ -16,7 +16,7 @@ Allocation = dict[tuple[str, int], Peer]
 
 def allocation(replica: Replica, job: Job) -> Allocation:
     name = job.spec.id
-    tasks = enumerate(job.spec.tasks) if name in replica.schedule.tenants else ()
+    tasks = enumerate(job.spec.tasks) if name in replica.schedule.jobs else ()
     return {(task.name, slot): peer for i, task in tasks for slot, peer in replica.schedule.peers_of(name, i).items()}
 
 
@@ -86,19 +86,19 @@ def check_nothing_stranded(replica: Replica, allocations: dict[str, Allocation])
     fleet = schedule.fleet
     idle = [(row, host) for row, host in fleet.hosts.items() if None in host.workers and fleet.live >> row & 1]
     usage = queue_usage(replica)
-    for name, tenant in schedule.tenants.items() if idle else ():
+    for name, scheduled in schedule.jobs.items() if idle else ():
         spec = replica.jobs[name].spec
         if spec.task_scheduler is TaskScheduler.COLOCATED or spec.placement.needs_one_zone:
             continue
         if not allocations[name] and (len(spec.tasks) > 1 or schedule.job_scheduler is JobScheduler.PERCENTAGE):
             continue
-        if not allocations[name] and schedule.hold and schedule.hold.job != name:
+        if not allocations[name] and schedule.set_aside and schedule.set_aside.job != name:
             continue
-        for task, count in zip(spec.tasks, tenant.counts, strict=True):
+        for task, count in zip(spec.tasks, scheduled.counts, strict=True):
             room = sum(
                 _room_for(replica, row, task)
                 for row, host in idle
-                if _suits(host.machine, task) and host.machine.name not in tenant.demand.binding.avoided
+                if _suits(host.machine, task) and host.machine.name not in scheduled.demand.restrictions.avoided
             )
             room = min([room, *headroom(replica, usage, name, task)])
             if count < task.high and room >= max(1, task.low - count) and not (count and task.flux is Flux.KILL):

@@ -35,7 +35,7 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
 def check_operations(replica: Replica) -> Iterator[str]:
     operations = replica.operations
     for name in *operations.rolling, *operations.rebalancing, *operations.avoiding:
-        if name not in replica.schedule.tenants:
+        if name not in replica.schedule.jobs:
             yield f"{name} has ended, and is still being rolled out, rebalanced or kept off a node"
 
 

@@ -15,18 +15,18 @@ _MOMENTS_CHECKED = 16
 
 
 def _path(replica: Replica, job: str) -> list[Queue]:
-    if (ledger := replica.schedule.ledger) is None:
+    if (queue_state := replica.schedule.queue_state) is None:
         return []
-    tree = ledger.tree
-    return [tree.queues[each] for each in tree.lineages[tree.leaf(replica.schedule.tenants[job].demand.terms)]]
+    tree = queue_state.tree
+    return [tree.queues[each] for each in tree.lineages[tree.leaf(replica.schedule.jobs[job].demand.terms)]]
 
 
 def queue_usage(replica: Replica) -> Counter[tuple[str, str]]:
     """By queue and resource."""
     usage: Counter[tuple[str, str]] = Counter()
-    for name, tenant in replica.schedule.tenants.items():
+    for name, scheduled in replica.schedule.jobs.items():
         for queue in _path(replica, name):
-            for task, count in zip(replica.jobs[name].spec.tasks, tenant.counts, strict=True):
+            for task, count in zip(replica.jobs[name].spec.tasks, scheduled.counts, strict=True):
                 usage.update({(queue.name, each): amount * count for each, amount in ((PEERS, 1), *task.resources)})
     return usage
 
@@ -39,11 +39,11 @@ def headroom(replica: Replica, usage: Counter[tuple[str, str]], job: str, task: 
 
 
 def check_within_max(replica: Replica) -> Iterator[str]:
-    if (ledger := replica.schedule.ledger) is None:
+    if (queue_state := replica.schedule.queue_state) is None:
         return
     usage = queue_usage(replica)
-    for queue, counted in zip(ledger.tree.queues, ledger.usage.T.tolist(), strict=True):
-        if counted != [usage[queue.name, name] for name in ledger.tree.resources]:
+    for queue, counted in zip(queue_state.tree.queues, queue_state.usage.T.tolist(), strict=True):
+        if counted != [usage[queue.name, name] for name in queue_state.tree.resources]:
             yield f"the usage of {queue.name} is counted wrongly"
         for name, most in queue.max:
             if usage[queue.name, name] > most:

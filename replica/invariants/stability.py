@@ -36,8 +36,8 @@ def check_stable_names(before: Replica, step: Step, allocations: dict[str, Alloc
         stayed = set(new.values()) - {Peer(move.node, move.peer) for move in moves.get(name, ()) if not move.started}
         if earlier and earlier.coordinator in stayed and earlier.coordinator != job.coordinator:
             yield f"the coordinator of {name} changed while it still serves the job"
-        rooted = {task.name for task in job.spec.tasks if task.flux is Flux.KILL}
-        if old and not job.state.has_ended and any(move.task in rooted for move in moves.get(name, ())):
+        immovable = {task.name for task in job.spec.tasks if task.flux is Flux.KILL}
+        if old and not job.state.has_ended and any(move.task in immovable for move in moves.get(name, ())):
             yield f"{name} lives on though a task whose flux is kill has changed"
         if new and job.version == after.offset:
             yield from _short_ids(job, new)
@@ -74,5 +74,7 @@ def check_still(replica: Replica) -> Iterator[str]:
 
 def _holdings(replica: Replica) -> list[list[list[int]]]:
     schedule = replica.schedule
-    tables = [schedule.holdings, schedule.ledger.footholds] if schedule.ledger else [schedule.holdings]
+    tables = (
+        [schedule.elastic_units, schedule.queue_state.all_units] if schedule.queue_state else [schedule.elastic_units]
+    )
     return [sorted(table.T.tolist()) for table in tables]

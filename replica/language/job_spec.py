@@ -11,13 +11,13 @@ from ...scheduler.model.demand import (
     GPU,
     MAX_NODE_GPUS,
     MAX_TASKS,
-    UNBOUND,
     UNBOUNDED,
+    UNRESTRICTED,
     WHOLE,
-    Binding,
     Demand,
     Placement,
     Resources,
+    Restrictions,
     Tags,
     TaskDemand,
     Terms,
@@ -268,7 +268,7 @@ class JobSpec:
     def task_index(self, name: str) -> int | None:
         return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
 
-    def demand(self, queue: str | None = None, binding: Binding = UNBOUND) -> Demand:
+    def demand(self, queue: str | None = None, restrictions: Restrictions = UNRESTRICTED) -> Demand:
         """In its own queue, unless it was forced into another."""
         weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
         tasks = [
@@ -287,7 +287,7 @@ class JobSpec:
         colocated = self.task_scheduler is TaskScheduler.COLOCATED
         terms = Terms(queue or self.queue, self.reservation, self.preemptible, self.may_preempt)
         return compile_demand(
-            self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated, terms, binding
+            self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated, terms, restrictions
         )
 
 

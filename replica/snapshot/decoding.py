@@ -7,10 +7,10 @@ from attrs import evolve
 
 from ...scheduler.base.arrays import ints, sealed
 from ...scheduler.base.maps import Map
-from ...scheduler.model.demand import Age, Binding, JobScheduler
+from ...scheduler.model.demand import Age, JobScheduler, Restrictions
 from ...scheduler.model.fair_share import History
 from ...scheduler.model.queues import Sharing
-from ...scheduler.model.schedule import GAP, Hold, Peer, Schedule, Tenant
+from ...scheduler.model.schedule import GAP, Peer, Schedule, ScheduledJob, SetAside
 from ...scheduler.planning.planner import Plan, Span
 from ...scheduler.v1.editing.restore import Shared, restore
 from ..alarms import next_alarm
@@ -45,7 +45,7 @@ from .stored import (
     STORED_REPLICA,
     StoredFlow,
     StoredJob,
-    StoredLedger,
+    StoredQueueState,
     StoredReplica,
     StoredReservation,
 )
@@ -73,12 +73,16 @@ def _revive(stored: StoredReplica) -> Replica:
     job_scheduler = stored.settings.job_scheduler or JobScheduler.BALANCED
     schedule = restore(
         Schedule(
-            job_scheduler, starts=stored.starts, unsettled=stored.unsettled, shapes=shapes, clock=stored.scheduled_at
+            job_scheduler,
+            starts=stored.starts,
+            unsettled=stored.unsettled,
+            gpu_requests=shapes,
+            clock=stored.scheduled_at,
         ),
         [(node.join.machine(), node.row, node.closed) for node in stored.nodes],
-        map(_tenant, live),
+        map(_scheduled, live),
         {seat: devices for job in live for seat, devices in job.devices},
-        stored.ledger and _revive_ledger(stored.ledger, sharing(settings, calendar)),
+        stored.ledger and _revive_queue_state(stored.ledger, sharing(settings, calendar)),
     )
     jobs = {job.spec.id: _revive_job(job, schedule) for job in stored.jobs}
     deadlines = tuple(sorted((due, name) for name, job in jobs.items() if (due := job.due) is not None))
@@ -117,9 +121,9 @@ def _revive(stored: StoredReplica) -> Replica:
     )
 
 
-def _revive_ledger(stored: StoredLedger, shared: Sharing) -> Shared:
+def _revive_queue_state(stored: StoredQueueState, shared: Sharing) -> Shared:
     history = ((name, History(int(value, 16), since, int(usage, 16))) for name, value, since, usage in stored.history)
-    return Shared(shared, Map(history), stored.hold and Hold(*stored.hold))
+    return Shared(shared, Map(history), stored.hold and SetAside(*stored.hold))
 
 
 def _revive_calendar(stored: StoredReplica) -> Calendar:
@@ -134,12 +138,14 @@ def _revive_reservation(stored: StoredReservation) -> Reservation:
     return Reservation(spec, plan, stored.accepted, stored.over_at)
 
 
-def _tenant(job: StoredJob) -> Tenant:
-    demand = job.spec.demand(job.queue, Binding(*job.binding))
+def _scheduled(job: StoredJob) -> ScheduledJob:
+    demand = job.spec.demand(job.queue, Restrictions(*job.binding))
     seats = job.seats or ((),) * len(demand.tasks)
     counts = tuple(len(task) - task.count(GAP) for task in seats)
-    demand = demand.rooted_at(job.rooted) if job.rooted else demand
-    return Tenant(demand, job.number, job.rank, tuple(sealed(ints(task)) for task in seats), counts, Age(*job.age))
+    demand = demand.frozen_at(job.rooted) if job.rooted else demand
+    return ScheduledJob(
+        demand, job.number, job.rank, tuple(sealed(ints(task)) for task in seats), counts, Age(*job.age)
+    )
 
 
 def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
@@ -154,7 +160,7 @@ def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
         Tenure(job.user, job.queue, job.entered, job.ran, job.preempted_by, job.victims),
         _revive_deployment(job),
         Peer(*job.coordinator) if job.coordinator else None,
-        ShortIds(job.spec, schedule.tenants[name]) if job.state is JobState.RUNNING else None,
+        ShortIds(job.spec, schedule.jobs[name]) if job.state is JobState.RUNNING else None,
         exits,
         sum(each.last == 0 for each in exits.values()),
         job.ending,

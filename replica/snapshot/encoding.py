@@ -3,8 +3,8 @@
 import msgpack
 from attrs import evolve
 
-from ...scheduler.model.demand import UNBOUND
-from ...scheduler.model.schedule import Ledger, Schedule
+from ...scheduler.model.demand import UNRESTRICTED
+from ...scheduler.model.schedule import QueueState, Schedule
 from ...scheduler.v1.editing.restore import devices_of
 from ..handlers.settings import as_command
 from ..language.commands import Join
@@ -14,8 +14,8 @@ from .stored import (
     STORED_REPLICA,
     StoredFlow,
     StoredJob,
-    StoredLedger,
     StoredNode,
+    StoredQueueState,
     StoredReplica,
     StoredReservation,
     StoredRollout,
@@ -33,10 +33,10 @@ def encode_snapshot(replica: Replica) -> bytes:
         rules=settings.rules,
         settings=as_command(replica),
         scheduled_at=schedule.clock,
-        ledger=schedule.ledger and _store_ledger(schedule.ledger),
+        ledger=schedule.queue_state and _store_queue_state(schedule.queue_state),
         starts=schedule.starts,
         unsettled=schedule.unsettled,
-        shapes=tuple((*shape, count) for shape, count in schedule.shapes.items()),
+        shapes=tuple((*shape, count) for shape, count in schedule.gpu_requests.items()),
         nodes=tuple(_store_node(replica, row) for row in schedule.fleet.order.tolist()),
         jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
         ended=replica.ended,
@@ -60,9 +60,9 @@ def encode_snapshot(replica: Replica) -> bytes:
     return msgpack.packb(STORED_REPLICA.write(stored))
 
 
-def _store_ledger(ledger: Ledger) -> StoredLedger:
-    history = ((name, f"{each.value:x}", each.since, f"{each.usage:x}") for name, each in ledger.history.items())
-    return StoredLedger(history=tuple(history), hold=ledger.hold)
+def _store_queue_state(queue_state: QueueState) -> StoredQueueState:
+    history = ((name, f"{each.value:x}", each.since, f"{each.usage:x}") for name, each in queue_state.history.items())
+    return StoredQueueState(history=tuple(history), hold=queue_state.set_aside)
 
 
 def _store_node(replica: Replica, row: int) -> StoredNode:
@@ -83,7 +83,7 @@ def _store_node(replica: Replica, row: int) -> StoredNode:
 
 
 def _store_job(schedule: Schedule, job: Job) -> StoredJob:
-    tenant = schedule.tenants.get(job.spec.id)
+    scheduled = schedule.jobs.get(job.spec.id)
     stored = StoredJob(
         spec=job.spec,
         number=job.number,
@@ -101,19 +101,19 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
             (node, failures, [slot[1:] for slot in slots], avoided)
             for node, (failures, slots, avoided) in job.deployment.strikes.items()
         ),
-        binding=tenant.demand.binding if tenant else UNBOUND,
+        binding=scheduled.demand.restrictions if scheduled else UNRESTRICTED,
         flow=job.flow and _store_flow(job.flow),
-        age=tenant.age if tenant else (0, 0),
+        age=scheduled.age if scheduled else (0, 0),
         **job.tenure._asdict(),
     )
-    if tenant is None or tenant.rank is None:
+    if scheduled is None or scheduled.rank is None:
         return stored
     return evolve(
         stored,
-        rank=tenant.rank,
-        rooted=tuple(task.low for task in tenant.demand.tasks) if tenant.demand.is_rooted else (),
-        seats=tuple(tuple(seats.tolist()) for seats in tenant.seats),
-        devices=tuple(sorted(devices_of(schedule, tenant).items())),
+        rank=scheduled.rank,
+        rooted=tuple(task.low for task in scheduled.demand.tasks) if scheduled.demand.has_immovable_task else (),
+        seats=tuple(tuple(seats.tolist()) for seats in scheduled.seats),
+        devices=tuple(sorted(devices_of(schedule, scheduled).items())),
     )
 
 

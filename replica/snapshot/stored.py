@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import frozen
 
-from ...scheduler.model.demand import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, UNBOUND, Devices
+from ...scheduler.model.demand import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, UNRESTRICTED, Devices
 from ...scheduler.model.schedule import GAP, PEER_BITS
 from .. import limits
 from ..language.commands import CONFIGURE, Configure, Join
@@ -80,7 +80,7 @@ class StoredJob:
     previous: JobSpec | None = of(JOB, None)
     rollout: StoredRollout | None = of(record(StoredRollout), None)
     strikes: tuple[Any, ...] = of(sequence(row(NAME, COUNT, sequence(row(NAME, COUNT), _MANY), FLAG), _MANY), ())
-    binding: tuple[bool, tuple[str, ...]] = of(row(FLAG, sequence(NAME, MAX_NODES)), UNBOUND)
+    binding: tuple[bool, tuple[str, ...]] = of(row(FLAG, sequence(NAME, MAX_NODES)), UNRESTRICTED)
     flow: StoredFlow | None = of(record(StoredFlow), None)
     rank: int | None = of(integer(0, 1 << 36), None)
     rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
@@ -97,7 +97,7 @@ class StoredReservation:
 
 
 @frozen(kw_only=True)
-class StoredLedger:
+class StoredQueueState:
     history: tuple[Any, ...] = of(sequence(row(_TEXT, _HEXADECIMAL, _CLOCK, _HEXADECIMAL), _MANY))
     """Its numbers are too large for msgpack's."""
     hold: tuple[str, tuple[str, ...]] | None = of(row(NAME, sequence(NAME, MAX_NODES)), None)
@@ -113,7 +113,7 @@ class StoredReplica:
     rules: int = of(COUNT)
     settings: Configure = of(CONFIGURE)
     scheduled_at: int = of(_CLOCK)
-    ledger: StoredLedger | None = of(record(StoredLedger), None)
+    ledger: StoredQueueState | None = of(record(StoredQueueState), None)
     starts: int = of(integer(0, 1 << 36))
     unsettled: tuple[str, ...] | None = of(sequence(NAME, _MANY), None)
     shapes: tuple[tuple[int, int, int, int], ...] = of(sequence(row(COUNT, COUNT, COUNT, COUNT), _MANY))

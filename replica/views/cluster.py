@@ -41,7 +41,7 @@ def describe(replica: Replica) -> dict[str, Any]:
             for slot, holder in replica.claims.items()
         ],
         "queues": describe_queues(replica),
-        "hold": (hold := replica.schedule.hold) and {"job": hold.job, "nodes": list(hold.nodes)},
+        "hold": (hold := replica.schedule.set_aside) and {"job": hold.job, "nodes": list(hold.nodes)},
         "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
     }
 

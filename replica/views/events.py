@@ -196,7 +196,7 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_job("checkpoint", job, "has a new checkpoint")
         case Preemption(victim, by):
             return _of_job("preempted", victim, f"is preempted by {by}")
-        case changes.HoldChanged(hold):
+        case changes.SetAsideChanged(hold):
             return (
                 _of_job("hold", hold.job, f"holds {', '.join(hold.nodes)}") if hold else Told("hold", "the hold ends")
             )

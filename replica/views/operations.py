@@ -52,8 +52,10 @@ def _why_draining(replica: Replica, node: str) -> str:
         return "its last workers are stopping"
     begun = [name for name, has_begun in replica.operations.drains if has_begun and name != node]
     outcome = reschedule(schedule, emptying([*begun, node]))
-    if outcome.uprooted:
-        return f"nowhere to move its work: job {outcome.uprooted[0]} has a task whose flux is kill, which can't move"
+    if outcome.killed_by_loss:
+        return (
+            f"nowhere to move its work: job {outcome.killed_by_loss[0]} has a task whose flux is kill, which can't move"
+        )
     if stopped := stopped_by(outcome):
         fleet = outcome.schedule.fleet
         peers = fleet.peers - sum(

@@ -13,21 +13,27 @@ from ..state import Job, JobState, Replica
 
 def queue_of(replica: Replica, job: Job) -> str:
     """Where it runs or waits now, or for a job that has ended, where it was submitted to."""
-    ledger, tenant = replica.schedule.ledger, replica.schedule.tenants.get(job.spec.id)
-    return ledger.tree.queues[ledger.tree.leaf(tenant.demand.terms)].name if ledger and tenant else job.tenure.queue
+    queue_state, scheduled = replica.schedule.queue_state, replica.schedule.jobs.get(job.spec.id)
+    return (
+        queue_state.tree.queues[queue_state.tree.leaf(scheduled.demand.terms)].name
+        if queue_state and scheduled
+        else job.tenure.queue
+    )
 
 
 def describe_queues(replica: Replica) -> dict[str, Any]:
-    ledger, room = replica.schedule.ledger, Room(replica.schedule.fleet)
+    queue_state, room = replica.schedule.queue_state, Room(replica.schedule.fleet)
     totals, used = room.capacity(), room.in_use()
     described: dict[str, Any] = {ROOT: _queue(used) | {"max": totals}, DEFAULT_QUEUE: _queue(used)}
     parents = {DEFAULT_QUEUE: [ROOT]}
-    if ledger:
-        tree, quotas = ledger.tree, Quotas(ledger, room)
+    if queue_state:
+        tree, quotas = queue_state.tree, Quotas(queue_state, room)
         described.pop(DEFAULT_QUEUE)
         for column, queue in list(enumerate(tree.queues))[1:]:
             parents[queue.name] = [*(tree.queues[each].name for each in tree.lineages[column][1:]), ROOT]
-            described[queue.name] = _queue(dict(zip(tree.resources, ledger.usage[:, column].tolist(), strict=True))) | {
+            described[queue.name] = _queue(
+                dict(zip(tree.resources, queue_state.usage[:, column].tolist(), strict=True))
+            ) | {
                 "guaranteed": dict(queue.guaranteed),
                 "max": dict(queue.max),
                 "priority_factor": tree.factors.item(column) / WHOLE,

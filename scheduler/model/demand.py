@@ -85,7 +85,7 @@ class TaskDemand:
     tags: Tags = ()
     node: str | None = None
     resources: Resources = ()
-    rooted: bool = False
+    immovable: bool = False
     """Once the job runs, this task keeps exactly its workers, where they are."""
 
 
@@ -151,16 +151,16 @@ class Age(NamedTuple):
     """When it was submitted, or last stopped whole."""
 
 
-class Binding(NamedTuple):
+class Restrictions(NamedTuple):
     """What the cluster, and not its author, has decided about a job. Either makes all its lanes fixed."""
 
-    anchored: bool = False
+    on_closed_node: bool = False
     """It has a worker on a closed node."""
     avoided: tuple[str, ...] = ()
     """The nodes that get no new worker of it."""
 
 
-DEFAULT_TERMS, UNBOUND = Terms(), Binding()
+DEFAULT_TERMS, UNRESTRICTED = Terms(), Restrictions()
 
 
 @frozen
@@ -181,9 +181,9 @@ class Demand:
     """In peers."""
     shape: int
     """Equal for jobs whose minimums fit and fail alike."""
-    is_rooted: bool
+    has_immovable_task: bool
     terms: Terms
-    binding: Binding
+    restrictions: Restrictions
 
     @property
     def request(self) -> Resources:
@@ -194,9 +194,9 @@ class Demand:
         return tuple(sorted(amounts.items()))
 
     @property
-    def firmness(self) -> int:
+    def preemption_tier(self) -> int:
         """Higher for a job that should be preempted later. One that has taken root would not come back."""
-        return 2 * self.is_rooted + (not self.terms.preemptible)
+        return 2 * self.has_immovable_task + (not self.terms.preemptible)
 
     @property
     def pins(self) -> list[str]:
@@ -207,17 +207,17 @@ class Demand:
         packed = self.placement not in (Placement.SPREAD, Placement.LEAST_STRANDING) and not self.colocated
         return packed and len(self.tasks) > 1 and self.tasks[0].high == 1
 
-    def rooted_at(self, counts: Sequence[int]) -> Demand:
+    def frozen_at(self, counts: Sequence[int]) -> Demand:
         """This demand once it runs with `counts` workers: its rooted tasks can no longer change or move."""
         tasks = [
-            evolve(task, low=count, high=count) if task.rooted else task
+            evolve(task, low=count, high=count) if task.immovable else task
             for task, count in zip(self.tasks, counts, strict=True)
         ]
-        return evolve(self, tasks=tuple(tasks)).bound(self.binding, running=True)
+        return evolve(self, tasks=tuple(tasks)).restricted(self.restrictions, running=True)
 
-    def bound(self, binding: Binding, *, running: bool) -> Demand:
+    def restricted(self, restrictions: Restrictions, *, running: bool) -> Demand:
         options = self.priority, self.percentage, self.placement, self.colocated
-        return compile_demand(self.job, self.tasks, *options, self.terms, binding, running)
+        return compile_demand(self.job, self.tasks, *options, self.terms, restrictions, running)
 
 
 @lru_cache(maxsize=1024)
@@ -226,27 +226,29 @@ def floating(tags: Tags) -> Need:
 
 
 def compile_demand(
-    job: str,
+    name: str,
     tasks: Sequence[TaskDemand],
     priority: int = 0,
     percentage: int = 0,
     placement: Placement = Placement.SPREAD,
     colocated: bool = False,
     terms: Terms = DEFAULT_TERMS,
-    binding: Binding = UNBOUND,
+    restrictions: Restrictions = UNRESTRICTED,
     running: bool = False,
 ) -> Demand:
     # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
-    scope = job if placement.prefers_one_zone else ""
+    scope = name if placement.prefers_one_zone else ""
     if colocated:
         low, high = max(task.low for task in tasks), min(task.high for task in tasks)
-        lanes = [Lane(_fixed(tasks, scope, binding), tuple(range(len(tasks))), low, high, (Bounds(0, low, high, 1),))]
+        lanes = [
+            Lane(_fixed(tasks, scope, restrictions), tuple(range(len(tasks))), low, high, (Bounds(0, low, high, 1),))
+        ]
     else:
-        lanes = _separate_lanes(tasks, placement, scope, binding, running)
+        lanes = _separate_lanes(tasks, placement, scope, restrictions, running)
     lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
     shape = [(lane.need.tags, lane.need.node, lane.need.resources, lane.need.peers, lane.low) for lane in lanes]
     return Demand(
-        job,
+        name,
         priority,
         percentage,
         placement,
@@ -256,26 +258,28 @@ def compile_demand(
         tuple(lane_of[task] for task in range(len(tasks))),
         tuple([index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]),
         sum(lane.low * lane.need.peers for lane in lanes),
-        fingerprint(placement.value, tasks[0].high == 1, shape, *binding),
-        any(task.rooted for task in tasks),
+        fingerprint(placement.value, tasks[0].high == 1, shape, *restrictions),
+        any(task.immovable for task in tasks),
         terms,
-        binding,
+        restrictions,
     )
 
 
 def _separate_lanes(
-    tasks: Sequence[TaskDemand], placement: Placement, scope: str, binding: Binding, running: bool
+    tasks: Sequence[TaskDemand], placement: Placement, scope: str, restrictions: Restrictions, running: bool
 ) -> list[Lane]:
     asks_more = [bool(task.resources or task.node) for task in tasks]
     # A packing strategy places a job's tasks in order, so it takes all of them or none.
     all_fixed = (
-        binding != UNBOUND or placement.prefers_one_zone or (placement is not Placement.SPREAD and any(asks_more))
+        restrictions != UNRESTRICTED
+        or placement.prefers_one_zone
+        or (placement is not Placement.SPREAD and any(asks_more))
     )
     groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
     for index, task in enumerate(tasks):
         bounds = Bounds(index, task.low, task.high, task.weight)
-        if all_fixed or asks_more[index] or (running and task.rooted):
-            groups[index] = _fixed([task], scope, binding), [bounds]
+        if all_fixed or asks_more[index] or (running and task.immovable):
+            groups[index] = _fixed([task], scope, restrictions), [bounds]
         else:
             groups.setdefault(task.tags, (floating(task.tags), []))[1].append(bounds)
     lanes: list[Lane] = []
@@ -285,12 +289,12 @@ def _separate_lanes(
     return lanes
 
 
-def _fixed(members: Sequence[TaskDemand], scope: str, binding: Binding) -> Need:
+def _fixed(members: Sequence[TaskDemand], scope: str, restrictions: Restrictions) -> Need:
     tags = tuple(sorted({tag for task in members for tag in task.tags}))
     node = next((task.node for task in members if task.node), None)
     amounts: Counter[str] = Counter()
     for task in members:
         amounts.update(dict(task.resources))
     resources = tuple(sorted(amounts.items()))
-    key = -fingerprint(tags, node, resources, len(members), scope, binding.avoided)
-    return Need(tags, node, resources, len(members), False, key, binding.avoided)
+    key = -fingerprint(tags, node, resources, len(members), scope, restrictions.avoided)
+    return Need(tags, node, resources, len(members), False, key, restrictions.avoided)

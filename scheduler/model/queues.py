@@ -19,7 +19,7 @@ UNSET = 1 << 62
 """In place of a guarantee or a max. No cluster has so much of anything."""
 MAX_FACTOR = 1000 * WHOLE
 
-LEAF, QUEUE, RESERVATION, PRIORITY, FIRMNESS, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(9)
+LEAF, QUEUE, RESERVATION, PRIORITY, PREEMPTION_TIER, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(9)
 """The *traits* that the tables of running lanes and waiting jobs gain once the cluster has queues.
 
 LEAF is the job's column in the present tree, found from the fingerprints of the QUEUE and RESERVATION that it names.
@@ -95,7 +95,7 @@ class Tree:
         self.is_guarded = any_row(self.has_guarantee.take(self.paths))
         """Whether there is a guarantee anywhere on its path."""
         self.factors = ints([self._factor(path) for path in self.lineages])
-        self.clans = ints([self._clan(column, path) for column, path in enumerate(self.lineages)])
+        self.limit_roots = ints([self._limit_root(column, path) for column, path in enumerate(self.lineages)])
         """The topmost queue with a guarantee or a max above each, or else itself."""
         parents = {0, *(column for path in self.lineages for column in path[1:])}
         self.leaves = {name: column for name, column in self.columns.items() if column not in parents}
@@ -108,7 +108,7 @@ class Tree:
     def _factor(self, path: list[int]) -> int:
         return prod(self.queues[column].factor for column in path) * WHOLE // WHOLE ** len(path)
 
-    def _clan(self, column: int, path: list[int]) -> int:
+    def _limit_root(self, column: int, path: list[int]) -> int:
         return next((each for each in path[::-1] if self.queues[each].guaranteed or self.queues[each].max), column)
 
     def leaf(self, terms: Terms) -> int:
@@ -141,7 +141,7 @@ class Tree:
         reservation = 0 if terms.reservation is None else _key(reservation_queue(terms.reservation))
         times = age.submitted, age.waits_since if terms.may_preempt else UNSET
         place = self.leaf(terms), _key(terms.queue), reservation
-        return [*place, demand.priority, demand.firmness, bool(demand.pins), *times, *self.vector(amounts)]
+        return [*place, demand.priority, demand.preemption_tier, bool(demand.pins), *times, *self.vector(amounts)]
 
     def summed(self, traits: Ints, peers: Ints) -> Ints:
         """What each queue and all below it use, if the lanes have so many peers each."""

@@ -25,10 +25,10 @@ PEER_BITS = 16
 GAP = -1
 """The seat of a slot that has no worker."""
 NO_SEATS = sealed(zeros(0))
-NO_HOLDINGS = sealed(zeros(8, 0))
+NO_UNITS = sealed(zeros(8, 0))
 
 
-Shapes = Mapping[tuple[int, int, int], int]
+GpuRequests = Mapping[tuple[int, int, int], int]
 """How often each request for cpu, memory and GPU has been seen, the longest unseen first."""
 
 
@@ -82,7 +82,7 @@ class Preemption(NamedTuple):
     by: str
 
 
-class Hold(NamedTuple):
+class SetAside(NamedTuple):
     """Nodes on which no other job may start."""
 
     job: str
@@ -96,7 +96,7 @@ class Host(NamedTuple):
 
 
 @frozen(eq=False)
-class Tenant:
+class ScheduledJob:
     """A job that runs or waits."""
 
     demand: Demand
@@ -110,7 +110,7 @@ class Tenant:
     age: Age
 
     @classmethod
-    def waiting(cls, demand: Demand, number: int, age: Age) -> Tenant:
+    def waiting(cls, demand: Demand, number: int, age: Age) -> ScheduledJob:
         tasks = len(demand.tasks)
         return cls(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks, age)
 
@@ -194,23 +194,23 @@ class Fleet:
 
 
 @frozen(eq=False)
-class Ledger:
+class QueueState:
     """All that a cluster keeps only once it has queues, reservations, holds or preemption."""
 
     tree: Tree
     usage: Ints
     """By resource and queue."""
-    footholds: Ints = NO_HOLDINGS
+    all_units: Ints = NO_UNITS
     """Like `holdings`, of every fixed lane."""
     history: Map[str, History] = field(factory=Map[str, History])
-    hold: Hold | None = None
+    set_aside: SetAside | None = None
 
 
 @frozen(eq=False)
 class Schedule:
     job_scheduler: JobScheduler = JobScheduler.BALANCED
     fleet: Fleet = field(factory=Fleet)
-    tenants: Map[str, Tenant] = field(factory=Map[str, Tenant])
+    jobs: Map[str, ScheduledJob] = field(factory=Map[str, ScheduledJob])
     numbered: Map[int, str] = field(factory=Map[int, str])
     lanes: Ints = NO_LANES
     waiting: Ints = NO_WAITERS
@@ -218,22 +218,22 @@ class Schedule:
     """The next rank."""
     unsettled: tuple[str, ...] | None = None
     """After an edit that no cycle has followed, the running jobs that it touched."""
-    shapes: Shapes = field(factory=dict[tuple[int, int, int], int])
-    holdings: Ints = NO_HOLDINGS
+    gpu_requests: GpuRequests = field(factory=dict[tuple[int, int, int], int])
+    elastic_units: Ints = NO_UNITS
     """Where the fixed lanes that can shrink have their units."""
     clock: int = 0
     """When it was made."""
-    ledger: Ledger | None = None
+    queue_state: QueueState | None = None
 
     @property
-    def hold(self) -> Hold | None:
-        return self.ledger and self.ledger.hold
+    def set_aside(self) -> SetAside | None:
+        return self.queue_state and self.queue_state.set_aside
 
-    def peer_of(self, job: str, task: int, slot: int) -> Peer | None:
-        tenant = self.tenants[job]
-        return self.fleet.peer(tenant.seats[task].item(slot)) if tenant.has_slot(task, slot) else None
+    def peer_of(self, name: str, task: int, slot: int) -> Peer | None:
+        scheduled = self.jobs[name]
+        return self.fleet.peer(scheduled.seats[task].item(slot)) if scheduled.has_slot(task, slot) else None
 
-    def peers_of(self, job: str, task: int) -> dict[int, Peer]:
+    def peers_of(self, name: str, task: int) -> dict[int, Peer]:
         """One task's allocation, by slot."""
-        seats: list[int] = self.tenants[job].seats[task].tolist()
+        seats: list[int] = self.jobs[name].seats[task].tolist()
         return {slot: self.fleet.peer(seat) for slot, seat in enumerate(seats) if seat != GAP}

@@ -6,30 +6,30 @@ import numpy as np
 
 from ..base.arrays import Ints, where
 from ..model.demand import Placement
-from ..model.schedule import GAP, PEER_BITS, Column, Schedule, Tenant
+from ..model.schedule import GAP, PEER_BITS, Column, Schedule, ScheduledJob
 from .room import Room
 
 
-def _counts(schedule: Schedule, tenant: Tenant, task: int) -> tuple[Ints, Ints]:
+def _counts(schedule: Schedule, scheduled: ScheduledJob, task: int) -> tuple[Ints, Ints]:
     """Of its workers on each node, and in each zone."""
-    zones, seats = schedule.fleet.columns[Column.ZONE], tenant.seats[task]
+    zones, seats = schedule.fleet.columns[Column.ZONE], scheduled.seats[task]
     rows: Ints = seats[seats != GAP] >> PEER_BITS
     return np.bincount(rows, minlength=len(zones)), np.bincount(zones.take(rows), minlength=int(zones.max()) + 1)
 
 
-def unevenness(schedule: Schedule, tenant: Tenant, task: int) -> tuple[int, int, int]:
+def unevenness(schedule: Schedule, scheduled: ScheduledJob, task: int) -> tuple[int, int, int]:
     """In the order that `spread` cares: over zones, over nodes, and of the nodes' idle peers."""
-    on_node, in_zone = _counts(schedule, tenant, task)
+    on_node, in_zone = _counts(schedule, scheduled, task)
     idle = schedule.fleet.columns[Column.IDLE]
     return int(in_zone @ in_zone), int(on_node @ on_node), int(idle @ idle)
 
 
-def most_crowded(schedule: Schedule, tenant: Tenant) -> Iterator[tuple[int, int]]:
+def most_crowded(schedule: Schedule, scheduled: ScheduledJob) -> Iterator[tuple[int, int]]:
     """For each task and zone, the highest slot on the fullest node, if some node with room would be better."""
-    demand, room = tenant.demand, Room(schedule.fleet)
+    demand, room = scheduled.demand, Room(schedule.fleet)
     zones, idle = room.columns[Column.ZONE], room.columns[Column.IDLE]
     for task in range(1 if demand.colocated else len(demand.tasks)) if demand.placement is Placement.SPREAD else ():
-        on_node, in_zone = _counts(schedule, tenant, task)
+        on_node, in_zone = _counts(schedule, scheduled, task)
         targets = where(room.caps(demand.lanes[demand.lane_of[task]].need, idle))
         for zone in sorted(where(in_zone).tolist(), key=lambda zone: -in_zone.item(zone)):
             rows = where((zones == zone) & (on_node > 0))
@@ -39,4 +39,4 @@ def most_crowded(schedule: Schedule, tenant: Tenant) -> Iterator[tuple[int, int]
             for further in on_node[row] - on_node[targets] - 1, idle[targets] - idle[row] - 1:
                 gain = np.where(gain == 0, further, gain)
             if (gain > 0).any():
-                yield task, int(where(tenant.seats[task] >> PEER_BITS == row)[-1])
+                yield task, int(where(scheduled.seats[task] >> PEER_BITS == row)[-1])

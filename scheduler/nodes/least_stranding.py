@@ -13,7 +13,7 @@ import numpy as np
 from ..base.arrays import Ints, ints, sealed, where, zeros
 from ..model.demand import GPU, MAX_NODE_GPUS, WHOLE, Demand, Devices, Need
 from ..model.quantities import CPU, MEMORY
-from ..model.schedule import Column, Shapes
+from ..model.schedule import Column, GpuRequests
 from .room import Room
 
 _REMEMBERED, _CONSULTED = 256, 48
@@ -22,12 +22,12 @@ _ONE_BY_ONE = 32
 _PLENTY = MAX_NODE_GPUS * WHOLE
 
 
-def with_shapes_of(shapes: Shapes, demand: Demand) -> Shapes:
+def with_requests_of(gpu_requests: GpuRequests, demand: Demand) -> GpuRequests:
     """Count a job's GPU requests, a task's once for each worker of its minimum. Old counts fade."""
     asks = [(dict(task.resources), task.low) for task in demand.tasks if task.resources]
     if not any(GPU in amounts for amounts, _ in asks):
-        return shapes
-    counts = dict(shapes)
+        return gpu_requests
+    counts = dict(gpu_requests)
     for amounts, workers in asks:
         if GPU in amounts:
             shape = amounts.get(CPU, 0), amounts.get(MEMORY, 0), amounts[GPU]
@@ -41,23 +41,25 @@ def with_shapes_of(shapes: Shapes, demand: Demand) -> Shapes:
 
 
 @lru_cache(maxsize=4)
-def _usable_parts(shares: tuple[int, ...]) -> Ints:
+def _usable_parts(fractions: tuple[int, ...]) -> Ints:
     """For each share of a device and each free amount: that amount if the share fits it, or else 0."""
     free = ints(range(WHOLE + 1))
-    return sealed(free * (free >= ints(shares)[:, None]))
+    return sealed(free * (free >= ints(fractions)[:, None]))
 
 
 class Stranding:
     """Arrays here have a row for each common shape, and a column for each option."""
 
-    def __init__(self, room: Room, shapes: Shapes, need: Need) -> None:
+    def __init__(self, room: Room, gpu_requests: GpuRequests, need: Need) -> None:
         self._room, self._asked = room, dict(need.resources)
-        common = sorted(sorted(shapes, key=shapes.__getitem__)[-_CONSULTED:], key=lambda shape: shape[2])
-        self._weights = ints([shapes[shape] for shape in common])
+        common = sorted(
+            sorted(gpu_requests, key=gpu_requests.__getitem__)[-_CONSULTED:], key=lambda request: request[2]
+        )
+        self._weights = ints([gpu_requests[request] for request in common])
         self._cpu, self._memory, self._gpu = ints(common).reshape(-1, 3).T[:, :, None]
-        shares = [min(gpu, WHOLE) for _, _, gpu in common]
-        distinct = tuple(dict.fromkeys(shares))
-        self._parts, self._part_of = _usable_parts(distinct), ints([distinct.index(share) for share in shares])
+        fractions = [min(gpu, WHOLE) for _, _, gpu in common]
+        distinct = tuple(dict.fromkeys(fractions))
+        self._parts, self._part_of = _usable_parts(distinct), ints([distinct.index(fraction) for fraction in fractions])
 
     def rows(self, caps: Ints, units: int) -> Iterator[int]:
         """The caller books each row before it asks for the next."""

@@ -199,8 +199,8 @@ class Room:
     def has_room(self, row: int, need: Need, devices: Devices) -> bool:
         """Whether one unit fits this node, on these very GPUs."""
         frees = self.devices_at(row)
-        share = min(need.gpu, WHOLE)
-        return self.cap_at(row, need) > 0 and all(frees[device] >= share for device in devices)
+        fraction = min(need.gpu, WHOLE)
+        return self.cap_at(row, need) > 0 and all(frees[device] >= fraction for device in devices)
 
     def book_fixed(self, row: int, need: Need, devices: Devices, change: int) -> None:
         """Take the room of one unit, or with a `change` of -1 give it back."""

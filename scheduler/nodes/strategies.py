@@ -8,7 +8,7 @@ import numpy as np
 
 from ..base.arrays import Ints, where, zeros
 from ..model.demand import MAX_NODE_PEERS, Devices, Need, Placement
-from ..model.schedule import Column, Shapes
+from ..model.schedule import Column, GpuRequests
 from .least_stranding import Stranding
 from .room import Room
 
@@ -18,7 +18,7 @@ class Batch(NamedTuple):
     need: Need
     held: Ints
     """How many workers the task has on each node already."""
-    shapes: Shapes
+    gpu_requests: GpuRequests
 
 
 def fullest_devices(batch: Batch, row: int) -> Devices:
@@ -48,40 +48,40 @@ def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
         return [rows.item()] * units
     zone_of, held = room.columns[Column.ZONE], batch.held
     idle = np.maximum(room.columns[Column.IDLE].take(rows), 0)
-    standings = held.take(rows) << _HELD | (MAX_NODE_PEERS - idle) << _BUSY
-    standings |= room.columns[Column.POSITION].take(rows)
+    scores = held.take(rows) << _HELD | (MAX_NODE_PEERS - idle) << _BUSY
+    scores |= room.columns[Column.POSITION].take(rows)
     if units == 1 and len(room.zones) == 1:
-        return [rows.item(standings.argmin())]
+        return [rows.item(scores.argmin())]
     in_zone = zeros(max(room.zones.values()) + 1)
     if len(room.zones) > 1:
-        standings |= zone_of.take(rows) << _ZONE
+        scores |= zone_of.take(rows) << _ZONE
         np.add.at(in_zone, zone_of, held)
     if len(rows) > max(units, _SHORTLIST):
-        standings = _best_of_each_zone(standings, units, len(room.zones))
+        scores = _best_of_each_zone(scores, units, len(room.zones))
 
     nodes: dict[int, list[int]] = {}
-    for standing in sorted(standings.tolist()):
-        nodes.setdefault(standing >> _ZONE, []).append(standing & _IN_ZONE)
+    for score in sorted(scores.tolist()):
+        nodes.setdefault(score >> _ZONE, []).append(score & _IN_ZONE)
     zones = [(in_zone.item(zone), heap[0], heap) for zone, heap in nodes.items()]
     heapify(zones)
     order, left = room.order.data, caps.copy().data
     chosen: list[int] = []
     for _ in range(units):
-        workers, standing, heap = zones[0]
-        row = order[standing & _POSITION]
+        workers, score, heap = zones[0]
+        row = order[score & _POSITION]
         chosen.append(row)
         left[row] -= 1
-        _ = heapreplace(heap, standing + _ONE_MORE) if left[row] else heappop(heap)
+        _ = heapreplace(heap, score + _ONE_MORE) if left[row] else heappop(heap)
         _ = heapreplace(zones, (workers + 1, heap[0], heap)) if heap else heappop(zones)
     return chosen
 
 
-def _best_of_each_zone(standings: Ints, count: int, zones: int) -> Ints:
+def _best_of_each_zone(scores: Ints, count: int, zones: int) -> Ints:
     if zones == 1:
-        return np.partition(standings, count - 1)[:count]
-    standings = np.sort(standings)
-    zone = standings >> _ZONE
-    return np.concatenate([standings[:count], standings[count:][zone[count:] != zone[:-count]]])
+        return np.partition(scores, count - 1)[:count]
+    scores = np.sort(scores)
+    zone = scores >> _ZONE
+    return np.concatenate([scores[:count], scores[count:][zone[count:] != zone[:-count]]])
 
 
 def _in_join_order(batch: Batch, caps: Ints) -> tuple[Ints, Ints]:
@@ -128,11 +128,11 @@ def minimal_fragmentation(batch: Batch, caps: Ints, units: int) -> list[int]:
 def least_stranding(batch: Batch, caps: Ints, units: int) -> Iterable[int]:
     if not batch.need.resources:
         return tightly_pack(batch, caps, units)
-    return Stranding(batch.room, batch.shapes, batch.need).rows(caps, units)
+    return Stranding(batch.room, batch.gpu_requests, batch.need).rows(caps, units)
 
 
 def least_stranding_devices(batch: Batch, row: int) -> Devices:
-    return Stranding(batch.room, batch.shapes, batch.need).devices(row)
+    return Stranding(batch.room, batch.gpu_requests, batch.need).devices(row)
 
 
 STRATEGIES = {

@@ -114,8 +114,8 @@ class _Slots:
 
     def cost(self, slot: int) -> int:
         """The share of the fullest resource, summed over the slot's time."""
-        shares = ((run, map(mul, run.amounts[1:], self._scales)) for run in self._runs(self._site.load, slot))
-        return sum((run.end - run.start) * max(share, default=0) for run, share in shares)
+        fractions = ((run, map(mul, run.amounts[1:], self._scales)) for run in self._runs(self._site.load, slot))
+        return sum((run.end - run.start) * max(each, default=0) for run, each in fractions)
 
     def _runs(self, timeline: Timeline, slot: int) -> Iterator[Run]:
         return timeline.runs(self.start(slot), self.start(slot) + self._gangs.duration)

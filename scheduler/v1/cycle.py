@@ -8,12 +8,12 @@ from .admitting.admit import past_a_max, past_hundred_percent, try_minimum
 from .admitting.order import candidates
 from .admitting.preemption import preempt
 from .draft.draft import Draft, Outcome
-from .draft.job import Share
-from .draft.running_table import ANY_TURN
-from .editing.jobs import take_root
+from .draft.job import DraftJob
+from .draft.running_table import ANY_KEY
+from .editing.jobs import freeze_immovable_tasks
 from .editing.queues import compute_quotas
 from .growing.grow import grow
-from .growing.order import turns
+from .growing.order import growth_order
 from .placing.seat import seat_everyone
 from .rerun import is_provisional, may_be_unsettled, net_moves, next_pass
 from .taking.acquire import Donors, acquire
@@ -50,14 +50,14 @@ def _come_to_rest(schedule: Schedule, edit: Edit) -> tuple[Outcome, bool]:
     """
     outcomes, last = _passes(schedule, edit, frozenset())
     for _ in range(_MOST_ATTEMPTS):
-        if (restless := _restless(outcomes)) <= last.homebound:
+        if (oscillating := _oscillating(outcomes)) <= last.own_queue_only:
             break
-        outcomes, last = _passes(schedule, edit, last.homebound | restless)
+        outcomes, last = _passes(schedule, edit, last.own_queue_only | oscillating)
     return _together(outcomes), is_provisional(last)
 
 
-def _restless(outcomes: list[Outcome]) -> set[str]:
-    if len(outcomes) < _MOST_PASSES or not outcomes[-1].moves or not outcomes[-1].schedule.ledger:
+def _oscillating(outcomes: list[Outcome]) -> set[str]:
+    if len(outcomes) < _MOST_PASSES or not outcomes[-1].moves or not outcomes[-1].schedule.queue_state:
         return set()
     return {move.job for outcome in outcomes[_MOST_PASSES // 2 :] for move in outcome.moves}
 
@@ -68,18 +68,18 @@ def _together(outcomes: list[Outcome]) -> Outcome:
     return Outcome(
         outcomes[-1].schedule,
         net_moves(move for outcome in outcomes for move in outcome.moves),
-        [job for outcome in outcomes for job in outcome.uprooted],
+        [job for outcome in outcomes for job in outcome.killed_by_loss],
         [preemption for outcome in outcomes for preemption in outcome.preemptions],
         [job for outcome in outcomes for job in outcome.starved],
     )
 
 
-def _passes(schedule: Schedule, edit: Edit, homebound: frozenset[str]) -> tuple[list[Outcome], Draft]:
+def _passes(schedule: Schedule, edit: Edit, own_queue_only: frozenset[str]) -> tuple[list[Outcome], Draft]:
     draft = Draft(schedule)
     edit(draft)
     outcomes: list[Outcome] = []
     while True:
-        draft.homebound = homebound
+        draft.own_queue_only = own_queue_only
         outcomes.append(_run(draft))
         if len(outcomes) == _MOST_PASSES or not may_be_unsettled(draft):
             return outcomes, draft
@@ -99,19 +99,19 @@ def _run(draft: Draft) -> Outcome:
     _enforce_limits(draft)
     _serve(draft, below=draft.policy.minimum_key(draft.starts))
     waiting = candidates(draft)
-    for share in waiting:
-        lack = try_minimum(draft, share)
-        if lack and not (waiting.may_preempt and draft.quotas and preempt(draft, draft.quotas, share)):
-            waiting.rule_out(share.demand, lack)
+    for job in waiting:
+        lack = try_minimum(draft, job)
+        if lack and not (waiting.may_preempt and draft.quotas and preempt(draft, draft.quotas, job)):
+            waiting.rule_out(job.demand, lack)
         else:
-            draft.start(share)
+            draft.start(job)
             _serve(draft, below=draft.policy.minimum_key(draft.starts))
     _serve(draft, below=HIGHEST)
     rounds = 1
     while draft.favour_the_granted() and (rounds := rounds + 1) <= _MOST_PASSES:
         _serve(draft, below=HIGHEST)
     seat_everyone(draft)
-    take_root(draft)
+    freeze_immovable_tasks(draft)
     if draft.quotas:
         draft.quotas.record_usage(draft.clock, rescaled=draft.resized)
     return draft.commit()
@@ -119,22 +119,22 @@ def _run(draft: Draft) -> Outcome:
 
 def _enforce_limits(draft: Draft) -> None:
     """Stop what a change of the settings, or a reservation's end, has left no place for."""
-    for share in past_hundred_percent(draft):
-        draft.starve(share)
-    for share in past_a_max(draft):
-        draft.starve(share, Cause.QUEUE_MAX)
-    if draft.quotas and (cap := Extras(ANY_TURN).shed(draft)):
+    for job in past_hundred_percent(draft):
+        draft.starve(job)
+    for job in past_a_max(draft):
+        draft.starve(job, Cause.QUEUE_MAX)
+    if draft.quotas and (cap := Extras(ANY_KEY).shed(draft)):
         raise AssertionError(f"{draft.quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
 
 
 def _serve(draft: Draft, below: int) -> None:
     """Serve the running jobs' wants with keys under `below`, each in its turn, until none can be served."""
-    order = turns(draft)
+    order = growth_order(draft)
     while True:
         short = draft.oldest_short()
         row = order.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
         if row is not None:
-            if lack := grow(draft, order, draft.lane_at(row), draft.line.wants.item(row)):
+            if lack := grow(draft, order, draft.lane_at(row), draft.running.wants.item(row)):
                 order.mark_full(row, lack)
         elif short is not None:
             _repair(draft, short)
@@ -142,12 +142,12 @@ def _serve(draft: Draft, below: int) -> None:
             return
 
 
-def _repair(draft: Draft, share: Share) -> None:
-    asks, checkpoint = share.missing(), draft.checkpoint()
-    tiers: list[Donors] = [Extras.for_minimum(draft, asks, share.rank or 0)]
+def _repair(draft: Draft, job: DraftJob) -> None:
+    asks, checkpoint = job.missing(), draft.checkpoint()
+    tiers: list[Donors] = [Extras.for_minimum(draft, asks, job.rank or 0)]
     # Only a loss of peers stops a running job for an older one.
     if draft.peers_lost:
-        tiers.append(NewerJobs(share))
-    if acquire(draft, asks, tiers) or share.is_uprooted:
+        tiers.append(NewerJobs(job))
+    if acquire(draft, asks, tiers) or job.has_lost_immovable_worker:
         draft.roll_back(checkpoint)
-        draft.starve(share)
+        draft.starve(job)

@@ -11,10 +11,10 @@ import numpy as np
 from ..base.arrays import Mask
 from ..model.demand import GPU, WHOLE, Demand, JobScheduler, Need, Tags
 from ..model.quantities import counted, format_amounts, format_quantity
-from ..model.schedule import Column, Hold, Schedule, Tenant
+from ..model.schedule import Column, Schedule, ScheduledJob, SetAside
 from ..nodes.room import Room
 from .admitting.admit import eligible, percents_taken, queues_of, try_minimum
-from .draft import waiting_table as waiting
+from .draft import waiting_table
 from .draft.draft import Draft
 from .explain_queues import why_capped, why_not_preempt
 from .placing.place import Lack, place, try_when_empty
@@ -30,72 +30,82 @@ class Reasons:
         self._found: dict[Hashable, str] = {}
         self._eligible: Mask | None = None
 
-    def why_stopped(self, job: str) -> str:
+    def why_stopped(self, name: str) -> str:
         """Of a job that the last cycle has stopped whole."""
-        if (tenant := self._schedule.tenants.get(job)) is None:
+        if (scheduled := self._schedule.jobs.get(name)) is None:
             return "it has a task whose flux is kill"
-        return self.why_waiting(job) if tenant.rank is None else "it would have to start again"
+        return self.why_waiting(name) if scheduled.rank is None else "it would have to start again"
 
-    def why_waiting(self, job: str) -> str:
-        tenant, ledger = self._schedule.tenants[job], self._schedule.ledger
-        demand = tenant.demand
-        if self._schedule.job_scheduler is JobScheduler.PERCENTAGE and (reason := self._percentages(tenant)):
+    def why_waiting(self, name: str) -> str:
+        scheduled, queue_state = self._schedule.jobs[name], self._schedule.queue_state
+        demand = scheduled.demand
+        if self._schedule.job_scheduler is JobScheduler.PERCENTAGE and (reason := self._percentages(scheduled)):
             return reason
         alike: Hashable = demand.shape
-        if ledger:
-            due = tenant.age.waits_since + ledger.tree.sharing.preemption_delay <= self._schedule.clock
-            alike = alike, demand.terms, demand.priority, due, ledger.hold and ledger.hold.job == job
+        if queue_state:
+            due = scheduled.age.waits_since + queue_state.tree.sharing.preemption_delay <= self._schedule.clock
+            alike = (
+                alike,
+                demand.terms,
+                demand.priority,
+                due,
+                queue_state.set_aside and queue_state.set_aside.job == name,
+            )
         if alike not in self._found:
             self._found[alike] = "; ".join(self._reasons(demand))
         return self._found[alike]
 
-    def why_not_larger(self, job: str) -> dict[str, str]:
+    def why_not_larger(self, name: str) -> dict[str, str]:
         """By task, of a running job."""
-        tenant, reasons = self._schedule.tenants[job], dict[str, str]()
-        for index, (task, count) in enumerate(zip(tenant.demand.tasks, tenant.counts, strict=True)):
-            why = "its maximum" if count >= task.high else self._no_more(job, tenant.demand.lane_of[index])
+        scheduled, reasons = self._schedule.jobs[name], dict[str, str]()
+        for index, (task, count) in enumerate(zip(scheduled.demand.tasks, scheduled.counts, strict=True)):
+            why = "its maximum" if count >= task.high else self._no_more(name, scheduled.demand.lane_of[index])
             reasons[task.name] = f"has {counted(count, 'worker')}, {why}"
         return reasons
 
-    def _no_more(self, job: str, lane: int) -> str:
+    def _no_more(self, name: str, lane: int) -> str:
         draft = Draft(self._schedule)
-        share, quotas = draft.share(job), draft.quotas
-        lack = place(draft, [(share.lanes[lane], 1)])
+        job, quotas = draft.job(name), draft.quotas
+        lack = place(draft, [(job.lanes[lane], 1)])
         if lack is None:
-            held = quotas and quotas.hold
+            held = quotas and quotas.set_aside
             return f"and the idle room is held for job {held.job}" if held else "all that its job may have"
         if quotas and lack.cap:
-            return f"and for one more, {why_capped(quotas, share, lack.cap)}"
+            return f"and for one more, {why_capped(quotas, job, lack.cap)}"
         if lack.shortage is None:
             room = _ruled_out(draft.room, lack.need, " free")
         else:
-            room = _short_of_peers(draft.room, share.demand, lack, lack.shortage.needs, lack.shortage.nodes)
+            room = _short_of_peers(draft.room, job.demand, lack, lack.shortage.needs, lack.shortage.nodes)
         return f"its share under the {self._schedule.job_scheduler} job scheduler, and no room is idle for more: {room}"
 
-    def _percentages(self, tenant: Tenant) -> str | None:
-        draft, table, demand = Draft(self._schedule), self._schedule.waiting, tenant.demand
+    def _percentages(self, scheduled: ScheduledJob) -> str | None:
+        draft, table, demand = Draft(self._schedule), self._schedule.waiting, scheduled.demand
         if self._eligible is None:
             self._eligible = eligible(draft)
-        row, queues = waiting.row_of(table, demand, tenant.number), queues_of(draft, table[waiting.TRAITS :])
+        row, queues = (
+            waiting_table.row_of(table, demand, scheduled.number),
+            queues_of(draft, table[waiting_table.TRAITS :]),
+        )
         ahead = (self._eligible & (queues == queues[row]))[:row]
-        taken = percents_taken(draft)[queues[row]] + table[waiting.PERCENT, :row][ahead].sum()
+        taken = percents_taken(draft)[queues[row]] + table[waiting_table.PERCENT, :row][ahead].sum()
         if taken + demand.percentage <= 100 or _never_fits(draft, demand):
             return None
         return f"asks for {demand.percentage}%, and the jobs before it have {taken}% of 100%"
 
     def _reasons(self, demand: Demand) -> Iterator[str]:
         draft = Draft(self._schedule)
-        share, quotas = draft.share(demand.job), draft.quotas
-        hold = quotas and quotas.hold
-        lack = try_minimum(draft, share, despite_hold=True)
-        if lack is None and hold and hold.job != demand.job:
-            yield f"the room that it needs is held for job {hold.job}, which has waited longer: {_nodes(hold)}"
+        job, quotas = draft.job(demand.job), draft.quotas
+        set_aside = quotas and quotas.set_aside
+        lack = try_minimum(draft, job, despite_set_aside=True)
+        if lack is None and set_aside and set_aside.job != demand.job:
+            held_for = f"held for job {set_aside.job}, which has waited longer"
+            yield f"the room that it needs is {held_for}: {_nodes(set_aside)}"
         elif lack is None:
             yield "would fit now, and starts at the next change to the cluster's jobs or nodes"
         else:
-            yield why_capped(quotas, share, lack.cap) if quotas and lack.cap else self._lack(draft, demand, lack)
-            if hold and hold.job == demand.job:
-                yield f"it holds {_nodes(hold)}"
+            yield why_capped(quotas, job, lack.cap) if quotas and lack.cap else self._lack(draft, demand, lack)
+            if set_aside and set_aside.job == demand.job:
+                yield f"it holds {_nodes(set_aside)}"
         if quotas and (refusal := why_not_preempt(Draft(self._schedule), demand.job, _never_fits(draft, demand))):
             yield refusal
 
@@ -160,6 +170,6 @@ def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]
     yield np.greater_equal(room.columns[Column.OPEN], need.peers), f"has {short}", f"have {short}"
 
 
-def _nodes(hold: Hold) -> str:
-    more = ", ..." if len(hold.nodes) > _NODES_NAMED else ""
-    return f"{counted(len(hold.nodes), 'node')} ({', '.join(hold.nodes[:_NODES_NAMED])}{more})"
+def _nodes(set_aside: SetAside) -> str:
+    more = ", ..." if len(set_aside.nodes) > _NODES_NAMED else ""
+    return f"{counted(len(set_aside.nodes), 'node')} ({', '.join(set_aside.nodes[:_NODES_NAMED])}{more})"

@@ -5,41 +5,41 @@ from ..model.quantities import counted, format_amounts, format_duration, format_
 from ..model.queues import UNSET
 from .admitting.preemption import find_victims, grounds
 from .draft.draft import Draft
-from .draft.job import Share
+from .draft.job import DraftJob
 from .draft.quotas import Cap, Quotas
 from .taking.victims import Borrowers, Victims
 
 
-def why_capped(quotas: Quotas, share: Share, cap: Cap) -> str:
+def why_capped(quotas: Quotas, job: DraftJob, cap: Cap) -> str:
     limit: int = quotas.tree.max.item(cap.resource, cap.queue)
-    too_large = dict(share.demand.request)[quotas.tree.resources[cap.resource]] > limit
-    return "too large for its queue: " * too_large + _over("max", quotas, share, quotas.usage, cap, limit)
+    too_large = dict(job.demand.request)[quotas.tree.resources[cap.resource]] > limit
+    return "too large for its queue: " * too_large + _over("max", quotas, job, quotas.usage, cap, limit)
 
 
-def _over(what: str, quotas: Quotas, share: Share, usage: Ints, cap: Cap, limit: int) -> str:
+def _over(what: str, quotas: Quotas, job: DraftJob, usage: Ints, cap: Cap, limit: int) -> str:
     name, queue = quotas.tree.resources[cap.resource], quotas.tree.queues[cap.queue].name
-    wanted = format_amounts([(name, dict(share.demand.request)[name])])
+    wanted = format_amounts([(name, dict(job.demand.request)[name])])
     used, allowed = format_quantity(name, usage.item(cap.resource, cap.queue)), format_quantity(name, limit)
     return f"needs {wanted}, and {queue} uses {used} of its {what} of {allowed}"
 
 
-def why_not_preempt(draft: Draft, job: str, never_fits: bool) -> str | None:
+def why_not_preempt(draft: Draft, name: str, never_fits: bool) -> str | None:
     """One of five refusals, or None where nobody would expect the job to preempt."""
-    share, quotas = draft.share(job), draft.quotas
+    job, quotas = draft.job(name), draft.quotas
     if quotas is None:
         return None
-    tree, demand = quotas.tree, share.demand
+    tree, demand = quotas.tree, job.demand
     pinned, guarded = demand.pins and tree.sharing.pins_preempt, tree.is_guarded[tree.leaf(demand.terms)]
     if not (pinned or guarded or (tree.has_guarantee.any() and not never_fits)):
         return None
     if not demand.terms.may_preempt:
         return "preemption preconditions failed: its may_preempt is false"
-    if missing := [name for name, _ in demand.request if name not in tree.resources]:
+    if missing := [resource for resource, _ in demand.request if resource not in tree.resources]:
         return f"preemption does not help: no node offers {missing[0]}"
-    laws = list(grounds(draft, quotas, share))
+    laws = list(grounds(draft, quotas, job))
     if not laws:
-        return f"preemption queue guarantees check failed: {_not_entitled(draft, quotas, share)}"
-    if share.age.waits_since + tree.sharing.preemption_delay > draft.clock:
+        return f"preemption queue guarantees check failed: {_not_entitled(draft, quotas, job)}"
+    if job.age.waits_since + tree.sharing.preemption_delay > draft.clock:
         return (
             f"preemption preconditions failed: it has not yet waited {format_duration(tree.sharing.preemption_delay)}"
         )
@@ -47,27 +47,27 @@ def why_not_preempt(draft: Draft, job: str, never_fits: bool) -> str | None:
     return "; ".join(filter(None, refusals)) or None
 
 
-def _not_entitled(draft: Draft, quotas: Quotas, share: Share) -> str:
-    tree, usage = quotas.tree, quotas.minimums(draft.line)
-    leaf = tree.leaf(share.demand.terms)
+def _not_entitled(draft: Draft, quotas: Quotas, job: DraftJob) -> str:
+    tree, usage = quotas.tree, quotas.minimums(draft.running)
+    leaf = tree.leaf(job.demand.terms)
     for queue in tree.guarantors(leaf):
-        for resource, amount in enumerate(tree.vector(share.demand.request)):
+        for resource, amount in enumerate(tree.vector(job.demand.request)):
             limit: int = tree.guaranteed.item(resource, queue)
             if amount and limit != UNSET and (excess := usage.item(resource, queue) + amount - limit) > 0:
-                return "it " + _over("guarantee", quotas, share, usage, Cap(queue, resource, excess), limit)
-    return f"{tree.queues[leaf].name} is guaranteed none of the {format_amounts(share.demand.request)} that it needs"
+                return "it " + _over("guarantee", quotas, job, usage, Cap(queue, resource, excess), limit)
+    return f"{tree.queues[leaf].name} is guaranteed none of the {format_amounts(job.demand.request)} that it needs"
 
 
 def _why_in_vain(draft: Draft, victims: Victims, never_fits: bool) -> str | None:
-    share, found, checkpoint = victims.asker, victims.count(draft), draft.checkpoint()
+    job, found, checkpoint = victims.asker, victims.count(draft), draft.checkpoint()
     if find_victims(draft, victims) is not None:
         draft.roll_back(checkpoint)
         return None
-    jobs, priority = f"there {'is' if found == 1 else 'are'} {counted(found, 'job')}", share.demand.priority
+    jobs, priority = f"there {'is' if found == 1 else 'are'} {counted(found, 'job')}", job.demand.priority
     if not isinstance(victims, Borrowers):
-        if victims.quotas.cap(share.missing()):
+        if victims.quotas.cap(job.missing()):
             return "preemption preconditions failed: a pinned job needs room under its queue's max"
-        below = f"{jobs} on {', '.join(share.demand.pins)} with a priority below {priority}"
+        below = f"{jobs} on {', '.join(job.demand.pins)} with a priority below {priority}"
         return f"no fit on required node, preemption does not help: {below}"
     lawful = f"{jobs} of priority {priority} or lower in other queues and outside their guarantees"
     if found and not never_fits:

@@ -12,7 +12,7 @@ def surely_stops_a_job(schedule: Schedule, nodes: Collection[str]) -> bool:
 
     False proves nothing: tags, pins or resources may stop a job all the same.
     """
-    if schedule.ledger and schedule.waiting.size:
+    if schedule.queue_state and schedule.waiting.size:
         return False  # a waiting job may preempt the one that is stopped, which then counts as its victim
     fleet = schedule.fleet
     peers, idle = fleet.columns[Column.PEERS], fleet.columns[Column.IDLE]

@@ -19,7 +19,7 @@ VALUES = {
     "scheduler.v1.cycle": {"_MOST_PASSES": 8, "_MOST_ATTEMPTS": 4},
     "scheduler.model.fair_share": {"_BITS": 64, "ONE": 2**64, "FLOOR": 2**63},
     "scheduler.v1.draft.task_order": {"SCALE": 10_000},
-    "scheduler.v1.growing.grow": {"_MOST_ZIGZAGS": 64, "_STEADY_STRIDES": 5},
+    "scheduler.v1.growing.grow": {"_MOST_REGROWTHS": 64, "_STEADY_STRIDES": 5},
     "scheduler.v1.admitting.set_aside": {"_FULL": 256},
     "scheduler.model.demand": {
         "PEERS": "peers",
@@ -94,7 +94,7 @@ VALUES = {
 # Among the other values are the nearest on either side that the log tells apart.
 CAUGHT_BY = {
     "scheduler.v1.cycle._MOST_ATTEMPTS": ("circles-endless", [3, 5]),
-    "scheduler.v1.growing.grow._MOST_ZIGZAGS": ("zigzags", [48, 63, 65]),
+    "scheduler.v1.growing.grow._MOST_REGROWTHS": ("zigzags", [48, 63, 65]),
     "scheduler.v1.admitting.preemption._ATTEMPTS": ("preemption", [3, 5]),
     "scheduler.v1.placing.place._DRIVER_TRIES": ("packing-tries", [8, 31, 33]),
     "scheduler.v1.placing.place._ORDERS_TRIED": ("packing-tries", [3, 5]),

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peerfold.scheduler.model import fair_share as fairshare
+from peerfold.scheduler.model import fair_share
 from peerfold.scheduler.model.fair_share import ONE, History
 
 from support.pool import MINUTE, Pool, gpu_pool, queue
@@ -29,18 +29,18 @@ def summed(tables):
 
 
 def scarcity(clusters):
-    scores = fairshare.scarcity(summed(each["capacity"] for each in clusters.values()))
+    scores = fair_share.scarcity(summed(each["capacity"] for each in clusters.values()))
     return {name: top / bottom for name, (top, bottom) in scores.items()}
 
 
 def usage(scarcity, resources):
-    return fairshare.usage(scarcity, summed([resources])) / ONE
+    return fair_share.usage(scarcity, summed([resources])) / ONE
 
 
 def decay(half_life_ms, clusters, cluster, report, previous):
-    scores = fairshare.scarcity(summed(each["capacity"] for each in {**clusters, cluster: report}.values()))
+    scores = fair_share.scarcity(summed(each["capacity"] for each in {**clusters, cluster: report}.values()))
     elapsed = report["time_ms"] - clusters[cluster]["time_ms"] if cluster in clusters else MINUTE
-    used = {name: fairshare.usage(scores, summed([amounts])) for name, amounts in report["queues"].items()}
+    used = {name: fair_share.usage(scores, summed([amounts])) for name, amounts in report["queues"].items()}
     histories = {name: History(scaled(previous.get(name, 0)), 0, used.get(name, 0)) for name in {*previous, *used}}
     return {name: history.at(elapsed, half_life_ms) / ONE for name, history in histories.items()}
 
@@ -51,7 +51,7 @@ def priority(expiry_ms, clusters, factors):
     def of(name):
         decayed = sum(scaled(each["priorities"].get(name, 0)) for each in live)
         held = summed(each["queues"].get(name, {}) for each in live)
-        number = fairshare.priority(decayed, scaled(factors[name], 1000))
+        number = fair_share.priority(decayed, scaled(factors[name], 1000))
         return {"priority": number / ONE, "resources": {key: amount / 1000 for key, amount in held.items()}}
 
     return {name: of(name) for name in factors}
@@ -59,10 +59,10 @@ def priority(expiry_ms, clusters, factors):
 
 def slice_(scarcity, queues, free):
     def worth(amounts):
-        return fairshare.usage(scarcity, summed([amounts]))
+        return fair_share.usage(scarcity, summed([amounts]))
 
     standings = {name: (scaled(each["priority"]), worth(each["resources"])) for name, each in queues.items()}
-    parts = fairshare.slices(worth(free), standings)
+    parts = fair_share.slices(worth(free), standings)
     return {name: {key: amount * part / ONE for key, amount in free.items()} for name, part in parts.items()}
 
 
@@ -84,21 +84,23 @@ def test_the_functions_give_what_armadas_do():
 
 
 def test_all_of_each_resource_is_worth_all_of_the_cpu():
-    scores = fairshare.scarcity({"cpu": 8000, "memory": 4096, "gpu": 2000})
-    assert fairshare.usage(scores, {"cpu": 1000, "memory": 1024, "gpu": 500}) == (1 + 2 + 2) * ONE
+    scores = fair_share.scarcity({"cpu": 8000, "memory": 4096, "gpu": 2000})
+    assert fair_share.usage(scores, {"cpu": 1000, "memory": 1024, "gpu": 500}) == (1 + 2 + 2) * ONE
 
 
 @given(st.integers(0, 10**10), st.integers(1, 10**9))
 def test_decay_in_integers_is_decay(elapsed, half_life):
-    assert fairshare.keep(elapsed, half_life) / ONE == pytest.approx(0.5 ** (elapsed / half_life), rel=1e-12, abs=1e-17)
+    assert fair_share.keep(elapsed, half_life) / ONE == pytest.approx(
+        0.5 ** (elapsed / half_life), rel=1e-12, abs=1e-17
+    )
 
 
 def test_decay_is_the_same_on_every_platform():
-    assert fairshare.keep(MINUTE, 20 * MINUTE) == 17818380251175154769
+    assert fair_share.keep(MINUTE, 20 * MINUTE) == 17818380251175154769
 
 
 def test_free_resources_go_to_those_who_have_less_than_their_due():
-    parts = fairshare.slices(6 * ONE, {"a": (ONE, 9 * ONE), "b": (ONE, ONE), "c": (2 * ONE, 0)})
+    parts = fair_share.slices(6 * ONE, {"a": (ONE, 9 * ONE), "b": (ONE, ONE), "c": (2 * ONE, 0)})
     assert [round(part / ONE, 4) for part in parts.values()] == [0, 0.6279, 0.3721]
 
 
@@ -170,7 +172,7 @@ def test_time_alone_moves_nobody_and_idle_entries_change_no_bit():
             assert not pool.wait(24 * 60 * MINUTE // ticks).changes
         assert sorted(pool.sizes()) == [3, 3, 4]
         pool.join("more", 1)
-        return pool.replica.schedule.ledger.history
+        return pool.replica.schedule.queue_state.history
 
     assert day(1) == day(144)
     assert max(history.value for history in day(1).values()) == 3 * ONE

@@ -51,7 +51,7 @@ class Machine(RuleBasedStateMachine):
 
     def check_no_retry_was_missed(self, schedule):
         """Tasks are placed one after another, so a job of several can fit less room and not more. Those are excused."""
-        waiting = [tenant.demand for tenant in schedule.tenants.values() if tenant.rank is None]
+        waiting = [scheduled.demand for scheduled in schedule.jobs.values() if scheduled.rank is None]
         started = {move.job for move in reschedule(schedule, Draft.reconsider).moves} if waiting else ()
         late = [demand for demand in waiting if demand.job in started]
         assert not late or any(
@@ -157,11 +157,11 @@ class SharingPeers(Sharing):
     def check_the_move_rule(self, replica):
         """Of queues without limits, none that could grow is a whole worker behind one that could give."""
         view, takers, givers = replica.to_dict(), [], []
-        for name, tenant in replica.schedule.tenants.items():
+        for name, scheduled in replica.schedule.jobs.items():
             queue = view["queues"][path := view["jobs"][name]["queue"]]
             above = [view["queues"].get(each, queue) for each in (path, *lineage(path))]
-            if tenant.rank is not None and not any(each["guaranteed"] or each["max"] for each in above):
-                size, [lane] = sum(tenant.counts), tenant.demand.lanes
+            if scheduled.rank is not None and not any(each["guaranteed"] or each["max"] for each in above):
+                size, [lane] = sum(scheduled.counts), scheduled.demand.lanes
                 takers += [(queue["usage"]["peers"] + 1) * queue["priority_factor"]] * (size < lane.high)
                 givers += [(queue["usage"]["peers"] - 1) * queue["priority_factor"]] * (size > lane.low)
         assert min(takers, default=inf) > max(givers, default=0)
@@ -180,7 +180,7 @@ class Operated(Machine):
         return self.scenario.replica
 
     def live(self):
-        return [self.replica.jobs[name] for name in self.replica.schedule.tenants]
+        return [self.replica.jobs[name] for name in self.replica.schedule.jobs]
 
     @rule(steps=st.sampled_from([1, 3, 30]))
     def nodes_act(self, steps):
@@ -271,10 +271,10 @@ class AgainstTheModel(Machine):
                     for slot, peer in replica.schedule.peers_of(name, task).items()
                     if peer.node in self.model.nodes
                 }
-                for task in range(len(tenant.counts))
+                for task in range(len(scheduled.counts))
             ]
-            for name, tenant in replica.schedule.tenants.items()
-            if tenant.rank is not None
+            for name, scheduled in replica.schedule.jobs.items()
+            if scheduled.rank is not None
         }
 
     def send(self, command):
@@ -300,8 +300,8 @@ class AgainstTheModel(Machine):
         while (again := self.model.allocate(expected)) != expected:
             expected, self.model.running = again, list(again)
         assert counts == expected
-        tenants = self.scenario.replica.schedule.tenants
-        assert sorted(counts, key=lambda name: tenants[name].rank) == self.model.running
+        jobs = self.scenario.replica.schedule.jobs
+        assert sorted(counts, key=lambda name: jobs[name].rank) == self.model.running
 
     def check_still(self, before, after):
         """No worker may stop that the counts don't stop, if there is any way to seat the rest without it."""

@@ -234,7 +234,7 @@ def test_a_hold_names_its_nodes_lets_extras_in_and_ends_with_its_job():
     pool.submit("elastic", task(max_peers=3, resources={"gpu": 1}))
     assert pool.nodes("elastic") == {"g3": 1, "g2": 2}
     pool.do("kill", job="gang")
-    assert (pool.state("late"), pool.replica.schedule.hold) == ("running", None)
+    assert (pool.state("late"), pool.replica.schedule.set_aside) == ("running", None)
 
 
 @pytest.mark.parametrize("running_in", ["default", "sure"])

@@ -19,7 +19,7 @@ class Purge(Command):
 
 
 def purge(update, command):
-    for job in update.schedule.tenants:
+    for job in update.schedule.jobs:
         jobs.kill(update, Kill(job=job))
 
 

@@ -72,7 +72,9 @@ class Scenario:
 
     def sizes(self):
         """The peers of each job that runs or waits, in order of submission."""
-        return [sum(tenant.counts) for tenant in sorted(self.replica.schedule.tenants.values(), key=lambda t: t.number)]
+        return [
+            sum(scheduled.counts) for scheduled in sorted(self.replica.schedule.jobs.values(), key=lambda t: t.number)
+        ]
 
     def peers(self, job, name=None):
         by_task = self.job(job)["tasks"]

@@ -6,10 +6,9 @@ from ...base.arrays import Ints, Mask, any_row, everything, where, zeros
 from ...model.demand import JobScheduler
 from ...model.queues import AMOUNTS, leaves_in
 from ...model.schedule import Column
-from ..draft import running_table as line
-from ..draft import waiting_table as waiting
+from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
-from ..draft.job import Share
+from ..draft.job import DraftJob
 from ..draft.quotas import Quotas
 from ..placing.place import Lack, try_when_empty
 from ..taking.acquire import Donors, acquire
@@ -17,34 +16,34 @@ from ..taking.extras import Extras
 from .set_aside import acquire_beside
 
 
-def try_minimum(draft: Draft, share: Share, *victims: Donors, despite_hold: bool = False) -> Lack | None:
+def try_minimum(draft: Draft, job: DraftJob, *victims: Donors, despite_set_aside: bool = False) -> Lack | None:
     """Book a waiting job's minimum, at the cost of extras and of these victims only."""
-    asks, hold = share.missing(), draft.quotas and draft.quotas.hold
+    asks, set_aside = job.missing(), draft.quotas and draft.quotas.set_aside
     tiers = [Extras.for_minimum(draft, asks, draft.starts), *victims]
-    if hold and hold.job != share.demand.job and not despite_hold:
-        return acquire_beside(hold, draft, asks, tiers)
+    if set_aside and set_aside.job != job.demand.job and not despite_set_aside:
+        return acquire_beside(set_aside, draft, asks, tiers)
     return acquire(draft, asks, tiers)
 
 
 def has_headroom(draft: Draft, quotas: Quotas) -> Mask:
     """The waiting jobs that would fit under every max on their path, if all extras gave way."""
-    traits = draft.waiting.table[waiting.TRAITS :]
-    headroom = quotas.headroom(quotas.minimums(draft.line)).take(leaves_in(traits), axis=1)
+    traits = draft.waiting.table[waiting_table.TRAITS :]
+    headroom = quotas.headroom(quotas.minimums(draft.running)).take(leaves_in(traits), axis=1)
     return ~any_row(traits[AMOUNTS:] > headroom)
 
 
-def past_a_max(draft: Draft) -> list[Share]:
+def past_a_max(draft: Draft) -> list[DraftJob]:
     """The running jobs whose minimums a max has no place for, after those that started before them."""
     if (quotas := draft.quotas) is None or quotas.excess() is None:
         return []
     tree = quotas.tree
-    over = (quotas.minimums(draft.line) > tree.max).any(axis=0).take(tree.paths).any(axis=0)
-    rows: list[int] = where(over.take(draft.line.leaves) & (draft.line.held > 0)).tolist()
-    left, surplus = tree.max.copy(), list[Share]()
-    for share in dict.fromkeys(draft.lane_at(row).share for row in rows):
-        lineage, request = tree.lineages[tree.leaf(share.demand.terms)], np.array([tree.vector(share.demand.request)]).T
+    over = (quotas.minimums(draft.running) > tree.max).any(axis=0).take(tree.paths).any(axis=0)
+    rows: list[int] = where(over.take(draft.running.leaves) & (draft.running.held > 0)).tolist()
+    left, surplus = tree.max.copy(), list[DraftJob]()
+    for job in dict.fromkeys(draft.lane_at(row).job for row in rows):
+        lineage, request = tree.lineages[tree.leaf(job.demand.terms)], np.array([tree.vector(job.demand.request)]).T
         if (request > left[:, lineage]).any():
-            surplus.append(share)
+            surplus.append(job)
         else:
             left[:, lineage] -= request
     return surplus
@@ -58,19 +57,19 @@ def queues_of(draft: Draft, traits: Ints) -> Ints:
 def percents_taken(draft: Draft) -> Ints:
     """By the running jobs of each queue."""
     taken = zeros(len(draft.quotas.tree.queues) if draft.quotas else 1)
-    np.add.at(taken, queues_of(draft, draft.line.traits), draft.line.table[line.PERCENT])
+    np.add.at(taken, queues_of(draft, draft.running.traits), draft.running.table[running_table.PERCENT])
     return taken
 
 
-def past_hundred_percent(draft: Draft) -> list[Share]:
+def past_hundred_percent(draft: Draft) -> list[DraftJob]:
     """The running jobs for which their queue's percentages have no place, as after a change of job scheduler."""
     if draft.job_scheduler is not JobScheduler.PERCENTAGE or (taken := percents_taken(draft)).max() <= 100:
         return []
-    queues, left = queues_of(draft, draft.line.traits), np.full(len(taken), 100)
-    surplus: list[Share] = []
+    queues, left = queues_of(draft, draft.running.traits), np.full(len(taken), 100)
+    surplus: list[DraftJob] = []
     for row in where(taken.take(queues) > 100).tolist():
-        if (percent := draft.line.table[line.PERCENT, row]) > left[queues[row]]:
-            surplus.append(draft.lane_at(row).share)
+        if (percent := draft.running.table[running_table.PERCENT, row]) > left[queues[row]]:
+            surplus.append(draft.lane_at(row).job)
         else:
             left[queues[row]] -= percent
     return surplus
@@ -81,19 +80,21 @@ def eligible(draft: Draft) -> Mask:
     table = draft.waiting.table
     if draft.job_scheduler is not JobScheduler.PERCENTAGE:
         return everything(table.shape[1])
-    queues, left = queues_of(draft, table[waiting.TRAITS :]), 100 - percents_taken(draft)
+    queues, left = queues_of(draft, table[waiting_table.TRAITS :]), 100 - percents_taken(draft)
     chosen = np.zeros(table.shape[1], np.bool_)
-    unseen: Mask = table[waiting.MINIMUM] <= draft.room.columns[Column.PEERS].sum()
+    unseen: Mask = table[waiting_table.MINIMUM] <= draft.room.columns[Column.PEERS].sum()
     if quotas := draft.quotas:
-        unseen &= ~any_row(table[waiting.TRAITS + AMOUNTS :] > quotas.headroom(0 * quotas.usage).take(queues, axis=1))
+        unseen &= ~any_row(
+            table[waiting_table.TRAITS + AMOUNTS :] > quotas.headroom(0 * quotas.usage).take(queues, axis=1)
+        )
     fitting: set[int] = set()
-    while (unseen := unseen & (table[waiting.PERCENT] <= left.take(queues))).any():
+    while (unseen := unseen & (table[waiting_table.PERCENT] <= left.take(queues))).any():
         row = int(unseen.argmax())
-        demand = draft.tenants[draft.numbered[table.item(waiting.JOB, row)]].demand
+        demand = draft.jobs[draft.numbered[table.item(waiting_table.JOB, row)]].demand
         if demand.shape in fitting or not isinstance(try_when_empty(draft.room, demand), Lack):
             fitting.add(demand.shape)
             chosen[row], unseen[row] = True, False
             left[queues[row]] -= demand.percentage
         else:
-            unseen &= table[waiting.SHAPE] != demand.shape
+            unseen &= table[waiting_table.SHAPE] != demand.shape
     return chosen

@@ -6,18 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from ...base.arrays import Ints, Mask, everything, ints, where
-from ...model import fair_share as fairshare
+from ...model import fair_share
 from ...model.demand import Demand, JobScheduler, floating
 from ...model.queues import AMOUNTS, LEAF, UNSET
-from ..draft import waiting_table as waiting
+from ..draft import waiting_table
 from ..draft.draft import Draft
-from ..draft.job import Share
+from ..draft.job import DraftJob
 from ..draft.quotas import Quotas, is_unfilled, would_cover
 from ..draft.running_table import NO_GIVE
 from ..placing.place import Lack
 from .admit import eligible, has_headroom
 from .preemption import askers
-from .set_aside import renew_hold
+from .set_aside import renew_set_aside
 from .shortcuts import might_use, private_room
 
 
@@ -29,28 +29,28 @@ class Candidates:
     """By priority and then submission."""
 
     def __init__(self, draft: Draft) -> None:
-        self._draft, self._table, self._row = draft, waiting.NO_WAITERS, 0
+        self._draft, self._table, self._row = draft, waiting_table.NO_WAITERS, 0
         self._hopeful = everything(0)
 
-    def __iter__(self) -> Iterator[Share]:
+    def __iter__(self) -> Iterator[DraftJob]:
         draft = self._draft
         if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.opened == set():
-            yield from map(draft.share, draft.newcomers)
+            yield from map(draft.job, draft.newcomers)
         elif (table := draft.waiting.table).size:
             self._table = table
             self._hopeful = self._worth_a_try(eligible(draft))
             while self._hopeful[row := int(self._hopeful.argmax())]:
                 yield self._take(row)
 
-    def _take(self, row: int) -> Share:
+    def _take(self, row: int) -> DraftJob:
         self._row, self._hopeful[row] = row, False
-        return self._draft.share(self._draft.numbered[self._table.item(waiting.JOB, row)])
+        return self._draft.job(self._draft.numbered[self._table.item(waiting_table.JOB, row)])
 
     def _worth_a_try(self, allowed: Mask) -> Mask:
         draft = self._draft
         if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.opened is None:
             return allowed
-        new = np.isin(self._table[waiting.JOB], [draft.tenants[job].number for job in draft.newcomers])
+        new = np.isin(self._table[waiting_table.JOB], [draft.jobs[job].number for job in draft.newcomers])
         return allowed & (new | might_use(draft, ints(sorted(draft.opened))))
 
     @property
@@ -63,15 +63,15 @@ class Candidates:
 
     def _no_smaller(self, demand: Demand, lack: Lack) -> Mask:
         table, shortage = self._table, lack.shortage
-        failing: Mask = table[waiting.SHAPE] == demand.shape
+        failing: Mask = table[waiting_table.SHAPE] == demand.shape
         if shortage is None and lack.cap is None and len(demand.lanes) == 1:
-            failing |= (table[waiting.NEED] == lack.need.key) & (table[waiting.UNITS] > lack.have)
+            failing |= (table[waiting_table.NEED] == lack.need.key) & (table[waiting_table.UNITS] > lack.have)
         if shortage is None or not all(lane.need.floats for lane in demand.lanes):
             return failing
         if shortage.nodes == self._draft.room.live:
-            failing |= table[waiting.MINIMUM] > lack.have
+            failing |= table[waiting_table.MINIMUM] > lack.have
         for tags in shortage.needs:
-            failing |= (table[waiting.NEED] == floating(tags).key) & (table[waiting.UNITS] > lack.have)
+            failing |= (table[waiting_table.NEED] == floating(tags).key) & (table[waiting_table.UNITS] > lack.have)
         return failing
 
 
@@ -81,31 +81,31 @@ class _OfQueues(Candidates):
     def __init__(self, draft: Draft, quotas: Quotas) -> None:
         super().__init__(draft)
         self._quotas, self._table = quotas, draft.waiting.table
-        self._leaves: Ints = self._table[waiting.TRAITS + LEAF]
-        self._amounts = self._table[waiting.TRAITS + AMOUNTS :]
+        self._leaves: Ints = self._table[waiting_table.TRAITS + LEAF]
+        self._amounts = self._table[waiting_table.TRAITS + AMOUNTS :]
         self._asking, self._asks = everything(0), False
 
-    def __iter__(self) -> Iterator[Share]:
+    def __iter__(self) -> Iterator[DraftJob]:
         draft, quotas, allowed = self._draft, self._quotas, eligible(self._draft)
         self._asking = allowed & askers(draft, quotas)
         allowed &= has_headroom(draft, quotas)
-        renew_hold(draft, quotas, allowed)
+        renew_set_aside(draft, quotas, allowed)
         self._hopeful = self._worth_a_try(allowed)
         headroom = quotas.headroom(np.maximum(quotas.usage, quotas.peak)).take(self._leaves, axis=1)
-        self._hopeful |= allowed & (self._amounts > headroom).any(axis=0) & self._stirred().take(self._leaves)
+        self._hopeful |= allowed & (self._amounts > headroom).any(axis=0) & self._in_changed_leaves().take(self._leaves)
         while len(rows := where(self._hopeful | self._asking)):
             row = self._first(rows)
             self._asks, self._asking[row] = self._asking.item(row), False
-            yield (share := self._take(row))
-            if quotas.hold and quotas.hold.job == share.demand.job and share.rank is not None:
-                renew_hold(draft, quotas, eligible(draft) & has_headroom(draft, quotas))
+            yield (job := self._take(row))
+            if quotas.set_aside and quotas.set_aside.job == job.demand.job and job.rank is not None:
+                renew_set_aside(draft, quotas, eligible(draft) & has_headroom(draft, quotas))
 
-    def _stirred(self) -> Mask:
+    def _in_changed_leaves(self) -> Mask:
         """The queues in whose clan some job has changed, so that a max may have room that it lacked."""
         tree = self._quotas.tree
-        stirred = ~everything(len(tree.queues))
-        stirred[tree.clans.take(sorted(self._quotas.stirred))] = True
-        return stirred.take(tree.clans)
+        changed_leaves = ~everything(len(tree.queues))
+        changed_leaves[tree.limit_roots.take(sorted(self._quotas.changed_leaves))] = True
+        return changed_leaves.take(tree.limit_roots)
 
     @property
     def may_preempt(self) -> bool:
@@ -133,9 +133,11 @@ class _OfQueues(Candidates):
         leaves: list[int] = np.unique(self._leaves).tolist()
         usages = map(quotas.worth, limits[:, leaves].T.tolist())
         queues = {leaf: (quotas.priority(leaf, clock), usage) for leaf, usage in zip(leaves, usages, strict=True)}
-        parts = fairshare.slices(quotas.worth(free), queues)
+        parts = fair_share.slices(quotas.worth(free), queues)
         # A third of three must come to one, though the fraction was rounded down.
-        cut = [[min((amount * part + (1 << 32)) // fairshare.ONE, UNSET) for part in parts.values()] for amount in free]
+        cut = [
+            [min((amount * part + (1 << 32)) // fair_share.ONE, UNSET) for part in parts.values()] for amount in free
+        ]
         limits[:, leaves] += ints(cut)
         return limits
 
@@ -143,8 +145,8 @@ class _OfQueues(Candidates):
         table, others = self._table, ~self._holder()
         alike: Mask = self._leaves == self._leaves[self._row]
         if self._asks:
-            ranked = table[waiting.ORDER] >= -demand.priority
-            self._asking[alike & others & ranked & (table[waiting.SHAPE] == demand.shape)] = False
+            ranked = table[waiting_table.ORDER] >= -demand.priority
+            self._asking[alike & others & ranked & (table[waiting_table.SHAPE] == demand.shape)] = False
         if lack.cap is None and not self._hid_its_own():
             alike |= ~self._has_private_donors()
             if lack.shortage is None and len(demand.lanes) == 1 and not lack.need.floats:
@@ -152,8 +154,8 @@ class _OfQueues(Candidates):
         self._hopeful[alike & others & self._no_smaller(demand, lack)] = False
 
     def _givers(self) -> Ints:
-        line = self._draft.line
-        return line.leaves[line.gives != NO_GIVE]
+        running = self._draft.running
+        return running.leaves[running.gives != NO_GIVE]
 
     def _hid_its_own(self) -> bool:
         """Under the greedy scheduler, the extras of the failed job's queue yield to every other but that one."""
@@ -162,17 +164,24 @@ class _OfQueues(Candidates):
     def _has_private_donors(self) -> Mask:
         """The waiting jobs in whose clan there are extras that a guarantee may keep from strangers."""
         tree, givers = self._quotas.tree, self._givers()
-        guarded = np.bincount(tree.clans.take(givers[tree.is_guarded.take(givers)]), minlength=len(tree.clans))
-        return guarded[tree.clans[self._leaves]] > 0
+        guarded = np.bincount(
+            tree.limit_roots.take(givers[tree.is_guarded.take(givers)]), minlength=len(tree.limit_roots)
+        )
+        return guarded[tree.limit_roots[self._leaves]] > 0
 
     def _rule_out_beyond(self, lack: Lack, others: Mask) -> None:
         """This spares the queues with private donors from failing one by one."""
         draft, table = self._draft, self._table
-        larger = self._hopeful & others & (table[waiting.NEED] == lack.need.key) & (table[waiting.UNITS] > lack.have)
-        if draft.holdings.table.size and larger.any():
+        larger = (
+            self._hopeful
+            & others
+            & (table[waiting_table.NEED] == lack.need.key)
+            & (table[waiting_table.UNITS] > lack.have)
+        )
+        if draft.elastic_units.table.size and larger.any():
             most = lack.have + private_room(draft, self._quotas, lack.need).take(self._leaves)
-            self._hopeful[larger & (table[waiting.UNITS] > most)] = False
+            self._hopeful[larger & (table[waiting_table.UNITS] > most)] = False
 
     def _holder(self) -> Mask:
-        hold = self._quotas.hold
-        return self._table[waiting.JOB] == (self._draft.tenants[hold.job].number if hold else -1)
+        set_aside = self._quotas.set_aside
+        return self._table[waiting_table.JOB] == (self._draft.jobs[set_aside.job].number if set_aside else -1)

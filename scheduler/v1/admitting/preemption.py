@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from ...base.arrays import Ints, Mask
 from ...model.queues import AMOUNTS, ASKS_FROM, PINNED, leaves_in
 from ...model.schedule import Cause, Preemption
-from ..draft import waiting_table as waiting
+from ..draft import waiting_table
 from ..draft.draft import Draft
-from ..draft.job import Share
+from ..draft.job import DraftJob
 from ..draft.quotas import Quotas, would_cover
 from ..placing.place import Lack
 from ..taking.acquire import Donors, give_back, strip
@@ -21,41 +21,43 @@ _ATTEMPTS = 4
 
 def entitled(draft: Draft, quotas: Quotas, traits: Ints) -> Mask:
     """Which of these waiting jobs could stand within a guarantee, if their queues' extras gave way."""
-    return would_cover(quotas.slack_at(quotas.minimums(draft.line)).take(leaves_in(traits), axis=1), traits[AMOUNTS:])
+    return would_cover(
+        quotas.slack_at(quotas.minimums(draft.running)).take(leaves_in(traits), axis=1), traits[AMOUNTS:]
+    )
 
 
 def askers(draft: Draft, quotas: Quotas) -> Mask:
     """The waiting jobs that have waited long enough to preempt, and have a guarantee or a pin to do it by."""
-    traits, sharing = draft.waiting.table[waiting.TRAITS :], quotas.tree.sharing
+    traits, sharing = draft.waiting.table[waiting_table.TRAITS :], quotas.tree.sharing
     due = traits[ASKS_FROM] <= draft.clock - sharing.preemption_delay
     if not due.any():
         return due
     return due & (entitled(draft, quotas, traits) | ((traits[PINNED] > 0) & sharing.pins_preempt))
 
 
-def grounds(draft: Draft, quotas: Quotas, share: Share) -> Iterator[Victims]:
+def grounds(draft: Draft, quotas: Quotas, job: DraftJob) -> Iterator[Victims]:
     """The victims that a job has under each law that applies to it."""
-    extras = Extras.for_minimum(draft, share.missing(), draft.starts)
-    row = waiting.row_of(draft.waiting.table, share.demand, share.number)
-    if entitled(draft, quotas, draft.waiting.table[waiting.TRAITS :, [row]]).item():
-        yield Borrowers(quotas, share, extras)
-    if share.demand.pins and quotas.tree.sharing.pins_preempt:
-        yield Neighbours(quotas, share, extras, draft)
+    extras = Extras.for_minimum(draft, job.missing(), draft.starts)
+    row = waiting_table.row_of(draft.waiting.table, job.demand, job.number)
+    if entitled(draft, quotas, draft.waiting.table[waiting_table.TRAITS :, [row]]).item():
+        yield Borrowers(quotas, job, extras)
+    if job.demand.pins and quotas.tree.sharing.pins_preempt:
+        yield Neighbours(quotas, job, extras, draft)
 
 
-def preempt(draft: Draft, quotas: Quotas, share: Share) -> bool:
+def preempt(draft: Draft, quotas: Quotas, job: DraftJob) -> bool:
     """Book a job's minimum at the cost of others', who then wait again; or change nothing."""
-    for victims in grounds(draft, quotas, share):
+    for victims in grounds(draft, quotas, job):
         if (stopped := find_victims(draft, victims)) is not None:
             for victim in stopped:
                 if victim.demand.job not in draft.started:
-                    draft.preemptions.append(Preemption(victim.demand.job, share.demand.job))
+                    draft.preemptions.append(Preemption(victim.demand.job, job.demand.job))
                 draft.starve(victim, Cause.PREEMPTED)
             return True
     return False
 
 
-def find_victims(draft: Draft, victims: Victims) -> list[Share] | None:
+def find_victims(draft: Draft, victims: Victims) -> list[DraftJob] | None:
     """Book the asker, and return the jobs that were stripped for it. None if it can't be done."""
     start = draft.checkpoint()
     if not victims.might_suffice(draft):
@@ -63,7 +65,7 @@ def find_victims(draft: Draft, victims: Victims) -> list[Share] | None:
     for _ in range(_ATTEMPTS):
         earlier = len(victims.taken)
         if _try(draft, victims, victims) is None:
-            stopped = [share for share in dict.fromkeys(victims.taken[earlier:]) if share.is_short]
+            stopped = [job for job in dict.fromkeys(victims.taken[earlier:]) if job.is_short]
             return _only_the_needed(draft, victims, stopped, start) if len(stopped) > 1 else stopped
         if len(victims.taken) == earlier:
             break
@@ -73,14 +75,14 @@ def find_victims(draft: Draft, victims: Victims) -> list[Share] | None:
 
 
 def _try(draft: Draft, victims: Victims, *tiers: Donors) -> Lack | None:
-    quotas, share, hold = victims.quotas, victims.asker, victims.quotas.hold
-    with quotas.held_to_guarantee(share.missing()) if isinstance(victims, Borrowers) else nullcontext():
+    quotas, job, set_aside = victims.quotas, victims.asker, victims.quotas.set_aside
+    with quotas.held_to_guarantee(job.missing()) if isinstance(victims, Borrowers) else nullcontext():
         # A hold is no use against a job that could preempt its holder.
-        overrides = hold is not None and victims.outranks(draft, draft.tenants[hold.job].demand)
-        return try_minimum(draft, share, *tiers, despite_hold=overrides)
+        overrides = set_aside is not None and victims.outranks(draft, draft.jobs[set_aside.job].demand)
+        return try_minimum(draft, job, *tiers, despite_set_aside=overrides)
 
 
-def _only_the_needed(draft: Draft, victims: Victims, stopped: list[Share], start: int) -> list[Share]:
+def _only_the_needed(draft: Draft, victims: Victims, stopped: list[DraftJob], start: int) -> list[DraftJob]:
     """The asker has spread over all the room that was made. Placed anew, it may do without some of them."""
 
     def fits() -> bool:
@@ -91,13 +93,13 @@ def _only_the_needed(draft: Draft, victims: Victims, stopped: list[Share], start
 
     first_way = draft.journal[start:]
     draft.roll_back(start)
-    loans = {share: strip(draft, share) for share in stopped}
-    for share in sorted(stopped, key=victims.protection, reverse=True):
+    loans = {job: strip(draft, job) for job in stopped}
+    for job in sorted(stopped, key=victims.protection, reverse=True):
         checkpoint = draft.checkpoint()
-        give_back(draft, loans[share])
+        give_back(draft, loans[job])
         if not fits():
             draft.roll_back(checkpoint)
-    needed = [share for share in stopped if share.is_short]
+    needed = [job for job in stopped if job.is_short]
     if len(needed) == len(stopped) or _try(draft, victims) is not None:
         draft.roll_back(start)
         draft.redo(first_way)

@@ -8,10 +8,10 @@ import numpy as np
 from ...base.arrays import Ints, Mask, ints, where, zeros
 from ...model.demand import Demand, floating
 from ...model.queues import AMOUNTS, SUBMITTED
-from ...model.schedule import Column, Hold
+from ...model.schedule import Column, SetAside
 from ...nodes.room import Room
 from ...nodes.tag_matching import Matching
-from ..draft import waiting_table as waiting
+from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.job import Asks
 from ..draft.quotas import Quotas
@@ -22,22 +22,26 @@ from ..taking.acquire import Donors, acquire
 _FULL = 256
 
 
-def renew_hold(draft: Draft, quotas: Quotas, eligible: Mask) -> None:
+def renew_set_aside(draft: Draft, quotas: Quotas, eligible: Mask) -> None:
     """Of the `eligible` waiting jobs, the oldest that has waited long enough and fits the empty cluster holds."""
-    after, table, hold = quotas.tree.sharing.hold_after, draft.waiting.table, None
+    after, table, set_aside = quotas.tree.sharing.hold_after, draft.waiting.table, None
     if after is not None:
-        traits, totals = table[waiting.TRAITS :], ints([[quotas.totals[name]] for name in quotas.tree.resources])
+        traits, totals = table[waiting_table.TRAITS :], ints([[quotas.totals[name]] for name in quotas.tree.resources])
         starving = eligible & (traits[SUBMITTED] <= draft.clock - after) & (traits[AMOUNTS:] <= totals).all(axis=0)
-        while hold is None and starving.any():
-            demand = draft.tenants[draft.numbered[int(table[waiting.JOB, starving].min())]].demand
-            kept = quotas.hold and quotas.hold.job == demand.job and all(map(draft.room.has, quotas.hold.nodes))
-            hold = quotas.hold if kept else _choose(draft.room, demand)
-            starving &= table[waiting.SHAPE] != demand.shape
-    if hold != quotas.hold:
-        quotas.hold, quotas.hold_passed, draft.opened = hold, True, None
+        while set_aside is None and starving.any():
+            demand = draft.jobs[draft.numbered[int(table[waiting_table.JOB, starving].min())]].demand
+            kept = (
+                quotas.set_aside
+                and quotas.set_aside.job == demand.job
+                and all(map(draft.room.has, quotas.set_aside.nodes))
+            )
+            set_aside = quotas.set_aside if kept else _choose(draft.room, demand)
+            starving &= table[waiting_table.SHAPE] != demand.shape
+    if set_aside != quotas.set_aside:
+        quotas.set_aside, quotas.set_aside_passed, draft.opened = set_aside, True, None
 
 
-def _choose(room: Room, demand: Demand) -> Hold | None:
+def _choose(room: Room, demand: Demand) -> SetAside | None:
     """As few nodes as will do, of those that are nearest to empty."""
     useful = np.logical_or.reduce([room.could_hold(lane.need) for lane in demand.lanes])
     order = room.order[useful.take(room.order)]
@@ -58,7 +62,7 @@ def _choose(room: Room, demand: Demand) -> Hold | None:
             rows.update(
                 able[: room.columns[Column.PEERS].take(able).cumsum().searchsorted(demand.minimum) + 1].tolist()
             )
-    return Hold(demand.job, tuple(sorted(room.hosts[row].machine.name for row in sorted(rows))))
+    return SetAside(demand.job, tuple(sorted(room.hosts[row].machine.name for row in sorted(rows))))
 
 
 def _fullness(room: Room, demand: Demand) -> Ints:
@@ -68,14 +72,14 @@ def _fullness(room: Room, demand: Demand) -> Ints:
     return np.maximum.reduce([(total - free) * _FULL // np.maximum(total, 1) for total, free in pairs])
 
 
-def acquire_beside(hold: Hold, draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
+def acquire_beside(set_aside: SetAside, draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
     """`acquire` a new minimum that leaves the held nodes alone.
 
     Floating workers are on no node in particular, so for them the rule is one of counting: no more of their minimums
     than before may depend on held peers.
     """
     room, checkpoint = draft.room, draft.checkpoint()
-    held = room.mask(room.bits(hold.nodes))
+    held = room.mask(room.bits(set_aside.nodes))
     before = _overflow(draft, held, ())
     with room.closing(held):
         lack = acquire(draft, asks, tiers)
@@ -86,7 +90,7 @@ def acquire_beside(hold: Hold, draft: Draft, asks: Asks, tiers: Sequence[Donors]
 
 
 def _overflow(draft: Draft, held: Mask, asks: Asks) -> int:
-    room, table = draft.room, draft.line.table
+    room, table = draft.room, draft.running.table
     minimums = {tags: int(table[LOW, where(table[NEED] == floating(tags).key)].sum()) for tags in room.booked}
     for lane, units in asks:
         if lane.need.floats:

@@ -8,18 +8,18 @@ from attrs import frozen
 
 from ...base.arrays import Ints
 from ...model.demand import Age, Demand
-from ...model.schedule import Cause, Move, Preemption, Schedule, Tenant
-from ...nodes.least_stranding import with_shapes_of
+from ...model.schedule import Cause, Move, Preemption, Schedule, ScheduledJob
+from ...nodes.least_stranding import with_requests_of
 from ...nodes.room import Room
-from .job import NEW, LaneShare, Share, Spot
+from .job import NEW, DraftJob, DraftLane, Spot
 from .job_order import POLICIES
 from .quotas import Quotas
-from .running_table import JOB, NO_GIVE, Line, Turn, lane_id
+from .running_table import JOB, NO_GIVE, Key, RunningTable, lane_id
 from .slots import vacate
-from .unit_table import Holdings
-from .waiting_table import Waiting
+from .unit_table import UnitTable
+from .waiting_table import WaitingTable
 
-Booking = tuple[LaneShare, int, Spot | None]
+Booking = tuple[DraftLane, int, Spot | None]
 """One line of the journal: a lane, its change in units, and for a fixed lane the spot."""
 
 
@@ -27,7 +27,7 @@ Booking = tuple[LaneShare, int, Spot | None]
 class Outcome:
     schedule: Schedule
     moves: Sequence[Move]
-    uprooted: Sequence[str]
+    killed_by_loss: Sequence[str]
     """The jobs that lost a rooted worker, and are gone from the schedule."""
     preemptions: Sequence[Preemption]
     starved: Sequence[str]
@@ -40,26 +40,30 @@ class Draft:
 
     def __init__(self, schedule: Schedule) -> None:
         self.job_scheduler, self.policy = schedule.job_scheduler, POLICIES[schedule.job_scheduler]
-        self.tenants, self.numbered = schedule.tenants, schedule.numbered
-        self.room, self._line, self.waiting = Room(schedule.fleet), Line(schedule.lanes), Waiting(schedule.waiting)
-        self.starts, self.shapes = schedule.starts, schedule.shapes
-        self._holdings = Holdings(schedule.holdings)
+        self.jobs, self.numbered = schedule.jobs, schedule.numbered
+        self.room, self._running, self.waiting = (
+            Room(schedule.fleet),
+            RunningTable(schedule.lanes),
+            WaitingTable(schedule.waiting),
+        )
+        self.starts, self.gpu_requests = schedule.starts, schedule.gpu_requests
+        self._elastic_units = UnitTable(schedule.elastic_units)
         self.clock = schedule.clock
-        self.quotas = schedule.ledger and Quotas(schedule.ledger, self.room)
+        self.quotas = schedule.queue_state and Quotas(schedule.queue_state, self.room)
         """None in a cluster that is not shared between queues."""
-        self.sharing = schedule.ledger and schedule.ledger.tree.sharing
+        self.sharing = schedule.queue_state and schedule.queue_state.tree.sharing
         """What the quotas are to follow, once the edits are done."""
         self.resized = False
-        self.homebound: frozenset[str] = frozenset()
+        self.own_queue_only: frozenset[str] = frozenset()
         """The jobs whose extras may take none from other queues."""
-        self.shares: dict[str, Share] = {}
+        self.touched: dict[str, DraftJob] = {}
         self.journal: list[Booking] = []
         self.moves: list[Move] = []
         self.preemptions: list[Preemption] = []
         self.newcomers: list[str] = []
         self.started: dict[str, None] = {}
         """In order."""
-        self.uprooted: list[str] = []
+        self.killed_by_loss: list[str] = []
         self.starved: list[str] = []
         self.peers_lost = schedule.unsettled is not None
         self.opened: set[int] | None = None if self.peers_lost else set()
@@ -67,52 +71,52 @@ class Draft:
         self.cleared: set[int] = set()
         """The rows on which fixed units have given way, which may have freed more than was needed."""
         self._short: list[tuple[int, str]] = []
-        self._rebooked: list[LaneShare] = []
+        self._rebooked: list[DraftLane] = []
         for job in schedule.unsettled or ():
-            self.repost(self.share(job))
+            self.repost(self.job(job))
 
     @property
-    def line(self) -> Line:
+    def running(self) -> RunningTable:
         """Keys are worked out only when they are read, so a booking that is rolled back costs none."""
         self._post_bookings()
-        return self._line
+        return self._running
 
     @property
-    def holdings(self) -> Holdings:
+    def elastic_units(self) -> UnitTable:
         self._post_bookings()
-        return self._holdings
+        return self._elastic_units
 
     # Jobs: adding, opening, starting and stopping them.
 
     def add_job(self, demand: Demand, number: int, age: Age | None = None) -> None:
         age = age or Age(self.clock, self.clock)
-        self.tenants = self.tenants.set(demand.job, Tenant.waiting(demand, number, age))
+        self.jobs = self.jobs.set(demand.job, ScheduledJob.waiting(demand, number, age))
         self.numbered = self.numbered.set(number, demand.job)
         self._wait(demand, number, age)
         self.newcomers.append(demand.job)
-        self.shapes = with_shapes_of(self.shapes, demand)
+        self.gpu_requests = with_requests_of(self.gpu_requests, demand)
 
-    def drop_job(self, job: str, cause: Cause = Cause.JOB_ENDED) -> None:
-        share = self.share(job)
-        if share.rank is None:
-            self.waiting.remove(share.demand, share.number)
+    def drop_job(self, name: str, cause: Cause = Cause.JOB_ENDED) -> None:
+        job = self.job(name)
+        if job.rank is None:
+            self.waiting.remove(job.demand, job.number)
         else:
-            self._stop(share, cause)
-        self._forget(share)
+            self._stop(job, cause)
+        self._forget(job)
 
     def compact(self) -> None:
         """Drop the inert rows of the line, so that a job can come back with the rank that it had."""
         self._post_bookings()
-        changes, self._line = self._line.changes, Line(self._line.commit())
-        self._line.changes = changes + 1
+        changes, self._running = self._running.changes, RunningTable(self._running.commit())
+        self._running.changes = changes + 1
         self._find_rows()
 
     def _find_rows(self) -> None:
-        for share in self.shares.values():
-            share.row = None if share.rank is None else self._line.first_row(share.rank)
-        self._holdings.forget_rows()
+        for job in self.touched.values():
+            job.row = None if job.rank is None else self._running.first_row(job.rank)
+        self._elastic_units.forget_rows()
         if self.quotas:
-            self.quotas.footholds.forget_rows()
+            self.quotas.all_units.forget_rows()
 
     def reconsider(self) -> None:
         """Have every waiting job tried again."""
@@ -122,108 +126,108 @@ class Draft:
         if self.opened is not None:
             self.opened.update(rows)
 
-    def share(self, job: str) -> Share:
-        share = self.shares.get(job)
-        if share is None:
-            tenant = self.tenants[job]
-            row = None if tenant.rank is None else self._line.first_row(tenant.rank)
-            share = self.shares[job] = Share(tenant, self.policy, row)
-        return share
+    def job(self, name: str) -> DraftJob:
+        job = self.touched.get(name)
+        if job is None:
+            scheduled = self.jobs[name]
+            row = None if scheduled.rank is None else self._running.first_row(scheduled.rank)
+            job = self.touched[name] = DraftJob(scheduled, self.policy, row)
+        return job
 
-    def lane_at(self, row: int) -> LaneShare:
-        share = self.share(self.numbered[self._line.table.item(JOB, row)])
-        return share.lanes[row - (share.row or 0)]
+    def lane_at(self, row: int) -> DraftLane:
+        job = self.job(self.numbered[self._running.table.item(JOB, row)])
+        return job.lanes[row - (job.row or 0)]
 
-    def givers(self, rows: Ints, bar: Turn) -> Iterator[LaneShare]:
+    def givers(self, rows: Ints, bar: Key) -> Iterator[DraftLane]:
         """Again and again, the lane with the latest give from `bar` on, until it declines to give."""
-        line = self.line
-        gives = line.gives.take(rows)
+        running = self.running
+        gives = running.gives.take(rows)
         while len(gives):
             row: int = rows.item(best := gives.argmax())
-            if (gives.item(best), line.ranks[row]) < bar:
+            if (gives.item(best), running.ranks[row]) < bar:
                 return
             lane = self.lane_at(row)
             units = lane.units
             # A give falls when another lane of its job gives first.
-            fell = line.gives.item(row) != gives.item(best)
+            fell = running.gives.item(row) != gives.item(best)
             if not fell:
                 yield lane
-            gives[best] = self.line.gives.item(row) if fell or lane.units != units else NO_GIVE
+            gives[best] = self.running.gives.item(row) if fell or lane.units != units else NO_GIVE
 
-    def oldest_short(self) -> Share | None:
+    def oldest_short(self) -> DraftJob | None:
         """The first by rank of the running jobs that are below their minimum."""
         self._post_bookings()
         while self._short:
-            share = self.shares.get(self._short[0][1])
-            if share is not None and share.rank == self._short[0][0] and share.is_short:
-                return share
+            job = self.touched.get(self._short[0][1])
+            if job is not None and job.rank == self._short[0][0] and job.is_short:
+                return job
             heappop(self._short)
         return None
 
-    def start(self, share: Share) -> None:
+    def start(self, job: DraftJob) -> None:
         """Make a waiting job, whose minimum is booked, the newest running one."""
-        self.waiting.remove(share.demand, share.number)
-        self.line_up(share, self.starts)
+        self.waiting.remove(job.demand, job.number)
+        self.add_running(job, self.starts)
         self.starts += 1
-        self.started[share.demand.job] = None
+        self.started[job.demand.job] = None
 
-    def line_up(self, share: Share, rank: int) -> None:
-        demand, tree = share.demand, self.quotas and self.quotas.tree
-        traits = [tree.traits(demand, share.age, lane.need.amounts) for lane in demand.lanes] if tree else ()
-        share.row, share.rank = self.line.add(demand, share.number, rank, traits), rank
-        if share.row + len(demand.lanes) < len(self._line.held):
+    def add_running(self, job: DraftJob, rank: int) -> None:
+        demand, tree = job.demand, self.quotas and self.quotas.tree
+        traits = [tree.traits(demand, job.age, lane.need.amounts) for lane in demand.lanes] if tree else ()
+        job.row, job.rank = self.running.add(demand, job.number, rank, traits), rank
+        if job.row + len(demand.lanes) < len(self._running.held):
             self._find_rows()
-        self.repost(share)
+        self.repost(job)
 
     def _wait(self, demand: Demand, number: int, age: Age) -> None:
         self.waiting.add(demand, number, self.quotas.tree.traits(demand, age, demand.request) if self.quotas else [])
 
-    def starve(self, share: Share, cause: Cause = Cause.STARVED) -> None:
+    def starve(self, job: DraftJob, cause: Cause = Cause.STARVED) -> None:
         """Stop a running job whole. It waits again, unless it had taken root."""
-        job = share.demand.job
-        self._stop(share, cause)
-        if job in self.started:
-            del self.started[job]
-        elif share.demand.is_rooted:
-            self.uprooted.append(job)
-            self._forget(share)
+        name = job.demand.job
+        self._stop(job, cause)
+        if name in self.started:
+            del self.started[name]
+        elif job.demand.has_immovable_task:
+            self.killed_by_loss.append(name)
+            self._forget(job)
             return
         else:
-            share.age = share.age._replace(waits_since=self.clock)
-        self._wait(share.demand, share.number, share.age)
-        self.starved.append(job)
+            job.age = job.age._replace(waits_since=self.clock)
+        self._wait(job.demand, job.number, job.age)
+        self.starved.append(name)
 
-    def _stop(self, share: Share, cause: Cause) -> None:
-        self.strip(share)
-        for lane in share.lanes:
+    def _stop(self, job: DraftJob, cause: Cause) -> None:
+        self.strip(job)
+        for lane in job.lanes:
             lane.dropped.clear()
-        for task in range(len(share.seats)):
-            self.open(share.rows(task).tolist())
-            self.moves += vacate(self.room, share, task, share.slots(task).tolist(), cause)
-        self._note_holdings(share, share.rank or 0)
-        self._line.remove(share.row or 0, len(share.lanes))
-        share.rank = share.row = None
-        share.favour(tuple(share.counts))
+        for task in range(len(job.seats)):
+            self.open(job.rows(task).tolist())
+            self.moves += vacate(self.room, job, task, job.slots(task).tolist(), cause)
+        self._note_units(job, job.rank or 0)
+        self._running.remove(job.row or 0, len(job.lanes))
+        job.rank = job.row = None
+        job.favour(tuple(job.counts))
 
-    def _forget(self, share: Share) -> None:
-        del self.shares[share.demand.job]
-        self.tenants, self.numbered = (self.tenants.discard(share.demand.job), self.numbered.discard(share.number))
+    def _forget(self, job: DraftJob) -> None:
+        del self.touched[job.demand.job]
+        self.jobs, self.numbered = (self.jobs.discard(job.demand.job), self.numbered.discard(job.number))
 
     # Bookings.
 
-    def give(self, lane: LaneShare, units: int) -> None:
+    def give(self, lane: DraftLane, units: int) -> None:
         """Grant units to a floating lane, or take them if negative. The peers may be overbooked."""
         self._record(lane, units, None)
 
-    def give_spot(self, lane: LaneShare, spot: Spot) -> None:
+    def give_spot(self, lane: DraftLane, spot: Spot) -> None:
         self._record(lane, 1, spot)
 
-    def take_spot(self, lane: LaneShare, spot: Spot) -> None:
+    def take_spot(self, lane: DraftLane, spot: Spot) -> None:
         self._record(lane, -1, spot)
 
-    def strip(self, share: Share) -> None:
+    def strip(self, job: DraftJob) -> None:
         """Take all that a job has."""
-        for lane in share.lanes:
+        for lane in job.lanes:
             if lane.need.floats:
                 self.give(lane, -lane.units)
             else:
@@ -243,11 +247,11 @@ class Draft:
         for booking in bookings:
             self._record(*booking)
 
-    def _record(self, lane: LaneShare, change: int, spot: Spot | None) -> None:
+    def _record(self, lane: DraftLane, change: int, spot: Spot | None) -> None:
         self.journal.append((lane, change, spot))
         self._book(lane, change, spot)
 
-    def _book(self, lane: LaneShare, change: int, spot: Spot | None) -> None:
+    def _book(self, lane: DraftLane, change: int, spot: Spot | None) -> None:
         lane.units += change
         self._rebooked.append(lane)
         if self.quotas:
@@ -270,55 +274,55 @@ class Draft:
         while self._rebooked:
             # A fixed lane may have as many units as before, but elsewhere.
             if (lane := self._rebooked.pop()).units != lane.posted or lane.moved:
-                self.repost(lane.share)
+                self.repost(lane.job)
 
-    def repost(self, share: Share) -> None:
-        if share.rank is not None:
-            self._note_holdings(share, share.rank)
-            if share.post(self._line):
-                heappush(self._short, (share.rank, share.demand.job))
+    def repost(self, job: DraftJob) -> None:
+        if job.rank is not None:
+            self._note_units(job, job.rank)
+            if job.post(self._running):
+                heappush(self._short, (job.rank, job.demand.job))
 
-    def _note_holdings(self, share: Share, rank: int) -> None:
-        for index in share.demand.yielding:
-            self._holdings.note(lane_id(rank, index), share.lanes[index])
+    def _note_units(self, job: DraftJob, rank: int) -> None:
+        for index in job.demand.yielding:
+            self._elastic_units.note(lane_id(rank, index), job.lanes[index])
         if self.quotas:
-            self.quotas.note_footholds(share, rank)
+            self.quotas.note_units(job, rank)
 
     def favour_the_granted(self) -> bool:
         """Let ties favour what each task is granted now, as they will once it is seated.
 
         Returns whether that has reordered some job's lanes so that a lane could now take from another job.
         """
-        line, shifted = self.line, False
-        for share in self.shares.values():
-            if share.row is None or (granted := share.granted()) == share.kept:
+        running, shifted = self.running, False
+        for job in self.touched.values():
+            if job.row is None or (granted := job.granted()) == job.kept:
                 continue
-            rows = slice(share.row, share.row + len(share.lanes))
-            keys = (line.wants[rows].tolist(), line.gives[rows].tolist()) if len(share.lanes) > 1 else None
-            share.favour(granted)
-            share.post(line)
+            rows = slice(job.row, job.row + len(job.lanes))
+            keys = (running.wants[rows].tolist(), running.gives[rows].tolist()) if len(job.lanes) > 1 else None
+            job.favour(granted)
+            job.post(running)
             if keys is not None and not shifted:
-                shifted = any(map(lt, line.wants[rows].tolist(), keys[0])) or any(
-                    map(gt, line.gives[rows].tolist(), keys[1])
+                shifted = any(map(lt, running.wants[rows].tolist(), keys[0])) or any(
+                    map(gt, running.gives[rows].tolist(), keys[1])
                 )
         return shifted
 
     def commit(self, *, settled: bool = True) -> Outcome:
         self._post_bookings()
-        changed = {job: share.commit() for job, share in self.shares.items()}
-        running = (job for job, tenant in changed.items() if tenant.rank is not None)
+        changed = {name: job.commit() for name, job in self.touched.items()}
+        running = (name for name, scheduled in changed.items() if scheduled.rank is not None)
         schedule = Schedule(
             self.job_scheduler,
             self.room.commit(),
-            self.tenants.update(changed),
+            self.jobs.update(changed),
             self.numbered,
-            self._line.commit(),
+            self._running.commit(),
             self.waiting.table,
             self.starts,
             None if settled else tuple(sorted(running)),
-            self.shapes,
-            self._holdings.table,
+            self.gpu_requests,
+            self._elastic_units.table,
             self.clock,
             self.quotas and self.quotas.commit(),
         )
-        return Outcome(schedule, self.moves, self.uprooted, self.preemptions, self.starved)
+        return Outcome(schedule, self.moves, self.killed_by_loss, self.preemptions, self.starved)

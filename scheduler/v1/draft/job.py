@@ -9,10 +9,10 @@ import numpy as np
 
 from ...base.arrays import Ints, Mask, ints, where
 from ...model.demand import Devices, Lane, Need
-from ...model.schedule import GAP, PEER_BITS, Tenant
+from ...model.schedule import GAP, PEER_BITS, ScheduledJob
 from ...nodes.room import Room
 from .job_order import Policy
-from .running_table import NO_GIVE, NO_WANT, Line
+from .running_table import NO_GIVE, NO_WANT, RunningTable
 from .task_order import Fill
 
 NEW = -1
@@ -26,26 +26,26 @@ class Spot(NamedTuple):
     slot: int = NEW
 
 
-class Share:
+class DraftJob:
     """One job, while a draft is working on it."""
 
     __slots__ = ("_policy", "age", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "survivors")
 
-    def __init__(self, tenant: Tenant, policy: Policy, row: int | None) -> None:
-        self.demand, self.number, self.rank = tenant.demand, tenant.number, tenant.rank
-        self.age, self.row = tenant.age, row
+    def __init__(self, scheduled: ScheduledJob, policy: Policy, row: int | None) -> None:
+        self.demand, self.number, self.rank = scheduled.demand, scheduled.number, scheduled.rank
+        self.age, self.row = scheduled.age, row
         """The job's first row in the line, while it runs."""
-        self.seats, self.counts = list(tenant.seats), list(tenant.counts)
+        self.seats, self.counts = list(scheduled.seats), list(scheduled.counts)
         """What is seated. The lanes say what is granted, and seating closes the gap."""
-        self.kept, self.survivors = tenant.counts, sum(tenant.counts)
+        self.kept, self.survivors = scheduled.counts, sum(scheduled.counts)
         self._policy = policy
-        self.lanes = [LaneShare(self, lane) for lane in self.demand.lanes]
+        self.lanes = [DraftLane(self, lane) for lane in self.demand.lanes]
 
     def favour(self, counts: tuple[int, ...]) -> None:
         """From now on, ties favour so many workers of each task."""
         self.kept, self.survivors = counts, sum(counts)
         for lane in self.lanes:
-            lane.forget_turns()
+            lane.forget_task_keys()
 
     def granted(self) -> tuple[int, ...]:
         """By task."""
@@ -62,20 +62,20 @@ class Share:
         return any(lane.units < lane.low for lane in self.lanes)
 
     @property
-    def is_uprooted(self) -> bool:
-        return any(lane.dropped and self.demand.tasks[task].rooted for lane in self.lanes for task in lane.tasks)
+    def has_lost_immovable_worker(self) -> bool:
+        return any(lane.dropped and self.demand.tasks[task].immovable for lane in self.lanes for task in lane.tasks)
 
-    def missing(self) -> list[tuple[LaneShare, int]]:
+    def missing(self) -> list[tuple[DraftLane, int]]:
         return [(lane, lane.low - lane.units) for lane in self.lanes if lane.units < lane.low]
 
-    def key(self, lane: LaneShare, unit: int) -> int:
+    def key(self, lane: DraftLane, unit: int) -> int:
         """The key of a lane's `unit`-th unit, which is above its minimum."""
         position = unit * lane.need.peers
         if len(self.lanes) > 1:
             position += self._others_before(lane, lane.fill.edges(unit)[1], self._edges())
         return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
 
-    def post(self, line: Line) -> bool:
+    def post(self, running: RunningTable) -> bool:
         """Bring the job's rows in the line up to date. Returns whether it is below its minimum."""
         short = False
         for lane in self.lanes:
@@ -91,7 +91,7 @@ class Share:
             if lane.units > lane.low:
                 others = self._others_before(lane, edges[index][0], edges) if edges else 0
                 give = key(demand, rank, held - peers + others, peers, survivors)
-            line.post((self.row or 0) + index, held, want, give)
+            running.post((self.row or 0) + index, held, want, give)
         return short
 
     def _edges(self) -> list[tuple[int, int]]:
@@ -101,12 +101,12 @@ class Share:
             for lane in self.lanes
         ]
 
-    def _others_before(self, lane: LaneShare, turn: int, edges: list[tuple[int, int]]) -> int:
+    def _others_before(self, lane: DraftLane, task_key: int, edges: list[tuple[int, int]]) -> int:
         """How many workers of the job's other lanes come before a turn."""
         count = 0
         for other, (last, _) in zip(self.lanes, edges, strict=True):
             if other is not lane:
-                count += other.units if last < turn else other.fill.served_before(turn)
+                count += other.units if last < task_key else other.fill.served_before(task_key)
         return count
 
     def need_of(self, task: int) -> Need:
@@ -121,33 +121,33 @@ class Share:
         seats = self.seats[task]
         return (seats if len(seats) == self.counts[task] else seats[seats != GAP]) >> PEER_BITS
 
-    def commit(self) -> Tenant:
-        return Tenant(self.demand, self.number, self.rank, tuple(self.seats), tuple(self.counts), self.age)
+    def commit(self) -> ScheduledJob:
+        return ScheduledJob(self.demand, self.number, self.rank, tuple(self.seats), tuple(self.counts), self.age)
 
 
-class LaneShare:
+class DraftLane:
     __slots__ = (
         "_bounds",
         "_fill",
         "added",
         "dropped",
         "high",
+        "job",
         "low",
         "moved",
         "need",
         "posted",
         "reached",
-        "share",
+        "regrowths",
         "streak",
         "tasks",
         "units",
-        "zigzags",
     )
 
-    def __init__(self, share: Share, lane: Lane) -> None:
-        self.share, self._bounds = share, lane.bounds
+    def __init__(self, job: DraftJob, lane: Lane) -> None:
+        self.job, self._bounds = job, lane.bounds
         self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
-        peers = share.survivors if len(lane.tasks) == len(share.kept) else sum([share.kept[i] for i in lane.tasks])
+        peers = job.survivors if len(lane.tasks) == len(job.kept) else sum([job.kept[i] for i in lane.tasks])
         self.units = self.posted = peers // lane.need.peers
         """What it is granted, and what the line knows of."""
         self.moved = False
@@ -158,16 +158,16 @@ class LaneShare:
         """Of a fixed lane, the units given up but still seated, by slot."""
         self.streak = 0
         """How often the lane has grown lately, from which its next stride follows."""
-        self.reached, self.zigzags = 0, 0
+        self.reached, self.regrowths = 0, 0
         """Its units when it last grew, and how often it has grown again after shrinking."""
 
     @property
     def fill(self) -> Fill:
         if self._fill is None:
-            self._fill = Fill(self._bounds, self.share.kept)
+            self._fill = Fill(self._bounds, self.job.kept)
         return self._fill
 
-    def forget_turns(self) -> None:
+    def forget_task_keys(self) -> None:
         self._fill = None
 
     def task_counts(self) -> Sequence[int]:
@@ -177,7 +177,7 @@ class LaneShare:
         """Where a seated unit stands. The workers of a colocated set have equal slots."""
         row, devices = 0, set[int]()
         for task in self.tasks:
-            row, peer = divmod(self.share.seats[task].item(slot), 1 << PEER_BITS)
+            row, peer = divmod(self.job.seats[task].item(slot), 1 << PEER_BITS)
             worker = room.workers(row)[peer] if self.need.gpu else None
             devices.update(worker.devices if worker else ())
         return Spot(row, tuple(sorted(devices)), slot)
@@ -185,27 +185,27 @@ class LaneShare:
     def spots(self, room: Room, nodes: Mask | None = None) -> Iterator[Spot]:
         """A fixed lane's units on `nodes`, the cheapest to give up first: new ones, then high slots."""
         yield from (spot for spot in self.added[::-1] if nodes is None or nodes[spot.row])
-        slots = self.share.slots(self.tasks[0])
+        slots = self.job.slots(self.tasks[0])
         if nodes is not None:
-            slots = slots[nodes[self.share.seats[self.tasks[0]][slots] >> PEER_BITS]]
+            slots = slots[nodes[self.job.seats[self.tasks[0]][slots] >> PEER_BITS]]
         yield from (self.spot(room, slot) for slot in map(int, slots) if slot not in self.dropped)
 
     def spot_on(self, room: Room, row: int) -> Spot | None:
         """The first of `spots` on one node."""
         if spot := next((spot for spot in reversed(self.added) if spot.row == row), None):
             return spot
-        job, task = self.share.demand.job, self.tasks[0]
+        job, task = self.job.demand.job, self.tasks[0]
         slots = [worker.slot for worker in room.workers(row) if worker and worker.task == task and worker.job == job]
         slot = max((slot for slot in slots if slot not in self.dropped), default=None)
         return None if slot is None else self.spot(room, slot)
 
     def rows(self) -> Ints:
         """The row of each unit that a fixed lane holds."""
-        seats = self.share.seats[self.tasks[0]]
+        seats = self.job.seats[self.tasks[0]]
         kept = seats != GAP
         kept[list(self.dropped)] = False
         return np.concatenate([seats[kept] >> PEER_BITS, ints([spot.row for spot in self.added])])
 
 
-Asks = Sequence[tuple[LaneShare, int]]
+Asks = Sequence[tuple[DraftLane, int]]
 """Lanes of one job, each with a number of units."""

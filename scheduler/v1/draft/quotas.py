@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Ints, Mask, ints, sealed, where
-from ...model import fair_share as fairshare
+from ...model import fair_share
 from ...model.demand import PEERS, WHOLE
 from ...model.fair_share import History, Scarcity
 from ...model.quantities import CPU
 from ...model.queues import AMOUNTS, UNSET, leaves_in
-from ...model.schedule import Ledger
+from ...model.schedule import QueueState
 from ...nodes.room import Room
-from .job import Asks, LaneShare, Share
-from .running_table import JOB, LOW, TRAITS, Line, lane_id
-from .unit_table import Holdings
+from .job import Asks, DraftJob, DraftLane
+from .running_table import JOB, LOW, TRAITS, RunningTable, lane_id
+from .unit_table import UnitTable
 
 _LOAD_BITS = 40
 """The whole cluster weighs under 2 to this power, so that a load with the largest factor fits an int64."""
@@ -55,34 +55,34 @@ def is_unfilled(slack: Ints, amounts: Ints) -> Mask:
 
 
 class Quotas:
-    def __init__(self, ledger: Ledger, room: Room) -> None:
-        self.tree, self.history, self.hold = ledger.tree, ledger.history, ledger.hold
-        self.hold_passed = False
-        self.footholds = Holdings(ledger.footholds)
-        self.before, self.peak = ledger.usage, ledger.usage
+    def __init__(self, queue_state: QueueState, room: Room) -> None:
+        self.tree, self.history, self.set_aside = queue_state.tree, queue_state.history, queue_state.set_aside
+        self.set_aside_passed = False
+        self.all_units = UnitTable(queue_state.all_units)
+        self.before, self.peak = queue_state.usage, queue_state.usage
         """The usage when the draft was opened, and the highest that it has been during this entry."""
-        self.stirred: set[int] = set()
+        self.changed_leaves: set[int] = set()
         """The leaves in which a job has gained or lost something during this entry."""
-        self._room, self._usage, self._limits = room, ledger.usage, self.tree.max
-        self._charges: dict[LaneShare, int] = {}
+        self._room, self._usage, self._limits = room, queue_state.usage, self.tree.max
+        self._charges: dict[DraftLane, int] = {}
         self._slacks: dict[tuple[int, ...], Ints] = {}
         self._priorities: dict[int, int] = {}
-        self._minimums = -1, ledger.usage
+        self._minimums = -1, queue_state.usage
 
-    def charge(self, lane: LaneShare, units: int) -> None:
+    def charge(self, lane: DraftLane, units: int) -> None:
         self._charges[lane] = self._charges.get(lane, 0) + units
 
-    def note_footholds(self, share: Share, rank: int) -> None:
-        for index, lane in enumerate(share.lanes):
+    def note_units(self, job: DraftJob, rank: int) -> None:
+        for index, lane in enumerate(job.lanes):
             if not lane.need.floats:
-                self.footholds.note(lane_id(rank, index), lane)
+                self.all_units.note(lane_id(rank, index), lane)
 
     @property
     def usage(self) -> Ints:
         if self._charges:
             usage = self._usage.copy()
             for lane, units in filter(itemgetter(1), self._charges.items()):
-                self.stirred.add(leaf := self.leaf(lane))
+                self.changed_leaves.add(leaf := self.leaf(lane))
                 for resource, amount in enumerate(self.tree.vector(lane.need.amounts)):
                     for queue in self.tree.lineages[leaf]:
                         usage[resource, queue] += amount * units
@@ -90,16 +90,16 @@ class Quotas:
             self._charges, self._slacks = {}, {}
         return self._usage
 
-    def minimums(self, line: Line) -> Ints:
+    def minimums(self, running: RunningTable) -> Ints:
         """What each queue would use without its extras."""
         jobs, usage = self._minimums
-        if jobs != line.changes:
-            usage = self.tree.summed(line.traits, line.table[LOW])
-            self._minimums = line.changes, usage
+        if jobs != running.changes:
+            usage = self.tree.summed(running.traits, running.table[LOW])
+            self._minimums = running.changes, usage
         return usage
 
-    def leaf(self, lane: LaneShare) -> int:
-        return self.tree.leaf(lane.share.demand.terms)
+    def leaf(self, lane: DraftLane) -> int:
+        return self.tree.leaf(lane.job.demand.terms)
 
     def is_alone(self, leaf: int) -> bool:
         """Whether no other leaf has used anything during this entry."""
@@ -168,12 +168,12 @@ class Quotas:
         least = left.take(tree.paths, axis=1).min(axis=1)
         return least if whole_path else np.where(tree.has_guarantee, left, least)
 
-    def shelters(self, line: Line, lanes: Ints, ignored: Sequence[int]) -> Mask:
+    def shelters(self, running: RunningTable, lanes: Ints, ignored: Sequence[int]) -> Mask:
         """Which of these rows of the line belong to jobs whose minimums stand within a guarantee.
 
         Extras don't count, as they don't for a job that asks. Otherwise two jobs could each be the other's victim.
         """
-        slack = self.slack_at(self.tree.summed(line.traits, np.minimum(line.table[LOW], line.held)), ignored)
+        slack = self.slack_at(self.tree.summed(running.traits, np.minimum(running.table[LOW], running.held)), ignored)
         first = np.diff(lanes[JOB], prepend=-2) != 0
         uses = np.maximum.reduceat(lanes[TRAITS + AMOUNTS :], where(first), axis=1).take(first.cumsum() - 1, axis=1)
         return covers(slack.take(leaves_in(lanes[TRAITS:]), axis=1), uses)
@@ -201,17 +201,17 @@ class Quotas:
 
     @cached_property
     def _scarcity(self) -> Scarcity:
-        return fairshare.scarcity(self.totals) if CPU in self.totals else _by_peers(self.totals)
+        return fair_share.scarcity(self.totals) if CPU in self.totals else _by_peers(self.totals)
 
     def worth(self, amounts: Sequence[int]) -> int:
         """A column of amounts as a usage."""
-        return fairshare.usage(self._scarcity, dict(zip(self.tree.resources, amounts, strict=True)))
+        return fair_share.usage(self._scarcity, dict(zip(self.tree.resources, amounts, strict=True)))
 
     def priority(self, leaf: int, clock: int) -> int:
         if leaf not in self._priorities:
             history = self.history.get(self.tree.queues[leaf].name, History())
             decayed = history.at(clock, self.tree.sharing.half_life)
-            self._priorities[leaf] = fairshare.priority(decayed, self.tree.factors.item(leaf))
+            self._priorities[leaf] = fair_share.priority(decayed, self.tree.factors.item(leaf))
         return self._priorities[leaf]
 
     def record_usage(self, clock: int, *, rescaled: bool) -> None:
@@ -227,10 +227,10 @@ class Quotas:
                     steps[name] = history.using(worth, clock, tree.sharing.half_life)
         self.history = self.history.update(steps)
 
-    def commit(self) -> Ledger:
-        return Ledger(self.tree, sealed(self.usage), self.footholds.table, self.history, self.hold)
+    def commit(self) -> QueueState:
+        return QueueState(self.tree, sealed(self.usage), self.all_units.table, self.history, self.set_aside)
 
 
 def _by_peers(totals: dict[str, int]) -> Scarcity:
     """Without cpu every score would be zero, so a peer stands in for a core."""
-    return fairshare.scarcity({**totals, CPU: totals[PEERS] * WHOLE})
+    return fair_share.scarcity({**totals, CPU: totals[PEERS] * WHOLE})

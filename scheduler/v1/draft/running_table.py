@@ -19,9 +19,9 @@ NO_WANT = HIGHEST
 NO_GIVE = LOWEST
 _GONE = -1
 
-Turn = tuple[int, int]
+Key = tuple[int, int]
 """A key, and the rank of its job, which settles ties."""
-ANY_TURN: Turn = NO_GIVE + 1, 0
+ANY_KEY: Key = NO_GIVE + 1, 0
 
 
 def lane_id(rank: int, index: int) -> int:
@@ -37,7 +37,7 @@ def lane_index(lane_id: int) -> int:
     return lane_id % MAX_TASKS
 
 
-class Line:
+class RunningTable:
     """A draft of the table. A removed job's rows stay, inert, until `commit`, so that none shifts."""
 
     def __init__(self, table: Ints) -> None:
@@ -113,11 +113,11 @@ class Line:
             self._rivals[key] = where(self.with_needs(key) | (self.table[NEED] < 0))[::-1].copy()
         return self._rivals[key]
 
-    def reach(self, keys: Ints, rows: Ints, bar: Turn) -> Mask:
+    def reach(self, keys: Ints, rows: Ints, bar: Key) -> Mask:
         """Which of these rows' keys come at `bar` or after it."""
         return keys >= bar[0] + (rows < self.first_row(bar[1]))
 
-    def on_offer(self, rows: Ints, bar: Turn) -> tuple[int, int]:
+    def on_offer(self, rows: Ints, bar: Key) -> tuple[int, int]:
         """How many of the rows give from `bar` on, and all the extra peers that those hold."""
         giving = rows[self.reach(self.gives.take(rows), rows, bar)]
         return len(giving), int(self.held.take(giving).sum() - self.table[LOW].take(giving).sum())

@@ -8,21 +8,21 @@ from ...base.arrays import sealed, where
 from ...model.demand import Devices
 from ...model.schedule import GAP, PEER_BITS, Cause, Move, Worker
 from ...nodes.room import Room
-from .job import Share
+from .job import DraftJob
 
 _PEER = (1 << PEER_BITS) - 1
 
 
 def seat(
-    room: Room, share: Share, task: int, rows: Sequence[int], devices: Sequence[Devices], cause: Cause
+    room: Room, job: DraftJob, task: int, rows: Sequence[int], devices: Sequence[Devices], cause: Cause
 ) -> list[Move]:
     """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
-    job, name = share.demand.job, share.demand.tasks[task].name
-    old, total = share.seats[task], share.counts[task] + len(rows)
+    name, task_name = job.demand.job, job.demand.tasks[task].name
+    old, total = job.seats[task], job.counts[task] + len(rows)
     seats = np.empty(max(len(old), total), np.int64)
     seats[: len(old)] = old
     slots: Sequence[int] = range(len(old), total)
-    if len(old) > share.counts[task]:
+    if len(old) > job.counts[task]:
         slots = [*where(old == GAP)[: len(rows)].tolist(), *slots]
     view, roster = seats.data, room.roster
     moves: list[Move] = []
@@ -30,19 +30,19 @@ def seat(
     for slot, row, gpus in zip(slots, rows, devices or [()] * len(rows), strict=True):
         machine, workers = roster(row)
         peer = taken[row] = workers.index(None, taken.get(row, 0))
-        workers[peer], view[slot] = Worker(job, task, slot, gpus), row << PEER_BITS | peer
-        moves.append(Move(True, job, name, slot, machine.name, peer, gpus, cause))
-    share.seats[task], share.counts[task] = sealed(seats), total
-    if (need := share.need_of(task)).floats:
+        workers[peer], view[slot] = Worker(name, task, slot, gpus), row << PEER_BITS | peer
+        moves.append(Move(True, name, task_name, slot, machine.name, peer, gpus, cause))
+    job.seats[task], job.counts[task] = sealed(seats), total
+    if (need := job.need_of(task)).floats:
         room.sit(need.tags, rows, 1)
     return moves
 
 
-def vacate(room: Room, share: Share, task: int, slots: Sequence[int], cause: Cause) -> list[Move]:
+def vacate(room: Room, job: DraftJob, task: int, slots: Sequence[int], cause: Cause) -> list[Move]:
     if not slots:
         return []
-    job, name = share.demand.job, share.demand.tasks[task].name
-    seats = share.seats[task].copy()
+    name, task_name = job.demand.job, job.demand.tasks[task].name
+    seats = job.seats[task].copy()
     view, roster = seats.data, room.roster
     moves: list[Move] = []
     rows: list[int] = []
@@ -50,13 +50,13 @@ def vacate(room: Room, share: Share, task: int, slots: Sequence[int], cause: Cau
         row, peer = view[slot] >> PEER_BITS, view[slot] & _PEER
         machine, workers = roster(row)
         worker, workers[peer], view[slot] = workers[peer], None, GAP
-        moves.append(Move(False, job, name, slot, machine.name, peer, worker.devices if worker else (), cause))
+        moves.append(Move(False, name, task_name, slot, machine.name, peer, worker.devices if worker else (), cause))
         rows.append(row)
     end = len(seats)
     while end and view[end - 1] == GAP:
         end -= 1
-    share.seats[task] = sealed(seats if end == len(seats) else seats[:end].copy())
-    share.counts[task] -= len(rows)
-    if (need := share.need_of(task)).floats:
+    job.seats[task] = sealed(seats if end == len(seats) else seats[:end].copy())
+    job.counts[task] -= len(rows)
+    if (need := job.need_of(task)).floats:
         room.sit(need.tags, rows, -1)
     return moves

@@ -43,17 +43,19 @@ class Fill:
             self.counts(total)
         return max(self._last), min(self._next)
 
-    def served_before(self, turn: int) -> int:
+    def served_before(self, task_key: int) -> int:
         """The total once every earlier turn has been served. A job's other lanes ask this again and again."""
-        if turn not in self._served:
-            self._served[turn] = sum(self._before(turn))
-        return self._served[turn]
+        if task_key not in self._served:
+            self._served[task_key] = sum(self._before(task_key))
+        return self._served[task_key]
 
-    def _before(self, turn: int) -> list[int]:
-        level, counts = turn // _LEVEL, list[int]()
+    def _before(self, task_key: int) -> list[int]:
+        level, counts = task_key // _LEVEL, list[int]()
         for task, low, high, weight in self._tasks:
             count = -((SCALE - level * weight) // (2 * SCALE))
-            count += (2 * count + 1) * SCALE // weight * _LEVEL + (count >= self._kept[task]) * MAX_TASKS + task < turn
+            count += (2 * count + 1) * SCALE // weight * _LEVEL + (
+                count >= self._kept[task]
+            ) * MAX_TASKS + task < task_key
             counts.append(low if count < low else high if count > high else count)
         return counts
 
@@ -83,7 +85,7 @@ class Fill:
             low, high = high, 4 * high
         # Down to one level only. What remains is at most a step for each task.
         levels = range(low, high + 1, 2 * SCALE * _LEVEL // max(weight for *_, weight in self._tasks))
-        reached = bisect_left(levels, total, key=lambda turn: sum(self._before(turn)))
+        reached = bisect_left(levels, total, key=lambda task_key: sum(self._before(task_key)))
         self._start_from(self._before(levels[max(reached - 1, 0)]))
         while total > self._total:
             self._step(1)

@@ -12,9 +12,9 @@ from ...model.demand import GPU, Need
 from ...model.quantities import CPU, MEMORY
 from ...model.schedule import Column
 from ...nodes.room import Room
-from .job import LaneShare
+from .job import DraftLane
 from .job_order import Policy
-from .running_table import HELD, LANE, LOW, Line, rank_of
+from .running_table import HELD, LANE, LOW, RunningTable, rank_of
 
 _LANE, _NODE, _BEHIND, _PERCENT, _PEERS = range(5)
 """_BEHIND counts the units of the same lane that would leave this node first."""
@@ -22,18 +22,18 @@ _AMOUNTS = {CPU: 5, MEMORY: 6, GPU: 7}
 """Other resources are left out. A node that lacks one looks more hopeful than it is, and is found out later."""
 
 
-class Holdings:
+class UnitTable:
     """A draft of a table with a column for each unit, in no order that anything may depend on."""
 
     def __init__(self, table: Ints) -> None:
         self._table = table
-        self._changed: dict[int, LaneShare] = {}
+        self._changed: dict[int, DraftLane] = {}
         self._rows: Ints | None = None
 
     def forget_rows(self) -> None:
         self._rows = None
 
-    def note(self, lane_id: int, lane: LaneShare) -> None:
+    def note(self, lane_id: int, lane: DraftLane) -> None:
         self._changed[lane_id] = lane
 
     @property
@@ -43,11 +43,11 @@ class Holdings:
             parts = [self._table.compress(kept, axis=1)]
             # A job that has stopped and started again has new ids for its lanes.
             for lane_id, lane in self._changed.items():
-                if lane.share.rank != rank_of(lane_id):
+                if lane.job.rank != rank_of(lane_id):
                     continue
                 amounts, rows = dict(lane.need.resources), np.sort(lane.rows())
                 part = zeros(len(self._table), len(rows))
-                unit = [lane.share.demand.percentage, lane.need.peers, *(amounts.get(name, 0) for name in _AMOUNTS)]
+                unit = [lane.job.demand.percentage, lane.need.peers, *(amounts.get(name, 0) for name in _AMOUNTS)]
                 part[_LANE], part[_NODE], part[_BEHIND] = lane_id, rows, np.arange(len(rows)) - rows.searchsorted(rows)
                 part[_PERCENT:] = ints(unit)[:, None]
                 parts.append(part)
@@ -55,32 +55,32 @@ class Holdings:
             self._changed.clear()
         return self._table
 
-    def _lanes(self, line: Line) -> Ints:
+    def _lanes(self, running: RunningTable) -> Ints:
         """Each unit's row in the line. A lane is added before its units are, and rows shift only in edits."""
         table = self.table
-        rows: Ints = line.table[LANE].searchsorted(table[_LANE]) if self._rows is None else self._rows
+        rows: Ints = running.table[LANE].searchsorted(table[_LANE]) if self._rows is None else self._rows
         self._rows = rows
         return rows
 
-    def lanes_on(self, line: Line, nodes: Mask) -> Ints:
+    def lanes_on(self, running: RunningTable, nodes: Mask) -> Ints:
         """The rows in the line of the lanes with a unit on one of the nodes."""
-        return self._lanes(line)[nodes.take(self.table[_NODE])]
+        return self._lanes(running)[nodes.take(self.table[_NODE])]
 
-    def nodes_of(self, line: Line, lanes: Mask) -> Ints:
-        return self.table[_NODE, lanes.take(self._lanes(line))]
+    def nodes_of(self, running: RunningTable, lanes: Mask) -> Ints:
+        return self.table[_NODE, lanes.take(self._lanes(running))]
 
-    def units(self, line: Line, lanes: Mask, nodes: Mask, keys: Ints) -> Offer:
+    def units(self, running: RunningTable, lanes: Mask, nodes: Mask, keys: Ints) -> Offer:
         """Those of these lanes on these nodes, each with its lane's key."""
-        table, rows = self.table, self._lanes(line)
+        table, rows = self.table, self._lanes(running)
         chosen = where(lanes[rows] & nodes[table[_NODE]])
         return Offer(table.take(chosen, axis=1), rows[chosen], keys[rows[chosen]], zeros(len(chosen)))
 
-    def extras(self, line: Line, lanes: Mask, nodes: Mask, policy: Policy) -> Offer:
+    def extras(self, running: RunningTable, lanes: Mask, nodes: Mask, policy: Policy) -> Offer:
         """The `units` that could go without a job losing its minimum, each with the key that it would go at."""
-        offer = self.units(line, lanes, nodes, line.gives)
+        offer = self.units(running, lanes, nodes, running.gives)
         table = offer.table
         keys = offer.keys - table[_BEHIND] * policy.least_steps(table[_PEERS], table[_PERCENT])
-        spare = (line.table[HELD] - line.table[LOW]).take(offer.lanes)
+        spare = (running.table[HELD] - running.table[LOW]).take(offer.lanes)
         return offer._replace(keys=keys).only(table[_BEHIND] * table[_PEERS] < spare)
 
 
@@ -161,8 +161,8 @@ class Offer(NamedTuple):
         for column, shortfall in _shortfalls(room, need).items():
             enough[sums_before(table[column], firsts) + table[column] < shortfall.take(nodes)] = False
         lasts = where(enough & ((firsts == np.arange(len(nodes))) | ~np.roll(enough, 1)))
-        turns = -lanes[lasts], -keys[lasts], -levels[lasts]
-        for last in lasts[np.lexsort((-room.columns[Column.POSITION][nodes[lasts]], lasts - firsts[lasts], *turns))]:
+        order = -lanes[lasts], -keys[lasts], -levels[lasts]
+        for last in lasts[np.lexsort((-room.columns[Column.POSITION][nodes[lasts]], lasts - firsts[lasts], *order))]:
             yield nodes.item(last), lanes[firsts[last] : nodes.searchsorted(nodes[last], "right")].tolist()
 
 

@@ -21,7 +21,7 @@ def row_of(table: Ints, demand: Demand, number: int) -> int:
     return int(start + table[JOB, start:stop].searchsorted(number))
 
 
-class Waiting:
+class WaitingTable:
     """A draft of the table. A job enters it only when it is read, so one that starts at once never does."""
 
     def __init__(self, table: Ints) -> None:

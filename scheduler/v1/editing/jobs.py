@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...base.arrays import ints, sealed
-from ...model.demand import GPU, Binding, Demand, Devices, Lane
-from ...model.schedule import GAP, PEER_BITS, Cause, Tenant, Worker
+from ...model.demand import GPU, Demand, Devices, Lane, Restrictions
+from ...model.schedule import GAP, PEER_BITS, Cause, ScheduledJob, Worker
 from ..draft.draft import Draft
-from ..draft.job import Share
+from ..draft.job import DraftJob
 
 SeatedDevices = Mapping[int, Devices]
 """The GPUs of the worker on each seat, where it has any."""
@@ -14,7 +14,7 @@ SeatedDevices = Mapping[int, Devices]
 
 def revise(draft: Draft, demand: Demand) -> None:
     """Give a job a new demand. It keeps its place in line, and each worker that still fits where it is."""
-    old = draft.share(demand.job)
+    old = draft.job(demand.job)
     rank, first_move, room = old.rank, len(draft.moves), draft.room
     seats = {task.name: each.tolist() for task, each in zip(old.demand.tasks, old.seats, strict=True)}
     gpus = {task.name: dict(task.resources).get(GPU) for task in old.demand.tasks}
@@ -32,7 +32,9 @@ def revise(draft: Draft, demand: Demand) -> None:
     kept = _still_fitting(draft, demand, offered, devices)
     counts = tuple(len(each) - each.count(GAP) for each in kept)
     settle_in(
-        draft, Tenant(demand, old.number, rank, tuple(sealed(ints(each)) for each in kept), counts, old.age), devices
+        draft,
+        ScheduledJob(demand, old.number, rank, tuple(sealed(ints(each)) for each in kept), counts, old.age),
+        devices,
     )
     staying = {
         (task.name, slot)
@@ -76,36 +78,36 @@ def _units(
                 yield tasks, slot, unit[0] >> PEER_BITS, tuple(sorted(gpus))
 
 
-def settle_in(draft: Draft, tenant: Tenant, devices: SeatedDevices) -> None:
+def settle_in(draft: Draft, scheduled: ScheduledJob, devices: SeatedDevices) -> None:
     """Add a running job, with its workers on seats that are free."""
-    demand, room, seats = tenant.demand, draft.room, [each.tolist() for each in tenant.seats]
-    draft.tenants = draft.tenants.set(demand.job, tenant)
-    draft.numbered = draft.numbered.set(tenant.number, demand.job)
-    share = draft.shares[demand.job] = Share(tenant, draft.policy, None)
-    draft.line_up(share, tenant.rank or 0)
+    demand, room, seats = scheduled.demand, draft.room, [each.tolist() for each in scheduled.seats]
+    draft.jobs = draft.jobs.set(demand.job, scheduled)
+    draft.numbered = draft.numbered.set(scheduled.number, demand.job)
+    job = draft.touched[demand.job] = DraftJob(scheduled, draft.policy, None)
+    draft.add_running(job, scheduled.rank or 0)
     for task in range(len(seats)):
-        for slot in tenant.slots(task):
+        for slot in scheduled.slots(task):
             row, peer = divmod(seat := seats[task][slot], 1 << PEER_BITS)
             room.roster(row)[1][peer] = Worker(demand.job, task, slot, devices.get(seat, ()))
-    for lane, held in zip(demand.lanes, share.lanes, strict=True):
+    for lane, held in zip(demand.lanes, job.lanes, strict=True):
         if draft.quotas:
             draft.quotas.charge(held, held.units)
         if lane.need.floats:
-            room.sit(lane.need.tags, [row for task in lane.tasks for row in share.rows(task).tolist()], 1)
+            room.sit(lane.need.tags, [row for task in lane.tasks for row in job.rows(task).tolist()], 1)
             room.book_floating(lane.need.tags, held.units)
         else:
             for _, _, row, gpus in _units(demand, lane, seats, devices):
                 room.book_fixed(row, lane.need, gpus, 1)
 
 
-def take_root(draft: Draft) -> None:
+def freeze_immovable_tasks(draft: Draft) -> None:
     """Fix the rooted tasks of the jobs that have just started to the workers that they got."""
-    for share in [draft.share(job) for job in draft.started]:
-        if share.demand.is_rooted:
-            revise(draft, share.demand.rooted_at(share.counts))
+    for job in [draft.job(name) for name in draft.started]:
+        if job.demand.has_immovable_task:
+            revise(draft, job.demand.frozen_at(job.counts))
 
 
-def rebind(draft: Draft, job: str, binding: Binding) -> None:
-    share = draft.share(job)
-    if binding != share.demand.binding:
-        revise(draft, share.demand.bound(binding, running=share.rank is not None))
+def restrict(draft: Draft, name: str, restrictions: Restrictions) -> None:
+    job = draft.job(name)
+    if restrictions != job.demand.restrictions:
+        revise(draft, job.demand.restricted(restrictions, running=job.rank is not None))

@@ -10,18 +10,18 @@ from ...model.demand import JobScheduler, Machine
 from ...model.queues import Sharing
 from ...model.schedule import PEER_BITS, Cause
 from ..draft.draft import Draft
-from ..draft.job import Share
+from ..draft.job import DraftJob
 from ..draft.job_order import POLICIES
 from ..draft.running_table import JOB
 from ..draft.slots import vacate
-from .jobs import rebind
+from .jobs import restrict
 
 
 def set_job_scheduler(draft: Draft, job_scheduler: JobScheduler) -> None:
     draft.job_scheduler, draft.policy = job_scheduler, POLICIES[job_scheduler]
-    draft.shares.clear()
-    for number in dict.fromkeys(draft.line.table[JOB].tolist()):
-        draft.repost(draft.share(draft.numbered[number]))
+    draft.touched.clear()
+    for number in dict.fromkeys(draft.running.table[JOB].tolist()):
+        draft.repost(draft.job(draft.numbered[number]))
     draft.reconsider()
 
 
@@ -36,7 +36,7 @@ def add_node(draft: Draft, machine: Machine) -> None:
 
 def close_node(draft: Draft, node: str) -> None:
     for job in _jobs_on(draft, node):
-        rebind(draft, job, draft.share(job).demand.binding._replace(anchored=True))
+        restrict(draft, job, draft.job(job).demand.restrictions._replace(on_closed_node=True))
     draft.room.set_closed(draft.room.rows[node], closed=True)
 
 
@@ -44,7 +44,7 @@ def open_node(draft: Draft, node: str) -> None:
     draft.room.set_closed(draft.room.rows[node], closed=False)
     draft.reconsider()
     for job in _jobs_on(draft, node):
-        _weigh_anchor(draft, job)
+        _lift_if_off_closed_nodes(draft, job)
 
 
 def drop_node(draft: Draft, node: str) -> None:
@@ -53,32 +53,32 @@ def drop_node(draft: Draft, node: str) -> None:
     for worker in filter(None, draft.room.workers(row)):
         lost.setdefault(worker.job, {}).setdefault(worker.task, []).append(worker.slot)
     for job, tasks in lost.items():
-        _lose(draft, draft.share(job), tasks, Cause.NODE_LOST)
-    may_be_anchored = lost if draft.room.closed else ()
+        _lose(draft, draft.job(job), tasks, Cause.NODE_LOST)
+    to_recheck = lost if draft.room.closed else ()
     draft.room.remove(row)
     draft.peers_lost = draft.resized = True
-    for job in may_be_anchored:
-        if job in draft.tenants:
-            _weigh_anchor(draft, job)
+    for job in to_recheck:
+        if job in draft.jobs:
+            _lift_if_off_closed_nodes(draft, job)
 
 
-def displace(draft: Draft, job: str, slots: Sequence[tuple[int, int]], cause: Cause) -> None:
+def displace(draft: Draft, name: str, slots: Sequence[tuple[int, int]], cause: Cause) -> None:
     """Stop the workers of these tasks and slots, each with its colocated set, for the cycle to place anew."""
-    share, lost = draft.share(job), dict[int, list[int]]()
+    job, lost = draft.job(name), dict[int, list[int]]()
     for task, slot in slots:
-        for each in range(len(share.seats)) if share.demand.colocated else (task,):
+        for each in range(len(job.seats)) if job.demand.colocated else (task,):
             if slot not in lost.setdefault(each, []):
                 lost[each].append(slot)
-    draft.open(share.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
-    _lose(draft, share, lost, cause)
-    if job in draft.tenants:
-        _weigh_anchor(draft, job)
+    draft.open(job.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
+    _lose(draft, job, lost, cause)
+    if name in draft.jobs:
+        _lift_if_off_closed_nodes(draft, name)
 
 
-def _lose(draft: Draft, share: Share, lost: dict[int, list[int]], cause: Cause) -> None:
+def _lose(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause) -> None:
     """Stop workers, given by task and slot, whether or not the job can spare them."""
     for task, slots in lost.items():
-        lane = share.lanes[share.demand.lane_of[task]]
+        lane = job.lanes[job.demand.lane_of[task]]
         if lane.need.floats:
             draft.give(lane, -len(slots))
         elif task == lane.tasks[0]:
@@ -86,18 +86,20 @@ def _lose(draft: Draft, share: Share, lost: dict[int, list[int]], cause: Cause) 
                 draft.take_spot(lane, lane.spot(draft.room, slot))
             lane.dropped.clear()
     for task, slots in lost.items():
-        draft.moves += vacate(draft.room, share, task, slots, cause)
-    share.favour(tuple(share.counts))
-    draft.repost(share)
-    if share.demand.is_rooted and any(share.demand.tasks[task].rooted for task in lost):
-        draft.starve(share)
+        draft.moves += vacate(draft.room, job, task, slots, cause)
+    job.favour(tuple(job.counts))
+    draft.repost(job)
+    if job.demand.has_immovable_task and any(job.demand.tasks[task].immovable for task in lost):
+        draft.starve(job)
 
 
 def _jobs_on(draft: Draft, node: str) -> list[str]:
     return list(dict.fromkeys(worker.job for worker in draft.room.workers(draft.room.rows[node]) if worker))
 
 
-def _weigh_anchor(draft: Draft, job: str) -> None:
-    share, closed = draft.share(job), draft.room.mask(draft.room.closed)
-    if share.demand.binding.anchored and not any(closed[share.rows(task)].any() for task in range(len(share.seats))):
-        rebind(draft, job, share.demand.binding._replace(anchored=False))
+def _lift_if_off_closed_nodes(draft: Draft, name: str) -> None:
+    job, closed = draft.job(name), draft.room.mask(draft.room.closed)
+    if job.demand.restrictions.on_closed_node and not any(
+        closed[job.rows(task)].any() for task in range(len(job.seats))
+    ):
+        restrict(draft, name, job.demand.restrictions._replace(on_closed_node=False))

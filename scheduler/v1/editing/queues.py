@@ -7,9 +7,8 @@ from ...base.maps import Map
 from ...model.demand import PEERS, Age, Demand
 from ...model.fair_share import History
 from ...model.queues import AMOUNTS, ASKS_FROM, PINNED, SUBMITTED, UNSET, Tree, leaves_in
-from ...model.schedule import NO_HOLDINGS, Ledger, Schedule
-from ..draft import running_table as line
-from ..draft import waiting_table as waiting
+from ...model.schedule import NO_UNITS, QueueState, Schedule
+from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
 from ..draft.quotas import Quotas
 
@@ -24,38 +23,40 @@ def compute_quotas(draft: Draft) -> None:
     if old is None or old.tree.resources != resources:
         _write_traits(draft, tree)
     else:
-        draft.line.set_traits(tree.with_leaves(draft.line.traits))
-        draft.waiting.set_traits(tree.with_leaves(draft.waiting.table[waiting.TRAITS :]))
-    usage = tree.summed(draft.line.traits, draft.line.held)
+        draft.running.set_traits(tree.with_leaves(draft.running.traits))
+        draft.waiting.set_traits(tree.with_leaves(draft.waiting.table[waiting_table.TRAITS :]))
+    usage = tree.summed(draft.running.traits, draft.running.held)
     if old:
-        ledger = Ledger(tree, usage, old.footholds.table, _carried_over(old, tree, usage, draft.clock), old.hold)
+        queue_state = QueueState(
+            tree, usage, old.all_units.table, _carried_over(old, tree, usage, draft.clock), old.set_aside
+        )
     else:
-        ledger = Ledger(tree, usage, NO_HOLDINGS)
-    draft.quotas, draft.opened, draft.resized = Quotas(ledger, draft.room), None, True
-    for number in () if old else dict.fromkeys(draft.line.table[line.JOB].tolist()):
+        queue_state = QueueState(tree, usage, NO_UNITS)
+    draft.quotas, draft.opened, draft.resized = Quotas(queue_state, draft.room), None, True
+    for number in () if old else dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
         if number in draft.numbered:
-            draft.repost(draft.share(draft.numbered[number]))
+            draft.repost(draft.job(draft.numbered[number]))
 
 
 def _write_traits(draft: Draft, tree: Tree) -> None:
     """This visits every job, but only when sharing begins, or when the set of resources on offer changes."""
 
     def job(number: int) -> tuple[Demand, Age]:
-        tenant = draft.shares.get(name := draft.numbered[number]) or draft.tenants[name]
-        return tenant.demand, tenant.age
+        scheduled = draft.touched.get(name := draft.numbered[number]) or draft.jobs[name]
+        return scheduled.demand, scheduled.age
 
     def table(columns: list[list[int]]) -> Ints:
         return ints(columns).T if columns else zeros(AMOUNTS + len(tree.resources), 0)
 
     lanes: list[list[int]] = []
-    for number, lane_id in draft.line.table[[line.JOB, line.LANE]].T.tolist():
+    for number, lane_id in draft.running.table[[running_table.JOB, running_table.LANE]].T.tolist():
         if number in draft.numbered:
             demand, age = job(number)
-            lanes.append(tree.traits(demand, age, demand.lanes[line.lane_index(lane_id)].need.amounts))
+            lanes.append(tree.traits(demand, age, demand.lanes[running_table.lane_index(lane_id)].need.amounts))
         else:
             lanes.append([0] * (AMOUNTS + len(tree.resources)))
-    draft.line.set_traits(table(lanes))
-    waiters = map(job, draft.waiting.table[waiting.JOB].tolist())
+    draft.running.set_traits(table(lanes))
+    waiters = map(job, draft.waiting.table[waiting_table.JOB].tolist())
     draft.waiting.set_traits(table([tree.traits(demand, age, demand.request) for demand, age in waiters]))
 
 
@@ -72,9 +73,9 @@ def _carried_over(old: Quotas, tree: Tree, usage: Ints, clock: int) -> Map[str, 
 
 def wake_at(schedule: Schedule) -> int:
     """The clock at which a waiting job next gains the right to preempt or to hold nodes."""
-    if schedule.ledger is None or not schedule.waiting.size:
+    if schedule.queue_state is None or not schedule.waiting.size:
         return HIGHEST
-    tree, traits = schedule.ledger.tree, schedule.waiting[waiting.TRAITS :]
+    tree, traits = schedule.queue_state.tree, schedule.waiting[waiting_table.TRAITS :]
     has_ground = tree.is_guarded.take(leaves_in(traits)) | (traits[PINNED] > 0)
     times = [traits[ASKS_FROM, has_ground & (traits[ASKS_FROM] != UNSET)] + tree.sharing.preemption_delay]
     if tree.sharing.hold_after is not None:

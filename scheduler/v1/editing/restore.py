@@ -9,7 +9,7 @@ from ...base.maps import Map
 from ...model.demand import Machine
 from ...model.fair_share import History
 from ...model.queues import Sharing
-from ...model.schedule import GAP, Hold, Schedule, Tenant
+from ...model.schedule import GAP, Schedule, ScheduledJob, SetAside
 from ..draft.draft import Draft
 from .jobs import SeatedDevices, settle_in
 from .queues import compute_quotas
@@ -20,13 +20,13 @@ class Shared(NamedTuple):
 
     sharing: Sharing
     history: Map[str, History]
-    hold: Hold | None
+    set_aside: SetAside | None
 
 
 def restore(
     blank: Schedule,
     machines: Iterable[tuple[Machine, int, bool]],
-    tenants: Iterable[Tenant],
+    jobs: Iterable[ScheduledJob],
     devices: SeatedDevices,
     shared: Shared | None,
 ) -> Schedule:
@@ -34,18 +34,18 @@ def restore(
     draft = Draft(Schedule(blank.job_scheduler, starts=blank.starts, clock=blank.clock))
     for machine, row, closed in machines:
         draft.room.set_closed(draft.room.add(machine, row), closed=closed)
-    for tenant in sorted(tenants, key=lambda tenant: (tenant.rank is None, tenant.rank or 0)):
-        if tenant.rank is None:
-            draft.add_job(tenant.demand, tenant.number, tenant.age)
+    for scheduled in sorted(jobs, key=lambda scheduled: (scheduled.rank is None, scheduled.rank or 0)):
+        if scheduled.rank is None:
+            draft.add_job(scheduled.demand, scheduled.number, scheduled.age)
         else:
-            settle_in(draft, tenant, devices)
+            settle_in(draft, scheduled, devices)
     draft.sharing = shared and shared.sharing
     compute_quotas(draft)
     if shared and draft.quotas:
-        draft.quotas.history, draft.quotas.hold = shared.history, shared.hold
-    return evolve(draft.commit().schedule, unsettled=blank.unsettled, shapes=blank.shapes)
+        draft.quotas.history, draft.quotas.set_aside = shared.history, shared.set_aside
+    return evolve(draft.commit().schedule, unsettled=blank.unsettled, gpu_requests=blank.gpu_requests)
 
 
-def devices_of(schedule: Schedule, tenant: Tenant) -> SeatedDevices:
-    seats: list[int] = [seat for seats in tenant.seats for seat in seats.tolist() if seat != GAP]
+def devices_of(schedule: Schedule, scheduled: ScheduledJob) -> SeatedDevices:
+    seats: list[int] = [seat for seats in scheduled.seats for seat in seats.tolist() if seat != GAP]
     return {seat: worker.devices for seat in seats if (worker := schedule.fleet.worker(seat)) and worker.devices}

@@ -4,26 +4,26 @@ import numpy as np
 
 from ...model.schedule import Column
 from ..draft.draft import Draft
-from ..draft.job import Asks, LaneShare
+from ..draft.job import Asks, DraftLane
 from ..placing.place import Lack
 from ..taking.acquire import Donors, acquire
 from ..taking.extras import Extras
-from ..taking.rights import Abroad, AtEdge, AtHome
+from ..taking.rights import AcrossQueues, AtGuaranteeEdge, WithinQueue
 from ..taking.victims import NewerJobs
-from .order import Turns
+from .order import GrowthOrder
 
-_MOST_ZIGZAGS = 64
+_MOST_REGROWTHS = 64
 """Exchanges between queues run out, and so do those within one, but each kind can undo the other."""
 _STEADY_STRIDES = 5
 
 
-def grow(draft: Draft, order: Turns, lane: LaneShare, want: int) -> Lack | None:
+def grow(draft: Draft, order: GrowthOrder, lane: DraftLane, want: int) -> Lack | None:
     """Get a lane at least one more unit. A stride that goes too far is taken back by whoever it passed."""
-    lane.zigzags += lane.units < lane.reached
+    lane.regrowths += lane.units < lane.reached
     eager = 1 << max(0, lane.streak - _STEADY_STRIDES)
     units = min(lane.high - lane.units, order.stride(_free_units(draft, lane), eager))
     while True:
-        key = want if units == 1 else lane.share.key(lane, lane.units + units - 1)
+        key = want if units == 1 else lane.job.key(lane, lane.units + units - 1)
         asks: Asks = [(lane, units)]
         lack = acquire(draft, asks, _donors_of_extras(draft, asks, key))
         if lack and _exchange_at_edge(draft, asks, key):
@@ -37,14 +37,14 @@ def grow(draft: Draft, order: Turns, lane: LaneShare, want: int) -> Lack | None:
 
 def _exchange_at_edge(draft: Draft, asks: Asks, key: int) -> bool:
     """Take the place of workers inside a full guarantee, and of enough of them to end up inside it too."""
-    if not (quotas := draft.quotas) or not (standing := AtEdge(quotas, asks)).applies:
+    if not (quotas := draft.quotas) or not (rights := AtGuaranteeEdge(quotas, asks)).applies:
         return False
-    rank, checkpoint = asks[0][0].share.rank or 0, draft.checkpoint()
-    if acquire(draft, asks, [Extras((key, rank), standing)]):
+    rank, checkpoint = asks[0][0].job.rank or 0, draft.checkpoint()
+    if acquire(draft, asks, [Extras((key, rank), rights)]):
         return False
     with quotas.held_to_guarantee(asks):
         # The bar is one turn later, so that the units just taken are not among those that go.
-        overdrawn = Extras((key, rank + 1), standing).shed(draft)
+        overdrawn = Extras((key, rank + 1), rights).shed(draft)
     if overdrawn:
         draft.roll_back(checkpoint)
     return not overdrawn
@@ -52,21 +52,21 @@ def _exchange_at_edge(draft: Draft, asks: Asks, key: int) -> bool:
 
 def _donors_of_extras(draft: Draft, asks: Asks, key: int) -> list[Donors]:
     lane, quotas = asks[0][0], draft.quotas
-    rank = lane.share.rank or 0
-    tiers: list[Donors] = [Extras((key, rank), quotas and AtHome(quotas, asks))]
-    if quotas and lane.zigzags < _MOST_ZIGZAGS and lane.share.demand.job not in draft.homebound:
-        tiers.insert(0, Extras((key, rank), Abroad(quotas, asks)))
+    rank = lane.job.rank or 0
+    tiers: list[Donors] = [Extras((key, rank), quotas and WithinQueue(quotas, asks))]
+    if quotas and lane.regrowths < _MOST_REGROWTHS and lane.job.demand.job not in draft.own_queue_only:
+        tiers.insert(0, Extras((key, rank), AcrossQueues(quotas, asks)))
     # Beside other queues, the newer job would take its minimum back by way of theirs, and so for ever.
     if (
         draft.peers_lost
         and key < draft.policy.minimum_key(rank + 1)
         and (not quotas or quotas.is_alone(quotas.leaf(lane)))
     ):
-        tiers.append(NewerJobs(lane.share))
+        tiers.append(NewerJobs(lane.job))
     return tiers
 
 
-def _free_units(draft: Draft, lane: LaneShare) -> int:
+def _free_units(draft: Draft, lane: DraftLane) -> int:
     room, need = draft.room, lane.need
     if need.floats:
         return room.matching.spare_for(need.tags)

@@ -10,13 +10,13 @@ import numpy as np
 
 from ...base.arrays import Ints, Mask, everything, zeros
 from ...model.demand import Age, Demand, Need, Placement
-from ...model.schedule import Column, Schedule, Tenant
+from ...model.schedule import Column, Schedule, ScheduledJob
 from ...nodes.efficiency import FULLEST, efficiency
 from ...nodes.room import Room
 from ...nodes.strategies import STRATEGIES, Batch, Strategy
 from ...nodes.tag_matching import Matching, Shortage
 from ..draft.draft import Draft
-from ..draft.job import Asks, LaneShare, Share, Spot
+from ..draft.job import Asks, DraftJob, DraftLane, Spot
 from ..draft.quotas import Cap
 
 _ORDERS_TRIED = 4
@@ -42,7 +42,7 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
     if draft.quotas and (cap := draft.quotas.cap(asks)):
         return Lack(asks[0][0].need, asks[0][1], 0, cap=cap)
     checkpoint = draft.checkpoint()
-    fixed: list[tuple[LaneShare, int]] = []
+    fixed: list[tuple[DraftLane, int]] = []
     for lane, units in asks:
         if lane.need.floats:
             draft.give(lane, units)
@@ -62,7 +62,7 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
 def try_when_empty(room: Room, demand: Demand, rows: Ints | None = None) -> Draft | Lack:
     """Book a job's minimum as if nothing else ran, and there were no queues, and no other nodes than these."""
     empty = Draft(Schedule(fleet=room.emptied(rows)))
-    return place(empty, Share(Tenant.waiting(demand, 0, Age(0, 0)), empty.policy, None).missing()) or empty
+    return place(empty, DraftJob(ScheduledJob.waiting(demand, 0, Age(0, 0)), empty.policy, None).missing()) or empty
 
 
 def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
@@ -75,7 +75,7 @@ def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
     return lack
 
 
-def _return_home(draft: Draft, lane: LaneShare, units: int) -> int:
+def _return_home(draft: Draft, lane: DraftLane, units: int) -> int:
     """Take back spots given up earlier in this draft, whose workers then never stop."""
     before = lane.units
     for _, spot in sorted(lane.dropped.items()):
@@ -84,7 +84,7 @@ def _return_home(draft: Draft, lane: LaneShare, units: int) -> int:
     return lane.units - before
 
 
-def retake(draft: Draft, lane: LaneShare, spot: Spot) -> bool:
+def retake(draft: Draft, lane: DraftLane, spot: Spot) -> bool:
     """Book one very spot, if it is still free."""
     if not draft.room.has_room(spot.row, lane.need, spot.devices) or (draft.quotas and draft.quotas.cap([(lane, 1)])):
         return False
@@ -104,10 +104,10 @@ def _staying(draft: Draft) -> Iterator[Ints]:
     if not seated.any():
         return
     leaving = [
-        share.rows(task)
-        for share in draft.shares.values()
-        for lane in share.lanes
-        if lane.need.floats and lane.units < sum(share.counts[task] for task in lane.tasks)
+        job.rows(task)
+        for job in draft.touched.values()
+        for lane in job.lanes
+        if lane.need.floats and lane.units < sum(job.counts[task] for task in lane.tasks)
         for task in lane.tasks
     ]
     if leaving:
@@ -120,8 +120,8 @@ class _Packer:
 
     def __init__(self, draft: Draft, asks: Asks, staying: Ints) -> None:
         self.draft, self.room, self.asks, self.staying = draft, draft.room, asks, staying
-        self.share = asks[0][0].share
-        self.placement = self.share.demand.placement
+        self.job = asks[0][0].job
+        self.placement = self.job.demand.placement
 
     def pack(self) -> Lack | None:
         if self.placement.prefers_one_zone:
@@ -134,7 +134,7 @@ class _Packer:
         zone_of = self.room.columns[Column.ZONE]
         if len(self.room.zones) < 2:
             return self._within(None)
-        homes = np.unique(zone_of[np.concatenate([lane.rows() for lane in self.share.lanes])])
+        homes = np.unique(zone_of[np.concatenate([lane.rows() for lane in self.job.lanes])])
         if len(homes) > 1:
             return self._within(None)
         zones = homes if len(homes) else zone_of[self.room.order]
@@ -159,7 +159,7 @@ class _Packer:
 
     def _within(self, nodes: Mask | None) -> Lack | None:
         (first, _), *executors = self.asks
-        if not self.share.demand.has_driver or first.tasks != (0,):
+        if not self.job.demand.has_driver or first.tasks != (0,):
             return self._batches(self.asks, nodes)
         caps = self._caps(first.need, nodes)
         order = self.room.order[caps[self.room.order] > 0]
@@ -213,7 +213,7 @@ class _Packer:
                 return index, lack
         return None
 
-    def _batch(self, lane: LaneShare, units: int, caps: Ints) -> Lack | None:
+    def _batch(self, lane: DraftLane, units: int, caps: Ints) -> Lack | None:
         need, have = lane.need, int(caps.sum())
         if have < units:
             return Lack(need, units, have)
@@ -229,16 +229,16 @@ class _Packer:
             self._book(lane, pool_units, pool_caps)
         return None
 
-    def _book(self, lane: LaneShare, units: int, caps: Ints) -> None:
-        strategy, held = strategy_for(self.share, lane.tasks[0]), np.bincount(lane.rows(), minlength=self.room.size)
-        batch, gpu = Batch(self.room, lane.need, held, self.draft.shapes), lane.need.gpu
+    def _book(self, lane: DraftLane, units: int, caps: Ints) -> None:
+        strategy, held = strategy_for(self.job, lane.tasks[0]), np.bincount(lane.rows(), minlength=self.room.size)
+        batch, gpu = Batch(self.room, lane.need, held, self.draft.gpu_requests), lane.need.gpu
         for row in strategy.rows(batch, caps, units):
             self.draft.give_spot(lane, Spot(row, strategy.devices(batch, row) if gpu else ()))
 
 
-def strategy_for(share: Share, task: int) -> Strategy:
+def strategy_for(job: DraftJob, task: int) -> Strategy:
     """A driver takes the first node that will do."""
-    return STRATEGIES[Placement.TIGHTLY_PACK if task == 0 and share.demand.has_driver else share.demand.placement]
+    return STRATEGIES[Placement.TIGHTLY_PACK if task == 0 and job.demand.has_driver else job.demand.placement]
 
 
 def allot(matching: Matching, caps: Ints, units: int, peers: int) -> list[tuple[Ints, int]] | Shortage:

@@ -13,19 +13,19 @@ from ...nodes.min_cost_flow import Edge, Network
 from ...nodes.strategies import Batch
 from ...nodes.tag_matching import Matching, Pools, Shortage
 from ..draft.draft import Draft
-from ..draft.job import LaneShare, Share
+from ..draft.job import DraftJob, DraftLane
 from ..draft.slots import seat, vacate
 from .place import allot, strategy_for
 
-Task = tuple[Share, int]
+Task = tuple[DraftJob, int]
 
 
 def seat_everyone(draft: Draft) -> None:
     floaters = _Floaters(draft)
-    fixed = [lane for share in draft.shares.values() for lane in share.lanes if lane.added or lane.dropped]
+    fixed = [lane for job in draft.touched.values() for lane in job.lanes if lane.added or lane.dropped]
     for lane in fixed:
         for task in lane.tasks:
-            draft.moves += vacate(draft.room, lane.share, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
+            draft.moves += vacate(draft.room, lane.job, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
         lane.dropped.clear()
     if fixed:
         floaters.leave_overfull_nodes()
@@ -34,20 +34,20 @@ def seat_everyone(draft: Draft) -> None:
     floaters.settle()
 
 
-def _seat_fixed(draft: Draft, lane: LaneShare) -> None:
+def _seat_fixed(draft: Draft, lane: DraftLane) -> None:
     rows, skipped = [spot.row for spot in lane.added], 0
     for task in lane.tasks if rows else ():
         # The workers of a colocated set share its one GPU, or deal its whole ones out in order.
-        gpu = dict(lane.share.demand.tasks[task].resources).get(GPU, 0)
+        gpu = dict(lane.job.demand.tasks[task].resources).get(GPU, 0)
         count = -(-gpu // WHOLE)
-        _seat(draft, lane.share, task, rows, [spot.devices[skipped : skipped + count] for spot in lane.added])
+        _seat(draft, lane.job, task, rows, [spot.devices[skipped : skipped + count] for spot in lane.added])
         skipped += gpu // WHOLE
     lane.added.clear()
 
 
-def _seat(draft: Draft, share: Share, task: int, rows: Sequence[int], devices: Sequence[Devices] = ()) -> None:
-    cause = Cause.ADMITTED if share.demand.job in draft.started else Cause.SHARE
-    draft.moves += seat(draft.room, share, task, rows, devices, cause)
+def _seat(draft: Draft, job: DraftJob, task: int, rows: Sequence[int], devices: Sequence[Devices] = ()) -> None:
+    cause = Cause.ADMITTED if job.demand.job in draft.started else Cause.SHARE
+    draft.moves += seat(draft.room, job, task, rows, devices, cause)
 
 
 class _Floaters:
@@ -57,10 +57,10 @@ class _Floaters:
         self.draft, self.room = draft, draft.room
         self.gains: dict[Task, int] = {}
         """How many workers each task is to gain, or if negative to lose."""
-        for share in draft.shares.values():
-            for task, gain in enumerate(map(sub, share.kept, share.counts)):
-                if gain and share.need_of(task).floats:
-                    self.gains[share, task] = gain
+        for job in draft.touched.values():
+            for task, gain in enumerate(map(sub, job.kept, job.counts)):
+                if gain and job.need_of(task).floats:
+                    self.gains[job, task] = gain
 
     def leave_overfull_nodes(self) -> None:
         for row in self.room.overfull():
@@ -88,23 +88,23 @@ class _Floaters:
             self._start(task, matching)
 
     def _highest(self, task: Task, count: int) -> list[int]:
-        share, index = task
-        seated = share.counts[index]
-        if len(share.seats[index]) == seated:
+        job, index = task
+        seated = job.counts[index]
+        if len(job.seats[index]) == seated:
             return list(range(seated - 1, seated - 1 - count, -1))
-        return share.slots(index)[:count].tolist()
+        return job.slots(index)[:count].tolist()
 
     def _on(self, row: int) -> list[tuple[Worker, Tags]]:
         """A node's floating workers, with what they need."""
         found: list[tuple[Worker, Tags]] = []
         for worker in filter(None, self.room.roster(row)[1]):
-            demand = self.draft.tenants[worker.job].demand
+            demand = self.draft.jobs[worker.job].demand
             if (need := demand.lanes[demand.lane_of[worker.task]].need).floats:
                 found.append((worker, need.tags))
         return found
 
     def _task(self, worker: Worker) -> Task:
-        return self.draft.share(worker.job), worker.task
+        return self.draft.job(worker.job), worker.task
 
     def _stop(self, task: Task, slots: list[int]) -> None:
         gain = self.gains.get(task, 0)
@@ -114,22 +114,25 @@ class _Floaters:
     def _growth(self) -> Counter[Tags]:
         growth: Counter[Tags] = Counter()
         for task, gain in self.gains.items():
-            growth[Share.need_of(*task).tags] += max(gain, 0)
+            growth[DraftJob.need_of(*task).tags] += max(gain, 0)
         return growth
 
     def _matching(self, pools: Pools, stops: dict[Task, list[int]]) -> Matching:
         """Of the workers to start, to the peers that are idle after these stops."""
         matching = Matching(pools, self.room.columns[Column.IDLE], self._growth())
-        for (share, index), slots in stops.items():
-            seats = share.seats[index].data
+        for (job, index), slots in stops.items():
+            seats = job.seats[index].data
             _occupy(matching, [seats[slot] >> PEER_BITS for slot in slots], -1)
         return matching
 
     def _start(self, task: Task, matching: Matching | None) -> None:
-        (share, index), need, units = task, Share.need_of(*task), self.gains[task]
-        strategy, batch = strategy_for(share, index).rows, Batch(self.room, need, self._held(task), self.draft.shapes)
+        (job, index), need, units = task, DraftJob.need_of(*task), self.gains[task]
+        strategy, batch = (
+            strategy_for(job, index).rows,
+            Batch(self.room, need, self._held(task), self.draft.gpu_requests),
+        )
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
-        rows = list(strategy(batch, self._off_held_nodes(share, caps, units), units))
+        rows = list(strategy(batch, self._off_held_nodes(job, caps, units), units))
         if matching is not None:
             matching.want(need.tags, -units)
             _occupy(matching, rows, 1)
@@ -137,25 +140,25 @@ class _Floaters:
                 _occupy(matching, rows, -1)
                 allotted = allot(matching, caps, units, 1)
                 if isinstance(allotted, Shortage):
-                    raise AssertionError(f"{share.demand.job} was granted peers that don't exist")
+                    raise AssertionError(f"{job.demand.job} was granted peers that don't exist")
                 rows = [row for pool_caps, count in allotted for row in strategy(batch, pool_caps, count)]
                 _occupy(matching, rows, 1)
-        _seat(self.draft, share, index, rows)
+        _seat(self.draft, job, index, rows)
 
-    def _off_held_nodes(self, share: Share, caps: Ints, units: int) -> Ints:
+    def _off_held_nodes(self, job: DraftJob, caps: Ints, units: int) -> Ints:
         """A job that starts beside a hold keeps off its nodes if it can, to spare itself stepping aside later."""
-        hold = self.draft.quotas and self.draft.quotas.hold
-        if not hold or share.demand.job not in self.draft.started:
+        set_aside = self.draft.quotas and self.draft.quotas.set_aside
+        if not set_aside or job.demand.job not in self.draft.started:
             return caps
-        elsewhere = caps * ~self.room.mask(self.room.bits(hold.nodes))
+        elsewhere = caps * ~self.room.mask(self.room.bits(set_aside.nodes))
         return elsewhere if elsewhere.sum() >= units else caps
 
     def _held(self, task: Task) -> Ints:
-        (share, index), tags = task, Share.need_of(*task).tags
+        (job, index), tags = task, DraftJob.need_of(*task).tags
         # A task of a hundred thousand shards is often the only one of its kind, and then has been counted.
-        if share.counts[index] and share.counts[index] + self.gains[task] == self.room.booked[tags]:
+        if job.counts[index] and job.counts[index] + self.gains[task] == self.room.booked[tags]:
             return self.room.sitting[tags]
-        return np.bincount(share.rows(index), minlength=self.room.size)
+        return np.bincount(job.rows(index), minlength=self.room.size)
 
     def _make_way(self, pools: Pools) -> None:
         """Stop the workers without which others can't start: a flow from starts, through pools, to peers.
@@ -184,7 +187,7 @@ class _Floaters:
                 pool_of = pools.of_row[task[0].seats[task[1]][slots] >> PEER_BITS]
                 highest = Counter[int](pool_of[:-gain].tolist())
                 for pool in sorted(set[int](pool_of.tolist())):
-                    guests = (pool, Share.need_of(*task).tags)
+                    guests = (pool, DraftJob.need_of(*task).tags)
                     here = slots[pool_of == pool]
                     free = network.connect(guests, task, highest[pool])
                     leavers.append((free, network.connect(guests, task, len(here) - highest[pool], 1), task, here))

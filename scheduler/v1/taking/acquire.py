@@ -7,7 +7,7 @@ from ...base.arrays import Ints
 from ...model.demand import floating
 from ...model.queues import AMOUNTS
 from ..draft.draft import Booking, Draft
-from ..draft.job import Asks, Share
+from ..draft.job import Asks, DraftJob
 from ..placing.place import Lack, place, retake
 
 Loan = Sequence[Booking]
@@ -53,25 +53,25 @@ def give_back(draft: Draft, loan: Loan) -> None:
             return
 
 
-def strip(draft: Draft, share: Share) -> Loan:
+def strip(draft: Draft, job: DraftJob) -> Loan:
     checkpoint = draft.checkpoint()
-    draft.strip(share)
+    draft.strip(job)
     return draft.journal[checkpoint:]
 
 
 def rivals(draft: Draft, lack: Lack) -> Ints:
     """The rows of the line whose workers might be in the way, newest first."""
-    line = draft.line
+    running = draft.running
     if lack.cap and (quotas := draft.quotas):
-        capped = quotas.tree.under(lack.cap.queue).take(line.leaves)
-        return (capped & (line.traits[AMOUNTS + lack.cap.resource] > 0)).nonzero()[0][::-1]
-    return line.rivals([floating(tags).key for tags in lack.shortage.needs] if lack.shortage else ())
+        capped = quotas.tree.under(lack.cap.queue).take(running.leaves)
+        return (capped & (running.traits[AMOUNTS + lack.cap.resource] > 0)).nonzero()[0][::-1]
+    return running.rivals([floating(tags).key for tags in lack.shortage.needs] if lack.shortage else ())
 
 
-def in_the_way(draft: Draft, lack: Lack, rows: Ints) -> Iterator[Share]:
+def in_the_way(draft: Draft, lack: Lack, rows: Ints) -> Iterator[DraftJob]:
     """Those of these rivals' jobs that have a worker where it matters."""
     room = draft.room
     nodes = None if lack.cap else room.mask(lack.shortage.nodes) if lack.shortage else room.could_hold(lack.need)
     for lane in map(draft.lane_at, map(int, rows)):
         if lane.units and (lane.need.floats or next(lane.spots(room, nodes), None)):
-            yield lane.share
+            yield lane.job

@@ -11,20 +11,20 @@ from ...base.arrays import Ints, Mask, ints
 from ...model.demand import Need, floating
 from ...model.queues import AMOUNTS
 from ..draft.draft import Draft
-from ..draft.job import Asks, LaneShare
+from ..draft.job import Asks, DraftLane
 from ..draft.quotas import Cap
-from ..draft.running_table import ANY_TURN, NEED, NO_GIVE, Turn
+from ..draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
 from ..draft.unit_table import Offer
 from ..placing.place import Lack
 from .acquire import Loan, rivals
-from .rights import OfMinimum, Standing
+from .rights import OfMinimum, Rights
 
 
 class Extras:
     """Those that `standing` allows, and in the asker's own queue only if their turn comes at `bar` or after it."""
 
-    def __init__(self, bar: Turn, standing: Standing | None = None) -> None:
-        self._bar, self._standing = bar, standing
+    def __init__(self, bar: Key, rights: Rights | None = None) -> None:
+        self._bar, self._rights = bar, rights
 
     @classmethod
     def for_minimum(cls, draft: Draft, asks: Asks, rank: int) -> Extras:
@@ -33,26 +33,26 @@ class Extras:
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
         checkpoint, rows = draft.checkpoint(), rivals(draft, lack)
         # Without queues the bar alone decides, and the line applies it.
-        rows, bar = (self._offered(draft, rows), ANY_TURN) if self._standing else (rows, self._bar)
+        rows, bar = (self._offered(draft, rows), ANY_KEY) if self._rights else (rows, self._bar)
         if lack.cap and draft.quotas:
             name = draft.quotas.tree.resources[lack.cap.resource]
             self._take_in_turn(draft, rows, lack.cap.excess, len(rows), lambda need: dict(need.amounts)[name], None)
         elif lack.shortage:
             # Counting first spares a hopeless ask the work of taking and rolling back.
-            givers, peers = draft.line.on_offer(rows, bar) if lack.shortage.peers > 1 else (1, 1)
+            givers, peers = draft.running.on_offer(rows, bar) if lack.shortage.peers > 1 else (1, 1)
             if peers < lack.shortage.peers:
                 return lack._replace(have=lack.have + peers)
             nodes = draft.room.mask(lack.shortage.nodes)
-            if lack.shortage.nodes != draft.room.live and draft.holdings.table.size:
-                useful = draft.line.table[NEED] > 0
-                useful[draft.holdings.lanes_on(draft.line, nodes)] = True
+            if lack.shortage.nodes != draft.room.live and draft.elastic_units.table.size:
+                useful = draft.running.table[NEED] > 0
+                useful[draft.elastic_units.lanes_on(draft.running, nodes)] = True
                 rows = rows[useful.take(rows)]
             self._take_in_turn(draft, rows, lack.shortage.peers, givers, lambda need: need.peers, nodes)
-        elif givers := draft.line.on_offer(rows, bar)[0]:
+        elif givers := draft.running.on_offer(rows, bar)[0]:
             self._clear_nodes(draft, lack, rows, givers)
         taken = draft.journal[checkpoint:]
         # Floating units find their own way back, by key. Between queues, another might be ahead of them.
-        return [[booking] for booking in taken if booking[2] or self._standing] if taken else lack
+        return [[booking] for booking in taken if booking[2] or self._rights] if taken else lack
 
     def shed(self, draft: Draft) -> Cap | None:
         """Stop them until no queue is past a limit; or return the limit that they don't suffice for."""
@@ -63,43 +63,43 @@ class Extras:
 
     def _reach(self, draft: Draft, rows: Ints, keys: Ints, units: Ints | int = 1) -> Mask:
         """Which of these lanes may give so many units, the last of them at these keys."""
-        line, standing = draft.line, self._standing
-        late = line.reach(keys, rows, self._bar)
-        if standing is None:
+        running, rights = draft.running, self._rights
+        late = running.reach(keys, rows, self._bar)
+        if rights is None:
             return late
-        leaves = line.leaves.take(rows)
-        return (late | (leaves != standing.leaf)) & standing.may_take(leaves, line.traits[AMOUNTS:, rows], units)
+        leaves = running.leaves.take(rows)
+        return (late | (leaves != rights.leaf)) & rights.may_take(leaves, running.traits[AMOUNTS:, rows], units)
 
     def _offered(self, draft: Draft, rows: Ints) -> Ints:
-        line = draft.line
-        if len(rows := rows[line.gives.take(rows) != NO_GIVE]):
-            rows = rows[self._reach(draft, rows, line.gives.take(rows))]
-        return self._standing.in_order(line, rows) if self._standing and len(rows) else rows
+        running = draft.running
+        if len(rows := rows[running.gives.take(rows) != NO_GIVE]):
+            rows = rows[self._reach(draft, rows, running.gives.take(rows))]
+        return self._rights.in_order(running, rows) if self._rights and len(rows) else rows
 
-    def _may_give(self, lane: LaneShare, units: int = 1) -> bool:
-        share, left, standing = lane.share, lane.units - units, self._standing
+    def _may_give(self, lane: DraftLane, units: int = 1) -> bool:
+        job, left, rights = lane.job, lane.units - units, self._rights
         if left < lane.low:
             return False
-        if standing:
-            leaf = standing.quotas.leaf(lane)
-            if not standing.may_take(ints([leaf]), standing.quotas.amounts([(lane, 1)]), units).item():
+        if rights:
+            leaf = rights.quotas.leaf(lane)
+            if not rights.may_take(ints([leaf]), rights.quotas.amounts([(lane, 1)]), units).item():
                 return False
-            if leaf != standing.leaf:
+            if leaf != rights.leaf:
                 return True
-        return (share.key(lane, left), share.rank or 0) >= self._bar
+        return (job.key(lane, left), job.rank or 0) >= self._bar
 
-    def _givers(self, draft: Draft, rows: Ints) -> Iterator[LaneShare]:
+    def _givers(self, draft: Draft, rows: Ints) -> Iterator[DraftLane]:
         """Again and again, the lane with the latest give in the queue that is first to give, until it declines."""
-        if (standing := self._standing) is None:
+        if (rights := self._rights) is None:
             yield from draft.givers(rows, self._bar)
             return
-        quotas = standing.quotas
+        quotas = rights.quotas
         while len(rows):
-            leaves = draft.line.leaves.take(rows)
-            levels = standing.levels(leaves)
+            leaves = draft.running.leaves.take(rows)
+            levels = rights.levels(leaves)
             tied: list[int] = leaves[levels == levels.max()].tolist()
             leaf = max(dict.fromkeys(tied), key=lambda leaf: quotas.priority(leaf, draft.clock))
-            row: int = rows.item(np.where(leaves == leaf, draft.line.gives.take(rows), NO_GIVE).argmax())
+            row: int = rows.item(np.where(leaves == leaf, draft.running.gives.take(rows), NO_GIVE).argmax())
             units = (lane := draft.lane_at(row)).units
             yield lane
             rows = self._offered(draft, rows if lane.units != units else rows[rows != row])
@@ -124,16 +124,16 @@ class Extras:
 
     def offer(self, draft: Draft, need: Need, rows: Ints, *, alone: bool) -> Offer:
         """The units of these lanes that may give way to a need; if `alone`, only where they might be enough."""
-        line = draft.line
-        lanes = np.bincount(rows, minlength=len(line.gives)) > 0
-        offer = draft.holdings.extras(line, lanes, draft.room.could_hold(need), draft.policy)
+        running = draft.running
+        lanes = np.bincount(rows, minlength=len(running.gives)) > 0
+        offer = draft.elastic_units.extras(running, lanes, draft.room.could_hold(need), draft.policy)
         if len((offer := offer.sufficient(draft.room, need) if alone else offer).lanes):
             offer = offer.only(self._reach(draft, offer.lanes, offer.keys, offer.depths))
-        if (standing := self._standing) and len(offer.lanes):
-            offer = offer._replace(levels=standing.levels(line.leaves.take(offer.lanes)))
+        if (rights := self._rights) and len(offer.lanes):
+            offer = offer._replace(levels=rights.levels(running.leaves.take(offer.lanes)))
         return offer
 
-    def take_from(self, draft: Draft, lane: LaneShare, node: int) -> bool:
+    def take_from(self, draft: Draft, lane: DraftLane, node: int) -> bool:
         """Take one of a lane's units on a node, if it may give one."""
         if spot := self._may_give(lane) and lane.spot_on(draft.room, node):
             draft.take_spot(lane, spot)
@@ -141,7 +141,7 @@ class Extras:
 
     def _clear_nodes(self, draft: Draft, lack: Lack, rivals: Ints, givers: int) -> None:
         """No lane gives more than an even part at a time, so that the order of turns stays nearly true."""
-        room, missing, given = draft.room, lack.want - lack.have, Counter[LaneShare]()
+        room, missing, given = draft.room, lack.want - lack.have, Counter[DraftLane]()
         part = max(1, missing // givers)
         for node, rows in self.offer(draft, lack.need, rivals, alone=True).clearings(room, lack.need):
             if missing <= 0 or given[draft.lane_at(rows[0])] >= part:

@@ -9,10 +9,10 @@ from ...base.arrays import HIGHEST, LOWEST, Ints, Mask, any_row, highest, ints, 
 from ...model.queues import AMOUNTS, UNSET
 from ..draft.job import Asks
 from ..draft.quotas import Quotas, covers, would_cover
-from ..draft.running_table import NO_GIVE, Line
+from ..draft.running_table import NO_GIVE, RunningTable
 
 
-class Standing(ABC):
+class Rights(ABC):
     """Its properties are worked out only if free room won't do, which is still before anything has been taken."""
 
     def __init__(self, quotas: Quotas, asks: Asks) -> None:
@@ -22,7 +22,7 @@ class Standing(ABC):
     def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
         """For each column, whether so many units of these amounts may be taken from that leaf."""
 
-    def in_order(self, line: Line, rows: Ints) -> Ints:
+    def in_order(self, running: RunningTable, rows: Ints) -> Ints:
         """Less the rows that would be giving out of their queue's order, where that matters."""
         return rows
 
@@ -51,14 +51,14 @@ class Standing(ABC):
         return ~covers(slack, amounts, units - 1)
 
 
-class OfMinimum(Standing):
+class OfMinimum(Rights):
     """Any of its own queue's, and of the others' any that no guarantee covers."""
 
     def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
         return self._exposed(leaves, amounts, units)
 
 
-class AtHome(Standing):
+class WithinQueue(Rights):
     """An extra worker, towards its own queue.
 
     Where queues compete, one that the guarantee has no room for takes from none inside it, which would only be taken
@@ -77,7 +77,7 @@ class AtHome(Standing):
         return bool(quotas.tree.is_guarded[self.leaf]) and not self._is_covered and not quotas.is_alone(self.leaf)
 
 
-class AtEdge(Standing):
+class AtGuaranteeEdge(Rights):
     """An extra worker, towards all of its own queue, which is no more than that worker from its guarantee."""
 
     def may_take(self, leaves: Ints, amounts: Ints, units: Ints | int = 1) -> Mask:
@@ -88,7 +88,7 @@ class AtEdge(Standing):
         return not self._is_covered and covers(self.quotas.slack()[:, [self.leaf]], self._amounts, 1).item()
 
 
-class Abroad(Standing):
+class AcrossQueues(Rights):
     """An extra worker, towards other queues.
 
     Unless a guarantee covers it, the giver's load must afterwards be at least its own. So each move raises the lower
@@ -99,12 +99,12 @@ class Abroad(Standing):
         fair = self.quotas.loads(leaves, -amounts * units) >= self._floors.take(leaves)
         return fair & self._exposed(leaves, amounts, units)
 
-    def in_order(self, line: Line, rows: Ints) -> Ints:
+    def in_order(self, running: RunningTable, rows: Ints) -> Ints:
         """A queue that can't spare its last extra would trade that for what it gave, be lighter, and take it back."""
-        leaves, givers, floors = line.leaves, where(line.gives != NO_GIVE), self._floors
-        latest = highest(leaves.take(givers), line.gives.take(givers), len(floors))
-        last = givers[line.gives.take(givers) == latest.take(leaves.take(givers))]
-        left = self.quotas.loads(leaves.take(last), -line.traits[AMOUNTS:].take(last, axis=1))
+        leaves, givers, floors = running.leaves, where(running.gives != NO_GIVE), self._floors
+        latest = highest(leaves.take(givers), running.gives.take(givers), len(floors))
+        last = givers[running.gives.take(givers) == latest.take(leaves.take(givers))]
+        left = self.quotas.loads(leaves.take(last), -running.traits[AMOUNTS:].take(last, axis=1))
         return rows[(highest(leaves.take(last), left, len(floors)) >= floors).take(leaves.take(rows))]
 
     @cached_property

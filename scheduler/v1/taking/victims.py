@@ -8,17 +8,17 @@ import numpy as np
 
 from ...base.arrays import Ints, Mask, any_row, everything, highest, ints, sums_before, zeros
 from ...model.demand import Demand
-from ...model.queues import AMOUNTS, FIRMNESS, PRIORITY, UNSET, leaves_in
+from ...model.queues import AMOUNTS, PREEMPTION_TIER, PRIORITY, UNSET, leaves_in
 from ..draft.draft import Draft
-from ..draft.job import Share
+from ..draft.job import DraftJob
 from ..draft.quotas import Quotas, would_cover
-from ..draft.running_table import JOB, LOW, RANK, TRAITS, Line
+from ..draft.running_table import JOB, LOW, RANK, TRAITS, RunningTable
 from ..draft.unit_table import Offer
 from ..placing.place import Lack
 from .acquire import Loan, in_the_way, rivals, strip
 from .extras import Extras
 
-_FIRMNESS_SHIFT = 33
+_TIER_SHIFT = 33
 """Past the bits of a priority."""
 _BELOW_EXTRAS = -2
 
@@ -29,17 +29,17 @@ class NewerJobs:
     Those of other queues give way only from outside a guarantee.
     """
 
-    def __init__(self, asker: Share) -> None:
+    def __init__(self, asker: DraftJob) -> None:
         self._asker = asker
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
-        line, rows = draft.line, rivals(draft, lack)
-        chosen = (line.table[RANK] > (self._asker.rank or 0)) & (line.held > 0)
+        running, rows = draft.running, rivals(draft, lack)
+        chosen = (running.table[RANK] > (self._asker.rank or 0)) & (running.held > 0)
         if quotas := draft.quotas:
-            leaves, leaf = line.leaves, quotas.tree.leaf(self._asker.demand.terms)
-            chosen &= (leaves == leaf) | ~quotas.shelters(line, line.table, quotas.tree.lineages[leaf])
-        for share in in_the_way(draft, lack, rows[chosen.take(rows)]):
-            loan = strip(draft, share)
+            leaves, leaf = running.leaves, quotas.tree.leaf(self._asker.demand.terms)
+            chosen &= (leaves == leaf) | ~quotas.shelters(running, running.table, quotas.tree.lineages[leaf])
+        for job in in_the_way(draft, lack, rows[chosen.take(rows)]):
+            loan = strip(draft, job)
             return [loan] if any(spot for _, _, spot in loan) else []
         return lack
 
@@ -47,14 +47,14 @@ class NewerJobs:
 class Victims(ABC):
     """Whole jobs that a waiting one may preempt: the preemptible first, then by lowest priority, then the newest."""
 
-    def __init__(self, quotas: Quotas, asker: Share, extras: Extras) -> None:
+    def __init__(self, quotas: Quotas, asker: DraftJob, extras: Extras) -> None:
         self.quotas, self.asker, self._extras = quotas, asker, extras
-        self.taken: list[Share] = []
+        self.taken: list[DraftJob] = []
         """Every job that was stripped. Some may have been given back."""
         self.spared: list[int] = []
 
     @abstractmethod
-    def lawful(self, line: Line, lanes: Ints) -> Mask:
+    def lawful(self, running: RunningTable, lanes: Ints) -> Mask:
         """Which of these rows of the line belong to jobs that may be preempted now."""
 
     @abstractmethod
@@ -66,45 +66,45 @@ class Victims(ABC):
         return True
 
     @staticmethod
-    def protection(share: Share) -> tuple[int, int, int]:
-        return share.demand.firmness, share.demand.priority, -(share.rank or 0)
+    def protection(job: DraftJob) -> tuple[int, int, int]:
+        return job.demand.preemption_tier, job.demand.priority, -(job.rank or 0)
 
     def _while_lawful(self, draft: Draft, offer: Offer) -> Offer:
         """Less the units whose jobs would no longer be lawful once those before them on their node had gone."""
         return offer
 
     def candidates(self, draft: Draft) -> Mask:
-        line = draft.line
-        if not len(line.held):
+        running = draft.running
+        if not len(running.held):
             return everything(0)
-        return self.lawful(line, line.table) & (line.held > 0) & ~np.isin(line.table[JOB], self.spared)
+        return self.lawful(running, running.table) & (running.held > 0) & ~np.isin(running.table[JOB], self.spared)
 
     def count(self, draft: Draft) -> int:
-        return len(np.unique(draft.line.table[JOB, self.candidates(draft)]))
+        return len(np.unique(draft.running.table[JOB, self.candidates(draft)]))
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
-        line, lawful = draft.line, self.candidates(draft)
+        running, lawful = draft.running, self.candidates(draft)
         if not lawful.any():
             return lack
-        keys = -(line.traits[FIRMNESS] << _FIRMNESS_SHIFT) - line.traits[PRIORITY]
+        keys = -(running.traits[PREEMPTION_TIER] << _TIER_SHIFT) - running.traits[PRIORITY]
         if lack.cap is None and lack.shortage is None:
             return self._clear_a_node(draft, lack, lawful, keys) or lack
         rows = rivals(draft, lack)
-        for share in in_the_way(
+        for job in in_the_way(
             draft, lack, (rows := rows[lawful.take(rows)])[(-keys.take(rows)).argsort(kind="stable")]
         ):
-            return [self._strip(draft, share)]
+            return [self._strip(draft, job)]
         return lack
 
-    def _strip(self, draft: Draft, share: Share) -> Loan:
-        self.taken.append(share)
-        return strip(draft, share)
+    def _strip(self, draft: Draft, job: DraftJob) -> Loan:
+        self.taken.append(job)
+        return strip(draft, job)
 
     def _clear_a_node(self, draft: Draft, lack: Lack, lawful: Mask, keys: Ints) -> list[Loan]:
         """Extras that were of no use alone may be of use beside victims, and go before them."""
         room, need, nodes = draft.room, lack.need, draft.room.could_hold(lack.need)
-        extras = self._extras.offer(draft, need, draft.line.rivals(()), alone=False)
-        victims = self._while_lawful(draft, self.quotas.footholds.units(draft.line, lawful, nodes, keys))
+        extras = self._extras.offer(draft, need, draft.running.rivals(()), alone=False)
+        victims = self._while_lawful(draft, self.quotas.all_units.units(draft.running, lawful, nodes, keys))
         offer = extras.beside(victims._replace(levels=victims.levels + _BELOW_EXTRAS))
         if offer.most_units(room, need, nodes) < lack.want:
             return []
@@ -114,22 +114,22 @@ class Victims(ABC):
                 checkpoint = draft.checkpoint()
                 if self._extras.take_from(draft, lane, node):
                     loans.append(draft.journal[checkpoint:])
-                elif lane.spot_on(room, node) and self._is_lawful(draft, lane.share):
-                    loans.append(self._strip(draft, lane.share))
+                elif lane.spot_on(room, node) and self._is_lawful(draft, lane.job):
+                    loans.append(self._strip(draft, lane.job))
                 if room.cap_at(node, need) > before:
                     return loans
             draft.roll_back(start)
         return []
 
-    def _is_lawful(self, draft: Draft, share: Share) -> bool:
-        rows = slice(share.row, (share.row or 0) + len(share.lanes))
-        return bool(self.lawful(draft.line, draft.line.table[:, rows]).any())
+    def _is_lawful(self, draft: Draft, job: DraftJob) -> bool:
+        rows = slice(job.row, (job.row or 0) + len(job.lanes))
+        return bool(self.lawful(draft.running, draft.running.table[:, rows]).any())
 
 
 class Borrowers(Victims):
     """For a job within its guarantee: jobs of no higher priority, in other queues that are over theirs."""
 
-    def __init__(self, quotas: Quotas, asker: Share, extras: Extras) -> None:
+    def __init__(self, quotas: Quotas, asker: DraftJob, extras: Extras) -> None:
         super().__init__(quotas, asker, extras)
         tree = quotas.tree
         self._leaf, self._wants = tree.leaf(asker.demand.terms), quotas.amounts(asker.missing()) > 0
@@ -142,24 +142,24 @@ class Borrowers(Victims):
         counted = self._wants & (slack != UNSET)
         return np.where(counted.any(axis=0), np.where(counted, -slack, 0), UNSET)
 
-    def lawful(self, line: Line, lanes: Ints) -> Mask:
+    def lawful(self, running: RunningTable, lanes: Ints) -> Mask:
         leaves, lower = leaves_in(lanes[TRAITS:]), lanes[TRAITS + PRIORITY] <= self.asker.demand.priority
         over = any_row(self._excess(leaves) > 0)
-        return lower & (leaves != self._leaf) & over & ~self.quotas.shelters(line, lanes, self._ignored)
+        return lower & (leaves != self._leaf) & over & ~self.quotas.shelters(running, lanes, self._ignored)
 
     def might_suffice(self, draft: Draft) -> bool:
         """A queue that is over in one resource gives no more of it than its excess and one job."""
-        line, tree, lawful = draft.line, self.quotas.tree, self.candidates(draft)
+        running, tree, lawful = draft.running, self.quotas.tree, self.candidates(draft)
         excess, wanted = self._excess(np.arange(len(tree.queues))), tree.vector(self.asker.demand.request)
-        peers, jobs = np.maximum(line.traits[AMOUNTS], 1), line.table[RANK].searchsorted(line.table[RANK])
+        peers, jobs = np.maximum(running.traits[AMOUNTS], 1), running.table[RANK].searchsorted(running.table[RANK])
         for resource, name in enumerate(tree.resources):
-            each: Ints = line.traits[AMOUNTS + resource]
-            held, by_job, by_leaf = each * (line.held // peers) * lawful, zeros(len(each)), zeros(len(tree.queues))
+            each: Ints = running.traits[AMOUNTS + resource]
+            held, by_job, by_leaf = each * (running.held // peers) * lawful, zeros(len(each)), zeros(len(tree.queues))
             np.add.at(by_job, jobs, held)
-            np.add.at(by_leaf, line.leaves, held)
-            limit = excess[resource] + highest(line.leaves, by_job, len(by_leaf)).clip(0)
+            np.add.at(by_leaf, running.leaves, held)
+            limit = excess[resource] + highest(running.leaves, by_job, len(by_leaf)).clip(0)
             alone = (excess[resource] > 0) & ((excess > 0).sum(axis=0) == 1)
-            extras = each @ ((line.held - line.table[LOW]).clip(0) // peers)
+            extras = each @ ((running.held - running.table[LOW]).clip(0) // peers)
             if (
                 draft.room.unbooked(name) + extras + np.where(alone, by_leaf.clip(max=limit), by_leaf).sum()
                 < wanted[resource]
@@ -168,17 +168,17 @@ class Borrowers(Victims):
         return True
 
     def outranks(self, draft: Draft, waiting: Demand) -> bool:
-        tree, slack = self.quotas.tree, self.quotas.slack_at(self.quotas.minimums(draft.line), self._ignored)
+        tree, slack = self.quotas.tree, self.quotas.slack_at(self.quotas.minimums(draft.running), self._ignored)
         leaf = tree.leaf(waiting.terms)
         entitled = would_cover(slack[:, [leaf]], ints([tree.vector(waiting.request)]).T).item()
         return waiting.priority <= self.asker.demand.priority and leaf != self._leaf and not entitled
 
     def _while_lawful(self, draft: Draft, offer: Offer) -> Offer:
-        line, leaves = draft.line, draft.line.leaves
+        running, leaves = draft.running, draft.running.leaves
         offer = offer.in_turn(offer.nodes * len(self.quotas.tree.queues) + leaves.take(offer.lanes))
         groups = offer.nodes * len(self.quotas.tree.queues) + leaves.take(offer.lanes)
-        firsts, jobs = groups.searchsorted(groups), line.table[JOB].take(offer.lanes)
-        gone = np.stack([sums_before(amounts.take(offer.lanes), firsts) for amounts in line.traits[AMOUNTS:]])
+        firsts, jobs = groups.searchsorted(groups), running.table[JOB].take(offer.lanes)
+        gone = np.stack([sums_before(amounts.take(offer.lanes), firsts) for amounts in running.traits[AMOUNTS:]])
         # A job goes whole, so what counts for all its units is what had gone before its first.
         indexes = np.arange(len(jobs))
         leading = np.maximum.accumulate(indexes * ((np.diff(jobs, prepend=-2) != 0) | (firsts == indexes)))
@@ -188,13 +188,13 @@ class Borrowers(Victims):
 class Neighbours(Victims):
     """For a job that is pinned to nodes: jobs of strictly lower priority with a worker on one of those."""
 
-    def __init__(self, quotas: Quotas, asker: Share, extras: Extras, draft: Draft) -> None:
+    def __init__(self, quotas: Quotas, asker: DraftJob, extras: Extras, draft: Draft) -> None:
         super().__init__(quotas, asker, extras)
         room = draft.room
         rosters = (room.workers(room.rows[node]) for node in asker.demand.pins if node in room.rows)
-        self._jobs = [draft.tenants[worker.job].number for workers in rosters for worker in workers if worker]
+        self._jobs = [draft.jobs[worker.job].number for workers in rosters for worker in workers if worker]
 
-    def lawful(self, line: Line, lanes: Ints) -> Mask:
+    def lawful(self, running: RunningTable, lanes: Ints) -> Mask:
         return (lanes[TRAITS + PRIORITY] < self.asker.demand.priority) & np.isin(lanes[JOB], self._jobs)
 
     def outranks(self, draft: Draft, waiting: Demand) -> bool:
