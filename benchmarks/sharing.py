@@ -103,7 +103,8 @@ def shared_pool() -> Iterator[Row]:
         settle()
         rounds = [pool.churn() for _ in range(ROUNDS)]
         seconds = [each for kinds in rounds for each in kinds[:4]]
-        waiting, median = pool.replica.schedule.waiting.shape[1], median_ms(seconds)
+        waiting = sum(job.rank is None for job in pool.replica.schedule.jobs.values())
+        median = median_ms(seconds)
         result = f"{median:.1f} ms, p99 {p99_ms(seconds):.0f} ms; {waiting} jobs wait"
         yield Row(f"Entry in the shared pool, jobs {label}", result, "10 ms", median <= 10)
     median = median_ms([kinds[4] for kinds in rounds])

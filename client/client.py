@@ -206,4 +206,4 @@ def _command(kind: type[T], **fields: object) -> T:
 def _is_settled(replica: Replica, job: Job) -> bool:
     if rollout := job.deployment.rollout:
         return rollout.halted is not None
-    return job.state is JobState.RUNNING and not unavailable(replica, job)
+    return job.state is JobState.RUNNING and not unavailable(replica, replica.schedule, job)

@@ -3,11 +3,11 @@
 from typing import Any
 
 from ..replica.language.schema import suggestion
+from ..replica.rules import reasons_of
 from ..replica.state import Job, Replica
 from ..replica.views.cluster import describe_job
 from ..replica.views.operations import describe_service
 from ..scheduler.model.quantities import counted
-from ..scheduler.v1.explain import Reasons
 from .errors import UnknownJob
 
 
@@ -18,7 +18,7 @@ def find_job(replica: Replica, job: str) -> Job:
 
 
 def about_job(replica: Replica, job: str) -> dict[str, Any]:
-    return {"id": job, **describe_job(replica, find_job(replica, job), Reasons(replica.schedule))}
+    return {"id": job, **describe_job(replica, find_job(replica, job), reasons_of(replica))}
 
 
 def crashing(job: dict[str, Any]) -> str | None:

@@ -82,7 +82,7 @@ class Switchboard:
         (job, task, number), token = run
         sender = {"node": self._me.name, "process": self._me.process, "job": job, "task": task, "slot": number}
         try:
-            command = pop_command({**unpack(data), **sender, "token": token}, _ALLOWED)
+            command = pop_command({**unpack(data), **sender, "token": token}, _ALLOWED, self._me.rules)
         except Invalid as invalid:
             logger.warning("%s has asked for something invalid: %s", run[0], invalid)
             return

@@ -26,7 +26,7 @@ def mentions_of(me: Identity, entries: Iterable[Entry]) -> list[Mention]:
             pop_envelope(table := unpack(entry.data))
             if table.get("command") not in tuple(_MEMBERSHIP):  # spares wording a rejection for each claim
                 continue
-            command = pop_command(table, _MEMBERSHIP)
+            command = pop_command(table, _MEMBERSHIP, me.rules)
             is_own = isinstance(command, Join | Heartbeat | Leave) and command.process == me.process
             if is_own or (isinstance(command, Evict) and command.node == me.name):
                 mentions.append(Mention(entry.offset, command))

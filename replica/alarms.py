@@ -1,21 +1,21 @@
 """What the passing of time does. Any accepted entry, a heartbeat too, carries it out once it is due."""
 
 from ..scheduler.base.arrays import HIGHEST
+from ..scheduler.model.edits import Wake
 from ..scheduler.model.quantities import format_duration
-from ..scheduler.model.schedule import Schedule
-from ..scheduler.v1.editing.queues import wake_at
 from .calendar import Calendar
 from .changes import Woke
-from .handlers.jobs import end
 from .handlers.maintenance import end_lapsed_holds
 from .handlers.reservations import review
 from .handlers.rollouts import halt_overdue_rollouts
+from .lifecycle import end
+from .stages import schedule_for_step
 from .state import Alarm, Deadlines, JobState, Operations
 from .update import Update
 
 
-def next_alarm(schedule: Schedule, calendar: Calendar, deadlines: Deadlines, operations: Operations) -> Alarm:
-    clocks = [wake_at(schedule), *(due for due, _ in deadlines[:1]), *(each.until for each in calendar.absences)]
+def next_alarm(engine_wakes_at: int, calendar: Calendar, deadlines: Deadlines, operations: Operations) -> Alarm:
+    clocks = [engine_wakes_at, *(due for due, _ in deadlines[:1]), *(each.until for each in calendar.absences)]
     return Alarm(
         min(*clocks, *operations.held.values(), *operations.rolling.values(), HIGHEST),
         calendar.now.since,
@@ -36,5 +36,5 @@ def wake(update: Update) -> None:
         else:
             why = f"it waited for its wait_limit of {format_duration(job.spec.wait_limit or 0)}"
         end(update, job, JobState.FAILED, why)
-    if wake_at(update.schedule) <= update.clock:
-        update.edits.append(lambda draft: None)
+    if update.engine.wake_at(schedule_for_step(update)) <= update.clock:
+        update.edit(Wake())

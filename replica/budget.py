@@ -1,9 +1,9 @@
 """A job's disruption budget: how many of its slots rollouts, drains and rebalancing may have down between them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ..scheduler.model.schedule import Move, ScheduledJob
+from ..scheduler.model.schedule import Move, Schedule, ScheduledJob
 from .language.job_spec import RestartScope, TaskScheduler
 from .slot import Slot
 from .state import Job, Replica, Tally
@@ -15,8 +15,8 @@ _UNCLAIMED = Tally()
 class Budget:
     """A job's budget for as long as its allocation and its finished slots stay as they are. Its claims may change."""
 
-    def __init__(self, state: Replica | Update, job: Job) -> None:
-        scheduled = state.schedule.jobs[job.spec.id]
+    def __init__(self, state: Replica | Update, schedule: Schedule, job: Job) -> None:
+        scheduled = schedule.jobs[job.spec.id]
         self._state, self._job = state, job
         self._unfinished = sum(scheduled.counts) - (_count_finished(job, scheduled) if job.finished else 0)
 
@@ -38,8 +38,8 @@ def _count_finished(job: Job, scheduled: ScheduledJob) -> int:
     return sum(scheduled.has_slot(indexes[slot.task], slot.number) for slot in finished)
 
 
-def unavailable(state: Replica | Update, job: Job) -> int:
-    return Budget(state, job).unavailable()
+def unavailable(state: Replica | Update, schedule: Schedule, job: Job) -> int:
+    return Budget(state, schedule, job).unavailable()
 
 
 def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
@@ -55,7 +55,7 @@ def allows_all(update: Update, moves: Sequence[Move]) -> bool:
     moved = Counter(
         slot.job for slot in stopped if slot in started and not is_down(update, update.jobs[slot.job], slot)
     )
-    return all(Budget(update, update.jobs[name]).allows(count) for name, count in moved.items())
+    return all(Budget(update, update.schedule, update.jobs[name]).allows(count) for name, count in moved.items())
 
 
 def unit_of(job: Job, task: int, number: int) -> list[Slot]:
@@ -64,14 +64,27 @@ def unit_of(job: Job, task: int, number: int) -> list[Slot]:
     return [Slot(job.spec.id, each.name, number) for each in tasks]
 
 
-def allows_moving(state: Replica | Update, job: Job, task: int, number: int) -> bool:
+def allows_moving(state: Replica | Update, schedule: Schedule, job: Job, task: int, number: int) -> bool:
     unit = unit_of(job, task, number)
-    return all(is_down(state, job, slot) for slot in unit) or Budget(state, job).allows(len(unit))
+    return all(is_down(state, job, slot) for slot in unit) or Budget(state, schedule, job).allows(len(unit))
+
+
+def movable(state: Replica | Update, schedule: Schedule, node: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
+    """For each job on a node, the tasks and slots that its budget lets go next, if any."""
+    by_job: dict[str, list[tuple[int, int]]] = {}
+    for worker in schedule.fleet.workers_on(node):
+        by_job.setdefault(worker.job, []).append((worker.task, worker.slot))
+    for name, workers in by_job.items():
+        job = state.jobs[name]
+        if free := [worker for worker in workers if all(is_down(state, job, slot) for slot in unit_of(job, *worker))]:
+            yield name, free
+        elif allows_moving(state, schedule, job, *workers[0]):
+            yield name, workers if job.spec.restart is RestartScope.JOB else workers[:1]
 
 
 def is_available(state: Replica | Update, job: Job, slot: Slot) -> bool:
     return job.has_finished(slot) or ((holder := state.claims.get(slot)) is not None and holder.ready)
 
 
-def first_unavailable(state: Replica | Update, job: Job) -> Slot | None:
-    return next((slot for slot in job.slots(state.schedule) if not is_available(state, job, slot)), None)
+def first_unavailable(state: Replica | Update, schedule: Schedule, job: Job) -> Slot | None:
+    return next((slot for slot in job.slots(schedule) if not is_available(state, job, slot)), None)

@@ -1,7 +1,6 @@
 """`apply`: a replica and an entry in, the next replica and what changed out."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from attrs import frozen
@@ -11,15 +10,15 @@ from .advance import advance
 from .alarms import next_alarm, wake
 from .bugs import Bug, describe_error
 from .changes import Change
-from .handlers.jobs import forget_long_ended
 from .language.commands import Command, Leave
 from .language.conventions import CRASH_ID
 from .language.entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack
 from .language.schema import Invalid
-from .rules import RULES, Rules, UnsupportedRules
-from .stages import run_stages, without_scheduling
+from .lifecycle import forget_long_ended
+from .rules import COMMANDS, RULES, Rules, UnsupportedRules
+from .stages import run_stages
 from .state import Remembered, Replica
-from .update import Rejected, Scheduler, Update
+from .update import Rejected, Update
 
 _NO_BUGS = MemoryError, UnsupportedRules
 """These befall one node and not another, so going on after them would split the cluster."""
@@ -55,7 +54,7 @@ class Step:
 def apply(replica: Replica, entry: Entry) -> Step:
     """Total: any bytes give a step, even if they meet a bug. It raises only `UnsupportedRules` and `MemoryError`."""
     rules = RULES[replica.settings.rules]
-    update = Update(replica, entry, rules.scheduler)
+    update = Update(replica, entry, rules.engine, rules.gates)
     if entry.offset % limits.ID_WINDOW == 0:
         update.ids = Remembered(old=update.ids.young)
     envelope, command = NO_ENVELOPE, None
@@ -64,7 +63,7 @@ def apply(replica: Replica, entry: Entry) -> Step:
             table = unpack(entry.data)
             if (envelope := pop_envelope(table)) is not NO_ENVELOPE:
                 _check_fresh(update, envelope)
-            command = pop_command(table, rules.commands)
+            command = pop_command(table, COMMANDS, rules.version)
             rules.handlers[type(command)](update, command)
         except (Invalid, Rejected) as rejection:
             return Step(update.commit(), entry, envelope.id, command, str(rejection), (), None)
@@ -78,7 +77,8 @@ def apply(replica: Replica, entry: Entry) -> Step:
 
 def _follow_up(update: Update) -> None:
     """Schedule what the command has changed, and carry on with alarms, drains, rollouts and rebalancing."""
-    _check_supported(update)
+    if update.settings is not update.before.settings:
+        _follow_upgrade(update)
     due, since, until = update.alarm
     ringing = update.clock >= due or not since <= update.time < until
     if not (ringing or update.changes):
@@ -93,13 +93,19 @@ def _follow_up(update: Update) -> None:
         _set_alarm(update)
 
 
-def _check_supported(update: Update) -> None:
-    if update.settings.rules not in RULES:
-        raise UnsupportedRules(update.settings.rules, update.offset)
+def _follow_upgrade(update: Update) -> None:
+    """If the command has changed the rules version, the rest of the entry is under the new rules."""
+    if (version := update.settings.rules) == update.before.settings.rules:
+        return
+    if version not in RULES:
+        raise UnsupportedRules(version, update.offset)
+    update.change_rules(RULES[version].engine, RULES[version].gates)
 
 
 def _set_alarm(update: Update) -> None:
-    update.alarm = next_alarm(update.schedule, update.calendar, update.deadlines, update.operations)
+    update.alarm = next_alarm(
+        update.engine.wake_at(update.schedule), update.calendar, update.deadlines, update.operations
+    )
 
 
 def _finish(update: Update) -> Replica:
@@ -116,18 +122,17 @@ def _contain(error: Exception, failed: Update, entry: Entry, command_id: str | N
     rules, fault = RULES[failed.before.settings.rules], describe_error(error)
     bug = Bug(offset=entry.offset, clock=failed.clock, error=type(error).__name__, rejected=False)
 
-    def afresh(scheduler: Scheduler, bug: Bug) -> Update:
-        update = Update(failed.before, entry, scheduler)
-        update.ids, update.last_bug = failed.ids, bug
+    def afresh(bug: Bug, cycle_fault: str | None = None) -> Update:
+        update = Update(failed.before, entry, rules.engine, rules.gates)
+        update.ids, update.last_bug, update.cycle_fault = failed.ids, bug, cycle_fault
         return update
 
     if command is not None and type(command) in rules.essential:
         # If the bug is in what scheduling leads to, as in starting a waiting job, it goes without that too.
-        for scheduler in rules.scheduler, partial(without_scheduling, fault=fault):
-            update = afresh(scheduler, bug)
+        for update in afresh(bug), afresh(bug, cycle_fault=fault):
             if replica := _carry_out_alone(update, rules, command):
                 return Step(replica, entry, command_id, command, None, update.changes, fault)
-    replica = afresh(rules.scheduler, bug._replace(rejected=True)).commit()
+    replica = afresh(bug._replace(rejected=True)).commit()
     return Step(replica, entry, command_id, command, f"it met a bug in peerfold, and had no effect: {fault}", (), fault)
 
 
@@ -135,7 +140,7 @@ def _carry_out_alone(update: Update, rules: Rules, command: Command) -> Replica 
     """Without the alarms, drains, rollouts and rebalancing that it would carry on. None if that fails too."""
     try:
         rules.handlers[type(command)](update, command)
-        _check_supported(update)
+        _follow_upgrade(update)
         run_stages(update)
         if update.changes:
             _set_alarm(update)

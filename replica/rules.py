@@ -5,13 +5,14 @@ never changes. A new command, field or fix goes into a new one, which `upgrade` 
 """
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 from attrs import frozen
 
 from ..errors import Error
-from ..scheduler.v1.cycle import reschedule
+from ..scheduler.engine import Engine, Reasons
+from ..scheduler.v1.engine import EngineV1
+from .gates import Gates
 from .handlers import (
     claims,
     jobs,
@@ -26,7 +27,8 @@ from .handlers import (
 )
 from .language import commands
 from .language.commands import Command
-from .update import Scheduler, Update
+from .state import Replica
+from .update import Update
 
 Handler = Callable[[Update, Any], None]
 
@@ -39,16 +41,14 @@ _WAYS_OUT = commands.Kill, commands.Complete, commands.Uncordon, commands.Upgrad
 _ESSENTIAL = frozenset[type[Command]]((*_FROM_NODES, *_WAYS_OUT))
 
 
-@frozen
+@frozen(kw_only=True)
 class Rules:
+    version: int
     handlers: Mapping[type[Command], Handler]
-    scheduler: Scheduler
+    engine: Engine
+    gates: Gates
     essential: frozenset[type[Command]] = _ESSENTIAL
     """The commands that take effect even if the work that they carry on meets a bug."""
-
-    @cached_property
-    def commands(self) -> Mapping[str, type[Command]]:
-        return {command.name: command for command in self.handlers}
 
 
 class UnsupportedRules(Error):
@@ -59,41 +59,55 @@ class UnsupportedRules(Error):
         )
 
 
-RULES: dict[int, Rules] = {
-    1: Rules(
-        {
-            commands.Configure: settings.configure,
-            commands.Upgrade: settings.upgrade,
-            commands.Tick: settings.tick,
-            commands.Submit: submissions.submit,
-            commands.Scale: submissions.scale,
-            commands.Rollback: submissions.rollback,
-            commands.Restart: rollouts.restart,
-            commands.Rebalance: rebalancing.rebalance,
-            commands.Cordon: maintenance.cordon,
-            commands.Uncordon: maintenance.uncordon,
-            commands.Drain: maintenance.drain,
-            commands.Hold: maintenance.hold,
-            commands.Kill: jobs.kill,
-            commands.Complete: jobs.complete,
-            commands.Reserve: reservations.reserve,
-            commands.Unreserve: reservations.unreserve,
-            commands.Join: membership.join,
-            commands.Heartbeat: membership.heartbeat,
-            commands.Leave: membership.leave,
-            commands.Evict: membership.evict,
-            commands.Claim: claims.claim,
-            commands.Ready: claims.ready,
-            commands.Release: claims.release,
-            commands.Listen: streams.listen,
-            commands.Checkpoint: streams.checkpoint,
-            commands.Rewind: streams.rewind,
-            commands.Fail: streams.fail,
-        },
-        reschedule,
-    )
+_RULES_1 = Rules(
+    version=1,
+    handlers={
+        commands.Configure: settings.configure,
+        commands.Upgrade: settings.upgrade,
+        commands.Tick: settings.tick,
+        commands.Submit: submissions.submit,
+        commands.Scale: submissions.scale,
+        commands.Rollback: submissions.rollback,
+        commands.Restart: rollouts.restart,
+        commands.Rebalance: rebalancing.rebalance,
+        commands.Cordon: maintenance.cordon,
+        commands.Uncordon: maintenance.uncordon,
+        commands.Drain: maintenance.drain,
+        commands.Hold: maintenance.hold,
+        commands.Kill: jobs.kill,
+        commands.Complete: jobs.complete,
+        commands.Reserve: reservations.reserve,
+        commands.Unreserve: reservations.unreserve,
+        commands.Join: membership.join,
+        commands.Heartbeat: membership.heartbeat,
+        commands.Leave: membership.leave,
+        commands.Evict: membership.evict,
+        commands.Claim: claims.claim,
+        commands.Ready: claims.ready,
+        commands.Release: claims.release,
+        commands.Listen: streams.listen,
+        commands.Checkpoint: streams.checkpoint,
+        commands.Rewind: streams.rewind,
+        commands.Fail: streams.fail,
+    },
+    engine=EngineV1(),
+    gates=Gates(steps_ahead_of_edits=True),
+)
+
+RULES: Mapping[int, Rules] = {rules.version: rules for rules in [_RULES_1]}
+COMMANDS: Mapping[str, type[Command]] = {
+    command.name: command for rules in RULES.values() for command in rules.handlers
 }
+"""Of every version that this release knows, by name."""
 
 
 def newest_rules() -> int:
     return max(RULES)
+
+
+def engine_of(replica: Replica) -> Engine:
+    return RULES[replica.settings.rules].engine
+
+
+def reasons_of(replica: Replica) -> Reasons:
+    return engine_of(replica).reasons(replica.schedule)

@@ -13,6 +13,7 @@ from ..scheduler.base.maps import Map
 from ..scheduler.model.schedule import Peer, Schedule
 from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
+from .language.commands import Join
 from .language.job_spec import JobSpec
 from .language.queue_spec import QueueTree
 from .language.units import OFF
@@ -92,6 +93,17 @@ class Member(NamedTuple):
     joined: int
     address: str | None
     data_dir: str | None
+
+    @classmethod
+    def of(cls, join: Join, *, joined: int) -> Member:
+        return cls(
+            process=join.process,
+            lease=join.lease,
+            rules=join.rules,
+            joined=joined,
+            address=join.address,
+            data_dir=join.data_dir,
+        )
 
 
 class Beat(NamedTuple):

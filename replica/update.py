@@ -1,21 +1,20 @@
 """The replica that one entry is building. It never leaves `apply`."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections import Counter
 
 from attrs import evolve
 
 from ..scheduler.base.maps import Map
-from ..scheduler.model.demand import Resources
+from ..scheduler.engine import Engine
+from ..scheduler.model.edits import AddNode, DropNode, Edit, Wake
+from ..scheduler.model.records import records_of
 from ..scheduler.model.schedule import Peer, Schedule
-from ..scheduler.v1.cycle import Edit
-from ..scheduler.v1.draft.draft import Outcome
 from .changes import Change, Released, Retired, next_digest
+from .gates import Gates
 from .language.entry import Entry
 from .slot import Slot
 from .state import Flow, Holder, Job, LastRun, Replica, Tally
-
-Scheduler = Callable[[Schedule, Edit], Outcome]
 
 LATEST_CLOCK = 1 << 61
 """So that a clock and a duration together still fit an int64."""
@@ -25,8 +24,16 @@ class Rejected(Exception):
     """A valid command that cannot apply now. Handlers raise it before they change anything."""
 
 
+class StaleSchedule(AssertionError):
+    """A bug: the schedule was read while an edit had yet to be scheduled."""
+
+
 class Update:
+    """A handler changes the fields, appends what it did to `changes`, and tells the scheduler through `edit`."""
+
     __slots__ = (
+        "_edits",
+        "_schedule",
         "alarm",
         "beats",
         "before",
@@ -35,42 +42,91 @@ class Update:
         "claims",
         "claims_by_node",
         "clock",
+        "cycle_fault",
         "deadlines",
-        "edits",
         "ended",
+        "engine",
         "fault",
+        "gates",
         "ids",
         "jobs",
         "last_bug",
         "members",
         "offset",
         "operations",
-        "resized",
-        "schedule",
-        "scheduler",
         "settings",
         "tallies",
         "time",
     )
 
-    def __init__(self, replica: Replica, entry: Entry, scheduler: Scheduler) -> None:
-        self.before, self.offset, self.time, self.scheduler = replica, entry.offset, entry.time, scheduler
+    def __init__(self, replica: Replica, entry: Entry, engine: Engine, gates: Gates) -> None:
+        self.before, self.offset, self.time = replica, entry.offset, entry.time
+        self.engine, self.gates = engine, gates
         step, longest = entry.time - replica.time, replica.settings.max_time_step
         if longest is not None and step > longest:
             step = longest
         self.clock = min(replica.clock + step, LATEST_CLOCK) if step > 0 else replica.clock
-        self.settings, self.schedule, self.ids = replica.settings, replica.schedule, replica.ids
+        self.settings, self._schedule, self.ids = replica.settings, replica.schedule, replica.ids
         self.members, self.beats = replica.members, replica.beats
         self.jobs, self.ended, self.operations = replica.jobs, replica.ended, replica.operations
         self.calendar, self.deadlines, self.alarm = replica.calendar, replica.deadlines, replica.alarm
         self.claims, self.tallies, self.last_bug = replica.claims, replica.tallies, replica.last_bug
         self.claims_by_node: Map[str, Map[Slot, int]] = replica.claims_by_node
         self.changes: list[Change] = []
-        self.edits: list[Edit] = []
-        """What the scheduler has yet to be told."""
-        self.resized: tuple[Resources, ...] = ()
-        """What those edits will add to the cluster's capacity."""
+        self._edits: list[Edit] = []
         self.fault: str | None = None
+        """The bug that scheduling has met in this entry."""
+        self.cycle_fault: str | None = None
+        """A bug that running the cycle is known to lead to. If it is set, edits have only their own effect."""
+
+    # The schedule, and the edits that it has yet to follow.
+
+    @property
+    def schedule(self) -> Schedule:
+        """With every edit so far in it. After `edit`, it can't be read until `run_stages` has run."""
+        if self._edits:
+            raise StaleSchedule(f"{type(self._edits[0]).__name__} has yet to be scheduled")
+        return self._schedule
+
+    @schedule.setter
+    def schedule(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+
+    @property
+    def schedule_as_gated(self) -> Schedule:
+        """Only for `stages.schedule_for_step`. Unless the gate is open, it is as strict as `schedule`."""
+        return self._schedule if self.gates.steps_ahead_of_edits else self.schedule
+
+    def edit(self, edit: Edit) -> None:
+        """Edits gather, so that one cycle schedules them all."""
+        self._edits.append(edit)
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(self._edits)
+
+    def take_edits(self) -> list[Edit]:
+        edits, self._edits = self._edits, []
+        return edits
+
+    def capacity(self) -> Counter[str]:
+        """Of the whole cluster, with the nodes that the pending edits add and drop."""
+        fleet = self._schedule.fleet
+        capacity = Counter(fleet.capacity())
+        for edit in self._edits:
+            if isinstance(edit, AddNode):
+                capacity.update(dict(edit.machine.capacity))
+            elif isinstance(edit, DropNode):
+                capacity.subtract(dict(fleet.host(edit.node).machine.capacity))
+        return capacity
+
+    def change_rules(self, engine: Engine, gates: Gates) -> None:
+        """The new engine builds its own index from the records, and then runs one cycle."""
+        self.engine, self.gates = engine, gates
+        self._schedule = engine.restore(records_of(self._schedule))
+        self.edit(Wake())
+
+    # Jobs and claims.
 
     def put(self, job: Job) -> Job:
         self.jobs = self.jobs.set(job.spec.id, job)
@@ -127,23 +183,23 @@ class Update:
     def commit(self) -> Replica:
         digest = self.before.digest
         return Replica(
-            self.offset,
-            self.time,
-            self.clock,
-            next_digest(digest, self.offset, self.changes) if self.changes else digest,
-            self.settings,
-            self.schedule,
-            self.members,
-            self.beats,
-            self.jobs,
-            self.ended,
-            self.claims,
-            self.claims_by_node,
-            self.tallies,
-            self.ids,
-            self.calendar,
-            self.deadlines,
-            self.alarm,
-            self.operations,
-            self.last_bug,
+            offset=self.offset,
+            time=self.time,
+            clock=self.clock,
+            digest=next_digest(digest, self.offset, self.changes) if self.changes else digest,
+            settings=self.settings,
+            schedule=self.schedule,
+            members=self.members,
+            beats=self.beats,
+            jobs=self.jobs,
+            ended=self.ended,
+            claims=self.claims,
+            claims_by_node=self.claims_by_node,
+            tallies=self.tallies,
+            ids=self.ids,
+            calendar=self.calendar,
+            deadlines=self.deadlines,
+            alarm=self.alarm,
+            operations=self.operations,
+            last_bug=self.last_bug,
         )

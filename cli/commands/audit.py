@@ -28,13 +28,13 @@ def explain(
     """
     from ...client.dry_run.remedies import remedies
     from ...client.lookup import about_job
-    from ...scheduler.v1.explain import Reasons
+    from ...replica.rules import reasons_of
     from .jobs import report
 
     with open_past(log, archive) as past:
         found = about_job(replica := past.at(moment("--at", at)), job)
     found["would_start_if"] = list(remedies(replica, job)) if found["state"] == "waiting" else []
-    found["not_larger"] = Reasons(replica.schedule).why_not_larger(job) if found["state"] == "running" else {}
+    found["not_larger"] = reasons_of(replica).why_not_larger(job) if found["state"] == "running" else {}
     if as_json:
         print_json(found)
         return
@@ -126,11 +126,13 @@ def events(
     """List the log's entries, and what each has changed."""
     from ...client.history.moment import Moment, Past
     from ...replica.language.schema import suggestion
-    from ...replica.rules import RULES, newest_rules
+    from ...replica.rules import COMMANDS
     from ...replica.views.events import Filter, event
 
-    if command is not None and (command := command.lower()) not in (known := RULES[newest_rules()].commands):
-        raise typer.BadParameter(f"there is no command {command}; {suggestion(command, known)}", param_hint="--command")
+    if command is not None and (command := command.lower()) not in COMMANDS:
+        raise typer.BadParameter(
+            f"there is no command {command}; {suggestion(command, COMMANDS)}", param_hint="--command"
+        )
     if follow and until is not None:
         raise typer.BadParameter("it can't be given with --follow", param_hint="--until")
     wanted = Filter(job, None, node, command, user, rejected, heartbeats)

@@ -23,7 +23,7 @@ def configure(
     Its queues replace the whole tree.
     """
     from ...client.files.specs import read_settings
-    from ...replica.handlers.settings import settings_of
+    from ...replica.settings import settings_of
     from ..show.sharing_tables import print_queues
 
     def tell(_: Table) -> None:

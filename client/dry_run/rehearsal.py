@@ -8,11 +8,11 @@ from ...replica.changes import Change, JobRestarted, JobStateChanged, JobUpdated
 from ...replica.language.commands import Claim, Command, Ready, Release, SlotReport
 from ...replica.language.entry import Entry, encode
 from ...replica.reducer import Step, apply
+from ...replica.rules import reasons_of
 from ...replica.slot import Slot
 from ...replica.state import JobState, Replica
 from ...replica.views.operations import describe_service
 from ...scheduler.model.schedule import Move
-from ...scheduler.v1.explain import Reasons
 from ..errors import CommandRejected
 
 
@@ -87,10 +87,8 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
     restarted = sorted(set(rehearsal.touched(change for change in changes if not isinstance(change, Move))) - moved)
     concerned = [change.job for change in changes if isinstance(change, JobStateChanged | JobUpdated)]
     concerned += [name for name in after.schedule.jobs if name not in replica.schedule.jobs]
-    reasons, waiting = (
-        Reasons(after.schedule),
-        (name for name in concerned if after.jobs[name].state is JobState.WAITING),
-    )
+    reasons = reasons_of(after)
+    waiting = (name for name in concerned if after.jobs[name].state is JobState.WAITING)
     return {
         "start": [_move(move._replace(cause=causes.get(move[1:4], move.cause))) for move in moves if move.started],
         "stop": [_move(move) for move in moves if not move.started],

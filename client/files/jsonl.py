@@ -10,7 +10,7 @@ from typing import Any, cast
 from ...replica.language.entry import Entry, pack, pop_command, pop_envelope, unpack
 from ...replica.language.schema import Fields, Invalid, Options, Plain, integer, record, table_of
 from ...replica.language.units import check_plain
-from ...replica.rules import RULES, newest_rules
+from ...replica.rules import COMMANDS, newest_rules
 from .parse import open_text, parse_json, stray_in
 from .spelling import tidy
 
@@ -25,7 +25,7 @@ def _checked(table: dict[Any, Any]) -> dict[Any, Any]:
     rest = dict(table)
     _time(rest.pop("time", None), 0)
     pop_envelope(rest)
-    pop_command(rest, RULES[newest_rules()].commands)
+    pop_command(rest, COMMANDS, newest_rules())
     return table
 
 
@@ -89,9 +89,8 @@ def _parse(number: int, line: str) -> tuple[object, str | None]:
 
 
 def _tidied(table: dict[Any, Any]) -> dict[Any, Any]:
-    known = RULES[newest_rules()].commands
-    name = tidy(next((value for key, value in table.items() if key.lower() == "command"), None), Options(known))
-    if not isinstance(name, str) or name not in known:
+    name = tidy(next((value for key, value in table.items() if key.lower() == "command"), None), Options(COMMANDS))
+    if not isinstance(name, str) or name not in COMMANDS:
         return table
-    shapes = cast("Fields", record(known[name]).shape).shapes
-    return tidy(table, Fields({"command": Options(known), **_AROUND_A_COMMAND, **shapes}))
+    shapes = cast("Fields", record(COMMANDS[name]).shape).shapes
+    return tidy(table, Fields({"command": Options(COMMANDS), **_AROUND_A_COMMAND, **shapes}))

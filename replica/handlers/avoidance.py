@@ -1,20 +1,17 @@
 """Keeping a job off a node on which it fails to start, without blaming a node for a slot that fails anywhere."""
 
-from functools import partial
 from itertools import islice
 
 from attrs import evolve
 
 from ...scheduler.base.maps import Map
+from ...scheduler.model.edits import Avoid, Displace
 from ...scheduler.model.schedule import Cause
-from ...scheduler.v1.draft.draft import Draft
-from ...scheduler.v1.editing.jobs import restrict
-from ...scheduler.v1.editing.nodes import displace
 from .. import limits
 from ..budget import is_available
 from ..changes import Avoiding
 from ..slot import Slot
-from ..stages import adopt, attempt, stopped_by
+from ..stages import adopt, attempt
 from ..state import Job, JobState, Strikes
 from ..update import Update
 
@@ -29,16 +26,11 @@ def _record(update: Update, job: Job, strikes: Map[str, Strikes]) -> None:
             update.operations, avoiding=avoiding.set(name, True) if nodes else avoiding.discard(name)
         )
         update.changes.append(Avoiding(name, nodes))
-        update.edits.append(partial(_avoid, job=name, nodes=nodes))
+        update.edit(Avoid(name, nodes))
 
 
 def _avoided(strikes: Map[str, Strikes]) -> tuple[str, ...]:
     return tuple(node for node, each in strikes.items() if each.avoided)
-
-
-def _avoid(draft: Draft, job: str, nodes: tuple[str, ...]) -> None:
-    if job in draft.jobs:
-        restrict(draft, job, draft.job(job).demand.restrictions._replace(avoided=nodes))
 
 
 def note_ready(update: Update, job: Job, slot: Slot, node: str) -> None:
@@ -91,12 +83,9 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
     if others and not any(is_available(update, job, slot._replace(number=number)) for number in others):
         return
     after = job.deployment.strikes.set(node, strikes._replace(avoided=True))
-
-    def edit(draft: Draft) -> None:
-        _avoid(draft, slot.job, _avoided(after))
-        displace(draft, slot.job, [(task, number) for number in here], Cause.AVOIDED)
-
-    if not stopped_by(outcome := attempt(update, edit)):
+    displace = Displace(slot.job, tuple((task, number) for number in here), Cause.AVOIDED)
+    outcome = attempt(update, Avoid(slot.job, _avoided(after)), displace)
+    if not outcome.stopped_for_room:
         adopt(update, outcome)
         if not (job := update.jobs[slot.job]).state.has_ended:  # as when all its other slots have finished
             _record(update, job, after)

@@ -5,14 +5,15 @@ from attrs import evolve
 from ...scheduler.base.maps import Map
 from .. import limits
 from ..changes import BecameReady, Claimed
+from ..exit_status import LEFT_A_STREAM, describe_exit
 from ..language.commands import Claim, Ready, Release, SlotReport
 from ..language.job_spec import Flux, RestartScope, TaskSpec
+from ..lifecycle import complete_if_finished, end, restarted
 from ..slot import Slot
 from ..stages import run_stages
 from ..state import Exits, Holder, Job, JobState
 from ..update import Rejected, Update
 from .avoidance import consider_avoiding, note_failed_start, note_ready
-from .jobs import LEFT_A_STREAM, complete_if_finished, describe_exit, end, restarted
 from .membership import member
 from .rollouts import end_if_recovered, note_crash, note_early_exit
 
@@ -52,6 +53,7 @@ def ready(update: Update, command: Ready) -> None:
 
 
 def release(update: Update, command: Release) -> None:
+    """Every exit happened before this entry, so all are judged by the schedule as it was then."""
     failed_starts: dict[tuple[str, str], Slot] = {}
     for slot, report in _held(update, command).items():
         holder = update.end_claim(slot, report.exit, forced=report.forced, lapsed=report.lapsed)
@@ -96,7 +98,9 @@ def _note_exit(update: Update, slot: Slot, holder: Holder, report: SlotReport) -
     status = LEFT_A_STREAM if report.exit == 0 and job.flow else report.exit
     if status == 0:
         job = _with_exits(update, job, slot, earlier._replace(last=0))
-        complete_if_finished(update, job if holder.ready else note_early_exit(update, job, slot))
+        complete_if_finished(
+            update, update.before.schedule, job if holder.ready else note_early_exit(update, job, slot)
+        )
     elif status is not None:
         crashed = Exits(status, earlier.crashes + 1, earlier.streak + 1, update.offset, earlier.fails_anywhere)
         if note_crash(update, _with_exits(update, job, slot, crashed), slot):
@@ -115,4 +119,4 @@ def _worker_failed(update: Update, job: Job, task: TaskSpec, slot: Slot) -> None
     elif exits is not None and exits.back_off == update.offset and limit is not None and exits.crashes > limit:
         end(update, job, JobState.FAILED, f"{slot} {describe_exit(exits.last)}, past its limit of {limit} restarts")
     elif job.spec.restart is RestartScope.JOB:
-        update.put(restarted(update, job))
+        update.put(restarted(update, update.before.schedule, job))

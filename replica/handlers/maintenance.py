@@ -1,22 +1,19 @@
 """Handlers for taking nodes out of service: cordons, asking for drains, and holding a node's slots."""
 
-from collections.abc import Iterator
-from functools import partial
-
 from attrs import evolve
 
-from ...scheduler.model.schedule import Schedule, Worker
-from ...scheduler.v1.draft.draft import Draft
-from ...scheduler.v1.editing.nodes import close_node, drop_node, open_node
+from ...scheduler.model.demand import Machine
+from ...scheduler.model.edits import DropNode, SetClosed
+from ...scheduler.model.schedule import Fleet
 from .. import limits
 from ..changes import DrainBegun, NodeMarked
 from ..language.commands import Cordon, Drain, Hold, Uncordon
 from ..language.job_spec import RestartScope
 from ..language.schema import suggestion
+from ..lifecycle import LOST_IMMOVABLE_WORKER, end, restarted
 from ..state import RINGING, Cordoned, JobState, Operations, Replica, Service
 from ..update import Rejected, Update
 from .avoidance import forgive
-from .jobs import end, restarted
 from .reservations import note_departure
 
 
@@ -43,10 +40,10 @@ def without_drain(operations: Operations, node: str) -> Operations:
     return evolve(operations, drains=tuple(drain for drain in operations.drains if drain[0] != node))
 
 
-def with_cordon(update: Update, node: str, *, drained: bool) -> Operations:
+def with_cordon(update: Update, fleet: Fleet, node: str, *, drained: bool) -> Operations:
     """Machines that are drained and never come back must not add up for ever."""
     cordoned = update.operations.cordoned.set(node, Cordoned(update.offset, drained))
-    present = update.schedule.fleet.rows
+    present = fleet.rows
     if len(cordoned) > len(present) + 2 * limits.CORDONS_OF_DEPARTED:
         departed = sorted((each.since, name) for name, each in cordoned.items() if name not in present)
         for _, name in departed[: -limits.CORDONS_OF_DEPARTED]:
@@ -57,7 +54,8 @@ def with_cordon(update: Update, node: str, *, drained: bool) -> Operations:
 def cordon(update: Update, command: Cordon) -> None:
     _check_known(update, node := command.node)
     if node not in update.operations.cordoned:
-        mark(update, NodeMarked(node, Service.CORDONED), with_cordon(update, node, drained=False))
+        operations = with_cordon(update, update.schedule.fleet, node, drained=False)
+        mark(update, NodeMarked(node, Service.CORDONED), operations)
 
 
 def uncordon(update: Update, command: Uncordon) -> None:
@@ -85,44 +83,43 @@ def hold(update: Update, command: Hold) -> None:
 
 def follow_marks(update: Update, node: str) -> None:
     """Open and close nodes to match. A drain that waits leaves its node open while an earlier one may need it."""
-    operations, fleet, under_way = update.operations, update.schedule.fleet, False
+    operations, under_way = update.operations, False
     closed = {node: False}
     for name, begun in operations.drains:
         closed[name], under_way = begun or not under_way, under_way or begun
     for name, is_draining in closed.items():
         wanted = is_draining or name in operations.cordoned or name not in update.members
-        if wanted != (name in fleet.rows and fleet.is_closed(name)) or update.edits:
-            update.edits.append(partial(_set_closed, node=name, closed=wanted))
+        # An edit that changes nothing would still cost a cycle, unless there is to be one anyway.
+        if update.has_edits or wanted != _is_closed(update.schedule.fleet, name):
+            update.edit(SetClosed(name, wanted))
 
 
-def _set_closed(draft: Draft, node: str, *, closed: bool) -> None:
-    if node in draft.room.rows and draft.room.has(node) == closed:
-        (close_node if closed else open_node)(draft, node)
+def _is_closed(fleet: Fleet, node: str) -> bool:
+    return node in fleet.rows and fleet.is_closed(node)
 
 
 def keep_slots(update: Update, node: str) -> None:
-    """A held node has gone. Its slots wait for it, but its workers are lost all the same."""
+    """A held node has gone. Its slots wait for it, but the workers that it had are lost all the same."""
     follow_marks(update, node)
-    for worker in workers_on(update.schedule, node):
-        job, task = update.jobs[worker.job], update.schedule.jobs[worker.job].demand.tasks[worker.task]
+    before = update.before.schedule
+    for worker in before.fleet.workers_on(node):
+        job, task = update.jobs[worker.job], before.jobs[worker.job].demand.tasks[worker.task]
         if task.immovable and not job.state.has_ended:
-            end(update, job, JobState.KILLED, "it lost a worker of a task whose flux is kill")
+            end(update, job, JobState.KILLED, LOST_IMMOVABLE_WORKER)
         elif job.spec.restart is RestartScope.JOB and job.since < update.offset:
-            update.put(restarted(update, job))
+            update.put(restarted(update, before, job))
 
 
-def give_up(update: Update, node: str) -> None:
-    note_departure(update, update.schedule.fleet.host(node).machine)
-    update.edits.append(lambda draft: drop_node(draft, node))
+def give_up(update: Update, machine: Machine) -> None:
+    note_departure(update, machine)
+    update.edit(DropNode(machine.name))
 
 
 def end_lapsed_holds(update: Update) -> None:
+    before = update.before
     for node, until in update.operations.held.items():
         if until <= update.clock:
             update.operations = evolve(update.operations, held=update.operations.held.discard(node))
-            if node not in update.members and node not in update.before.members and node in update.schedule.fleet.rows:
-                give_up(update, node)
-
-
-def workers_on(schedule: Schedule, node: str) -> Iterator[Worker]:
-    return filter(None, schedule.fleet.host(node).workers if node in schedule.fleet.rows else ())
+            was_absent = node not in before.members and node in before.schedule.fleet.rows
+            if was_absent and node not in update.members:
+                give_up(update, before.schedule.fleet.host(node).machine)

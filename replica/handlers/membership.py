@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from ...scheduler.model.demand import MAX_CLUSTER_PEERS, MAX_NODES, Machine
-from ...scheduler.v1.editing.nodes import add_node
+from ...scheduler.model.edits import AddNode
 from .. import limits
 from ..changes import NodeJoined, NodeLeft
 from ..language.commands import Evict, Heartbeat, Join, Leave
@@ -36,9 +36,7 @@ def join(update: Update, command: Join) -> None:
     for name, amount in command.resources:
         if name in fleet.total and int(fleet.total[name].sum()) + amount > limits.CLUSTER_QUANTITY:
             raise Rejected(f"the cluster would have more {name} than can be counted; give it in a larger unit")
-    update.members = update.members.set(
-        node, Member(command.process, command.lease, command.rules, update.offset, command.address, command.data_dir)
-    )
+    update.members = update.members.set(node, Member.of(command, joined=update.offset))
     update.beats = update.beats.set(node, Beat(update.offset, command.beat, update.time))
     update.changes.append(NodeJoined(node, to_table(command)))
     _arrive(update, command.machine())
@@ -47,13 +45,14 @@ def join(update: Update, command: Join) -> None:
 def _arrive(update: Update, machine: Machine) -> None:
     """A node that was held takes its slots back, if it still is what it was."""
     node, fleet, operations = machine.name, update.schedule.fleet, update.operations
-    if node in fleet.rows:
+    earlier = fleet.host(node).machine if node in fleet.rows else None
+    if earlier is not None:
         update.operations = evolve(operations, held=operations.held.discard(node))
-        if fleet.host(node).machine != machine:
-            give_up(update, node)
-    if node not in fleet.rows or update.edits:
+    if earlier != machine:
+        if earlier is not None:
+            give_up(update, earlier)
         note_arrival(update, machine)
-        update.edits.append(lambda draft: add_node(draft, machine))
+        update.edit(AddNode(machine))
     follow_marks(update, node)
     forgive(update, node)
 
@@ -86,4 +85,7 @@ def _depart(update: Update, node: str, *, evicted: bool) -> None:
     update.changes.append(NodeLeft(node, evicted))
     for slot in update.claims_by_node.get(node, ()):
         update.end_claim(slot)
-    (keep_slots if update.operations.held.get(node, 0) > update.clock else give_up)(update, node)
+    if update.operations.held.get(node, 0) > update.clock:
+        keep_slots(update, node)
+    else:
+        give_up(update, update.schedule.fleet.host(node).machine)

@@ -1,16 +1,14 @@
 """Moving workers to where `spread` would put them now, one at a time and within their job's budget."""
 
-from functools import partial
-
 from attrs import evolve
 
+from ...scheduler.model.edits import Displace
 from ...scheduler.model.schedule import Cause
 from ...scheduler.nodes.evenness import most_crowded, unevenness
-from ...scheduler.v1.editing.nodes import displace
 from ..budget import allows_moving
 from ..changes import Rebalancing
 from ..language.commands import Rebalance
-from ..stages import adopt, attempt
+from ..stages import adopt, attempt, schedule_for_step
 from ..state import Job, JobState
 from ..update import Update
 from .jobs import live
@@ -26,9 +24,13 @@ def rebalance(update: Update, command: Rebalance) -> None:
 
 
 def advance_rebalancing(update: Update, name: str) -> None:
-    while (job := update.jobs[name]).state is JobState.RUNNING and not job.spec.restarts_whole:
-        crowded = list(most_crowded(update.schedule, update.schedule.jobs[name]))
-        affordable = [(task, slot) for task, slot in crowded if allows_moving(update, job, task, slot)]
+    while True:
+        schedule = schedule_for_step(update)
+        job = update.jobs[name]
+        if job.state is not JobState.RUNNING or job.spec.restarts_whole:
+            break
+        crowded = list(most_crowded(schedule, schedule.jobs[name]))
+        affordable = [(task, slot) for task, slot in crowded if allows_moving(update, schedule, job, task, slot)]
         if any(_move(update, job, task, slot) for task, slot in affordable):
             continue
         if len(affordable) < len(crowded):
@@ -40,8 +42,8 @@ def advance_rebalancing(update: Update, name: str) -> None:
 
 def _move(update: Update, job: Job, task: int, slot: int) -> bool:
     """Only if that makes things more even, and stops no other worker."""
-    name, before = job.spec.id, update.schedule
-    outcome = attempt(update, partial(displace, name=name, slots=[(task, slot)], cause=Cause.REBALANCED))
+    name, before = job.spec.id, schedule_for_step(update)
+    outcome = attempt(update, Displace(name, ((task, slot),), Cause.REBALANCED))
     if any(not move.started and move.cause is not Cause.REBALANCED for move in outcome.moves):
         return False
     old, new = before.jobs[name], outcome.schedule.jobs[name]

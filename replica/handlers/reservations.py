@@ -66,22 +66,20 @@ def note_departure(update: Update, machine: Machine) -> None:
     if (calendar := update.calendar).reservations:
         absence = Absence(machine.name, update.clock + update.settings.absence_grace, machine.capacity)
         update.calendar, update.alarm = evolve(calendar, absences=(*calendar.absences, absence)), RINGING
-    update.resized += (tuple((name, -amount) for name, amount in machine.capacity),)
 
 
 def note_arrival(update: Update, machine: Machine) -> None:
     others = tuple(absence for absence in update.calendar.absences if absence.node != machine.name)
     if len(others) < len(update.calendar.absences):
         update.calendar, update.alarm = evolve(update.calendar, absences=others), RINGING
-    update.resized += (machine.capacity,)
 
 
 def review(update: Update) -> None:
     """Turn the calendar to the present. If more is reserved now than there is, drop plans for the next hour."""
-    calendar, capacity = update.calendar, Counter(update.schedule.fleet.capacity())
+    calendar, capacity = update.calendar, update.capacity()
     absences = tuple(absence for absence in calendar.absences if absence.until > update.clock)
-    for amounts in *update.resized, *(absence.capacity for absence in absences):
-        capacity.update(dict(amounts))
+    for absence in absences:
+        capacity.update(dict(absence.capacity))
     now = calendar.at(update.time)
     if now.load() - capacity:
         moment = now

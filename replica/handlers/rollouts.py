@@ -6,15 +6,19 @@ from attrs import evolve
 
 from ...scheduler.base.maps import Map
 from ...scheduler.model.quantities import format_duration
+from ...scheduler.model.schedule import Schedule
 from .. import limits
 from ..budget import Budget, first_unavailable, is_down, unavailable
 from ..changes import RolloutBegun, RolloutEnded
+from ..exit_status import describe_exit
 from ..language.commands import Restart
 from ..language.job_spec import JobSpec
+from ..lifecycle import restarted
 from ..slot import Slot
+from ..stages import schedule_for_step
 from ..state import Exits, Job, JobState, Rollout
 from ..update import Rejected, Update
-from .jobs import describe_exit, live, restarted
+from .jobs import live
 
 
 def restart(update: Update, command: Restart) -> None:
@@ -22,13 +26,13 @@ def restart(update: Update, command: Restart) -> None:
     if job.state is not JobState.RUNNING:
         raise Rejected(f"job {command.job} is waiting, and has no worker to restart")
     if command.task is None or command.slot is None:
-        begin_rollout(update, job, at_once=job.spec.stops_all, forced=True)
+        begin_rollout(update, update.schedule, job, at_once=job.spec.stops_all, forced=True)
         return
     slot = Slot(command.job, command.task, command.slot)
     if update.peer_of(job, slot) is None:
         raise Rejected(f"there is no slot {slot}")
     if job.spec.restarts_whole:
-        update.put(restarted(update, job))
+        update.put(restarted(update, update.schedule, job))
     else:
         _restart_slot(update, job, slot, alone=True)
 
@@ -44,7 +48,13 @@ def _restart_slot(update: Update, job: Job, slot: Slot, *, alone: bool = False) 
 
 
 def begin_rollout(
-    update: Update, earlier: Job, *, at_once: bool, forced: bool = False, restarted_anyway: Collection[Slot] = ()
+    update: Update,
+    schedule: Schedule,
+    earlier: Job,
+    *,
+    at_once: bool,
+    forced: bool = False,
+    restarted_anyway: Collection[Slot] = (),
 ) -> None:
     """Find the slots whose workers are not what the job now asks for. It was `earlier` before this entry."""
     job, unfinished = update.jobs[earlier.spec.id], earlier.deployment.rollout
@@ -53,13 +63,13 @@ def begin_rollout(
     revisions = unfinished.behind if unfinished else Map[Slot, int]()
     specs = (unfinished.specs if unfinished else Map[int, JobSpec]()).set(earlier.deployment.revision, earlier.spec)
     changed = {revision: job.spec.changed_since(spec, sizes=at_once) for revision, spec in specs.items()}
-    present, moved, behind = set(job.slots(update.schedule)), dict.fromkeys(restarted_anyway), dict[Slot, int]()
+    present, moved, behind = set(job.slots(schedule)), dict.fromkeys(restarted_anyway), dict[Slot, int]()
     for slot in earlier.slots(update.before.schedule):
         revision = revisions.get(slot, earlier.deployment.revision)
         if slot in present and slot not in moved and (forced or slot.task in changed[revision]):
             behind[slot] = revision
     if at_once and (forced or changed[earlier.deployment.revision] or behind):
-        job, behind = update.put(restarted(update, job)), {}
+        job, behind = update.put(restarted(update, schedule, job)), {}
     elif not (behind or moved or unfinished):
         return
     for slot in moved:
@@ -90,19 +100,20 @@ def drop_rollout(update: Update, name: str) -> None:
 
 
 def advance_rollout(update: Update, name: str) -> None:
+    schedule = schedule_for_step(update)
     job = update.jobs[name]
     if (rollout := job.deployment.rollout) is None:
         return
     if job.state is not JobState.RUNNING:
         drop_rollout(update, name)
         return
-    budget = Budget(update, job)
+    budget = Budget(update, schedule, job)
     behind, waiting = rollout.behind, iter(rollout.behind) if budget.allows() else iter(())
     for slot in [slot for slot in job.exits if slot in behind and is_down(update, job, slot)] if behind else ():
-        job, behind = _roll(update, job, slot), behind.discard(slot)
+        job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     while budget.allows() and (slot := next(waiting, None)):
         if slot in behind:
-            job, behind = _roll(update, job, slot), behind.discard(slot)
+            job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     if not behind and not budget.unavailable():
         _finish(update, job)
     elif behind is not rollout.behind:
@@ -118,7 +129,7 @@ def note_other_progress(update: Update, name: str) -> None:
 def end_if_recovered(update: Update, name: str) -> None:
     """A rollout that has halted after reaching every slot is over once they are all ready."""
     rollout = (job := update.jobs[name]).deployment.rollout
-    if rollout and rollout.halted and not rollout.behind and not unavailable(update, job):
+    if rollout and rollout.halted and not rollout.behind and not unavailable(update, update.schedule, job):
         _finish(update, job)
 
 
@@ -127,8 +138,8 @@ def _finish(update: Update, job: Job) -> None:
     update.changes.append(RolloutEnded(job.spec.id, None))
 
 
-def _roll(update: Update, job: Job, slot: Slot) -> Job:
-    has_no_worker = job.has_finished(slot) or update.peer_of(job, slot) is None
+def _roll(update: Update, schedule: Schedule, job: Job, slot: Slot) -> Job:
+    has_no_worker = job.has_finished(slot) or job.peer_of(schedule, slot) is None
     return job if has_no_worker else _restart_slot(update, job, slot)
 
 
@@ -156,7 +167,8 @@ def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
 
 
 def halt_overdue_rollouts(update: Update) -> None:
-    for name, due in update.operations.rolling.items():
-        if due <= update.clock and (rollout := (job := update.jobs[name]).deployment.rollout):
-            late = first_unavailable(update, job)
+    for name in [name for name, due in update.operations.rolling.items() if due <= update.clock]:
+        schedule = schedule_for_step(update)
+        if rollout := (job := update.jobs[name]).deployment.rollout:
+            late = first_unavailable(update, schedule, job)
             _halt(update, job, rollout, f"{late} was not ready after {format_duration(job.spec.ready_timeout)}")

@@ -1,20 +1,13 @@
 """Handlers for the commands that change how the cluster decides."""
 
-from typing import Any
-
-from attrs import asdict, evolve, fields
+from attrs import evolve
 
 from ...scheduler.model.demand import JobScheduler
-from ...scheduler.model.queues import Sharing
-from ...scheduler.v1.editing.nodes import set_job_scheduler, set_sharing
-from ..calendar import Calendar
+from ...scheduler.model.edits import SetJobScheduler, SetSharing
 from ..changes import Configured
-from ..language.commands import CONFIGURE, SIGNATURE, Configure, Tick, Upgrade
-from ..language.units import OFF
-from ..state import Replica, Settings
+from ..language.commands import Configure, Tick, Upgrade
+from ..settings import configured, settings_of, sharing
 from ..update import Rejected, Update
-
-PREEMPTION_DELAY = 30_000
 
 
 def configure(update: Update, command: Configure) -> None:
@@ -28,44 +21,18 @@ def configure(update: Update, command: Configure) -> None:
     update.settings = configured(settings, command)
     update.changes.append(Configured(settings_of(command)))
     if scheduler is not None and scheduler is not update.schedule.job_scheduler:
-        update.edits.append(lambda draft: set_job_scheduler(draft, scheduler))
+        update.edit(SetJobScheduler(scheduler))
     if sharing(update.settings, update.calendar) != sharing(settings, update.calendar):
         update_sharing(update)
 
 
-def settings_of(command: Configure) -> dict[str, Any]:
-    return {name: value for name, value in CONFIGURE.write(command).items() if name not in SIGNATURE}
-
-
-def as_command(replica: Replica) -> Configure:
-    """That would set all that is set now."""
-    return Configure(job_scheduler=replica.schedule.job_scheduler, **asdict(replica.settings, recurse=False))
-
-
-def configured(settings: Settings, command: Configure) -> Settings:
-    named = ((field.name, getattr(command, field.name)) for field in fields(Settings))
-    return evolve(settings, **{name: value for name, value in named if value is not None})
-
-
-def sharing(settings: Settings, calendar: Calendar) -> Sharing:
-    delay = settings.preemption_delay
-    return Sharing(
-        settings.queues.queues,
-        calendar.now.active,
-        settings.half_life,
-        PREEMPTION_DELAY if delay is None else delay,
-        pins_preempt=delay is not None or bool(settings.queues.specs),
-        hold_after=None if settings.hold_after == OFF else settings.hold_after,
-    )
-
-
 def update_sharing(update: Update) -> None:
-    """Tell the scheduler how the cluster is shared from now on. Until the first time, it keeps no ledger."""
-    now = sharing(update.settings, update.calendar)
-    update.edits.append(lambda draft: set_sharing(draft, now))
+    """Tell the scheduler how the cluster is shared from now on. Until the first time, it keeps no state for queues."""
+    update.edit(SetSharing(sharing(update.settings, update.calendar)))
 
 
 def upgrade(update: Update, command: Upgrade) -> None:
+    """The reducer sees the new version in the settings, and hands the schedule to its engine."""
     if command.rules <= update.settings.rules:
         raise Rejected(f"the log is at rules version {update.settings.rules} already")
     if behind := [name for name, member in update.members.items() if member.rules < command.rules]:

@@ -4,10 +4,10 @@ from attrs import evolve
 
 from ..changes import Checkpointed, Listening, Rewound
 from ..language.commands import Checkpoint, Fail, FromWorker, Listen, Rewind
+from ..lifecycle import end
 from ..slot import Slot
 from ..state import Flow, Job, JobState
 from ..update import Rejected, Update
-from .jobs import end
 from .membership import member
 
 

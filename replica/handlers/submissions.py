@@ -6,10 +6,9 @@ from attrs import evolve
 
 from ...scheduler.base.maps import Map
 from ...scheduler.model.demand import Demand, JobScheduler
+from ...scheduler.model.edits import AddJob, RetryWaiting, Revise
 from ...scheduler.model.queues import RECOVERY_QUEUE
 from ...scheduler.model.schedule import Cause, Move, ScheduledJob
-from ...scheduler.v1.editing.jobs import revise
-from ...scheduler.v1.explain import Reasons
 from ..budget import is_down, unavailable
 from ..bugs import explained
 from ..changes import JobSubmitted, JobUpdated
@@ -18,7 +17,7 @@ from ..language.job_spec import JOB, JobSpec, TaskScheduler
 from ..language.schema import Invalid, suggestion
 from ..short_ids import ShortIds
 from ..slot import Slot
-from ..stages import adopt, attempt, stopped_by
+from ..stages import adopt, attempt, schedule_for_step
 from ..state import Deployment, Flow, Job, JobState, Tenure
 from ..update import Rejected, Update
 from .jobs import live
@@ -42,11 +41,20 @@ def submit(update: Update, command: Submit) -> None:
     if earlier is not None:
         update.ended = tuple(job for job in update.ended if job != spec.id)
     tenure, flow = Tenure(command.user, queue, update.clock), Flow() if spec.is_stream else None
-    job = Job(spec, number, number, JobState.WAITING, number, tenure, Deployment(number), flow=flow)
+    job = Job(
+        spec=spec,
+        number=number,
+        since=number,
+        state=JobState.WAITING,
+        version=number,
+        tenure=tenure,
+        deployment=Deployment(number),
+        flow=flow,
+    )
     update.put(job)
     update.retime(None, job)
     update.changes.append(JobSubmitted(spec.id, JOB.write(spec), command.user, queue))
-    update.edits.append(lambda draft: draft.add_job(spec.demand(queue), number))
+    update.edit(AddJob(spec.demand(queue), number))
 
 
 def scale(update: Update, command: Scale) -> None:
@@ -117,13 +125,13 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
     # New code gets a new chance on the nodes that the old has failed on.
     renewed = spec.changed_since(job.spec, sizes=False)
     demand = _next_demand(update, job, spec, queue, avoids=not renewed)
-    outcome = attempt(update, lambda draft: (revise(draft, demand), draft.reconsider()))
-    if stopped := stopped_by(outcome):
-        why = explained(lambda: Reasons(outcome.schedule).why_stopped(stopped[0]))
+    outcome = attempt(update, Revise(demand), RetryWaiting())
+    if stopped := outcome.stopped_for_room:
+        why = explained(lambda: update.engine.reasons(outcome.schedule).why_stopped(stopped[0]))
         raise Rejected(f"the update would stop job {stopped[0]}: {why}")
     moved = _moved(update, job, demand, outcome.moves)
     at_once = spec.stops_all or job.spec.stops_all
-    if moved and not at_once and unavailable(update, job) + len(moved) > spec.max_unavailable:
+    if moved and not at_once and unavailable(update, update.schedule, job) + len(moved) > spec.max_unavailable:
         raise Rejected(
             f"{len(moved)} workers of {name} would have to move at once, which its max_unavailable of "
             f'{spec.max_unavailable} does not allow; raise that, or set update = "stop-all"'
@@ -136,8 +144,9 @@ def _update(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
     adopt(update, outcome)
     if queue == RECOVERY_QUEUE:
         update_sharing(update)
+    schedule = schedule_for_step(update)
     if job.state is JobState.RUNNING and update.jobs[name].state is JobState.RUNNING:
-        begin_rollout(update, job, at_once=at_once, restarted_anyway=moved)
+        begin_rollout(update, schedule, job, at_once=at_once, restarted_anyway=moved)
     else:
         drop_rollout(update, name)
 

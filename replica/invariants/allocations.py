@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ...scheduler.model.demand import GPU, WHOLE, JobScheduler, Machine
 from ...scheduler.model.schedule import Column, Peer
-from ..language.commands import Restart as Restart
 from ..language.job_spec import Flux, TaskScheduler, TaskSpec
 from ..state import Job, JobState, Replica
 from .sharing import headroom, queue_usage

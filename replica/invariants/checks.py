@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ...errors import Error
-from ..language.commands import Restart as Restart
 from ..reducer import Step
 from ..state import Replica
 from .allocations import allocation, check_nothing_stranded, check_valid

@@ -7,7 +7,6 @@ from itertools import islice
 from ...scheduler.model.demand import PEERS
 from ...scheduler.model.queues import Queue
 from ...scheduler.planning.planner import DAY
-from ..language.commands import Restart as Restart
 from ..language.job_spec import TaskSpec
 from ..state import Replica
 

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...scheduler.model.schedule import Move, Peer
-from ..language.commands import Restart as Restart
 from ..language.job_spec import Flux
 from ..reducer import Step
-from ..rules import RULES
+from ..rules import engine_of
 from ..snapshot.decoding import decode_snapshot
 from ..snapshot.encoding import encode_snapshot
 from ..state import Job, Replica
@@ -61,20 +60,10 @@ def check_still(replica: Replica) -> Iterator[str]:
     restored = decode_snapshot(encoded := encode_snapshot(replica))
     if encode_snapshot(restored) != encoded:
         yield "a snapshot does not give the replica back"
-    for table in "lanes", "waiting":
-        if getattr(restored.schedule, table).tolist() != getattr(replica.schedule, table).tolist():
-            yield f"the table of {table} differs from one built afresh"
-    if _holdings(restored) != _holdings(replica):
-        yield "a table of holdings differs from one built afresh"
+    schedule = replica.schedule
+    if schedule.index is not None and schedule.index != restored.schedule.index:
+        yield "the engine's index differs from one built afresh"
     if (restored.alarm, restored.deadlines) != (replica.alarm, replica.deadlines):
         yield "the alarm differs from one set afresh"
-    if moves := RULES[replica.settings.rules].scheduler(replica.schedule, lambda draft: None).moves:
+    if moves := engine_of(replica).reschedule(schedule, schedule.clock, []).moves:
         yield f"scheduling again would move {moves[0].job}/{moves[0].task}/{moves[0].slot}"
-
-
-def _holdings(replica: Replica) -> list[list[list[int]]]:
-    schedule = replica.schedule
-    tables = (
-        [schedule.elastic_units, schedule.queue_state.all_units] if schedule.queue_state else [schedule.elastic_units]
-    )
-    return [sorted(table.T.tolist()) for table in tables]

@@ -21,6 +21,8 @@ _VERSION = integer(1, 2**31)
 class Command:
     __slots__ = ()
     name: ClassVar[str]
+    since: ClassVar[int] = 1
+    """The rules version that brought it."""
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__name__.lower()

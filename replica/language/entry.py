@@ -8,6 +8,7 @@ import msgpack
 from .. import limits
 from .commands import Command
 from .schema import COUNT, NAME, Invalid, record, shown, suggestion, table_of
+from .versions import refuse_newer
 
 
 class Entry(NamedTuple):
@@ -72,9 +73,11 @@ def pop_envelope(table: dict[Any, Any]) -> Envelope:
     return Envelope(*values)
 
 
-def pop_command(table: dict[Any, Any], known: Mapping[str, type[Command]]) -> Command:
+def pop_command(table: dict[Any, Any], known: Mapping[str, type[Command]], rules: int) -> Command:
+    """Read one of the known commands, as it can be said under this rules version."""
     name = table.pop("command", None)
     if type(name) is not str or name not in known:
         problem = "is required" if name is None else f"{shown(name)} is unknown; {suggestion(name, known)}"
         raise Invalid(problem, "command")
+    refuse_newer(known[name], table, rules)
     return record(known[name]).read(table)

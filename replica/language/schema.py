@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from enum import Enum, StrEnum, auto
+from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import attrs
@@ -46,8 +47,14 @@ class Plain(Enum):
     ANYTHING = auto()
 
 
+Since = Mapping[str, int]
+"""The rules version that brought each field or option, for those that the first version lacks."""
+_ALWAYS: Since = MappingProxyType({})
+
+
 class Options(NamedTuple):
     values: Collection[str]
+    since: Since = _ALWAYS
 
 
 class Items(NamedTuple):
@@ -62,10 +69,11 @@ class Values(NamedTuple):
 
 class Fields(NamedTuple):
     shapes: Mapping[str, Shape]
+    since: Since = _ALWAYS
 
 
 Shape = Plain | Options | Items | Values | Fields
-"""What a kind is read from. No rule depends on it: it tells the readers of people's files what was meant."""
+"""What a kind is read from. It tells the readers of people's files what was meant, and `versions` what is too new."""
 
 
 class Kind(Generic[T]):
@@ -75,9 +83,11 @@ class Kind(Generic[T]):
         self.shape, self.read, self.write = shape, read, write
 
 
-def of(kind: Kind[Any], default: object = attrs.NOTHING) -> Any:
-    """Declare a field."""
-    return attrs.field(default=default, metadata={Kind: kind})
+def of(kind: Kind[Any], default: object = attrs.NOTHING, *, since: int = 1) -> Any:
+    """Declare a field. One that a later rules version has brought needs a default, which is what older entries mean."""
+    if since > 1 and default is attrs.NOTHING:
+        raise TypeError("a field with `since` needs a default")
+    return attrs.field(default=default, metadata={Kind: kind, "since": since})
 
 
 def shown(value: object) -> str:
@@ -139,7 +149,9 @@ def _compile(cls: type[T]) -> Kind[T]:
         values = ((name, field, getattr(instance, name)) for name, field in fields.items())
         return {name: field.metadata[Kind].write(value) for name, field, value in values if value != field.default}
 
-    return Kind(Fields({name: field.metadata[Kind].shape for name, field in fields.items()}), read, write)
+    shapes = {name: field.metadata[Kind].shape for name, field in fields.items()}
+    since = {name: version for name, field in fields.items() if (version := field.metadata["since"]) > 1}
+    return Kind(Fields(shapes, since), read, write)
 
 
 def integer(low: int = 0, high: int = 2**63 - 1) -> Kind[int]:
@@ -168,7 +180,7 @@ def text(pattern: str, rule: str, length: int = limits.NAME_LENGTH) -> Kind[str]
     return Kind(Plain.TEXT, read)
 
 
-def choice(options: type[E]) -> Kind[E]:
+def choice(options: type[E], *, since: Since = _ALWAYS) -> Kind[E]:
     by_value = {option.value: option for option in options}
 
     def read(value: object) -> E:
@@ -176,7 +188,7 @@ def choice(options: type[E]) -> Kind[E]:
             raise Invalid(f"{shown(value)} is no option; {suggestion(value, by_value)}")
         return by_value[value]
 
-    return Kind[E](Options(list(by_value)), read, lambda option: option.value)
+    return Kind[E](Options(list(by_value), since), read, lambda option: option.value)
 
 
 def sequence(kind: Kind[T], most: int, least: int = 0) -> Kind[tuple[T, ...]]:

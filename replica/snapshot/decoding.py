@@ -10,15 +10,15 @@ from ...scheduler.base.maps import Map
 from ...scheduler.model.demand import Age, JobScheduler, Restrictions
 from ...scheduler.model.fair_share import History
 from ...scheduler.model.queues import Sharing
+from ...scheduler.model.records import NodeRecord, QueueRecords, Records
 from ...scheduler.model.schedule import GAP, Peer, Schedule, ScheduledJob, SetAside
 from ...scheduler.planning.planner import Plan, Span
-from ...scheduler.v1.editing.restore import Shared, restore
 from ..alarms import next_alarm
 from ..bugs import Bug
 from ..calendar import Absence, Calendar, Reservation
-from ..handlers.settings import configured, sharing
 from ..language.schema import Invalid
 from ..rules import RULES, UnsupportedRules
+from ..settings import configured, sharing
 from ..short_ids import ShortIds
 from ..slot import Slot
 from ..state import (
@@ -45,6 +45,7 @@ from .stored import (
     STORED_REPLICA,
     StoredFlow,
     StoredJob,
+    StoredNode,
     StoredQueueState,
     StoredReplica,
     StoredReservation,
@@ -67,63 +68,86 @@ def decode_snapshot(data: bytes) -> Replica:
 
 
 def _revive(stored: StoredReplica) -> Replica:
-    live = [job for job in stored.jobs if not job.state.has_ended]
-    shapes = {(cpu, memory, gpu): count for cpu, memory, gpu, count in stored.shapes}
     settings, calendar = configured(Settings(stored.rules), stored.settings), _revive_calendar(stored)
-    job_scheduler = stored.settings.job_scheduler or JobScheduler.BALANCED
-    schedule = restore(
-        Schedule(
-            job_scheduler,
-            starts=stored.starts,
-            unsettled=stored.unsettled,
-            gpu_requests=shapes,
-            clock=stored.scheduled_at,
-        ),
-        [(node.join.machine(), node.row, node.closed) for node in stored.nodes],
-        map(_scheduled, live),
-        {seat: devices for job in live for seat, devices in job.devices},
-        stored.ledger and _revive_queue_state(stored.ledger, sharing(settings, calendar)),
-    )
+    engine = RULES[stored.rules].engine
+    schedule = engine.restore(_schedule_records(stored, sharing(settings, calendar)))
     jobs = {job.spec.id: _revive_job(job, schedule) for job in stored.jobs}
     deadlines = tuple(sorted((due, name) for name, job in jobs.items() if (due := job.due) is not None))
     claims = {Slot(*claim[:3]): Holder(*claim[3:]) for claim in stored.claims}
-    held: dict[str, list[tuple[Slot, int]]] = {}
-    for slot, holder in claims.items():
-        held.setdefault(holder.node, []).append((slot, holder.token))
-    joins = [(node.join, node.joined, node.heard) for node in stored.nodes if node.joined is not None]
-    counts, ready = Counter(slot.job for slot in claims), Counter(slot.job for slot in claims if claims[slot].ready)
-    sets = (Map[str, bool]((job, True) for job in names) for names in (stored.rebalancing, stored.avoiding))
-    cordoned = Map((node, Cordoned(since, drained)) for node, since, drained in stored.cordoned)
-    operations = Operations(cordoned, stored.drains, Map(stored.held), Map(stored.rolling), *sets)
+    members = {
+        node.join.node: Member.of(node.join, joined=node.joined) for node in stored.nodes if node.joined is not None
+    }
+    operations = _revive_operations(stored)
     return Replica(
-        stored.offset,
-        stored.time,
-        stored.clock,
-        stored.digest,
-        settings,
-        schedule,
-        Map(
-            (join.node, Member(join.process, join.lease, join.rules, joined, join.address, join.data_dir))
-            for join, joined, _ in joins
-        ),
-        Map((join.node, Beat(offset, join.beat, time)) for join, _, (offset, time) in joins),
-        Map(jobs.items()),
-        stored.ended,
-        Map(claims.items()),
-        Map((node, Map(slots)) for node, slots in held.items()),
-        Map((job, Tally(count, ready[job])) for job, count in counts.items()),
-        Remembered(Map(stored.young_ids), Map(stored.old_ids)),
-        calendar,
-        deadlines,
-        next_alarm(schedule, calendar, deadlines, operations),
-        operations,
-        stored.last_bug and Bug(*stored.last_bug),
+        offset=stored.offset,
+        time=stored.time,
+        clock=stored.clock,
+        digest=stored.digest,
+        settings=settings,
+        schedule=schedule,
+        members=Map(members.items()),
+        beats=Map((node.join.node, _last_beat(node)) for node in stored.nodes if node.joined is not None),
+        jobs=Map(jobs.items()),
+        ended=stored.ended,
+        claims=Map(claims.items()),
+        claims_by_node=_by_node(claims),
+        tallies=_tallies(claims),
+        ids=Remembered(young=Map(stored.young_ids), old=Map(stored.old_ids)),
+        calendar=calendar,
+        deadlines=deadlines,
+        alarm=next_alarm(engine.wake_at(schedule), calendar, deadlines, operations),
+        operations=operations,
+        last_bug=stored.last_bug and Bug(*stored.last_bug),
     )
 
 
-def _revive_queue_state(stored: StoredQueueState, shared: Sharing) -> Shared:
+def _schedule_records(stored: StoredReplica, shared: Sharing) -> Records:
+    live = [job for job in stored.jobs if not job.state.has_ended]
+    return Records(
+        job_scheduler=stored.settings.job_scheduler or JobScheduler.BALANCED,
+        nodes=[NodeRecord(node.join.machine(), node.row, node.closed) for node in stored.nodes],
+        jobs=list(map(_scheduled_job, live)),
+        devices={seat: devices for job in live for seat, devices in job.devices},
+        queues=stored.ledger and _queue_records(stored.ledger, shared),
+        starts=stored.starts,
+        unsettled=stored.unsettled,
+        gpu_requests={(cpu, memory, gpu): count for cpu, memory, gpu, count in stored.shapes},
+        clock=stored.scheduled_at,
+    )
+
+
+def _queue_records(stored: StoredQueueState, shared: Sharing) -> QueueRecords:
     history = ((name, History(int(value, 16), since, int(usage, 16))) for name, value, since, usage in stored.history)
-    return Shared(shared, Map(history), stored.hold and SetAside(*stored.hold))
+    return QueueRecords(sharing=shared, history=Map(history), set_aside=stored.hold and SetAside(*stored.hold))
+
+
+def _last_beat(node: StoredNode) -> Beat:
+    offset, time = node.heard
+    return Beat(offset=offset, number=node.join.beat, time=time)
+
+
+def _by_node(claims: dict[Slot, Holder]) -> Map[str, Map[Slot, int]]:
+    held: dict[str, list[tuple[Slot, int]]] = {}
+    for slot, holder in claims.items():
+        held.setdefault(holder.node, []).append((slot, holder.token))
+    return Map((node, Map(slots)) for node, slots in held.items())
+
+
+def _tallies(claims: dict[Slot, Holder]) -> Map[str, Tally]:
+    counts = Counter(slot.job for slot in claims)
+    ready = Counter(slot.job for slot, holder in claims.items() if holder.ready)
+    return Map((job, Tally(claims=count, ready=ready[job])) for job, count in counts.items())
+
+
+def _revive_operations(stored: StoredReplica) -> Operations:
+    return Operations(
+        cordoned=Map((node, Cordoned(since, drained)) for node, since, drained in stored.cordoned),
+        drains=stored.drains,
+        held=Map(stored.held),
+        rolling=Map(stored.rolling),
+        rebalancing=Map((job, True) for job in stored.rebalancing),
+        avoiding=Map((job, True) for job in stored.avoiding),
+    )
 
 
 def _revive_calendar(stored: StoredReplica) -> Calendar:
@@ -138,34 +162,47 @@ def _revive_reservation(stored: StoredReservation) -> Reservation:
     return Reservation(spec, plan, stored.accepted, stored.over_at)
 
 
-def _scheduled(job: StoredJob) -> ScheduledJob:
+def _scheduled_job(job: StoredJob) -> ScheduledJob:
     demand = job.spec.demand(job.queue, Restrictions(*job.binding))
     seats = job.seats or ((),) * len(demand.tasks)
     counts = tuple(len(task) - task.count(GAP) for task in seats)
     demand = demand.frozen_at(job.rooted) if job.rooted else demand
     return ScheduledJob(
-        demand, job.number, job.rank, tuple(sealed(ints(task)) for task in seats), counts, Age(*job.age)
+        demand=demand,
+        number=job.number,
+        rank=job.rank,
+        seats=tuple(sealed(ints(task)) for task in seats),
+        counts=counts,
+        age=Age(*job.age),
     )
 
 
 def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
     name = job.spec.id
     exits = Map((Slot(name, *stored[:2]), Exits(*stored[2:])) for stored in job.exits)
+    tenure = Tenure(
+        user=job.user,
+        queue=job.queue,
+        entered=job.entered,
+        ran=job.ran,
+        preempted_by=job.preempted_by,
+        victims=job.victims,
+    )
     return Job(
-        job.spec,
-        job.number,
-        job.since,
-        job.state,
-        job.version,
-        Tenure(job.user, job.queue, job.entered, job.ran, job.preempted_by, job.victims),
-        _revive_deployment(job),
-        Peer(*job.coordinator) if job.coordinator else None,
-        ShortIds(job.spec, schedule.jobs[name]) if job.state is JobState.RUNNING else None,
-        exits,
-        sum(each.last == 0 for each in exits.values()),
-        job.ending,
-        job.flow and _revive_flow(name, job.flow),
-        Map((Slot(name, *stored[:2]), LastRun(*stored[2:])) for stored in job.last_runs),
+        spec=job.spec,
+        number=job.number,
+        since=job.since,
+        state=job.state,
+        version=job.version,
+        tenure=tenure,
+        deployment=_revive_deployment(job),
+        coordinator=Peer(*job.coordinator) if job.coordinator else None,
+        short_ids=ShortIds(job.spec, schedule.jobs[name]) if job.state is JobState.RUNNING else None,
+        exits=exits,
+        finished=sum(each.last == 0 for each in exits.values()),
+        ending=job.ending,
+        flow=job.flow and _revive_flow(name, job.flow),
+        last_runs=Map((Slot(name, *stored[:2]), LastRun(*stored[2:])) for stored in job.last_runs),
     )
 
 
@@ -174,15 +211,23 @@ def _revive_deployment(job: StoredJob) -> Deployment:
     if (stored := job.rollout) is not None:
         behind = Map((Slot(name, task, slot), revision) for task, slot, revision in stored.behind)
         specs = Map(zip(stored.revisions, stored.specs, strict=True))
-        rollout = Rollout(behind, specs, stored.forced, stored.is_update, stored.halted)
+        rollout = Rollout(
+            behind=behind, specs=specs, forced=stored.forced, is_update=stored.is_update, halted=stored.halted
+        )
     strikes = (
         (node, Strikes(failures, tuple(Slot(name, *slot) for slot in slots), avoided))
         for node, failures, slots, avoided in job.strikes
     )
-    return Deployment(job.revision, job.previous, rollout, Map(strikes))
+    return Deployment(revision=job.revision, previous=job.previous, rollout=rollout, strikes=Map(strikes))
 
 
 def _revive_flow(job: str, flow: StoredFlow) -> Flow:
     endpoints = Map((Slot(job, *stored[:2]), stored[2:]) for stored in flow.endpoints)
     positions = Map((Slot(job, task, slot), position) for task, slot, position in flow.positions)
-    return Flow(flow.changed, endpoints, positions, flow.barrier, flow.checkpointed)
+    return Flow(
+        changed=flow.changed,
+        endpoints=endpoints,
+        positions=positions,
+        barrier=flow.barrier,
+        checkpointed=flow.checkpointed,
+    )

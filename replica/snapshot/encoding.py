@@ -4,10 +4,10 @@ import msgpack
 from attrs import evolve
 
 from ...scheduler.model.demand import UNRESTRICTED
+from ...scheduler.model.records import devices_of
 from ...scheduler.model.schedule import QueueState, Schedule
-from ...scheduler.v1.editing.restore import devices_of
-from ..handlers.settings import as_command
 from ..language.commands import Join
+from ..settings import as_command
 from ..state import Beat, Flow, Job, Member, Replica, Rollout
 from .stored import (
     FORMAT,
@@ -113,7 +113,7 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
         rank=scheduled.rank,
         rooted=tuple(task.low for task in scheduled.demand.tasks) if scheduled.demand.has_immovable_task else (),
         seats=tuple(tuple(seats.tolist()) for seats in scheduled.seats),
-        devices=tuple(sorted(devices_of(schedule, scheduled).items())),
+        devices=tuple(sorted(devices_of(schedule.fleet, scheduled).items())),
     )
 
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from attrs import evolve
 
+from ...scheduler.engine import Reasons
 from ...scheduler.model.quantities import format_time
 from ...scheduler.model.schedule import Column, Peer
 from ...scheduler.nodes.efficiency import average, efficiency
-from ...scheduler.v1.explain import Reasons
 from ..bugs import explained
-from ..handlers.settings import as_command, settings_of
+from ..rules import reasons_of
+from ..settings import as_command, settings_of
 from ..slot import Slot
 from ..state import Exits, Flow, Job, JobState, Replica
 from .operations import describe_deployment, describe_service
@@ -18,7 +19,7 @@ from .sharing import describe_queues, describe_reservation, next_start, queue_of
 
 
 def describe(replica: Replica) -> dict[str, Any]:
-    reasons, fleet = Reasons(replica.schedule), replica.schedule.fleet
+    reasons, fleet = reasons_of(replica), replica.schedule.fleet
     used = {
         host.machine.name: (host.machine, efficiency(host.machine, row, fleet.free))
         for row, host in fleet.hosts.items()

@@ -7,7 +7,7 @@ from ...scheduler.model.quantities import counted
 from ...scheduler.model.schedule import Cause, Move, Preemption
 from .. import changes
 from ..changes import Change
-from ..handlers.jobs import describe_exit
+from ..exit_status import describe_exit
 from ..language.commands import Evict, Heartbeat, Leave, Operated
 from ..language.conventions import PADDING, ends_recovery
 from ..reducer import Step

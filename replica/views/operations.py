@@ -2,16 +2,12 @@
 
 from typing import Any
 
+from ...scheduler.model.edits import EmptyNodes
 from ...scheduler.model.quantities import counted, format_duration
 from ...scheduler.model.schedule import Column
-from ...scheduler.v1.cycle import reschedule
-from ...scheduler.v1.draft import running_table as line
-from ...scheduler.v1.explain import Reasons
-from ..budget import first_unavailable, unavailable
+from ..budget import first_unavailable, movable, unavailable
 from ..bugs import explained
-from ..handlers.drains import emptying, movable
-from ..handlers.maintenance import workers_on
-from ..stages import stopped_by
+from ..rules import engine_of
 from ..state import Job, JobState, Replica, Service
 
 
@@ -19,7 +15,7 @@ def describe_deployment(replica: Replica, job: Job) -> dict[str, Any]:
     deployment, rollout = job.deployment, job.deployment.rollout
     return {
         "revision": deployment.revision,
-        "unavailable": unavailable(replica, job) if job.state is JobState.RUNNING else 0,
+        "unavailable": unavailable(replica, replica.schedule, job) if job.state is JobState.RUNNING else 0,
         "rollout": rollout and {"behind": len(rollout.behind), "halted": rollout.halted},
         "rebalancing": job.spec.id in replica.operations.rebalancing,
         "avoids": [node for node, strikes in deployment.strikes.items() if strikes.avoided],
@@ -47,27 +43,28 @@ def _service(replica: Replica, node: str) -> tuple[Service, str | None]:
 
 
 def _why_draining(replica: Replica, node: str) -> str:
-    schedule, jobs = replica.schedule, [worker.job for worker in workers_on(replica.schedule, node)]
+    engine, schedule = engine_of(replica), replica.schedule
+    jobs = [worker.job for worker in schedule.fleet.workers_on(node)]
     if not jobs:
         return "its last workers are stopping"
     begun = [name for name, has_begun in replica.operations.drains if has_begun and name != node]
-    outcome = reschedule(schedule, emptying([*begun, node]))
+    outcome = engine.reschedule(schedule, schedule.clock, [EmptyNodes((*begun, node))])
     if outcome.killed_by_loss:
         return (
             f"nowhere to move its work: job {outcome.killed_by_loss[0]} has a task whose flux is kill, which can't move"
         )
-    if stopped := stopped_by(outcome):
+    if stopped := outcome.stopped_for_room:
         fleet = outcome.schedule.fleet
         peers = fleet.peers - sum(
             fleet.columns[Column.PEERS].item(row) for name, row in fleet.rows.items() if fleet.is_closed(name)
         )
-        workers = int(schedule.lanes[line.LOW].sum())
+        workers = sum(job.demand.minimum for job in schedule.jobs.values() if job.rank is not None)
         room = f"{counted(peers, 'peer')} would be left for a minimum of {counted(workers, 'worker')}"
-        why = Reasons(outcome.schedule).why_stopped(stopped[0])
+        why = engine.reasons(outcome.schedule).why_stopped(stopped[0])
         return f"nowhere to move its work: {room}; for job {stopped[0]}: {why}"
     left = f"{counted(len(jobs), 'worker')} left"
-    if any(movable(replica, node)):
+    if any(movable(replica, schedule, node)):
         return f"{left}, with no room for the next until others have moved, or max_unavailable lets more move at once"
     job = replica.jobs[jobs[0]]
-    budget = f"{unavailable(replica, job)} unavailable of {job.spec.max_unavailable} allowed"
-    return f"{left}; waiting for {first_unavailable(replica, job)} to be ready ({budget})"
+    budget = f"{unavailable(replica, replica.schedule, job)} unavailable of {job.spec.max_unavailable} allowed"
+    return f"{left}; waiting for {first_unavailable(replica, replica.schedule, job)} to be ready ({budget})"

@@ -7,7 +7,6 @@ from ...scheduler.model.demand import DEFAULT_QUEUE, PEERS, WHOLE
 from ...scheduler.model.fair_share import ONE
 from ...scheduler.model.queues import RECOVERY_QUEUE, ROOT
 from ...scheduler.nodes.room import Room
-from ...scheduler.v1.draft.quotas import Quotas
 from ..state import Job, JobState, Replica
 
 
@@ -27,7 +26,7 @@ def describe_queues(replica: Replica) -> dict[str, Any]:
     described: dict[str, Any] = {ROOT: _queue(used) | {"max": totals}, DEFAULT_QUEUE: _queue(used)}
     parents = {DEFAULT_QUEUE: [ROOT]}
     if queue_state:
-        tree, quotas = queue_state.tree, Quotas(queue_state, room)
+        tree = queue_state.tree
         described.pop(DEFAULT_QUEUE)
         for column, queue in list(enumerate(tree.queues))[1:]:
             parents[queue.name] = [*(tree.queues[each].name for each in tree.lineages[column][1:]), ROOT]
@@ -37,7 +36,7 @@ def describe_queues(replica: Replica) -> dict[str, Any]:
                 "guaranteed": dict(queue.guaranteed),
                 "max": dict(queue.max),
                 "priority_factor": tree.factors.item(column) / WHOLE,
-                "priority": round(quotas.priority(column, replica.clock) / ONE, 3)
+                "priority": round(tree.priority(column, queue_state.history, replica.clock) / ONE, 3)
                 if queue.name in tree.leaves
                 else None,
             }

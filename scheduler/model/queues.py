@@ -11,7 +11,9 @@ import numpy as np
 from attrs import frozen
 
 from ..base.arrays import Ints, Mask, any_row, fingerprint, ints, sealed, zeros
+from ..base.maps import Map
 from .demand import DEFAULT_QUEUE, WHOLE, Age, Demand, Resources, Terms
+from .fair_share import History, priority
 
 ROOT = "root"
 RECOVERY_QUEUE = "root.@recovery@"
@@ -127,6 +129,11 @@ class Tree:
     def guarantors(self, leaf: int) -> list[int]:
         """The queues whose guarantees count for a leaf: its own if it has one, or else all on its path."""
         return [leaf] if self.has_guarantee[leaf] else self.lineages[leaf]
+
+    def priority(self, leaf: int, history: Map[str, History], clock: int) -> int:
+        """A leaf's priority number for fair share. The lower it is, the more the queue earns."""
+        decayed = history.get(self.queues[leaf].name, History()).at(clock, self.sharing.half_life)
+        return priority(decayed, self.factors.item(leaf))
 
     def under(self, queue: int) -> Mask:
         """The queue and all below it."""

@@ -1,12 +1,8 @@
-"""The scheduler's immutable state.
-
-`Host` and `Tenant` are the records. Every array and table is an index over them, which `restore`
-builds again from a snapshot, so no decision may depend on how an index came to be.
-"""
+"""The schedule: the nodes, the jobs that run or wait, and which worker has which peer. It is immutable."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -14,8 +10,6 @@ from attrs import field, frozen
 
 from ..base.arrays import Ints, sealed, where, zeros
 from ..base.maps import Map
-from ..v1.draft.running_table import NO_LANES
-from ..v1.draft.waiting_table import NO_WAITERS
 from .demand import PEERS, Age, Demand, Devices, JobScheduler, Machine, Tags
 from .fair_share import History
 from .queues import Tree
@@ -25,7 +19,6 @@ PEER_BITS = 16
 GAP = -1
 """The seat of a slot that has no worker."""
 NO_SEATS = sealed(zeros(0))
-NO_UNITS = sealed(zeros(8, 0))
 
 
 GpuRequests = Mapping[tuple[int, int, int], int]
@@ -83,7 +76,7 @@ class Preemption(NamedTuple):
 
 
 class SetAside(NamedTuple):
-    """Nodes on which no other job may start."""
+    """Nodes kept for a job that has waited too long. No other job may start on them."""
 
     job: str
     nodes: tuple[str, ...]
@@ -178,6 +171,10 @@ class Fleet:
     def host(self, name: str) -> Host:
         return self.hosts[self.rows[name]]
 
+    def workers_on(self, node: str) -> Iterator[Worker]:
+        """None, if the node has gone."""
+        return filter(None, self.host(node).workers if node in self.rows else ())
+
     def peer(self, seat: int) -> Peer:
         row, number = divmod(seat, 1 << PEER_BITS)
         return Peer(self.hosts[row].machine.name, number)
@@ -193,37 +190,34 @@ class Fleet:
         return worker.job if worker else None
 
 
-@frozen(eq=False)
+@frozen(eq=False, kw_only=True)
 class QueueState:
-    """All that a cluster keeps only once it has queues, reservations, holds or preemption."""
+    """All that a cluster keeps only once it has queues, reservations, preemption or `hold_after`."""
 
     tree: Tree
     usage: Ints
     """By resource and queue."""
-    all_units: Ints = NO_UNITS
-    """Like `holdings`, of every fixed lane."""
     history: Map[str, History] = field(factory=Map[str, History])
     set_aside: SetAside | None = None
 
 
-@frozen(eq=False)
+@frozen(eq=False, kw_only=True)
 class Schedule:
     job_scheduler: JobScheduler = JobScheduler.BALANCED
     fleet: Fleet = field(factory=Fleet)
     jobs: Map[str, ScheduledJob] = field(factory=Map[str, ScheduledJob])
     numbered: Map[int, str] = field(factory=Map[int, str])
-    lanes: Ints = NO_LANES
-    waiting: Ints = NO_WAITERS
+    """The jobs' names, by their numbers."""
     starts: int = 0
     """The next rank."""
     unsettled: tuple[str, ...] | None = None
     """After an edit that no cycle has followed, the running jobs that it touched."""
     gpu_requests: GpuRequests = field(factory=dict[tuple[int, int, int], int])
-    elastic_units: Ints = NO_UNITS
-    """Where the fixed lanes that can shrink have their units."""
     clock: int = 0
     """When it was made."""
     queue_state: QueueState | None = None
+    index: object = None
+    """What the engine that made it keeps for speed, and only that engine reads. Equal records give equal indexes."""
 
     @property
     def set_aside(self) -> SetAside | None:

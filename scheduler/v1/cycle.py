@@ -1,15 +1,17 @@
-"""The scheduling cycle: apply an edit, compute quotas, repair and admit minimums, balance extras, seat, commit."""
+"""The scheduling cycle: apply the edits, compute quotas, repair and admit minimums, balance extras, seat, commit."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from ..base.arrays import HIGHEST
+from ..model.edits import Edit, Outcome
 from ..model.schedule import Cause, Schedule
 from .admitting.admit import past_a_max, past_hundred_percent, try_minimum
 from .admitting.order import candidates
 from .admitting.preemption import preempt
-from .draft.draft import Draft, Outcome
+from .draft.draft import Draft
 from .draft.job import DraftJob
 from .draft.running_table import ANY_KEY
+from .editing.apply import edited
 from .editing.jobs import freeze_immovable_tasks
 from .editing.queues import compute_quotas
 from .growing.grow import grow
@@ -20,39 +22,36 @@ from .taking.acquire import Donors, acquire
 from .taking.extras import Extras
 from .taking.victims import NewerJobs
 
-Edit = Callable[[Draft], object]
-
 _MOST_PASSES = 8
 """Two nearly always do. The limit is there so that no entry can keep a node for ever."""
 _MOST_ATTEMPTS = 4
 """Likewise."""
 
 
-def reschedule(schedule: Schedule, edit: Edit) -> Outcome:
-    """The schedule after an edit. Running it again with no edit changes nothing."""
-    outcome, provisional = _come_to_rest(schedule, edit)
+def reschedule(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
+    outcome, provisional = _come_to_rest(schedule, clock, edits)
     for _ in range(_MOST_ATTEMPTS):
         if not provisional:
             break
         # Do now what the next entry would, until that is nothing.
-        again, provisional = _come_to_rest(outcome.schedule, lambda _: None)
+        again, provisional = _come_to_rest(outcome.schedule, clock, ())
         if not again.moves:
             break
         outcome = _together([outcome, again])
     return outcome
 
 
-def _come_to_rest(schedule: Schedule, edit: Edit) -> tuple[Outcome, bool]:
+def _come_to_rest(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> tuple[Outcome, bool]:
     """The outcome, and whether it is provisional.
 
     The rules for exchanges within and between queues may have no common resting point. Then the jobs that go round
     in circles make do without other queues' workers.
     """
-    outcomes, last = _passes(schedule, edit, frozenset())
+    outcomes, last = _passes(schedule, clock, edits, frozenset())
     for _ in range(_MOST_ATTEMPTS):
         if (oscillating := _oscillating(outcomes)) <= last.own_queue_only:
             break
-        outcomes, last = _passes(schedule, edit, last.own_queue_only | oscillating)
+        outcomes, last = _passes(schedule, clock, edits, last.own_queue_only | oscillating)
     return _together(outcomes), is_provisional(last)
 
 
@@ -66,17 +65,18 @@ def _together(outcomes: list[Outcome]) -> Outcome:
     if len(outcomes) == 1:
         return outcomes[0]
     return Outcome(
-        outcomes[-1].schedule,
-        net_moves(move for outcome in outcomes for move in outcome.moves),
-        [job for outcome in outcomes for job in outcome.killed_by_loss],
-        [preemption for outcome in outcomes for preemption in outcome.preemptions],
-        [job for outcome in outcomes for job in outcome.starved],
+        schedule=outcomes[-1].schedule,
+        moves=net_moves(move for outcome in outcomes for move in outcome.moves),
+        preemptions=[preemption for outcome in outcomes for preemption in outcome.preemptions],
+        starved=[job for outcome in outcomes for job in outcome.starved],
+        killed_by_loss=[job for outcome in outcomes for job in outcome.killed_by_loss],
     )
 
 
-def _passes(schedule: Schedule, edit: Edit, own_queue_only: frozenset[str]) -> tuple[list[Outcome], Draft]:
-    draft = Draft(schedule)
-    edit(draft)
+def _passes(
+    schedule: Schedule, clock: int, edits: Sequence[Edit], own_queue_only: frozenset[str]
+) -> tuple[list[Outcome], Draft]:
+    draft = edited(schedule, clock, edits)
     outcomes: list[Outcome] = []
     while True:
         draft.own_queue_only = own_queue_only
@@ -86,10 +86,8 @@ def _passes(schedule: Schedule, edit: Edit, own_queue_only: frozenset[str]) -> t
         draft = next_pass(draft, outcomes[-1].schedule)
 
 
-def edit_only(schedule: Schedule, edit: Edit) -> Outcome:
-    """The edit's own effect, for when the cycle has failed. The next cycle takes up what it leaves."""
-    draft = Draft(schedule)
-    edit(draft)
+def edit_only(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
+    draft = edited(schedule, clock, edits)
     compute_quotas(draft)
     return draft.commit(settled=False)
 

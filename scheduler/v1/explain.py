@@ -16,6 +16,7 @@ from ..nodes.room import Room
 from .admitting.admit import eligible, percents_taken, queues_of, try_minimum
 from .draft import waiting_table
 from .draft.draft import Draft
+from .draft.index import index_of
 from .explain_queues import why_capped, why_not_preempt
 from .placing.place import Lack, place, try_when_empty
 
@@ -79,7 +80,7 @@ class Reasons:
         return f"its share under the {self._schedule.job_scheduler} job scheduler, and no room is idle for more: {room}"
 
     def _percentages(self, scheduled: ScheduledJob) -> str | None:
-        draft, table, demand = Draft(self._schedule), self._schedule.waiting, scheduled.demand
+        draft, table, demand = Draft(self._schedule), index_of(self._schedule).waiting, scheduled.demand
         if self._eligible is None:
             self._eligible = eligible(draft)
         row, queues = (

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from ..base.arrays import mask_of
 from ..model.schedule import Column, Schedule
+from .draft.index import index_of
 from .draft.running_table import LOW
 
 
@@ -12,11 +13,12 @@ def surely_stops_a_job(schedule: Schedule, nodes: Collection[str]) -> bool:
 
     False proves nothing: tags, pins or resources may stop a job all the same.
     """
-    if schedule.queue_state and schedule.waiting.size:
+    index = index_of(schedule)
+    if schedule.queue_state and index.waiting.size:
         return False  # a waiting job may preempt the one that is stopped, which then counts as its victim
     fleet = schedule.fleet
     peers, idle = fleet.columns[Column.PEERS], fleet.columns[Column.IDLE]
     # A closed node keeps the workers that it has, and takes no more.
     usable = peers - idle * mask_of(fleet.closed, len(peers))
     lost = usable[[fleet.rows[node] for node in nodes if node in fleet.rows]]
-    return int(schedule.lanes[LOW].sum()) > int(usable.sum()) - int(lost.sum())
+    return int(index.running[LOW].sum()) > int(usable.sum()) - int(lost.sum())

@@ -18,9 +18,9 @@ import peerfold
 from peerfold.cli.main import app
 from peerfold.client.files.specs import read_job, read_reservation, read_settings
 from peerfold.log.kafka_settings import security_settings
+from peerfold.replica import rules
 from peerfold.replica.language.job_spec import JobSpec, TaskSpec
 from peerfold.replica.language.schema import record
-from peerfold.replica.rules import RULES, newest_rules
 
 from support.cluster import wait_until
 from support.scenario import Scenario, task
@@ -170,7 +170,7 @@ def test_links_lead_somewhere_and_commands_and_flags_exist(page):
 
 
 def test_the_manual_names_every_command_field_and_public_name():
-    entries = RULES[newest_rules()].commands
+    entries = rules.COMMANDS
     names = {
         "docs/commands.md": COMMANDS,
         "docs/jobs.md": [*record(JobSpec).shape.shapes, *record(TaskSpec).shape.shapes],

@@ -24,7 +24,7 @@ from peerfold.replica.changes import Change, SchedulingFailed
 from peerfold.replica.invariants.stability import check_still
 from peerfold.replica.language.entry import unpack
 from peerfold.replica.language.schema import Fields, Items, Options, record
-from peerfold.replica.rules import RULES, newest_rules
+from peerfold.replica.rules import COMMANDS, newest_rules
 from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.scheduler.model.schedule import Cause, Move
 
@@ -149,12 +149,11 @@ def test_between_them_the_logs_use_all_that_the_rules_have(replayed):
     """So whatever is added to the rules fails here, until it has a frozen log of its own."""
     steps = [step for each in replayed.values() for step in each if not step.rejected]
     used = {word for step in steps for word in words_used(unpack(step.entry.data), step.command.name)}
-    known = RULES[newest_rules()].commands
-    wanted = {word for name, command in known.items() for word in words(record(command).shape, name)}
+    wanted = {word for name, command in COMMANDS.items() for word in words(record(command).shape, name)}
     # No log of the first rules can have an accepted upgrade, and the nodes' three requests share one record.
     unusable = ("upgrade.",) * (newest_rules() == 1) + ("claim.slots.", "ready.slots.")
     assert {word for word in wanted - used if not word.startswith(unusable)} == set()
-    assert {step.command.name for step in steps} | {"upgrade"} == set(known)
+    assert {step.command.name for step in steps} | {"upgrade"} == set(COMMANDS)
     changes = [change for step in steps for change in step.changes]
     assert set(map(type, changes)) == set(get_args(Change)) - {SchedulingFailed}
     assert {change.cause for change in changes if isinstance(change, Move)} == set(Cause)

@@ -25,7 +25,7 @@ LAYERS = {
     "a handler, after its first change": ("replica.handlers.submissions", "JobSubmitted", SUBMIT),
     "an edit": ("scheduler.v1.draft.draft", "with_requests_of", SUBMIT),
     "a stage": ("replica.stages", "add_short_ids", SUBMIT),
-    "a drain": ("replica.handlers.drains", "displace", DRAIN),
+    "a drain": ("replica.handlers.drains", "Displace", DRAIN),
     "a rollout": ("replica.advance", "advance_rollout", {"command": "restart", "job": "crawl"}),
     "rebalancing": ("replica.handlers.rebalancing", "most_crowded", {"command": "rebalance"}),
     "an alarm": ("replica.alarms", "review", {"command": "hold", "node": "n1", "duration": "1m"}),
@@ -120,7 +120,7 @@ def test_a_bug_in_an_alarm_stops_no_heartbeat_and_a_kill_ends_it(cluster, monkey
     ids=lambda command: command["command"],
 )
 def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch, way_out):
-    monkeypatch.setitem(RULES, 2, RULES[1])
+    monkeypatch.setitem(RULES, 2, evolve(RULES[1], version=2))
     cluster = Unchecked(nodes=0, shards=4)
     for name in "n1", "n2", "n3":
         cluster.join(name, 4, rules=2)
@@ -129,9 +129,9 @@ def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch,
     cluster.settle()
     cluster.do("drain", node="n1")
     cluster.do("drain", node="n2")
-    plant(monkeypatch, "replica.handlers.drains", "emptying")
-    plant(monkeypatch, "replica.handlers.drains", "surely_stops_a_job")
-    plant(monkeypatch, "replica.views.operations", "emptying")
+    plant(monkeypatch, "replica.handlers.drains", "EmptyNodes")
+    plant(monkeypatch, "replica.handlers.drains", "_answers_for")
+    plant(monkeypatch, "replica.views.operations", "EmptyNodes")
     assert cluster.fold(SUBMIT).rejected and cluster.fold({"command": "unreserve", "reservation": "r"}).rejected
     assert "the explanation met a bug" in cluster.node("n2")["reason"]
     step = cluster.fold(way_out)

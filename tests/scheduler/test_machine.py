@@ -16,9 +16,9 @@ from peerfold.replica.reducer import apply
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.replica.state import Alarm, Replica
+from peerfold.scheduler.model.edits import RetryWaiting
 from peerfold.scheduler.model.queues import lineage
 from peerfold.scheduler.v1.cycle import reschedule
-from peerfold.scheduler.v1.draft.draft import Draft
 from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins, queue_trees, reservations
 
 from support.fleet import catch_up
@@ -52,7 +52,7 @@ class Machine(RuleBasedStateMachine):
     def check_no_retry_was_missed(self, schedule):
         """Tasks are placed one after another, so a job of several can fit less room and not more. Those are excused."""
         waiting = [scheduled.demand for scheduled in schedule.jobs.values() if scheduled.rank is None]
-        started = {move.job for move in reschedule(schedule, Draft.reconsider).moves} if waiting else ()
+        started = {move.job for move in reschedule(schedule, schedule.clock, [RetryWaiting()]).moves} if waiting else ()
         late = [demand for demand in waiting if demand.job in started]
         assert not late or any(
             len(each.lanes) > 1 and not all(lane.need.floats for lane in each.lanes) for each in late

@@ -4,35 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from operator import gt, lt
 
-from attrs import frozen
-
 from ...base.arrays import Ints
 from ...model.demand import Age, Demand
+from ...model.edits import Outcome
 from ...model.schedule import Cause, Move, Preemption, Schedule, ScheduledJob
 from ...nodes.least_stranding import with_requests_of
 from ...nodes.room import Room
+from .index import Index, index_of
 from .job import NEW, DraftJob, DraftLane, Spot
 from .job_order import POLICIES
 from .quotas import Quotas
 from .running_table import JOB, NO_GIVE, Key, RunningTable, lane_id
 from .slots import vacate
-from .unit_table import UnitTable
+from .unit_table import NO_UNITS, UnitTable
 from .waiting_table import WaitingTable
 
 Booking = tuple[DraftLane, int, Spot | None]
 """One line of the journal: a lane, its change in units, and for a fixed lane the spot."""
-
-
-@frozen
-class Outcome:
-    schedule: Schedule
-    moves: Sequence[Move]
-    killed_by_loss: Sequence[str]
-    """The jobs that lost a rooted worker, and are gone from the schedule."""
-    preemptions: Sequence[Preemption]
-    starved: Sequence[str]
-    """The jobs that were stopped whole, and went back to waiting."""
-    fault: str | None = None
 
 
 class Draft:
@@ -41,15 +29,12 @@ class Draft:
     def __init__(self, schedule: Schedule) -> None:
         self.job_scheduler, self.policy = schedule.job_scheduler, POLICIES[schedule.job_scheduler]
         self.jobs, self.numbered = schedule.jobs, schedule.numbered
-        self.room, self._running, self.waiting = (
-            Room(schedule.fleet),
-            RunningTable(schedule.lanes),
-            WaitingTable(schedule.waiting),
-        )
+        self.room, index = Room(schedule.fleet), index_of(schedule)
+        self._running, self.waiting = RunningTable(index.running), WaitingTable(index.waiting)
         self.starts, self.gpu_requests = schedule.starts, schedule.gpu_requests
-        self._elastic_units = UnitTable(schedule.elastic_units)
+        self._elastic_units = UnitTable(index.elastic_units)
         self.clock = schedule.clock
-        self.quotas = schedule.queue_state and Quotas(schedule.queue_state, self.room)
+        self.quotas = schedule.queue_state and Quotas(schedule.queue_state, index.all_units, self.room)
         """None in a cluster that is not shared between queues."""
         self.sharing = schedule.queue_state and schedule.queue_state.tree.sharing
         """What the quotas are to follow, once the edits are done."""
@@ -311,18 +296,28 @@ class Draft:
         self._post_bookings()
         changed = {name: job.commit() for name, job in self.touched.items()}
         running = (name for name, scheduled in changed.items() if scheduled.rank is not None)
-        schedule = Schedule(
-            self.job_scheduler,
-            self.room.commit(),
-            self.jobs.update(changed),
-            self.numbered,
-            self._running.commit(),
-            self.waiting.table,
-            self.starts,
-            None if settled else tuple(sorted(running)),
-            self.gpu_requests,
-            self._elastic_units.table,
-            self.clock,
-            self.quotas and self.quotas.commit(),
+        index = Index(
+            running=self._running.commit(),
+            waiting=self.waiting.table,
+            elastic_units=self._elastic_units.table,
+            all_units=self.quotas.all_units.table if self.quotas else NO_UNITS,
         )
-        return Outcome(schedule, self.moves, self.killed_by_loss, self.preemptions, self.starved)
+        schedule = Schedule(
+            job_scheduler=self.job_scheduler,
+            fleet=self.room.commit(),
+            jobs=self.jobs.update(changed),
+            numbered=self.numbered,
+            starts=self.starts,
+            unsettled=None if settled else tuple(sorted(running)),
+            gpu_requests=self.gpu_requests,
+            clock=self.clock,
+            queue_state=self.quotas and self.quotas.commit(),
+            index=index,
+        )
+        return Outcome(
+            schedule=schedule,
+            moves=self.moves,
+            preemptions=self.preemptions,
+            starved=self.starved,
+            killed_by_loss=self.killed_by_loss,
+        )

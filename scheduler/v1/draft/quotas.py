@@ -55,10 +55,10 @@ def is_unfilled(slack: Ints, amounts: Ints) -> Mask:
 
 
 class Quotas:
-    def __init__(self, queue_state: QueueState, room: Room) -> None:
+    def __init__(self, queue_state: QueueState, all_units: Ints, room: Room) -> None:
         self.tree, self.history, self.set_aside = queue_state.tree, queue_state.history, queue_state.set_aside
         self.set_aside_passed = False
-        self.all_units = UnitTable(queue_state.all_units)
+        self.all_units = UnitTable(all_units)
         self.before, self.peak = queue_state.usage, queue_state.usage
         """The usage when the draft was opened, and the highest that it has been during this entry."""
         self.changed_leaves: set[int] = set()
@@ -209,9 +209,7 @@ class Quotas:
 
     def priority(self, leaf: int, clock: int) -> int:
         if leaf not in self._priorities:
-            history = self.history.get(self.tree.queues[leaf].name, History())
-            decayed = history.at(clock, self.tree.sharing.half_life)
-            self._priorities[leaf] = fair_share.priority(decayed, self.tree.factors.item(leaf))
+            self._priorities[leaf] = self.tree.priority(leaf, self.history, clock)
         return self._priorities[leaf]
 
     def record_usage(self, clock: int, *, rescaled: bool) -> None:
@@ -228,7 +226,7 @@ class Quotas:
         self.history = self.history.update(steps)
 
     def commit(self) -> QueueState:
-        return QueueState(self.tree, sealed(self.usage), self.all_units.table, self.history, self.set_aside)
+        return QueueState(tree=self.tree, usage=sealed(self.usage), history=self.history, set_aside=self.set_aside)
 
 
 def _by_peers(totals: dict[str, int]) -> Scarcity:

@@ -20,6 +20,7 @@ _LANE, _NODE, _BEHIND, _PERCENT, _PEERS = range(5)
 """_BEHIND counts the units of the same lane that would leave this node first."""
 _AMOUNTS = {CPU: 5, MEMORY: 6, GPU: 7}
 """Other resources are left out. A node that lacks one looks more hopeful than it is, and is found out later."""
+NO_UNITS = sealed(zeros(8, 0))
 
 
 class UnitTable:

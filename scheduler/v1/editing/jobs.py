@@ -1,15 +1,23 @@
-"""Giving a running job a new demand, while as many of its workers as can be stay put."""
+"""Dropping a job or changing its demand, while as many of its workers as can be stay put."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from ...base.arrays import ints, sealed
 from ...model.demand import GPU, Demand, Devices, Lane, Restrictions
+from ...model.records import SeatedDevices
 from ...model.schedule import GAP, PEER_BITS, Cause, ScheduledJob, Worker
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 
-SeatedDevices = Mapping[int, Devices]
-"""The GPUs of the worker on each seat, where it has any."""
+
+def drop_job(draft: Draft, name: str) -> None:
+    if name in draft.jobs:
+        draft.drop_job(name)
+
+
+def avoid(draft: Draft, name: str, nodes: tuple[str, ...]) -> None:
+    if name in draft.jobs:
+        restrict(draft, name, draft.job(name).demand.restrictions._replace(avoided=nodes))
 
 
 def revise(draft: Draft, demand: Demand) -> None:

@@ -1,32 +1,17 @@
-"""What an entry can do to the nodes and settings, before the cycle runs.
+"""Adding, closing and dropping nodes, and taking workers off them.
 
 A node that is closed takes no new worker. Floating workers are interchangeable, so none may be on one: a job that has
-any there is *anchored*, which makes all its lanes fixed.
+any there is marked `on_closed_node`, which makes all its lanes fixed.
 """
 
 from collections.abc import Sequence
 
-from ...model.demand import JobScheduler, Machine
-from ...model.queues import Sharing
+from ...model.demand import Machine
 from ...model.schedule import PEER_BITS, Cause
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
-from ..draft.job_order import POLICIES
-from ..draft.running_table import JOB
 from ..draft.slots import vacate
 from .jobs import restrict
-
-
-def set_job_scheduler(draft: Draft, job_scheduler: JobScheduler) -> None:
-    draft.job_scheduler, draft.policy = job_scheduler, POLICIES[job_scheduler]
-    draft.touched.clear()
-    for number in dict.fromkeys(draft.running.table[JOB].tolist()):
-        draft.repost(draft.job(draft.numbered[number]))
-    draft.reconsider()
-
-
-def set_sharing(draft: Draft, sharing: Sharing) -> None:
-    draft.sharing = sharing
 
 
 def add_node(draft: Draft, machine: Machine) -> None:
@@ -34,13 +19,21 @@ def add_node(draft: Draft, machine: Machine) -> None:
     draft.resized = True
 
 
-def close_node(draft: Draft, node: str) -> None:
+def set_closed(draft: Draft, node: str, *, closed: bool) -> None:
+    is_open = draft.room.has(node)
+    if closed and is_open:
+        _close_node(draft, node)
+    elif not closed and not is_open and node in draft.room.rows:
+        _open_node(draft, node)
+
+
+def _close_node(draft: Draft, node: str) -> None:
     for job in _jobs_on(draft, node):
         restrict(draft, job, draft.job(job).demand.restrictions._replace(on_closed_node=True))
     draft.room.set_closed(draft.room.rows[node], closed=True)
 
 
-def open_node(draft: Draft, node: str) -> None:
+def _open_node(draft: Draft, node: str) -> None:
     draft.room.set_closed(draft.room.rows[node], closed=False)
     draft.reconsider()
     for job in _jobs_on(draft, node):
@@ -60,6 +53,13 @@ def drop_node(draft: Draft, node: str) -> None:
     for job in to_recheck:
         if job in draft.jobs:
             _lift_if_off_closed_nodes(draft, job)
+
+
+def empty_nodes(draft: Draft, nodes: Sequence[str]) -> None:
+    for node in nodes:
+        if node in draft.room.rows:
+            drop_node(draft, node)
+    draft.peers_lost = False  # no job is stopped for another
 
 
 def displace(draft: Draft, name: str, slots: Sequence[tuple[int, int]], cause: Cause) -> None:

@@ -1,16 +1,24 @@
-"""Bringing the queues' ledger up to date at the start of a cycle, and finding when time alone calls for the next."""
+"""Following a change in how the cluster is shared: its job scheduler, its queues or its active reservations."""
 
-import numpy as np
-
-from ...base.arrays import HIGHEST, Ints, ints, zeros
+from ...base.arrays import Ints, ints, zeros
 from ...base.maps import Map
-from ...model.demand import PEERS, Age, Demand
+from ...model.demand import PEERS, Age, Demand, JobScheduler
 from ...model.fair_share import History
-from ...model.queues import AMOUNTS, ASKS_FROM, PINNED, SUBMITTED, UNSET, Tree, leaves_in
-from ...model.schedule import NO_UNITS, QueueState, Schedule
+from ...model.queues import AMOUNTS, Tree
+from ...model.schedule import QueueState
 from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
+from ..draft.job_order import POLICIES
 from ..draft.quotas import Quotas
+from ..draft.unit_table import NO_UNITS
+
+
+def set_job_scheduler(draft: Draft, job_scheduler: JobScheduler) -> None:
+    draft.job_scheduler, draft.policy = job_scheduler, POLICIES[job_scheduler]
+    draft.touched.clear()
+    for number in dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
+        draft.repost(draft.job(draft.numbered[number]))
+    draft.reconsider()
 
 
 def compute_quotas(draft: Draft) -> None:
@@ -27,12 +35,12 @@ def compute_quotas(draft: Draft) -> None:
         draft.waiting.set_traits(tree.with_leaves(draft.waiting.table[waiting_table.TRAITS :]))
     usage = tree.summed(draft.running.traits, draft.running.held)
     if old:
-        queue_state = QueueState(
-            tree, usage, old.all_units.table, _carried_over(old, tree, usage, draft.clock), old.set_aside
-        )
+        history = _carried_over(old, tree, usage, draft.clock)
+        queue_state = QueueState(tree=tree, usage=usage, history=history, set_aside=old.set_aside)
+        draft.quotas = Quotas(queue_state, old.all_units.table, draft.room)
     else:
-        queue_state = QueueState(tree, usage, NO_UNITS)
-    draft.quotas, draft.opened, draft.resized = Quotas(queue_state, draft.room), None, True
+        draft.quotas = Quotas(QueueState(tree=tree, usage=usage), NO_UNITS, draft.room)
+    draft.opened, draft.resized = None, True
     for number in () if old else dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
         if number in draft.numbered:
             draft.repost(draft.job(draft.numbered[number]))
@@ -69,16 +77,3 @@ def _carried_over(old: Quotas, tree: Tree, usage: Ints, clock: int) -> Map[str, 
             same = (using, half_life) == (history.usage, tree.sharing.half_life)
             kept.append((name, history if same else history.using(using, clock, half_life)))
     return Map(kept)
-
-
-def wake_at(schedule: Schedule) -> int:
-    """The clock at which a waiting job next gains the right to preempt or to hold nodes."""
-    if schedule.queue_state is None or not schedule.waiting.size:
-        return HIGHEST
-    tree, traits = schedule.queue_state.tree, schedule.waiting[waiting_table.TRAITS :]
-    has_ground = tree.is_guarded.take(leaves_in(traits)) | (traits[PINNED] > 0)
-    times = [traits[ASKS_FROM, has_ground & (traits[ASKS_FROM] != UNSET)] + tree.sharing.preemption_delay]
-    if tree.sharing.hold_after is not None:
-        times.append(traits[SUBMITTED] + tree.sharing.hold_after)
-    due = np.concatenate(times)
-    return int(due[due > schedule.clock].min(initial=HIGHEST))

@@ -14,7 +14,7 @@ from peerfold.client.files.specs import read_job, read_reservation, read_setting
 from peerfold.replica.language.job_spec import JOB
 from peerfold.strategies import jobs
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 TOML = 'id = "café"\n[[tasks]]\nname = "t"\ncommand = ["true"]\npeers = 2\n'
 YAML = "id: café\ntasks:\n  - name: t\n    command: [true]\n    peers: 2\n"
 JSON = '{"id": "café", "tasks": [{"name": "t", "command": ["true"], "peers": 2}]}'

@@ -27,7 +27,7 @@ LOG = [
     ("owner", "name", "bug", "complaint"),
     [
         (cycle, "_serve", lambda *_, below: None, "offset 1: a/t has 1 workers while there is idle room"),
-        (stages, "assign_coordinators", lambda *_, shrunk: None, "offset 1: the coordinator of a is None"),
+        (stages, "assign_coordinators", lambda *_: None, "offset 1: the coordinator of a is None"),
         (stages, "add_allocation_versions", lambda *_: None, "offset 2: the version of a is 1"),
         (stages, "add_short_ids", lambda *_: None, "offset 1: a does not have 1 short ids"),
         (Room, "caps_by", lambda room, *_: room.total["cpu"], "offset 4: n1 uses 2000 of 1000 cpu"),
@@ -42,11 +42,11 @@ def test_a_planted_bug_is_found_at_its_offset(monkeypatch, owner, name, bug, com
 
 
 def test_moves_that_go_unrecorded_are_found(monkeypatch):
-    def forgetful(schedule, edit):
-        outcome = cycle.reschedule(schedule, edit)
+    def forgetful(*arguments):
+        outcome = cycle.reschedule(*arguments)
         return evolve(outcome, moves=outcome.moves[:1])
 
-    monkeypatch.setitem(RULES, 1, evolve(RULES[1], scheduler=forgetful))
+    monkeypatch.setattr(RULES[1].engine, "reschedule", forgetful)
     with pytest.raises(peerfold.BrokenInvariant, match="offset 1: the recorded moves of a"):
         peerfold.verify(LOG)
 

@@ -16,9 +16,9 @@ from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
 from peerfold.replica.language.commands import CONFIGURE
 from peerfold.replica.language.entry import pack
+from peerfold.replica.rules import reasons_of
 from peerfold.replica.slot import Slot
 from peerfold.replica.views.events import Filter, event
-from peerfold.scheduler.v1.explain import Reasons
 from peerfold.strategies import command_sequences
 
 from support.cluster import cli
@@ -171,7 +171,7 @@ def test_explain_says_what_would_let_a_job_start_and_why_another_is_no_larger():
         "job big ended",
     ]
     assert list(remedies(cluster.replica, "odd")) == []
-    reasons = Reasons(cluster.replica.schedule).why_not_larger("big")
+    reasons = reasons_of(cluster.replica).why_not_larger("big")
     assert reasons["t1"] == "has 1 worker, its maximum"
     assert reasons["t0"].startswith("has 3 workers, its share under the balanced") and "0 available" in reasons["t0"]
 

@@ -1,6 +1,5 @@
-"""Times as people write them, and who a client says it is."""
+"""Times as people write them."""
 
-import getpass
 import tomllib
 
 import pytest
@@ -42,16 +41,3 @@ def test_times(written, time):
 def test_an_ambiguous_time_is_refused(written, problem):
     with pytest.raises(peerfold.Invalid, match=problem):
         parse_time(written, NOW)
-
-
-def test_a_submission_carries_the_systems_user_unless_another_is_named(cluster, monkeypatch):
-    def submit(name):
-        return cluster.client.submit({"id": name, "queue": "ml", "tasks": [{"name": "t", "command": ["true"]}]})
-
-    cluster.client.configure({"queues": [{"name": "root.ml", "submit_acl": f"{getpass.getuser()} ops"}]})
-    assert submit("mine")["user"] == getpass.getuser()
-    monkeypatch.setenv("PEERFOLD_USER", "ada")
-    with pytest.raises(peerfold.CommandRejected, match="admits user ada, whose groups are nogroup"):
-        submit("refused")
-    monkeypatch.setenv("PEERFOLD_GROUPS", "web, ops")
-    assert submit("hers")["user"] == "ada"

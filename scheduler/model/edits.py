@@ -1,0 +1,138 @@
+"""What an engine is told, and what it answers.
+
+An edit says what an entry has done to the nodes, the jobs or the settings. Who moves because of it is for the engine
+to decide. The edits of one entry are applied in order, so an earlier one may have removed the job or node that a later
+one names; those that say so then do nothing.
+"""
+
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from .demand import Demand, JobScheduler, Machine
+from .queues import Sharing
+from .schedule import Cause, Move, Preemption, Schedule
+
+
+@frozen
+class AddNode:
+    machine: Machine
+
+
+@frozen
+class DropNode:
+    """The node has gone, and its workers with it."""
+
+    node: str
+
+
+@frozen
+class SetClosed:
+    """A closed node keeps its workers, and takes no new one. Nothing happens if the node has gone."""
+
+    node: str
+    closed: bool
+
+
+@frozen
+class EmptyNodes:
+    """What draining the nodes would come to, in one step: they go, but no job is stopped for another's sake."""
+
+    nodes: tuple[str, ...]
+
+
+@frozen
+class AddJob:
+    demand: Demand
+    number: int
+    """Unique, and rising in order of submission."""
+
+
+@frozen
+class DropJob:
+    """The job has ended. Nothing happens if it has gone already."""
+
+    job: str
+
+
+@frozen
+class Revise:
+    """The job has a new demand. It keeps its rank, and each worker that still fits where it is."""
+
+    demand: Demand
+
+
+@frozen
+class Avoid:
+    """From now on these nodes, and no others, get no new worker of the job. Nothing happens if it has gone."""
+
+    job: str
+    nodes: tuple[str, ...]
+
+
+@frozen
+class Displace:
+    """Stop these workers, each with its colocated set, so that they are placed anew."""
+
+    job: str
+    slots: tuple[tuple[int, int], ...]
+    """Each is a task's index and a slot's number."""
+    cause: Cause
+
+
+@frozen
+class SetJobScheduler:
+    job_scheduler: JobScheduler
+
+
+@frozen
+class SetSharing:
+    sharing: Sharing
+
+
+@frozen
+class RetryWaiting:
+    """Try every waiting job, even one for which no room seems to have come free."""
+
+
+@frozen
+class Wake:
+    """Nothing has changed but the time, or the rules."""
+
+
+Edit = (
+    AddNode
+    | DropNode
+    | SetClosed
+    | EmptyNodes
+    | AddJob
+    | DropJob
+    | Revise
+    | Avoid
+    | Displace
+    | SetJobScheduler
+    | SetSharing
+    | RetryWaiting
+    | Wake
+)
+
+
+@frozen(kw_only=True)
+class Outcome:
+    """The schedule after some edits, and the decisions that led to it."""
+
+    schedule: Schedule
+    moves: Sequence[Move]
+    preemptions: Sequence[Preemption]
+    starved: Sequence[str]
+    """The jobs that were stopped whole, and went back to waiting."""
+    killed_by_loss: Sequence[str]
+    """The jobs that lost an immovable worker, and are gone from the schedule."""
+    fault: str | None = None
+    """The bug that scheduling met, if the edits have had only their own effect."""
+
+    @property
+    def stopped_for_room(self) -> list[str]:
+        """The running jobs that were stopped whole for want of room, and not by a preemption."""
+        preempted = {victim for victim, _ in self.preemptions}
+        return [job for job in (*self.killed_by_loss, *self.starved) if job not in preempted]

@@ -1,0 +1,64 @@
+"""A schedule without anything that can be worked out again: what a snapshot keeps, and an upgrade hands over."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from attrs import frozen
+
+from ..base.maps import Map
+from .demand import Devices, JobScheduler, Machine
+from .fair_share import History
+from .queues import Sharing
+from .schedule import GAP, Fleet, GpuRequests, Schedule, ScheduledJob, SetAside
+
+SeatedDevices = Mapping[int, Devices]
+"""The GPUs of the worker on each seat, where it has any."""
+
+
+class NodeRecord(NamedTuple):
+    machine: Machine
+    row: int
+    closed: bool
+
+
+class QueueRecords(NamedTuple):
+    sharing: Sharing
+    history: Map[str, History]
+    set_aside: SetAside | None
+
+
+@frozen(kw_only=True, eq=False)
+class Records:
+    """The fields that share a name with one of `Schedule` mean the same."""
+
+    job_scheduler: JobScheduler
+    nodes: Sequence[NodeRecord]
+    """In join order."""
+    jobs: Sequence[ScheduledJob]
+    devices: SeatedDevices
+    queues: QueueRecords | None
+    starts: int
+    unsettled: tuple[str, ...] | None
+    gpu_requests: GpuRequests
+    clock: int
+
+
+def records_of(schedule: Schedule) -> Records:
+    fleet, queues, jobs = schedule.fleet, schedule.queue_state, list(schedule.jobs.values())
+    machines = {row: fleet.hosts[row].machine for row in fleet.order.tolist()}
+    return Records(
+        job_scheduler=schedule.job_scheduler,
+        nodes=[NodeRecord(machine, row, fleet.is_closed(machine.name)) for row, machine in machines.items()],
+        jobs=jobs,
+        devices={seat: devices for job in jobs for seat, devices in devices_of(fleet, job).items()},
+        queues=queues and QueueRecords(queues.tree.sharing, queues.history, queues.set_aside),
+        starts=schedule.starts,
+        unsettled=schedule.unsettled,
+        gpu_requests=schedule.gpu_requests,
+        clock=schedule.clock,
+    )
+
+
+def devices_of(fleet: Fleet, job: ScheduledJob) -> SeatedDevices:
+    seats: list[int] = [seat for seats in job.seats for seat in seats.tolist() if seat != GAP]
+    return {seat: worker.devices for seat in seats if (worker := fleet.worker(seat)) and worker.devices}

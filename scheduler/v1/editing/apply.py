@@ -1,0 +1,47 @@
+"""From an entry's edits to a draft that has them."""
+
+from collections.abc import Sequence
+
+from ...model import edits
+from ...model.edits import Edit
+from ...model.schedule import Schedule
+from ..draft.draft import Draft
+from . import jobs, nodes, queues
+
+
+def edited(schedule: Schedule, clock: int, pending: Sequence[Edit]) -> Draft:
+    draft = Draft(schedule)
+    draft.clock = clock
+    for edit in pending:
+        _apply(draft, edit)
+    return draft
+
+
+def _apply(draft: Draft, edit: Edit) -> None:
+    match edit:
+        case edits.AddNode(machine):
+            nodes.add_node(draft, machine)
+        case edits.DropNode(node):
+            nodes.drop_node(draft, node)
+        case edits.SetClosed(node, closed):
+            nodes.set_closed(draft, node, closed=closed)
+        case edits.EmptyNodes(names):
+            nodes.empty_nodes(draft, names)
+        case edits.AddJob(demand, number):
+            draft.add_job(demand, number)
+        case edits.DropJob(job):
+            jobs.drop_job(draft, job)
+        case edits.Revise(demand):
+            jobs.revise(draft, demand)
+        case edits.Avoid(job, avoided):
+            jobs.avoid(draft, job, avoided)
+        case edits.Displace(job, slots, cause):
+            nodes.displace(draft, job, slots, cause)
+        case edits.SetJobScheduler(job_scheduler):
+            queues.set_job_scheduler(draft, job_scheduler)
+        case edits.SetSharing(sharing):
+            draft.sharing = sharing
+        case edits.RetryWaiting():
+            draft.reconsider()
+        case edits.Wake():
+            pass
