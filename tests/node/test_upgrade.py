@@ -1,29 +1,28 @@
 """A cluster of two releases."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
 
+from support import next_release
 from support.cluster import cli, wait_until
 from support.scenario import task
 
-NEXT = [sys.executable, "-P", Path(__file__).parents[1] / "support" / "next_release.py"]
-
 
 @pytest.mark.slow
-def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluster):
+def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluster, tmp_path):
+    next_program = next_release.program(next_release.build(tmp_path / "next"))
+
     def by_next(*arguments, status=0):
-        return cli(*arguments, program=NEXT, status=status, env={"PEERFOLD_LOG": cluster.address})
+        return cli(*arguments, program=next_program, status=status, env={"PEERFOLD_LOG": cluster.address})
 
     def append(command, **fields):
         cluster.append({"command": command, **fields})
 
-    cluster.join("new1", program=NEXT)
+    cluster.join("new1", program=next_program)
     cluster.join("old")
-    cluster.join("new2", program=NEXT)
-    cluster.submit("crawl", 1)
+    cluster.join("new2", program=next_program)
+    cluster.submit("crawl", 1, placement="distribute-evenly")
     assert cluster.wait_for_owners("crawl", 1)[0].node == "new1", "the old tie-break, on the new nodes too"
     append("purge")
     cluster.wait_for_beats(2)
@@ -36,7 +35,8 @@ def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluste
     assert by_next("upgrade").stdout == "the log is now at rules version 2\n"
     append("purge")
     wait_until(lambda: not cluster.owners("crawl"), "the new command has stopped the job")
-    append("submit", job={"id": "later", "tasks": [task(peers=1, command=["sleep", "600"])]})
+    sleeper = task(peers=1, command=["sleep", "600"])
+    append("submit", job={"id": "later", "tasks": [sleeper], "placement": "distribute-evenly"})
     assert json.loads(by_next("status", "--json").stdout)["jobs"]["later"]["coordinator"] == "new2/0"
 
     by_next("verify")
