@@ -273,21 +273,32 @@ class JobSpec:
         weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
         tasks = [
             TaskDemand(
-                task.name,
-                task.low,
-                task.high,
-                task.percentage if weighted and task.percentage else 1,
-                task.tags,
-                task.node,
-                task.resources,
-                task.flux is Flux.KILL,
+                name=task.name,
+                low=task.low,
+                high=task.high,
+                weight=task.percentage if weighted and task.percentage else 1,
+                tags=task.tags,
+                node=task.node,
+                resources=task.resources,
+                immovable=task.flux is Flux.KILL,
             )
             for task in self.tasks
         ]
-        colocated = self.task_scheduler is TaskScheduler.COLOCATED
-        terms = Terms(queue or self.queue, self.reservation, self.preemptible, self.may_preempt)
+        terms = Terms(
+            queue=queue or self.queue,
+            reservation=self.reservation,
+            preemptible=self.preemptible,
+            may_preempt=self.may_preempt,
+        )
         return compile_demand(
-            self.id, tasks, self.priority, self.percentage or 0, self.placement, colocated, terms, restrictions
+            self.id,
+            tasks,
+            priority=self.priority,
+            percentage=self.percentage or 0,
+            placement=self.placement,
+            colocated=self.task_scheduler is TaskScheduler.COLOCATED,
+            terms=terms,
+            restrictions=restrictions,
         )
 
 

@@ -76,12 +76,14 @@ class Machine:
         return (PEERS, self.peers), *self.resources
 
 
-@frozen
+@frozen(kw_only=True)
 class TaskDemand:
     name: str
     low: int
     high: int
+    """Its fewest workers and its most."""
     weight: int = 1
+    """Against the other tasks of its job."""
     tags: Tags = ()
     node: str | None = None
     resources: Resources = ()
@@ -89,7 +91,7 @@ class TaskDemand:
     """Once the job runs, this task keeps exactly its workers, where they are."""
 
 
-@frozen
+@frozen(kw_only=True)
 class Need:
     """What one unit of a lane takes from a node: one worker, or one colocated set.
 
@@ -116,13 +118,15 @@ class Need:
 
 
 class Bounds(NamedTuple):
+    """A task's index in its job, and its part of a `TaskDemand`."""
+
     task: int
     low: int
     high: int
     weight: int
 
 
-@frozen
+@frozen(kw_only=True)
 class Lane:
     """The tasks of one job that compete for the same peers, and their bounds in units."""
 
@@ -163,8 +167,10 @@ class Restrictions(NamedTuple):
 DEFAULT_TERMS, UNRESTRICTED = Terms(), Restrictions()
 
 
-@frozen
+@frozen(kw_only=True)
 class Demand:
+    """All that the scheduler knows of a job. It has no command, and no code."""
+
     job: str
     priority: int
     percentage: int
@@ -175,7 +181,7 @@ class Demand:
     lanes: tuple[Lane, ...]
     lane_of: tuple[int, ...]
     """For each task, the index of its lane."""
-    yielding: tuple[int, ...]
+    elastic_lanes: tuple[int, ...]
     """The indexes of the fixed lanes that can have extras."""
     minimum: int
     """In peers."""
@@ -195,7 +201,7 @@ class Demand:
 
     @property
     def preemption_tier(self) -> int:
-        """Higher for a job that should be preempted later. One that has taken root would not come back."""
+        """Higher for a job that should be preempted later. One with an immovable task would not come back."""
         return 2 * self.has_immovable_task + (not self.terms.preemptible)
 
     @property
@@ -204,11 +210,12 @@ class Demand:
 
     @property
     def has_driver(self) -> bool:
+        """Whether its first task is one worker that is packed before the others, as Spark's driver is."""
         packed = self.placement not in (Placement.SPREAD, Placement.LEAST_STRANDING) and not self.colocated
         return packed and len(self.tasks) > 1 and self.tasks[0].high == 1
 
     def frozen_at(self, counts: Sequence[int]) -> Demand:
-        """This demand once it runs with `counts` workers: its rooted tasks can no longer change or move."""
+        """This demand once it runs with `counts` workers: its immovable tasks can no longer grow or shrink."""
         tasks = [
             evolve(task, low=count, high=count) if task.immovable else task
             for task, count in zip(self.tasks, counts, strict=True)
@@ -216,18 +223,28 @@ class Demand:
         return evolve(self, tasks=tuple(tasks)).restricted(self.restrictions, running=True)
 
     def restricted(self, restrictions: Restrictions, *, running: bool) -> Demand:
-        options = self.priority, self.percentage, self.placement, self.colocated
-        return compile_demand(self.job, self.tasks, *options, self.terms, restrictions, running)
+        return compile_demand(
+            self.job,
+            self.tasks,
+            priority=self.priority,
+            percentage=self.percentage,
+            placement=self.placement,
+            colocated=self.colocated,
+            terms=self.terms,
+            restrictions=restrictions,
+            running=running,
+        )
 
 
 @lru_cache(maxsize=1024)
 def floating(tags: Tags) -> Need:
-    return Need(tags, None, (), 1, True, fingerprint(tags))
+    return Need(tags=tags, node=None, resources=(), peers=1, floats=True, key=fingerprint(tags))
 
 
 def compile_demand(
     name: str,
     tasks: Sequence[TaskDemand],
+    *,
     priority: int = 0,
     percentage: int = 0,
     placement: Placement = Placement.SPREAD,
@@ -239,53 +256,64 @@ def compile_demand(
     # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
     scope = name if placement.prefers_one_zone else ""
     if colocated:
-        low, high = max(task.low for task in tasks), min(task.high for task in tasks)
-        lanes = [
-            Lane(_fixed(tasks, scope, restrictions), tuple(range(len(tasks))), low, high, (Bounds(0, low, high, 1),))
-        ]
+        lanes = [_colocated_lane(tasks, scope, restrictions)]
     else:
         lanes = _separate_lanes(tasks, placement, scope, restrictions, running)
     lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
     shape = [(lane.need.tags, lane.need.node, lane.need.resources, lane.need.peers, lane.low) for lane in lanes]
+    elastic_lanes = [index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]
     return Demand(
-        name,
-        priority,
-        percentage,
-        placement,
-        colocated,
-        tuple(tasks),
-        tuple(lanes),
-        tuple(lane_of[task] for task in range(len(tasks))),
-        tuple([index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]),
-        sum(lane.low * lane.need.peers for lane in lanes),
-        fingerprint(placement.value, tasks[0].high == 1, shape, *restrictions),
-        any(task.immovable for task in tasks),
-        terms,
-        restrictions,
+        job=name,
+        priority=priority,
+        percentage=percentage,
+        placement=placement,
+        colocated=colocated,
+        tasks=tuple(tasks),
+        lanes=tuple(lanes),
+        lane_of=tuple(lane_of[task] for task in range(len(tasks))),
+        elastic_lanes=tuple(elastic_lanes),
+        minimum=sum(lane.low * lane.need.peers for lane in lanes),
+        shape=fingerprint(placement.value, tasks[0].high == 1, shape, *restrictions),
+        has_immovable_task=any(task.immovable for task in tasks),
+        terms=terms,
+        restrictions=restrictions,
+    )
+
+
+def _colocated_lane(tasks: Sequence[TaskDemand], scope: str, restrictions: Restrictions) -> Lane:
+    """Its unit is one worker of every task, all on one node."""
+    low, high = max(task.low for task in tasks), min(task.high for task in tasks)
+    return Lane(
+        need=_fixed(tasks, scope, restrictions),
+        tasks=tuple(range(len(tasks))),
+        low=low,
+        high=high,
+        bounds=(Bounds(task=0, low=low, high=high, weight=1),),
     )
 
 
 def _separate_lanes(
     tasks: Sequence[TaskDemand], placement: Placement, scope: str, restrictions: Restrictions, running: bool
 ) -> list[Lane]:
-    asks_more = [bool(task.resources or task.node) for task in tasks]
+    """A lane for each fixed task, and one for all the floating tasks that ask for the same tags."""
+    needs_more_than_tags = [bool(task.resources or task.node) for task in tasks]
     # A packing strategy places a job's tasks in order, so it takes all of them or none.
     all_fixed = (
         restrictions != UNRESTRICTED
         or placement.prefers_one_zone
-        or (placement is not Placement.SPREAD and any(asks_more))
+        or (placement is not Placement.SPREAD and any(needs_more_than_tags))
     )
     groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
     for index, task in enumerate(tasks):
         bounds = Bounds(index, task.low, task.high, task.weight)
-        if all_fixed or asks_more[index] or (running and task.immovable):
+        if all_fixed or needs_more_than_tags[index] or (running and task.immovable):
             groups[index] = _fixed([task], scope, restrictions), [bounds]
         else:
             groups.setdefault(task.tags, (floating(task.tags), []))[1].append(bounds)
     lanes: list[Lane] = []
     for need, members in groups.values():
         indexes, lows, highs, _ = zip(*members, strict=True)
-        lanes.append(Lane(need, indexes, sum(lows), sum(highs), tuple(members)))
+        lanes.append(Lane(need=need, tasks=indexes, low=sum(lows), high=sum(highs), bounds=tuple(members)))
     return lanes
 
 
@@ -297,4 +325,12 @@ def _fixed(members: Sequence[TaskDemand], scope: str, restrictions: Restrictions
         amounts.update(dict(task.resources))
     resources = tuple(sorted(amounts.items()))
     key = -fingerprint(tags, node, resources, len(members), scope, restrictions.avoided)
-    return Need(tags, node, resources, len(members), False, key, restrictions.avoided)
+    return Need(
+        tags=tags,
+        node=node,
+        resources=resources,
+        peers=len(members),
+        floats=False,
+        key=key,
+        avoided=restrictions.avoided,
+    )

@@ -44,7 +44,7 @@ class Sharing:
 
     queues: tuple[Queue, ...]
     reservations: tuple[tuple[str, Resources], ...]
-    """The active ones, each with what its plan holds now."""
+    """The active ones, each with what its plan reserves now."""
     half_life: int
     preemption_delay: int
     pins_preempt: bool
@@ -108,6 +108,7 @@ class Tree:
         return sealed(ints([[table.get(name, UNSET) for table in tables] for name in self.resources]))
 
     def _factor(self, path: list[int]) -> int:
+        """The product of the priority factors on a path, in thousandths."""
         return prod(self.queues[column].factor for column in path) * WHOLE // WHOLE ** len(path)
 
     def _limit_root(self, column: int, path: list[int]) -> int:
@@ -140,10 +141,12 @@ class Tree:
         return (self.paths == queue).any(axis=0)
 
     def vector(self, amounts: Resources) -> list[int]:
+        """The amounts in the order of this tree's resources."""
         table = dict(amounts)
         return [min(table.get(name, 0), UNSET - 1) for name in self.resources]
 
     def traits(self, demand: Demand, age: Age, amounts: Resources) -> list[int]:
+        """One column of traits, in the order of the rows named above."""
         terms = demand.terms
         reservation = 0 if terms.reservation is None else _key(reservation_queue(terms.reservation))
         times = age.submitted, age.waits_since if terms.may_preempt else UNSET

@@ -88,7 +88,7 @@ class Host(NamedTuple):
     """By peer."""
 
 
-@frozen(eq=False)
+@frozen(eq=False, kw_only=True)
 class ScheduledJob:
     """A job that runs or waits."""
 
@@ -100,12 +100,13 @@ class ScheduledJob:
     seats: tuple[Ints, ...]
     """For each task, its seats by slot. The last is never a gap."""
     counts: tuple[int, ...]
+    """For each task, how many workers it has."""
     age: Age
 
     @classmethod
     def waiting(cls, demand: Demand, number: int, age: Age) -> ScheduledJob:
         tasks = len(demand.tasks)
-        return cls(demand, number, None, (NO_SEATS,) * tasks, (0,) * tasks, age)
+        return cls(demand=demand, number=number, rank=None, seats=(NO_SEATS,) * tasks, counts=(0,) * tasks, age=age)
 
     def slots(self, task: int) -> list[int]:
         return where(self.seats[task] != GAP).tolist()
@@ -115,6 +116,8 @@ class ScheduledJob:
 
 
 class Column(StrEnum):
+    """The arrays of a fleet, each with a value for every row."""
+
     PEERS = "peers"
     OPEN = "open"
     """Peers not taken by fixed workers."""
@@ -135,7 +138,7 @@ def capacity(columns: Mapping[Column, Ints], total: Mapping[str, Ints]) -> dict[
     return {PEERS: int(columns[Column.PEERS].sum()), **{name: int(total[name].sum()) for name in sorted(total)}}
 
 
-@frozen(eq=False)
+@frozen(eq=False, kw_only=True)
 class Fleet:
     """The nodes. Each has a row, the same in every column, which is reused after it leaves."""
 
@@ -145,18 +148,20 @@ class Fleet:
     """The rows, in join order."""
     live: int = 0
     """The rows of the nodes that take new workers, as bits."""
+    closed: int = 0
+    """The rows of the other nodes."""
     tagged: Map[str, int] = field(factory=Map[str, int])
     """The rows with each tag, as bits."""
     zones: Mapping[str, int] = field(factory=dict[str, int])
+    """The number by which the ZONE column knows each."""
     columns: Mapping[Column, Ints] = field(factory=_no_columns)
     total: Mapping[str, Ints] = field(factory=dict[str, Ints])
     free: Mapping[str, Ints] = field(factory=dict[str, Ints])
-    sitting: Mapping[Tags, Ints] = field(factory=dict[Tags, Ints])
+    """By resource, a column of what each node offers, and one of what is left."""
+    floating_seated: Mapping[Tags, Ints] = field(factory=dict[Tags, Ints])
     """The floating workers on each node, by the tags that they need."""
-    booked: Mapping[Tags, int] = field(factory=dict[Tags, int])
-    """The sums of `sitting`."""
-    closed: int = 0
-    """The rows of the other nodes."""
+    floating_booked: Mapping[Tags, int] = field(factory=dict[Tags, int])
+    """The sums of `floating_seated`."""
 
     @property
     def peers(self) -> int:

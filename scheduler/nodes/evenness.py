@@ -28,7 +28,9 @@ def most_crowded(schedule: Schedule, scheduled: ScheduledJob) -> Iterator[tuple[
     """For each task and zone, the highest slot on the fullest node, if some node with room would be better."""
     demand, room = scheduled.demand, Room(schedule.fleet)
     zones, idle = room.columns[Column.ZONE], room.columns[Column.IDLE]
-    for task in range(1 if demand.colocated else len(demand.tasks)) if demand.placement is Placement.SPREAD else ():
+    if demand.placement is not Placement.SPREAD:
+        return
+    for task in range(1 if demand.colocated else len(demand.tasks)):
         on_node, in_zone = _counts(schedule, scheduled, task)
         targets = where(room.caps(demand.lanes[demand.lane_of[task]].need, idle))
         for zone in sorted(where(in_zone).tolist(), key=lambda zone: -in_zone.item(zone)):

@@ -30,31 +30,30 @@ def with_requests_of(gpu_requests: GpuRequests, demand: Demand) -> GpuRequests:
     counts = dict(gpu_requests)
     for amounts, workers in asks:
         if GPU in amounts:
-            shape = amounts.get(CPU, 0), amounts.get(MEMORY, 0), amounts[GPU]
+            request = amounts.get(CPU, 0), amounts.get(MEMORY, 0), amounts[GPU]
             # Put last, so that of the rarest the one unseen for longest is forgotten.
-            counts[shape] = counts.pop(shape, 0) + min(workers, _HALVE_AT >> 4)
+            counts[request] = counts.pop(request, 0) + min(workers, _HALVE_AT >> 4)
     while len(counts) > _REMEMBERED:
         del counts[min(counts, key=counts.__getitem__)]
     while sum(counts.values()) > _HALVE_AT:
-        counts = {shape: count // 2 for shape, count in counts.items() if count > 1}
+        counts = {request: count // 2 for request, count in counts.items() if count > 1}
     return counts
 
 
 @lru_cache(maxsize=4)
 def _usable_parts(fractions: tuple[int, ...]) -> Ints:
-    """For each share of a device and each free amount: that amount if the share fits it, or else 0."""
+    """For each fraction of a GPU and each free amount: that amount if the fraction fits it, or else 0."""
     free = ints(range(WHOLE + 1))
     return sealed(free * (free >= ints(fractions)[:, None]))
 
 
 class Stranding:
-    """Arrays here have a row for each common shape, and a column for each option."""
+    """Arrays here have a row for each common request, and a column for each option."""
 
     def __init__(self, room: Room, gpu_requests: GpuRequests, need: Need) -> None:
         self._room, self._asked = room, dict(need.resources)
-        common = sorted(
-            sorted(gpu_requests, key=gpu_requests.__getitem__)[-_CONSULTED:], key=lambda request: request[2]
-        )
+        commonest = sorted(gpu_requests, key=gpu_requests.__getitem__)[-_CONSULTED:]
+        common = sorted(commonest, key=lambda request: request[2])
         self._weights = ints([gpu_requests[request] for request in common])
         self._cpu, self._memory, self._gpu = ints(common).reshape(-1, 3).T[:, :, None]
         fractions = [min(gpu, WHOLE) for _, _, gpu in common]

@@ -1,11 +1,10 @@
-"""The nodes' half of a draft: what is free where."""
+"""A fleet that is being changed: what is free where."""
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from itertools import count
 
 import numpy as np
-from attrs import evolve
 
 from ..base.arrays import Ints, Mask, ints, mask_of, row_sums, sealed, where, writable, zeros
 from ..model.demand import GPU, PEERS, WHOLE, Devices, Machine, Need, Tags
@@ -16,22 +15,24 @@ _ROWS_AT_A_TIME = 16
 
 
 class Room:
-    """Fixed workers are booked on nodes. Floating ones are only counted, until `sit` puts them somewhere."""
+    """Fixed workers are booked on nodes. Floating ones are only counted, until `seat_floating` puts them somewhere."""
 
     def __init__(self, fleet: Fleet) -> None:
         self.hosts, self.rows, self.order = fleet.hosts, fleet.rows, fleet.order
         self.live, self.closed, self.tagged, self.zones = fleet.live, fleet.closed, fleet.tagged, fleet.zones
         self.columns, self.total, self.free = dict(fleet.columns), dict(fleet.total), dict(fleet.free)
-        self.sitting, self.booked = dict(fleet.sitting), dict(fleet.booked)
+        self.floating_seated, self.floating_booked = dict(fleet.floating_seated), dict(fleet.floating_booked)
         self.size = len(self.columns[Column.PEERS])
-        self._rosters: dict[int, tuple[Machine, list[Worker | None]]] = {}
+        self._edited: dict[int, tuple[Machine, list[Worker | None]]] = {}
         self._matching: Matching | None = None
         self._masks: dict[int, Mask] = {}
-        self._unheld: Mask | None = None
+        self._allowed: Mask | None = None
 
     def add(self, machine: Machine, row: int | None = None) -> int:
+        """Give a node this row, or else the lowest that is free, and return it."""
         if row is None:
-            row = (~self.present & (self.present + 1)).bit_length() - 1
+            lowest_clear_bit = ~self.present & (self.present + 1)
+            row = lowest_clear_bit.bit_length() - 1
         gpus = dict(machine.resources).get(GPU, 0) // WHOLE
         self._reserve(row + 1, gpus)
         self.hosts = self.hosts.set(row, Host(machine, (None,) * machine.peers))
@@ -57,9 +58,10 @@ class Room:
         return row
 
     def _reserve(self, rows: int, gpus: int) -> None:
+        """Lengthen the columns to so many rows, and widen that of the devices to so many GPUs."""
         if rows > self.size:
             extra = rows - self.size + _ROWS_AT_A_TIME
-            for columns in self.columns, self.total, self.free, self.sitting:
+            for columns in self.columns, self.total, self.free, self.floating_seated:
                 for key, column in columns.items():
                     columns[key] = np.concatenate([column, zeros(extra, *column.shape[1:])])  # pyright: ignore[reportArgumentType]
             self.size += extra
@@ -71,7 +73,7 @@ class Room:
     def remove(self, row: int) -> None:
         """Forget a node that has no workers left."""
         machine = self.hosts[row].machine
-        self._rosters.pop(row, None)
+        self._edited.pop(row, None)
         self.hosts, self.rows = self.hosts.discard(row), self.rows.discard(machine.name)
         self.live, self.closed = self.live & ~(1 << row), self.closed & ~(1 << row)
         for tag in machine.tags:
@@ -83,7 +85,8 @@ class Room:
         self.columns[Column.POSITION] = positions - (positions > position)
         for column in Column.PEERS, Column.OPEN, Column.IDLE, Column.ZONE, Column.DEVICES:
             writable(self.columns, column)[row] = 0
-        if not (self.in_zone(self.zones[machine.zone]).any() if len(self.zones) > 1 else self.present):
+        zone_has_others = self.in_zone(self.zones[machine.zone]).any() if len(self.zones) > 1 else self.present
+        if not zone_has_others:
             self.zones = {name: zone for name, zone in self.zones.items() if name != machine.zone}
         for name, _ in machine.resources:
             writable(self.total, name)[row] = writable(self.free, name)[row] = 0
@@ -93,6 +96,7 @@ class Room:
 
     @property
     def present(self) -> int:
+        """The rows that have a node, as bits."""
         return self.live | self.closed
 
     def set_closed(self, row: int, *, closed: bool) -> None:
@@ -121,13 +125,13 @@ class Room:
         return sum(1 << self.rows[node] for node in nodes)
 
     @contextmanager
-    def closing(self, nodes: Mask) -> Generator[None]:
+    def excluding(self, nodes: Mask) -> Generator[None]:
         """Meanwhile, these nodes have room for no fixed unit."""
-        self._unheld = ~nodes
+        self._allowed = ~nodes
         try:
             yield
         finally:
-            self._unheld = None
+            self._allowed = None
 
     def capacity(self) -> dict[str, int]:
         return capacity(self.columns, self.total)
@@ -135,7 +139,7 @@ class Room:
     def unbooked(self, name: str) -> int:
         """How much of a resource is free in the whole cluster."""
         if name == PEERS:
-            return int(self.columns[Column.OPEN].sum()) - sum(self.booked.values())
+            return int(self.columns[Column.OPEN].sum()) - sum(self.floating_booked.values())
         return int(self.free[name].sum())
 
     def in_use(self) -> dict[str, int]:
@@ -156,7 +160,7 @@ class Room:
             caps = caps * self.mask(self.eligible(need.tags, need.node, need.avoided))
         for name, amount in need.resources:
             caps = np.minimum(caps, self.caps_by(name, amount))
-        return caps if self._unheld is None else caps * self._unheld
+        return caps if self._allowed is None else caps * self._allowed
 
     def caps_by(self, name: str, amount: int) -> Ints:
         """How many requests for `amount` of one resource each node has room for."""
@@ -186,7 +190,7 @@ class Room:
         able = self.mask(self.eligible(need.tags, need.node, need.avoided)) & (self.columns[Column.PEERS] >= need.peers)
         for name, amount in need.resources:
             able &= self.total[name] >= amount if name in self.total else False
-        return able if self._unheld is None else able & self._unheld
+        return able if self._allowed is None else able & self._allowed
 
     def devices_at(self, row: int) -> list[int]:
         return self.columns[Column.DEVICES][row].tolist()
@@ -214,72 +218,71 @@ class Room:
             self._matching.resize(self._matching.pools.of_row.item(row), -change * need.peers)
 
     def book_floating(self, tags: Tags, change: int) -> None:
-        if tags not in self.booked:
+        if tags not in self.floating_booked:
             self._matching = None
-        self.booked[tags] = self.booked.get(tags, 0) + change
+        self.floating_booked[tags] = self.floating_booked.get(tags, 0) + change
         if self._matching is not None:
             self._matching.want(tags, change)
 
     @property
     def has_floating(self) -> bool:
-        return any(self.booked.values())
+        return any(self.floating_booked.values())
 
     @property
     def matching(self) -> Matching:
         """Of the floating workers booked, to the peers that fixed workers leave."""
         if self._matching is None:
-            pools = Pools(
-                self.live, {tags: self.eligible(tags) for tags in sorted(self.booked)}, self.size, self.closed
-            )
-            self._matching = Matching(pools, self.columns[Column.OPEN], self.booked)
+            eligible = {tags: self.eligible(tags) for tags in sorted(self.floating_booked)}
+            pools = Pools(self.live, eligible, self.size, self.closed)
+            self._matching = Matching(pools, self.columns[Column.OPEN], self.floating_booked)
         return self._matching
 
     def shortage(self) -> Shortage | None:
-        return self.matching.shortage() if self.booked else None
+        return self.matching.shortage() if self.floating_booked else None
 
-    def sit(self, tags: Tags, rows: Iterable[int], change: int) -> None:
+    def seat_floating(self, tags: Tags, rows: Iterable[int], change: int) -> None:
         """Put one floating worker on each of the rows, or with a `change` of -1 take one off."""
-        if tags not in self.sitting:
-            self.sitting[tags] = zeros(self.size)
-        idle, sitting = (writable(self.columns, Column.IDLE).data, writable(self.sitting, tags).data)
+        if tags not in self.floating_seated:
+            self.floating_seated[tags] = zeros(self.size)
+        idle, seated = writable(self.columns, Column.IDLE).data, writable(self.floating_seated, tags).data
         for row in rows:
             idle[row] -= change
-            sitting[row] += change
+            seated[row] += change
 
     def overfull(self) -> list[int]:
         """The rows on which fixed workers have taken the peers of floating ones."""
         return where(self.columns[Column.IDLE] < 0).tolist()
 
-    def roster(self, row: int) -> tuple[Machine, list[Worker | None]]:
+    def edit_workers(self, row: int) -> tuple[Machine, list[Worker | None]]:
         """A node, and its workers by peer in a list that the draft may change."""
-        if row not in self._rosters:
+        if row not in self._edited:
             machine, workers = self.hosts[row]
-            self._rosters[row] = machine, list(workers)
-        return self._rosters[row]
+            self._edited[row] = machine, list(workers)
+        return self._edited[row]
 
     def workers(self, row: int) -> Sequence[Worker | None]:
-        """As `roster`, for reading."""
-        return self._rosters[row][1] if row in self._rosters else self.hosts[row].workers
+        """A node's workers by peer, for reading."""
+        return self._edited[row][1] if row in self._edited else self.hosts[row].workers
 
     def commit(self) -> Fleet:
-        booked = {tags: count for tags, count in self.booked.items() if count}
-        rosters = {row: Host(machine, tuple(workers)) for row, (machine, workers) in self._rosters.items()}
-        for columns in self.columns, self.total, self.free, self.sitting:
+        booked = {tags: count for tags, count in self.floating_booked.items() if count}
+        edited = {row: Host(machine, tuple(workers)) for row, (machine, workers) in self._edited.items()}
+        for columns in self.columns, self.total, self.free, self.floating_seated:
             for column in columns.values():
                 sealed(column)
         return Fleet(
-            self.hosts.update(rosters),
-            self.rows,
-            sealed(self.order),
-            self.live,
-            self.tagged,
-            self.zones,
-            self.columns,
-            self.total,
-            self.free,
-            {tags: self.sitting[tags] for tags in booked},
-            booked,
-            self.closed,
+            hosts=self.hosts.update(edited),
+            rows=self.rows,
+            order=sealed(self.order),
+            live=self.live,
+            closed=self.closed,
+            tagged=self.tagged,
+            zones=self.zones,
+            columns=self.columns,
+            total=self.total,
+            free=self.free,
+            floating_seated={tags: self.floating_seated[tags] for tags in booked},
+            floating_booked=booked,
         )
 
     def emptied(self, rows: Ints | None = None) -> Fleet:
@@ -290,5 +293,15 @@ class Room:
         devices = sealed((ints(range(width)) < gpus[:, None]).astype(np.int64) * WHOLE)
         total = {name: sealed(column.copy()) for name, column in self.total.items()}
         columns = {**self.columns, Column.OPEN: peers, Column.IDLE: peers, Column.DEVICES: devices}
-        fleet = Fleet(self.hosts, self.rows, self.order, self.live, self.tagged, self.zones)
-        return evolve(fleet, columns=columns, total=total, free=total, closed=self.closed)
+        return Fleet(
+            hosts=self.hosts,
+            rows=self.rows,
+            order=self.order,
+            live=self.live,
+            closed=self.closed,
+            tagged=self.tagged,
+            zones=self.zones,
+            columns=columns,
+            total=total,
+            free=total,
+        )

@@ -32,7 +32,7 @@ class Strategy(NamedTuple):
     """From a row to the GPUs to take there."""
 
 
-# A node's standing in `spread` is one integer: its zone, the task's workers on it, how busy it is, and
+# A node's score in `spread` is one integer: its zone, the task's workers on it, how busy it is, and
 # its position in join order, from the highest bits to the lowest.
 _BUSY, _HELD, _ZONE = 16, 31, 46
 _POSITION = (1 << _BUSY) - 1
@@ -71,12 +71,19 @@ def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
         row = order[score & _POSITION]
         chosen.append(row)
         left[row] -= 1
-        _ = heapreplace(heap, score + _ONE_MORE) if left[row] else heappop(heap)
-        _ = heapreplace(zones, (workers + 1, heap[0], heap)) if heap else heappop(zones)
+        if left[row]:
+            heapreplace(heap, score + _ONE_MORE)
+        else:
+            heappop(heap)
+        if heap:
+            heapreplace(zones, (workers + 1, heap[0], heap))
+        else:
+            heappop(zones)
     return chosen
 
 
 def _best_of_each_zone(scores: Ints, count: int, zones: int) -> Ints:
+    """The `count` lowest scores of each zone, since no others can be chosen."""
     if zones == 1:
         return np.partition(scores, count - 1)[:count]
     scores = np.sort(scores)
@@ -95,7 +102,7 @@ def _up_to(caps: Ints, units: int) -> Ints:
 
 
 def tightly_pack(batch: Batch, caps: Ints, units: int) -> list[int]:
-    """Fill the nodes one after another."""
+    """TaskOrder the nodes one after another."""
     rows, caps = _in_join_order(batch, caps)
     return rows.repeat(_up_to(caps, units)).tolist()
 

@@ -10,7 +10,7 @@ from ..model.demand import Tags
 
 
 class Shortage(NamedTuple):
-    """Hall's obstacle: the `needs` fit only on `nodes`, which are `peers` too few for them."""
+    """Proof that no matching exists, as in Hall's theorem: the `needs` fit only on `nodes`, which lack `peers`."""
 
     needs: tuple[Tags, ...]
     nodes: int
@@ -29,6 +29,7 @@ class Pools:
         self.serving = {
             tags: [pool for pool, bits in enumerate(members) if bits & rows] for tags, rows in eligible.items()
         }
+        """The pools that suit each need."""
         self.of_row = zeros(size)
         """Closed nodes have a number past the last pool's."""
         self._is_whole = len(members) == 1 and not closed
@@ -50,38 +51,39 @@ class Matching:
         self.pools = pools
         self._serving = pools.serving
         self._spare = pools.sums(peers)
-        self._guests: list[dict[Tags, int]] = [{} for _ in pools.members]
+        self._matched: list[dict[Tags, int]] = [{} for _ in pools.members]
+        """For each pool, how many workers of each need have a peer in it."""
         # The most particular first, so that few need to step aside.
         order = sorted(wanted, key=lambda tags: (-len(tags), tags))
-        self._unseated = {tags: wanted[tags] for tags in order if wanted[tags]}
+        self._unmatched = {tags: wanted[tags] for tags in order if wanted[tags]}
 
     def want(self, tags: Tags, change: int) -> None:
         """Book more workers with this need, or fewer."""
-        waiting = self._unseated.pop(tags, 0) + change
+        waiting = self._unmatched.pop(tags, 0) + change
         if waiting > 0:
-            self._unseated[tags] = waiting
+            self._unmatched[tags] = waiting
         for pool in self._serving[tags]:
             if waiting >= 0:
                 break
-            leaving = min(-waiting, self._guests[pool].get(tags, 0))
-            self._seat(tags, pool, -leaving)
+            leaving = min(-waiting, self._matched[pool].get(tags, 0))
+            self._match(tags, pool, -leaving)
             waiting += leaving
 
     def resize(self, pool: int, change: int) -> None:
         """Give a pool more peers, or fewer."""
         self._spare[pool] += change
         while self._spare[pool] < 0:
-            tags, count = next(iter(self._guests[pool].items()))
-            ousted = min(count, -self._spare[pool])
-            self._seat(tags, pool, -ousted)
-            self._unseated[tags] = self._unseated.get(tags, 0) + ousted
+            tags, count = next(iter(self._matched[pool].items()))
+            displaced = min(count, -self._spare[pool])
+            self._match(tags, pool, -displaced)
+            self._unmatched[tags] = self._unmatched.get(tags, 0) + displaced
 
     def shortage(self) -> Shortage | None:
-        missing = self._settle()
+        missing = self._match_the_rest()
         if not missing:
             return None
-        pools = [pool for tags in self._unseated for pool in self._serving[tags]]
-        return self.obstacle(pools, missing, self._unseated)
+        pools = [pool for tags in self._unmatched for pool in self._serving[tags]]
+        return self.obstacle(pools, missing, self._unmatched)
 
     def obstacle(self, pools: Iterable[int], missing: int, needs: Iterable[Tags] = ()) -> Shortage:
         """Everything that competes for these pools, directly or by having nowhere else to step aside."""
@@ -90,7 +92,7 @@ class Matching:
             if (pool := unvisited.pop()) not in visited:
                 visited.add(pool)
                 nodes |= self.pools.members[pool]
-                for tags in self._guests[pool]:
+                for tags in self._matched[pool]:
                     if tags not in rivals:
                         rivals.add(tags)
                         unvisited += self._serving[tags]
@@ -98,41 +100,41 @@ class Matching:
 
     def spare_for(self, tags: Tags) -> int:
         """How many more workers with this need would fit without anyone stepping aside."""
-        self._settle()
+        self._match_the_rest()
         return sum(map(self._spare.__getitem__, self._serving[tags]))
 
     def room_in(self, pool: int, most: int) -> int:
         """How many peers the pool can do without, up to `most`, which it has."""
-        self._settle()
+        self._match_the_rest()
         self.resize(pool, -most)
-        room = most - self._settle()
+        room = most - self._match_the_rest()
         self.resize(pool, most)
         return room
 
-    def _seat(self, tags: Tags, pool: int, change: int) -> None:
-        guests = self._guests[pool]
+    def _match(self, tags: Tags, pool: int, change: int) -> None:
+        matched = self._matched[pool]
         self._spare[pool] -= change
-        if count := guests.pop(tags, 0) + change:
-            guests[tags] = count
+        if count := matched.pop(tags, 0) + change:
+            matched[tags] = count
 
-    def _settle(self) -> int:
-        """Seat whoever can be seated, and count the rest."""
-        unseated = self._unseated
-        if not unseated:
+    def _match_the_rest(self) -> int:
+        """Match whoever can be matched, and count those who are left."""
+        unmatched = self._unmatched
+        if not unmatched:
             return 0
-        for tags in list(unseated):
+        for tags in list(unmatched):
             for pool in self._serving[tags]:
-                if self._spare[pool] and unseated[tags]:
-                    self._seat(tags, pool, seated := min(self._spare[pool], unseated[tags]))
-                    unseated[tags] -= seated
-            while unseated[tags] and (seated := self._augment(tags, unseated[tags])):
-                unseated[tags] -= seated
-            if not unseated[tags]:
-                del unseated[tags]
-        return sum(unseated.values())
+                if self._spare[pool] and unmatched[tags]:
+                    self._match(tags, pool, seated := min(self._spare[pool], unmatched[tags]))
+                    unmatched[tags] -= seated
+            while unmatched[tags] and (seated := self._augment(tags, unmatched[tags])):
+                unmatched[tags] -= seated
+            if not unmatched[tags]:
+                del unmatched[tags]
+        return sum(unmatched.values())
 
     def _augment(self, start: Tags, most: int) -> int:
-        """Seat up to `most` along one shortest chain of needs that make way for each other."""
+        """Match up to `most` along one shortest chain of needs that make way for each other."""
         if not any(self._spare):
             return 0
         chains: list[tuple[Tags, int, list[tuple[Tags, int, Tags]]]] = [(start, most, [])]
@@ -142,15 +144,15 @@ class Matching:
             for pool in pools:
                 if self._spare[pool] > 0:
                     width = min(width, self._spare[pool])
-                    self._seat(tags, pool, width)
-                    for comer, shared, goer in swaps:
-                        self._seat(goer, shared, -width)
-                        self._seat(comer, shared, width)
+                    self._match(tags, pool, width)
+                    for arriving, shared, leaving in swaps:
+                        self._match(leaving, shared, -width)
+                        self._match(arriving, shared, width)
                     return width
             pools_seen.update(pools)
             for pool in pools:
-                for guest, count in self._guests[pool].items():
-                    if guest not in needs_seen:
-                        needs_seen.add(guest)
-                        chains.append((guest, min(width, count), [*swaps, (tags, pool, guest)]))
+                for other, count in self._matched[pool].items():
+                    if other not in needs_seen:
+                        needs_seen.add(other)
+                        chains.append((other, min(width, count), [*swaps, (tags, pool, other)]))
         return 0

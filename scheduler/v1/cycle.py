@@ -56,6 +56,7 @@ def _come_to_rest(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> tupl
 
 
 def _oscillating(outcomes: list[Outcome]) -> set[str]:
+    """The jobs that were still moving in the later half of the passes, if those ran out."""
     if len(outcomes) < _MOST_PASSES or not outcomes[-1].moves or not outcomes[-1].schedule.queue_state:
         return set()
     return {move.job for outcome in outcomes[_MOST_PASSES // 2 :] for move in outcome.moves}
@@ -76,6 +77,7 @@ def _together(outcomes: list[Outcome]) -> Outcome:
 def _passes(
     schedule: Schedule, clock: int, edits: Sequence[Edit], own_queue_only: frozenset[str]
 ) -> tuple[list[Outcome], Draft]:
+    """Run passes until one leaves nothing to do. Returns the outcome of each, and the last one's draft."""
     draft = edited(schedule, clock, edits)
     outcomes: list[Outcome] = []
     while True:
@@ -93,9 +95,20 @@ def edit_only(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
 
 
 def _run(draft: Draft) -> Outcome:
+    """One pass. Running jobs get their minimums, then waiting jobs get theirs, and extras come last."""
     compute_quotas(draft)
     _enforce_limits(draft)
-    _serve(draft, below=draft.policy.minimum_key(draft.starts))
+    _serve(draft, below=draft.job_order.minimum_key(draft.starts))
+    _admit(draft)
+    _grow_extras(draft)
+    seat_everyone(draft)
+    freeze_immovable_tasks(draft)
+    if draft.quotas:
+        draft.quotas.record_usage(draft.clock, rescaled=draft.changed.capacity)
+    return draft.commit()
+
+
+def _admit(draft: Draft) -> None:
     waiting = candidates(draft)
     for job in waiting:
         lack = try_minimum(draft, job)
@@ -103,16 +116,14 @@ def _run(draft: Draft) -> Outcome:
             waiting.rule_out(job.demand, lack)
         else:
             draft.start(job)
-            _serve(draft, below=draft.policy.minimum_key(draft.starts))
+            _serve(draft, below=draft.job_order.minimum_key(draft.starts))
+
+
+def _grow_extras(draft: Draft) -> None:
     _serve(draft, below=HIGHEST)
     rounds = 1
     while draft.favour_the_granted() and (rounds := rounds + 1) <= _MOST_PASSES:
         _serve(draft, below=HIGHEST)
-    seat_everyone(draft)
-    freeze_immovable_tasks(draft)
-    if draft.quotas:
-        draft.quotas.record_usage(draft.clock, rescaled=draft.resized)
-    return draft.commit()
 
 
 def _enforce_limits(draft: Draft) -> None:
@@ -126,11 +137,11 @@ def _enforce_limits(draft: Draft) -> None:
 
 
 def _serve(draft: Draft, below: int) -> None:
-    """Serve the running jobs' wants with keys under `below`, each in its turn, until none can be served."""
+    """Serve the running jobs' wants with keys under `below`, lowest first, until none can be served."""
     order = growth_order(draft)
     while True:
         short = draft.oldest_short()
-        row = order.next_want(draft.policy.minimum_key(short.rank or 0) if short else below)
+        row = order.next_want(draft.job_order.minimum_key(short.rank or 0) if short else below)
         if row is not None:
             if lack := grow(draft, order, draft.lane_at(row), draft.running.wants.item(row)):
                 order.mark_full(row, lack)
@@ -141,10 +152,11 @@ def _serve(draft: Draft, below: int) -> None:
 
 
 def _repair(draft: Draft, job: DraftJob) -> None:
+    """Bring a running job back to its minimum, or else stop it whole."""
     asks, checkpoint = job.missing(), draft.checkpoint()
     tiers: list[Donors] = [Extras.for_minimum(draft, asks, job.rank or 0)]
     # Only a loss of peers stops a running job for an older one.
-    if draft.peers_lost:
+    if draft.changed.peers_lost:
         tiers.append(NewerJobs(job))
     if acquire(draft, asks, tiers) or job.has_lost_immovable_worker:
         draft.roll_back(checkpoint)

@@ -45,13 +45,8 @@ class Reasons:
         alike: Hashable = demand.shape
         if queue_state:
             due = scheduled.age.waits_since + queue_state.tree.sharing.preemption_delay <= self._schedule.clock
-            alike = (
-                alike,
-                demand.terms,
-                demand.priority,
-                due,
-                queue_state.set_aside and queue_state.set_aside.job == name,
-            )
+            has_set_aside = queue_state.set_aside and queue_state.set_aside.job == name
+            alike = alike, demand.terms, demand.priority, due, has_set_aside
         if alike not in self._found:
             self._found[alike] = "; ".join(self._reasons(demand))
         return self._found[alike]
@@ -69,8 +64,8 @@ class Reasons:
         job, quotas = draft.job(name), draft.quotas
         lack = place(draft, [(job.lanes[lane], 1)])
         if lack is None:
-            held = quotas and quotas.set_aside
-            return f"and the idle room is held for job {held.job}" if held else "all that its job may have"
+            set_aside = quotas and quotas.set_aside
+            return f"and the idle room is held for job {set_aside.job}" if set_aside else "all that its job may have"
         if quotas and lack.cap:
             return f"and for one more, {why_capped(quotas, job, lack.cap)}"
         if lack.shortage is None:
@@ -83,10 +78,8 @@ class Reasons:
         draft, table, demand = Draft(self._schedule), index_of(self._schedule).waiting, scheduled.demand
         if self._eligible is None:
             self._eligible = eligible(draft)
-        row, queues = (
-            waiting_table.row_of(table, demand, scheduled.number),
-            queues_of(draft, table[waiting_table.TRAITS :]),
-        )
+        row = waiting_table.row_of(table, demand, scheduled.number)
+        queues = queues_of(draft, table[waiting_table.TRAITS :])
         ahead = (self._eligible & (queues == queues[row]))[:row]
         taken = percents_taken(draft)[queues[row]] + table[waiting_table.PERCENT, :row][ahead].sum()
         if taken + demand.percentage <= 100 or _never_fits(draft, demand):

@@ -36,14 +36,14 @@ def why_not_preempt(draft: Draft, name: str, never_fits: bool) -> str | None:
         return "preemption preconditions failed: its may_preempt is false"
     if missing := [resource for resource, _ in demand.request if resource not in tree.resources]:
         return f"preemption does not help: no node offers {missing[0]}"
-    laws = list(grounds(draft, quotas, job))
-    if not laws:
+    victims_by_ground = list(grounds(draft, quotas, job))
+    if not victims_by_ground:
         return f"preemption queue guarantees check failed: {_not_entitled(draft, quotas, job)}"
     if job.age.waits_since + tree.sharing.preemption_delay > draft.clock:
         return (
             f"preemption preconditions failed: it has not yet waited {format_duration(tree.sharing.preemption_delay)}"
         )
-    refusals = [_why_in_vain(draft, victims, never_fits) for victims in laws]
+    refusals = [_why_in_vain(draft, victims, never_fits) for victims in victims_by_ground]
     return "; ".join(filter(None, refusals)) or None
 
 
@@ -69,7 +69,7 @@ def _why_in_vain(draft: Draft, victims: Victims, never_fits: bool) -> str | None
             return "preemption preconditions failed: a pinned job needs room under its queue's max"
         below = f"{jobs} on {', '.join(job.demand.pins)} with a priority below {priority}"
         return f"no fit on required node, preemption does not help: {below}"
-    lawful = f"{jobs} of priority {priority} or lower in other queues and outside their guarantees"
+    allowed = f"{jobs} of priority {priority} or lower in other queues and outside their guarantees"
     if found and not never_fits:
-        return f"preemption helped but short of resources: {lawful}, and too little room is to be had from them"
-    return f"preemption does not help: {lawful}" + ", but it would not fit even an empty cluster" * (found > 0)
+        return f"preemption helped but short of resources: {allowed}, and too little room is to be had from them"
+    return f"preemption does not help: {allowed}" + ", but it would not fit even an empty cluster" * (found > 0)

@@ -19,18 +19,22 @@ def may_be_unsettled(draft: Draft) -> bool:
     A fixed lane may find room once all are seated, and one that has grown may now have to give to a lane that
     was found full before. Between queues, any change of usage changes who may take from whom.
     """
-    if draft.quotas and (draft.starved or (draft.moves and (draft.running.wants != HIGHEST).any())):
+    moved = bool(draft.decided.moves)
+    if draft.quotas and (draft.decided.starved or (moved and _queues_may_exchange(draft, draft.quotas))):
         return True
-    if draft.quotas and draft.moves and (draft.quotas.set_aside_passed or (draft.running.gives != NO_GIVE).any()):
-        return True
-    if draft.quotas and draft.moves and _has_askers_of_several_lanes(draft, draft.quotas):
-        return True
-    if not draft.moves or draft.elastic_units.table.size:
-        return bool(draft.moves)
-    if not (draft.room.has_floating or draft.cleared or any(map(_makes_way, draft.moves))):
+    if not moved or draft.elastic_units.table.size:
+        return moved
+    if not (draft.room.has_floating or draft.changed.cleared or any(map(_makes_way, draft.decided.moves))):
         return False
     waiting_needs = draft.waiting.table[waiting_table.NEED]
     return bool(len(waiting_needs) and waiting_needs.min() < 0)
+
+
+def _queues_may_exchange(draft: Draft, quotas: Quotas) -> bool:
+    someone_wants, someone_gives = (draft.running.wants != HIGHEST).any(), (draft.running.gives != NO_GIVE).any()
+    return bool(
+        someone_wants or someone_gives or quotas.set_aside_passed or _has_askers_of_several_lanes(draft, quotas)
+    )
 
 
 def is_provisional(draft: Draft) -> bool:
@@ -48,33 +52,36 @@ def _has_askers_of_several_lanes(draft: Draft, quotas: Quotas) -> bool:
 def next_pass(last: Draft, schedule: Schedule) -> Draft:
     """A draft that knows what the last pass may have made possible for waiting jobs."""
     draft, rows = Draft(schedule), last.room.rows
-    draft.open(
-        [rows[move.node] for move in last.moves if _makes_way(move) and move.node in rows] + sorted(last.cleared)
-    )
+    vacated = [rows[move.node] for move in last.decided.moves if _makes_way(move) and move.node in rows]
+    draft.open(vacated + sorted(last.changed.cleared))
     if draft.elastic_units.table.size and draft.waiting.table.size:
         # A job that has grown can now spare any of its workers, and not only the new ones.
-        grown = {draft.jobs[move.job].number for move in last.moves if move.started and move.job in draft.jobs}
+        grown = {draft.jobs[move.job].number for move in last.decided.moves if move.started and move.job in draft.jobs}
         lanes = np.isin(draft.running.table[JOB], sorted(grown)) & (draft.running.gives != NO_GIVE)
         draft.open(draft.elastic_units.nodes_of(draft.running, lanes).tolist())
     if last.quotas and draft.quotas:
         draft.quotas.peak, draft.quotas.changed_leaves = last.quotas.peak, set(last.quotas.changed_leaves)
-        draft.newcomers = [job for job in last.starved if job in draft.jobs and draft.jobs[job].rank is None]
+        draft.changed.newcomers = [
+            job for job in last.decided.starved if job in draft.jobs and draft.jobs[job].rank is None
+        ]
         _open_exposed(draft, draft.quotas, last.quotas)
     return draft
 
 
 def _open_exposed(draft: Draft, quotas: Quotas, last: Quotas) -> None:
-    """Extras that a guarantee no longer covers are room for minimums, as is a hold that has passed on."""
+    """Extras that a guarantee no longer covers are room for minimums, as are nodes that are no longer set aside."""
     tree, running = quotas.tree, draft.running
-    outgrown = ((last.usage > last.before) & (last.usage > tree.guaranteed)).any(axis=0).take(tree.paths).any(axis=0)
+    grew_past_guarantee = ((last.usage > last.before) & (last.usage > tree.guaranteed)).any(axis=0)
+    outgrown = grew_past_guarantee.take(tree.paths).any(axis=0)
     exposed = outgrown.take(running.leaves) & (running.gives != NO_GIVE)
     if last.set_aside_passed or (exposed & (running.table[NEED] > 0)).any():
-        draft.opened = None
+        draft.changed.opened = None
     else:
         draft.open(draft.elastic_units.nodes_of(running, exposed).tolist())
 
 
 def _makes_way(move: Move) -> bool:
+    """Whether the cycle, and not the entry itself, has stopped this worker."""
     return not move.started and move.cause not in (Cause.NODE_LOST, Cause.JOB_ENDED)
 
 

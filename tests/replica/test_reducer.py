@@ -145,7 +145,7 @@ def test_the_replica_stays_bounded(monkeypatch):
     fleet = cluster.replica.schedule.fleet
     assert max(sizes[-40:]) <= max(sizes[80:120]) + 8, "offsets take a few more bytes as they grow"
     assert list(cluster.replica.jobs) == ["j256", "j257", "j258", "j259"]
-    assert not any([fleet.tagged, fleet.zones, fleet.total, fleet.sitting, cluster.replica.claims_by_node])
+    assert not any([fleet.tagged, fleet.zones, fleet.total, fleet.floating_seated, cluster.replica.claims_by_node])
 
 
 def test_leaps_of_the_logs_clock_count_for_no_more_than_the_logged_maximum():

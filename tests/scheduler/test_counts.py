@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peerfold.scheduler.model.demand import UNBOUNDED, Bounds
-from peerfold.scheduler.v1.draft.task_order import Fill
+from peerfold.scheduler.v1.draft.task_order import TaskOrder
 
 from support.model import Model
 from support.scenario import Scenario, task
@@ -130,4 +130,4 @@ def test_fill_gives_what_peer_by_peer_gives(items, extra):
     model = Model()
     model.note({"command": "join", "node": "n", "peers": total})
     model.note({"command": "submit", "job": {"id": "job", "task_scheduler": "percentage", "tasks": tables}})
-    assert Fill(tasks, kept).counts(total) == model.allocate({"job": kept})["job"]
+    assert TaskOrder(tasks, kept).counts(total) == model.allocate({"job": kept})["job"]

@@ -84,9 +84,8 @@ def eligible(draft: Draft) -> Mask:
     chosen = np.zeros(table.shape[1], np.bool_)
     unseen: Mask = table[waiting_table.MINIMUM] <= draft.room.columns[Column.PEERS].sum()
     if quotas := draft.quotas:
-        unseen &= ~any_row(
-            table[waiting_table.TRAITS + AMOUNTS :] > quotas.headroom(0 * quotas.usage).take(queues, axis=1)
-        )
+        maxes = quotas.headroom(np.zeros_like(quotas.usage)).take(queues, axis=1)
+        unseen &= ~any_row(table[waiting_table.TRAITS + AMOUNTS :] > maxes)
     fitting: set[int] = set()
     while (unseen := unseen & (table[waiting_table.PERCENT] <= left.take(queues))).any():
         row = int(unseen.argmax())

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, everything, ints, where
+from ...base.arrays import Ints, Mask, any_row, everything, ints, where
 from ...model import fair_share
 from ...model.demand import Demand, JobScheduler, floating
 from ...model.queues import AMOUNTS, LEAF, UNSET
@@ -29,13 +29,14 @@ class Candidates:
     """By priority and then submission."""
 
     def __init__(self, draft: Draft) -> None:
-        self._draft, self._table, self._row = draft, waiting_table.NO_WAITERS, 0
+        self._draft, self._table, self._row = draft, waiting_table.NO_WAITING, 0
         self._hopeful = everything(0)
+        """The rows of the waiting table that are still to be tried."""
 
     def __iter__(self) -> Iterator[DraftJob]:
         draft = self._draft
-        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.opened == set():
-            yield from map(draft.job, draft.newcomers)
+        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.changed.opened == set():
+            yield from map(draft.job, draft.changed.newcomers)
         elif (table := draft.waiting.table).size:
             self._table = table
             self._hopeful = self._worth_a_try(eligible(draft))
@@ -48,10 +49,10 @@ class Candidates:
 
     def _worth_a_try(self, allowed: Mask) -> Mask:
         draft = self._draft
-        if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.opened is None:
+        if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.changed.opened is None:
             return allowed
-        new = np.isin(self._table[waiting_table.JOB], [draft.jobs[job].number for job in draft.newcomers])
-        return allowed & (new | might_use(draft, ints(sorted(draft.opened))))
+        new = np.isin(self._table[waiting_table.JOB], [draft.jobs[job].number for job in draft.changed.newcomers])
+        return allowed & (new | might_use(draft, ints(sorted(draft.changed.opened))))
 
     @property
     def may_preempt(self) -> bool:
@@ -59,9 +60,11 @@ class Candidates:
         return False
 
     def rule_out(self, demand: Demand, lack: Lack) -> None:
+        """The latest one has failed, so skip those that would too."""
         self._hopeful &= ~self._no_smaller(demand, lack)
 
     def _no_smaller(self, demand: Demand, lack: Lack) -> Mask:
+        """The waiting jobs that ask for at least what was lacking."""
         table, shortage = self._table, lack.shortage
         failing: Mask = table[waiting_table.SHAPE] == demand.shape
         if shortage is None and lack.cap is None and len(demand.lanes) == 1:
@@ -84,6 +87,7 @@ class _OfQueues(Candidates):
         self._leaves: Ints = self._table[waiting_table.TRAITS + LEAF]
         self._amounts = self._table[waiting_table.TRAITS + AMOUNTS :]
         self._asking, self._asks = everything(0), False
+        """The rows that are still to try preempting, and whether the latest one does."""
 
     def __iter__(self) -> Iterator[DraftJob]:
         draft, quotas, allowed = self._draft, self._quotas, eligible(self._draft)
@@ -92,7 +96,8 @@ class _OfQueues(Candidates):
         renew_set_aside(draft, quotas, allowed)
         self._hopeful = self._worth_a_try(allowed)
         headroom = quotas.headroom(np.maximum(quotas.usage, quotas.peak)).take(self._leaves, axis=1)
-        self._hopeful |= allowed & (self._amounts > headroom).any(axis=0) & self._in_changed_leaves().take(self._leaves)
+        was_capped = (self._amounts > headroom).any(axis=0)
+        self._hopeful |= allowed & was_capped & self._under_changed_limits().take(self._leaves)
         while len(rows := where(self._hopeful | self._asking)):
             row = self._first(rows)
             self._asks, self._asking[row] = self._asking.item(row), False
@@ -100,34 +105,43 @@ class _OfQueues(Candidates):
             if quotas.set_aside and quotas.set_aside.job == job.demand.job and job.rank is not None:
                 renew_set_aside(draft, quotas, eligible(draft) & has_headroom(draft, quotas))
 
-    def _in_changed_leaves(self) -> Mask:
-        """The queues in whose clan some job has changed, so that a max may have room that it lacked."""
+    def _under_changed_limits(self) -> Mask:
+        """The queues under whose limit root some job has changed, so that a max may have room that it lacked."""
         tree = self._quotas.tree
-        changed_leaves = ~everything(len(tree.queues))
-        changed_leaves[tree.limit_roots.take(sorted(self._quotas.changed_leaves))] = True
-        return changed_leaves.take(tree.limit_roots)
+        changed = ~everything(len(tree.queues))
+        changed[tree.limit_roots.take(sorted(self._quotas.changed_leaves))] = True
+        return changed.take(tree.limit_roots)
 
     @property
     def may_preempt(self) -> bool:
         return self._asks
 
     def _first(self, rows: Ints) -> int:
+        """The row to try next: of the most deserving, the earliest in the queue with the lowest priority number."""
         quotas, leaves = self._quotas, self._leaves.take(rows)
         if (leaves == leaves[0]).all():
             return rows.item(0)
-        slack, amounts = quotas.slack().take(leaves, axis=1), self._amounts.take(rows, axis=1)
-        chosen = would_cover(slack, amounts)
-        if not chosen.any() and not (chosen := is_unfilled(slack, amounts)).any():
-            chosen = (amounts + quotas.usage.take(leaves, axis=1) <= self._slices.take(leaves, axis=1)).all(axis=0)
-        if chosen.any():
-            rows, leaves = rows[chosen], leaves[chosen]
+        deserving = self._most_deserving(rows, leaves)
+        if deserving.any():
+            rows, leaves = rows[deserving], leaves[deserving]
         queues, firsts = np.unique(leaves, return_index=True)
         numbers = [quotas.priority(leaf, self._draft.clock) for leaf in queues.tolist()]
-        return min(zip(numbers, quotas.loads(queues).tolist(), rows.take(firsts).tolist(), strict=True))[2]
+        _, _, row = min(zip(numbers, quotas.loads(queues).tolist(), rows.take(firsts).tolist(), strict=True))
+        return row
+
+    def _most_deserving(self, rows: Ints, leaves: Ints) -> Mask:
+        quotas = self._quotas
+        slack, amounts = quotas.slack().take(leaves, axis=1), self._amounts.take(rows, axis=1)
+        if (within_guarantee := would_cover(slack, amounts)).any():
+            return within_guarantee
+        if (partly_guaranteed := is_unfilled(slack, amounts)).any():
+            return partly_guaranteed
+        usage_after = amounts + quotas.usage.take(leaves, axis=1)
+        return ~any_row(usage_after > self._slices.take(leaves, axis=1))
 
     @cached_property
     def _slices(self) -> Ints:
-        """The usage up to which each queue stays within its slice. They are cut once, after the guarantees' turn."""
+        """The usage up to which each queue stays within its slice. They are cut once, after the guarantees."""
         quotas, room, clock = self._quotas, self._draft.room, self._draft.clock
         free, limits = [room.unbooked(name) for name in quotas.tree.resources], quotas.usage.copy()
         leaves: list[int] = np.unique(self._leaves).tolist()
@@ -142,46 +156,45 @@ class _OfQueues(Candidates):
         return limits
 
     def rule_out(self, demand: Demand, lack: Lack) -> None:
-        table, others = self._table, ~self._holder()
-        alike: Mask = self._leaves == self._leaves[self._row]
+        table, others = self._table, ~self._has_set_aside()
+        same_queue: Mask = self._leaves == self._leaves[self._row]
         if self._asks:
-            ranked = table[waiting_table.ORDER] >= -demand.priority
-            self._asking[alike & others & ranked & (table[waiting_table.SHAPE] == demand.shape)] = False
-        if lack.cap is None and not self._hid_its_own():
-            alike |= ~self._has_private_donors()
+            no_higher_priority = table[waiting_table.ORDER] >= -demand.priority
+            same_shape = table[waiting_table.SHAPE] == demand.shape
+            self._asking[same_queue & others & no_higher_priority & same_shape] = False
+        no_more_donors = same_queue
+        if lack.cap is None and not self._was_denied_own_extras():
+            no_more_donors = same_queue | ~self._has_private_donors()
             if lack.shortage is None and len(demand.lanes) == 1 and not lack.need.floats:
                 self._rule_out_beyond(lack, others)
-        self._hopeful[alike & others & self._no_smaller(demand, lack)] = False
+        self._hopeful[no_more_donors & others & self._no_smaller(demand, lack)] = False
 
     def _givers(self) -> Ints:
+        """The leaf of each running lane that has extras."""
         running = self._draft.running
         return running.leaves[running.gives != NO_GIVE]
 
-    def _hid_its_own(self) -> bool:
+    def _was_denied_own_extras(self) -> bool:
         """Under the greedy scheduler, the extras of the failed job's queue yield to every other but that one."""
         return self._draft.job_scheduler is JobScheduler.GREEDY and self._leaves[self._row] in self._givers()
 
     def _has_private_donors(self) -> Mask:
-        """The waiting jobs in whose clan there are extras that a guarantee may keep from strangers."""
+        """The waiting jobs under whose limit root there are extras that a guarantee may keep from other queues."""
         tree, givers = self._quotas.tree, self._givers()
-        guarded = np.bincount(
-            tree.limit_roots.take(givers[tree.is_guarded.take(givers)]), minlength=len(tree.limit_roots)
-        )
-        return guarded[tree.limit_roots[self._leaves]] > 0
+        guarded_roots = tree.limit_roots.take(givers[tree.is_guarded.take(givers)])
+        guarded_lanes = np.bincount(guarded_roots, minlength=len(tree.limit_roots))
+        return guarded_lanes[tree.limit_roots[self._leaves]] > 0
 
     def _rule_out_beyond(self, lack: Lack, others: Mask) -> None:
         """This spares the queues with private donors from failing one by one."""
         draft, table = self._draft, self._table
-        larger = (
-            self._hopeful
-            & others
-            & (table[waiting_table.NEED] == lack.need.key)
-            & (table[waiting_table.UNITS] > lack.have)
-        )
+        same_need = table[waiting_table.NEED] == lack.need.key
+        larger = self._hopeful & others & same_need & (table[waiting_table.UNITS] > lack.have)
         if draft.elastic_units.table.size and larger.any():
             most = lack.have + private_room(draft, self._quotas, lack.need).take(self._leaves)
             self._hopeful[larger & (table[waiting_table.UNITS] > most)] = False
 
-    def _holder(self) -> Mask:
+    def _has_set_aside(self) -> Mask:
+        """The one job for which nodes are set aside. Another's failure says nothing of it."""
         set_aside = self._quotas.set_aside
         return self._table[waiting_table.JOB] == (self._draft.jobs[set_aside.job].number if set_aside else -1)

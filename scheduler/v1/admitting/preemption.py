@@ -21,9 +21,8 @@ _ATTEMPTS = 4
 
 def entitled(draft: Draft, quotas: Quotas, traits: Ints) -> Mask:
     """Which of these waiting jobs could stand within a guarantee, if their queues' extras gave way."""
-    return would_cover(
-        quotas.slack_at(quotas.minimums(draft.running)).take(leaves_in(traits), axis=1), traits[AMOUNTS:]
-    )
+    slack = quotas.slack_at(quotas.minimums(draft.running))
+    return would_cover(slack.take(leaves_in(traits), axis=1), traits[AMOUNTS:])
 
 
 def askers(draft: Draft, quotas: Quotas) -> Mask:
@@ -36,7 +35,7 @@ def askers(draft: Draft, quotas: Quotas) -> Mask:
 
 
 def grounds(draft: Draft, quotas: Quotas, job: DraftJob) -> Iterator[Victims]:
-    """The victims that a job has under each law that applies to it."""
+    """The victims that a job has on each ground that it has: a guarantee, or a pin."""
     extras = Extras.for_minimum(draft, job.missing(), draft.starts)
     row = waiting_table.row_of(draft.waiting.table, job.demand, job.number)
     if entitled(draft, quotas, draft.waiting.table[waiting_table.TRAITS :, [row]]).item():
@@ -50,8 +49,8 @@ def preempt(draft: Draft, quotas: Quotas, job: DraftJob) -> bool:
     for victims in grounds(draft, quotas, job):
         if (stopped := find_victims(draft, victims)) is not None:
             for victim in stopped:
-                if victim.demand.job not in draft.started:
-                    draft.preemptions.append(Preemption(victim.demand.job, job.demand.job))
+                if victim.demand.job not in draft.decided.started:
+                    draft.decided.preemptions.append(Preemption(victim.demand.job, job.demand.job))
                 draft.starve(victim, Cause.PREEMPTED)
             return True
     return False
@@ -76,8 +75,8 @@ def find_victims(draft: Draft, victims: Victims) -> list[DraftJob] | None:
 
 def _try(draft: Draft, victims: Victims, *tiers: Donors) -> Lack | None:
     quotas, job, set_aside = victims.quotas, victims.asker, victims.quotas.set_aside
-    with quotas.held_to_guarantee(job.missing()) if isinstance(victims, Borrowers) else nullcontext():
-        # A hold is no use against a job that could preempt its holder.
+    with quotas.limited_to_guarantee(job.missing()) if isinstance(victims, Borrowers) else nullcontext():
+        # Nodes are set aside in vain from a job that could preempt the one that they are for.
         overrides = set_aside is not None and victims.outranks(draft, draft.jobs[set_aside.job].demand)
         return try_minimum(draft, job, *tiers, despite_set_aside=overrides)
 

@@ -1,4 +1,4 @@
-"""Holding nodes for the job that has starved longest, so that smaller ones can't pass it for ever."""
+"""Setting nodes aside for the job that has waited longest, so that smaller ones can't pass it for ever."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -23,22 +23,19 @@ _FULL = 256
 
 
 def renew_set_aside(draft: Draft, quotas: Quotas, eligible: Mask) -> None:
-    """Of the `eligible` waiting jobs, the oldest that has waited long enough and fits the empty cluster holds."""
+    """Set nodes aside for the oldest `eligible` waiting job that has waited long enough and fits the empty cluster."""
     after, table, set_aside = quotas.tree.sharing.hold_after, draft.waiting.table, None
     if after is not None:
         traits, totals = table[waiting_table.TRAITS :], ints([[quotas.totals[name]] for name in quotas.tree.resources])
         starving = eligible & (traits[SUBMITTED] <= draft.clock - after) & (traits[AMOUNTS:] <= totals).all(axis=0)
         while set_aside is None and starving.any():
             demand = draft.jobs[draft.numbered[int(table[waiting_table.JOB, starving].min())]].demand
-            kept = (
-                quotas.set_aside
-                and quotas.set_aside.job == demand.job
-                and all(map(draft.room.has, quotas.set_aside.nodes))
-            )
-            set_aside = quotas.set_aside if kept else _choose(draft.room, demand)
+            old = quotas.set_aside
+            still_stands = old and old.job == demand.job and all(map(draft.room.has, old.nodes))
+            set_aside = old if still_stands else _choose(draft.room, demand)
             starving &= table[waiting_table.SHAPE] != demand.shape
     if set_aside != quotas.set_aside:
-        quotas.set_aside, quotas.set_aside_passed, draft.opened = set_aside, True, None
+        quotas.set_aside, quotas.set_aside_passed, draft.changed.opened = set_aside, True, None
 
 
 def _choose(room: Room, demand: Demand) -> SetAside | None:
@@ -59,9 +56,8 @@ def _choose(room: Room, demand: Demand) -> SetAside | None:
     for lane in demand.lanes:
         if lane.need.floats:
             able = order[room.could_hold(lane.need).take(order)]
-            rows.update(
-                able[: room.columns[Column.PEERS].take(able).cumsum().searchsorted(demand.minimum) + 1].tolist()
-            )
+            enough_peers = room.columns[Column.PEERS].take(able).cumsum().searchsorted(demand.minimum) + 1
+            rows.update(able[:enough_peers].tolist())
     return SetAside(demand.job, tuple(sorted(room.hosts[row].machine.name for row in sorted(rows))))
 
 
@@ -73,28 +69,30 @@ def _fullness(room: Room, demand: Demand) -> Ints:
 
 
 def acquire_beside(set_aside: SetAside, draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
-    """`acquire` a new minimum that leaves the held nodes alone.
+    """`acquire` a new minimum that leaves alone the nodes that are set aside.
 
     Floating workers are on no node in particular, so for them the rule is one of counting: no more of their minimums
-    than before may depend on held peers.
+    than before may depend on those nodes' peers.
     """
     room, checkpoint = draft.room, draft.checkpoint()
-    held = room.mask(room.bits(set_aside.nodes))
-    before = _overflow(draft, held, ())
-    with room.closing(held):
+    aside = room.mask(room.bits(set_aside.nodes))
+    before = _overflow(draft, aside, ())
+    with room.excluding(aside):
         lack = acquire(draft, asks, tiers)
-    if lack is None and _overflow(draft, held, asks) > before:
+    if lack is None and _overflow(draft, aside, asks) > before:
         draft.roll_back(checkpoint)
-        return Lack(asks[0][0].need, asks[0][1], asks[0][1] - 1)
+        lane, units = asks[0]
+        return Lack(lane.need, want=units, have=units - 1)
     return lack
 
 
-def _overflow(draft: Draft, held: Mask, asks: Asks) -> int:
+def _overflow(draft: Draft, aside: Mask, asks: Asks) -> int:
+    """How many floating workers of running minimums and of the asks would find no peer on the other nodes."""
     room, table = draft.room, draft.running.table
-    minimums = {tags: int(table[LOW, where(table[NEED] == floating(tags).key)].sum()) for tags in room.booked}
+    minimums = {tags: int(table[LOW, where(table[NEED] == floating(tags).key)].sum()) for tags in room.floating_booked}
     for lane, units in asks:
         if lane.need.floats:
             minimums[lane.need.tags] += units
-    peers = np.where(held, zeros(room.size), room.columns[Column.OPEN])
+    peers = np.where(aside, zeros(room.size), room.columns[Column.OPEN])
     shortage = Matching(room.matching.pools, peers, minimums).shortage() if minimums else None
     return shortage.peers if shortage else 0

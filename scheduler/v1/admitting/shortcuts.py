@@ -22,48 +22,59 @@ def might_use(draft: Draft, opened: Ints) -> Mask:
         idle = room.columns[Column.IDLE]
         crowded = (room.columns[Column.OPEN] > idle) & (idle < table[waiting_table.MINIMUM].max())
         opened = np.concatenate([opened, where(crowded)])
-    offers = {
-        name: room.free[name].take(opened) if name in room.free else zeros(len(opened)) for name in waiting_table.LEAST
-    }
-    yielding = dict.fromkeys(offers, zeros(room.size))
-    if draft.elastic_units.table.size:
-        nodes = np.bincount(opened, minlength=room.size) > 0
-        yielding = draft.elastic_units.extras(
-            draft.running, draft.running.gives != NO_GIVE, nodes, draft.policy
-        ).amounts(room)
-    if room.columns[Column.DEVICES].size:
-        devices = room.columns[Column.DEVICES][opened]
-        usable = np.maximum(devices.max(axis=1), (devices == WHOLE).sum(axis=1) * WHOLE)
-        offers[GPU] = np.where(yielding[GPU].take(opened) > 0, offers[GPU], usable)
+    most = _most_on_one_node(draft, opened)
     fits = everything(table.shape[1])
     for name, column in waiting_table.LEAST.items():
-        fits[table[column] > (offers[name] + yielding[name].take(opened)).max()] = False
+        fits[table[column] > most[name]] = False
     return fits
 
 
-def private_room(draft: Draft, quotas: Quotas, need: Need) -> Ints:
-    """For each queue, at most how many more units of a fixed need it could make room for than a stranger could.
+def _most_on_one_node(draft: Draft, rows: Ints) -> dict[str, int]:
+    """The most of each resource that any of these nodes could offer one worker, if its extras gave way."""
+    room, names = draft.room, waiting_table.LEAST
+    free = {name: room.free[name].take(rows) if name in room.free else zeros(len(rows)) for name in names}
+    of_extras = dict.fromkeys(names, zeros(room.size))
+    if draft.elastic_units.table.size:
+        nodes, has_extras = np.bincount(rows, minlength=room.size) > 0, draft.running.gives != NO_GIVE
+        of_extras = draft.elastic_units.extras(draft.running, has_extras, nodes, draft.job_order).amounts(room)
+    if room.columns[Column.DEVICES].size:
+        # A worker takes part of one GPU or whole ones, so the scraps of several are no use to it.
+        devices = room.columns[Column.DEVICES][rows]
+        usable = np.maximum(devices.max(axis=1), (devices == WHOLE).sum(axis=1) * WHOLE)
+        free[GPU] = np.where(of_extras[GPU].take(rows) > 0, free[GPU], usable)
+    return {name: int((free[name] + of_extras[name].take(rows)).max()) for name in names}
 
-    The extras that a guarantee covers are there for their own queue, or if it is an ancestor's, for that one's clan.
+
+def private_room(draft: Draft, quotas: Quotas, need: Need) -> Ints:
+    """For each queue, at most how many more units of a fixed need it could make room for than any other queue could.
+
+    The extras that a guarantee covers are there for their own queue. If the guarantee is an ancestor's, they are there
+    for all the queues under their limit root.
     """
     room, running, tree = draft.room, draft.running, quotas.tree
-    offer = draft.elastic_units.extras(running, running.gives != NO_GIVE, room.could_hold(need), draft.policy)
-    if not len((offer := offer.sufficient(room, need)).lanes):
-        return zeros(len(tree.queues))
+    queues = len(tree.queues)
+    offer = draft.elastic_units.extras(running, running.gives != NO_GIVE, room.could_hold(need), draft.job_order)
+    offer = offer.sufficient(room, need)
+    if not len(offer.lanes):
+        return zeros(queues)
+    # These three have a value for each running lane.
     extras: Ints = (running.table[HELD] - running.table[LOW]) // np.maximum(running.traits[AMOUNTS], 1)
-    useful = np.minimum(np.bincount(offer.lanes, minlength=len(extras)), extras) * tree.is_guarded.take(running.leaves)
-    exposed = ~covers(quotas.slack().take(running.leaves, axis=1), running.traits[AMOUNTS:]).take(offer.lanes)
-    # Gains are summed by leaf in the first half of an array, and by clan in the second.
-    owners = np.where(tree.has_guarantee, np.arange(len(tree.queues)), tree.limit_roots + len(tree.queues)).take(
-        running.leaves
-    )
+    private = np.minimum(np.bincount(offer.lanes, minlength=len(extras)), extras) * tree.is_guarded.take(running.leaves)
+    has_own_guarantee = tree.has_guarantee.take(running.leaves)
+    # And these for each unit on offer.
+    is_public = ~covers(quotas.slack().take(running.leaves, axis=1), running.traits[AMOUNTS:]).take(offer.lanes)
+    is_private = private.take(offer.lanes) > 0
+
     bounds: list[Ints] = []
     for name, amount in need.amounts:
-        each: Ints = running.traits[AMOUNTS + tree.resources.index(name)]
-        beside = (room.columns[Column.OPEN] if name == PEERS else room.free[name]).copy()
-        np.add.at(beside, offer.nodes, each.take(offer.lanes) * exposed)
-        gains = zeros(2 * len(tree.queues))
-        np.add.at(gains, owners, useful * each)
-        np.add.at(gains, owners.take(offer.lanes), beside.take(offer.nodes) * (useful.take(offer.lanes) > 0))
-        bounds.append((gains[: len(tree.queues)] + gains.take(tree.limit_roots + len(tree.queues))) // amount)
+        per_unit: Ints = running.traits[AMOUNTS + tree.resources.index(name)]
+        public_by_node = (room.columns[Column.OPEN] if name == PEERS else room.free[name]).copy()
+        np.add.at(public_by_node, offer.nodes, per_unit.take(offer.lanes) * is_public)
+        # A private unit that goes also makes useful what anyone could have had on its node.
+        gains = private * per_unit
+        np.add.at(gains, offer.lanes, public_by_node.take(offer.nodes) * is_private)
+        by_leaf, by_limit_root = zeros(queues), zeros(queues)
+        np.add.at(by_leaf, running.leaves, gains * has_own_guarantee)
+        np.add.at(by_limit_root, tree.limit_roots.take(running.leaves), gains * ~has_own_guarantee)
+        bounds.append((by_leaf + by_limit_root.take(tree.limit_roots)) // amount)
     return ints(bounds).min(axis=0)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from operator import gt, lt
 
+from attrs import Factory, define
+
 from ...base.arrays import Ints
 from ...model.demand import Age, Demand
 from ...model.edits import Outcome
@@ -12,7 +14,7 @@ from ...nodes.least_stranding import with_requests_of
 from ...nodes.room import Room
 from .index import Index, index_of
 from .job import NEW, DraftJob, DraftLane, Spot
-from .job_order import POLICIES
+from .job_order import JOB_ORDERS
 from .quotas import Quotas
 from .running_table import JOB, NO_GIVE, Key, RunningTable, lane_id
 from .slots import vacate
@@ -20,49 +22,70 @@ from .unit_table import NO_UNITS, UnitTable
 from .waiting_table import WaitingTable
 
 Booking = tuple[DraftLane, int, Spot | None]
-"""One line of the journal: a lane, its change in units, and for a fixed lane the spot."""
+"""One entry of the journal: a lane, its change in units, and for a fixed lane the spot."""
+
+
+@define
+class Decided:
+    """What has happened to workers and jobs so far, each in order. It becomes the `Outcome`."""
+
+    moves: list[Move] = Factory(list[Move])
+    preemptions: list[Preemption] = Factory(list[Preemption])
+    started: dict[str, None] = Factory(dict[str, None])
+    starved: list[str] = Factory(list[str])
+    killed_by_loss: list[str] = Factory(list[str])
+
+
+@define(kw_only=True)
+class Changed:
+    """What is different from the schedule that was at rest. The cycle looks no further than this gives reason to."""
+
+    peers_lost: bool
+    opened: set[int] | None
+    """The rows that have gained room, which might let a waiting job start. None if anything might."""
+    cleared: set[int] = Factory(set[int])
+    """The rows on which fixed units have given way, which may have freed more than was needed."""
+    newcomers: list[str] = Factory(list[str])
+    """The waiting jobs that have yet to be tried."""
+    capacity: bool = False
 
 
 class Draft:
     """Bookings can be rolled back to a checkpoint. Edits, starts, stops and seats are final."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self.job_scheduler, self.policy = schedule.job_scheduler, POLICIES[schedule.job_scheduler]
-        self.jobs, self.numbered = schedule.jobs, schedule.numbered
-        self.room, index = Room(schedule.fleet), index_of(schedule)
+        # The schedule's records, in forms that can be changed.
+        self.job_scheduler, self.job_order = schedule.job_scheduler, JOB_ORDERS[schedule.job_scheduler]
+        self.jobs, self.numbered, self.room = schedule.jobs, schedule.numbered, Room(schedule.fleet)
+        self.starts, self.gpu_requests, self.clock = schedule.starts, schedule.gpu_requests, schedule.clock
+        self.touched: dict[str, DraftJob] = {}
+        """The jobs that have been opened. `jobs` has them as they were, until `commit`."""
+
+        index = index_of(schedule)
         self._running, self.waiting = RunningTable(index.running), WaitingTable(index.waiting)
-        self.starts, self.gpu_requests = schedule.starts, schedule.gpu_requests
         self._elastic_units = UnitTable(index.elastic_units)
-        self.clock = schedule.clock
+
         self.quotas = schedule.queue_state and Quotas(schedule.queue_state, index.all_units, self.room)
         """None in a cluster that is not shared between queues."""
         self.sharing = schedule.queue_state and schedule.queue_state.tree.sharing
         """What the quotas are to follow, once the edits are done."""
-        self.resized = False
         self.own_queue_only: frozenset[str] = frozenset()
         """The jobs whose extras may take none from other queues."""
-        self.touched: dict[str, DraftJob] = {}
+
+        at_rest = schedule.unsettled is None
+        self.decided, self.changed = Decided(), Changed(peers_lost=not at_rest, opened=set() if at_rest else None)
         self.journal: list[Booking] = []
-        self.moves: list[Move] = []
-        self.preemptions: list[Preemption] = []
-        self.newcomers: list[str] = []
-        self.started: dict[str, None] = {}
-        """In order."""
-        self.killed_by_loss: list[str] = []
-        self.starved: list[str] = []
-        self.peers_lost = schedule.unsettled is not None
-        self.opened: set[int] | None = None if self.peers_lost else set()
-        """The rows that have gained room, which might let a waiting job start. None if anything might."""
-        self.cleared: set[int] = set()
-        """The rows on which fixed units have given way, which may have freed more than was needed."""
-        self._short: list[tuple[int, str]] = []
         self._rebooked: list[DraftLane] = []
+        """The lanes with bookings that the tables don't show yet."""
+        self._short: list[tuple[int, str]] = []
+        """A heap, by rank, of the running jobs that have been below their minimum."""
         for job in schedule.unsettled or ():
             self.repost(self.job(job))
 
+    # The tables catch up with the bookings when they are read, so a booking that is rolled back costs no keys.
+
     @property
     def running(self) -> RunningTable:
-        """Keys are worked out only when they are read, so a booking that is rolled back costs none."""
         self._post_bookings()
         return self._running
 
@@ -78,7 +101,7 @@ class Draft:
         self.jobs = self.jobs.set(demand.job, ScheduledJob.waiting(demand, number, age))
         self.numbered = self.numbered.set(number, demand.job)
         self._wait(demand, number, age)
-        self.newcomers.append(demand.job)
+        self.changed.newcomers.append(demand.job)
         self.gpu_requests = with_requests_of(self.gpu_requests, demand)
 
     def drop_job(self, name: str, cause: Cause = Cause.JOB_ENDED) -> None:
@@ -90,7 +113,7 @@ class Draft:
         self._forget(job)
 
     def compact(self) -> None:
-        """Drop the inert rows of the line, so that a job can come back with the rank that it had."""
+        """Drop stopped jobs' rows from the running table, so that one can come back with the rank that it had."""
         self._post_bookings()
         changes, self._running = self._running.changes, RunningTable(self._running.commit())
         self._running.changes = changes + 1
@@ -105,21 +128,24 @@ class Draft:
 
     def reconsider(self) -> None:
         """Have every waiting job tried again."""
-        self.opened = None
+        self.changed.opened = None
 
     def open(self, rows: Iterable[int]) -> None:
-        if self.opened is not None:
-            self.opened.update(rows)
+        """Note that these nodes have gained room."""
+        if self.changed.opened is not None:
+            self.changed.opened.update(rows)
 
     def job(self, name: str) -> DraftJob:
+        """Open a job for change, or return the one that is open."""
         job = self.touched.get(name)
         if job is None:
             scheduled = self.jobs[name]
             row = None if scheduled.rank is None else self._running.first_row(scheduled.rank)
-            job = self.touched[name] = DraftJob(scheduled, self.policy, row)
+            job = self.touched[name] = DraftJob(scheduled, self.job_order, row)
         return job
 
     def lane_at(self, row: int) -> DraftLane:
+        """The lane in a row of the running table."""
         job = self.job(self.numbered[self._running.table.item(JOB, row)])
         return job.lanes[row - (job.row or 0)]
 
@@ -154,7 +180,7 @@ class Draft:
         self.waiting.remove(job.demand, job.number)
         self.add_running(job, self.starts)
         self.starts += 1
-        self.started[job.demand.job] = None
+        self.decided.started[job.demand.job] = None
 
     def add_running(self, job: DraftJob, rank: int) -> None:
         demand, tree = job.demand, self.quotas and self.quotas.tree
@@ -168,19 +194,19 @@ class Draft:
         self.waiting.add(demand, number, self.quotas.tree.traits(demand, age, demand.request) if self.quotas else [])
 
     def starve(self, job: DraftJob, cause: Cause = Cause.STARVED) -> None:
-        """Stop a running job whole. It waits again, unless it had taken root."""
+        """Stop a running job whole. It waits again, unless it had an immovable task running."""
         name = job.demand.job
         self._stop(job, cause)
-        if name in self.started:
-            del self.started[name]
+        if name in self.decided.started:
+            del self.decided.started[name]
         elif job.demand.has_immovable_task:
-            self.killed_by_loss.append(name)
+            self.decided.killed_by_loss.append(name)
             self._forget(job)
             return
         else:
             job.age = job.age._replace(waits_since=self.clock)
         self._wait(job.demand, job.number, job.age)
-        self.starved.append(name)
+        self.decided.starved.append(name)
 
     def _stop(self, job: DraftJob, cause: Cause) -> None:
         self.strip(job)
@@ -188,7 +214,7 @@ class Draft:
             lane.dropped.clear()
         for task in range(len(job.seats)):
             self.open(job.rows(task).tolist())
-            self.moves += vacate(self.room, job, task, job.slots(task).tolist(), cause)
+            self.decided.moves += vacate(self.room, job, task, job.slots(task).tolist(), cause)
         self._note_units(job, job.rank or 0)
         self._running.remove(job.row or 0, len(job.lanes))
         job.rank = job.row = None
@@ -196,7 +222,7 @@ class Draft:
 
     def _forget(self, job: DraftJob) -> None:
         del self.touched[job.demand.job]
-        self.jobs, self.numbered = (self.jobs.discard(job.demand.job), self.numbered.discard(job.number))
+        self.jobs, self.numbered = self.jobs.discard(job.demand.job), self.numbered.discard(job.number)
 
     # Bookings.
 
@@ -262,13 +288,14 @@ class Draft:
                 self.repost(lane.job)
 
     def repost(self, job: DraftJob) -> None:
+        """Bring the tables up to date with one job."""
         if job.rank is not None:
             self._note_units(job, job.rank)
             if job.post(self._running):
                 heappush(self._short, (job.rank, job.demand.job))
 
     def _note_units(self, job: DraftJob, rank: int) -> None:
-        for index in job.demand.yielding:
+        for index in job.demand.elastic_lanes:
             self._elastic_units.note(lane_id(rank, index), job.lanes[index])
         if self.quotas:
             self.quotas.note_units(job, rank)
@@ -283,19 +310,19 @@ class Draft:
             if job.row is None or (granted := job.granted()) == job.kept:
                 continue
             rows = slice(job.row, job.row + len(job.lanes))
-            keys = (running.wants[rows].tolist(), running.gives[rows].tolist()) if len(job.lanes) > 1 else None
+            before = (running.wants[rows].tolist(), running.gives[rows].tolist()) if len(job.lanes) > 1 else None
             job.favour(granted)
             job.post(running)
-            if keys is not None and not shifted:
-                shifted = any(map(lt, running.wants[rows].tolist(), keys[0])) or any(
-                    map(gt, running.gives[rows].tolist(), keys[1])
-                )
+            if before is not None and not shifted:
+                wants_earlier = any(map(lt, running.wants[rows].tolist(), before[0]))
+                gives_later = any(map(gt, running.gives[rows].tolist(), before[1]))
+                shifted = wants_earlier or gives_later
         return shifted
 
     def commit(self, *, settled: bool = True) -> Outcome:
         self._post_bookings()
-        changed = {name: job.commit() for name, job in self.touched.items()}
-        running = (name for name, scheduled in changed.items() if scheduled.rank is not None)
+        committed = {name: job.commit() for name, job in self.touched.items()}
+        running = (name for name, scheduled in committed.items() if scheduled.rank is not None)
         index = Index(
             running=self._running.commit(),
             waiting=self.waiting.table,
@@ -305,7 +332,7 @@ class Draft:
         schedule = Schedule(
             job_scheduler=self.job_scheduler,
             fleet=self.room.commit(),
-            jobs=self.jobs.update(changed),
+            jobs=self.jobs.update(committed),
             numbered=self.numbered,
             starts=self.starts,
             unsettled=None if settled else tuple(sorted(running)),
@@ -316,8 +343,8 @@ class Draft:
         )
         return Outcome(
             schedule=schedule,
-            moves=self.moves,
-            preemptions=self.preemptions,
-            starved=self.starved,
-            killed_by_loss=self.killed_by_loss,
+            moves=self.decided.moves,
+            preemptions=self.decided.preemptions,
+            starved=self.decided.starved,
+            killed_by_loss=self.decided.killed_by_loss,
         )

@@ -8,7 +8,7 @@ from ...base.arrays import Ints
 from ...model.schedule import Schedule
 from .running_table import NO_LANES
 from .unit_table import NO_UNITS
-from .waiting_table import NO_WAITERS
+from .waiting_table import NO_WAITING
 
 
 def _in_order(table: Ints) -> list[list[int]]:
@@ -24,7 +24,7 @@ class Index:
     """`restore` builds it again from the records, so no decision may depend on how it came to be."""
 
     running: Ints = field(default=NO_LANES, eq=_in_order)
-    waiting: Ints = field(default=NO_WAITERS, eq=_in_order)
+    waiting: Ints = field(default=NO_WAITING, eq=_in_order)
     elastic_units: Ints = field(default=NO_UNITS, eq=_in_any_order)
     """Where the fixed lanes that can shrink have their units."""
     all_units: Ints = field(default=NO_UNITS, eq=_in_any_order)

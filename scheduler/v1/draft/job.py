@@ -1,4 +1,4 @@
-"""The jobs' half of a draft: how many units each lane has, and its place in line."""
+"""A job in a draft: how many units each of its lanes has, and their keys."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from ...base.arrays import Ints, Mask, ints, where
 from ...model.demand import Devices, Lane, Need
 from ...model.schedule import GAP, PEER_BITS, ScheduledJob
 from ...nodes.room import Room
-from .job_order import Policy
+from .job_order import JobOrder
 from .running_table import NO_GIVE, NO_WANT, RunningTable
-from .task_order import Fill
+from .task_order import TaskOrder
 
 NEW = -1
+"""The slot of a unit that is booked, and not yet seated."""
 
 
 class Spot(NamedTuple):
@@ -29,16 +30,29 @@ class Spot(NamedTuple):
 class DraftJob:
     """One job, while a draft is working on it."""
 
-    __slots__ = ("_policy", "age", "counts", "demand", "kept", "lanes", "number", "rank", "row", "seats", "survivors")
+    __slots__ = (
+        "_job_order",
+        "age",
+        "counts",
+        "demand",
+        "kept",
+        "lanes",
+        "number",
+        "rank",
+        "row",
+        "seats",
+        "survivors",
+    )
 
-    def __init__(self, scheduled: ScheduledJob, policy: Policy, row: int | None) -> None:
+    def __init__(self, scheduled: ScheduledJob, job_order: JobOrder, row: int | None) -> None:
         self.demand, self.number, self.rank = scheduled.demand, scheduled.number, scheduled.rank
         self.age, self.row = scheduled.age, row
-        """The job's first row in the line, while it runs."""
+        """The job's first row in the running table, while it runs."""
         self.seats, self.counts = list(scheduled.seats), list(scheduled.counts)
         """What is seated. The lanes say what is granted, and seating closes the gap."""
         self.kept, self.survivors = scheduled.counts, sum(scheduled.counts)
-        self._policy = policy
+        """The workers that ties favour: by task, and in all."""
+        self._job_order = job_order
         self.lanes = [DraftLane(self, lane) for lane in self.demand.lanes]
 
     def favour(self, counts: tuple[int, ...]) -> None:
@@ -66,22 +80,23 @@ class DraftJob:
         return any(lane.dropped and self.demand.tasks[task].immovable for lane in self.lanes for task in lane.tasks)
 
     def missing(self) -> list[tuple[DraftLane, int]]:
+        """The asks that would bring it to its minimum."""
         return [(lane, lane.low - lane.units) for lane in self.lanes if lane.units < lane.low]
 
     def key(self, lane: DraftLane, unit: int) -> int:
         """The key of a lane's `unit`-th unit, which is above its minimum."""
         position = unit * lane.need.peers
         if len(self.lanes) > 1:
-            position += self._others_before(lane, lane.fill.edges(unit)[1], self._edges())
-        return self._policy.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
+            position += self._others_before(lane, lane.task_order.edges(unit)[1], self._edges())
+        return self._job_order.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
 
     def post(self, running: RunningTable) -> bool:
-        """Bring the job's rows in the line up to date. Returns whether it is below its minimum."""
+        """Bring the job's rows in the running table up to date. Returns whether it is below its minimum."""
         short = False
         for lane in self.lanes:
             short |= lane.units < lane.low
         edges = self._edges() if len(self.lanes) > 1 else None
-        key, demand, rank, survivors = self._policy.extra_key, self.demand, self.rank or 0, self.survivors
+        key, demand, rank, survivors = self._job_order.extra_key, self.demand, self.rank or 0, self.survivors
         for index, lane in enumerate(self.lanes):
             lane.posted, lane.moved, peers = lane.units, False, lane.need.peers
             held, want, give = lane.units * peers, NO_WANT, NO_GIVE
@@ -95,18 +110,18 @@ class DraftJob:
         return short
 
     def _edges(self) -> list[tuple[int, int]]:
-        """For each lane, the turns of its last extra worker and of its next one."""
+        """For each lane, the task keys of its last extra worker and of its next one."""
         return [
-            lane.fill.edges(lane.units) if lane.low <= lane.units and lane.low < lane.high else (-1, -1)
+            lane.task_order.edges(lane.units) if lane.low <= lane.units and lane.low < lane.high else (-1, -1)
             for lane in self.lanes
         ]
 
     def _others_before(self, lane: DraftLane, task_key: int, edges: list[tuple[int, int]]) -> int:
-        """How many workers of the job's other lanes come before a turn."""
+        """How many workers of the job's other lanes come before a task key."""
         count = 0
         for other, (last, _) in zip(self.lanes, edges, strict=True):
             if other is not lane:
-                count += other.units if last < task_key else other.fill.served_before(task_key)
+                count += other.units if last < task_key else other.task_order.served_before(task_key)
         return count
 
     def need_of(self, task: int) -> Need:
@@ -122,13 +137,20 @@ class DraftJob:
         return (seats if len(seats) == self.counts[task] else seats[seats != GAP]) >> PEER_BITS
 
     def commit(self) -> ScheduledJob:
-        return ScheduledJob(self.demand, self.number, self.rank, tuple(self.seats), tuple(self.counts), self.age)
+        return ScheduledJob(
+            demand=self.demand,
+            number=self.number,
+            rank=self.rank,
+            seats=tuple(self.seats),
+            counts=tuple(self.counts),
+            age=self.age,
+        )
 
 
 class DraftLane:
     __slots__ = (
         "_bounds",
-        "_fill",
+        "_task_order",
         "added",
         "dropped",
         "high",
@@ -149,9 +171,10 @@ class DraftLane:
         self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
         peers = job.survivors if len(lane.tasks) == len(job.kept) else sum([job.kept[i] for i in lane.tasks])
         self.units = self.posted = peers // lane.need.peers
-        """What it is granted, and what the line knows of."""
+        """What it is granted, and what the running table knows of."""
         self.moved = False
-        self._fill: Fill | None = None
+        """Whether a fixed unit has come or gone since the tables were told."""
+        self._task_order: TaskOrder | None = None
         self.added: list[Spot] = []
         """Of a fixed lane, the units booked but not yet seated."""
         self.dropped: dict[int, Spot] = {}
@@ -162,16 +185,16 @@ class DraftLane:
         """Its units when it last grew, and how often it has grown again after shrinking."""
 
     @property
-    def fill(self) -> Fill:
-        if self._fill is None:
-            self._fill = Fill(self._bounds, self.job.kept)
-        return self._fill
+    def task_order(self) -> TaskOrder:
+        if self._task_order is None:
+            self._task_order = TaskOrder(self._bounds, self.job.kept)
+        return self._task_order
 
     def forget_task_keys(self) -> None:
-        self._fill = None
+        self._task_order = None
 
     def task_counts(self) -> Sequence[int]:
-        return self.fill.counts(self.units) if len(self._bounds) > 1 else (self.units,) * len(self.tasks)
+        return self.task_order.counts(self.units) if len(self._bounds) > 1 else (self.units,) * len(self.tasks)
 
     def spot(self, room: Room, slot: int) -> Spot:
         """Where a seated unit stands. The workers of a colocated set have equal slots."""

@@ -10,7 +10,7 @@ from ...model.demand import MAX_CLUSTER_PEERS, Demand, JobScheduler
 from .task_order import SCALE
 
 
-class Policy(Protocol):
+class JobOrder(Protocol):
     def minimum_key(self, rank: int) -> int:
         """The key of a job's whole minimum."""
         ...
@@ -54,7 +54,7 @@ class _Greedy:
         return peers
 
 
-POLICIES: dict[JobScheduler, Policy] = {
+JOB_ORDERS: dict[JobScheduler, JobOrder] = {
     JobScheduler.BALANCED: _Proportional(weighted=False),
     JobScheduler.PERCENTAGE: _Proportional(weighted=True),
     JobScheduler.GREEDY: _Greedy(),

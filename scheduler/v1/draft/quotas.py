@@ -58,6 +58,7 @@ class Quotas:
     def __init__(self, queue_state: QueueState, all_units: Ints, room: Room) -> None:
         self.tree, self.history, self.set_aside = queue_state.tree, queue_state.history, queue_state.set_aside
         self.set_aside_passed = False
+        """Whether the nodes that are set aside, or the job that they are for, have changed during this entry."""
         self.all_units = UnitTable(all_units)
         self.before, self.peak = queue_state.usage, queue_state.usage
         """The usage when the draft was opened, and the highest that it has been during this entry."""
@@ -141,7 +142,7 @@ class Quotas:
         return np.where(self._limits == UNSET, UNSET, self._limits - usage).take(self.tree.paths, axis=1).min(axis=1)
 
     @contextmanager
-    def held_to_guarantee(self, asks: Asks) -> Generator[None]:
+    def limited_to_guarantee(self, asks: Asks) -> Generator[None]:
         """Meanwhile, the guarantees that entitle the asks are limits too."""
         tree = self.tree
         cells = np.ix_(where(self.amounts(asks)[:, 0]), ints(tree.guarantors(self.leaf(asks[0][0]))))
@@ -169,13 +170,14 @@ class Quotas:
         return least if whole_path else np.where(tree.has_guarantee, left, least)
 
     def shelters(self, running: RunningTable, lanes: Ints, ignored: Sequence[int]) -> Mask:
-        """Which of these rows of the line belong to jobs whose minimums stand within a guarantee.
+        """Which of these rows of the running table belong to jobs whose minimums stand within a guarantee.
 
         Extras don't count, as they don't for a job that asks. Otherwise two jobs could each be the other's victim.
         """
         slack = self.slack_at(self.tree.summed(running.traits, np.minimum(running.table[LOW], running.held)), ignored)
-        first = np.diff(lanes[JOB], prepend=-2) != 0
-        uses = np.maximum.reduceat(lanes[TRAITS + AMOUNTS :], where(first), axis=1).take(first.cumsum() - 1, axis=1)
+        first_of_job = np.diff(lanes[JOB], prepend=-2) != 0
+        uses_by_job = np.maximum.reduceat(lanes[TRAITS + AMOUNTS :], where(first_of_job), axis=1)
+        uses = uses_by_job.take(first_of_job.cumsum() - 1, axis=1)
         return covers(slack.take(leaves_in(lanes[TRAITS:]), axis=1), uses)
 
     # Fair share.

@@ -38,7 +38,7 @@ def lane_index(lane_id: int) -> int:
 
 
 class RunningTable:
-    """A draft of the table. A removed job's rows stay, inert, until `commit`, so that none shifts."""
+    """A draft of the table. A removed job's rows stay, empty, until `commit`, so that none shifts."""
 
     def __init__(self, table: Ints) -> None:
         self._adopt(table)

@@ -24,17 +24,17 @@ def seat(
     slots: Sequence[int] = range(len(old), total)
     if len(old) > job.counts[task]:
         slots = [*where(old == GAP)[: len(rows)].tolist(), *slots]
-    view, roster = seats.data, room.roster
+    view, edit_workers = seats.data, room.edit_workers
     moves: list[Move] = []
     taken: dict[int, int] = {}
     for slot, row, gpus in zip(slots, rows, devices or [()] * len(rows), strict=True):
-        machine, workers = roster(row)
+        machine, workers = edit_workers(row)
         peer = taken[row] = workers.index(None, taken.get(row, 0))
         workers[peer], view[slot] = Worker(name, task, slot, gpus), row << PEER_BITS | peer
         moves.append(Move(True, name, task_name, slot, machine.name, peer, gpus, cause))
     job.seats[task], job.counts[task] = sealed(seats), total
     if (need := job.need_of(task)).floats:
-        room.sit(need.tags, rows, 1)
+        room.seat_floating(need.tags, rows, 1)
     return moves
 
 
@@ -43,12 +43,12 @@ def vacate(room: Room, job: DraftJob, task: int, slots: Sequence[int], cause: Ca
         return []
     name, task_name = job.demand.job, job.demand.tasks[task].name
     seats = job.seats[task].copy()
-    view, roster = seats.data, room.roster
+    view, edit_workers = seats.data, room.edit_workers
     moves: list[Move] = []
     rows: list[int] = []
     for slot in slots:
         row, peer = view[slot] >> PEER_BITS, view[slot] & _PEER
-        machine, workers = roster(row)
+        machine, workers = edit_workers(row)
         worker, workers[peer], view[slot] = workers[peer], None, GAP
         moves.append(Move(False, name, task_name, slot, machine.name, peer, worker.devices if worker else (), cause))
         rows.append(row)
@@ -58,5 +58,5 @@ def vacate(room: Room, job: DraftJob, task: int, slots: Sequence[int], cause: Ca
     job.seats[task] = sealed(seats if end == len(seats) else seats[:end].copy())
     job.counts[task] -= len(rows)
     if (need := job.need_of(task)).floats:
-        room.sit(need.tags, rows, -1)
+        room.seat_floating(need.tags, rows, -1)
     return moves

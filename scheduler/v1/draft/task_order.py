@@ -1,7 +1,7 @@
-"""Sharing a lane's peers among its tasks by the Sainte-Laguë rule, without going peer by peer.
+"""Dividing a lane's peers among its tasks by the Sainte-Laguë rule, without going peer by peer.
 
-Every worker that a task could get has a *turn*: one integer that orders it among all the job's workers,
-by (2 x count + 1) / weight, then survivors first, then task order. A share of n is the n earliest turns.
+Every worker that a task could get has a *task key*: one integer that orders it among all the job's workers,
+by (2 x count + 1) / weight, then survivors first, then task order. A lane of n workers has the n lowest task keys.
 """
 
 from bisect import bisect_left
@@ -16,7 +16,7 @@ _NEVER = (2 * MAX_CLUSTER_PEERS + 1) * SCALE * _LEVEL
 _FEW = 8
 
 
-class Fill:
+class TaskOrder:
     """The counts of one lane's tasks, for a total that changes. `kept` has the survivors of each task."""
 
     __slots__ = ("_counts", "_kept", "_last", "_next", "_served", "_tasks", "_total")
@@ -38,24 +38,24 @@ class Fill:
         return self._counts
 
     def edges(self, total: int) -> tuple[int, int]:
-        """The turns of the last worker above the minimums, and of the next one, at a total."""
+        """The task keys of the last worker above the minimums, and of the next one, at a total."""
         if total != self._total:
             self.counts(total)
         return max(self._last), min(self._next)
 
     def served_before(self, task_key: int) -> int:
-        """The total once every earlier turn has been served. A job's other lanes ask this again and again."""
+        """The total once every lower task key has been served. A job's other lanes ask this again and again."""
         if task_key not in self._served:
             self._served[task_key] = sum(self._before(task_key))
         return self._served[task_key]
 
     def _before(self, task_key: int) -> list[int]:
+        """How many workers of each task have a lower task key."""
         level, counts = task_key // _LEVEL, list[int]()
         for task, low, high, weight in self._tasks:
             count = -((SCALE - level * weight) // (2 * SCALE))
-            count += (2 * count + 1) * SCALE // weight * _LEVEL + (
-                count >= self._kept[task]
-            ) * MAX_TASKS + task < task_key
+            next_key = (2 * count + 1) * SCALE // weight * _LEVEL + (count >= self._kept[task]) * MAX_TASKS + task
+            count += next_key < task_key
             counts.append(low if count < low else high if count > high else count)
         return counts
 
@@ -65,13 +65,14 @@ class Fill:
         self._mark(range(len(counts)))
 
     def _mark(self, indexes: Sequence[int]) -> None:
-        """Note the turns of these tasks' next and last workers."""
+        """Note the task keys of these tasks' next and last workers."""
         for index in indexes:
             task, low, high, weight = self._tasks[index]
             count, kept = self._counts[index], self._kept[task]
-            next_ = (2 * count + 1) * SCALE // weight * _LEVEL + (count >= kept) * MAX_TASKS + task
-            last = (2 * count - 1) * SCALE // weight * _LEVEL + (count > kept) * MAX_TASKS + task
-            self._next[index], self._last[index] = next_ if count < high else _NEVER, last if count > low else -1
+            next_key = (2 * count + 1) * SCALE // weight * _LEVEL + (count >= kept) * MAX_TASKS + task
+            last_key = (2 * count - 1) * SCALE // weight * _LEVEL + (count > kept) * MAX_TASKS + task
+            self._next[index] = next_key if count < high else _NEVER
+            self._last[index] = last_key if count > low else -1
 
     def _step(self, change: int) -> None:
         index = self._next.index(min(self._next)) if change > 0 else self._last.index(max(self._last))

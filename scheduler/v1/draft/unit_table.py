@@ -13,7 +13,7 @@ from ...model.quantities import CPU, MEMORY
 from ...model.schedule import Column
 from ...nodes.room import Room
 from .job import DraftLane
-from .job_order import Policy
+from .job_order import JobOrder
 from .running_table import HELD, LANE, LOW, RunningTable, rank_of
 
 _LANE, _NODE, _BEHIND, _PERCENT, _PEERS = range(5)
@@ -57,14 +57,14 @@ class UnitTable:
         return self._table
 
     def _lanes(self, running: RunningTable) -> Ints:
-        """Each unit's row in the line. A lane is added before its units are, and rows shift only in edits."""
+        """Each unit's row in the running table. A lane is added before its units, and rows shift only in edits."""
         table = self.table
         rows: Ints = running.table[LANE].searchsorted(table[_LANE]) if self._rows is None else self._rows
         self._rows = rows
         return rows
 
     def lanes_on(self, running: RunningTable, nodes: Mask) -> Ints:
-        """The rows in the line of the lanes with a unit on one of the nodes."""
+        """The rows in the running table of the lanes with a unit on one of the nodes."""
         return self._lanes(running)[nodes.take(self.table[_NODE])]
 
     def nodes_of(self, running: RunningTable, lanes: Mask) -> Ints:
@@ -76,11 +76,11 @@ class UnitTable:
         chosen = where(lanes[rows] & nodes[table[_NODE]])
         return Offer(table.take(chosen, axis=1), rows[chosen], keys[rows[chosen]], zeros(len(chosen)))
 
-    def extras(self, running: RunningTable, lanes: Mask, nodes: Mask, policy: Policy) -> Offer:
+    def extras(self, running: RunningTable, lanes: Mask, nodes: Mask, job_order: JobOrder) -> Offer:
         """The `units` that could go without a job losing its minimum, each with the key that it would go at."""
         offer = self.units(running, lanes, nodes, running.gives)
         table = offer.table
-        keys = offer.keys - table[_BEHIND] * policy.least_steps(table[_PEERS], table[_PERCENT])
+        keys = offer.keys - table[_BEHIND] * job_order.least_steps(table[_PEERS], table[_PERCENT])
         spare = (running.table[HELD] - running.table[LOW]).take(offer.lanes)
         return offer._replace(keys=keys).only(table[_BEHIND] * table[_PEERS] < spare)
 
@@ -90,7 +90,7 @@ class Offer(NamedTuple):
 
     table: Ints
     lanes: Ints
-    """Rows in the line."""
+    """Rows in the running table."""
     keys: Ints
     levels: Ints
 
@@ -112,7 +112,7 @@ class Offer(NamedTuple):
     def beside(self, other: Offer) -> Offer:
         return Offer(*(np.concatenate(parts, axis=-1) for parts in zip(self, other, strict=True)))
 
-    def in_turn(self, groups: Ints) -> Offer:
+    def in_order(self, groups: Ints) -> Offer:
         """Sorted by group, and within each in the order in which they would go."""
         return self.take(np.lexsort((-self.lanes, -self.keys, -self.levels, groups)))
 
@@ -149,21 +149,22 @@ class Offer(NamedTuple):
     def clearings(self, room: Room, need: Need) -> Iterator[tuple[int, list[int]]]:
         """The nodes on which these units might make room for one more of `need`, the fairest first.
 
-        With each comes the row in the line of every unit there, in turn. The fairest node is that on which the last
-        unit that has to go would be the first to go.
+        With each comes the row in the running table of every unit there, in order. The fairest node is that on
+        which the last unit that has to go would be the first to go.
         """
         hopeful = self.sufficient(room, need)
         if not len(hopeful.lanes):
             return
-        table, lanes, keys, levels = hopeful.in_turn(hopeful.nodes)
+        table, lanes, keys, levels = hopeful.in_order(hopeful.nodes)
         nodes = table[_NODE]
         firsts = nodes.searchsorted(nodes)
         enough = everything(len(nodes))
         for column, shortfall in _shortfalls(room, need).items():
             enough[sums_before(table[column], firsts) + table[column] < shortfall.take(nodes)] = False
-        lasts = where(enough & ((firsts == np.arange(len(nodes))) | ~np.roll(enough, 1)))
-        order = -lanes[lasts], -keys[lasts], -levels[lasts]
-        for last in lasts[np.lexsort((-room.columns[Column.POSITION][nodes[lasts]], lasts - firsts[lasts], *order))]:
+        first_on_node = firsts == np.arange(len(nodes))
+        lasts = where(enough & (first_on_node | ~np.roll(enough, 1)))
+        newest_node, fewest_units = -room.columns[Column.POSITION][nodes[lasts]], lasts - firsts[lasts]
+        for last in lasts[np.lexsort((newest_node, fewest_units, -lanes[lasts], -keys[lasts], -levels[lasts]))]:
             yield nodes.item(last), lanes[firsts[last] : nodes.searchsorted(nodes[last], "right")].tolist()
 
 

@@ -12,7 +12,7 @@ LEAST = {CPU: 7, MEMORY: 8, GPU: 9}
 """The columns with the least of each resource that any of the job's workers asks for."""
 TRAITS = 10
 """Where the rows described in `queues` begin, if there are any."""
-NO_WAITERS = sealed(zeros(TRAITS, 0))
+NO_WAITING = sealed(zeros(TRAITS, 0))
 
 
 def row_of(table: Ints, demand: Demand, number: int) -> int:

@@ -21,9 +21,9 @@ def avoid(draft: Draft, name: str, nodes: tuple[str, ...]) -> None:
 
 
 def revise(draft: Draft, demand: Demand) -> None:
-    """Give a job a new demand. It keeps its place in line, and each worker that still fits where it is."""
+    """Give a job a new demand. It keeps its rank, and each worker that still fits where it is."""
     old = draft.job(demand.job)
-    rank, first_move, room = old.rank, len(draft.moves), draft.room
+    rank, first_move, room = old.rank, len(draft.decided.moves), draft.room
     seats = {task.name: each.tolist() for task, each in zip(old.demand.tasks, old.seats, strict=True)}
     gpus = {task.name: dict(task.resources).get(GPU) for task in old.demand.tasks}
     draft.drop_job(demand.job, Cause.UPDATED)
@@ -31,7 +31,7 @@ def revise(draft: Draft, demand: Demand) -> None:
         draft.add_job(demand, old.number, old.age)
         return
     draft.compact()
-    stopped = draft.moves[first_move:]
+    stopped = draft.decided.moves[first_move:]
     devices = {room.rows[move.node] << PEER_BITS | move.peer: move.devices for move in stopped if move.devices}
     offered: list[list[int]] = [
         seats.get(task.name, []) if gpus.get(task.name) == dict(task.resources).get(GPU) else []
@@ -39,28 +39,26 @@ def revise(draft: Draft, demand: Demand) -> None:
     ]
     kept = _still_fitting(draft, demand, offered, devices)
     counts = tuple(len(each) - each.count(GAP) for each in kept)
-    settle_in(
-        draft,
-        ScheduledJob(demand, old.number, rank, tuple(sealed(ints(each)) for each in kept), counts, old.age),
-        devices,
-    )
+    kept_seats = tuple(sealed(ints(each)) for each in kept)
+    revised = ScheduledJob(demand=demand, number=old.number, rank=rank, seats=kept_seats, counts=counts, age=old.age)
+    add_seated(draft, revised, devices)
     staying = {
         (task.name, slot)
         for task, each in zip(demand.tasks, kept, strict=True)
         for slot, seat in enumerate(each)
         if seat != GAP
     }
-    draft.moves[first_move:] = [move for move in stopped if (move.task, move.slot) not in staying]
+    draft.decided.moves[first_move:] = [move for move in stopped if (move.task, move.slot) not in staying]
 
 
 def _still_fitting(draft: Draft, demand: Demand, offered: list[list[int]], devices: SeatedDevices) -> list[list[int]]:
+    """By task and slot, those of the offered seats that suit the new demand and have room for it."""
     room, booked = draft.room, list[tuple[int, Lane, Devices]]()
-    kept = [[GAP] * len(each[: task.high]) for task, each in zip(demand.tasks, offered, strict=True)]
+    within_bounds = [each[: task.high] for task, each in zip(demand.tasks, offered, strict=True)]
+    kept = [[GAP] * len(each) for each in within_bounds]
     for lane in demand.lanes:
         suitable = room.suitable(lane.need.tags, lane.need.node)
-        for tasks, slot, row, gpus in _units(
-            demand, lane, [each[: len(most)] for each, most in zip(offered, kept, strict=True)], devices
-        ):
+        for tasks, slot, row, gpus in _units(demand, lane, within_bounds, devices):
             if suitable >> row & 1 and (lane.need.floats or room.has_room(row, lane.need, gpus)):
                 for task in tasks:
                     kept[task][slot] = offered[task][slot]
@@ -86,22 +84,22 @@ def _units(
                 yield tasks, slot, unit[0] >> PEER_BITS, tuple(sorted(gpus))
 
 
-def settle_in(draft: Draft, scheduled: ScheduledJob, devices: SeatedDevices) -> None:
+def add_seated(draft: Draft, scheduled: ScheduledJob, devices: SeatedDevices) -> None:
     """Add a running job, with its workers on seats that are free."""
     demand, room, seats = scheduled.demand, draft.room, [each.tolist() for each in scheduled.seats]
     draft.jobs = draft.jobs.set(demand.job, scheduled)
     draft.numbered = draft.numbered.set(scheduled.number, demand.job)
-    job = draft.touched[demand.job] = DraftJob(scheduled, draft.policy, None)
+    job = draft.touched[demand.job] = DraftJob(scheduled, draft.job_order, None)
     draft.add_running(job, scheduled.rank or 0)
     for task in range(len(seats)):
         for slot in scheduled.slots(task):
             row, peer = divmod(seat := seats[task][slot], 1 << PEER_BITS)
-            room.roster(row)[1][peer] = Worker(demand.job, task, slot, devices.get(seat, ()))
+            room.edit_workers(row)[1][peer] = Worker(demand.job, task, slot, devices.get(seat, ()))
     for lane, held in zip(demand.lanes, job.lanes, strict=True):
         if draft.quotas:
             draft.quotas.charge(held, held.units)
         if lane.need.floats:
-            room.sit(lane.need.tags, [row for task in lane.tasks for row in job.rows(task).tolist()], 1)
+            room.seat_floating(lane.need.tags, [row for task in lane.tasks for row in job.rows(task).tolist()], 1)
             room.book_floating(lane.need.tags, held.units)
         else:
             for _, _, row, gpus in _units(demand, lane, seats, devices):
@@ -109,8 +107,8 @@ def settle_in(draft: Draft, scheduled: ScheduledJob, devices: SeatedDevices) -> 
 
 
 def freeze_immovable_tasks(draft: Draft) -> None:
-    """Fix the rooted tasks of the jobs that have just started to the workers that they got."""
-    for job in [draft.job(name) for name in draft.started]:
+    """Fix the immovable tasks of the jobs that have just started to the workers that they got."""
+    for job in [draft.job(name) for name in draft.decided.started]:
         if job.demand.has_immovable_task:
             revise(draft, job.demand.frozen_at(job.counts))
 

@@ -16,7 +16,7 @@ from .jobs import restrict
 
 def add_node(draft: Draft, machine: Machine) -> None:
     draft.open([draft.room.add(machine)])
-    draft.resized = True
+    draft.changed.capacity = True
 
 
 def set_closed(draft: Draft, node: str, *, closed: bool) -> None:
@@ -49,7 +49,7 @@ def drop_node(draft: Draft, node: str) -> None:
         _lose(draft, draft.job(job), tasks, Cause.NODE_LOST)
     to_recheck = lost if draft.room.closed else ()
     draft.room.remove(row)
-    draft.peers_lost = draft.resized = True
+    draft.changed.peers_lost = draft.changed.capacity = True
     for job in to_recheck:
         if job in draft.jobs:
             _lift_if_off_closed_nodes(draft, job)
@@ -59,7 +59,7 @@ def empty_nodes(draft: Draft, nodes: Sequence[str]) -> None:
     for node in nodes:
         if node in draft.room.rows:
             drop_node(draft, node)
-    draft.peers_lost = False  # no job is stopped for another
+    draft.changed.peers_lost = False  # no job is stopped for another
 
 
 def displace(draft: Draft, name: str, slots: Sequence[tuple[int, int]], cause: Cause) -> None:
@@ -86,7 +86,7 @@ def _lose(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause)
                 draft.take_spot(lane, lane.spot(draft.room, slot))
             lane.dropped.clear()
     for task, slots in lost.items():
-        draft.moves += vacate(draft.room, job, task, slots, cause)
+        draft.decided.moves += vacate(draft.room, job, task, slots, cause)
     job.favour(tuple(job.counts))
     draft.repost(job)
     if job.demand.has_immovable_task and any(job.demand.tasks[task].immovable for task in lost):
@@ -99,7 +99,6 @@ def _jobs_on(draft: Draft, node: str) -> list[str]:
 
 def _lift_if_off_closed_nodes(draft: Draft, name: str) -> None:
     job, closed = draft.job(name), draft.room.mask(draft.room.closed)
-    if job.demand.restrictions.on_closed_node and not any(
-        closed[job.rows(task)].any() for task in range(len(job.seats))
-    ):
+    tasks_there = (closed[job.rows(task)].any() for task in range(len(job.seats)))
+    if job.demand.restrictions.on_closed_node and not any(tasks_there):
         restrict(draft, name, job.demand.restrictions._replace(on_closed_node=False))

@@ -8,13 +8,13 @@ from ...model.queues import AMOUNTS, Tree
 from ...model.schedule import QueueState
 from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
-from ..draft.job_order import POLICIES
+from ..draft.job_order import JOB_ORDERS
 from ..draft.quotas import Quotas
 from ..draft.unit_table import NO_UNITS
 
 
 def set_job_scheduler(draft: Draft, job_scheduler: JobScheduler) -> None:
-    draft.job_scheduler, draft.policy = job_scheduler, POLICIES[job_scheduler]
+    draft.job_scheduler, draft.job_order = job_scheduler, JOB_ORDERS[job_scheduler]
     draft.touched.clear()
     for number in dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
         draft.repost(draft.job(draft.numbered[number]))
@@ -40,7 +40,7 @@ def compute_quotas(draft: Draft) -> None:
         draft.quotas = Quotas(queue_state, old.all_units.table, draft.room)
     else:
         draft.quotas = Quotas(QueueState(tree=tree, usage=usage), NO_UNITS, draft.room)
-    draft.opened, draft.resized = None, True
+    draft.changed.opened, draft.changed.capacity = None, True
     for number in () if old else dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
         if number in draft.numbered:
             draft.repost(draft.job(draft.numbered[number]))
@@ -64,8 +64,8 @@ def _write_traits(draft: Draft, tree: Tree) -> None:
         else:
             lanes.append([0] * (AMOUNTS + len(tree.resources)))
     draft.running.set_traits(table(lanes))
-    waiters = map(job, draft.waiting.table[waiting_table.JOB].tolist())
-    draft.waiting.set_traits(table([tree.traits(demand, age, demand.request) for demand, age in waiters]))
+    waiting = map(job, draft.waiting.table[waiting_table.JOB].tolist())
+    draft.waiting.set_traits(table([tree.traits(demand, age, demand.request) for demand, age in waiting]))
 
 
 def _carried_over(old: Quotas, tree: Tree, usage: Ints, clock: int) -> Map[str, History]:

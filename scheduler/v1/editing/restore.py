@@ -5,7 +5,7 @@ from attrs import evolve
 from ...model.records import Records
 from ...model.schedule import Schedule
 from ..draft.draft import Draft
-from .jobs import settle_in
+from .jobs import add_seated
 from .queues import compute_quotas
 
 
@@ -17,7 +17,7 @@ def restore(records: Records) -> Schedule:
         if job.rank is None:
             draft.add_job(job.demand, job.number, job.age)
         else:
-            settle_in(draft, job, records.devices)
+            add_seated(draft, job, records.devices)
     queues = records.queues
     draft.sharing = queues and queues.sharing
     compute_quotas(draft)

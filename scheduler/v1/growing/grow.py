@@ -42,8 +42,8 @@ def _exchange_at_edge(draft: Draft, asks: Asks, key: int) -> bool:
     rank, checkpoint = asks[0][0].job.rank or 0, draft.checkpoint()
     if acquire(draft, asks, [Extras((key, rank), rights)]):
         return False
-    with quotas.held_to_guarantee(asks):
-        # The bar is one turn later, so that the units just taken are not among those that go.
+    with quotas.limited_to_guarantee(asks):
+        # The bar is one rank later, so that the units just taken are not among those that go.
         overdrawn = Extras((key, rank + 1), rights).shed(draft)
     if overdrawn:
         draft.roll_back(checkpoint)
@@ -57,11 +57,8 @@ def _donors_of_extras(draft: Draft, asks: Asks, key: int) -> list[Donors]:
     if quotas and lane.regrowths < _MOST_REGROWTHS and lane.job.demand.job not in draft.own_queue_only:
         tiers.insert(0, Extras((key, rank), AcrossQueues(quotas, asks)))
     # Beside other queues, the newer job would take its minimum back by way of theirs, and so for ever.
-    if (
-        draft.peers_lost
-        and key < draft.policy.minimum_key(rank + 1)
-        and (not quotas or quotas.is_alone(quotas.leaf(lane)))
-    ):
+    before_newer_minimums = key < draft.job_order.minimum_key(rank + 1)
+    if draft.changed.peers_lost and before_newer_minimums and (not quotas or quotas.is_alone(quotas.leaf(lane))):
         tiers.append(NewerJobs(lane.job))
     return tiers
 

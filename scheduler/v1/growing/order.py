@@ -20,7 +20,7 @@ _UNGUARANTEED = 1 << 61
 
 class GrowthOrder(Protocol):
     def next_want(self, below: int) -> int | None:
-        """The row in the line to serve next, of those with keys under `below`."""
+        """The row in the running table to serve next, of those with keys under `below`."""
         ...
 
     def stride(self, free: int, eager: int) -> int:
@@ -95,7 +95,8 @@ class _AmongQueues:
             return None
         leaves, keys = running.leaves.take(rows), -running.wants.take(rows)
         lowest = where(keys == self._highest(leaves, keys).take(leaves))
-        self._heads = heads = np.sort(rows.take(lowest.take(np.unique(leaves.take(lowest), return_index=True)[1])))
+        _, first_of_each_queue = np.unique(leaves.take(lowest), return_index=True)
+        self._heads = heads = np.sort(rows.take(lowest.take(first_of_each_queue)))
         self._places, leaves = self._place(heads), running.leaves.take(heads)
         tied: list[int] = where(self._places == self._places.min()).tolist()
         self._next = min(tied, key=lambda at: quotas.priority(leaves.item(at), draft.clock)) if tied[1:] else tied[0]
@@ -118,10 +119,8 @@ class _AmongQueues:
 
     def _hopes_in_own_queue(self, rows: Ints, givers: Ints) -> Mask:
         running, leaves = self._draft.running, self._draft.running.leaves
-        return (
-            self._highest(leaves.take(givers), running.gives.take(givers)).take(leaves.take(rows))
-            >= running.wants[rows]
-        )
+        latest_give = self._highest(leaves.take(givers), running.gives.take(givers))
+        return latest_give.take(leaves.take(rows)) >= running.wants[rows]
 
     def _left_with(self, givers: Ints) -> Ints:
         """Where giving a unit would leave each row's queue. Inside its own guarantee it gives to no other."""
@@ -137,9 +136,8 @@ class _AmongQueues:
 
     def _hopes_under_limit_root(self, rows: Ints, givers: Ints) -> Mask:
         limit_roots = self._quotas.tree.limit_roots.take(self._draft.running.leaves)
-        return self._highest(limit_roots.take(givers), self._left_with(givers)).take(
-            limit_roots.take(rows)
-        ) >= self._needed(rows)
+        most_left = self._highest(limit_roots.take(givers), self._left_with(givers))
+        return most_left.take(limit_roots.take(rows)) >= self._needed(rows)
 
     def stride(self, free: int, eager: int) -> int:
         """Of free room, never more than is its queue's due: an overshoot by less than a unit's load would stay."""
@@ -167,9 +165,8 @@ class _AmongQueues:
         in_own_queue, givers = self._givers(rows, lack)
         rights = AcrossQueues(quotas, [(draft.lane_at(row), 1)])
         missed = givers[~rights.may_take(leaves.take(givers), running.traits[AMOUNTS:].take(givers, axis=1))]
-        from_the_failed = self._needed(rows) <= self._left_with(givers[leaves.take(givers) == leaves[row]]).max(
-            initial=LOWEST
-        )
+        of_failed_queue = givers[leaves.take(givers) == leaves[row]]
+        from_the_failed = self._needed(rows) <= self._left_with(of_failed_queue).max(initial=LOWEST)
         lighter = self._place(rows) < self._places[self._next]  # hidden behind a heavier want of their own queue
         self._open[rows] = (
             self._hopes_in_own_queue(rows, in_own_queue)
@@ -186,7 +183,9 @@ class _AmongQueues:
             givers = givers[running.gives.take(givers) != NO_GIVE]
             return givers, givers
         room, leaves = draft.room, running.leaves
-        offer = draft.elastic_units.extras(running, running.gives != NO_GIVE, room.could_hold(lack.need), draft.policy)
+        offer = draft.elastic_units.extras(
+            running, running.gives != NO_GIVE, room.could_hold(lack.need), draft.job_order
+        )
         offer = offer.sufficient(room, lack.need)
         earliest = -self._highest(leaves.take(rows), -running.wants.take(rows)).clip(-HIGHEST)
         late = offer.only(offer.keys >= earliest.take(leaves.take(offer.lanes)))

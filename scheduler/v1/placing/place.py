@@ -39,8 +39,10 @@ class Lack(NamedTuple):
 
 
 def place(draft: Draft, asks: Asks) -> Lack | None:
+    """Check the queue's limits, count the floating units, and then find nodes for the fixed ones."""
     if draft.quotas and (cap := draft.quotas.cap(asks)):
-        return Lack(asks[0][0].need, asks[0][1], 0, cap=cap)
+        lane, units = asks[0]
+        return Lack(lane.need, want=units, have=0, cap=cap)
     checkpoint = draft.checkpoint()
     fixed: list[tuple[DraftLane, int]] = []
     for lane, units in asks:
@@ -62,11 +64,12 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
 def try_when_empty(room: Room, demand: Demand, rows: Ints | None = None) -> Draft | Lack:
     """Book a job's minimum as if nothing else ran, and there were no queues, and no other nodes than these."""
     empty = Draft(Schedule(fleet=room.emptied(rows)))
-    return place(empty, DraftJob(ScheduledJob.waiting(demand, 0, Age(0, 0)), empty.policy, None).missing()) or empty
+    job = DraftJob(ScheduledJob.waiting(demand, number=0, age=Age(0, 0)), empty.job_order, row=None)
+    return place(empty, job.missing()) or empty
 
 
 def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
-    asks = [(lane, units - _return_home(draft, lane, units)) for lane, units in asks]
+    asks = [(lane, units - _retake_dropped(draft, lane, units)) for lane, units in asks]
     asks = [ask for ask in asks if ask[1]]
     lack = None
     for staying in _staying(draft) if asks else ():
@@ -75,7 +78,7 @@ def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
     return lack
 
 
-def _return_home(draft: Draft, lane: DraftLane, units: int) -> int:
+def _retake_dropped(draft: Draft, lane: DraftLane, units: int) -> int:
     """Take back spots given up earlier in this draft, whose workers then never stop."""
     before = lane.units
     for _, spot in sorted(lane.dropped.items()):
@@ -134,10 +137,10 @@ class _Packer:
         zone_of = self.room.columns[Column.ZONE]
         if len(self.room.zones) < 2:
             return self._within(None)
-        homes = np.unique(zone_of[np.concatenate([lane.rows() for lane in self.job.lanes])])
-        if len(homes) > 1:
+        own_zones = np.unique(zone_of[np.concatenate([lane.rows() for lane in self.job.lanes])])
+        if len(own_zones) > 1:
             return self._within(None)
-        zones = homes if len(homes) else zone_of[self.room.order]
+        zones = own_zones if len(own_zones) else zone_of[self.room.order]
         best: tuple[Fraction, int] | None = None
         lacks: list[Lack] = []
         for zone in dict.fromkeys(zones.tolist()):

@@ -25,7 +25,7 @@ def seat_everyone(draft: Draft) -> None:
     fixed = [lane for job in draft.touched.values() for lane in job.lanes if lane.added or lane.dropped]
     for lane in fixed:
         for task in lane.tasks:
-            draft.moves += vacate(draft.room, lane.job, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
+            draft.decided.moves += vacate(draft.room, lane.job, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
         lane.dropped.clear()
     if fixed:
         floaters.leave_overfull_nodes()
@@ -46,8 +46,8 @@ def _seat_fixed(draft: Draft, lane: DraftLane) -> None:
 
 
 def _seat(draft: Draft, job: DraftJob, task: int, rows: Sequence[int], devices: Sequence[Devices] = ()) -> None:
-    cause = Cause.ADMITTED if job.demand.job in draft.started else Cause.SHARE
-    draft.moves += seat(draft.room, job, task, rows, devices, cause)
+    cause = Cause.ADMITTED if job.demand.job in draft.decided.started else Cause.SHARE
+    draft.decided.moves += seat(draft.room, job, task, rows, devices, cause)
 
 
 class _Floaters:
@@ -97,7 +97,7 @@ class _Floaters:
     def _on(self, row: int) -> list[tuple[Worker, Tags]]:
         """A node's floating workers, with what they need."""
         found: list[tuple[Worker, Tags]] = []
-        for worker in filter(None, self.room.roster(row)[1]):
+        for worker in filter(None, self.room.edit_workers(row)[1]):
             demand = self.draft.jobs[worker.job].demand
             if (need := demand.lanes[demand.lane_of[worker.task]].need).floats:
                 found.append((worker, need.tags))
@@ -108,7 +108,7 @@ class _Floaters:
 
     def _stop(self, task: Task, slots: list[int]) -> None:
         gain = self.gains.get(task, 0)
-        self.draft.moves += vacate(self.room, *task, slots, Cause.SHARE if gain < 0 else Cause.STEPPED_ASIDE)
+        self.draft.decided.moves += vacate(self.room, *task, slots, Cause.SHARE if gain < 0 else Cause.STEPPED_ASIDE)
         self.gains[task] = gain + len(slots)
 
     def _growth(self) -> Counter[Tags]:
@@ -127,12 +127,10 @@ class _Floaters:
 
     def _start(self, task: Task, matching: Matching | None) -> None:
         (job, index), need, units = task, DraftJob.need_of(*task), self.gains[task]
-        strategy, batch = (
-            strategy_for(job, index).rows,
-            Batch(self.room, need, self._held(task), self.draft.gpu_requests),
-        )
+        strategy = strategy_for(job, index).rows
+        batch = Batch(self.room, need, self._held(task), self.draft.gpu_requests)
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
-        rows = list(strategy(batch, self._off_held_nodes(job, caps, units), units))
+        rows = list(strategy(batch, self._off_set_aside_nodes(job, caps, units), units))
         if matching is not None:
             matching.want(need.tags, -units)
             _occupy(matching, rows, 1)
@@ -145,10 +143,10 @@ class _Floaters:
                 _occupy(matching, rows, 1)
         _seat(self.draft, job, index, rows)
 
-    def _off_held_nodes(self, job: DraftJob, caps: Ints, units: int) -> Ints:
-        """A job that starts beside a hold keeps off its nodes if it can, to spare itself stepping aside later."""
+    def _off_set_aside_nodes(self, job: DraftJob, caps: Ints, units: int) -> Ints:
+        """A job that starts keeps off nodes that are set aside if it can, to spare itself stepping aside later."""
         set_aside = self.draft.quotas and self.draft.quotas.set_aside
-        if not set_aside or job.demand.job not in self.draft.started:
+        if not set_aside or job.demand.job not in self.draft.decided.started:
             return caps
         elsewhere = caps * ~self.room.mask(self.room.bits(set_aside.nodes))
         return elsewhere if elsewhere.sum() >= units else caps
@@ -156,8 +154,8 @@ class _Floaters:
     def _held(self, task: Task) -> Ints:
         (job, index), tags = task, DraftJob.need_of(*task).tags
         # A task of a hundred thousand shards is often the only one of its kind, and then has been counted.
-        if job.counts[index] and job.counts[index] + self.gains[task] == self.room.booked[tags]:
-            return self.room.sitting[tags]
+        if job.counts[index] and job.counts[index] + self.gains[task] == self.room.floating_booked[tags]:
+            return self.room.floating_seated[tags]
         return np.bincount(job.rows(index), minlength=self.room.size)
 
     def _make_way(self, pools: Pools) -> None:
@@ -167,19 +165,19 @@ class _Floaters:
         task must give a lower slot for it, and more than any of that if a worker must step aside.
         """
         network, growth = Network(), self._growth()
-        steppers: list[tuple[Edge, Tags, int]] = []
-        leavers: list[tuple[Edge, Edge, Task, Ints]] = []
+        may_step_aside: list[tuple[Edge, Tags, int]] = []
+        may_leave: list[tuple[Edge, Edge, Task, Ints]] = []
         for pool, idle in enumerate(pools.sums(self.room.columns[Column.IDLE])):
             network.connect(pool, "peers", idle)
         for tags, serving in pools.serving.items():
             network.connect("starts", tags, growth[tags])
-            sitting = pools.sums(self.room.sitting[tags]) if tags in self.room.sitting else None
+            seated = pools.sums(self.room.floating_seated[tags]) if tags in self.room.floating_seated else None
             for pool in serving:
                 network.connect(tags, pool, UNBOUNDED)
-                if sitting and sitting[pool]:
-                    guests: Hashable = (pool, tags)
-                    network.connect(pool, guests, sitting[pool])
-                    steppers.append((network.connect(guests, tags, UNBOUNDED, UNBOUNDED), tags, pool))
+                if seated and seated[pool]:
+                    seated_here: Hashable = (pool, tags)
+                    network.connect(pool, seated_here, seated[pool])
+                    may_step_aside.append((network.connect(seated_here, tags, UNBOUNDED, UNBOUNDED), tags, pool))
         for task, gain in self.gains.items():
             if gain < 0:
                 network.connect(task, "peers", -gain)
@@ -187,16 +185,18 @@ class _Floaters:
                 pool_of = pools.of_row[task[0].seats[task[1]][slots] >> PEER_BITS]
                 highest = Counter[int](pool_of[:-gain].tolist())
                 for pool in sorted(set[int](pool_of.tolist())):
-                    guests = (pool, DraftJob.need_of(*task).tags)
+                    seated_here = (pool, DraftJob.need_of(*task).tags)
                     here = slots[pool_of == pool]
-                    free = network.connect(guests, task, highest[pool])
-                    leavers.append((free, network.connect(guests, task, len(here) - highest[pool], 1), task, here))
+                    free = network.connect(seated_here, task, highest[pool])
+                    may_leave.append(
+                        (free, network.connect(seated_here, task, len(here) - highest[pool], 1), task, here)
+                    )
         network.saturate("starts", "peers")
-        for free, lower, task, slots in leavers:
+        for free, lower, task, slots in may_leave:
             self._stop(task, slots[: free.flow + lower.flow].tolist())
-        for edge, tags, pool in steppers:
+        for edge, tags, pool in may_step_aside:
             if edge.flow:
-                self._step_aside(tags, where(self.room.sitting[tags] * (pools.of_row == pool)), edge.flow)
+                self._step_aside(tags, where(self.room.floating_seated[tags] * (pools.of_row == pool)), edge.flow)
 
     def _step_aside(self, tags: Tags, rows: Ints, count: int) -> None:
         chosen: dict[Task, list[int]] = {}

@@ -39,7 +39,7 @@ def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
             draft.roll_back(start)
             return relief
     for loan in reversed(loans):
-        draft.cleared.update(spot.row for _, _, spot in loan if spot)
+        draft.changed.cleared.update(spot.row for _, _, spot in loan if spot)
         give_back(draft, loan)
     return None
 
@@ -60,7 +60,7 @@ def strip(draft: Draft, job: DraftJob) -> Loan:
 
 
 def rivals(draft: Draft, lack: Lack) -> Ints:
-    """The rows of the line whose workers might be in the way, newest first."""
+    """The rows of the running table whose workers might be in the way, newest first."""
     running = draft.running
     if lack.cap and (quotas := draft.quotas):
         capped = quotas.tree.under(lack.cap.queue).take(running.leaves)

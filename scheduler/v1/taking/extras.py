@@ -10,9 +10,10 @@ import numpy as np
 from ...base.arrays import Ints, Mask, ints
 from ...model.demand import Need, floating
 from ...model.queues import AMOUNTS
+from ...nodes.tag_matching import Shortage
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftLane
-from ..draft.quotas import Cap
+from ..draft.quotas import Cap, Quotas
 from ..draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
 from ..draft.unit_table import Offer
 from ..placing.place import Lack
@@ -21,38 +22,48 @@ from .rights import OfMinimum, Rights
 
 
 class Extras:
-    """Those that `standing` allows, and in the asker's own queue only if their turn comes at `bar` or after it."""
+    """Those that `rights` allows, and in the asker's own queue only if their key comes at `bar` or after it."""
 
     def __init__(self, bar: Key, rights: Rights | None = None) -> None:
         self._bar, self._rights = bar, rights
 
     @classmethod
     def for_minimum(cls, draft: Draft, asks: Asks, rank: int) -> Extras:
-        return cls((draft.policy.minimum_key(rank), rank), draft.quotas and OfMinimum(draft.quotas, asks))
+        return cls((draft.job_order.minimum_key(rank), rank), draft.quotas and OfMinimum(draft.quotas, asks))
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
         checkpoint, rows = draft.checkpoint(), rivals(draft, lack)
-        # Without queues the bar alone decides, and the line applies it.
+        # Without queues the bar alone decides, and the running table applies it.
         rows, bar = (self._offered(draft, rows), ANY_KEY) if self._rights else (rows, self._bar)
         if lack.cap and draft.quotas:
-            name = draft.quotas.tree.resources[lack.cap.resource]
-            self._take_in_turn(draft, rows, lack.cap.excess, len(rows), lambda need: dict(need.amounts)[name], None)
+            self._get_under_max(draft, draft.quotas, lack.cap, rows)
         elif lack.shortage:
             # Counting first spares a hopeless ask the work of taking and rolling back.
             givers, peers = draft.running.on_offer(rows, bar) if lack.shortage.peers > 1 else (1, 1)
             if peers < lack.shortage.peers:
                 return lack._replace(have=lack.have + peers)
-            nodes = draft.room.mask(lack.shortage.nodes)
-            if lack.shortage.nodes != draft.room.live and draft.elastic_units.table.size:
-                useful = draft.running.table[NEED] > 0
-                useful[draft.elastic_units.lanes_on(draft.running, nodes)] = True
-                rows = rows[useful.take(rows)]
-            self._take_in_turn(draft, rows, lack.shortage.peers, givers, lambda need: need.peers, nodes)
+            self._free_peers(draft, lack.shortage, rows, givers)
         elif givers := draft.running.on_offer(rows, bar)[0]:
             self._clear_nodes(draft, lack, rows, givers)
         taken = draft.journal[checkpoint:]
+        if not taken:
+            return lack
         # Floating units find their own way back, by key. Between queues, another might be ahead of them.
-        return [[booking] for booking in taken if booking[2] or self._rights] if taken else lack
+        return [[(lane, change, spot)] for lane, change, spot in taken if spot or self._rights]
+
+    def _get_under_max(self, draft: Draft, quotas: Quotas, cap: Cap, rows: Ints) -> None:
+        """A queue's max is in the way, so units on any node will do."""
+        name = quotas.tree.resources[cap.resource]
+        self._take_in_order(draft, rows, cap.excess, len(rows), lambda need: dict(need.amounts)[name], nodes=None)
+
+    def _free_peers(self, draft: Draft, shortage: Shortage, rows: Ints, givers: int) -> None:
+        """Floating workers lack peers, so any peer on the nodes that suit them will do."""
+        nodes = draft.room.mask(shortage.nodes)
+        if shortage.nodes != draft.room.live and draft.elastic_units.table.size:
+            useful = draft.running.table[NEED] > 0
+            useful[draft.elastic_units.lanes_on(draft.running, nodes)] = True
+            rows = rows[useful.take(rows)]
+        self._take_in_order(draft, rows, shortage.peers, givers, lambda need: need.peers, nodes)
 
     def shed(self, draft: Draft) -> Cap | None:
         """Stop them until no queue is past a limit; or return the limit that they don't suffice for."""
@@ -71,6 +82,7 @@ class Extras:
         return (late | (leaves != rights.leaf)) & rights.may_take(leaves, running.traits[AMOUNTS:, rows], units)
 
     def _offered(self, draft: Draft, rows: Ints) -> Ints:
+        """Those of these lanes that may give a unit now."""
         running = draft.running
         if len(rows := rows[running.gives.take(rows) != NO_GIVE]):
             rows = rows[self._reach(draft, rows, running.gives.take(rows))]
@@ -104,7 +116,7 @@ class Extras:
             yield lane
             rows = self._offered(draft, rows if lane.units != units else rows[rows != row])
 
-    def _take_in_turn(
+    def _take_in_order(
         self, draft: Draft, rows: Ints, missing: int, givers: int, size: Callable[[Need], int], nodes: Mask | None
     ) -> None:
         """Take units until their sizes add up to what is missing, no more than an even part at a time."""
@@ -126,7 +138,7 @@ class Extras:
         """The units of these lanes that may give way to a need; if `alone`, only where they might be enough."""
         running = draft.running
         lanes = np.bincount(rows, minlength=len(running.gives)) > 0
-        offer = draft.elastic_units.extras(running, lanes, draft.room.could_hold(need), draft.policy)
+        offer = draft.elastic_units.extras(running, lanes, draft.room.could_hold(need), draft.job_order)
         if len((offer := offer.sufficient(draft.room, need) if alone else offer).lanes):
             offer = offer.only(self._reach(draft, offer.lanes, offer.keys, offer.depths))
         if (rights := self._rights) and len(offer.lanes):
@@ -140,7 +152,10 @@ class Extras:
         return bool(spot)
 
     def _clear_nodes(self, draft: Draft, lack: Lack, rivals: Ints, givers: int) -> None:
-        """No lane gives more than an even part at a time, so that the order of turns stays nearly true."""
+        """Fixed units lack room, so what is taken must be on one node together.
+
+        No lane gives more than an even part at a time, so that the order of keys stays nearly true.
+        """
         room, missing, given = draft.room, lack.want - lack.have, Counter[DraftLane]()
         part = max(1, missing // givers)
         for node, rows in self.offer(draft, lack.need, rivals, alone=True).clearings(room, lack.need):

@@ -24,7 +24,7 @@ _BELOW_EXTRAS = -2
 
 
 class NewerJobs:
-    """Whole jobs that started after the asker, the newest first. Each gets its own turn to come back.
+    """Whole jobs that started after the asker, the newest first. Each is then repaired like any other.
 
     Those of other queues give way only from outside a guarantee.
     """
@@ -52,14 +52,15 @@ class Victims(ABC):
         self.taken: list[DraftJob] = []
         """Every job that was stripped. Some may have been given back."""
         self.spared: list[int] = []
+        """The numbers of the jobs that are to be left alone."""
 
     @abstractmethod
-    def lawful(self, running: RunningTable, lanes: Ints) -> Mask:
-        """Which of these rows of the line belong to jobs that may be preempted now."""
+    def allowed(self, running: RunningTable, lanes: Ints) -> Mask:
+        """Which of these rows of the running table belong to jobs that may be preempted now."""
 
     @abstractmethod
     def outranks(self, draft: Draft, waiting: Demand) -> bool:
-        """Whether a job that waits would be a lawful victim once it ran."""
+        """Whether a job that waits would be an allowed victim once it ran."""
 
     def might_suffice(self, draft: Draft) -> bool:
         """False only if the asker can't fit. It spares stripping job after job to find that out."""
@@ -69,30 +70,30 @@ class Victims(ABC):
     def protection(job: DraftJob) -> tuple[int, int, int]:
         return job.demand.preemption_tier, job.demand.priority, -(job.rank or 0)
 
-    def _while_lawful(self, draft: Draft, offer: Offer) -> Offer:
-        """Less the units whose jobs would no longer be lawful once those before them on their node had gone."""
+    def _while_allowed(self, draft: Draft, offer: Offer) -> Offer:
+        """Less the units whose jobs would no longer be allowed once those before them on their node had gone."""
         return offer
 
     def candidates(self, draft: Draft) -> Mask:
         running = draft.running
         if not len(running.held):
             return everything(0)
-        return self.lawful(running, running.table) & (running.held > 0) & ~np.isin(running.table[JOB], self.spared)
+        return self.allowed(running, running.table) & (running.held > 0) & ~np.isin(running.table[JOB], self.spared)
 
     def count(self, draft: Draft) -> int:
         return len(np.unique(draft.running.table[JOB, self.candidates(draft)]))
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
-        running, lawful = draft.running, self.candidates(draft)
-        if not lawful.any():
+        running, allowed = draft.running, self.candidates(draft)
+        if not allowed.any():
             return lack
         keys = -(running.traits[PREEMPTION_TIER] << _TIER_SHIFT) - running.traits[PRIORITY]
         if lack.cap is None and lack.shortage is None:
-            return self._clear_a_node(draft, lack, lawful, keys) or lack
+            return self._clear_a_node(draft, lack, allowed, keys) or lack
         rows = rivals(draft, lack)
-        for job in in_the_way(
-            draft, lack, (rows := rows[lawful.take(rows)])[(-keys.take(rows)).argsort(kind="stable")]
-        ):
+        rows = rows[allowed.take(rows)]
+        least_protected_first = rows[(-keys.take(rows)).argsort(kind="stable")]
+        for job in in_the_way(draft, lack, least_protected_first):
             return [self._strip(draft, job)]
         return lack
 
@@ -100,11 +101,11 @@ class Victims(ABC):
         self.taken.append(job)
         return strip(draft, job)
 
-    def _clear_a_node(self, draft: Draft, lack: Lack, lawful: Mask, keys: Ints) -> list[Loan]:
+    def _clear_a_node(self, draft: Draft, lack: Lack, allowed: Mask, keys: Ints) -> list[Loan]:
         """Extras that were of no use alone may be of use beside victims, and go before them."""
         room, need, nodes = draft.room, lack.need, draft.room.could_hold(lack.need)
         extras = self._extras.offer(draft, need, draft.running.rivals(()), alone=False)
-        victims = self._while_lawful(draft, self.quotas.all_units.units(draft.running, lawful, nodes, keys))
+        victims = self._while_allowed(draft, self.quotas.all_units.units(draft.running, allowed, nodes, keys))
         offer = extras.beside(victims._replace(levels=victims.levels + _BELOW_EXTRAS))
         if offer.most_units(room, need, nodes) < lack.want:
             return []
@@ -114,16 +115,16 @@ class Victims(ABC):
                 checkpoint = draft.checkpoint()
                 if self._extras.take_from(draft, lane, node):
                     loans.append(draft.journal[checkpoint:])
-                elif lane.spot_on(room, node) and self._is_lawful(draft, lane.job):
+                elif lane.spot_on(room, node) and self._is_allowed(draft, lane.job):
                     loans.append(self._strip(draft, lane.job))
                 if room.cap_at(node, need) > before:
                     return loans
             draft.roll_back(start)
         return []
 
-    def _is_lawful(self, draft: Draft, job: DraftJob) -> bool:
+    def _is_allowed(self, draft: Draft, job: DraftJob) -> bool:
         rows = slice(job.row, (job.row or 0) + len(job.lanes))
-        return bool(self.lawful(draft.running, draft.running.table[:, rows]).any())
+        return bool(self.allowed(draft.running, draft.running.table[:, rows]).any())
 
 
 class Borrowers(Victims):
@@ -142,28 +143,31 @@ class Borrowers(Victims):
         counted = self._wants & (slack != UNSET)
         return np.where(counted.any(axis=0), np.where(counted, -slack, 0), UNSET)
 
-    def lawful(self, running: RunningTable, lanes: Ints) -> Mask:
+    def allowed(self, running: RunningTable, lanes: Ints) -> Mask:
         leaves, lower = leaves_in(lanes[TRAITS:]), lanes[TRAITS + PRIORITY] <= self.asker.demand.priority
         over = any_row(self._excess(leaves) > 0)
         return lower & (leaves != self._leaf) & over & ~self.quotas.shelters(running, lanes, self._ignored)
 
     def might_suffice(self, draft: Draft) -> bool:
         """A queue that is over in one resource gives no more of it than its excess and one job."""
-        running, tree, lawful = draft.running, self.quotas.tree, self.candidates(draft)
+        running, tree, allowed = draft.running, self.quotas.tree, self.candidates(draft)
         excess, wanted = self._excess(np.arange(len(tree.queues))), tree.vector(self.asker.demand.request)
-        peers, jobs = np.maximum(running.traits[AMOUNTS], 1), running.table[RANK].searchsorted(running.table[RANK])
+        peers_per_unit = np.maximum(running.traits[AMOUNTS], 1)
+        units, extra_units = (
+            running.held // peers_per_unit,
+            (running.held - running.table[LOW]).clip(0) // peers_per_unit,
+        )
+        first_row_of_job = running.table[RANK].searchsorted(running.table[RANK])
+        over_in_one_resource = (excess > 0).sum(axis=0) == 1
         for resource, name in enumerate(tree.resources):
-            each: Ints = running.traits[AMOUNTS + resource]
-            held, by_job, by_leaf = each * (running.held // peers) * lawful, zeros(len(each)), zeros(len(tree.queues))
-            np.add.at(by_job, jobs, held)
+            per_unit: Ints = running.traits[AMOUNTS + resource]
+            held, by_job, by_leaf = per_unit * units * allowed, zeros(len(per_unit)), zeros(len(tree.queues))
+            np.add.at(by_job, first_row_of_job, held)
             np.add.at(by_leaf, running.leaves, held)
-            limit = excess[resource] + highest(running.leaves, by_job, len(by_leaf)).clip(0)
-            alone = (excess[resource] > 0) & ((excess > 0).sum(axis=0) == 1)
-            extras = each @ ((running.held - running.table[LOW]).clip(0) // peers)
-            if (
-                draft.room.unbooked(name) + extras + np.where(alone, by_leaf.clip(max=limit), by_leaf).sum()
-                < wanted[resource]
-            ):
+            largest_job = highest(running.leaves, by_job, len(by_leaf)).clip(0)
+            over_in_this_alone = (excess[resource] > 0) & over_in_one_resource
+            from_victims = np.where(over_in_this_alone, by_leaf.clip(max=excess[resource] + largest_job), by_leaf).sum()
+            if draft.room.unbooked(name) + per_unit @ extra_units + from_victims < wanted[resource]:
                 return False
         return True
 
@@ -173,16 +177,23 @@ class Borrowers(Victims):
         entitled = would_cover(slack[:, [leaf]], ints([tree.vector(waiting.request)]).T).item()
         return waiting.priority <= self.asker.demand.priority and leaf != self._leaf and not entitled
 
-    def _while_lawful(self, draft: Draft, offer: Offer) -> Offer:
+    def _while_allowed(self, draft: Draft, offer: Offer) -> Offer:
         running, leaves = draft.running, draft.running.leaves
-        offer = offer.in_turn(offer.nodes * len(self.quotas.tree.queues) + leaves.take(offer.lanes))
-        groups = offer.nodes * len(self.quotas.tree.queues) + leaves.take(offer.lanes)
-        firsts, jobs = groups.searchsorted(groups), running.table[JOB].take(offer.lanes)
-        gone = np.stack([sums_before(amounts.take(offer.lanes), firsts) for amounts in running.traits[AMOUNTS:]])
+
+        def node_and_queue(units: Offer) -> Ints:
+            return units.nodes * len(self.quotas.tree.queues) + leaves.take(units.lanes)
+
+        offer = offer.in_order(node_and_queue(offer))
+        groups, indexes = node_and_queue(offer), np.arange(len(offer.lanes))
+        group_starts = groups.searchsorted(groups)
+        gone_before = np.stack(
+            [sums_before(amounts.take(offer.lanes), group_starts) for amounts in running.traits[AMOUNTS:]]
+        )
         # A job goes whole, so what counts for all its units is what had gone before its first.
-        indexes = np.arange(len(jobs))
-        leading = np.maximum.accumulate(indexes * ((np.diff(jobs, prepend=-2) != 0) | (firsts == indexes)))
-        return offer.only(any_row(gone.take(leading, axis=1) < self._excess(leaves.take(offer.lanes))))
+        begins_job = (np.diff(running.table[JOB].take(offer.lanes), prepend=-2) != 0) | (group_starts == indexes)
+        job_starts = np.maximum.accumulate(indexes * begins_job)
+        still_over = gone_before.take(job_starts, axis=1) < self._excess(leaves.take(offer.lanes))
+        return offer.only(any_row(still_over))
 
 
 class Neighbours(Victims):
@@ -191,10 +202,10 @@ class Neighbours(Victims):
     def __init__(self, quotas: Quotas, asker: DraftJob, extras: Extras, draft: Draft) -> None:
         super().__init__(quotas, asker, extras)
         room = draft.room
-        rosters = (room.workers(room.rows[node]) for node in asker.demand.pins if node in room.rows)
-        self._jobs = [draft.jobs[worker.job].number for workers in rosters for worker in workers if worker]
+        by_node = (room.workers(room.rows[node]) for node in asker.demand.pins if node in room.rows)
+        self._jobs = [draft.jobs[worker.job].number for workers in by_node for worker in workers if worker]
 
-    def lawful(self, running: RunningTable, lanes: Ints) -> Mask:
+    def allowed(self, running: RunningTable, lanes: Ints) -> Mask:
         return (lanes[TRAITS + PRIORITY] < self.asker.demand.priority) & np.isin(lanes[JOB], self._jobs)
 
     def outranks(self, draft: Draft, waiting: Demand) -> bool:
