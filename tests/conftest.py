@@ -24,6 +24,10 @@ settings.load_profile("quick")
 _EXTRA_BROKERS = "three_brokers", "managed_broker", "oldest_broker"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--rewrite", action="store_true", help="write what happens now into the scenario files")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def state_home(tmp_path_factory):
     """Nodes that are given no data directory must not write to the home of whoever runs the tests."""

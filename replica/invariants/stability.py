@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...scheduler.model.schedule import Move, Peer
+from ...scheduler.engine import Engine
+from ...scheduler.model.demand import Demand
+from ...scheduler.model.edits import DropJob, RetryWaiting
+from ...scheduler.model.schedule import Move, Peer, Schedule
 from ..language.job_spec import Flux
 from ..reducer import Step
 from ..rules import engine_of
@@ -65,5 +68,34 @@ def check_still(replica: Replica) -> Iterator[str]:
         yield "the engine's index differs from one built afresh"
     if (restored.alarm, restored.deadlines) != (replica.alarm, replica.deadlines):
         yield "the alarm differs from one set afresh"
-    if moves := engine_of(replica).reschedule(schedule, schedule.clock, []).moves:
+    engine = engine_of(replica)
+    if moves := engine.reschedule(schedule, schedule.clock, []).moves:
         yield f"scheduling again would move {moves[0].job}/{moves[0].task}/{moves[0].slot}"
+    elif overlooked := _overlooked(engine, schedule):
+        yield f"{overlooked[0]} waits, and would start if it were tried"
+
+
+def _overlooked(engine: Engine, schedule: Schedule) -> list[str]:
+    """The waiting jobs that would start, though a cycle saw no reason to try them."""
+    late = _would_start(engine, schedule, without=[])
+    excused = [job for job in late if _may_fit_in_less_room(schedule.jobs[job].demand)]
+    if not excused:
+        return late
+    if schedule.set_aside and schedule.set_aside.job in excused:
+        return []  # the others may have waited for its nodes
+    # An excused job that starts may make room for others. Those that would start without it have no excuse.
+    return [job for job in _would_start(engine, schedule, without=excused) if job in late]
+
+
+def _would_start(engine: Engine, schedule: Schedule, without: list[str]) -> list[str]:
+    waiting = [name for name, job in schedule.jobs.items() if job.rank is None and name not in without]
+    if not waiting:
+        return []
+    moves = engine.reschedule(schedule, schedule.clock, [*map(DropJob, without), RetryWaiting()]).moves
+    started = {move.job for move in moves if move.started}
+    return [name for name in waiting if name in started]
+
+
+def _may_fit_in_less_room(demand: Demand) -> bool:
+    """Fixed lanes are placed one after another, and another job's start can tip the first into a better choice."""
+    return len(demand.lanes) > 1 and not all(lane.need.floats for lane in demand.lanes)

@@ -1,5 +1,6 @@
 """State machines over generated commands. Every entry is checked against all invariants."""
 
+import re
 from base64 import b64encode
 from collections import Counter, deque
 from itertools import combinations, islice, product
@@ -16,17 +17,30 @@ from peerfold.replica.reducer import apply
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.replica.state import Alarm, Replica
-from peerfold.scheduler.model.edits import RetryWaiting
 from peerfold.scheduler.model.queues import lineage
-from peerfold.scheduler.v1.cycle import reschedule
 from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins, queue_trees, reservations
 
 from support.fleet import catch_up
 from support.model import Model, can_seat
 from support.scenario import Scenario, task
 
-POLICIES = st.sampled_from(["balanced", "greedy", "percentage"])
+JOB_SCHEDULERS = st.sampled_from(["balanced", "greedy", "percentage"])
 SMALL_JOBS = st.sampled_from("abc")
+
+
+def says_what_it_lacks(reason):
+    """In a number that counts something. The digits in a name, or in why it does not preempt, won't do."""
+    return (
+        re.search(r"needs \d|asks for \d+%|has waited longer: \d+ node", reason.partition("; preemption")[0])
+        is not None
+    )
+
+
+@pytest.mark.parametrize(
+    "reason", ["is pinned to n1", "would fit now; preemption does not help: it needs 8 gpu", "last preempted by j2"]
+)
+def test_a_stray_digit_is_no_explanation(reason):
+    assert not says_what_it_lacks(reason)
 
 
 class Machine(RuleBasedStateMachine):
@@ -45,22 +59,11 @@ class Machine(RuleBasedStateMachine):
         step = self.scenario.append(entry.data)
         self.twin = apply(self.twin, step.entry).replica
         assert self.twin.digest == step.replica.digest
-        if step.changes:
-            self.check_no_retry_was_missed(step.replica.schedule)
         return step
 
-    def check_no_retry_was_missed(self, schedule):
-        """Tasks are placed one after another, so a job of several can fit less room and not more. Those are excused."""
-        waiting = [scheduled.demand for scheduled in schedule.jobs.values() if scheduled.rank is None]
-        started = {move.job for move in reschedule(schedule, schedule.clock, [RetryWaiting()]).moves} if waiting else ()
-        late = [demand for demand in waiting if demand.job in started]
-        assert not late or any(
-            len(each.lanes) > 1 and not all(lane.need.floats for lane in each.lanes) for each in late
-        )
-
-    @initialize(policy=POLICIES, data=st.data())
-    def begin(self, policy, data):
-        self.send({"command": "configure", "job_scheduler": policy})
+    @initialize(job_scheduler=JOB_SCHEDULERS, data=st.data())
+    def begin(self, job_scheduler, data):
+        self.send({"command": "configure", "job_scheduler": job_scheduler})
         for join in data.draw(st.lists(joins(self.features), min_size=1, max_size=4)):
             self.send(join)
 
@@ -88,7 +91,14 @@ class Machine(RuleBasedStateMachine):
         self.twin = decode_snapshot(encode_snapshot(self.twin))
 
 
-class EveryFeature(Machine):
+class Explained(Machine):
+    @rule()
+    def waiting_jobs_say_why(self):
+        for job in self.scenario.replica.to_dict()["jobs"].values():
+            assert job["state"] != "waiting" or says_what_it_lacks(job["reason"]), job["reason"]
+
+
+class EveryFeature(Explained):
     def running(self):
         replica = self.scenario.replica
         return [(name, *seat) for name, job in replica.jobs.items() for seat in allocation(replica, job).items()]
@@ -101,17 +111,12 @@ class EveryFeature(Machine):
         token = self.send({"command": "claim", "node": peer.node, "slots": [named]}).replica.offset
         self.send({"command": "release", "node": peer.node, "slots": [{**named, "token": token, "exit": status}]})
 
-    @rule()
-    def waiting_jobs_say_why(self):
-        for job in self.scenario.replica.to_dict()["jobs"].values():
-            assert job["state"] != "waiting" or any(map(str.isdigit, job["reason"])), job["reason"]
-
 
 class Resources(Machine):
     features = frozenset({Feature.RESOURCES})
 
 
-class Sharing(Machine):
+class Sharing(Explained):
     """The invariants include that no max is exceeded and that no plan overbooks."""
 
     features = frozenset({Feature.SHARING, Feature.RESOURCES})
@@ -129,11 +134,6 @@ class Sharing(Machine):
     @rule(seconds=st.sampled_from([1, 20, 31]))
     def time_passes(self, seconds):
         self.send({"command": "tick", "time": self.scenario.time + seconds * 1000})
-
-    @rule()
-    def waiting_jobs_say_why(self):
-        for job in self.scenario.replica.to_dict()["jobs"].values():
-            assert job["state"] != "waiting" or "would fit now" not in job["reason"], job["reason"]
 
     def teardown(self):
         """With no new commands, the cluster settles and stays still."""
@@ -223,8 +223,8 @@ class Finishing(Operated):
 
     features = frozenset({Feature.OPERATIONS})
 
-    @initialize(policy=POLICIES, data=st.data())
-    def begin(self, policy, data):
+    @initialize(job_scheduler=JOB_SCHEDULERS, data=st.data())
+    def begin(self, job_scheduler, data):
         for number in range(3):
             self.send({"command": "join", "node": f"n{number}", "peers": data.draw(st.integers(2, 3))})
             self.submit(data)

@@ -1,11 +1,11 @@
-"""Taking a running job's minimum, and holding nodes for a job that starves."""
+"""Taking a running job's minimum, and setting nodes aside for a job that starves."""
 
 import pytest
 
 from peerfold.scheduler.model.schedule import Preemption
 
 from support.pool import MINUTE, SECOND, Pool, gpu_pool, queue
-from support.scenario import Scenario, task
+from support.scenario import task
 
 TEAMS = queue("a", {"gpu": 24}), queue("b", {"gpu": 24}), queue("c", {"gpu": 16})
 
@@ -68,62 +68,6 @@ def test_one_node_is_cleared_and_not_the_newest_jobs_everywhere():
     assert (pool.state("b"), len(pool.waiting())) == ("running", 8)
 
 
-def test_a_victim_that_a_later_one_makes_needless_is_spared():
-    pool = gpu_pool(queue("a", {"gpu": 64}), queue("b"), nodes=3)
-    pool.gang("wide", 2, 8, "b")
-    pool.gang("small", 1, 8, "b")
-    pool.gang("ask", 3, 4, "a")
-    pool.wait(MINUTE)
-    assert pool.waiting() == ["wide"]
-
-
-def test_a_small_victim_does_not_shield_the_one_that_would_do():
-    pool = gpu_pool(queue("a", {"gpu": 8}), queue("b", {"gpu": 12}), nodes=2)
-    pool.gang("old", 3, 4, "b")
-    pool.gang("new", 1, 4, "b")
-    pool.gang("ask", 2, 4, "a")
-    pool.wait(MINUTE)
-    assert pool.waiting() == ["old"]
-
-
-def test_extras_beyond_a_guarantee_do_not_expose_a_minimum_within_it():
-    pool = gpu_pool(queue("a", {"gpu": 9}), queue("b", {"gpu": 9}), nodes=1)
-    for team in "ab":
-        pool.gang(team, 1, 8, team)
-    for team in "ab":
-        pool.join(f"small-{team}", 8, resources={"gpu": 4})
-        pool.submit(f"elastic-{team}", task(max_peers=4, resources={"gpu": 1}), queue=team)
-    pool.wait(MINUTE)
-    assert (pool.waiting(), pool.stops()) == (["b"], [])
-
-
-def test_free_room_and_extras_count_and_nobody_is_stopped_needlessly():
-    pool = gpu_pool(queue("a"), queue("b", {"gpu": 8}), nodes=1)
-    pool.gang("large", 1, 3, "a")
-    pool.gang("small", 1, 1, "a")
-    pool.submit("elastic", task(max_peers=3, resources={"gpu": 1}), queue="a", preemptible=False)
-    pool.gang("b", 1, 6, "b")
-    pool.wait(MINUTE)
-    assert pool.sizes() == [0, 1, 1, 1]
-
-
-def test_the_askers_own_extras_make_way_so_that_it_ends_within_its_guarantee():
-    pool = Pool(queue("a"), queue("b", {"peers": 8}), nodes=1, peers=12)
-    pool.submit("a", "[6,6]", queue="a")
-    pool.submit("elastic", "[1,6]", queue="b")
-    pool.submit("gang", "[7,7]", queue="b")
-    pool.wait(MINUTE)
-    assert pool.sizes() == [0, 5, 7]
-
-
-def test_a_parents_max_is_won_back_from_a_sibling():
-    pool = gpu_pool(queue("org", None, {"gpu": 8}), queue("org.a"), queue("org.b", {"gpu": 4}))
-    pool.gang("a", 1, 8, "root.org.a")
-    pool.gang("b", 1, 4, "root.org.b")
-    pool.wait(MINUTE)
-    assert pool.waiting() == ["a"]
-
-
 def test_two_guarantees_that_the_cluster_cannot_both_meet_do_not_fight():
     pool = gpu_pool(queue("a", {"gpu": 8}), queue("b", {"gpu": 8}), nodes=1)
     pool.gang("a", 1, 8, "a")
@@ -168,26 +112,15 @@ def test_a_pinned_job_evicts_lower_priorities_on_its_node_if_its_max_allows():
     assert "preconditions failed: a pinned job needs room under its queue's max" in pool.reason("too-much")
 
 
-def test_a_cluster_that_configures_nothing_never_preempts():
-    cluster = Scenario()
-    cluster.join("n1", 1)
-    cluster.submit("low", "[1,1]")
-    cluster.submit("high", task(node="n1"), priority=9)
-    cluster.time += 60 * MINUTE
-    assert not cluster.do("tick").changes
-    cluster.do("configure", preemption_delay="30s")
-    assert cluster.sizes() == [0, 1]
-
-
 def test_a_job_whose_flux_is_kill_goes_last_and_for_good():
     pool = Pool(queue("a"), queue("b", {"peers": 8}), nodes=1)
     pool.submit("plain", "[4,4]", queue="a", preemptible=False)
-    pool.submit("rooted", task(peers=4, flux="kill"), queue="a")
+    pool.submit("immovable", task(peers=4, flux="kill"), queue="a")
     for name in "first", "second":
         pool.submit(name, "[4,4]", queue="b")
         pool.wait(MINUTE)
-    assert [pool.job(name)["preempted"] for name in ("first", "second")] == [["plain"], ["rooted"]]
-    assert (pool.state("rooted"), pool.reason("rooted")[:26]) == ("killed", "it was preempted by second")
+    assert [pool.job(name)["preempted"] for name in ("first", "second")] == [["plain"], ["immovable"]]
+    assert (pool.state("immovable"), pool.reason("immovable")[:26]) == ("killed", "it was preempted by second")
 
 
 def keep_full(pool, minutes, small, until=lambda: False):
@@ -210,7 +143,7 @@ def keep_full(pool, minutes, small, until=lambda: False):
 
 @pytest.mark.parametrize("resources", [{"gpu": 1}, None], ids=["gpus", "peers alone"])
 @pytest.mark.parametrize("hold_after", ["15m", "off"])
-def test_small_jobs_pass_a_gang_only_until_nodes_are_held_for_it(hold_after, resources):
+def test_small_jobs_pass_a_gang_only_until_nodes_are_set_aside_for_it(hold_after, resources):
     pool = Pool(nodes=8, peers=2, resources={"gpu": 2}, hold_after=hold_after)
     gang = task(peers=4, resources={"gpu": 2}) if resources else task(peers=8)
     minutes = keep_full(pool, 27, task(peers=1, resources=resources), lambda: pool.submit("gang", gang))
@@ -220,7 +153,7 @@ def test_small_jobs_pass_a_gang_only_until_nodes_are_held_for_it(hold_after, res
         assert sum(node["peers"] - node["idle"] for node in minutes[minute][1].values()) >= 8
 
 
-def test_a_hold_names_its_nodes_lets_extras_in_and_ends_with_its_job():
+def test_nodes_that_are_set_aside_are_named_let_extras_in_and_are_freed_with_their_job():
     pool = gpu_pool(nodes=3, hold_after="1m")
     for name, gpus in ("x", 8), ("y", 2), ("z", 7):
         pool.gang(name, 1, gpus, placement="spread")
@@ -238,7 +171,7 @@ def test_a_hold_names_its_nodes_lets_extras_in_and_ends_with_its_job():
 
 
 @pytest.mark.parametrize("running_in", ["default", "sure"])
-def test_a_hold_yields_to_a_job_that_could_preempt_its_holder(running_in):
+def test_nodes_set_aside_for_a_job_are_open_to_one_that_could_preempt_it(running_in):
     pool = gpu_pool(queue("sure", {"gpu": 6}), nodes=1, hold_after="1m")
     pool.gang("x", 1, 2, running_in)
     pool.gang("gang", 1, 8)

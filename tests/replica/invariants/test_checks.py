@@ -10,6 +10,8 @@ from peerfold.replica import stages
 from peerfold.replica.rules import RULES
 from peerfold.scheduler.nodes.room import Room
 from peerfold.scheduler.v1 import cycle
+from peerfold.scheduler.v1.draft.draft import Draft
+from peerfold.scheduler.v1.draft.waiting_table import WaitingTable
 
 from support.cluster import cli
 from support.scenario import task
@@ -49,6 +51,37 @@ def test_moves_that_go_unrecorded_are_found(monkeypatch):
     monkeypatch.setattr(RULES[1].engine, "reschedule", forgetful)
     with pytest.raises(peerfold.BrokenInvariant, match="offset 1: the recorded moves of a"):
         peerfold.verify(LOG)
+
+
+def submit(name, *tasks):
+    return {"command": "submit", "job": {"id": name, "tasks": list(tasks)}}
+
+
+def one_core(name):
+    return task(name, peers=1, resources={"cpu": 1})
+
+
+@pytest.mark.parametrize("job_scheduler", ["balanced", "greedy"])
+@pytest.mark.parametrize(
+    "beside", [[], [submit("a-pair", one_core("x"), one_core("y"))]], ids=["alone", "beside a job that is excused"]
+)
+def test_a_waiting_job_that_a_cycle_overlooks_is_found(monkeypatch, job_scheduler, beside):
+    log = [
+        {"command": "configure", "job_scheduler": job_scheduler},
+        *beside,
+        submit("small", task("x", peers=1), task("y", peers=1)),
+        {"command": "join", "node": "n1", "peers": 4, "resources": {"cpu": 3}},
+    ]
+    assert peerfold.verify(log).to_dict()["jobs"]["small"]["state"] == "running"
+    monkeypatch.setattr(Draft, "open", lambda *_: None)
+    with pytest.raises(peerfold.BrokenInvariant, match="small waits, and would start if it were tried"):
+        peerfold.verify(log)
+
+
+def test_an_index_that_has_gone_stale_is_found(monkeypatch):
+    monkeypatch.setattr(WaitingTable, "remove", lambda table, demand, number: table._arrivals.pop(number, None))
+    with pytest.raises(peerfold.BrokenInvariant, match="offset 1: the engine's index differs"):
+        peerfold.verify([submit("small", task()), {"command": "kill", "job": "small"}])
 
 
 def test_verify_names_the_heartbeat_that_shows_another_digest(tmp_path):

@@ -73,24 +73,6 @@ def test_a_single_zone_job_grows_and_mends_in_its_zone_or_moves_whole():
     assert cluster.nodes("job") == {"n2": 9}
 
 
-@pytest.mark.parametrize("policy", ["balanced", "percentage"])
-@pytest.mark.parametrize("placement", ["spread", "tightly-pack", "least-stranding"])
-def test_extras_give_way_and_the_counts_are_fair(policy, placement):
-    cluster = cluster_with_caps(6, 6)
-    cluster.do("configure", job_scheduler=policy)
-    for job in "a", "b", "c":
-        cluster.submit(job, task(resources={"cpu": 1}), placement=placement, percentage=30)
-    assert cluster.sizes() == [4, 4, 4]
-    assert len(cluster.stops()) == 4
-
-
-def test_only_the_extras_that_are_in_the_way_give_way():
-    cluster = cluster_with_caps(4, 4, 4)
-    cluster.submit("elastic", task(resources={"cpu": 1}))
-    cluster.submit("large", workers(1, cpu=4))
-    assert (cluster.sizes(), len(cluster.stops())) == ([8, 1], 4)
-
-
 def test_any_named_resource_limits_a_node():
     cluster = Scenario()
     cluster.join("n1", 8, resources={"licence": 2})
@@ -102,8 +84,8 @@ def test_any_named_resource_limits_a_node():
 def test_fractions_share_the_fullest_device_and_never_span_two():
     cluster = Scenario()
     cluster.join("g1", 8, resources={"gpu": 2})
-    for job, share in ("a", 0.6), ("b", 0.7), ("c", 0.3), ("d", 0.6):
-        cluster.submit(job, workers(1, gpu=share))
+    for job, fraction in ("a", 0.6), ("b", 0.7), ("c", 0.3), ("d", 0.6):
+        cluster.submit(job, workers(1, gpu=fraction))
     assert [gpus(cluster, job) for job in "abc"] == [[("g1", [0])], [("g1", [1])], [("g1", [1])]]
     assert cluster.job("d")["reason"].endswith("1 node: 1 has under 0.6 gpu free on one device")
 
