@@ -24,6 +24,7 @@ from peerfold.replica.language.schema import record
 
 from support.cluster import wait_until
 from support.scenario import Scenario, task
+from support.scenario_files import transcript
 
 ROOT = Path(__file__).parents[2]
 PAGES = [str(path.relative_to(ROOT)) for where in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(where)]
@@ -71,6 +72,8 @@ def test_no_example_is_left_out_of_these_tests():
     }
     assert counts == {
         ("README.md", "sh"): 2,
+        ("docs/architecture.md", "scenario"): 1,
+        ("docs/architecture.md", "text"): 1,  # a diagram
         ("docs/deploying.md", "sh"): 1,
         ("docs/kafka.md", "sh"): 1,
         ("docs/messaging.md", "python"): 1,
@@ -145,6 +148,11 @@ def test_a_log_that_is_shown_is_accepted(block):
     assert {step.rejected for step in peerfold.replay(map(json.loads, block.splitlines()))} == {None}
 
 
+@each_block("scenario")
+def test_a_scenario_that_is_shown_is_what_happens(block):
+    assert transcript(block, "the manual") == block
+
+
 def test_the_reason_that_is_shown_is_the_real_one():
     cluster = Scenario()
     for number in range(5):
@@ -167,6 +175,13 @@ def test_links_lead_somewhere_and_commands_and_flags_exist(page):
         if program or name in COMMANDS:
             known = {flag for each in COMMANDS[name].params for flag in each.opts}
             assert set(re.findall(r"(?<= )\[?(--?[a-z][a-z-]*)", rest)) <= known, name + rest
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_the_source_files_and_folders_that_are_named_exist(page):
+    folders = "cli|client|log|node|reactions|replica|scheduler|server|sim|tests"
+    paths = re.findall(rf"`((?:{folders})/(?:[\w/]+/)?(?:\w+\.py)?)`", text(page))
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_the_manual_names_every_command_field_and_public_name():
