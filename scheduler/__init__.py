@@ -9,12 +9,13 @@ The words
 A node offers *peers*, each of which runs one worker. The nodes together are the *fleet*, in whose arrays each has a
 *row*. A *seat* is one peer of one row, as an integer.
 
-A job reaches the scheduler as a *demand*: its tasks' bounds, and what their workers need. Tasks that need the same
-from a node form a *lane*, and a lane grows by a *unit*: one worker, or in a colocated job one of each task. The units
-that a job can't run without are its *minimum*, which it gets whole or not at all. The rest are *extras*.
+A job reaches the scheduler as a *demand*: its tasks' bounds, and what their workers need. Its tasks are divided into
+*lanes*, and a lane grows by a *unit*: one worker, or in a colocated job, which has one lane, a worker of each task.
+The units that a job can't run without are its *minimum*, which it gets whole or not at all. The rest are *extras*.
 
-A lane that needs only tags is *floating*. Any suitable peer will do, so its units are merely counted, and get their
-seats last. Any other lane is *fixed*, and each unit is booked on a node as it is granted.
+A lane is *floating* if any peer with the right tags will do. Its units are merely counted, and get their seats last,
+and tasks with the same tags share it. A task for which the node matters, as it does with resources, a pin, a zone or
+an avoided node, has a *fixed* lane of its own. Each unit of that is booked on a node as it is granted.
 
 Every unit that a job has or could have has an integer *key*, and room goes to the lowest keys. A job scheduler is
 nothing but the choice of keys (`v1/draft/job_order.py`). A lane's *want* is the key of its next unit, and its *give*

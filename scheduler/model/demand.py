@@ -95,7 +95,7 @@ class TaskDemand:
 class Need:
     """What one unit of a lane takes from a node: one worker, or one colocated set.
 
-    A need that asks only for tags *floats*: any peer with those tags will do, so its workers are counted
+    A need *floats* if any peer with its tags will do. Then its workers are counted
     first and seated last, and may step aside. Any other is *fixed*: booked on a node as it is granted.
     """
 
