@@ -7,17 +7,17 @@ leads to before it accepts it calls `attempt`, and then `adopt` if it likes the 
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import define, evolve
+from attrs import evolve
 
 from ..scheduler.model.edits import Edit, Outcome
-from ..scheduler.model.schedule import GAP, Peer, Preemption, Schedule, ScheduledJob
+from ..scheduler.model.schedule import GAP, Preemption, Schedule, ScheduledJob
 from .bugs import describe_error
 from .changes import CoordinatorChanged, JobStateChanged, SchedulingFailed, SetAsideChanged
 from .language.job_spec import RestartScope
 from .lifecycle import complete_if_finished, end_jobs_killed_by_loss, restarted
 from .short_ids import ShortIds
 from .slot import Slot
-from .state import Job, JobState, Tenure
+from .state import Job, JobState
 from .update import Update
 
 
@@ -54,20 +54,48 @@ def adopt(update: Update, outcome: Outcome) -> None:
 # The five stages.
 
 
-@define(kw_only=True)
 class _MovedJob:
     """A job that has gained or lost a worker. The stages fill in its new fields, so that its record is rebuilt once."""
 
-    name: str
-    before: Job
-    allocation: ScheduledJob | None
-    """None if it holds nothing now."""
-    lost_a_worker: bool
-    state: JobState
-    tenure: Tenure
-    coordinator: Peer | None
-    version: int
-    short_ids: ShortIds | None
+    __slots__ = (
+        "allocation",
+        "before",
+        "coordinator",
+        "lost_a_worker",
+        "name",
+        "short_ids",
+        "state",
+        "tenure",
+        "version",
+    )
+
+    def __init__(self, job: Job, schedule: Schedule, lost_a_worker: bool) -> None:
+        self.before, self.name, self.lost_a_worker = job, job.spec.id, lost_a_worker
+        self.state, self.tenure, self.version = job.state, job.tenure, job.version
+        self.coordinator, self.short_ids = job.coordinator, job.short_ids
+        scheduled = schedule.jobs.get(self.name)
+        self.allocation = scheduled if scheduled is not None and any(scheduled.counts) else None
+        """None if it holds nothing now."""
+
+    def record(self) -> Job:
+        # Not by `evolve`, which is several times as slow, and an entry may move many jobs.
+        before = self.before
+        return Job(
+            spec=before.spec,
+            number=before.number,
+            since=before.since,
+            state=self.state,
+            version=self.version,
+            tenure=self.tenure,
+            deployment=before.deployment,
+            coordinator=self.coordinator,
+            short_ids=self.short_ids,
+            exits=before.exits,
+            finished=before.finished,
+            ending=before.ending,
+            flow=before.flow,
+            last_runs=before.last_runs,
+        )
 
 
 def _five_stages(update: Update, outcome: Outcome) -> list[_MovedJob]:
@@ -88,7 +116,7 @@ def reallocate_peers(update: Update, outcome: Outcome) -> list[_MovedJob]:
         update.withdraw(Slot(stop.job, stop.task, stop.slot))
     shrunk = {stop.job for stop in stops}
     moved = dict.fromkeys([move.job for move in outcome.moves])
-    return [_moved_job(update.jobs[name], outcome.schedule, lost_a_worker=name in shrunk) for name in moved]
+    return [_MovedJob(update.jobs[name], outcome.schedule, name in shrunk) for name in moved]
 
 
 def deallocate_starved_jobs(update: Update, jobs: list[_MovedJob]) -> None:
@@ -123,36 +151,13 @@ def add_short_ids(jobs: list[_MovedJob]) -> None:
         job.short_ids = job.allocation and ShortIds(job.before.spec, job.allocation)
 
 
-def _moved_job(job: Job, schedule: Schedule, *, lost_a_worker: bool) -> _MovedJob:
-    scheduled = schedule.jobs.get(job.spec.id)
-    return _MovedJob(
-        name=job.spec.id,
-        before=job,
-        allocation=scheduled if scheduled is not None and any(scheduled.counts) else None,
-        lost_a_worker=lost_a_worker,
-        state=job.state,
-        tenure=job.tenure,
-        coordinator=job.coordinator,
-        version=job.version,
-        short_ids=job.short_ids,
-    )
-
-
 def _first_seat(job: ScheduledJob) -> int:
     return next(int(seat) for seats in job.seats for seat in seats if seat != GAP)
 
 
 def _store(update: Update, jobs: list[_MovedJob]) -> None:
-    records: dict[str, Job] = {}
+    records = {job.name: job.record() for job in jobs}
     for job in jobs:
-        records[job.name] = evolve(
-            job.before,
-            state=job.state,
-            tenure=job.tenure,
-            coordinator=job.coordinator,
-            version=job.version,
-            short_ids=job.short_ids,
-        )
         if job.state is not job.before.state:
             update.retime(job.before, records[job.name])
     update.jobs = update.jobs.update(records)
