@@ -192,10 +192,10 @@ def test_a_new_priority_leaves_the_devices_where_they_are():
 def test_what_cannot_change_under_a_running_job_is_refused():
     cluster = Scenario()
     cluster.join("n1", 8)
-    cluster.submit("rooted", task(peers=2, flux="kill"))
-    assert "flux is kill, so its tasks' sizes" in cluster.refusal("scale", job="rooted", task="t", peers=3)
-    cluster.submit("rooted", task(peers=2, flux="kill", env={"A": "b"}))
-    assert cluster.job("rooted")["state"] == "running"
+    cluster.submit("immovable", task(peers=2, flux="kill"))
+    assert "flux is kill, so its tasks' sizes" in cluster.refusal("scale", job="immovable", task="t", peers=3)
+    cluster.submit("immovable", task(peers=2, flux="kill", env={"A": "b"}))
+    assert cluster.job("immovable")["state"] == "running"
 
 
 def test_workers_that_an_update_makes_step_aside_count_against_the_budget():
