@@ -98,9 +98,9 @@ def _note_exit(update: Update, slot: Slot, holder: Holder, report: SlotReport) -
     status = LEFT_A_STREAM if report.exit == 0 and job.flow else report.exit
     if status == 0:
         job = _with_exits(update, job, slot, earlier._replace(last=0))
-        complete_if_finished(
-            update, update.before.schedule, job if holder.ready else note_early_exit(update, job, slot)
-        )
+        if not holder.ready:
+            job = note_early_exit(update, job, slot)
+        complete_if_finished(update, update.before.schedule, job)
     elif status is not None:
         crashed = Exits(status, earlier.crashes + 1, earlier.streak + 1, update.offset, earlier.fails_anywhere)
         if note_crash(update, _with_exits(update, job, slot, crashed), slot):

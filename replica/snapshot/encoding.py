@@ -36,7 +36,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         ledger=schedule.queue_state and _store_queue_state(schedule.queue_state),
         starts=schedule.starts,
         unsettled=schedule.unsettled,
-        shapes=tuple((*shape, count) for shape, count in schedule.gpu_requests.items()),
+        shapes=tuple((*request, count) for request, count in schedule.gpu_requests.items()),
         nodes=tuple(_store_node(replica, row) for row in schedule.fleet.order.tolist()),
         jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
         ended=replica.ended,

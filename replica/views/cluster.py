@@ -42,7 +42,7 @@ def describe(replica: Replica) -> dict[str, Any]:
             for slot, holder in replica.claims.items()
         ],
         "queues": describe_queues(replica),
-        "hold": (hold := replica.schedule.set_aside) and {"job": hold.job, "nodes": list(hold.nodes)},
+        "hold": (aside := replica.schedule.set_aside) and {"job": aside.job, "nodes": list(aside.nodes)},
         "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
     }
 

@@ -196,10 +196,10 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_job("checkpoint", job, "has a new checkpoint")
         case Preemption(victim, by):
             return _of_job("preempted", victim, f"is preempted by {by}")
-        case changes.SetAsideChanged(hold):
-            return (
-                _of_job("hold", hold.job, f"holds {', '.join(hold.nodes)}") if hold else Told("hold", "the hold ends")
-            )
+        case changes.SetAsideChanged(aside):
+            if aside is None:
+                return Told("hold", "the hold ends")
+            return _of_job("hold", aside.job, f"holds {', '.join(aside.nodes)}")
         case changes.NodeJoined(node, join):
             return _of_node("joined", node, f"joins with {counted(join['peers'], 'peer')}")
         case changes.NodeLeft(node) if step.reports_crash:

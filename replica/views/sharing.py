@@ -13,11 +13,9 @@ from ..state import Job, JobState, Replica
 def queue_of(replica: Replica, job: Job) -> str:
     """Where it runs or waits now, or for a job that has ended, where it was submitted to."""
     queue_state, scheduled = replica.schedule.queue_state, replica.schedule.jobs.get(job.spec.id)
-    return (
-        queue_state.tree.queues[queue_state.tree.leaf(scheduled.demand.terms)].name
-        if queue_state and scheduled
-        else job.tenure.queue
-    )
+    if not (queue_state and scheduled):
+        return job.tenure.queue
+    return queue_state.tree.queues[queue_state.tree.leaf(scheduled.demand.terms)].name
 
 
 def describe_queues(replica: Replica) -> dict[str, Any]:
@@ -30,9 +28,8 @@ def describe_queues(replica: Replica) -> dict[str, Any]:
         described.pop(DEFAULT_QUEUE)
         for column, queue in list(enumerate(tree.queues))[1:]:
             parents[queue.name] = [*(tree.queues[each].name for each in tree.lineages[column][1:]), ROOT]
-            described[queue.name] = _queue(
-                dict(zip(tree.resources, queue_state.usage[:, column].tolist(), strict=True))
-            ) | {
+            usage = dict(zip(tree.resources, queue_state.usage[:, column].tolist(), strict=True))
+            described[queue.name] = _queue(usage) | {
                 "guaranteed": dict(queue.guaranteed),
                 "max": dict(queue.max),
                 "priority_factor": tree.factors.item(column) / WHOLE,
