@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 
 from ..base.arrays import HIGHEST
+from ..draft.draft import Draft
+from ..draft.job import DraftJob
+from ..draft.running_table import ANY_KEY
+from ..editing.apply import edited
+from ..editing.jobs import freeze_immovable_tasks
+from ..editing.queues import compute_quotas
 from ..model.edits import Edit, Outcome
 from ..model.schedule import Cause, Schedule
+from ..placing.acquire import Donors, acquire
+from ..placing.seat import seat_everyone
 from .admitting.admit import past_a_max, past_hundred_percent, try_minimum
 from .admitting.order import candidates
 from .admitting.preemption import preempt
-from .draft.draft import Draft
-from .draft.job import DraftJob
-from .draft.running_table import ANY_KEY
-from .editing.apply import edited
-from .editing.jobs import freeze_immovable_tasks
-from .editing.queues import compute_quotas
 from .growing.grow import grow
 from .growing.order import growth_order
-from .placing.seat import seat_everyone
 from .rerun import is_provisional, may_be_unsettled, net_moves, next_pass
-from .taking.acquire import Donors, acquire
 from .taking.extras import Extras
 from .taking.victims import NewerJobs
 

@@ -1,7 +1,8 @@
 """The engine of rules version 1. Nothing else in this package is imported from outside it."""
 
-from . import cycle, explain, headroom, wake
-from .editing import restore
+from .. import headroom
+from ..editing import restore
+from . import cycle, explain, wake
 
 
 class EngineV1:

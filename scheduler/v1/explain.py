@@ -9,16 +9,16 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from ..base.arrays import Mask
+from ..draft import waiting_table
+from ..draft.draft import Draft
+from ..draft.index import index_of
 from ..model.demand import GPU, WHOLE, Demand, JobScheduler, Need, Tags
 from ..model.quantities import counted, format_amounts, format_quantity
 from ..model.schedule import Column, Schedule, ScheduledJob, SetAside
 from ..nodes.room import Room
+from ..placing.place import Lack, place, try_when_empty
 from .admitting.admit import eligible, percents_taken, queues_of, try_minimum
-from .draft import waiting_table
-from .draft.draft import Draft
-from .draft.index import index_of
 from .explain_queues import why_capped, why_not_preempt
-from .placing.place import Lack, place, try_when_empty
 
 _NODES_NAMED = 8
 

@@ -1,12 +1,12 @@
 """Why a queue's limits keep a job waiting, and why it does not preempt, in words and numbers."""
 
 from ..base.arrays import Ints
+from ..draft.draft import Draft
+from ..draft.job import DraftJob
+from ..draft.quotas import Cap, Quotas
 from ..model.quantities import counted, format_amounts, format_duration, format_quantity
 from ..model.queues import UNSET
 from .admitting.preemption import find_victims, grounds
-from .draft.draft import Draft
-from .draft.job import DraftJob
-from .draft.quotas import Cap, Quotas
 from .taking.victims import Borrowers, Victims
 
 

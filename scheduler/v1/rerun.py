@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..base.arrays import HIGHEST, Mask
+from ..draft import waiting_table
+from ..draft.draft import Draft
+from ..draft.quotas import Quotas
+from ..draft.running_table import JOB, NEED, NO_GIVE
 from ..model.schedule import Cause, Move, Schedule
 from .admitting.preemption import askers
-from .draft import waiting_table
-from .draft.draft import Draft
-from .draft.quotas import Quotas
-from .draft.running_table import JOB, NEED, NO_GIVE
 
 
 def may_be_unsettled(draft: Draft) -> bool:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..base.arrays import HIGHEST
+from ..draft import waiting_table
+from ..draft.index import index_of
 from ..model.queues import ASKS_FROM, PINNED, SUBMITTED, UNSET, leaves_in
 from ..model.schedule import Schedule
-from .draft import waiting_table
-from .draft.index import index_of
 
 
 def wake_at(schedule: Schedule) -> int:

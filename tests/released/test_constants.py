@@ -18,7 +18,7 @@ from support.frozen import outcome, stored_snapshots
 VALUES = {
     "scheduler.v1.cycle": {"_MOST_PASSES": 8, "_MOST_ATTEMPTS": 4},
     "scheduler.model.fair_share": {"_BITS": 64, "ONE": 2**64, "FLOOR": 2**63},
-    "scheduler.v1.draft.task_order": {"SCALE": 10_000},
+    "scheduler.draft.task_order": {"SCALE": 10_000},
     "scheduler.v1.growing.grow": {"_MOST_REGROWTHS": 64, "_STEADY_STRIDES": 5},
     "scheduler.v1.admitting.set_aside": {"_FULL": 256},
     "scheduler.model.demand": {
@@ -33,7 +33,7 @@ VALUES = {
         "MAX_TASKS": 256,
         "MAX_NODE_GPUS": 1024,
     },
-    "scheduler.v1.placing.place": {"_ORDERS_TRIED": 4, "_DRIVER_TRIES": 32},
+    "scheduler.placing.place": {"_ORDERS_TRIED": 4, "_DRIVER_TRIES": 32},
     "scheduler.planning.allocators": {"_SMOOTHNESS": 10},
     "scheduler.planning.planner": {"DAY": 86_400_000, "EFFORT": 200_000},
     "scheduler.v1.admitting.preemption": {"_ATTEMPTS": 4},
@@ -48,7 +48,7 @@ VALUES = {
         "UNSET": 2**62,
         "MAX_FACTOR": 1_000_000,
     },
-    "scheduler.v1.draft.quotas": {"_LOAD_BITS": 40, "_AMOUNT_BITS": 24},
+    "scheduler.draft.quotas": {"_LOAD_BITS": 40, "_AMOUNT_BITS": 24},
     "scheduler.model.schedule": {"PEER_BITS": 16, "GAP": -1},
     "scheduler.nodes.least_stranding": {
         "_REMEMBERED": 256,
@@ -96,8 +96,8 @@ CAUGHT_BY = {
     "scheduler.v1.cycle._MOST_ATTEMPTS": ("circles-endless", [3, 5]),
     "scheduler.v1.growing.grow._MOST_REGROWTHS": ("zigzags", [48, 63, 65]),
     "scheduler.v1.admitting.preemption._ATTEMPTS": ("preemption", [3, 5]),
-    "scheduler.v1.placing.place._DRIVER_TRIES": ("packing-tries", [8, 31, 33]),
-    "scheduler.v1.placing.place._ORDERS_TRIED": ("packing-tries", [3, 5]),
+    "scheduler.placing.place._DRIVER_TRIES": ("packing-tries", [8, 31, 33]),
+    "scheduler.placing.place._ORDERS_TRIED": ("packing-tries", [3, 5]),
     "scheduler.nodes.least_stranding._REMEMBERED": ("gpu-requests", [128, 255, 257]),
     "scheduler.nodes.least_stranding._HALVE_AT": ("gpu-requests", [32_768, 65_535, 65_537]),
     "scheduler.planning.planner.EFFORT": ("planning-effort", [100_000, 199_998, 200_001]),

@@ -23,7 +23,7 @@ DRAIN = {"command": "drain", "node": "n1"}
 LAYERS = {
     "decoding": ("replica.reducer", "pop_command", SUBMIT),
     "a handler, after its first change": ("replica.handlers.submissions", "JobSubmitted", SUBMIT),
-    "an edit": ("scheduler.v1.draft.draft", "with_requests_of", SUBMIT),
+    "an edit": ("scheduler.draft.draft", "with_requests_of", SUBMIT),
     "a stage": ("replica.stages", "add_short_ids", SUBMIT),
     "a drain": ("replica.handlers.drains", "Displace", DRAIN),
     "a rollout": ("replica.advance", "advance_rollout", {"command": "restart", "job": "crawl"}),

@@ -85,7 +85,7 @@ def test_an_upgrade_hands_the_workers_to_the_new_engine_and_moves_none(newer):
     commands = [*JOINS, submit("before", **even), UPGRADE, submit("after", **even)]
     *_, before, upgraded, after = newer.replay(commands, check=True)
 
-    assert type(before.replica.schedule.index) is module_of(newer, "scheduler.v1.draft.index").Index
+    assert type(before.replica.schedule.index) is module_of(newer, "scheduler.draft.index").Index
     assert type(upgraded.replica.schedule.index) is module_of(newer, "scheduler.next.draft.index").Index
     assert upgraded.replica.to_dict()["jobs"] == before.replica.to_dict()["jobs"]
     jobs = after.replica.to_dict()["jobs"]

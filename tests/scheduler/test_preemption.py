@@ -182,7 +182,7 @@ def test_nodes_set_aside_for_a_job_are_open_to_one_that_could_preempt_it(running
 
 
 def test_a_job_that_fits_only_once_another_has_started_starts_in_the_same_entry(monkeypatch):
-    monkeypatch.setattr("peerfold.scheduler.v1.placing.place._ORDERS_TRIED", 1)
+    monkeypatch.setattr("peerfold.scheduler.placing.place._ORDERS_TRIED", 1)
     pool = Pool(queue("a", {"peers": 9}))
     pool.join("scarce", 2, "ssd", resources={"cpu": 1})
     pool.join("plain", 2, resources={"cpu": 1})

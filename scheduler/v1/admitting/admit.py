@@ -3,15 +3,15 @@
 import numpy as np
 
 from ...base.arrays import Ints, Mask, any_row, everything, where, zeros
+from ...draft import running_table, waiting_table
+from ...draft.draft import Draft
+from ...draft.job import DraftJob
+from ...draft.quotas import Quotas
 from ...model.demand import JobScheduler
 from ...model.queues import AMOUNTS, leaves_in
 from ...model.schedule import Column
-from ..draft import running_table, waiting_table
-from ..draft.draft import Draft
-from ..draft.job import DraftJob
-from ..draft.quotas import Quotas
-from ..placing.place import Lack, try_when_empty
-from ..taking.acquire import Donors, acquire
+from ...placing.acquire import Donors, acquire
+from ...placing.place import Lack, try_when_empty
 from ..taking.extras import Extras
 from .set_aside import acquire_beside
 

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from ...base.arrays import Ints, Mask, any_row, everything, ints, where
+from ...draft import waiting_table
+from ...draft.draft import Draft
+from ...draft.job import DraftJob
+from ...draft.quotas import Quotas, is_unfilled, would_cover
+from ...draft.running_table import NO_GIVE
 from ...model import fair_share
 from ...model.demand import Demand, JobScheduler, floating
 from ...model.queues import AMOUNTS, LEAF, UNSET
-from ..draft import waiting_table
-from ..draft.draft import Draft
-from ..draft.job import DraftJob
-from ..draft.quotas import Quotas, is_unfilled, would_cover
-from ..draft.running_table import NO_GIVE
-from ..placing.place import Lack
+from ...placing.place import Lack
 from .admit import eligible, has_headroom
 from .preemption import askers
 from .set_aside import renew_set_aside

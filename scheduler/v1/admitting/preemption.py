@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 
 from ...base.arrays import Ints, Mask
+from ...draft import waiting_table
+from ...draft.draft import Draft
+from ...draft.job import DraftJob
+from ...draft.quotas import Quotas, would_cover
 from ...model.queues import AMOUNTS, ASKS_FROM, PINNED, leaves_in
 from ...model.schedule import Cause, Preemption
-from ..draft import waiting_table
-from ..draft.draft import Draft
-from ..draft.job import DraftJob
-from ..draft.quotas import Quotas, would_cover
-from ..placing.place import Lack
-from ..taking.acquire import Donors, give_back, strip
+from ...placing.acquire import Donors, give_back, strip
+from ...placing.place import Lack
 from ..taking.extras import Extras
 from ..taking.victims import Borrowers, Neighbours, Victims
 from .admit import try_minimum

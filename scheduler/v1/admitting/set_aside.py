@@ -6,18 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...base.arrays import Ints, Mask, ints, where, zeros
+from ...draft import waiting_table
+from ...draft.draft import Draft
+from ...draft.job import Asks
+from ...draft.quotas import Quotas
+from ...draft.running_table import LOW, NEED
 from ...model.demand import Demand, floating
 from ...model.queues import AMOUNTS, SUBMITTED
 from ...model.schedule import Column, SetAside
 from ...nodes.room import Room
 from ...nodes.tag_matching import Matching
-from ..draft import waiting_table
-from ..draft.draft import Draft
-from ..draft.job import Asks
-from ..draft.quotas import Quotas
-from ..draft.running_table import LOW, NEED
-from ..placing.place import Lack, try_when_empty
-from ..taking.acquire import Donors, acquire
+from ...placing.acquire import Donors, acquire
+from ...placing.place import Lack, try_when_empty
 
 _FULL = 256
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ...base.arrays import Ints, Mask, everything, ints, where, zeros
+from ...draft import waiting_table
+from ...draft.draft import Draft
+from ...draft.quotas import Quotas, covers
+from ...draft.running_table import HELD, LOW, NO_GIVE
 from ...model.demand import GPU, PEERS, WHOLE, Need
 from ...model.queues import AMOUNTS
 from ...model.schedule import Column
-from ..draft import waiting_table
-from ..draft.draft import Draft
-from ..draft.quotas import Quotas, covers
-from ..draft.running_table import HELD, LOW, NO_GIVE
 
 
 def might_use(draft: Draft, opened: Ints) -> Mask:

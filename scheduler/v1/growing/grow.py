@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ...draft.draft import Draft
+from ...draft.job import Asks, DraftLane
 from ...model.schedule import Column
-from ..draft.draft import Draft
-from ..draft.job import Asks, DraftLane
-from ..placing.place import Lack
-from ..taking.acquire import Donors, acquire
+from ...placing.acquire import Donors, acquire
+from ...placing.place import Lack
 from ..taking.extras import Extras
 from ..taking.rights import AcrossQueues, AtGuaranteeEdge, WithinQueue
 from ..taking.victims import NewerJobs

@@ -5,13 +5,13 @@ from typing import Protocol
 import numpy as np
 
 from ...base.arrays import HIGHEST, LOWEST, Ints, Mask, any_row, everything, highest, where
+from ...draft.draft import Draft
+from ...draft.quotas import Quotas, covers, would_cover
+from ...draft.running_table import NEED, NO_GIVE
 from ...model.demand import floating
 from ...model.queues import AMOUNTS
-from ..draft.draft import Draft
-from ..draft.quotas import Quotas, covers, would_cover
-from ..draft.running_table import NEED, NO_GIVE
-from ..placing.place import Lack
-from ..taking.acquire import rivals
+from ...placing.acquire import rivals
+from ...placing.place import Lack
 from ..taking.rights import AcrossQueues
 
 _UNGUARANTEED = 1 << 61

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...base.arrays import Ints, Mask, ints
+from ...draft.draft import Draft
+from ...draft.job import Asks, DraftLane
+from ...draft.quotas import Cap, Quotas
+from ...draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
+from ...draft.unit_table import Offer
 from ...model.demand import Need, floating
 from ...model.queues import AMOUNTS
 from ...nodes.tag_matching import Shortage
-from ..draft.draft import Draft
-from ..draft.job import Asks, DraftLane
-from ..draft.quotas import Cap, Quotas
-from ..draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
-from ..draft.unit_table import Offer
-from ..placing.place import Lack
-from .acquire import Loan, rivals
+from ...placing.acquire import Loan, rivals
+from ...placing.place import Lack
 from .rights import OfMinimum, Rights
 
 

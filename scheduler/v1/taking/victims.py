@@ -7,15 +7,15 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ...base.arrays import Ints, Mask, any_row, everything, highest, ints, sums_before, zeros
+from ...draft.draft import Draft
+from ...draft.job import DraftJob
+from ...draft.quotas import Quotas, would_cover
+from ...draft.running_table import JOB, LOW, RANK, TRAITS, RunningTable
+from ...draft.unit_table import Offer
 from ...model.demand import Demand
 from ...model.queues import AMOUNTS, PREEMPTION_TIER, PRIORITY, UNSET, leaves_in
-from ..draft.draft import Draft
-from ..draft.job import DraftJob
-from ..draft.quotas import Quotas, would_cover
-from ..draft.running_table import JOB, LOW, RANK, TRAITS, RunningTable
-from ..draft.unit_table import Offer
-from ..placing.place import Lack
-from .acquire import Loan, in_the_way, rivals, strip
+from ...placing.acquire import Loan, in_the_way, rivals, strip
+from ...placing.place import Lack
 from .extras import Extras
 
 _TIER_SHIFT = 33

@@ -8,10 +8,10 @@ from attrs import evolve
 import peerfold
 from peerfold.replica import stages
 from peerfold.replica.rules import RULES
+from peerfold.scheduler.draft.draft import Draft
+from peerfold.scheduler.draft.waiting_table import WaitingTable
 from peerfold.scheduler.nodes.room import Room
 from peerfold.scheduler.v1 import cycle
-from peerfold.scheduler.v1.draft.draft import Draft
-from peerfold.scheduler.v1.draft.waiting_table import WaitingTable
 
 from support.cluster import cli
 from support.scenario import task

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, ints, sealed, where
-from ...model import fair_share
-from ...model.demand import PEERS, WHOLE
-from ...model.fair_share import History, Scarcity
-from ...model.quantities import CPU
-from ...model.queues import AMOUNTS, UNSET, leaves_in
-from ...model.schedule import QueueState
-from ...nodes.room import Room
+from ..base.arrays import Ints, Mask, ints, sealed, where
+from ..model import fair_share
+from ..model.demand import PEERS, WHOLE
+from ..model.fair_share import History, Scarcity
+from ..model.quantities import CPU
+from ..model.queues import AMOUNTS, UNSET, leaves_in
+from ..model.schedule import QueueState
+from ..nodes.room import Room
 from .job import Asks, DraftJob, DraftLane
 from .running_table import JOB, LOW, TRAITS, RunningTable, lane_id
 from .unit_table import UnitTable

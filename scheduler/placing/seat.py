@@ -6,15 +6,15 @@ from operator import sub
 
 import numpy as np
 
-from ...base.arrays import Ints, where
-from ...model.demand import GPU, UNBOUNDED, WHOLE, Devices, Tags
-from ...model.schedule import PEER_BITS, Cause, Column, Worker
-from ...nodes.min_cost_flow import Edge, Network
-from ...nodes.strategies import Batch
-from ...nodes.tag_matching import Matching, Pools, Shortage
+from ..base.arrays import Ints, where
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
 from ..draft.slots import seat, vacate
+from ..model.demand import GPU, UNBOUNDED, WHOLE, Devices, Tags
+from ..model.schedule import PEER_BITS, Cause, Column, Worker
+from ..nodes.min_cost_flow import Edge, Network
+from ..nodes.strategies import Batch
+from ..nodes.tag_matching import Matching, Pools, Shortage
 from .place import allot, strategy_for
 
 Task = tuple[DraftJob, int]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ...base.arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
-from ...model.demand import MAX_TASKS, Demand
-from ...model.queues import LEAF
+from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
+from ..model.demand import MAX_TASKS, Demand
+from ..model.queues import LEAF
 
 RANK, LANE, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE, TRAITS = range(10)
 """LANE is `lane_id`. LOW and HELD count peers.

@@ -5,8 +5,8 @@ Peers go to the lowest keys; of equal keys, to the job that started first.
 
 from typing import Protocol
 
-from ...base.arrays import Ints
-from ...model.demand import MAX_CLUSTER_PEERS, Demand, JobScheduler
+from ..base.arrays import Ints
+from ..model.demand import MAX_CLUSTER_PEERS, Demand, JobScheduler
 from .task_order import SCALE
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from ...base.arrays import Ints
-from ...model.demand import floating
-from ...model.queues import AMOUNTS
+from ..base.arrays import Ints
 from ..draft.draft import Booking, Draft
 from ..draft.job import Asks, DraftJob
-from ..placing.place import Lack, place, retake
+from ..model.demand import floating
+from ..model.queues import AMOUNTS
+from .place import Lack, place, retake
 
 Loan = Sequence[Booking]
 """Bookings that are given back together or not at all."""

@@ -6,11 +6,11 @@ any there is marked `on_closed_node`, which makes all its lanes fixed.
 
 from collections.abc import Sequence
 
-from ...model.demand import Machine
-from ...model.schedule import PEER_BITS, Cause
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.slots import vacate
+from ..model.demand import Machine
+from ..model.schedule import PEER_BITS, Cause
 from .jobs import restrict
 
 

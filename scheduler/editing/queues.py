@@ -1,16 +1,16 @@
 """Following a change in how the cluster is shared: its job scheduler, its queues or its active reservations."""
 
-from ...base.arrays import Ints, ints, zeros
-from ...base.maps import Map
-from ...model.demand import PEERS, Age, Demand, JobScheduler
-from ...model.fair_share import History
-from ...model.queues import AMOUNTS, Tree
-from ...model.schedule import QueueState
+from ..base.arrays import Ints, ints, zeros
+from ..base.maps import Map
 from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
 from ..draft.job_order import JOB_ORDERS
 from ..draft.quotas import Quotas
 from ..draft.unit_table import NO_UNITS
+from ..model.demand import PEERS, Age, Demand, JobScheduler
+from ..model.fair_share import History
+from ..model.queues import AMOUNTS, Tree
+from ..model.schedule import QueueState
 
 
 def set_job_scheduler(draft: Draft, job_scheduler: JobScheduler) -> None:

@@ -4,8 +4,8 @@ from typing import cast
 
 from attrs import field, frozen
 
-from ...base.arrays import Ints
-from ...model.schedule import Schedule
+from ..base.arrays import Ints
+from ..model.schedule import Schedule
 from .running_table import NO_LANES
 from .unit_table import NO_UNITS
 from .waiting_table import NO_WAITING

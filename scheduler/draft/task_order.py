@@ -7,7 +7,7 @@ by (2 x count + 1) / weight, then survivors first, then task order. A lane of n 
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from ...model.demand import MAX_CLUSTER_PEERS, MAX_TASKS, Bounds
+from ..model.demand import MAX_CLUSTER_PEERS, MAX_TASKS, Bounds
 
 SCALE = 10_000
 """Quotients with weights up to 100 differ by over 1/10,000 if at all, so rounding keeps their order."""

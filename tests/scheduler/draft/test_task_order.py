@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from peerfold.scheduler.draft.task_order import TaskOrder
 from peerfold.scheduler.model.demand import UNBOUNDED, Bounds
-from peerfold.scheduler.v1.draft.task_order import TaskOrder
 
 from support.model import Model
 

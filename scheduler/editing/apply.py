@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ...model import edits
-from ...model.edits import Edit
-from ...model.schedule import Schedule
 from ..draft.draft import Draft
+from ..model import edits
+from ..model.edits import Edit
+from ..model.schedule import Schedule
 from . import jobs, nodes, queues
 
 

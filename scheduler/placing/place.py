@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, everything, zeros
-from ...model.demand import Age, Demand, Need, Placement
-from ...model.schedule import Column, Schedule, ScheduledJob
-from ...nodes.efficiency import FULLEST, efficiency
-from ...nodes.room import Room
-from ...nodes.strategies import STRATEGIES, Batch, Strategy
-from ...nodes.tag_matching import Matching, Shortage
+from ..base.arrays import Ints, Mask, everything, zeros
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftJob, DraftLane, Spot
 from ..draft.quotas import Cap
+from ..model.demand import Age, Demand, Need, Placement
+from ..model.schedule import Column, Schedule, ScheduledJob
+from ..nodes.efficiency import FULLEST, efficiency
+from ..nodes.room import Room
+from ..nodes.strategies import STRATEGIES, Batch, Strategy
+from ..nodes.tag_matching import Matching, Shortage
 
 _ORDERS_TRIED = 4
 _DRIVER_TRIES = 32

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...base.arrays import sealed, where
-from ...model.demand import Devices
-from ...model.schedule import GAP, PEER_BITS, Cause, Move, Worker
-from ...nodes.room import Room
+from ..base.arrays import sealed, where
+from ..model.demand import Devices
+from ..model.schedule import GAP, PEER_BITS, Cause, Move, Worker
+from ..nodes.room import Room
 from .job import DraftJob
 
 _PEER = (1 << PEER_BITS) - 1

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, ints, where
-from ...model.demand import Devices, Lane, Need
-from ...model.schedule import GAP, PEER_BITS, ScheduledJob
-from ...nodes.room import Room
+from ..base.arrays import Ints, Mask, ints, where
+from ..model.demand import Devices, Lane, Need
+from ..model.schedule import GAP, PEER_BITS, ScheduledJob
+from ..nodes.room import Room
 from .job_order import JobOrder
 from .running_table import NO_GIVE, NO_WANT, RunningTable
 from .task_order import TaskOrder

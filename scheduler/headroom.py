@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from ..base.arrays import mask_of
-from ..model.schedule import Column, Schedule
+from .base.arrays import mask_of
 from .draft.index import index_of
 from .draft.running_table import LOW
+from .model.schedule import Column, Schedule
 
 
 def surely_stops_a_job(schedule: Schedule, nodes: Collection[str]) -> bool:

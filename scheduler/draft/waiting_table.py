@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...base.arrays import Ints, sealed, spliced, zeros
-from ...model.demand import GPU, Demand
-from ...model.quantities import CPU, MEMORY
+from ..base.arrays import Ints, sealed, spliced, zeros
+from ..model.demand import GPU, Demand
+from ..model.quantities import CPU, MEMORY
 
 ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS = range(7)
 """NEED and UNITS describe the job's most particular lane, the likeliest to keep it waiting."""

@@ -2,9 +2,9 @@
 
 from attrs import evolve
 
-from ...model.records import Records
-from ...model.schedule import Schedule
 from ..draft.draft import Draft
+from ..model.records import Records
+from ..model.schedule import Schedule
 from .jobs import add_seated
 from .queues import compute_quotas
 

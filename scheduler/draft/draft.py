@@ -6,12 +6,12 @@ from operator import gt, lt
 
 from attrs import Factory, define
 
-from ...base.arrays import Ints
-from ...model.demand import Age, Demand
-from ...model.edits import Outcome
-from ...model.schedule import Cause, Move, Preemption, Schedule, ScheduledJob
-from ...nodes.least_stranding import with_requests_of
-from ...nodes.room import Room
+from ..base.arrays import Ints
+from ..model.demand import Age, Demand
+from ..model.edits import Outcome
+from ..model.schedule import Cause, Move, Preemption, Schedule, ScheduledJob
+from ..nodes.least_stranding import with_requests_of
+from ..nodes.room import Room
 from .index import Index, index_of
 from .job import NEW, DraftJob, DraftLane, Spot
 from .job_order import JOB_ORDERS

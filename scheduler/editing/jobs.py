@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...base.arrays import ints, sealed
-from ...model.demand import GPU, Demand, Devices, Lane, Restrictions
-from ...model.records import SeatedDevices
-from ...model.schedule import GAP, PEER_BITS, Cause, ScheduledJob, Worker
+from ..base.arrays import ints, sealed
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
+from ..model.demand import GPU, Demand, Devices, Lane, Restrictions
+from ..model.records import SeatedDevices
+from ..model.schedule import GAP, PEER_BITS, Cause, ScheduledJob, Worker
 
 
 def drop_job(draft: Draft, name: str) -> None:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, everything, ints, sealed, sums_before, where, zeros
-from ...model.demand import GPU, Need
-from ...model.quantities import CPU, MEMORY
-from ...model.schedule import Column
-from ...nodes.room import Room
+from ..base.arrays import Ints, Mask, everything, ints, sealed, sums_before, where, zeros
+from ..model.demand import GPU, Need
+from ..model.quantities import CPU, MEMORY
+from ..model.schedule import Column
+from ..nodes.room import Room
 from .job import DraftLane
 from .job_order import JobOrder
 from .running_table import HELD, LANE, LOW, RunningTable, rank_of
