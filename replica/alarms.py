@@ -36,5 +36,7 @@ def wake(update: Update) -> None:
         else:
             why = f"it waited for its wait_limit of {format_duration(job.spec.wait_limit or 0)}"
         end(update, job, JobState.FAILED, why)
-    if update.engine.wake_at(schedule_for_step(update)) <= update.clock:
+    schedule = schedule_for_step(update)
+    # A schedule that this entry has made has had its budget.
+    if schedule is update.before.schedule and update.engine.wake_at(schedule) <= update.clock:
         update.edit(Wake())

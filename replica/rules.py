@@ -12,6 +12,7 @@ from attrs import frozen
 from ..errors import Error
 from ..scheduler.engine import Engine, Reasons
 from ..scheduler.v1.engine import EngineV1
+from ..scheduler.v2.engine import EngineV2
 from .gates import Gates
 from .handlers import (
     claims,
@@ -94,7 +95,14 @@ _RULES_1 = Rules(
     gates=Gates(steps_ahead_of_edits=True),
 )
 
-RULES: Mapping[int, Rules] = {rules.version: rules for rules in [_RULES_1]}
+_RULES_2 = Rules(
+    version=2,
+    handlers=_RULES_1.handlers,
+    engine=EngineV2(),
+    gates=Gates(steps_ahead_of_edits=False),
+)
+
+RULES: Mapping[int, Rules] = {rules.version: rules for rules in [_RULES_1, _RULES_2]}
 COMMANDS: Mapping[str, type[Command]] = {
     command.name: command for rules in RULES.values() for command in rules.handlers
 }

@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import asdict, evolve, fields
 
-from ..scheduler.model.queues import Sharing
+from ..scheduler.model.queues import PriorityScope, Sharing
 from .calendar import Calendar
 from .language.commands import CONFIGURE, SIGNATURE, Configure
 from .language.units import OFF
@@ -36,4 +36,5 @@ def sharing(settings: Settings, calendar: Calendar) -> Sharing:
         preemption_delay=PREEMPTION_DELAY if delay is None else delay,
         pins_preempt=delay is not None or bool(settings.queues.specs),
         hold_after=None if settings.hold_after == OFF else settings.hold_after,
+        priority_scope=settings.priority_scope or PriorityScope.CLUSTER,
     )

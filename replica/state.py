@@ -10,6 +10,8 @@ from attrs import field, frozen
 
 from ..scheduler.base.arrays import HIGHEST, LOWEST
 from ..scheduler.base.maps import Map
+from ..scheduler.model.demand import Placement
+from ..scheduler.model.queues import PriorityScope
 from ..scheduler.model.schedule import Peer, Schedule
 from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
@@ -238,6 +240,8 @@ class Settings:
     half_life: int = 1_200_000
     preemption_delay: int | None = None
     hold_after: int = OFF
+    priority_scope: PriorityScope | None = None
+    placement: Placement | None = None
 
 
 class Cordoned(NamedTuple):
@@ -321,6 +325,11 @@ class Replica:
     alarm: Alarm = field(factory=Alarm)
     operations: Operations = field(factory=Operations)
     last_bug: Bug | None = None
+
+    @property
+    def at_rest(self) -> bool:
+        """False while work that an entry had no budget for is left. Any accepted entry goes on with it."""
+        return self.alarm.clock > self.clock
 
     @property
     def trouble(self) -> str | None:

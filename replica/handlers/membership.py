@@ -29,7 +29,7 @@ def join(update: Update, command: Join) -> None:
     node, fleet = command.node, update.schedule.fleet
     if (present := update.members.get(node)) is not None:
         raise Rejected(f"a node named {node} has been a member since offset {present.joined}")
-    if command.rules < update.settings.rules:
+    if command.is_from_a_process and command.rules < update.settings.rules:
         raise Rejected(f"the log is at rules version {update.settings.rules}, which {node} does not support")
     if len(update.members) >= MAX_NODES or fleet.peers + command.peers > MAX_CLUSTER_PEERS:
         raise Rejected(f"a cluster has at most {MAX_NODES:,} nodes and {MAX_CLUSTER_PEERS:,} peers")

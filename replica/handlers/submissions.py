@@ -27,7 +27,7 @@ from .settings import update_sharing
 
 
 def submit(update: Update, command: Submit) -> None:
-    spec, number = command.job, update.offset
+    spec, number = command.job.placed_by_default(update.settings.placement), update.offset
     earlier = update.jobs.get(spec.id)
     if earlier is not None and not earlier.state.has_ended:
         _check_version(update, earlier, command.if_version)

@@ -87,7 +87,7 @@ def check_nothing_stranded(replica: Replica, allocations: dict[str, Allocation])
     usage = queue_usage(replica)
     for name, scheduled in schedule.jobs.items() if idle else ():
         spec = replica.jobs[name].spec
-        if spec.task_scheduler is TaskScheduler.COLOCATED or spec.placement.needs_one_zone:
+        if spec.task_scheduler is TaskScheduler.COLOCATED or scheduled.demand.placement.needs_one_zone:
             continue
         if not allocations[name] and (len(spec.tasks) > 1 or schedule.job_scheduler is JobScheduler.PERCENTAGE):
             continue

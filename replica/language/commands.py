@@ -4,7 +4,18 @@ from typing import ClassVar
 
 from attrs import fields_dict, frozen
 
-from ...scheduler.model.demand import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, JobScheduler, Machine, Resources, Tags
+from ...scheduler.model.demand import (
+    GPU,
+    MAX_NODE_GPUS,
+    MAX_NODE_PEERS,
+    WHOLE,
+    JobScheduler,
+    Machine,
+    Placement,
+    Resources,
+    Tags,
+)
+from ...scheduler.model.queues import PriorityScope
 from .. import limits
 from ..slot import Slot
 from .job_spec import JOB, JobSpec
@@ -55,6 +66,8 @@ class Configure(Operated):
     half_life: int | None = of(duration(least=1), None)
     preemption_delay: int | None = of(duration(least=1), None)
     hold_after: int | None = of(DURATION_OR_OFF, None)
+    priority_scope: PriorityScope | None = of(choice(PriorityScope), None, since=2)
+    placement: Placement | None = of(choice(Placement), None, since=2)
 
 
 CONFIGURE = record(Configure)
@@ -206,6 +219,11 @@ class Join(Command):
             beat=beat,
             rules=rules,
         )
+
+    @property
+    def is_from_a_process(self) -> bool:
+        """A node that a file or a test merely describes folds no log, and so has no rules to support."""
+        return self.process is not None and self.lease is not None
 
     def machine(self) -> Machine:
         return Machine(self.node, self.peers, self.tags, self.zone, self.resources)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from heapq import heappop, heappush
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...scheduler.model.demand import (
     DEFAULT_QUEUE,
@@ -197,7 +197,8 @@ class JobSpec:
     priority: int = of(integer(-(2**31), 2**31 - 1), 0)
     percentage: int | None = of(_PERCENTAGE, None)
     task_scheduler: TaskScheduler = of(choice(TaskScheduler), TaskScheduler.BALANCED)
-    placement: Placement = of(choice(Placement), Placement.SPREAD)
+    placement: Placement | None = of(choice(Placement), None)
+    """Until `placed_by_default`, None stands for the cluster's setting. From then on it stands for `spread`."""
     on_disconnect: OnDisconnect = of(choice(OnDisconnect), OnDisconnect.STOP)
     grace: int = of(duration(), 10_000)
     restart: RestartScope = of(choice(RestartScope), RestartScope.SLOT)
@@ -265,6 +266,12 @@ class JobSpec:
         if sum(task.gpu for task in self.tasks) > WHOLE and any(task.gpu % WHOLE for task in self.tasks):
             raise Invalid("a colocated set shares one GPU, or each of its tasks takes whole ones", "tasks")
 
+    def placed_by_default(self, default: Placement | None) -> "JobSpec":
+        """As the cluster keeps it, so that a later change of the setting moves no job."""
+        placement = self.placement or default
+        placement = None if placement is Placement.SPREAD else placement
+        return self if placement is self.placement else evolve(self, placement=placement)
+
     def task_index(self, name: str) -> int | None:
         return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
 
@@ -295,7 +302,7 @@ class JobSpec:
             tasks,
             priority=self.priority,
             percentage=self.percentage or 0,
-            placement=self.placement,
+            placement=self.placement or Placement.SPREAD,
             colocated=self.task_scheduler is TaskScheduler.COLOCATED,
             terms=terms,
             restrictions=restrictions,

@@ -15,7 +15,7 @@ from ...scheduler.model.demand import DEFAULT_QUEUE, WHOLE, Resources
 from ...scheduler.model.quantities import format_quantity
 from ...scheduler.model.queues import MAX_FACTOR, RECOVERY_QUEUE, ROOT, Queue, lineage, with_implied
 from .. import limits
-from .schema import Invalid, Kind, Plain, of, record, sequence, shown, text, then
+from .schema import FLAG, Invalid, Kind, Plain, of, record, sequence, shown, text, then
 from .units import QUOTA, parse_quantity
 
 ANONYMOUS_USER, ANONYMOUS_GROUP = "nobody", "nogroup"
@@ -82,6 +82,7 @@ class QueueSpec:
     max: Resources = of(QUOTA, ())
     priority_factor: int = of(Kind(Plain.QUANTITY, _read_factor, lambda factor: format_quantity("", factor)), WHOLE)
     submit_acl: Acl | None = of(_ACL, None)
+    preempt_within: bool = of(FLAG, False, since=2)
 
 
 @frozen
@@ -101,7 +102,10 @@ class QueueTree:
 
     @cached_property
     def queues(self) -> tuple[Queue, ...]:
-        return tuple(Queue(spec.name, spec.guaranteed, spec.max, spec.priority_factor) for spec in self.specs)
+        return tuple(
+            Queue(spec.name, spec.guaranteed, spec.max, spec.priority_factor, spec.preempt_within)
+            for spec in self.specs
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self._by_name

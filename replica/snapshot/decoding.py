@@ -11,7 +11,7 @@ from ...scheduler.model.demand import Age, JobScheduler, Restrictions
 from ...scheduler.model.fair_share import History
 from ...scheduler.model.queues import Sharing
 from ...scheduler.model.records import NodeRecord, QueueRecords, Records
-from ...scheduler.model.schedule import GAP, Peer, Schedule, ScheduledJob, SetAside
+from ...scheduler.model.schedule import GAP, Peer, Round, Schedule, ScheduledJob, SetAside
 from ...scheduler.planning.planner import Plan, Span
 from ..alarms import next_alarm
 from ..bugs import Bug
@@ -111,6 +111,7 @@ def _schedule_records(stored: StoredReplica, shared: Sharing) -> Records:
         queues=stored.ledger and _queue_records(stored.ledger, shared),
         starts=stored.starts,
         unsettled=stored.unsettled,
+        round=stored.round and Round(*stored.round),
         gpu_requests={(cpu, memory, gpu): count for cpu, memory, gpu, count in stored.shapes},
         clock=stored.scheduled_at,
     )
@@ -173,7 +174,7 @@ def _scheduled_job(job: StoredJob) -> ScheduledJob:
         rank=job.rank,
         seats=tuple(sealed(ints(task)) for task in seats),
         counts=counts,
-        age=Age(*job.age),
+        age=Age(*job.age, after_loss=job.after_loss),
     )
 
 

@@ -36,6 +36,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         ledger=schedule.queue_state and _store_queue_state(schedule.queue_state),
         starts=schedule.starts,
         unsettled=schedule.unsettled,
+        round=schedule.round,
         shapes=tuple((*request, count) for request, count in schedule.gpu_requests.items()),
         nodes=tuple(_store_node(replica, row) for row in schedule.fleet.order.tolist()),
         jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
@@ -103,7 +104,8 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
         ),
         binding=scheduled.demand.restrictions if scheduled else UNRESTRICTED,
         flow=job.flow and _store_flow(job.flow),
-        age=scheduled.age if scheduled else (0, 0),
+        age=scheduled.age[:2] if scheduled else (0, 0),
+        after_loss=scheduled is not None and scheduled.age.after_loss,
         **job.tenure._asdict(),
     )
     if scheduled is None or scheduled.rank is None:

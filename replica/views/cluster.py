@@ -31,6 +31,7 @@ def describe(replica: Replica) -> dict[str, Any]:
         "rules": replica.settings.rules,
         "job_scheduler": replica.schedule.job_scheduler.value,
         "settings": describe_settings(replica),
+        "at_rest": replica.at_rest,
         "scheduling_failed": replica.schedule.unsettled is not None,
         "last_bug": (bug := replica.last_bug) and {"offset": bug.offset, "error": bug.error, "rejected": bug.rejected},
         "trouble": replica.trouble,

@@ -25,6 +25,8 @@ _STOP_RULES = {
     Cause.DRAINED: "its node is being drained",
     Cause.REBALANCED: "the job is more evenly spread without it",
     Cause.AVOIDED: "the job keeps failing to start on that node",
+    Cause.YIELDED: "its job yields to one that has lost workers, and that would stop after it",
+    Cause.FINISHED: "its worker has finished",
 }
 
 

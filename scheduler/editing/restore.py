@@ -23,4 +23,5 @@ def restore(records: Records) -> Schedule:
     compute_quotas(draft)
     if queues and draft.quotas:
         draft.quotas.history, draft.quotas.set_aside = queues.history, queues.set_aside
-    return evolve(draft.commit().schedule, unsettled=records.unsettled, gpu_requests=records.gpu_requests)
+    schedule = draft.commit().schedule
+    return evolve(schedule, unsettled=records.unsettled, round=records.round, gpu_requests=records.gpu_requests)

@@ -153,6 +153,8 @@ class Age(NamedTuple):
     submitted: int
     waits_since: int
     """When it was submitted, or last stopped whole."""
+    after_loss: bool = False
+    """It was stopped because of a lost node, and has not run since."""
 
 
 class Restrictions(NamedTuple):

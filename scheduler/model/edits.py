@@ -128,6 +128,8 @@ class Outcome:
     """The jobs that were stopped whole, and went back to waiting."""
     killed_by_loss: Sequence[str]
     """The jobs that lost an immovable worker, and are gone from the schedule."""
+    spent: int = 0
+    """How much of the budget of an entry it took. An engine without a budget counts nothing."""
     fault: str | None = None
     """The bug that scheduling met, if the edits have had only their own effect."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -30,12 +31,20 @@ of one unit of a lane, or of a waiting job's minimum.
 """
 
 
+class PriorityScope(StrEnum):
+    """Among which jobs priorities are compared."""
+
+    CLUSTER = "cluster"
+    QUEUE = "queue"
+
+
 class Queue(NamedTuple):
     name: str
     guaranteed: Resources = ()
     """Here a zero is not the same as no entry, and `peers` is a resource."""
     max: Resources = ()
     factor: int = WHOLE
+    preempt_within: bool = False
 
 
 @frozen
@@ -49,6 +58,7 @@ class Sharing:
     preemption_delay: int
     pins_preempt: bool
     hold_after: int | None
+    priority_scope: PriorityScope = PriorityScope.CLUSTER
 
 
 def leaves_in(traits: Ints) -> Ints:

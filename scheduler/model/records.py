@@ -9,7 +9,7 @@ from ..base.maps import Map
 from .demand import Devices, JobScheduler, Machine
 from .fair_share import History
 from .queues import Sharing
-from .schedule import GAP, Fleet, GpuRequests, Schedule, ScheduledJob, SetAside
+from .schedule import GAP, Fleet, GpuRequests, Round, Schedule, ScheduledJob, SetAside
 
 SeatedDevices = Mapping[int, Devices]
 """The GPUs of the worker on each seat, where it has any."""
@@ -39,6 +39,7 @@ class Records:
     queues: QueueRecords | None
     starts: int
     unsettled: tuple[str, ...] | None
+    round: Round | None
     gpu_requests: GpuRequests
     clock: int
 
@@ -54,6 +55,7 @@ def records_of(schedule: Schedule) -> Records:
         queues=queues and QueueRecords(queues.tree.sharing, queues.history, queues.set_aside),
         starts=schedule.starts,
         unsettled=schedule.unsettled,
+        round=schedule.round,
         gpu_requests=schedule.gpu_requests,
         clock=schedule.clock,
     )

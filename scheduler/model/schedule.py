@@ -55,6 +55,8 @@ class Cause(StrEnum):
     DRAINED = "drained"
     REBALANCED = "rebalanced"
     AVOIDED = "avoided"
+    YIELDED = "yielded"
+    FINISHED = "finished"
 
 
 class Move(NamedTuple):
@@ -80,6 +82,15 @@ class SetAside(NamedTuple):
 
     job: str
     nodes: tuple[str, ...]
+
+
+class Round(NamedTuple):
+    """How far an engine had come when the budget of an entry ran out."""
+
+    tried: tuple[int, ...] = ()
+    """The numbers of the waiting jobs that have had their turn."""
+    changed: bool = False
+    """Whether anything has changed since one of them had it, so that they all need another."""
 
 
 class Host(NamedTuple):
@@ -217,6 +228,8 @@ class Schedule:
     """The next rank."""
     unsettled: tuple[str, ...] | None = None
     """After an edit that no cycle has followed, the running jobs that it touched."""
+    round: Round | None = None
+    """What the next entry goes on with. None if the schedule is at rest."""
     gpu_requests: GpuRequests = field(factory=dict[tuple[int, int, int], int])
     clock: int = 0
     """When it was made."""

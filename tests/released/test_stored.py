@@ -24,7 +24,7 @@ from peerfold.replica.changes import Change, SchedulingFailed
 from peerfold.replica.invariants.stability import check_still
 from peerfold.replica.language.entry import unpack
 from peerfold.replica.language.schema import Fields, Items, Options, record
-from peerfold.replica.rules import COMMANDS, newest_rules
+from peerfold.replica.rules import COMMANDS
 from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.scheduler.model.schedule import Cause, Move
 
@@ -123,12 +123,18 @@ def test_workers_of_two_releases_agree_on_frames_and_on_where_a_key_goes():
     ]
 
 
+RELEASED_RULES = 1
+UNRELEASED = {Cause.YIELDED, Cause.FINISHED}
+"""The causes and kinds of change that only later rules have. They need frozen logs once those rules are released."""
+
+
 def words(shape, path):
-    """Each field and option that an entry can have."""
+    """Each field and option that an entry can have under the released rules."""
     match shape:
-        case Fields(shapes):
+        case Fields(shapes, since):
             for name, each in shapes.items():
-                yield from (f"{path}.{name}", *words(each, f"{path}.{name}"))
+                if since.get(name, 1) <= RELEASED_RULES:
+                    yield from (f"{path}.{name}", *words(each, f"{path}.{name}"))
         case Items(each):
             yield from words(each, path)
         case Options(values):
@@ -146,14 +152,14 @@ def words_used(value, path):
 
 
 def test_between_them_the_logs_use_all_that_the_rules_have(replayed):
-    """So whatever is added to the rules fails here, until it has a frozen log of its own."""
+    """So whatever is added to released rules fails here, until it has a frozen log of its own."""
     steps = [step for each in replayed.values() for step in each if not step.rejected]
     used = {word for step in steps for word in words_used(unpack(step.entry.data), step.command.name)}
     wanted = {word for name, command in COMMANDS.items() for word in words(record(command).shape, name)}
     # No log of the first rules can have an accepted upgrade, and the nodes' three requests share one record.
-    unusable = ("upgrade.",) * (newest_rules() == 1) + ("claim.slots.", "ready.slots.")
+    unusable = ("upgrade.",) * (RELEASED_RULES == 1) + ("claim.slots.", "ready.slots.")
     assert {word for word in wanted - used if not word.startswith(unusable)} == set()
     assert {step.command.name for step in steps} | {"upgrade"} == set(COMMANDS)
     changes = [change for step in steps for change in step.changes]
-    assert set(map(type, changes)) == set(get_args(Change)) - {SchedulingFailed}
-    assert {change.cause for change in changes if isinstance(change, Move)} == set(Cause)
+    assert set(map(type, changes)) == set(get_args(Change)) - {SchedulingFailed} - UNRELEASED
+    assert {change.cause for change in changes if isinstance(change, Move)} == set(Cause) - UNRELEASED

@@ -6,7 +6,7 @@ from collections import Counter
 from peerfold.replica.invariants.checks import check_step
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
-from peerfold.replica.state import Replica
+from peerfold.replica.state import Replica, Settings
 from peerfold.scheduler.model.schedule import Move
 
 
@@ -30,8 +30,8 @@ def tasks(notation):
 
 
 class Scenario:
-    def __init__(self, job_scheduler=None, replica=None):
-        self.replica, self.time = replica or Replica(), 0
+    def __init__(self, job_scheduler=None, replica=None, rules=1):
+        self.replica, self.time = replica or Replica(settings=Settings(rules=rules)), 0
         if job_scheduler:
             self.do("configure", job_scheduler=job_scheduler)
 

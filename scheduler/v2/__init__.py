@@ -1,0 +1,1 @@
+"""The engine of rules version 2."""
