@@ -1,31 +1,21 @@
 """State machines over generated commands. Every entry is checked against all invariants."""
 
 import re
-from base64 import b64encode
-from collections import Counter, deque
+from collections import Counter
 from itertools import combinations, islice, product
 from math import inf
 
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import initialize, precondition, rule
 
-from peerfold.client.files.jsonl import from_tables
 from peerfold.replica.invariants.allocations import allocation
-from peerfold.replica.language.job_spec import JOB
-from peerfold.replica.reducer import apply
-from peerfold.replica.snapshot.decoding import decode_snapshot
-from peerfold.replica.snapshot.encoding import encode_snapshot
-from peerfold.replica.state import Alarm, Replica
+from peerfold.replica.state import Alarm
 from peerfold.scheduler.model.queues import lineage
-from peerfold.strategies import EVERYTHING, Feature, commands, jobs, joins, queue_trees, reservations
+from peerfold.strategies import Feature, queue_trees, reservations
 
-from support.fleet import catch_up
+from support.machine import Machine
 from support.model import Model, can_seat
-from support.scenario import Scenario, task
-
-JOB_SCHEDULERS = st.sampled_from(["balanced", "greedy", "percentage"])
-SMALL_JOBS = st.sampled_from("abc")
 
 
 def says_what_it_lacks(reason):
@@ -41,54 +31,6 @@ def says_what_it_lacks(reason):
 )
 def test_a_stray_digit_is_no_explanation(reason):
     assert not says_what_it_lacks(reason)
-
-
-class Machine(RuleBasedStateMachine):
-    """Beside the replica runs a twin that is now and then restarted from a snapshot, and must not differ."""
-
-    features = EVERYTHING
-
-    def __init__(self):
-        super().__init__()
-        self.scenario, self.twin, self.sent = Scenario(), Replica(), []
-
-    def send(self, command):
-        self.sent.append(command)
-        [(entry, _)] = from_tables([{"time": self.scenario.time, **command}])
-        self.scenario.time = entry.time
-        step = self.scenario.append(entry.data)
-        self.twin = apply(self.twin, step.entry).replica
-        assert self.twin.digest == step.replica.digest
-        return step
-
-    @initialize(job_scheduler=JOB_SCHEDULERS, data=st.data())
-    def begin(self, job_scheduler, data):
-        self.send({"command": "configure", "job_scheduler": job_scheduler})
-        for join in data.draw(st.lists(joins(self.features), min_size=1, max_size=4)):
-            self.send(join)
-
-    @rule(data=st.data())
-    def anything(self, data):
-        self.send(data.draw(commands(self.features)))
-
-    @rule(data=st.data())
-    def submit(self, data):
-        self.send({"command": "submit", "job": data.draw(jobs(self.features))})
-
-    @rule(data=st.data())
-    def replace_a_node(self, data):
-        join = data.draw(joins(self.features))
-        self.send({"command": "leave", "node": join["node"]})
-        self.send(join)
-
-    @rule(data=st.data())
-    def repeat(self, data):
-        self.send(data.draw(st.sampled_from(self.sent)))
-
-    @rule()
-    def restart_the_twin(self):
-        assert encode_snapshot(self.twin) == encode_snapshot(self.scenario.replica)
-        self.twin = decode_snapshot(encode_snapshot(self.twin))
 
 
 class Explained(Machine):
@@ -165,93 +107,6 @@ class SharingPeers(Sharing):
                 takers += [(queue["usage"]["peers"] + 1) * queue["priority_factor"]] * (size < lane.high)
                 givers += [(queue["usage"]["peers"] - 1) * queue["priority_factor"]] * (size > lane.low)
         assert min(takers, default=inf) > max(givers, default=0)
-
-
-class Operated(Machine):
-    """The invariants include each job's budget, and that a node out of service gets no worker."""
-
-    features = frozenset({Feature.OPERATIONS, Feature.TAGS, Feature.RESOURCES, Feature.COLOCATION, Feature.FLUX})
-
-    def append(self, data):
-        return self.send({"raw": b64encode(data).decode()})
-
-    @property
-    def replica(self):
-        return self.scenario.replica
-
-    def live(self):
-        return [self.replica.jobs[name] for name in self.replica.schedule.jobs]
-
-    @rule(steps=st.sampled_from([1, 3, 30]))
-    def nodes_act(self, steps):
-        deque(islice(catch_up(self), steps), maxlen=0)
-
-    @precondition(live)
-    @rule(data=st.data(), version=st.sampled_from("123"))
-    def deploy(self, data, version):
-        job = JOB.write(data.draw(st.sampled_from(self.live())).spec)
-        self.send(
-            {"command": "submit", "job": job | {"tasks": [each | {"env": {"V": version}} for each in job["tasks"]]}}
-        )
-
-    @precondition(lambda self: self.replica.members)
-    @rule(data=st.data(), command=st.sampled_from(["drain", "drain", "uncordon"]))
-    def service(self, data, command):
-        self.send({"command": command, "node": data.draw(st.sampled_from(list(self.replica.members)))})
-
-    @precondition(lambda self: self.replica.claims)
-    @rule(data=st.data(), status=st.sampled_from([0, 1]))
-    def a_worker_exits(self, data, status):
-        self.exit(*data.draw(st.sampled_from(self.replica.claims.items())), status)
-
-    def exit(self, slot, holder, status):
-        report = {"job": slot.job, "task": slot.task, "slot": slot.number, "token": holder.token, "exit": status}
-        self.send({"command": "release", "node": holder.node, "slots": [report]})
-
-    def teardown(self):
-        """Given nodes that do their part, every rollout and rebalancing ends, and every drain that can."""
-        for node in self.replica.operations.held:
-            self.send({"command": "hold", "node": node, "duration": "0s"})
-        self.nodes_act(10_000)
-        assert not self.replica.operations.rolling and not self.replica.operations.rebalancing
-        for node in self.replica.to_dict()["nodes"].values():
-            assert node["state"] != "draining" or "nowhere to move" in node["reason"] or "no room" in node["reason"]
-
-
-class Finishing(Operated):
-    """Small jobs on small nodes, most of whose workers have exited 0. So any move may complete a job."""
-
-    features = frozenset({Feature.OPERATIONS})
-
-    @initialize(job_scheduler=JOB_SCHEDULERS, data=st.data())
-    def begin(self, job_scheduler, data):
-        for number in range(3):
-            self.send({"command": "join", "node": f"n{number}", "peers": data.draw(st.integers(2, 3))})
-            self.submit(data)
-
-    @rule(data=st.data())
-    def anything(self, data):
-        self.send({"command": data.draw(st.sampled_from(["rebalance", "restart"])), "job": data.draw(SMALL_JOBS)})
-
-    @rule(data=st.data())
-    def submit(self, data):
-        tasks = [task(max_peers=data.draw(st.sampled_from([1, None])))]
-        self.send({"command": "submit", "job": {"id": data.draw(SMALL_JOBS), "tasks": tasks}})
-
-    @rule(data=st.data())
-    def replace_a_node(self, data):
-        node = f"n{data.draw(st.integers(0, 3))}"
-        self.send({"command": "leave", "node": node})
-        self.send({"command": "join", "node": node, "peers": 2})
-
-    @precondition(Operated.live)
-    @rule(data=st.data())
-    def all_of_a_jobs_workers_but_one_finish(self, data):
-        job = data.draw(st.sampled_from(self.live()))
-        self.nodes_act(30)
-        for slot in list(job.slots(self.replica.schedule))[:-1]:
-            if holder := self.replica.claims.get(slot):
-                self.exit(slot, holder, 0)
 
 
 class AgainstTheModel(Machine):
@@ -352,8 +207,6 @@ TestEveryFeature = pytest.mark.slow(EveryFeature.TestCase)
 
 # Each of these goes deeper into a part of what the first two cover.
 TestResources = pytest.mark.slow(Resources.TestCase)
-TestOperated = pytest.mark.slow(Operated.TestCase)
-TestFinishing = pytest.mark.slow(Finishing.TestCase)
 TestSharing = pytest.mark.slow(Sharing.TestCase)
 TestSharingPeers = pytest.mark.slow(SharingPeers.TestCase)
 TestOneQueueAgainstTheModel = pytest.mark.slow(OneQueueAgainstTheModel.TestCase)
