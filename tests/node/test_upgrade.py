@@ -22,22 +22,24 @@ def test_new_rules_begin_at_a_logged_switch_and_history_keeps_its_answers(cluste
     cluster.join("new1", program=next_program)
     cluster.join("old")
     cluster.join("new2", program=next_program)
-    cluster.submit("crawl", 1, placement="distribute-evenly")
-    assert cluster.wait_for_owners("crawl", 1)[0].node == "new1", "the old tie-break, on the new nodes too"
+    cluster.submit("crawl", 2, placement="distribute-evenly")
+    nodes = {owner.node for owner in cluster.wait_for_owners("crawl", 2).values()}
+    assert nodes == {"new1", "old"}, "the old decision, on the new nodes too"
     append("purge")
     cluster.wait_for_beats(2)
-    assert len(cluster.owners("crawl")) == 1, "nobody knows the new command yet"
+    assert len(cluster.owners("crawl")) == 2, "nobody knows the new command yet"
     assert "not supported by old" in by_next("upgrade", status=1).stderr
     cli("verify", cluster.address)
     cli("export", cluster.address, "-o", history := cluster.folder / "history.jsonl")
 
     cluster.stop("old")
-    assert by_next("upgrade").stdout == "the log is now at rules version 2\n"
+    assert by_next("upgrade").stdout == f"the log is now at rules version {next_release.VERSION}\n"
     append("purge")
     wait_until(lambda: not cluster.owners("crawl"), "the new command has stopped the job")
-    sleeper = task(peers=1, command=["sleep", "600"])
+    sleeper = task(peers=2, command=["sleep", "600"])
     append("submit", job={"id": "later", "tasks": [sleeper], "placement": "distribute-evenly"})
-    assert json.loads(by_next("status", "--json").stdout)["jobs"]["later"]["coordinator"] == "new2/0"
+    later = json.loads(by_next("status", "--json").stdout)["jobs"]["later"]
+    assert [worker["peer"] for worker in later["tasks"]["t"]] == ["new1/0", "new1/1"]
 
     by_next("verify")
     assert by_next("replay", history, "--json").stdout == cli("replay", history, "--json").stdout

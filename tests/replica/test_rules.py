@@ -2,19 +2,25 @@
 
 import json
 from importlib import import_module
+from unittest.mock import Mock
 
 import pytest
 
 import peerfold
 from peerfold.replica.language.schema import NAME, of
+from peerfold.replica.rules import newest_rules
 
 from support import next_release
 from support.frozen import LOGS, outcome
 from support.scenario import task
 
-JOINS = [{"command": "join", "node": node, "peers": 2, "rules": 2} for node in ("n1", "n2")]
-UPGRADE = {"command": "upgrade", "rules": 2}
-ADVICE = "needs rules version 2, and the log is at version 1; run `peerfold upgrade` first"
+TODAY, NEXT = newest_rules(), next_release.VERSION
+START = [
+    {"command": "configure", "rules": TODAY},
+    *({"command": "join", "node": node, "peers": 4, "rules": NEXT} for node in ("n1", "n2")),
+]
+UPGRADE = {"command": "upgrade", "rules": NEXT}
+ADVICE = f"needs rules version {NEXT}, and the log is at version {TODAY}; run `peerfold upgrade` first"
 
 
 @pytest.fixture(scope="module")
@@ -50,21 +56,21 @@ def frozen_log(name):
     ids=["command", "field", "field-at-its-default", "option"],
 )
 def test_both_releases_refuse_what_is_new_until_the_upgrade(newer, novelty, what):
-    by_old, by_new = last_step(peerfold, [*JOINS, novelty]), last_step(newer, [*JOINS, novelty])
+    by_old, by_new = last_step(peerfold, [*START, novelty]), last_step(newer, [*START, novelty])
     assert by_new.rejected == f"{what} {ADVICE}"
     assert outcome(by_new) == outcome(by_old)
-    assert last_step(newer, [*JOINS, UPGRADE, novelty]).rejected is None
+    assert last_step(newer, [*START, UPGRADE, novelty]).rejected is None
 
 
 def test_both_releases_take_a_new_field_that_is_null_for_absent(newer):
-    commands = [*JOINS, submit("a", task(colour=None))]
+    commands = [*START, submit("a", task(colour=None))]
     assert last_step(newer, commands).rejected is None
     assert outcome(last_step(newer, commands)) == outcome(last_step(peerfold, commands))
 
 
 def test_a_new_field_needs_a_default():
     with pytest.raises(TypeError, match="needs a default"):
-        of(NAME, since=2)
+        of(NAME, since=NEXT)
 
 
 def test_each_version_handles_exactly_the_commands_that_it_can_read(newer):
@@ -80,44 +86,57 @@ def test_the_next_release_replays_a_released_log_to_its_digests(newer, name):
     assert list(map(outcome, newer.replay(path))) == path.with_suffix(".digests").read_text().splitlines()
 
 
-def test_an_upgrade_hands_the_workers_to_the_new_engine_and_moves_none(newer):
-    even = {"placement": "distribute-evenly"}
-    commands = [*JOINS, submit("before", **even), UPGRADE, submit("after", **even)]
-    *_, before, upgraded, after = newer.replay(commands, check=True)
+def engine_of(release, version):
+    return module_of(release, "replica.rules").RULES[version].engine
 
-    assert type(before.replica.schedule.index) is module_of(newer, "scheduler.draft.index").Index
-    assert type(upgraded.replica.schedule.index) is module_of(newer, "scheduler.next.draft.index").Index
+
+@pytest.fixture
+def restore(newer, monkeypatch):
+    """Counts the schedules that the next engine builds for itself."""
+    engine = engine_of(newer, NEXT)
+    monkeypatch.setattr(type(engine), "restore", spy := Mock(wraps=engine.restore))
+    return spy
+
+
+def test_an_upgrade_hands_the_workers_to_the_new_engine_and_moves_none(newer, restore):
+    pair, even = task(peers=2), {"placement": "distribute-evenly"}
+    commands = [*START, submit("before", pair, **even), UPGRADE, submit("after", pair, **even)]
+    *_, before, upgraded, after = newer.replay(commands)
+
+    assert restore.call_count == 1
     assert upgraded.replica.to_dict()["jobs"] == before.replica.to_dict()["jobs"]
     jobs = after.replica.to_dict()["jobs"]
-    assert (jobs["before"]["coordinator"], jobs["after"]["coordinator"]) == ("n1/0", "n2/0")
+    peers = {name: [worker["peer"] for worker in job["tasks"]["t"]] for name, job in jobs.items()}
+    assert peers == {"before": ["n1/0", "n2/0"], "after": ["n1/1", "n1/2"]}
 
 
 def test_an_upgrade_runs_one_cycle_of_the_new_engine(newer, monkeypatch):
     """So a job that a bug of the old engine has left waiting starts with the upgrade that mends it."""
-    monkeypatch.setattr(module_of(newer, "scheduler.v1.cycle"), "seat_everyone", lambda *_: 1 // 0)
-    *_, stuck, upgraded = newer.replay([*JOINS, submit("a"), UPGRADE])
+    monkeypatch.setitem(vars(engine_of(newer, TODAY)), "reschedule", lambda *_: 1 // 0)
+    *_, stuck, upgraded = newer.replay([*START, submit("a"), UPGRADE])
     assert stuck.fault and stuck.replica.jobs["a"].state == "waiting"
     assert not upgraded.fault and upgraded.replica.jobs["a"].state == "running"
 
 
-def test_a_snapshot_opens_with_the_engine_of_its_own_version_or_not_at_all(newer):
-    replica = last_step(newer, [*JOINS, UPGRADE, submit("a", task(colour="red"))]).replica
+def test_a_snapshot_opens_with_the_engine_of_its_own_version_or_not_at_all(newer, restore):
+    replica = last_step(newer, [*START, UPGRADE, submit("a", task(colour="red"))]).replica
     data = module_of(newer, "replica.snapshot.encoding").encode_snapshot(replica)
 
+    restore.reset_mock()
     restored = module_of(newer, "replica.snapshot.decoding").decode_snapshot(data)
-    assert type(restored.schedule.index) is module_of(newer, "scheduler.next.draft.index").Index
+    assert restore.call_count == 1
     assert restored.jobs["a"].spec.tasks[0].colour == "red"
     with pytest.raises(peerfold.UnsupportedRules, match="install a newer one"):
         module_of(peerfold, "replica.snapshot.decoding").decode_snapshot(data)
 
 
 @pytest.mark.parametrize("name", ["operations", "upkeep", "mixed"])
-def test_drains_rollouts_and_alarms_keep_every_invariant_with_the_gates_closed(newer, name):
+def test_drains_rollouts_and_alarms_keep_every_invariant_across_an_upgrade_to_the_newest_rules(name):
     """A read of a stale schedule would show as a fault, and `verify` takes no fault."""
     path = frozen_log(name)
     commands = [json.loads(line) for line in path.read_text().splitlines()]
-    commands = [command | {"rules": 2} if command.get("command") == "join" else command for command in commands]
+    commands = [command | {"rules": TODAY} if command.get("command") == "join" else command for command in commands]
     # In place of an entry that has no effect, so that offsets, which are the claims' tokens, stay.
     spare = next(step.entry for step in peerfold.replay(path) if step.rejected and step.replica.jobs)
-    commands[spare.offset] = UPGRADE | {"time": spare.time}
-    assert newer.verify(commands).settings.rules == 2
+    commands[spare.offset] = {"command": "upgrade", "rules": TODAY, "time": spare.time}
+    assert peerfold.verify(commands).settings.rules == TODAY

@@ -1,8 +1,7 @@
 """An imaginary next release: a copy of the package, with the additions that docs/architecture.md asks for.
 
-Its rules version 2 has one of each kind of novelty: a command, `purge`; a field of a task, `colour`; an option,
-`on_disconnect = "pause"`; every gate closed; and an engine of its own, which fills the latest node first for a job
-whose placement is `distribute-evenly`.
+Its rules are today's newest, and one of each kind of novelty: a command, `purge`; a field of a task, `colour`; an
+option, `on_disconnect = "pause"`; and an engine of its own, which packs a new job that asks for `distribute-evenly`.
 """
 
 import importlib.util
@@ -11,41 +10,49 @@ import sys
 import tomllib
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from peerfold.replica.rules import newest_rules
 
-_COMMAND = """
+ROOT = Path(__file__).parents[2]
+VERSION = newest_rules() + 1
+
+_COMMAND = f"""
 
 @frozen(kw_only=True)
 class Purge(Operated):
-    since = 2
+    since = {VERSION}
 """
 
-_HANDLER = """
+_RULES = f"""
+
+from attrs import evolve
+
+from ..scheduler.model.demand import Placement
+from ..scheduler.model.edits import AddJob
+from .lifecycle import end
+from .state import JobState
+
+_TODAY = RULES[newest_rules()]
+
 
 def purge(update, command):
     for name in update.schedule.jobs:
         end(update, update.jobs[name], JobState.KILLED, "purged")
-"""
-
-_DECISION = """
-
-def _latest_nodes_first(batch, caps, units):
-    rows = batch.room.order[::-1]
-    return rows.repeat(caps[rows])[:units].tolist()
 
 
-STRATEGIES = {**STRATEGIES, Placement.DISTRIBUTE_EVENLY: Strategy(_latest_nodes_first)}
-"""
+def _packed(edit):
+    if isinstance(edit, AddJob) and edit.demand.placement is Placement.DISTRIBUTE_EVENLY:
+        return evolve(edit, demand=evolve(edit.demand, placement=Placement.TIGHTLY_PACK))
+    return edit
 
-_RULES = """from ..scheduler.next.engine import EngineV1 as NextEngine
 
-_RULES_2 = Rules(
-    version=2,
-    handlers={**_RULES_1.handlers, commands.Purge: jobs.purge},
-    engine=NextEngine(),
-    gates=Gates(steps_ahead_of_edits=False),
-)
+class NextEngine(type(_TODAY.engine)):
+    def reschedule(self, schedule, clock, edits):
+        return super().reschedule(schedule, clock, list(map(_packed, edits)))
 
+
+_NEXT = evolve(_TODAY, version={VERSION}, handlers=_TODAY.handlers | {{commands.Purge: purge}}, engine=NextEngine())
+RULES = RULES | {{{VERSION}: _NEXT}}
+COMMANDS = COMMANDS | {{"purge": commands.Purge}}
 """
 
 
@@ -53,20 +60,13 @@ def build(folder):
     """Write the release to `folder/peerfold`."""
     package = folder / "peerfold"
     _copy_source(package)
-    shutil.copytree(package / "scheduler/v1", package / "scheduler/next")
-
     _append(package / "replica/language/commands.py", _COMMAND)
-    _append(package / "replica/handlers/jobs.py", _HANDLER)
-    _append(package / "scheduler/next/placing/place.py", _DECISION)
+    _append(package / "replica/rules.py", _RULES)
 
     job_spec = package / "replica/language/job_spec.py"
-    _replace(job_spec, "class TaskSpec:\n", "class TaskSpec:\n    colour: str = of(NAME, 'grey', since=2)\n")
+    _replace(job_spec, "class TaskSpec:\n", f"class TaskSpec:\n    colour: str = of(NAME, 'grey', since={VERSION})\n")
     _replace(job_spec, "class OnDisconnect(StrEnum):\n", "class OnDisconnect(StrEnum):\n    PAUSE = 'pause'\n")
-    _replace(job_spec, "choice(OnDisconnect)", "choice(OnDisconnect, since={'pause': 2})")
-
-    rules = package / "replica/rules.py"
-    _replace(rules, "\nRULES: ", f"\n{_RULES}RULES: ")
-    _replace(rules, "[_RULES_1]", "[_RULES_1, _RULES_2]")
+    _replace(job_spec, "choice(OnDisconnect)", f"choice(OnDisconnect, since=dict(pause={VERSION}))")
     return folder
 
 
