@@ -91,8 +91,8 @@ class Reader:
             raise LogError(f"{self._follower.log.address} has been recovered while this node ran; start the node again")
         if mentions := mentions_of(self._me, entries):
             self._post(Fetched(mentions))
-        self._batches.put((entries, linux.now()))
         self._position += len(entries)
+        self._batches.put((entries, linux.now()))
         self._fetched_bytes += _size_of(entries)
         if self._fetched_bytes - self._folded_bytes > _BYTES_AHEAD:
             self._batches.join()
@@ -107,7 +107,7 @@ class Reader:
                     logger.warning("the entry at offset %d took %.1f s to fold", entry.offset, took / 1000)
                 self._bookmarker.note(step)
                 self._credit.acquire()
-                self._post(Read([step], fetched_at))
+                self._post(Read([step], fetched_at, has_more=entry.offset + 1 < self._position))
             self._folded_bytes += _size_of(entries)
             self._batches.task_done()
 

@@ -68,6 +68,8 @@ class Read:
     steps: Sequence[Step]
     fetched_at: int
     """When the last of them was fetched."""
+    has_more: bool = False
+    """Later entries have been fetched, and have yet to be folded."""
 
 
 @frozen

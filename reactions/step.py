@@ -31,6 +31,7 @@ from .messages import (
 )
 from .preview import last_sure_beat, may_be_member
 from .reconcile import Phase, Work, on_gone, on_ready, on_request, reconcile
+from .rest import has_work_left, is_in_flight, sends_the_ticks
 from .watch import Watch, evictions
 
 
@@ -50,6 +51,8 @@ class NodeState:
     fetched_at: int
     """When the last entry that it has folded was fetched."""
     unfolded: tuple[Mention, ...] = ()
+    is_behind: bool = False
+    """It has fetched entries that it has yet to fold."""
     gave_up: bool = False
     """It is too far behind, and lets its lease run out."""
     lease: Lease = field(factory=Lease)
@@ -61,6 +64,8 @@ class NodeState:
     entry_bytes: int = 0
     """Of the entries since a snapshot was last considered."""
     last_fault: str | None = None
+    tick_sent_at: int | None = None
+    """When it last sent a tick to bring the cluster to rest. None once it has read one."""
     wake_at: int = NEVER
     """When to step again if nothing happens."""
 
@@ -78,7 +83,8 @@ def step(state: NodeState, now: int, *events: Event) -> tuple[NodeState, list[Ef
         state = _absorb(state, now, event, effects)
     state = _renew(state, effects)
     state = _beat(state, now, effects)
-    return _act(state, now, effects), effects
+    state = _act(state, now, effects)
+    return _tick(state, now, effects), effects
 
 
 def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> NodeState:
@@ -129,11 +135,13 @@ def _read(state: NodeState, now: int, read: Read, effects: list[Effect]) -> Node
             if not agreement.dissenters and snapshots.is_my_turn(me, replica):
                 effects.append(SaveSnapshot(each, snapshots.most_bytes(replica.offset, entry_bytes)))
             entry_bytes = 0
-    replica = read.steps[-1].replica
+    replica, has_read_a_tick = read.steps[-1].replica, any(isinstance(each.command, Tick) for each in read.steps)
     return evolve(
         state,
         replica=replica,
         fetched_at=read.fetched_at,
+        is_behind=read.has_more,
+        tick_sent_at=None if has_read_a_tick else state.tick_sent_at,
         unfolded=tuple(mention for mention in state.unfolded if mention.offset > replica.offset),
         watch=watch,
         agreement=agreement,
@@ -207,6 +215,16 @@ def _act(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
     if departure is not None and all(run.phase is Phase.OVER for run in work.runs.values()):
         departure = _leave(departure, me, work, now, effects)
     return evolve(state, watch=watch, work=work, departure=departure, wake_at=min(wakes))
+
+
+def _tick(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
+    """Only when it has caught up, since the entries that it has yet to fold may have done the work."""
+    if not has_work_left(state.replica) or state.is_behind or is_in_flight(state.tick_sent_at, state.lease):
+        return state
+    if not sends_the_ticks(state.me, state.replica):
+        return state
+    effects.append(Append(Tick()))
+    return evolve(state, tick_sent_at=now)
 
 
 def _leave(departure: Departure, me: Identity, work: Work, now: int, effects: list[Effect]) -> Departure:

@@ -1,0 +1,27 @@
+"""Bringing the cluster to rest.
+
+Any accepted entry goes on with the work that an earlier one had no budget for. So that this need not wait for
+heartbeats, one node appends a `tick` after each. If that node is dead or behind, the heartbeats still do it.
+"""
+
+from ..replica.state import Replica
+from .lease import Lease
+from .messages import Identity
+
+
+def has_work_left(replica: Replica) -> bool:
+    """Whether a tick would get anywhere. Work that meets a bug stays due for ever, and is left to the heartbeats."""
+    last_entry_met_a_bug = replica.last_bug is not None and replica.last_bug.offset == replica.offset
+    scheduling_failed = replica.schedule.unsettled is not None
+    return not (replica.at_rest or last_entry_met_a_bug or scheduling_failed)
+
+
+def sends_the_ticks(me: Identity, replica: Replica) -> bool:
+    """The first member by name does, leaving aside those that a file or a test merely describes."""
+    processes = (member.process for member in replica.members.values() if member.process and member.lease)
+    return next(processes, None) == me.process
+
+
+def is_in_flight(tick_sent_at: int | None, lease: Lease) -> bool:
+    """Of a tick that has not been read back. Once a later beat has overtaken it, it counts as lost."""
+    return tick_sent_at is not None and lease.heard <= tick_sent_at
