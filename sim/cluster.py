@@ -1,6 +1,7 @@
 """The nodes and jobs of one run, and the means to operate on them."""
 
 from ..replica.language.entry import pack
+from ..replica.rules import newest_rules
 from ..scheduler.model.demand import Machine
 from .process import Process
 from .referee import Referee
@@ -13,7 +14,7 @@ class Cluster:
     def __init__(self, seed: int) -> None:
         self.world = World(seed)
         self.draw, self.referee = self.world.draw, Referee(self.world)
-        self.world.land(pack({"command": "configure", "rules": 1}))
+        self.world.land(pack({"command": "configure", "rules": newest_rules()}))
         self.peers = self.draw.randint(2, 3)
         names = [f"n{i}" for i in range(1, self.draw.randint(3, 4) + 1)]
         self.nodes = {name: Process(self.world, self.referee, Machine(name, self.peers)) for name in names}

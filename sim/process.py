@@ -13,6 +13,7 @@ from ..replica.language.commands import Evict
 from ..replica.language.conventions import crash_report
 from ..replica.language.entry import encode
 from ..replica.reducer import Step, apply
+from ..replica.rules import newest_rules
 from ..replica.snapshot.decoding import decode_snapshot
 from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
@@ -44,7 +45,7 @@ class Process:
     def __init__(self, world: World, referee: Referee, machine: Machine, *, from_snapshot: bool = False) -> None:
         self._world, self._referee, self._draw = world, referee, world.draw
         self.name, self.link = machine.name, Link()
-        self._me = Identity(machine, f"{self._draw.getrandbits(48):x}", LEASE, rules=1, max_lag=MAX_LAG)
+        self._me = Identity(machine, f"{self._draw.getrandbits(48):x}", LEASE, rules=newest_rules(), max_lag=MAX_LAG)
         self._rate = _MILLION + self._draw.choice([-10_000, 10_000, self._draw.randint(-10_000, 10_000)])
         self._epoch = self._draw.randrange(10**9)
         self._own_fold: Replica | None = None
@@ -206,4 +207,4 @@ class Process:
             self._own_fold = self._own_fold and steps[-1].replica
         self._folding = bool(self._unfolded)
         if steps:
-            self.handle(Read(steps, self._reading_at(fetched)))
+            self.handle(Read(steps, self._reading_at(fetched), has_more=self._folding))

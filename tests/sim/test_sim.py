@@ -7,7 +7,7 @@ from peerfold.reactions import lease, preview, reconcile, step, watch
 from peerfold.replica import budget
 from peerfold.replica.handlers import membership
 from peerfold.replica.language.commands import Evict, Leave
-from peerfold.replica.rules import RULES
+from peerfold.replica.rules import RULES, newest_rules
 from peerfold.sim import process
 from peerfold.sim.faults import FAULTS
 from peerfold.sim.run import simulate
@@ -26,6 +26,11 @@ def test_every_promise_holds_under_every_kind_of_fault(first):
 def test_a_seed_gives_the_same_run_in_another_process():
     shown = cli("sim", "--seed", 3, env={"PYTHONHASHSEED": "99"}).stdout.splitlines()
     assert shown[:-1] == simulate(3).story != simulate(4).story
+
+
+def replace_handler(patch, command, handler):
+    rules = RULES[newest_rules()]
+    patch.setitem(RULES, rules.version, evolve(rules, handlers={**rules.handlers, command: handler}))
 
 
 def release_before_the_worker_is_dead(patch):
@@ -51,7 +56,7 @@ def accept_any_eviction(patch):
         last = update.beats.get(command.node)
         membership.evict(update, evolve(command, heartbeat=last.offset if last else 0))
 
-    patch.setitem(RULES, 1, evolve(RULES[1], handlers={**RULES[1].handlers, Evict: careless}))
+    replace_handler(patch, Evict, careless)
 
 
 def keep_the_timers_running_through_an_outage(patch):
@@ -118,7 +123,7 @@ def let_a_crash_report_remove_any_process(patch):
         present = update.members.get(command.node)
         membership.leave(update, evolve(command, process=present and present.process))
 
-    patch.setitem(RULES, 1, evolve(RULES[1], handlers={**RULES[1].handlers, Leave: careless}))
+    replace_handler(patch, Leave, careless)
 
 
 @pytest.mark.parametrize(
