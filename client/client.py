@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ..log.address import Address
 from ..log.protocol import Log
+from ..reactions.rest import has_work_left
 from ..replica.budget import unavailable
 from ..replica.handlers.maintenance import why_unknown
 from ..replica.language import commands
@@ -46,7 +47,8 @@ def connect(log: Address | Log | None = None, *, timeout: float = TIMEOUT, reaso
 class Client:
     """Made by `connect`. It keeps a replica of its own, so use it from one thread at a time.
 
-    With `dry_run`, a method changes nothing, and returns what would `start`, `stop`, `restart` and `wait`.
+    With `dry_run`, a method changes nothing, and returns what would `start`, `stop`, `restart` and `wait` by the time
+    that the cluster is at rest.
     """
 
     def __init__(self, connection: Connection, reason: str | None = None) -> None:
@@ -164,12 +166,12 @@ class Client:
         command = _command(commands.Unreserve, reservation=reservation)
         return self._operate(command, dry_run, lambda _: {"id": command.reservation})
 
-    def upgrade(self, rules: int | None = None) -> Table:
+    def upgrade(self, rules: int | None = None, *, dry_run: bool = False) -> Table:
         """Move the log to a rules version, by default the newest that this release knows. Returns it as `rules`."""
         command = _command(commands.Upgrade, rules=newest_rules() if rules is None else rules)
         if command.rules > newest_rules():
             raise CommandRejected(f"this release of peerfold knows rules versions up to {newest_rules()}")
-        return self._operate(command, False, lambda replica: {"rules": replica.settings.rules})
+        return self._operate(command, dry_run, lambda replica: {"rules": replica.settings.rules})
 
     def status(self) -> Table:
         """The whole cluster as plain data."""
@@ -204,6 +206,8 @@ def _command(kind: type[T], **fields: object) -> T:
 
 
 def _is_settled(replica: Replica, job: Job) -> bool:
+    if has_work_left(replica):  # it may yet gain slots
+        return False
     if rollout := job.deployment.rollout:
         return rollout.halted is not None
     return job.state is JobState.RUNNING and not unavailable(replica, replica.schedule, job)

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from ..log.protocol import Log, LogError
 from ..reactions.messages import BEATS_A_LEASE
-from ..replica.language.commands import Tick
+from ..replica.language.commands import Configure, Tick
+from ..replica.language.schema import Invalid
 from ..replica.language.units import format_duration
-from ..replica.state import Replica
+from ..replica.language.versions import refuse_newer
+from ..replica.state import Replica, Settings
+from ..scheduler.model.queues import PriorityScope
 from .connection import Connection
 from .creation import KAFKA_LEASE, default_lease
 from .recovery import bookmarks
@@ -53,6 +56,8 @@ def examine(log: Log) -> Iterator[Check]:
         return
     yield check_clock(sent, replica.time, read)
     yield check_lease(replica, replica.settings.lease or default_lease(log), on_kafka="://" in log.address)
+    if any(queue.guaranteed for queue in replica.settings.queues.specs):
+        yield check_priorities(replica.settings)
     if replica.trouble:
         yield Check("scheduling", Verdict.FAILED, replica.trouble)
 
@@ -86,3 +91,16 @@ def check_lease(replica: Replica, default: int, *, on_kafka: bool) -> Check:
     return Check(
         "lease", Verdict.OK, f"{format_duration(shortest)}; {len(leases)} nodes send {rate:.1f} heartbeats a second"
     )
+
+
+def check_priorities(settings: Settings) -> Check:
+    """For a cluster whose queues have guarantees."""
+    if settings.priority_scope is PriorityScope.QUEUE:
+        return Check("priorities", Verdict.OK, "they count only inside a queue, so none defeats a guarantee")
+    advice = 'configure priority_scope = "queue"'
+    try:
+        refuse_newer(Configure, {"priority_scope": PriorityScope.QUEUE.value}, settings.rules)
+    except Invalid:
+        advice = f"run `peerfold upgrade`, and then {advice}"
+    risk = "a job of higher priority can keep what another queue is guaranteed"
+    return Check("priorities", Verdict.WARNING, f"{risk}; to prevent that, {advice}")

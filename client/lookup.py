@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..reactions.rest import has_work_left
 from ..replica.language.schema import suggestion
 from ..replica.rules import reasons_of
 from ..replica.state import Job, Replica
@@ -18,7 +19,10 @@ def find_job(replica: Replica, job: str) -> Job:
 
 
 def about_job(replica: Replica, job: str) -> dict[str, Any]:
-    return {"id": job, **describe_job(replica, find_job(replica, job), reasons_of(replica))}
+    found = {"id": job, **describe_job(replica, find_job(replica, job), reasons_of(replica))}
+    if found["state"] == "waiting" and has_work_left(replica):
+        found["reason"] = f"the cluster is not at rest, and may yet start it; so far: {found['reason']}"
+    return found | {"at_rest": replica.at_rest}
 
 
 def crashing(job: dict[str, Any]) -> str | None:

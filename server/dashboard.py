@@ -53,6 +53,7 @@ def dashboard(past: Past) -> WSGIApplication:
             "offset": replica.offset,
             "time": replica.time,
             "digest": replica.digest,
+            "at_rest": replica.at_rest,
             "dissenters": vitals.agreement.dissenters if vitals else [],
             "problems": vitals.problems() if vitals else [],
         }

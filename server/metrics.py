@@ -34,6 +34,7 @@ class _Collector(Collector):
         yield CounterMetricFamily("peerfold_rejections", "Rejected entries, but for nodes' own", vitals.rejections)
         yield CounterMetricFamily("peerfold_bugs", "Entries that met a bug in the reducer", vitals.bugs)
         yield CounterMetricFamily("peerfold_digest_mismatches", "Nodes found with another digest", vitals.mismatches)
+        yield GaugeMetricFamily("peerfold_at_rest", "Whether no work is left for the next entries", replica.at_rest)
         yield GaugeMetricFamily("peerfold_nodes", "Members of the cluster", len(replica.members))
         states = Counter(job.state for job in replica.jobs.values())
         jobs = GaugeMetricFamily("peerfold_jobs", "Jobs that have not ended", labels=["state"])

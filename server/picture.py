@@ -14,7 +14,7 @@ _MOST_SPANS = 200
 def picture(replica: Replica) -> dict[str, Any]:
     view, fleet = replica.to_dict(), replica.schedule.fleet
     return {
-        **{key: view[key] for key in ("offset", "time", "digest", "job_scheduler", "efficiency")},
+        **{key: view[key] for key in ("offset", "time", "digest", "at_rest", "job_scheduler", "efficiency")},
         "nodes": [
             {
                 "name": name,

@@ -178,7 +178,7 @@ class _Service:
             view = replica.to_dict()
             jobs = [find_job(replica, request.job)] if request.job else replica.jobs.values()
             return self._types["Cluster"](
-                **_part(view, "offset", "time", "digest"),
+                **_part(view, "offset", "time", "digest", "at_rest"),
                 nodes=[
                     {"name": name, **_part(node, "state", "peers", "idle", "zone", "tags")}
                     for name, node in view["nodes"].items()

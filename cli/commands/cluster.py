@@ -6,9 +6,13 @@ from typing import Annotated
 
 import typer
 
-from ..options import JsonOption, LogOption, ReasonOption, parsed
-from ..sending import connect
+from ..options import DryRunOption, JsonOption, LogOption, ReasonOption, parsed
+from ..sending import Table, answer, connect
 from ..show.terminal import print_json, say
+
+RulesOption = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="The rules version; by default the newest of this release.")
+]
 
 
 def demo(
@@ -31,6 +35,7 @@ def init(
     job_scheduler: Annotated[
         str | None, typer.Option(metavar="NAME", help="balanced (the default), greedy or percentage.")
     ] = None,
+    rules: RulesOption = None,
 ) -> None:
     """Create a log that loses nothing."""
     from ...client import creation
@@ -40,14 +45,16 @@ def init(
 
     parsed("--lease", LEASE, lease)
     parsed("--job-scheduler", choice(JobScheduler), job_scheduler)
-    created = creation.init(log, lease=lease, job_scheduler=job_scheduler)
+    parsed("--rules", creation.KNOWN_RULES, rules)
+    created = creation.init(log, lease=lease, job_scheduler=job_scheduler, rules=rules)
     say(f"created {log}" if created else f"{log} exists already, and its settings were left as they are")
 
 
 def doctor(log: LogOption, as_json: JsonOption = False) -> None:
     """Check that a log is fit to run a cluster.
 
-    That covers its settings, access to it, clock skew, and the lease against the cluster's size.
+    That covers its settings, access to it, clock skew, the lease against the cluster's size, and whether
+    priorities can defeat the queues' guarantees.
     """
     from ...client.doctor import Verdict, examine
     from ...log.address import open_log
@@ -80,16 +87,18 @@ def trim(
 
 def upgrade(
     log: LogOption,
-    rules: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="By default the newest that this release knows.")
-    ] = None,
+    rules: RulesOption = None,
     reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Move the log to a newer rules version.
 
     Every node has to support it first.
     """
+
+    def tell(found: Table) -> None:
+        say(f"the log is now at rules version {found['rules']}")
+
     with connect(log, reason) as client:
-        found = client.upgrade(rules)
-    print_json(found) if as_json else say(f"the log is now at rules version {found['rules']}")
+        answer(client.upgrade(rules, dry_run=dry_run), tell, as_json, dry_run)

@@ -61,7 +61,8 @@ def submit(
         found = client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run)
         warn_of_unoffered(replica, (task.resources for task in spec.tasks))
         updates = earlier is not None and not earlier.state.has_ended
-        tell = _revised("unchanged" if earlier and earlier.spec == spec else "updated") if updates else report
+        is_the_same = earlier is not None and earlier.spec == spec.placed_by_default(replica.settings.placement)
+        tell = _revised("unchanged" if is_the_same else "updated") if updates else report
         end = _until_ended(client, spec.id, limit) if wait else None
         answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, limit) if wait_ready else end)
 
@@ -90,9 +91,9 @@ def report(job: Table) -> None:
     from ..show.tables import job_note
 
     slots = counted(sum(map(len, job["tasks"].values())), "slot") + ("" if job["unavailable"] else ", all ready")
-    say(
-        f"{job['id']} {job['state']}: {job['reason'] or '; '.join(filter(None, [slots, job_note(job), crashing(job)]))}"
-    )
+    unrest = None if job["at_rest"] else "the cluster is not at rest, so that may yet change"
+    notes = "; ".join(filter(None, [slots, unrest, job_note(job), crashing(job)]))
+    say(f"{job['id']} {job['state']}: {job['reason'] or notes}")
 
 
 def _after(news: Callable[[Table], str]) -> Callable[[Table], None]:

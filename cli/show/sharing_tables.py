@@ -4,6 +4,7 @@ from typing import Any
 
 from ...scheduler.model.demand import PEERS
 from ...scheduler.model.quantities import format_amounts, format_duration, format_time
+from ...scheduler.model.queues import PriorityScope
 from .tables import print_table, roughly
 from .terminal import say
 
@@ -27,12 +28,20 @@ def print_queues(view: dict[str, Any]) -> None:
         for name, queue in view["queues"].items()
     ]
     print_table(["QUEUE", "GUARANTEED", "MAX", "USAGE", "FACTOR", "PRIORITY", "RUNNING", "WAITING"], rows)
+    _print_priorities(view["settings"])
     jobs: dict[str, Any] = view["jobs"]
     if waiting := sorted(
         (job["queue"], name, job["reason"]) for name, job in jobs.items() if job["state"] == "waiting"
     ):
         print()
         print_table(["QUEUE", "WAITING JOB", "REASON"], waiting)
+
+
+def _print_priorities(settings: dict[str, Any]) -> None:
+    if settings.get("priority_scope") == PriorityScope.QUEUE:
+        say("the priorities of jobs count only inside their queue")
+    if preempting := [queue["name"] for queue in settings.get("queues", ()) if queue.get("preempt_within")]:
+        say(f"a job of higher priority preempts others of its queue in {', '.join(preempting)}")
 
 
 def print_reservations(reservations: dict[str, Any]) -> None:

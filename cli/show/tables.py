@@ -40,6 +40,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def print_status(view: dict[str, Any], now: int | None = None) -> None:
     """Nodes are silent as of `now`, or else as of the last entry."""
     say(f"offset {view['offset']}, digest {view['digest']}, {view['job_scheduler']} job scheduler")
+    if not view["at_rest"]:
+        say("the cluster is not at rest: work is left for the next entries, so workers may yet start and stop")
     if view["trouble"]:
         say(view["trouble"])
     print()

@@ -1,11 +1,13 @@
 """Trying a command on a copy of the replica, through the real reducer, with nodes that do at once what they should."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ...reactions.rest import has_work_left
 from ...replica import limits
 from ...replica.changes import Change, JobRestarted, JobStateChanged, JobUpdated, Retired
-from ...replica.language.commands import Claim, Command, Ready, Release, SlotReport
+from ...replica.language.commands import Claim, Command, Ready, Release, SlotReport, Tick
 from ...replica.language.entry import Entry, encode
 from ...replica.reducer import Step, apply
 from ...replica.rules import reasons_of
@@ -30,10 +32,22 @@ class Rehearsal:
             raise CommandRejected(step.rejected)
         return step
 
+    def ticks_to_rest(self) -> Iterator[Step]:
+        """Go on with the work that the entries so far had no budget for."""
+        while has_work_left(self.replica):
+            yield self.append(Tick())
+
+    def come_to_rest(self) -> Replica:
+        deque(self.ticks_to_rest(), maxlen=0)
+        return self.replica
+
     def follow_through(self, slots: Iterable[Slot]) -> Iterator[Step]:
         """Bring these slots' workers up where they belong, and then those of whatever that sets off."""
         unsettled = dict.fromkeys(slots)
-        while unsettled:
+        while unsettled or has_work_left(self.replica):
+            for step in self.ticks_to_rest():
+                yield step
+                unsettled |= dict.fromkeys(self.touched(step.changes))
             requests: dict[tuple[type[Claim | Ready | Release], str], list[SlotReport]] = {}
             for slot in list(unsettled):
                 if (request := self._next_request(slot)) is None:
@@ -74,6 +88,7 @@ class Rehearsal:
 def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
     """What would have started, stopped and restarted once all that it sets going is done, and what would wait."""
     rehearsal = Rehearsal(replica)
+    replica = rehearsal.come_to_rest()  # what earlier commands have left to do is not this one's doing
     first = rehearsal.send(command)
     starting = [slot for slot, holder in replica.claims.items() if not holder.ready]
     exits = [slot for job in replica.jobs.values() for slot in job.exits]
@@ -95,13 +110,16 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
         "restart": [{"job": slot.job, "task": slot.task, "slot": slot.number} for slot in restarted],
         "wait": {name: reasons.why_waiting(name) for name in waiting},
         "drains": {node: describe_service(after, node)["reason"] for node, _ in after.operations.drains},
-        "warnings": [
-            text
-            for change in first.changes
-            if isinstance(change, JobUpdated)
-            for text in _remaps(replica, after, change.job)
-        ],
+        "warnings": list(_warnings(replica, first, after)),
     }
+
+
+def _warnings(before: Replica, first: Step, after: Replica) -> Iterator[str]:
+    for change in first.changes:
+        if isinstance(change, JobUpdated):
+            yield from _remaps(before, after, change.job)
+    if not after.at_rest:
+        yield "the work that is left meets a bug, so the cluster would not come to rest"
 
 
 def _move(move: Move) -> dict[str, Any]:

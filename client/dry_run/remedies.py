@@ -14,6 +14,10 @@ _MOST_NODES = 64
 
 
 def remedies(replica: Replica, job: str) -> Iterator[str]:
+    replica = Rehearsal(replica).come_to_rest()
+    if replica.jobs[job].state is JobState.RUNNING:
+        yield "the cluster came to rest, which it does by itself"
+        return
     for node in list(replica.operations.cordoned)[:_TRIED]:
         if _starts(Rehearsal(replica), Uncordon(node=node), job):
             yield f"node {node} were uncordoned"
@@ -30,7 +34,8 @@ def remedies(replica: Replica, job: str) -> Iterator[str]:
 
 
 def _starts(rehearsal: Rehearsal, command: Command, job: str) -> bool:
-    return rehearsal.append(command).replica.jobs[job].state is JobState.RUNNING
+    rehearsal.append(command)
+    return rehearsal.come_to_rest().jobs[job].state is JobState.RUNNING
 
 
 def _joins(replica: Replica, like: Machine, job: str) -> int | None:

@@ -2,13 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from attrs import evolve, fields
 
+from ...reactions.rest import has_work_left
 from ...replica.changes import JobStateChanged, JobSubmitted, NodeLeft
-from ...replica.language.commands import Command, Configure, Join, Kill, Leave, Operated, Rollback, Scale, Submit, Tick
+from ...replica.language.commands import (
+    CONFIGURE,
+    Command,
+    Configure,
+    Join,
+    Kill,
+    Leave,
+    Operated,
+    Rollback,
+    Scale,
+    Submit,
+    Tick,
+)
 from ...replica.language.entry import Entry, encode
+from ...replica.language.schema import Invalid
+from ...replica.language.versions import refuse_newer
 from ...replica.reducer import Step, apply
 from ...replica.state import JobState, Replica
 from ...scheduler.model.schedule import Cause, Move, Preemption
@@ -19,6 +36,10 @@ CAVEAT = (
     "ends when it really did, however long it has run here; workers start at once and never crash; and what was "
     "really rejected stays so."
 )
+
+
+def _append(replica: Replica, command: Command, time: int) -> Step:
+    return apply(replica, Entry(replica.offset + 1, time, encode(command)))
 
 
 class _Score:
@@ -44,12 +65,19 @@ class _Score:
             match change:
                 case JobSubmitted(name) | JobStateChanged(name):
                     self._note_state(replica, name)
-                case Move(started=False) if change.cause not in (Cause.JOB_ENDED, Cause.NODE_LOST):
+                case Move(started=False) if change.cause not in (Cause.JOB_ENDED, Cause.NODE_LOST, Cause.FINISHED):
                     self._counts["moved"] += 1
                 case Preemption():
                     self._counts["preemptions"] += 1
                 case _:
                     pass
+
+    def at_rest(self, replica: Replica) -> Replica:
+        """The replica once the work that is left has been done, and noted."""
+        while has_work_left(replica):
+            self.note(step := _append(replica, Tick(), replica.time))
+            replica = step.replica
+        return replica
 
     def _pass_time(self, clock: int) -> None:
         passed, self._clock = 0 if self._clock is None else clock - self._clock, clock
@@ -79,21 +107,65 @@ class _Score:
         }
 
 
+class _Imagined:
+    """The other history. It has the rules versions of the real one, and comes to rest after each command."""
+
+    def __init__(self, settings: Configure) -> None:
+        self._settings, self.replica, self.score = settings, Replica(), _Score()
+        self.refused: list[dict[str, Any]] = []
+
+    def follow(self, real: Step) -> None:
+        if self.replica.offset < 0:
+            # Only a log's first entry can name its rules.
+            first = None if real.rejected else real.command
+            self._send(Configure(rules=first.rules if isinstance(first, Configure) else None), real)
+            self._configure(real)
+        rules = self.replica.settings.rules
+        for command in _retold(real, self._settings):
+            self._send(command, real)
+        if self.replica.settings.rules != rules:
+            self._configure(real)
+
+    def _configure(self, real: Step) -> None:
+        """A setting that needs later rules takes effect when the log reaches them."""
+        known, _ = _split(self._settings, self.replica.settings.rules)
+        self._send(known, real)
+
+    def _send(self, command: Command, real: Step) -> None:
+        outcome = _append(self.replica, command, real.entry.time)
+        if outcome.rejected and not isinstance(command, Kill):
+            self.refused.append({"offset": real.entry.offset, "command": command.name, "why": outcome.rejected})
+        self.score.note(outcome)
+        self.replica = self.score.at_rest(outcome.replica)
+
+
 def compare(history: Iterable[Step], settings: Configure) -> dict[str, Any]:
-    """`refused` has the commands that were accepted, and would not have been."""
-    real, other, actual, imagined = Replica(), Replica(), _Score(), _Score()
-    refused: list[dict[str, Any]] = []
+    """`refused` has the commands that were accepted, and would not have been. Settings that never applied lead it."""
+    real, actual, imagined = Replica(), _Score(), _Imagined(settings)
     for step in history:
         actual.note(step)
-        commands = [settings] if real.offset < 0 else []
-        for command in *commands, *_retold(step, settings):
-            outcome = apply(other, Entry(other.offset + 1, step.entry.time, encode(command)))
-            imagined.note(outcome)
-            other = outcome.replica
-            if outcome.rejected and not isinstance(command, Kill):
-                refused.append({"offset": step.entry.offset, "command": command.name, "why": outcome.rejected})
+        imagined.follow(step)
         real = step.replica
-    return {"actual": actual.result(real), "what_if": imagined.result(other), "refused": refused, "caveat": CAVEAT}
+    _, too_new = _split(settings, real.settings.rules)
+    return {
+        "actual": actual.result(actual.at_rest(real)),
+        "what_if": imagined.score.result(imagined.replica),
+        "refused": [{"offset": 0, "command": Configure.name, "why": why} for why in too_new] + imagined.refused,
+        "caveat": CAVEAT,
+    }
+
+
+def _split(settings: Configure, rules: int) -> tuple[Configure, list[str]]:
+    """The settings that a rules version has, and for each of the others why it lacks that."""
+    table, too_new = CONFIGURE.write(settings), list[str]()
+    while True:
+        try:
+            refuse_newer(Configure, table, rules)
+            return CONFIGURE.read(table), too_new
+        except Invalid as invalid:
+            too_new.append(str(invalid))
+            *outer, last = invalid.path
+            del reduce(getitem, outer, table)[last]
 
 
 def _retold(step: Step, settings: Configure) -> Iterator[Command]:

@@ -37,7 +37,11 @@ function complain(...more) {
   Object.assign(byId("problem"), { textContent: text, hidden: !text });
 }
 
-const showMoment = (at) => (byId("moment").value = `offset ${count(at.offset)} · ${utc(at.time)}`);
+function showMoment(at) {
+  byId("moment").value = `offset ${count(at.offset)} · ${utc(at.time)}`;
+  byId("unrest").hidden = at.at_rest;
+}
+
 const drawMap = () => state && map.draw(state.nodes, slot);
 const drawJobs = () => byId("jobs").replaceChildren(...panels.jobs(state?.jobs ?? [], byId("search").value.toLowerCase()));
 

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from peerfold.replica.rules import newest_rules
+
 from support.cluster import cli, wait_until
 from support.scenario import task
 
@@ -66,6 +68,47 @@ def test_init_again_changes_nothing(log):
     before = cli("export").stdout
     assert "exists already" in cli("init", "--lease", "9s").stdout
     assert cli("export").stdout == before
+
+
+def shown(*arguments):
+    return json.loads(cli(*arguments, "--json").stdout)
+
+
+def test_init_makes_a_log_of_the_newest_rules_or_of_those_that_it_is_given(log, tmp_path):
+    assert shown("status")["rules"] == newest_rules()
+    old = "--log", tmp_path / "old.db"
+    complaint = cli("init", *old, "--rules", 99, status=2).stderr
+    assert f"--rules: this release of peerfold knows rules versions 1 to {newest_rules()}, and not 99" in complaint
+    assert not (tmp_path / "old.db").exists()
+    cli("init", *old, "--rules", 1)
+    assert shown("status", *old)["rules"] == 1
+
+
+def test_the_settings_of_rules_2_are_read_from_a_file_and_refused_before_the_upgrade(tmp_path, monkeypatch):
+    monkeypatch.setenv("PEERFOLD_LOG", str(tmp_path / "log.db"))
+    cli("init", "--rules", 1)
+    (path := tmp_path / "settings.yaml").write_text(
+        "priority-scope: Queue\nplacement: tightly_pack\nqueues:\n- {name: root.a, preempt_within: yes}\n"
+    )
+    assert "run `peerfold upgrade` first" in cli("configure", path, status=1).stderr
+    cli("upgrade")
+    said = cli("configure", path).stdout
+    assert "count only inside their queue" in said and "preempts others of its queue in root.a" in said
+    settings = shown("status")["settings"]
+    assert (settings["priority_scope"], settings["placement"]) == ("queue", "tightly-pack")
+    assert settings["queues"] == [{"name": "root.a", "preempt_within": True}]
+
+
+@pytest.mark.parametrize(
+    ("placement", "peers"), [({}, ["n1/0", "n1/1"]), ({"placement": "spread"}, ["n1/0", "n2/0"])], ids=str
+)
+def test_a_job_has_the_clusters_placement_unless_it_names_one_even_spread(cluster, placement, peers):
+    cluster.append(*({"command": "join", "node": node, "peers": 2} for node in ("n1", "n2")))
+    cluster.client.configure({"placement": "tightly-pack"})
+    path = job_file(cluster.folder, task(peers=2), **placement)
+    submitted = json.loads(cluster.peerfold("submit", path, "--json").stdout)
+    assert [worker["peer"] for worker in submitted["tasks"]["t"]] == peers
+    assert cluster.peerfold("submit", path).stdout.startswith("job unchanged")
 
 
 def test_an_export_replays_to_the_same_view_and_overwrites_nothing(log, tmp_path):

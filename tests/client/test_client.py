@@ -103,3 +103,10 @@ def test_the_settings_that_come_back_can_be_set_again(log):
     settings = client.configure({"half-life": "1H", "queues": [{"name": "root.a", "max": {"memory": "1GiB"}}]})
     assert (settings["half_life"], settings["lease"]) == ("1h", "5s")
     assert client.configure(settings) == settings == client.status()["settings"]
+
+
+@pytest.mark.parametrize("rules", [0, 99, "newest", True, 1.5])
+def test_init_refuses_rules_that_this_release_lacks_and_writes_nothing(rules):
+    with pytest.raises(peerfold.Invalid, match="knows rules versions 1 to"):
+        init(log := MemoryLog(), rules=rules)
+    assert not log.bounds()

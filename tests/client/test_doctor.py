@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
@@ -69,3 +70,22 @@ def test_looking_for_bookmarks_needs_no_home(cluster, monkeypatch, failure):
     monkeypatch.setattr(Path, "home", Mock(side_effect=failure))
     with closing(open_log(cluster.address)) as log:
         assert {check.verdict for check in doctor.examine(log)} == {"ok"}
+
+
+def test_a_cluster_with_guarantees_is_advised_to_keep_priorities_inside_queues(tmp_path):
+    def advice():
+        checks = json.loads(cli("doctor", "--log", path, "--json").stdout)["checks"]
+        return [f"{each['verdict']}: {each['detail']}" for each in checks if each["subject"] == "priorities"]
+
+    peerfold.init(path := tmp_path / "log.db", rules=1)
+    with peerfold.connect(path) as client:
+        client.configure({"queues": [{"name": "root.a", "max": {"peers": 1}}]})
+        assert advice() == []
+        client.configure({"queues": [{"name": "root.a", "guaranteed": {"peers": 1}}]})
+        [before_the_upgrade] = advice()
+        client.upgrade()
+        [after_it] = advice()
+        client.configure({"priority_scope": "queue"})
+    assert before_the_upgrade.endswith('run `peerfold upgrade`, and then configure priority_scope = "queue"')
+    assert after_it.startswith("warning") and after_it.endswith('that, configure priority_scope = "queue"')
+    assert advice()[0].startswith("ok")

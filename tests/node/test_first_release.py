@@ -1,5 +1,6 @@
 """Nodes of release 1.0.0, taken from git, in one cluster with today's."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import pytest
 import peerfold
 from peerfold.reactions.snapshots import SNAPSHOT_INTERVAL
 from peerfold.replica.language.commands import Heartbeat
+from peerfold.replica.rules import newest_rules
 
 from support.backups import back_up, restore
-from support.cluster import PEERFOLD, cli, wait_until
+from support.cluster import PEERFOLD, Cluster, cli, wait_until
 
 RELEASE = "4db41af509f4c6a50a0b64362b311393c6b4bea6"
 
@@ -25,6 +27,12 @@ def released(tmp_path):
     program = ["env", f"PYTHONPATH={tmp_path / 'release'}", *PEERFOLD]
     assert "recover" not in cli("--help", program=program).stdout
     return program
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path, tmp_path / "log.db", rules=1) as started:
+        yield started
 
 
 def check_digests_agree(cluster, released, *nodes):
@@ -69,3 +77,43 @@ def test_old_and_new_nodes_agree_through_a_rollout_a_drain_a_crash_and_a_recover
     cluster.wait_for_owners("crawl", 3)
     check_digests_agree(cluster, released, "new1", "old")
     assert not any(word in cluster.said(name) for name in cluster.nodes for word in ("mismatch", "passing over"))
+
+
+def wait_until_all_run(cluster, *jobs):
+    """The live workers of each job, once they are just those that it is allocated."""
+    for job in jobs:
+        cluster.client.wait_ready(job, 60)
+    slots = {job: len(cluster.client.status()["jobs"][job]["tasks"]["t"]) for job in jobs}
+    return {job: cluster.wait_for_owners(job, count) for job, count in slots.items()}
+
+
+@pytest.mark.slow
+def test_a_running_cluster_moves_to_the_newest_rules_and_the_upgrade_restarts_no_worker(cluster, released):
+    """By the steps of docs/upkeep.md."""
+    cluster.join("n1", "n2", program=released)
+    jobs = [cluster.job("crawl", 3, "ready"), cluster.job("elastic", None, "ready"), cluster.job("large", 99)]
+    for job in jobs:
+        (path := cluster.folder / "job.json").write_text(json.dumps(job))
+        cluster.peerfold("submit", path, program=released)
+    wait_until_all_run(cluster, "crawl", "elastic")
+
+    for name in "n1", "n2":
+        assert f"not supported by {name}" in cluster.peerfold("upgrade", status=1).stderr
+        cluster.peerfold("hold", name)
+        cluster.stop(name)
+        cluster.join(name)
+        workers = wait_until_all_run(cluster, "crawl", "elastic")
+    starts = cluster.starts()
+    assert (len(workers["crawl"]), len(workers["elastic"]), len(starts)) == (3, 5, 16)
+
+    assert cluster.peerfold("upgrade", "--dry-run").stdout == "no worker would start or stop\n"
+    assert cluster.client.status()["rules"] == 1
+    assert cluster.peerfold("upgrade").stdout == f"the log is now at rules version {newest_rules()}\n"
+    cluster.wait_for_beats(3)
+    assert ({job: cluster.owners(job) for job in workers}, cluster.starts()) == (workers, starts)
+
+    cluster.client.kill("crawl")
+    cluster.wait_for_owners("elastic", 8)
+    cli("verify", cluster.address)
+    assert "install a newer one" in cluster.peerfold("status", program=released, status=1).stderr
+    assert "mismatch" not in cluster.said("n1") + cluster.said("n2")

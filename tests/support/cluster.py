@@ -48,15 +48,15 @@ def cli(*arguments, status=0, env=None, cwd=None, program=PEERFOLD):
 
 
 class Cluster:
-    def __init__(self, folder, address, lease=3, env=None):
+    def __init__(self, folder, address, lease=3, env=None, rules=None):
         self.folder, self.address, self.lease, self.env = Path(folder), str(address), lease, env or {}
-        self.nodes = {}
+        self.nodes, self._rules = {}, rules
         self._started = []
         self._client = None
 
     def __enter__(self):
         with patch.dict(os.environ, self.env):
-            peerfold.init(self.address, lease=f"{self.lease}s")
+            peerfold.init(self.address, lease=f"{self.lease}s", rules=self._rules)
         return self
 
     def __exit__(self, *error):

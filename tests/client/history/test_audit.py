@@ -199,6 +199,45 @@ def test_a_what_if_that_changes_nothing_is_the_history_itself():
     assert (found["what_if"], found["refused"]) == (found["actual"], [])
 
 
+def a_small_job_and_a_large_one(*first):
+    """If the nodes are packed, the second job finds a whole one. Otherwise it waits for ten seconds."""
+    return [
+        *first,
+        *(at(0, "join", node=node, peers=2, resources={"cpu": 2}, rules=2) for node in ("n1", "n2")),
+        at(0, "submit", job={"id": "small", "tasks": [task(peers=2, resources={"cpu": 1})]}),
+        at(0, "submit", job={"id": "large", "tasks": [task(peers=1, resources={"cpu": 2})]}),
+        at(10, "tick"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        [at(0, "configure", rules=2)],
+        [at(0, "upgrade", rules=2)],
+        [at(0, "configure", rules=1), at(0, "upgrade", rules=2)],
+    ],
+    ids=["from-the-start", "upgraded-at-once", "upgraded-later"],
+)
+def test_a_what_if_has_the_rules_of_the_history_and_so_the_settings_that_they_bring(first):
+    found = what_if.compare(
+        peerfold.replay(a_small_job_and_a_large_one(*first)), CONFIGURE.read({"placement": "tightly-pack"})
+    )
+    assert (found["actual"]["longest_wait"], found["what_if"]["longest_wait"], found["refused"]) == (10_000, 0, [])
+
+
+def test_a_what_if_says_which_settings_the_history_never_had_the_rules_for_and_applies_the_others():
+    queues = [{"name": "root.default", "max": {"peers": 1}, "preempt_within": True}]
+    settings = CONFIGURE.read({"placement": "tightly-pack", "queues": queues})
+    history = [at(0, "join", node="n1", peers=2), at(0, "submit", job={"id": "job", "tasks": [task()]}), at(9, "tick")]
+    found = what_if.compare(peerfold.replay(history), settings)
+    assert {each["why"].partition(": this field needs rules version 2")[0] for each in found["refused"]} == {
+        "placement",
+        "queues[0].preempt_within",
+    }
+    assert (found["actual"]["utilisation"], found["what_if"]["utilisation"]) == ({"peers": 1}, {"peers": 0.5})
+
+
 def test_a_slot_that_a_drain_reaches_late_has_that_drain_in_its_history(tmp_path):
     fleet = Fleet(nodes=2, peers=4, shards=4)
     late = max(number for number in range(4) if fleet.node_of(number) == "n1")
