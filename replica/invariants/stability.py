@@ -68,6 +68,8 @@ def check_still(replica: Replica) -> Iterator[str]:
         yield "the engine's index differs from one built afresh"
     if (restored.alarm, restored.deadlines) != (replica.alarm, replica.deadlines):
         yield "the alarm differs from one set afresh"
+    if schedule.round is not None:
+        return  # it is not at rest yet
     engine = engine_of(replica)
     if moves := engine.reschedule(schedule, schedule.clock, []).moves:
         yield f"scheduling again would move {moves[0].job}/{moves[0].task}/{moves[0].slot}"

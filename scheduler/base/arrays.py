@@ -51,6 +51,31 @@ def sums_before(values: Ints, firsts: Ints) -> Ints:
     return sums - sums.take(firsts)
 
 
+def counting_up(counts: Ints) -> Ints:
+    """From 0 to each count, one run after another: 2 and 3 give 0, 1, 0, 1, 2."""
+    starts: Ints = (counts.cumsum() - counts).repeat(counts)
+    return np.arange(len(starts)) - starts
+
+
+def counts_by(groups: Ints, size: int) -> Ints:
+    """How often each number below `size` occurs."""
+    return np.bincount(groups, minlength=size)
+
+
+def marked(indexes: Ints, size: int) -> Mask:
+    """True at these indexes."""
+    mask = np.zeros(size, np.bool_)
+    mask[indexes] = True
+    return mask
+
+
+def sums_by(groups: Ints, values: Ints, size: int) -> Ints:
+    """The sum of the values in each of `size` groups."""
+    sums = zeros(size)
+    np.add.at(sums, groups, values)
+    return sums
+
+
 def highest(groups: Ints, values: Ints, size: int) -> Ints:
     """The highest value in each of `size` groups, and LOWEST in an empty one."""
     found = np.full(size, LOWEST, np.int64)

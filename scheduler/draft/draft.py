@@ -1,24 +1,26 @@
 """The scheduler's only mutable object: a schedule being changed, private to one entry."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 from operator import gt, lt
+from typing import ClassVar, TypeVar
 
 from attrs import Factory, define
 
-from ..base.arrays import Ints
-from ..model.demand import Age, Demand
+from ..model.demand import Age, Demand, Placement
 from ..model.edits import Outcome
-from ..model.schedule import Cause, Move, Preemption, Schedule, ScheduledJob
+from ..model.schedule import Cause, Move, Preemption, Round, Schedule, ScheduledJob
 from ..nodes.least_stranding import with_requests_of
 from ..nodes.room import Room
+from ..nodes.strategies import STRATEGIES, Strategy
 from .index import Index, index_of
 from .job import NEW, DraftJob, DraftLane, Spot
 from .job_order import JOB_ORDERS
 from .quotas import Quotas
-from .running_table import JOB, NO_GIVE, Key, RunningTable, lane_id
+from .running_table import JOB, RunningTable, lane_id
 from .slots import vacate
-from .unit_table import NO_UNITS, UnitTable
+from .task_table import TaskTable
+from .unit_table import UnitTable
 from .waiting_table import WaitingTable
 
 Booking = tuple[DraftLane, int, Spot | None]
@@ -51,7 +53,13 @@ class Changed:
 
 
 class Draft:
-    """Bookings can be rolled back to a checkpoint. Edits, starts, stops and seats are final."""
+    """Bookings can be rolled back to a checkpoint. Edits, starts, stops and seats are final.
+
+    An engine may subclass it, to replace the two attributes below and `repair_order`.
+    """
+
+    strategies: ClassVar[Mapping[Placement, Strategy]] = STRATEGIES
+    keeps_elastic_tasks: ClassVar[bool] = False
 
     def __init__(self, schedule: Schedule) -> None:
         # The schedule's records, in forms that can be changed.
@@ -63,22 +71,21 @@ class Draft:
 
         index = index_of(schedule)
         self._running, self.waiting = RunningTable(index.running), WaitingTable(index.waiting)
-        self._elastic_units = UnitTable(index.elastic_units)
+        self._elastic_units, self._all_units = UnitTable(index.elastic_units), UnitTable(index.all_units)
+        self._elastic_tasks = TaskTable(index.elastic_tasks)
 
-        self.quotas = schedule.queue_state and Quotas(schedule.queue_state, index.all_units, self.room)
+        self.quotas = schedule.queue_state and Quotas(schedule.queue_state, self.room)
         """None in a cluster that is not shared between queues."""
         self.sharing = schedule.queue_state and schedule.queue_state.tree.sharing
         """What the quotas are to follow, once the edits are done."""
-        self.own_queue_only: frozenset[str] = frozenset()
-        """The jobs whose extras may take none from other queues."""
 
         at_rest = schedule.unsettled is None
         self.decided, self.changed = Decided(), Changed(peers_lost=not at_rest, opened=set() if at_rest else None)
         self.journal: list[Booking] = []
         self._rebooked: list[DraftLane] = []
         """The lanes with bookings that the tables don't show yet."""
-        self._short: list[tuple[int, str]] = []
-        """A heap, by rank, of the running jobs that have been below their minimum."""
+        self._short: list[tuple[tuple[int, ...], int, str]] = []
+        """A heap of the running jobs that have been below their minimum: their `repair_order`, rank and name."""
         for job in schedule.unsettled or ():
             self.repost(self.job(job))
 
@@ -93,6 +100,16 @@ class Draft:
     def elastic_units(self) -> UnitTable:
         self._post_bookings()
         return self._elastic_units
+
+    @property
+    def all_units(self) -> UnitTable:
+        self._post_bookings()
+        return self._all_units
+
+    @property
+    def elastic_tasks(self) -> TaskTable:
+        self._post_bookings()
+        return self._elastic_tasks
 
     # Jobs: adding, opening, starting and stopping them.
 
@@ -122,9 +139,8 @@ class Draft:
     def _find_rows(self) -> None:
         for job in self.touched.values():
             job.row = None if job.rank is None else self._running.first_row(job.rank)
-        self._elastic_units.forget_rows()
-        if self.quotas:
-            self.quotas.all_units.forget_rows()
+        for table in self._elastic_units, self._all_units, self._elastic_tasks:
+            table.forget_rows()
 
     def reconsider(self) -> None:
         """Have every waiting job tried again."""
@@ -149,28 +165,16 @@ class Draft:
         job = self.job(self.numbered[self._running.table.item(JOB, row)])
         return job.lanes[row - (job.row or 0)]
 
-    def givers(self, rows: Ints, bar: Key) -> Iterator[DraftLane]:
-        """Again and again, the lane with the latest give from `bar` on, until it declines to give."""
-        running = self.running
-        gives = running.gives.take(rows)
-        while len(gives):
-            row: int = rows.item(best := gives.argmax())
-            if (gives.item(best), running.ranks[row]) < bar:
-                return
-            lane = self.lane_at(row)
-            units = lane.units
-            # A give falls when another lane of its job gives first.
-            fell = running.gives.item(row) != gives.item(best)
-            if not fell:
-                yield lane
-            gives[best] = self.running.gives.item(row) if fell or lane.units != units else NO_GIVE
+    def repair_order(self, job: DraftJob) -> tuple[int, ...]:
+        """The lowest is repaired first, and of equals the one that started first."""
+        return ()
 
-    def oldest_short(self) -> DraftJob | None:
-        """The first by rank of the running jobs that are below their minimum."""
+    def next_short(self) -> DraftJob | None:
+        """The first to repair of the running jobs that are below their minimum."""
         self._post_bookings()
         while self._short:
-            job = self.touched.get(self._short[0][1])
-            if job is not None and job.rank == self._short[0][0] and job.is_short:
+            _, rank, name = self._short[0]
+            if (job := self.touched.get(name)) is not None and job.rank == rank and job.is_short:
                 return job
             heappop(self._short)
         return None
@@ -178,6 +182,8 @@ class Draft:
     def start(self, job: DraftJob) -> None:
         """Make a waiting job, whose minimum is booked, the newest running one."""
         self.waiting.remove(job.demand, job.number)
+        if job.age.after_loss:
+            job.age = job.age._replace(after_loss=False)
         self.add_running(job, self.starts)
         self.starts += 1
         self.decided.started[job.demand.job] = None
@@ -191,7 +197,8 @@ class Draft:
         self.repost(job)
 
     def _wait(self, demand: Demand, number: int, age: Age) -> None:
-        self.waiting.add(demand, number, self.quotas.tree.traits(demand, age, demand.request) if self.quotas else [])
+        traits = self.quotas.tree.traits(demand, age, demand.request) if self.quotas else []
+        self.waiting.add(demand, number, age, traits)
 
     def starve(self, job: DraftJob, cause: Cause = Cause.STARVED) -> None:
         """Stop a running job whole. It waits again, unless it had an immovable task running."""
@@ -292,13 +299,16 @@ class Draft:
         if job.rank is not None:
             self._note_units(job, job.rank)
             if job.post(self._running):
-                heappush(self._short, (job.rank, job.demand.job))
+                heappush(self._short, (self.repair_order(job), job.rank, job.demand.job))
 
     def _note_units(self, job: DraftJob, rank: int) -> None:
         for index in job.demand.elastic_lanes:
             self._elastic_units.note(lane_id(rank, index), job.lanes[index])
-        if self.quotas:
-            self.quotas.note_units(job, rank)
+        for index, lane in enumerate(job.lanes):
+            if not lane.need.floats:
+                self._all_units.note(lane_id(rank, index), lane)
+            if self.quotas and self.keeps_elastic_tasks and lane.low < lane.high:
+                self._elastic_tasks.note(lane_id(rank, index), lane)
 
     def favour_the_granted(self) -> bool:
         """Let ties favour what each task is granted now, as they will once it is seated.
@@ -319,7 +329,7 @@ class Draft:
                 shifted = wants_earlier or gives_later
         return shifted
 
-    def commit(self, *, settled: bool = True) -> Outcome:
+    def commit(self, *, settled: bool = True, left: Round | None = None, spent: int = 0) -> Outcome:
         self._post_bookings()
         committed = {name: job.commit() for name, job in self.touched.items()}
         running = (name for name, scheduled in committed.items() if scheduled.rank is not None)
@@ -327,7 +337,8 @@ class Draft:
             running=self._running.commit(),
             waiting=self.waiting.table,
             elastic_units=self._elastic_units.table,
-            all_units=self.quotas.all_units.table if self.quotas else NO_UNITS,
+            all_units=self._all_units.table,
+            elastic_tasks=self._elastic_tasks.table,
         )
         schedule = Schedule(
             job_scheduler=self.job_scheduler,
@@ -336,6 +347,7 @@ class Draft:
             numbered=self.numbered,
             starts=self.starts,
             unsettled=None if settled else tuple(sorted(running)),
+            round=left,
             gpu_requests=self.gpu_requests,
             clock=self.clock,
             queue_state=self.quotas and self.quotas.commit(),
@@ -347,4 +359,8 @@ class Draft:
             preemptions=self.decided.preemptions,
             starved=self.decided.starved,
             killed_by_loss=self.decided.killed_by_loss,
+            spent=spent,
         )
+
+
+AnyDraft = TypeVar("AnyDraft", bound=Draft)

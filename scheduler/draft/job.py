@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, ints, where
+from ..base.arrays import Ints, Mask, counting_up, ints, where
 from ..model.demand import Devices, Lane, Need
 from ..model.schedule import GAP, PEER_BITS, ScheduledJob
 from ..nodes.room import Room
 from .job_order import JobOrder
 from .running_table import NO_GIVE, NO_WANT, RunningTable
-from .task_order import TaskOrder
+from .task_order import TaskOrder, task_keys
 
 NEW = -1
 """The slot of a unit that is booked, and not yet seated."""
+_FEW_LANES = 8
+"""Up to so many, comparing each lane with each is faster than sorting the job's workers."""
 
 
 class Spot(NamedTuple):
@@ -88,26 +90,77 @@ class DraftJob:
         position = unit * lane.need.peers
         if len(self.lanes) > 1:
             position += self._others_before(lane, lane.task_order.edges(unit)[1], self._edges())
-        return self._job_order.extra_key(self.demand, self.rank or 0, position, lane.need.peers, self.survivors)
+        return self.key_at(position, lane.need.peers)
+
+    def key_at(self, position: int, peers: int = 1) -> int:
+        """The key of a unit that has so many of the job's workers before it."""
+        return self._job_order.extra_key(self.demand.percentage, self.rank or 0, position, peers, self.survivors)
+
+    def extras_in_order(self) -> tuple[Ints, Ints]:
+        """The lane and the task key of each of its extras, from the first to the last."""
+        runs = [
+            (index, task, weight, low, count - low, self.kept[task])
+            for index, lane in enumerate(self.lanes)
+            if lane.units > lane.low
+            for (task, low, _, weight), count in zip(lane.bounds, lane.task_counts(), strict=False)
+        ]
+        table = ints(runs).reshape(-1, 6).T
+        lanes, tasks, weights, lows, _, kept = table.repeat(table[4], axis=1)
+        ordinals = lows + counting_up(table[4])
+        keys = task_keys(tasks, weights, ordinals, ordinals >= kept)
+        order = keys.argsort(kind="stable")
+        return lanes.take(order), keys.take(order)
+
+    def keys_of_extras(self, lanes: Ints, behind: Ints) -> Ints:
+        """By the index of each one's lane, and the number of that lane's extras that come after it."""
+        owners, peers = self.extras_in_order()[0], self.lanes[0].need.peers
+        by_lane = owners.argsort(kind="stable")
+        places = by_lane.take(owners.take(by_lane).searchsorted(lanes, "right") - 1 - behind)
+        percentage, rank, unit, kept = np.full(
+            (len(lanes), 4), (self.demand.percentage, self.rank or 0, peers, self.survivors)
+        ).T
+        return self._job_order.extra_key(percentage, rank, self.within_minimum + places * peers, unit, kept)
+
+    @property
+    def within_minimum(self) -> int:
+        """How many of its workers are no extras."""
+        return sum([min(lane.units, lane.low) * lane.need.peers for lane in self.lanes])
 
     def post(self, running: RunningTable) -> bool:
         """Bring the job's rows in the running table up to date. Returns whether it is below its minimum."""
         short = False
         for lane in self.lanes:
             short |= lane.units < lane.low
-        edges = self._edges() if len(self.lanes) > 1 else None
-        key, demand, rank, survivors = self._job_order.extra_key, self.demand, self.rank or 0, self.survivors
+        positions = self._positions() if len(self.lanes) > 1 else None
+        key, percentage, rank, survivors = (
+            self._job_order.extra_key,
+            self.demand.percentage,
+            self.rank or 0,
+            self.survivors,
+        )
         for index, lane in enumerate(self.lanes):
             lane.posted, lane.moved, peers = lane.units, False, lane.need.peers
             held, want, give = lane.units * peers, NO_WANT, NO_GIVE
+            last, following = positions[index] if positions else (held - peers, held)
             if lane.units < lane.high and not short:
-                others = self._others_before(lane, edges[index][1], edges) if edges else 0
-                want = key(demand, rank, held + others, peers, survivors)
+                want = key(percentage, rank, following, peers, survivors)
             if lane.units > lane.low:
-                others = self._others_before(lane, edges[index][0], edges) if edges else 0
-                give = key(demand, rank, held - peers + others, peers, survivors)
+                give = key(percentage, rank, last, peers, survivors)
             running.post((self.row or 0) + index, held, want, give)
         return short
+
+    def _positions(self) -> Sequence[Sequence[int]]:
+        """For each lane, how many of the job's workers come before its last extra, and before its next one."""
+        edges = self._edges()
+        if len(self.lanes) > _FEW_LANES:
+            return (self.within_minimum + self.extras_in_order()[1].searchsorted(ints(edges))).tolist()
+        return [
+            (
+                lane.units - 1 + self._others_before(lane, last, edges) if last >= 0 else 0,
+                lane.units + self._others_before(lane, following, edges) if lane.low <= lane.units < lane.high else 0,
+            )
+            for lane, (last, following) in zip(self.lanes, edges, strict=True)
+        ]
 
     def _edges(self) -> list[tuple[int, int]]:
         """For each lane, the task keys of its last extra worker and of its next one."""
@@ -149,9 +202,9 @@ class DraftJob:
 
 class DraftLane:
     __slots__ = (
-        "_bounds",
         "_task_order",
         "added",
+        "bounds",
         "dropped",
         "high",
         "job",
@@ -167,7 +220,7 @@ class DraftLane:
     )
 
     def __init__(self, job: DraftJob, lane: Lane) -> None:
-        self.job, self._bounds = job, lane.bounds
+        self.job, self.bounds = job, lane.bounds
         self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
         peers = job.survivors if len(lane.tasks) == len(job.kept) else sum([job.kept[i] for i in lane.tasks])
         self.units = self.posted = peers // lane.need.peers
@@ -187,14 +240,19 @@ class DraftLane:
     @property
     def task_order(self) -> TaskOrder:
         if self._task_order is None:
-            self._task_order = TaskOrder(self._bounds, self.job.kept)
+            self._task_order = TaskOrder(self.bounds, self.job.kept)
         return self._task_order
+
+    @property
+    def row(self) -> int:
+        """In the running table, while its job runs."""
+        return (self.job.row or 0) + self.job.lanes.index(self)
 
     def forget_task_keys(self) -> None:
         self._task_order = None
 
     def task_counts(self) -> Sequence[int]:
-        return self.task_order.counts(self.units) if len(self._bounds) > 1 else (self.units,) * len(self.tasks)
+        return self.task_order.counts(self.units) if len(self.bounds) > 1 else (self.units,) * len(self.tasks)
 
     def spot(self, room: Room, slot: int) -> Spot:
         """Where a seated unit stands. The workers of a colocated set have equal slots."""
@@ -215,12 +273,13 @@ class DraftLane:
 
     def spot_on(self, room: Room, row: int) -> Spot | None:
         """The first of `spots` on one node."""
-        if spot := next((spot for spot in reversed(self.added) if spot.row == row), None):
-            return spot
+        return next(self.spots_on(room, row), None)
+
+    def spots_on(self, room: Room, row: int) -> Iterator[Spot]:
+        yield from (spot for spot in reversed(self.added) if spot.row == row)
         job, task = self.job.demand.job, self.tasks[0]
         slots = [worker.slot for worker in room.workers(row) if worker and worker.task == task and worker.job == job]
-        slot = max((slot for slot in slots if slot not in self.dropped), default=None)
-        return None if slot is None else self.spot(room, slot)
+        yield from (self.spot(room, slot) for slot in sorted(slots, reverse=True) if slot not in self.dropped)
 
     def rows(self) -> Ints:
         """The row of each unit that a fixed lane holds."""

@@ -3,11 +3,15 @@
 Peers go to the lowest keys; of equal keys, to the job that started first.
 """
 
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from ..base.arrays import Ints
-from ..model.demand import MAX_CLUSTER_PEERS, Demand, JobScheduler
+from ..model.demand import MAX_CLUSTER_PEERS, JobScheduler
 from .task_order import SCALE
+
+N = TypeVar("N", int, Ints)
+"""One worker's number, or those of many."""
+_KEYS_A_JOB = 4 * MAX_CLUSTER_PEERS
 
 
 class JobOrder(Protocol):
@@ -15,7 +19,7 @@ class JobOrder(Protocol):
         """The key of a job's whole minimum."""
         ...
 
-    def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
+    def extra_key(self, percentage: N, rank: N, position: N, peers: N, kept: N) -> N:
         """The key of `peers` more for a job that has `position` before them, and `kept` survivors."""
         ...
 
@@ -33,8 +37,8 @@ class _Proportional:
     def minimum_key(self, rank: int) -> int:
         return rank - (1 << 62)
 
-    def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
-        weight = demand.percentage if self._weighted else 1
+    def extra_key(self, percentage: N, rank: N, position: N, peers: N, kept: N) -> N:
+        weight = percentage if self._weighted else 1
         return 2 * ((2 * position + peers) * SCALE // weight) + (position >= kept)
 
     def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
@@ -45,10 +49,10 @@ class _Greedy:
     """All of one job comes before any of the next."""
 
     def minimum_key(self, rank: int) -> int:
-        return rank * 4 * MAX_CLUSTER_PEERS
+        return rank * _KEYS_A_JOB
 
-    def extra_key(self, demand: Demand, rank: int, position: int, peers: int, kept: int) -> int:
-        return self.minimum_key(rank) + position + 1
+    def extra_key(self, percentage: N, rank: N, position: N, peers: N, kept: N) -> N:
+        return rank * _KEYS_A_JOB + position + 1
 
     def least_steps(self, peers: Ints, percentages: Ints) -> Ints:
         return peers

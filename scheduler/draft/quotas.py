@@ -16,9 +16,8 @@ from ..model.quantities import CPU
 from ..model.queues import AMOUNTS, UNSET, leaves_in
 from ..model.schedule import QueueState
 from ..nodes.room import Room
-from .job import Asks, DraftJob, DraftLane
-from .running_table import JOB, LOW, TRAITS, RunningTable, lane_id
-from .unit_table import UnitTable
+from .job import Asks, DraftLane
+from .running_table import JOB, LOW, TRAITS, RunningTable
 
 _LOAD_BITS = 40
 """The whole cluster weighs under 2 to this power, so that a load with the largest factor fits an int64."""
@@ -55,11 +54,10 @@ def is_unfilled(slack: Ints, amounts: Ints) -> Mask:
 
 
 class Quotas:
-    def __init__(self, queue_state: QueueState, all_units: Ints, room: Room) -> None:
+    def __init__(self, queue_state: QueueState, room: Room) -> None:
         self.tree, self.history, self.set_aside = queue_state.tree, queue_state.history, queue_state.set_aside
         self.set_aside_passed = False
         """Whether the nodes that are set aside, or the job that they are for, have changed during this entry."""
-        self.all_units = UnitTable(all_units)
         self.before, self.peak = queue_state.usage, queue_state.usage
         """The usage when the draft was opened, and the highest that it has been during this entry."""
         self.changed_leaves: set[int] = set()
@@ -72,11 +70,6 @@ class Quotas:
 
     def charge(self, lane: DraftLane, units: int) -> None:
         self._charges[lane] = self._charges.get(lane, 0) + units
-
-    def note_units(self, job: DraftJob, rank: int) -> None:
-        for index, lane in enumerate(job.lanes):
-            if not lane.need.floats:
-                self.all_units.note(lane_id(rank, index), lane)
 
     @property
     def usage(self) -> Ints:
@@ -197,9 +190,12 @@ class Quotas:
 
     def loads(self, leaves: Ints, more: Ints | int = 0) -> Ints:
         """Present usage, weighed by scarcity, times the priority factor; if each leaf used `more` than it does."""
+        return self.weigh(self.usage.take(leaves, axis=1) + more) * self.tree.factors.take(leaves)
+
+    def weigh(self, amounts: Ints) -> Ints:
+        """What each column of amounts adds to a load, before the priority factor."""
         totals, shifts, weights = self._scales
-        usage = np.minimum(self.usage.take(leaves, axis=1) + more, totals)
-        return weights @ (usage >> shifts) * self.tree.factors.take(leaves)
+        return weights @ (np.minimum(amounts, totals) >> shifts)
 
     @cached_property
     def _scarcity(self) -> Scarcity:

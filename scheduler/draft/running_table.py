@@ -9,8 +9,8 @@ from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, z
 from ..model.demand import MAX_TASKS, Demand
 from ..model.queues import LEAF
 
-RANK, LANE, JOB, NEED, PERCENT, LOW, HELD, WANT, GIVE, TRAITS = range(10)
-"""LANE is `lane_id`. LOW and HELD count peers.
+RANK, LANE, JOB, NEED, PRIORITY, PREEMPTION_TIER, UNIT, PERCENT, LOW, HELD, WANT, GIVE, TRAITS = range(13)
+"""LANE is `lane_id`. UNIT, LOW and HELD count peers: of one unit, of the minimum, and of all that the lane has.
 
 WANT is the key of the lane's next unit, GIVE that of its last extra one. TRAITS is where the rows
 described in `queues` begin, if there are any."""
@@ -62,6 +62,17 @@ class RunningTable:
     def leaves(self) -> Ints:
         return self.table[TRAITS + LEAF]
 
+    @property
+    def has_extras(self) -> Mask:
+        return self.gives != NO_GIVE
+
+    def extras(self, rows: Ints) -> Ints:
+        """How many units each of these lanes has above its minimum."""
+        return (self.held.take(rows) - self.table[LOW].take(rows)) // self.table[UNIT].take(rows)
+
+    def extra_peers(self, rows: Ints) -> int:
+        return int(self.held.take(rows).sum() - self.table[LOW].take(rows).sum())
+
     def set_traits(self, traits: Ints) -> None:
         self._adopt(np.concatenate([self.table[:TRAITS], traits]))
 
@@ -71,10 +82,10 @@ class RunningTable:
     def add(self, demand: Demand, number: int, rank: int, traits: Sequence[list[int]]) -> int:
         """Make rows for a job that starts, and return the first."""
         at = self.first_row(rank)
-        rows = [
-            [rank, lane_id(rank, index), number, lane.need.key, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE]
-            for index, lane in enumerate(demand.lanes)
-        ]
+        rows: list[list[int]] = []
+        for index, lane in enumerate(demand.lanes):
+            identity = rank, lane_id(rank, index), number, lane.need.key, demand.priority, demand.preemption_tier
+            rows.append([*identity, lane.need.peers, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE])
         rows[0][PERCENT] = demand.percentage
         for row, more in zip(rows, traits, strict=False):
             row += more
@@ -120,7 +131,7 @@ class RunningTable:
     def on_offer(self, rows: Ints, bar: Key) -> tuple[int, int]:
         """How many of the rows give from `bar` on, and all the extra peers that those hold."""
         giving = rows[self.reach(self.gives.take(rows), rows, bar)]
-        return len(giving), int(self.held.take(giving).sum() - self.table[LOW].take(giving).sum())
+        return len(giving), self.extra_peers(giving)
 
     def commit(self) -> Ints:
         if not self._removed:

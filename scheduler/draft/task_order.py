@@ -7,6 +7,7 @@ by (2 x count + 1) / weight, then survivors first, then task order. A lane of n 
 from bisect import bisect_left
 from collections.abc import Sequence
 
+from ..base.arrays import Ints, Mask
 from ..model.demand import MAX_CLUSTER_PEERS, MAX_TASKS, Bounds
 
 SCALE = 10_000
@@ -14,6 +15,11 @@ SCALE = 10_000
 _LEVEL = 2 * MAX_TASKS
 _NEVER = (2 * MAX_CLUSTER_PEERS + 1) * SCALE * _LEVEL
 _FEW = 8
+
+
+def task_keys(tasks: Ints, weights: Ints, ordinals: Ints, is_new: Mask) -> Ints:
+    """Of many workers, each of which has `ordinals` of its task's before it."""
+    return (2 * ordinals + 1) * SCALE // weights * _LEVEL + is_new * MAX_TASKS + tasks
 
 
 class TaskOrder:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ..base.arrays import Ints, sealed, spliced, zeros
-from ..model.demand import GPU, Demand
+from ..base.arrays import Ints, Mask, sealed, spliced, zeros
+from ..model.demand import GPU, Age, Demand
 from ..model.quantities import CPU, MEMORY
 
-ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS = range(7)
+ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS, AFTER_LOSS = range(8)
 """NEED and UNITS describe the job's most particular lane, the likeliest to keep it waiting."""
-LEAST = {CPU: 7, MEMORY: 8, GPU: 9}
+LEAST = {CPU: 8, MEMORY: 9, GPU: 10}
 """The columns with the least of each resource that any of the job's workers asks for."""
-TRAITS = 10
+TRAITS = 11
 """Where the rows described in `queues` begin, if there are any."""
 NO_WAITING = sealed(zeros(TRAITS, 0))
 
@@ -21,15 +21,24 @@ def row_of(table: Ints, demand: Demand, number: int) -> int:
     return int(start + table[JOB, start:stop].searchsorted(number))
 
 
+def several_lanes(table: Ints) -> Mask:
+    """The jobs with a fixed lane and more besides. Lanes are placed one by one, so such a job may fit in less room."""
+    return (table[MINIMUM] != table[UNITS]) & (table[NEED] < 0)
+
+
 class WaitingTable:
     """A draft of the table. A job enters it only when it is read, so one that starts at once never does."""
 
     def __init__(self, table: Ints) -> None:
         self._table = table
-        self._arrivals: dict[int, tuple[Demand, list[int]]] = {}
+        self._arrivals: dict[int, tuple[Demand, Age, list[int]]] = {}
 
-    def add(self, demand: Demand, number: int, traits: list[int]) -> None:
-        self._arrivals[number] = demand, traits
+    def add(self, demand: Demand, number: int, age: Age, traits: list[int]) -> None:
+        self._arrivals[number] = demand, age, traits
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._arrivals or self._table.size)
 
     def set_traits(self, traits: Ints) -> None:
         self._table = np.concatenate([self.table[:TRAITS], traits])
@@ -42,14 +51,15 @@ class WaitingTable:
     @property
     def table(self) -> Ints:
         while self._arrivals:
-            number, (demand, traits) = self._arrivals.popitem()
+            number, (demand, age, traits) = self._arrivals.popitem()
             at = row_of(self._table, demand, number)
-            self._table = spliced(self._table, at, at, _row(demand, number) + traits)
+            self._table = spliced(self._table, at, at, _row(demand, number, age) + traits)
         return sealed(self._table)
 
 
-def _row(demand: Demand, number: int) -> list[int]:
+def _row(demand: Demand, number: int, age: Age) -> list[int]:
     lane = max(demand.lanes, key=lambda lane: (not lane.need.floats, len(lane.need.tags), lane.low))
     requests = [dict(lane.need.resources) for lane in demand.lanes]
     least = [min([request.get(name, 0) for request in requests]) for name in LEAST]
-    return [-demand.priority, number, demand.shape, demand.minimum, demand.percentage, lane.need.key, lane.low, *least]
+    whole = -demand.priority, number, demand.shape, demand.minimum, demand.percentage
+    return [*whole, lane.need.key, lane.low, age.after_loss, *least]

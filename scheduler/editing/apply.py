@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..draft.draft import Draft
+from ..draft.draft import AnyDraft, Draft
 from ..model import edits
 from ..model.edits import Edit
-from ..model.schedule import Schedule
 from . import jobs, nodes, queues
 
 
-def edited(schedule: Schedule, clock: int, pending: Sequence[Edit]) -> Draft:
-    draft = Draft(schedule)
+def edited(draft: AnyDraft, clock: int, pending: Sequence[Edit]) -> AnyDraft:
     draft.clock = clock
     for edit in pending:
         _apply(draft, edit)

@@ -6,7 +6,6 @@ from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
 from ..draft.job_order import JOB_ORDERS
 from ..draft.quotas import Quotas
-from ..draft.unit_table import NO_UNITS
 from ..model.demand import PEERS, Age, Demand, JobScheduler
 from ..model.fair_share import History
 from ..model.queues import AMOUNTS, Tree
@@ -37,9 +36,9 @@ def compute_quotas(draft: Draft) -> None:
     if old:
         history = _carried_over(old, tree, usage, draft.clock)
         queue_state = QueueState(tree=tree, usage=usage, history=history, set_aside=old.set_aside)
-        draft.quotas = Quotas(queue_state, old.all_units.table, draft.room)
+        draft.quotas = Quotas(queue_state, draft.room)
     else:
-        draft.quotas = Quotas(QueueState(tree=tree, usage=usage), NO_UNITS, draft.room)
+        draft.quotas = Quotas(QueueState(tree=tree, usage=usage), draft.room)
     draft.changed.opened, draft.changed.capacity = None, True
     for number in () if old else dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
         if number in draft.numbered:

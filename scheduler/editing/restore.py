@@ -9,8 +9,8 @@ from .jobs import add_seated
 from .queues import compute_quotas
 
 
-def restore(records: Records) -> Schedule:
-    draft = Draft(Schedule(job_scheduler=records.job_scheduler, starts=records.starts, clock=records.clock))
+def restore(records: Records, kind: type[Draft] = Draft) -> Schedule:
+    draft = kind(Schedule(job_scheduler=records.job_scheduler, starts=records.starts, clock=records.clock))
     for machine, row, closed in records.nodes:
         draft.room.set_closed(draft.room.add(machine, row), closed=closed)
     for job in sorted(records.jobs, key=lambda job: (job.rank is None, job.rank or 0)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ UNSET = 1 << 62
 """In place of a guarantee or a max. No cluster has so much of anything."""
 MAX_FACTOR = 1000 * WHOLE
 
-LEAF, QUEUE, RESERVATION, PRIORITY, PREEMPTION_TIER, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(9)
+LEAF, QUEUE, RESERVATION, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(7)
 """The *traits* that the tables of running lanes and waiting jobs gain once the cluster has queues.
 
 LEAF is the job's column in the present tree, found from the fingerprints of the QUEUE and RESERVATION that it names.
@@ -106,6 +106,9 @@ class Tree:
         self.has_guarantee: Mask = np.array([bool(queue.guaranteed) for queue in self.queues])
         self.is_guarded = any_row(self.has_guarantee.take(self.paths))
         """Whether there is a guarantee anywhere on its path."""
+        self.preempts_within = any_row(np.array([queue.preempt_within for queue in self.queues]).take(self.paths))
+        self.preempts_within |= self.queues[0].preempt_within
+        """Whether it or a queue above it lets higher priorities preempt lower ones in a leaf."""
         self.factors = ints([self._factor(path) for path in self.lineages])
         self.limit_roots = ints([self._limit_root(column, path) for column, path in enumerate(self.lineages)])
         """The topmost queue with a guarantee or a max above each, or else itself."""
@@ -123,6 +126,23 @@ class Tree:
 
     def _limit_root(self, column: int, path: list[int]) -> int:
         return next((each for each in path[::-1] if self.queues[each].guaranteed or self.queues[each].max), column)
+
+    @cached_property
+    def nearest_guarantors(self) -> Ints:
+        """For each queue, the nearest on its path that has a guarantee, or else itself."""
+        nearest = (filter(self.has_guarantee.__getitem__, path) for path in self.lineages)
+        return ints([next(found, column) for column, found in enumerate(nearest)])
+
+    @cached_property
+    def own_guarantees(self) -> Ints:
+        """What the guarantees under each queue leave of its own."""
+        left = self.guaranteed.copy()
+        for given, own in zip(self.guaranteed.tolist(), left, strict=True):
+            for path in self.lineages:
+                guaranteed = [queue for queue in path if given[queue] != UNSET]
+                if len(guaranteed) > 1 and guaranteed[0] == path[0]:
+                    own[guaranteed[1]] -= given[path[0]]
+        return sealed(left)
 
     def leaf(self, terms: Terms) -> int:
         """Where a job runs now: in its reservation while that is active, and if its queue is gone, in recovery."""
@@ -161,7 +181,7 @@ class Tree:
         reservation = 0 if terms.reservation is None else _key(reservation_queue(terms.reservation))
         times = age.submitted, age.waits_since if terms.may_preempt else UNSET
         place = self.leaf(terms), _key(terms.queue), reservation
-        return [*place, demand.priority, demand.preemption_tier, bool(demand.pins), *times, *self.vector(amounts)]
+        return [*place, bool(demand.pins), *times, *self.vector(amounts)]
 
     def summed(self, traits: Ints, peers: Ints) -> Ints:
         """What each queue and all below it use, if the lanes have so many peers each."""

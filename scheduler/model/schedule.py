@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -72,6 +72,16 @@ class Move(NamedTuple):
     cause: Cause
 
 
+def net_moves(moves: Iterable[Move]) -> list[Move]:
+    """Less those that undo each other."""
+    uncancelled: dict[tuple[object, ...], Move] = {}
+    for move in moves:
+        seat = move[1:-1]
+        if uncancelled.pop(seat, None) is None:
+            uncancelled[seat] = move
+    return list(uncancelled.values())
+
+
 class Preemption(NamedTuple):
     victim: str
     by: str
@@ -88,7 +98,7 @@ class Round(NamedTuple):
     """How far an engine had come when the budget of an entry ran out."""
 
     tried: tuple[int, ...] = ()
-    """The numbers of the waiting jobs that have had their turn."""
+    """The waiting jobs and running lanes that have had their turn: a job's number x MAX_TASKS + a lane's index."""
     changed: bool = False
     """Whether anything has changed since one of them had it, so that they all need another."""
 

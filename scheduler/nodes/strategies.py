@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, where, zeros
-from ..model.demand import MAX_NODE_PEERS, Devices, Need, Placement
+from ..model.demand import GPU, MAX_NODE_PEERS, Devices, Need, Placement
 from ..model.schedule import Column, GpuRequests
 from .least_stranding import Stranding
 from .room import Room
@@ -34,21 +34,46 @@ class Strategy(NamedTuple):
 
 # A node's score in `spread` is one integer: its zone, the task's workers on it, how busy it is, and
 # its position in join order, from the highest bits to the lowest.
-_BUSY, _HELD, _ZONE = 16, 31, 46
+_BUSY, _HELD, _ZONE = 16, 32, 47
 _POSITION = (1 << _BUSY) - 1
 _IN_ZONE = (1 << _ZONE) - 1
-_ONE_MORE = (1 << _HELD) + (1 << _BUSY)
+_BUSIEST = (1 << _HELD - _BUSY) - 1
 _SHORTLIST = 24
 
 
-def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
-    """The zone and then the node with fewest of the task's workers; of those the idlest, then earliest."""
+class Busyness(NamedTuple):
+    """How `spread` chooses among nodes with equally many of a task's workers. The lowest is best."""
+
+    of_nodes: Ints
+    of_a_worker: int
+    """What one more adds."""
+
+
+def by_idle_peers(batch: Batch, rows: Ints) -> Busyness:
+    return Busyness(MAX_NODE_PEERS - np.maximum(batch.room.columns[Column.IDLE].take(rows), 0), 1)
+
+
+def sparing_gpus(batch: Batch, rows: Ints) -> Busyness:
+    """A worker with a GPU takes the fullest node, and one without avoids free GPUs, so that whole nodes are left."""
+    if GPU not in batch.room.free:
+        return by_idle_peers(batch, rows)
+    free = batch.room.free[GPU].take(rows)
+    if gpu := batch.need.gpu:
+        scale = 1 + int(free.max()) // _BUSIEST
+        return Busyness(free // scale, -(gpu // scale))
+    return Busyness(by_idle_peers(batch, rows).of_nodes + (free > 0) * 2 * MAX_NODE_PEERS, 1)
+
+
+def spread(
+    batch: Batch, caps: Ints, units: int, busyness: Callable[[Batch, Ints], Busyness] = by_idle_peers
+) -> list[int]:
+    """The zone and then the node with fewest of the task's workers; of those the least busy, then the earliest."""
     room, rows = batch.room, where(caps)
     if len(rows) == 1:
         return [rows.item()] * units
     zone_of, held = room.columns[Column.ZONE], batch.held
-    idle = np.maximum(room.columns[Column.IDLE].take(rows), 0)
-    scores = held.take(rows) << _HELD | (MAX_NODE_PEERS - idle) << _BUSY
+    busy, busier = busyness(batch, rows)
+    scores = held.take(rows) << _HELD | busy << _BUSY
     scores |= room.columns[Column.POSITION].take(rows)
     if units == 1 and len(room.zones) == 1:
         return [rows.item(scores.argmin())]
@@ -65,6 +90,7 @@ def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
     zones = [(in_zone.item(zone), heap[0], heap) for zone, heap in nodes.items()]
     heapify(zones)
     order, left = room.order.data, caps.copy().data
+    one_more = (1 << _HELD) + (busier << _BUSY)
     chosen: list[int] = []
     for _ in range(units):
         workers, score, heap = zones[0]
@@ -72,7 +98,7 @@ def spread(batch: Batch, caps: Ints, units: int) -> list[int]:
         chosen.append(row)
         left[row] -= 1
         if left[row]:
-            heapreplace(heap, score + _ONE_MORE)
+            heapreplace(heap, score + one_more)
         else:
             heappop(heap)
         if heap:
@@ -102,7 +128,7 @@ def _up_to(caps: Ints, units: int) -> Ints:
 
 
 def tightly_pack(batch: Batch, caps: Ints, units: int) -> list[int]:
-    """TaskOrder the nodes one after another."""
+    """Fill the nodes one after another."""
     rows, caps = _in_join_order(batch, caps)
     return rows.repeat(_up_to(caps, units)).tolist()
 

@@ -15,8 +15,7 @@ from ..draft.quotas import Cap
 from ..model.demand import Age, Demand, Need, Placement
 from ..model.schedule import Column, Schedule, ScheduledJob
 from ..nodes.efficiency import FULLEST, efficiency
-from ..nodes.room import Room
-from ..nodes.strategies import STRATEGIES, Batch, Strategy
+from ..nodes.strategies import Batch, Strategy
 from ..nodes.tag_matching import Matching, Shortage
 
 _ORDERS_TRIED = 4
@@ -61,9 +60,9 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
     return lack
 
 
-def try_when_empty(room: Room, demand: Demand, rows: Ints | None = None) -> Draft | Lack:
+def try_when_empty(draft: Draft, demand: Demand, rows: Ints | None = None) -> Draft | Lack:
     """Book a job's minimum as if nothing else ran, and there were no queues, and no other nodes than these."""
-    empty = Draft(Schedule(fleet=room.emptied(rows)))
+    empty = type(draft)(Schedule(fleet=draft.room.emptied(rows)))
     job = DraftJob(ScheduledJob.waiting(demand, number=0, age=Age(0, 0)), empty.job_order, row=None)
     return place(empty, job.missing()) or empty
 
@@ -233,15 +232,16 @@ class _Packer:
         return None
 
     def _book(self, lane: DraftLane, units: int, caps: Ints) -> None:
-        strategy, held = strategy_for(self.job, lane.tasks[0]), np.bincount(lane.rows(), minlength=self.room.size)
+        strategy = strategy_for(self.draft, self.job, lane.tasks[0])
+        held = np.bincount(lane.rows(), minlength=self.room.size)
         batch, gpu = Batch(self.room, lane.need, held, self.draft.gpu_requests), lane.need.gpu
         for row in strategy.rows(batch, caps, units):
             self.draft.give_spot(lane, Spot(row, strategy.devices(batch, row) if gpu else ()))
 
 
-def strategy_for(job: DraftJob, task: int) -> Strategy:
+def strategy_for(draft: Draft, job: DraftJob, task: int) -> Strategy:
     """A driver takes the first node that will do."""
-    return STRATEGIES[Placement.TIGHTLY_PACK if task == 0 and job.demand.has_driver else job.demand.placement]
+    return draft.strategies[Placement.TIGHTLY_PACK if task == 0 and job.demand.has_driver else job.demand.placement]
 
 
 def allot(matching: Matching, caps: Ints, units: int, peers: int) -> list[tuple[Ints, int]] | Shortage:

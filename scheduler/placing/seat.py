@@ -127,7 +127,7 @@ class _Floaters:
 
     def _start(self, task: Task, matching: Matching | None) -> None:
         (job, index), need, units = task, DraftJob.need_of(*task), self.gains[task]
-        strategy = strategy_for(job, index).rows
+        strategy = strategy_for(self.draft, job, index).rows
         batch = Batch(self.room, need, self._held(task), self.draft.gpu_requests)
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
         rows = list(strategy(batch, self._off_set_aside_nodes(job, caps, units), units))

@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 
+from ..admitting.limits import past_a_max, past_hundred_percent
 from ..base.arrays import HIGHEST
-from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.running_table import ANY_KEY
 from ..editing.apply import edited
 from ..editing.jobs import freeze_immovable_tasks
 from ..editing.queues import compute_quotas
 from ..model.edits import Edit, Outcome
-from ..model.schedule import Cause, Schedule
+from ..model.schedule import Cause, Schedule, net_moves
 from ..placing.acquire import Donors, acquire
 from ..placing.seat import seat_everyone
-from .admitting.admit import past_a_max, past_hundred_percent, try_minimum
-from .admitting.order import candidates
-from .admitting.preemption import preempt
-from .growing.grow import grow
-from .growing.order import growth_order
-from .rerun import is_provisional, may_be_unsettled, net_moves, next_pass
-from .taking.extras import Extras
-from .taking.victims import NewerJobs
+from .candidates import candidates
+from .extras import Extras
+from .grow import grow
+from .growth_order import growth_order
+from .preemption import NewerJobs, preempt, try_minimum
+from .rerun import Pass, is_provisional, may_be_unsettled, next_pass
 
 _MOST_PASSES = 8
 """Two nearly always do. The limit is there so that no entry can keep a node for ever."""
@@ -76,9 +74,9 @@ def _together(outcomes: list[Outcome]) -> Outcome:
 
 def _passes(
     schedule: Schedule, clock: int, edits: Sequence[Edit], own_queue_only: frozenset[str]
-) -> tuple[list[Outcome], Draft]:
+) -> tuple[list[Outcome], Pass]:
     """Run passes until one leaves nothing to do. Returns the outcome of each, and the last one's draft."""
-    draft = edited(schedule, clock, edits)
+    draft = edited(Pass(schedule), clock, edits)
     outcomes: list[Outcome] = []
     while True:
         draft.own_queue_only = own_queue_only
@@ -89,12 +87,12 @@ def _passes(
 
 
 def edit_only(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
-    draft = edited(schedule, clock, edits)
+    draft = edited(Pass(schedule), clock, edits)
     compute_quotas(draft)
     return draft.commit(settled=False)
 
 
-def _run(draft: Draft) -> Outcome:
+def _run(draft: Pass) -> Outcome:
     """One pass. Running jobs get their minimums, then waiting jobs get theirs, and extras come last."""
     compute_quotas(draft)
     _enforce_limits(draft)
@@ -108,7 +106,7 @@ def _run(draft: Draft) -> Outcome:
     return draft.commit()
 
 
-def _admit(draft: Draft) -> None:
+def _admit(draft: Pass) -> None:
     waiting = candidates(draft)
     for job in waiting:
         lack = try_minimum(draft, job)
@@ -119,14 +117,14 @@ def _admit(draft: Draft) -> None:
             _serve(draft, below=draft.job_order.minimum_key(draft.starts))
 
 
-def _grow_extras(draft: Draft) -> None:
+def _grow_extras(draft: Pass) -> None:
     _serve(draft, below=HIGHEST)
     rounds = 1
     while draft.favour_the_granted() and (rounds := rounds + 1) <= _MOST_PASSES:
         _serve(draft, below=HIGHEST)
 
 
-def _enforce_limits(draft: Draft) -> None:
+def _enforce_limits(draft: Pass) -> None:
     """Stop what a change of the settings, or a reservation's end, has left no place for."""
     for job in past_hundred_percent(draft):
         draft.starve(job)
@@ -136,11 +134,11 @@ def _enforce_limits(draft: Draft) -> None:
         raise AssertionError(f"{draft.quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
 
 
-def _serve(draft: Draft, below: int) -> None:
+def _serve(draft: Pass, below: int) -> None:
     """Serve the running jobs' wants with keys under `below`, lowest first, until none can be served."""
     order = growth_order(draft)
     while True:
-        short = draft.oldest_short()
+        short = draft.next_short()
         row = order.next_want(draft.job_order.minimum_key(short.rank or 0) if short else below)
         if row is not None:
             if lack := grow(draft, order, draft.lane_at(row), draft.running.wants.item(row)):
@@ -151,7 +149,7 @@ def _serve(draft: Draft, below: int) -> None:
             return
 
 
-def _repair(draft: Draft, job: DraftJob) -> None:
+def _repair(draft: Pass, job: DraftJob) -> None:
     """Bring a running job back to its minimum, or else stop it whole."""
     asks, checkpoint = job.missing(), draft.checkpoint()
     tiers: list[Donors] = [Extras.for_minimum(draft, asks, job.rank or 0)]

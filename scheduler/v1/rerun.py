@@ -1,16 +1,21 @@
 """Whether the cycle has to go round again, and what it takes along when it does."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from ..base.arrays import HIGHEST, Mask
+from ..admitting.grounds import askers
+from ..base.arrays import HIGHEST
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.quotas import Quotas
 from ..draft.running_table import JOB, NEED, NO_GIVE
 from ..model.schedule import Cause, Move, Schedule
-from .admitting.preemption import askers
+
+
+class Pass(Draft):
+    """The draft of one pass of the cycle."""
+
+    own_queue_only: frozenset[str] = frozenset()
+    """The jobs whose extras may take none from other queues."""
 
 
 def may_be_unsettled(draft: Draft) -> bool:
@@ -37,21 +42,20 @@ def _queues_may_exchange(draft: Draft, quotas: Quotas) -> bool:
     )
 
 
-def is_provisional(draft: Draft) -> bool:
+def is_provisional(draft: Pass) -> bool:
     """Whether the last pass was held back by something that the next entry will not know."""
     return bool(draft.own_queue_only or (draft.quotas and draft.quotas.is_newly_alone))
 
 
 def _has_askers_of_several_lanes(draft: Draft, quotas: Quotas) -> bool:
-    """Every cycle tries those that may preempt. Lanes are placed one by one, so such a job may fit in less room."""
-    table = draft.waiting.table
-    several: Mask = (table[waiting_table.MINIMUM] != table[waiting_table.UNITS]) & (table[waiting_table.NEED] < 0)
+    """Every cycle tries those that may preempt, and such a job may fit in less room."""
+    several = waiting_table.several_lanes(draft.waiting.table)
     return bool(several.any() and (several & askers(draft, quotas)).any())
 
 
-def next_pass(last: Draft, schedule: Schedule) -> Draft:
+def next_pass(last: Draft, schedule: Schedule) -> Pass:
     """A draft that knows what the last pass may have made possible for waiting jobs."""
-    draft, rows = Draft(schedule), last.room.rows
+    draft, rows = Pass(schedule), last.room.rows
     vacated = [rows[move.node] for move in last.decided.moves if _makes_way(move) and move.node in rows]
     draft.open(vacated + sorted(last.changed.cleared))
     if draft.elastic_units.table.size and draft.waiting.table.size:
@@ -83,13 +87,3 @@ def _open_exposed(draft: Draft, quotas: Quotas, last: Quotas) -> None:
 def _makes_way(move: Move) -> bool:
     """Whether the cycle, and not the entry itself, has stopped this worker."""
     return not move.started and move.cause not in (Cause.NODE_LOST, Cause.JOB_ENDED)
-
-
-def net_moves(moves: Iterable[Move]) -> list[Move]:
-    """The moves of several passes, less those that undo each other."""
-    uncancelled: dict[tuple[object, ...], Move] = {}
-    for move in moves:
-        seat = move[1:-1]
-        if uncancelled.pop(seat, None) is None:
-            uncancelled[seat] = move
-    return list(uncancelled.values())

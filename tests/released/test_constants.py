@@ -19,8 +19,8 @@ VALUES = {
     "scheduler.v1.cycle": {"_MOST_PASSES": 8, "_MOST_ATTEMPTS": 4},
     "scheduler.model.fair_share": {"_BITS": 64, "ONE": 2**64, "FLOOR": 2**63},
     "scheduler.draft.task_order": {"SCALE": 10_000},
-    "scheduler.v1.growing.grow": {"_MOST_REGROWTHS": 64, "_STEADY_STRIDES": 5},
-    "scheduler.v1.admitting.set_aside": {"_FULL": 256},
+    "scheduler.v1.grow": {"_MOST_REGROWTHS": 64, "_STEADY_STRIDES": 5},
+    "scheduler.admitting.set_aside": {"_FULL": 256},
     "scheduler.model.demand": {
         "PEERS": "peers",
         "GPU": "gpu",
@@ -36,7 +36,7 @@ VALUES = {
     "scheduler.placing.place": {"_ORDERS_TRIED": 4, "_DRIVER_TRIES": 32},
     "scheduler.planning.allocators": {"_SMOOTHNESS": 10},
     "scheduler.planning.planner": {"DAY": 86_400_000, "EFFORT": 200_000},
-    "scheduler.v1.admitting.preemption": {"_ATTEMPTS": 4},
+    "scheduler.v1.preemption": {"_ATTEMPTS": 4},
     "scheduler.model.quantities": {
         "CPU": "cpu",
         "MEMORY": "memory",
@@ -94,8 +94,8 @@ VALUES = {
 # Among the other values are the nearest on either side that the log tells apart.
 CAUGHT_BY = {
     "scheduler.v1.cycle._MOST_ATTEMPTS": ("circles-endless", [3, 5]),
-    "scheduler.v1.growing.grow._MOST_REGROWTHS": ("zigzags", [48, 63, 65]),
-    "scheduler.v1.admitting.preemption._ATTEMPTS": ("preemption", [3, 5]),
+    "scheduler.v1.grow._MOST_REGROWTHS": ("zigzags", [48, 63, 65]),
+    "scheduler.v1.preemption._ATTEMPTS": ("preemption", [3, 5]),
     "scheduler.placing.place._DRIVER_TRIES": ("packing-tries", [8, 31, 33]),
     "scheduler.placing.place._ORDERS_TRIED": ("packing-tries", [3, 5]),
     "scheduler.nodes.least_stranding._REMEMBERED": ("gpu-requests", [128, 255, 257]),

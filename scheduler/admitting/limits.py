@@ -1,28 +1,16 @@
-"""Trying a waiting job, and the limits that decide which jobs may run at all."""
+"""The limits that decide which jobs may run at all."""
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, any_row, everything, where, zeros
-from ...draft import running_table, waiting_table
-from ...draft.draft import Draft
-from ...draft.job import DraftJob
-from ...draft.quotas import Quotas
-from ...model.demand import JobScheduler
-from ...model.queues import AMOUNTS, leaves_in
-from ...model.schedule import Column
-from ...placing.acquire import Donors, acquire
-from ...placing.place import Lack, try_when_empty
-from ..taking.extras import Extras
-from .set_aside import acquire_beside
-
-
-def try_minimum(draft: Draft, job: DraftJob, *victims: Donors, despite_set_aside: bool = False) -> Lack | None:
-    """Book a waiting job's minimum, at the cost of extras and of these victims only."""
-    asks, set_aside = job.missing(), draft.quotas and draft.quotas.set_aside
-    tiers = [Extras.for_minimum(draft, asks, draft.starts), *victims]
-    if set_aside and set_aside.job != job.demand.job and not despite_set_aside:
-        return acquire_beside(set_aside, draft, asks, tiers)
-    return acquire(draft, asks, tiers)
+from ..base.arrays import Ints, Mask, any_row, everything, where, zeros
+from ..draft import running_table, waiting_table
+from ..draft.draft import Draft
+from ..draft.job import DraftJob
+from ..draft.quotas import Quotas
+from ..model.demand import JobScheduler
+from ..model.queues import AMOUNTS, leaves_in
+from ..model.schedule import Column
+from ..placing.place import Lack, try_when_empty
 
 
 def has_headroom(draft: Draft, quotas: Quotas) -> Mask:
@@ -90,7 +78,7 @@ def eligible(draft: Draft) -> Mask:
     while (unseen := unseen & (table[waiting_table.PERCENT] <= left.take(queues))).any():
         row = int(unseen.argmax())
         demand = draft.jobs[draft.numbered[table.item(waiting_table.JOB, row)]].demand
-        if demand.shape in fitting or not isinstance(try_when_empty(draft.room, demand), Lack):
+        if demand.shape in fitting or not isinstance(try_when_empty(draft, demand), Lack):
             fitting.add(demand.shape)
             chosen[row], unseen[row] = True, False
             left[queues[row]] -= demand.percentage

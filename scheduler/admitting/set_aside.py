@@ -1,51 +1,57 @@
-"""Setting nodes aside for the job that has waited longest, so that smaller ones can't pass it for ever."""
+"""Setting nodes aside for a job that has waited long, so that smaller ones can't pass it for ever."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, ints, where, zeros
-from ...draft import waiting_table
-from ...draft.draft import Draft
-from ...draft.job import Asks
-from ...draft.quotas import Quotas
-from ...draft.running_table import LOW, NEED
-from ...model.demand import Demand, floating
-from ...model.queues import AMOUNTS, SUBMITTED
-from ...model.schedule import Column, SetAside
-from ...nodes.room import Room
-from ...nodes.tag_matching import Matching
-from ...placing.acquire import Donors, acquire
-from ...placing.place import Lack, try_when_empty
+from ..base.arrays import Ints, Mask, ints, where, zeros
+from ..draft import waiting_table
+from ..draft.draft import Draft
+from ..draft.job import Asks
+from ..draft.quotas import Quotas
+from ..draft.running_table import LOW, NEED
+from ..model.demand import Demand, floating
+from ..model.queues import AMOUNTS, SUBMITTED
+from ..model.schedule import Column, SetAside
+from ..nodes.room import Room
+from ..nodes.tag_matching import Matching
+from ..placing.acquire import Donors, acquire
+from ..placing.place import Lack, try_when_empty
 
 _FULL = 256
 
 
-def renew_set_aside(draft: Draft, quotas: Quotas, eligible: Mask) -> None:
-    """Set nodes aside for the oldest `eligible` waiting job that has waited long enough and fits the empty cluster."""
+def oldest(table: Ints) -> int:
+    """The number of the first to be submitted, of these columns of the waiting table."""
+    return int(table[waiting_table.JOB].min())
+
+
+def renew_set_aside(draft: Draft, quotas: Quotas, eligible: Mask, first: Callable[[Ints], int] = oldest) -> None:
+    """Set nodes aside for the `first` eligible waiting job that has waited long enough and fits the empty cluster."""
     after, table, set_aside = quotas.tree.sharing.hold_after, draft.waiting.table, None
     if after is not None:
         traits, totals = table[waiting_table.TRAITS :], ints([[quotas.totals[name]] for name in quotas.tree.resources])
         starving = eligible & (traits[SUBMITTED] <= draft.clock - after) & (traits[AMOUNTS:] <= totals).all(axis=0)
         while set_aside is None and starving.any():
-            demand = draft.jobs[draft.numbered[int(table[waiting_table.JOB, starving].min())]].demand
+            demand = draft.jobs[draft.numbered[first(table[:, starving])]].demand
             old = quotas.set_aside
             still_stands = old and old.job == demand.job and all(map(draft.room.has, old.nodes))
-            set_aside = old if still_stands else _choose(draft.room, demand)
+            set_aside = old if still_stands else _choose(draft, demand)
             starving &= table[waiting_table.SHAPE] != demand.shape
     if set_aside != quotas.set_aside:
         quotas.set_aside, quotas.set_aside_passed, draft.changed.opened = set_aside, True, None
 
 
-def _choose(room: Room, demand: Demand) -> SetAside | None:
+def _choose(draft: Draft, demand: Demand) -> SetAside | None:
     """As few nodes as will do, of those that are nearest to empty."""
+    room = draft.room
     useful = np.logical_or.reduce([room.could_hold(lane.need) for lane in demand.lanes])
     order = room.order[useful.take(room.order)]
     order = order[_fullness(room, demand).take(order).argsort(kind="stable")]
 
     def booked(count: int) -> Draft | Lack:
-        return try_when_empty(room, demand, order[:count])
+        return try_when_empty(draft, demand, order[:count])
 
     if not len(order) or isinstance(booked(len(order)), Lack):
         return None

@@ -4,15 +4,15 @@ from typing import Protocol
 
 import numpy as np
 
-from ...base.arrays import HIGHEST, LOWEST, Ints, Mask, any_row, everything, highest, where
-from ...draft.draft import Draft
-from ...draft.quotas import Quotas, covers, would_cover
-from ...draft.running_table import NEED, NO_GIVE
-from ...model.demand import floating
-from ...model.queues import AMOUNTS
-from ...placing.acquire import rivals
-from ...placing.place import Lack
-from ..taking.rights import AcrossQueues
+from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, any_row, everything, highest, where
+from ..draft.draft import Draft
+from ..draft.quotas import Quotas, covers, would_cover
+from ..draft.running_table import NEED, NO_GIVE
+from ..model.demand import floating
+from ..model.queues import AMOUNTS
+from ..placing.acquire import rivals
+from ..placing.place import Lack
+from .rights import AcrossQueues
 
 _UNGUARANTEED = 1 << 61
 """Added to a load, so that all that a guarantee covers comes first."""

@@ -5,9 +5,11 @@ never stale, costs the reducer nothing, and its wording is no part of the rules.
 """
 
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
+from ..admitting.limits import eligible, percents_taken, queues_of
 from ..base.arrays import Mask
 from ..draft import waiting_table
 from ..draft.draft import Draft
@@ -17,8 +19,8 @@ from ..model.quantities import counted, format_amounts, format_quantity
 from ..model.schedule import Column, Schedule, ScheduledJob, SetAside
 from ..nodes.room import Room
 from ..placing.place import Lack, place, try_when_empty
-from .admitting.admit import eligible, percents_taken, queues_of, try_minimum
-from .explain_queues import why_capped, why_not_preempt
+from .queues import why_capped, why_not_preempt
+from .trials import Trials
 
 _NODES_NAMED = 8
 
@@ -26,8 +28,8 @@ _NODES_NAMED = 8
 class Reasons:
     """The reasons of one schedule's waiting jobs."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+    def __init__(self, trials: Trials[Any], schedule: Schedule) -> None:
+        self._trials, self._schedule = trials, schedule
         self._found: dict[Hashable, str] = {}
         self._eligible: Mask | None = None
 
@@ -60,10 +62,12 @@ class Reasons:
         return reasons
 
     def _no_more(self, name: str, lane: int) -> str:
-        draft = Draft(self._schedule)
+        draft = self._trials.draft(self._schedule)
         job, quotas = draft.job(name), draft.quotas
         lack = place(draft, [(job.lanes[lane], 1)])
         if lack is None:
+            if self._schedule.round is not None:
+                return "and the scheduler has yet to give out the idle room"
             set_aside = quotas and quotas.set_aside
             return f"and the idle room is held for job {set_aside.job}" if set_aside else "all that its job may have"
         if quotas and lack.cap:
@@ -75,7 +79,7 @@ class Reasons:
         return f"its share under the {self._schedule.job_scheduler} job scheduler, and no room is idle for more: {room}"
 
     def _percentages(self, scheduled: ScheduledJob) -> str | None:
-        draft, table, demand = Draft(self._schedule), index_of(self._schedule).waiting, scheduled.demand
+        draft, table, demand = self._trials.draft(self._schedule), index_of(self._schedule).waiting, scheduled.demand
         if self._eligible is None:
             self._eligible = eligible(draft)
         row = waiting_table.row_of(table, demand, scheduled.number)
@@ -87,20 +91,27 @@ class Reasons:
         return f"asks for {demand.percentage}%, and the jobs before it have {taken}% of 100%"
 
     def _reasons(self, demand: Demand) -> Iterator[str]:
-        draft = Draft(self._schedule)
+        draft = self._trials.draft(self._schedule)
         job, quotas = draft.job(demand.job), draft.quotas
         set_aside = quotas and quotas.set_aside
-        lack = try_minimum(draft, job, despite_set_aside=True)
+        lack = self._trials.minimum_despite_hold(draft, job)
         if lack is None and set_aside and set_aside.job != demand.job:
-            held_for = f"held for job {set_aside.job}, which has waited longer"
+            is_higher = self._schedule.jobs[set_aside.job].demand.priority > demand.priority
+            held_for = (
+                f"held for job {set_aside.job}, which has {'a higher priority' if is_higher else 'waited longer'}"
+            )
             yield f"the room that it needs is {held_for}: {_nodes(set_aside)}"
+        elif lack is None and self._schedule.round is not None:
+            yield "would fit now, and has its turn once the scheduler has caught up"
         elif lack is None:
             yield "would fit now, and starts at the next change to the cluster's jobs or nodes"
         else:
             yield why_capped(quotas, job, lack.cap) if quotas and lack.cap else self._lack(draft, demand, lack)
             if set_aside and set_aside.job == demand.job:
                 yield f"it holds {_nodes(set_aside)}"
-        if quotas and (refusal := why_not_preempt(Draft(self._schedule), demand.job, _never_fits(draft, demand))):
+        if quotas and (
+            refusal := why_not_preempt(self._trials, self._schedule, demand.job, _never_fits(draft, demand))
+        ):
             yield refusal
 
     def _lack(self, draft: Draft, demand: Demand, lack: Lack) -> str:
@@ -114,7 +125,7 @@ class Reasons:
 
 
 def _never_fits(draft: Draft, demand: Demand) -> bool:
-    return isinstance(try_when_empty(draft.room, demand), Lack)
+    return isinstance(try_when_empty(draft, demand), Lack)
 
 
 def _short_of_peers(room: Room, demand: Demand, lack: Lack, rivals: tuple[Tags, ...], nodes: int) -> str:

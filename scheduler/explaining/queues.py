@@ -1,13 +1,15 @@
 """Why a queue's limits keep a job waiting, and why it does not preempt, in words and numbers."""
 
+from ..admitting.grounds import Borrowers, Ground, LowerInQueue, grounds
 from ..base.arrays import Ints
-from ..draft.draft import Draft
+from ..draft.draft import AnyDraft, Draft
 from ..draft.job import DraftJob
 from ..draft.quotas import Cap, Quotas
+from ..draft.running_table import JOB
 from ..model.quantities import counted, format_amounts, format_duration, format_quantity
-from ..model.queues import UNSET
-from .admitting.preemption import find_victims, grounds
-from .taking.victims import Borrowers, Victims
+from ..model.queues import UNSET, PriorityScope
+from ..model.schedule import Schedule
+from .trials import Trials
 
 
 def why_capped(quotas: Quotas, job: DraftJob, cap: Cap) -> str:
@@ -23,27 +25,30 @@ def _over(what: str, quotas: Quotas, job: DraftJob, usage: Ints, cap: Cap, limit
     return f"needs {wanted}, and {queue} uses {used} of its {what} of {allowed}"
 
 
-def why_not_preempt(draft: Draft, name: str, never_fits: bool) -> str | None:
+def why_not_preempt(trials: Trials[AnyDraft], schedule: Schedule, name: str, never_fits: bool) -> str | None:
     """One of five refusals, or None where nobody would expect the job to preempt."""
+    draft = trials.draft(schedule)
     job, quotas = draft.job(name), draft.quotas
     if quotas is None:
         return None
     tree, demand = quotas.tree, job.demand
-    pinned, guarded = demand.pins and tree.sharing.pins_preempt, tree.is_guarded[tree.leaf(demand.terms)]
-    if not (pinned or guarded or (tree.has_guarantee.any() and not never_fits)):
+    pinned, leaf = demand.pins and tree.sharing.pins_preempt, tree.leaf(demand.terms)
+    if not (
+        pinned or tree.is_guarded[leaf] or tree.preempts_within[leaf] or (tree.has_guarantee.any() and not never_fits)
+    ):
         return None
     if not demand.terms.may_preempt:
         return "preemption preconditions failed: its may_preempt is false"
     if missing := [resource for resource, _ in demand.request if resource not in tree.resources]:
         return f"preemption does not help: no node offers {missing[0]}"
-    victims_by_ground = list(grounds(draft, quotas, job))
-    if not victims_by_ground:
+    its_grounds = list(grounds(draft, quotas, job))
+    if not its_grounds:
         return f"preemption queue guarantees check failed: {_not_entitled(draft, quotas, job)}"
     if job.age.waits_since + tree.sharing.preemption_delay > draft.clock:
         return (
             f"preemption preconditions failed: it has not yet waited {format_duration(tree.sharing.preemption_delay)}"
         )
-    refusals = [_why_in_vain(draft, victims, never_fits) for victims in victims_by_ground]
+    refusals = [_why_in_vain(trials, draft, quotas, ground, never_fits) for ground in its_grounds]
     return "; ".join(filter(None, refusals)) or None
 
 
@@ -58,18 +63,26 @@ def _not_entitled(draft: Draft, quotas: Quotas, job: DraftJob) -> str:
     return f"{tree.queues[leaf].name} is guaranteed none of the {format_amounts(job.demand.request)} that it needs"
 
 
-def _why_in_vain(draft: Draft, victims: Victims, never_fits: bool) -> str | None:
-    job, found, checkpoint = victims.asker, victims.count(draft), draft.checkpoint()
-    if find_victims(draft, victims) is not None:
+def _why_in_vain(
+    trials: Trials[AnyDraft], draft: AnyDraft, quotas: Quotas, ground: Ground, never_fits: bool
+) -> str | None:
+    job, checkpoint = ground.asker, draft.checkpoint()
+    found = len(set(draft.running.table[JOB, ground.candidates(draft)].tolist()))
+    if trials.find_victims(draft, ground) is not None:
         draft.roll_back(checkpoint)
         return None
     jobs, priority = f"there {'is' if found == 1 else 'are'} {counted(found, 'job')}", job.demand.priority
-    if not isinstance(victims, Borrowers):
-        if victims.quotas.cap(job.missing()):
-            return "preemption preconditions failed: a pinned job needs room under its queue's max"
-        below = f"{jobs} on {', '.join(job.demand.pins)} with a priority below {priority}"
+    by_queue = quotas.tree.sharing.priority_scope is PriorityScope.QUEUE
+    if isinstance(ground, Borrowers):
+        no_higher = "" if by_queue else f" of priority {priority} or lower"
+        allowed = f"{jobs}{no_higher} in other queues and outside their guarantees"
+    elif isinstance(ground, LowerInQueue):
+        allowed = f"{jobs} in its queue with a priority below {priority}"
+    elif quotas.cap(job.missing()):
+        return "preemption preconditions failed: a pinned job needs room under its queue's max"
+    else:
+        below = f"{jobs}{' of its queue' * by_queue} on {', '.join(job.demand.pins)} with a priority below {priority}"
         return f"no fit on required node, preemption does not help: {below}"
-    allowed = f"{jobs} of priority {priority} or lower in other queues and outside their guarantees"
     if found and not never_fits:
         return f"preemption helped but short of resources: {allowed}, and too little room is to be had from them"
     return f"preemption does not help: {allowed}" + ", but it would not fit even an empty cluster" * (found > 0)

@@ -1,24 +1,24 @@
 """Which waiting jobs to try, and in what order. One failure rules out all that would fail the same way."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, any_row, everything, ints, where
-from ...draft import waiting_table
-from ...draft.draft import Draft
-from ...draft.job import DraftJob
-from ...draft.quotas import Quotas, is_unfilled, would_cover
-from ...draft.running_table import NO_GIVE
-from ...model import fair_share
-from ...model.demand import Demand, JobScheduler, floating
-from ...model.queues import AMOUNTS, LEAF, UNSET
-from ...placing.place import Lack
-from .admit import eligible, has_headroom
-from .preemption import askers
-from .set_aside import renew_set_aside
-from .shortcuts import might_use, private_room
+from ..admitting.bounds import might_use, no_smaller
+from ..admitting.grounds import askers
+from ..admitting.limits import eligible, has_headroom
+from ..admitting.order import QueueOrder
+from ..admitting.set_aside import renew_set_aside
+from ..base.arrays import Ints, Mask, everything, ints, where, zeros
+from ..draft import waiting_table
+from ..draft.draft import Draft
+from ..draft.job import DraftJob
+from ..draft.quotas import Quotas, covers
+from ..draft.running_table import HELD, LOW, NO_GIVE
+from ..model.demand import PEERS, Demand, JobScheduler, Need
+from ..model.queues import AMOUNTS, LEAF
+from ..model.schedule import Column
+from ..placing.place import Lack
 
 
 def candidates(draft: Draft) -> "Candidates":
@@ -61,25 +61,11 @@ class Candidates:
 
     def rule_out(self, demand: Demand, lack: Lack) -> None:
         """The latest one has failed, so skip those that would too."""
-        self._hopeful &= ~self._no_smaller(demand, lack)
-
-    def _no_smaller(self, demand: Demand, lack: Lack) -> Mask:
-        """The waiting jobs that ask for at least what was lacking."""
-        table, shortage = self._table, lack.shortage
-        failing: Mask = table[waiting_table.SHAPE] == demand.shape
-        if shortage is None and lack.cap is None and len(demand.lanes) == 1:
-            failing |= (table[waiting_table.NEED] == lack.need.key) & (table[waiting_table.UNITS] > lack.have)
-        if shortage is None or not all(lane.need.floats for lane in demand.lanes):
-            return failing
-        if shortage.nodes == self._draft.room.live:
-            failing |= table[waiting_table.MINIMUM] > lack.have
-        for tags in shortage.needs:
-            failing |= (table[waiting_table.NEED] == floating(tags).key) & (table[waiting_table.UNITS] > lack.have)
-        return failing
+        self._hopeful &= ~no_smaller(self._draft, self._table, demand, lack)
 
 
 class _OfQueues(Candidates):
-    """First for guarantees, then within each queue's slice of what is free, then by the lowest priority number."""
+    """In the order of the queues, with those that may preempt."""
 
     def __init__(self, draft: Draft, quotas: Quotas) -> None:
         super().__init__(draft)
@@ -98,8 +84,9 @@ class _OfQueues(Candidates):
         headroom = quotas.headroom(np.maximum(quotas.usage, quotas.peak)).take(self._leaves, axis=1)
         was_capped = (self._amounts > headroom).any(axis=0)
         self._hopeful |= allowed & was_capped & self._under_changed_limits().take(self._leaves)
+        order = QueueOrder(draft, quotas, self._table)
         while len(rows := where(self._hopeful | self._asking)):
-            row = self._first(rows)
+            row = order.first(rows)
             self._asks, self._asking[row] = self._asking.item(row), False
             yield (job := self._take(row))
             if quotas.set_aside and quotas.set_aside.job == job.demand.job and job.rank is not None:
@@ -116,45 +103,6 @@ class _OfQueues(Candidates):
     def may_preempt(self) -> bool:
         return self._asks
 
-    def _first(self, rows: Ints) -> int:
-        """The row to try next: of the most deserving, the earliest in the queue with the lowest priority number."""
-        quotas, leaves = self._quotas, self._leaves.take(rows)
-        if (leaves == leaves[0]).all():
-            return rows.item(0)
-        deserving = self._most_deserving(rows, leaves)
-        if deserving.any():
-            rows, leaves = rows[deserving], leaves[deserving]
-        queues, firsts = np.unique(leaves, return_index=True)
-        numbers = [quotas.priority(leaf, self._draft.clock) for leaf in queues.tolist()]
-        _, _, row = min(zip(numbers, quotas.loads(queues).tolist(), rows.take(firsts).tolist(), strict=True))
-        return row
-
-    def _most_deserving(self, rows: Ints, leaves: Ints) -> Mask:
-        quotas = self._quotas
-        slack, amounts = quotas.slack().take(leaves, axis=1), self._amounts.take(rows, axis=1)
-        if (within_guarantee := would_cover(slack, amounts)).any():
-            return within_guarantee
-        if (partly_guaranteed := is_unfilled(slack, amounts)).any():
-            return partly_guaranteed
-        usage_after = amounts + quotas.usage.take(leaves, axis=1)
-        return ~any_row(usage_after > self._slices.take(leaves, axis=1))
-
-    @cached_property
-    def _slices(self) -> Ints:
-        """The usage up to which each queue stays within its slice. They are cut once, after the guarantees."""
-        quotas, room, clock = self._quotas, self._draft.room, self._draft.clock
-        free, limits = [room.unbooked(name) for name in quotas.tree.resources], quotas.usage.copy()
-        leaves: list[int] = np.unique(self._leaves).tolist()
-        usages = map(quotas.worth, limits[:, leaves].T.tolist())
-        queues = {leaf: (quotas.priority(leaf, clock), usage) for leaf, usage in zip(leaves, usages, strict=True)}
-        parts = fair_share.slices(quotas.worth(free), queues)
-        # A third of three must come to one, though the fraction was rounded down.
-        cut = [
-            [min((amount * part + (1 << 32)) // fair_share.ONE, UNSET) for part in parts.values()] for amount in free
-        ]
-        limits[:, leaves] += ints(cut)
-        return limits
-
     def rule_out(self, demand: Demand, lack: Lack) -> None:
         table, others = self._table, ~self._has_set_aside()
         same_queue: Mask = self._leaves == self._leaves[self._row]
@@ -167,7 +115,7 @@ class _OfQueues(Candidates):
             no_more_donors = same_queue | ~self._has_private_donors()
             if lack.shortage is None and len(demand.lanes) == 1 and not lack.need.floats:
                 self._rule_out_beyond(lack, others)
-        self._hopeful[no_more_donors & others & self._no_smaller(demand, lack)] = False
+        self._hopeful[no_more_donors & others & no_smaller(self._draft, self._table, demand, lack)] = False
 
     def _givers(self) -> Ints:
         """The leaf of each running lane that has extras."""
@@ -191,10 +139,45 @@ class _OfQueues(Candidates):
         same_need = table[waiting_table.NEED] == lack.need.key
         larger = self._hopeful & others & same_need & (table[waiting_table.UNITS] > lack.have)
         if draft.elastic_units.table.size and larger.any():
-            most = lack.have + private_room(draft, self._quotas, lack.need).take(self._leaves)
+            most = lack.have + _private_room(draft, self._quotas, lack.need).take(self._leaves)
             self._hopeful[larger & (table[waiting_table.UNITS] > most)] = False
 
     def _has_set_aside(self) -> Mask:
         """The one job for which nodes are set aside. Another's failure says nothing of it."""
         set_aside = self._quotas.set_aside
         return self._table[waiting_table.JOB] == (self._draft.jobs[set_aside.job].number if set_aside else -1)
+
+
+def _private_room(draft: Draft, quotas: Quotas, need: Need) -> Ints:
+    """For each queue, at most how many more units of a fixed need it could make room for than any other queue could.
+
+    The extras that a guarantee covers are there for their own queue. If the guarantee is an ancestor's, they are there
+    for all the queues under their limit root.
+    """
+    room, running, tree = draft.room, draft.running, quotas.tree
+    queues = len(tree.queues)
+    offer = draft.elastic_units.extras(running, running.gives != NO_GIVE, room.could_hold(need), draft.job_order)
+    offer = offer.sufficient(room, need)
+    if not len(offer.lanes):
+        return zeros(queues)
+    # These three have a value for each running lane.
+    extras: Ints = (running.table[HELD] - running.table[LOW]) // np.maximum(running.traits[AMOUNTS], 1)
+    private = np.minimum(np.bincount(offer.lanes, minlength=len(extras)), extras) * tree.is_guarded.take(running.leaves)
+    has_own_guarantee = tree.has_guarantee.take(running.leaves)
+    # And these for each unit on offer.
+    is_public = ~covers(quotas.slack().take(running.leaves, axis=1), running.traits[AMOUNTS:]).take(offer.lanes)
+    is_private = private.take(offer.lanes) > 0
+
+    bounds: list[Ints] = []
+    for name, amount in need.amounts:
+        per_unit: Ints = running.traits[AMOUNTS + tree.resources.index(name)]
+        public_by_node = (room.columns[Column.OPEN] if name == PEERS else room.free[name]).copy()
+        np.add.at(public_by_node, offer.nodes, per_unit.take(offer.lanes) * is_public)
+        # A private unit that goes also makes useful what anyone could have had on its node.
+        gains = private * per_unit
+        np.add.at(gains, offer.lanes, public_by_node.take(offer.nodes) * is_private)
+        by_leaf, by_limit_root = zeros(queues), zeros(queues)
+        np.add.at(by_leaf, running.leaves, gains * has_own_guarantee)
+        np.add.at(by_limit_root, tree.limit_roots.take(running.leaves), gains * ~has_own_guarantee)
+        bounds.append((by_leaf + by_limit_root.take(tree.limit_roots)) // amount)
+    return ints(bounds).min(axis=0)

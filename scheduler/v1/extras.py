@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ...base.arrays import Ints, Mask, ints
-from ...draft.draft import Draft
-from ...draft.job import Asks, DraftLane
-from ...draft.quotas import Cap, Quotas
-from ...draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
-from ...draft.unit_table import Offer
-from ...model.demand import Need, floating
-from ...model.queues import AMOUNTS
-from ...nodes.tag_matching import Shortage
-from ...placing.acquire import Loan, rivals
-from ...placing.place import Lack
+from ..base.arrays import Ints, Mask, ints
+from ..draft.draft import Draft
+from ..draft.job import Asks, DraftLane
+from ..draft.offer import Offer
+from ..draft.quotas import Cap, Quotas
+from ..draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
+from ..model.demand import Need, floating
+from ..model.queues import AMOUNTS
+from ..nodes.tag_matching import Shortage
+from ..placing.acquire import Loan, rivals
+from ..placing.place import Lack
 from .rights import OfMinimum, Rights
 
 
@@ -103,7 +103,7 @@ class Extras:
     def _givers(self, draft: Draft, rows: Ints) -> Iterator[DraftLane]:
         """Again and again, the lane with the latest give in the queue that is first to give, until it declines."""
         if (rights := self._rights) is None:
-            yield from draft.givers(rows, self._bar)
+            yield from _latest_gives(draft, rows, self._bar)
             return
         quotas = rights.quotas
         while len(rows):
@@ -134,13 +134,16 @@ class Extras:
             if missing <= 0:
                 return
 
-    def offer(self, draft: Draft, need: Need, rows: Ints, *, alone: bool) -> Offer:
+    def on_offer(self, draft: Draft, need: Need) -> Offer:
+        return self._offer(draft, need, draft.running.rivals(()), alone=False)
+
+    def _offer(self, draft: Draft, need: Need, rows: Ints, *, alone: bool) -> Offer:
         """The units of these lanes that may give way to a need; if `alone`, only where they might be enough."""
         running = draft.running
         lanes = np.bincount(rows, minlength=len(running.gives)) > 0
         offer = draft.elastic_units.extras(running, lanes, draft.room.could_hold(need), draft.job_order)
         if len((offer := offer.sufficient(draft.room, need) if alone else offer).lanes):
-            offer = offer.only(self._reach(draft, offer.lanes, offer.keys, offer.depths))
+            offer = offer.only(self._reach(draft, offer.lanes, offer.keys, offer.behind + 1))
         if (rights := self._rights) and len(offer.lanes):
             offer = offer._replace(levels=rights.levels(running.leaves.take(offer.lanes)))
         return offer
@@ -158,7 +161,7 @@ class Extras:
         """
         room, missing, given = draft.room, lack.want - lack.have, Counter[DraftLane]()
         part = max(1, missing // givers)
-        for node, rows in self.offer(draft, lack.need, rivals, alone=True).clearings(room, lack.need):
+        for node, rows in self._offer(draft, lack.need, rivals, alone=True).clearings(room, lack.need):
             if missing <= 0 or given[draft.lane_at(rows[0])] >= part:
                 return
             checkpoint, before = draft.checkpoint(), room.cap_at(node, lack.need)
@@ -169,3 +172,20 @@ class Extras:
                     break
             else:
                 draft.roll_back(checkpoint)
+
+
+def _latest_gives(draft: Draft, rows: Ints, bar: Key) -> Iterator[DraftLane]:
+    """Again and again, the lane with the latest give from `bar` on, until it declines to give."""
+    running = draft.running
+    gives = running.gives.take(rows)
+    while len(gives):
+        row: int = rows.item(best := gives.argmax())
+        if (gives.item(best), running.ranks[row]) < bar:
+            return
+        lane = draft.lane_at(row)
+        units = lane.units
+        # A give falls when another lane of its job gives first.
+        fell = running.gives.item(row) != gives.item(best)
+        if not fell:
+            yield lane
+        gives[best] = draft.running.gives.item(row) if fell or lane.units != units else NO_GIVE

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ...base.arrays import HIGHEST, LOWEST, Ints, Mask, any_row, highest, ints, where
-from ...draft.job import Asks
-from ...draft.quotas import Quotas, covers, would_cover
-from ...draft.running_table import NO_GIVE, RunningTable
-from ...model.queues import AMOUNTS, UNSET
+from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, any_row, highest, ints, where
+from ..draft.job import Asks
+from ..draft.quotas import Quotas, covers, would_cover
+from ..draft.running_table import NO_GIVE, RunningTable
+from ..model.queues import AMOUNTS, UNSET
 
 
 class Rights(ABC):

@@ -2,22 +2,23 @@
 
 import numpy as np
 
-from ...draft.draft import Draft
-from ...draft.job import Asks, DraftLane
-from ...model.schedule import Column
-from ...placing.acquire import Donors, acquire
-from ...placing.place import Lack
-from ..taking.extras import Extras
-from ..taking.rights import AcrossQueues, AtGuaranteeEdge, WithinQueue
-from ..taking.victims import NewerJobs
-from .order import GrowthOrder
+from ..draft.draft import Draft
+from ..draft.job import Asks, DraftLane
+from ..model.schedule import Column
+from ..placing.acquire import Donors, acquire
+from ..placing.place import Lack
+from .extras import Extras
+from .growth_order import GrowthOrder
+from .preemption import NewerJobs
+from .rerun import Pass
+from .rights import AcrossQueues, AtGuaranteeEdge, WithinQueue
 
 _MOST_REGROWTHS = 64
 """Exchanges between queues run out, and so do those within one, but each kind can undo the other."""
 _STEADY_STRIDES = 5
 
 
-def grow(draft: Draft, order: GrowthOrder, lane: DraftLane, want: int) -> Lack | None:
+def grow(draft: Pass, order: GrowthOrder, lane: DraftLane, want: int) -> Lack | None:
     """Get a lane at least one more unit. A stride that goes too far is taken back by whoever it passed."""
     lane.regrowths += lane.units < lane.reached
     eager = 1 << max(0, lane.streak - _STEADY_STRIDES)
@@ -50,7 +51,7 @@ def _exchange_at_edge(draft: Draft, asks: Asks, key: int) -> bool:
     return not overdrawn
 
 
-def _donors_of_extras(draft: Draft, asks: Asks, key: int) -> list[Donors]:
+def _donors_of_extras(draft: Pass, asks: Asks, key: int) -> list[Donors]:
     lane, quotas = asks[0][0], draft.quotas
     rank = lane.job.rank or 0
     tiers: list[Donors] = [Extras((key, rank), quotas and WithinQueue(quotas, asks))]

@@ -1,0 +1,122 @@
+"""The tier of donors that stops whole jobs. A ground says which it may stop, and an engine in what order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from ..base.arrays import Ints, Mask
+from ..draft.draft import Draft
+from ..draft.job import DraftJob, DraftLane
+from ..draft.offer import Clearing, Offer
+from ..model.demand import Need
+from ..placing.acquire import Loan, give_back, in_the_way, rivals, strip
+from ..placing.place import Lack
+from .grounds import Ground
+
+_BELOW_EXTRAS = -2
+
+
+class ExtrasOnNodes(Protocol):
+    """The extras that the asker may take as well."""
+
+    def on_offer(self, draft: Draft, need: Need) -> Offer: ...
+
+    def take_from(self, draft: Draft, lane: DraftLane, node: int) -> bool:
+        """Take one of a lane's units on a node, if it may give one."""
+        ...
+
+
+class Victims(ABC):
+    def __init__(self, ground: Ground, extras: ExtrasOnNodes) -> None:
+        self.ground, self._extras = ground, extras
+        self.taken: list[DraftJob] = []
+        """Every job that was stripped. Some may have been given back."""
+
+    @abstractmethod
+    def keys(self, draft: Draft) -> Ints:
+        """For each row of the running table. The highest goes first, and of equals the newest."""
+
+    def clearings(self, draft: Draft, offer: Offer, need: Need) -> Iterable[Clearing]:
+        """The nodes on which to make room, the best first."""
+        return offer.clearings(draft.room, need)
+
+    def candidates(self, draft: Draft) -> Mask:
+        return self.ground.candidates(draft)
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
+        if not self.ground.may_end(lack) or not (allowed := self.candidates(draft)).any():
+            return lack
+        keys = self.keys(draft)
+        if lack.cap is None and lack.shortage is None:
+            return self._clear_a_node(draft, lack, allowed, keys) or lack
+        rows = rivals(draft, lack)
+        rows = rows[allowed.take(rows)]
+        least_protected_first = rows[(-keys.take(rows)).argsort(kind="stable")]
+        for job in in_the_way(draft, lack, least_protected_first):
+            return [self.strip(draft, job)]
+        return lack
+
+    def strip(self, draft: Draft, job: DraftJob) -> Loan:
+        self.taken.append(job)
+        return strip(draft, job)
+
+    def _clear_a_node(self, draft: Draft, lack: Lack, allowed: Mask, keys: Ints) -> list[Loan]:
+        """Extras that were of no use alone may be of use beside victims, and go before them."""
+        room, need, nodes = draft.room, lack.need, draft.room.could_hold(lack.need)
+        extras = self._extras.on_offer(draft, need)
+        victims = self.ground.while_allowed(draft, draft.all_units.units(draft.running, allowed, nodes, keys))
+        offer = extras.beside(victims._replace(levels=victims.levels + _BELOW_EXTRAS))
+        if offer.most_units(room, need, nodes) < lack.want:
+            return []
+        for node, rows in self.clearings(draft, offer, need):
+            start, before, loans = draft.checkpoint(), room.cap_at(node, need), list[Loan]()
+            for lane in map(draft.lane_at, rows):
+                checkpoint = draft.checkpoint()
+                if self._extras.take_from(draft, lane, node):
+                    loans.append(draft.journal[checkpoint:])
+                elif lane.spot_on(room, node) and self._is_allowed(draft, lane.job):
+                    loans.append(self.strip(draft, lane.job))
+                if room.cap_at(node, need) > before:
+                    return loans
+            draft.roll_back(start)
+        return []
+
+    def _is_allowed(self, draft: Draft, job: DraftJob) -> bool:
+        rows = slice(job.row, (job.row or 0) + len(job.lanes))
+        return bool(self.ground.allowed(draft.running, draft.running.table[:, rows]).any())
+
+
+def only_the_needed(
+    draft: Draft,
+    stopped: list[DraftJob],
+    start: int,
+    book: Callable[[], Lack | None],
+    protection: Callable[[DraftJob], tuple[int, ...]],
+) -> list[DraftJob]:
+    """The asker has spread over all the room that was made since `start`. Booked anew, it may do without some victims.
+
+    Those with the highest `protection` are the first to be spared.
+    """
+
+    def fits() -> bool:
+        checkpoint = draft.checkpoint()
+        lack = book()
+        draft.roll_back(checkpoint)
+        return lack is None
+
+    if len(stopped) < 2:
+        return stopped
+    first_way = draft.journal[start:]
+    draft.roll_back(start)
+    loans = {job: strip(draft, job) for job in stopped}
+    for job in sorted(stopped, key=protection, reverse=True):
+        checkpoint = draft.checkpoint()
+        give_back(draft, loans[job])
+        if not fits():
+            draft.roll_back(checkpoint)
+    needed = [job for job in stopped if job.is_short]
+    if len(needed) == len(stopped) or book() is not None:
+        draft.roll_back(start)
+        draft.redo(first_way)
+        return stopped
+    return needed

@@ -1,0 +1,1 @@
+"""Why a job waits, or has no more workers than it does."""

@@ -1,1 +1,0 @@
-"""Giving extra workers to the jobs that run."""

@@ -1,1 +1,0 @@
-"""Getting room from other jobs when too little is free."""

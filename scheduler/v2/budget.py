@@ -1,0 +1,55 @@
+"""How much one entry may decide. It is counted, not timed, so that every node stops at the same place.
+
+The unit is the cheapest decision: a try or a want, in a cluster where any peer with the right tags will do.
+"""
+
+from ..draft.draft import Draft
+from ..draft.running_table import HELD, LOW, NEED
+from ..model.demand import Need
+
+BUDGET = 4096
+_SEARCH = 8
+"""A decision that has to choose among nodes or queues counts for so many."""
+_EXTRAS_TO_A_DECISION = 256
+"""And for one more for every so many extras that it may have to choose from."""
+_FLOATING_TO_A_DECISION = 8
+"""So many floating workers that start count for one. A fixed worker counts for one by itself."""
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.spent = 0
+        self._batch_is_paid = False
+        self._search: int | None = None
+
+    @property
+    def left(self) -> int:
+        return max(0, BUDGET - self.spent)
+
+    def decide(self, draft: Draft, *, on_nodes: bool) -> None:
+        """Pay for a try or a want, and for its first batch of donors."""
+        self._pay(draft, on_nodes)
+        self._batch_is_paid = True
+
+    def take(self, draft: Draft, *, on_nodes: bool) -> None:
+        """Pay for a batch of donors."""
+        if not self._batch_is_paid:
+            self._pay(draft, on_nodes)
+        self._batch_is_paid = False
+
+    def _pay(self, draft: Draft, on_nodes: bool) -> None:
+        if not on_nodes and draft.quotas is None:
+            self.spent += 1
+            return
+        if self._search is None:
+            table = draft.running.table
+            extras = (table[HELD] - table[LOW])[(table[NEED] < 0) | (draft.quotas is not None)]
+            self._search = _SEARCH + int(extras.clip(0).sum()) // _EXTRAS_TO_A_DECISION
+        self.spent += self._search
+
+    def start(self, need: Need, units: int) -> None:
+        self.spent += units // _FLOATING_TO_A_DECISION if need.floats else units * need.peers
+
+    def affords(self, need: Need) -> int:
+        """How many units. One is always allowed, since the decision to serve it has been taken."""
+        return max(1, self.left * _FLOATING_TO_A_DECISION if need.floats else self.left // need.peers)

@@ -1,0 +1,171 @@
+"""Making room for fixed units, for which all that gives way must be on one node together."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..base.arrays import Ints, Mask, counts_by, everything, ints, marked, sums_by, where, zeros
+from ..draft.draft import Draft
+from ..draft.job import DraftLane
+from ..draft.offer import AMOUNTS, COUNT, NODE, PEERS, Holdings, Offer
+from ..draft.running_table import NEED
+from ..model.demand import GPU, MAX_NODE_PEERS, WHOLE, Need, Placement
+from ..model.schedule import Column
+from ..placing.place import Lack
+from .order import ONE_BY_ONE, Asker, Donors, next_to_give
+
+
+def stop_one_on(draft: Draft, lane: DraftLane, node: int) -> bool:
+    """Stop one of a lane's units there, if it has any: a new one before a high slot."""
+    spots = lane.spots_on(draft.room, node)
+    if lane.need.gpu % WHOLE:
+        # The emptiest GPU is the nearest to holding something larger. What fits must not depend on the slots.
+        free = draft.room.devices_at(node)
+        spots = iter(sorted(spots, key=lambda spot: (-free[spot.devices[0]], spot.devices)))
+    if spot := next(spots, None):
+        draft.take_spot(lane, spot)
+    return spot is not None
+
+
+def holdings_of(draft: Draft, rows: Ints, nodes: Mask) -> Holdings:
+    """Of these lanes, counting on each node no more units than the lane has extras."""
+    running = draft.running
+    holdings = draft.elastic_units.holdings(running, marked(rows, len(running.held)), nodes)
+    holdings.table[COUNT] = np.minimum(holdings.table[COUNT], running.extras(holdings.lanes))
+    return holdings
+
+
+def allowed_of(donors: Donors, offer: Offer) -> Offer:
+    """The units that may give way, with their places in the order."""
+    allowed, levels, keys = donors.places(offer.lanes, offer.behind)
+    return offer._replace(levels=levels, keys=keys).only(allowed)
+
+
+class Shortfall:
+    """What each node lacks for one unit more than it has room for, and which holdings could make up for that."""
+
+    def __init__(self, draft: Draft, need: Need, holdings: Holdings) -> None:
+        room, open_peers = draft.room, draft.room.columns[Column.OPEN]
+        units = room.caps(need, open_peers) + 1
+        self._wanted: dict[int, int] = {PEERS: need.peers}
+        self.lacking: dict[int, Ints] = {PEERS: units * need.peers - open_peers}
+        """By row of the holdings' table, which gains a row for each resource that it does not have."""
+        for name, amount in need.resources:
+            if (row := AMOUNTS.get(name)) is None:
+                row, holdings = len(holdings.table), _with_resource(draft, holdings, name)
+            lacking: Ints = units * amount - room.free[name]
+            if name == GPU:
+                # The free parts of several GPUs may add up to enough, and still be of no use.
+                lacking = np.maximum(lacking, room.caps_by(GPU, amount) < units)
+            self.lacking[row], self._wanted[row] = lacking, amount
+        table, enough = holdings.table, everything(room.size)
+        for row, lacking in self.lacking.items():
+            if lacking.max() > 0:
+                enough &= sums_by(table[NODE], table[row] * table[COUNT], room.size) >= lacking
+        self.hopeful = holdings.only(enough.take(table[NODE]))
+        """Those on the nodes where all of them together might be enough."""
+
+    def of_use(self) -> Offer:
+        """Of each hopeful holding, as many units as would free a whole ask's worth of something that is lacking."""
+        table, most = self.hopeful.table, zeros(len(self.hopeful.lanes))
+        for row, lacking in self.lacking.items():
+            amounts: Ints = table[row]
+            enough = -(-self._wanted[row] // np.maximum(amounts, 1))
+            if row == AMOUNTS[GPU]:
+                enough[amounts % WHOLE > 0] = MAX_NODE_PEERS  # parts of GPUs may be on any devices
+            most = np.maximum(most, enough * ((amounts > 0) & (lacking.take(table[NODE]) > 0)))
+        return self.hopeful.one_by_one(np.minimum(table[COUNT], most))
+
+    def most_gained(self) -> Ints:
+        """For each hopeful holding, at most how many of the need would fit in the place of one of its units."""
+        table = self.hopeful.table
+        return np.maximum.reduce([-(-table[row] // wanted) for row, wanted in self._wanted.items()])
+
+
+def _with_resource(draft: Draft, holdings: Holdings, name: str) -> Holdings:
+    _, examples, kinds = np.unique(
+        draft.running.table[NEED].take(holdings.lanes), return_index=True, return_inverse=True
+    )
+    amounts = [dict(draft.lane_at(row).need.resources).get(name, 0) for row in holdings.lanes.take(examples).tolist()]
+    return holdings._replace(table=np.vstack([holdings.table, ints(amounts).take(kinds)]))
+
+
+def clear_nodes(draft: Draft, donors: Donors, asker: Asker, lack: Lack) -> None:
+    """Stop extras so that at least one more unit has room, if that can be done."""
+    room, running, need = draft.room, draft.running, lack.need
+    rows = donors.offered(where(running.has_extras & (running.table[NEED] < 0)))
+    if not len(rows) or not (nodes := room.could_hold(need)).any():
+        return
+    checkpoint = draft.checkpoint()
+    for zone in _zones(draft, asker, need):
+        shortfall = Shortfall(draft, need, holdings_of(draft, rows, nodes & zone))
+        if len(shortfall.hopeful.lanes):
+            _clear(draft, donors, asker, lack, shortfall)
+        if draft.checkpoint() > checkpoint:
+            return
+
+
+def _zones(draft: Draft, asker: Asker, need: Need) -> Iterator[Mask]:
+    """Where to look, in turn. A job that needs one zone looks in its own, or else first where it lacks the least."""
+    room, job = draft.room, asker.job
+    if not job.demand.placement.needs_one_zone or len(room.zones) < 2:
+        yield everything(room.size)
+        return
+    zone_of = room.columns[Column.ZONE]
+    own = np.unique(zone_of.take(np.concatenate([lane.rows() for lane in job.lanes])))
+    fitting = sums_by(zone_of, room.caps(need, room.columns[Column.OPEN]), int(zone_of.max()) + 1)
+    zones: list[int] = (own if len(own) else zone_of.take(room.order)).tolist()
+    yield from map(room.in_zone, sorted(dict.fromkeys(zones), key=lambda zone: -fitting.item(zone)))
+
+
+def _clear(draft: Draft, donors: Donors, asker: Asker, lack: Lack, shortfall: Shortfall) -> None:
+    """Clear the best node. For a large ask, go on to the next best with as many of the last extras as it will take."""
+    room, need, missing = draft.room, lack.need, lack.want - lack.have
+    offer = allowed_of(donors, shortfall.of_use())
+    cleared: set[int] = set()
+    allowance: Counter[int] | None = None
+    for node, rows in _best_first(draft, asker, need, offer, shortfall):
+        if allowance is None and lack.want > ONE_BY_ONE:
+            allowance = Counter(
+                next_to_give(donors, draft.running, np.unique(offer.lanes), missing * len(rows)).tolist()
+            )
+        if cleared and (node in cleared or any(allowance and allowance[row] < rows.count(row) for row in rows)):
+            continue
+        checkpoint, before = draft.checkpoint(), room.cap_at(node, need)
+        for row in rows:
+            stop_one_on(draft, draft.lane_at(row), node)
+        if not (gained := room.cap_at(node, need) - before):
+            draft.roll_back(checkpoint)
+            continue
+        cleared.add(node)
+        if allowance is None or (missing := missing - gained) <= 0:
+            return
+        allowance.subtract(rows)
+
+
+def _best_first(
+    draft: Draft, asker: Asker, need: Need, offer: Offer, shortfall: Shortfall
+) -> Iterator[tuple[int, list[int]]]:
+    """Each way to make room: a node, and the lanes that would each stop a unit there, in order.
+
+    The best is that whose last stop comes latest in the order. Then comes a node that the asker itself has only just
+    left, so that its worker need never stop; then the fewest stops, the asker's own spread, and the newest node.
+    """
+    if not len(offer.lanes):
+        return
+    offer, firsts, enough = offer.by_node(shortfall.lacking)
+    lasts, room = where(enough), draft.room
+    nodes, lane = offer.nodes.take(lasts), next(lane for lane, _ in asker.asks if lane.need is need)
+    has_left = marked(ints([spot.row for spot in lane.dropped.values()]), room.size)
+    spreads = asker.job.demand.placement is Placement.SPREAD
+    own_workers = counts_by(lane.rows(), room.size) * spreads
+    ties = (
+        -room.columns[Column.POSITION].take(nodes),
+        own_workers.take(nodes),
+        lasts - firsts.take(lasts),
+        ~has_left.take(nodes),
+    )
+    order = np.lexsort((*ties, -offer.lanes.take(lasts), -offer.keys.take(lasts), -offer.levels.take(lasts)))
+    for last in map(int, lasts.take(order)):
+        yield offer.nodes.item(last), offer.lanes[firsts.item(last) : last + 1].tolist()

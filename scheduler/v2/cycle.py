@@ -1,0 +1,204 @@
+"""One entry's scheduling: one loop, which repairs running jobs, starts waiting ones, and serves wants.
+
+It goes in *rounds*. In a round each waiting job is tried once, and wants are served in order until all have failed. The
+schedule is *at rest* after a round that changed nothing. That depends on the schedule alone, so scheduling it again
+moves nobody.
+
+Why it ends:
+
+- A failure changes nothing, and uses up a turn of the round or shortens a stride. Another round needs a change.
+- A repair brings a job back to its minimum or stops it. Only a job's first repair may leave others to repair.
+- A start takes a job out of waiting, and only two kinds of start put others back. A job preempts at most once, since
+  being stopped begins its delay anew. A job that comes back stops only lower priorities.
+- So from some point on the same jobs run. From then on, a want that is served takes only from later places in the
+  order (`order.py`). It leaves every earlier place as it was and fills one more, so the sorted list of the filled
+  places falls, and there are finitely many such lists.
+
+Any further mask on nodes or donors, and any other order of serving, keeps all four true. Ending is not ending soon, so
+there is also a budget. Repairs are outside it, since a schedule must always be valid.
+"""
+
+from collections.abc import Sequence
+
+from ..admitting.limits import past_a_max, past_hundred_percent
+from ..admitting.wake import next_right
+from ..draft import waiting_table
+from ..draft.job import DraftJob, DraftLane
+from ..draft.running_table import NO_WANT
+from ..editing.apply import edited
+from ..editing.jobs import freeze_immovable_tasks
+from ..editing.queues import compute_quotas
+from ..model.demand import MAX_TASKS, JobScheduler, floating
+from ..model.edits import Edit, Outcome, Wake
+from ..model.schedule import Cause, Round, Schedule, net_moves
+from ..placing.place import Lack
+from ..placing.seat import seat_everyone
+from .draft import OrderedDraft
+from .extras import Extras
+from .minimums import come_back, preempt, repair, try_minimum
+from .waiting import Waiting
+from .wants import Wants
+
+
+def reschedule(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
+    draft = edited(OrderedDraft(schedule), clock, edits)
+    compute_quotas(draft)
+    _enforce_limits(draft)
+    resumed = schedule.round
+    if resumed is not None and not (all(isinstance(edit, Wake) for edit in edits) and clock < next_right(schedule)):
+        # The turns that have been had were had in another cluster, so the round begins again.
+        resumed = None
+        draft.reconsider()
+    cycle = _Cycle(draft, resumed)
+    left = cycle.run()
+    if _freeze_immovable_tasks(draft):
+        left = Round(changed=True)
+    if draft.quotas:
+        draft.quotas.record_usage(draft.clock, rescaled=draft.changed.capacity)
+    if draft.jobs_stopped or cycle.seatings > 1:
+        draft.decided.moves = net_moves(draft.decided.moves)
+    return draft.commit(left=left, spent=draft.budget.spent)
+
+
+def edit_only(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
+    draft = edited(OrderedDraft(schedule), clock, edits)
+    compute_quotas(draft)
+    return draft.commit(settled=False)
+
+
+def _enforce_limits(draft: OrderedDraft) -> None:
+    """Stop what a change of the settings, or a reservation's end, has left no place for."""
+    for job in past_hundred_percent(draft):
+        draft.stop_whole(job, Cause.STARVED)
+    for job in past_a_max(draft):
+        draft.stop_whole(job, Cause.QUEUE_MAX)
+    while draft.quotas and (cap := draft.quotas.excess()):
+        if isinstance(Extras(draft, None).relieve(draft, Lack(floating(()), want=0, have=0, cap=cap)), Lack):
+            raise AssertionError(f"{draft.quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
+
+
+def _freeze_immovable_tasks(draft: OrderedDraft) -> bool:
+    """Returns whether that has changed the order, or what fits, for anyone who is left wanting."""
+    if not any(draft.job(name).demand.has_immovable_task for name in draft.decided.started):
+        return False
+    freeze_immovable_tasks(draft)
+    return not draft.waiting.is_empty or bool((draft.running.wants != NO_WANT).any())
+
+
+class _Cycle:
+    def __init__(self, draft: OrderedDraft, resumed: Round | None) -> None:
+        self._draft, self._wants = draft, Wants(draft, resumed.tried if resumed else ())
+        self._tried_earlier = resumed and [each // MAX_TASKS for each in resumed.tried]
+        self._waiting: Waiting | None = None
+        """Drawn up once the repairs are done."""
+        self._waiting_are_stale = self._wants_are_stale = resumed is not None and resumed.changed
+        """Whether anything has changed since the waiting jobs were drawn up, and since a want failed."""
+        self._after_loss = draft.changed.peers_lost
+        """Until the first round is over, running jobs may stop others whole."""
+        self._repaired: set[str] = set()
+        self.seatings = 0
+        if draft.decided.moves or draft.changed.capacity:
+            self._note_change(of_extras=False)
+
+    def run(self) -> Round | None:
+        """Returns what is left for the next entry."""
+        draft = self._draft
+        while True:
+            short = draft.next_short()
+            if draft.budget.left and (lane := self._wants.first(below=self._next_minimum(short))):
+                self._serve(lane)
+            elif short:
+                self._repair(short)
+            elif not draft.budget.left:
+                return self._pause()
+            elif waiting := self._untried():
+                self._try(waiting)
+            elif not self._needs_another_round():
+                return None
+
+    def _untried(self) -> Waiting | None:
+        draft = self._draft
+        if self._waiting is None and not (draft.waiting.is_empty and not (draft.quotas and draft.quotas.set_aside)):
+            self._waiting = Waiting(draft, self._tried_earlier)
+        return None if self._waiting is None or self._waiting.is_done else self._waiting
+
+    def _next_minimum(self, short: DraftJob | None) -> int:
+        """The key of the minimum whose turn is next. Only under the greedy job scheduler do wants come before it."""
+        if short:
+            return self._draft.job_order.minimum_key(short.rank or 0)
+        return self._draft.job_order.minimum_key(self._draft.starts) if self._untried() else NO_WANT
+
+    # The three kinds of step.
+
+    def _repair(self, job: DraftJob) -> None:
+        draft, name = self._draft, job.demand.job
+        repair(draft, job, may_stop_jobs=self._after_loss and name not in self._repaired)
+        self._repaired.add(name)
+        self._note_change(of_extras=True, has_stopped_a_job=job.rank is None)
+
+    def _try(self, waiting: Waiting) -> None:
+        draft, (job, may_come_back, may_preempt) = self._draft, waiting.next()
+        draft.budget.decide(draft, on_nodes=not all(lane.need.floats for lane in job.lanes))
+        checkpoint, stopped = draft.checkpoint(), draft.jobs_stopped
+        lack = try_minimum(draft, job)
+        if lack and not ((may_come_back and come_back(draft, job)) or (may_preempt and preempt(draft, job))):
+            waiting.rule_out(job, lack, came_back=may_come_back, preempted=may_preempt)
+            return
+        draft.start(job)
+        for lane in job.lanes:
+            draft.budget.start(lane.need, lane.units)
+        has_taken = any(change < 0 for _, change, _ in draft.journal[checkpoint:])
+        self._note_change(of_extras=has_taken, has_stopped_a_job=draft.jobs_stopped > stopped)
+        waiting.note_start(job)
+
+    def _serve(self, lane: DraftLane) -> None:
+        is_greedy = self._draft.job_scheduler is JobScheduler.GREEDY
+        if self._wants.serve(lane, after_loss=self._after_loss and is_greedy):
+            self._note_change(of_extras=True)
+
+    # Rounds.
+
+    def _note_change(self, *, of_extras: bool, has_stopped_a_job: bool = False) -> None:
+        draft = self._draft
+        if has_stopped_a_job:
+            self._wants.reopen()
+        elif draft.quotas is None and not draft.has_fixed_units:
+            return  # peers are all alike but for their tags, so an exchange of them helps nobody who has failed
+        self._wants_are_stale |= self._wants.some_sit_out
+        self._waiting_are_stale |= self._waiting is not None
+        # Between queues, any change may leave other extras outside their guarantee.
+        if has_stopped_a_job or of_extras or (draft.quotas and draft.running.has_extras.any()):
+            draft.reconsider()
+
+    def _needs_another_round(self) -> bool:
+        """End this one. If it has changed nothing that matters, the workers are seated."""
+        draft = self._draft
+        wants = draft.favour_the_granted() or self._wants_are_stale
+        waiting = self._waiting_are_stale and not draft.waiting.is_empty
+        if not (wants or waiting) and self._seat():
+            wants = waiting = True
+            draft.reconsider()
+        if wants:
+            self._wants.reopen()
+        self._waiting = self._tried_earlier = None
+        self._waiting_are_stale = self._wants_are_stale = self._after_loss = False
+        return wants or waiting
+
+    def _seat(self) -> bool:
+        """Returns whether that may have changed what fits, since fixed units keep clear of floating workers' seats."""
+        draft, moves = self._draft, len(self._draft.decided.moves)
+        seat_everyone(draft)
+        if len(draft.decided.moves) == moves:
+            return False
+        self.seatings += 1
+        has_fixed_lanes = draft.elastic_units.table.size or draft.waiting.table[waiting_table.NEED].min(initial=0) < 0
+        return bool(has_fixed_lanes and draft.room.has_floating)
+
+    def _pause(self) -> Round:
+        draft = self._draft
+        reordered, reseated = draft.favour_the_granted(), self._seat()
+        waiting = self._waiting.tried() if self._waiting else self._tried_earlier or ()
+        still_waiting = set(waiting).intersection(draft.waiting.table[waiting_table.JOB].tolist())
+        tried = [*(number * MAX_TASKS for number in still_waiting), *self._wants.sitting_out()]
+        changed = reordered or reseated or self._waiting_are_stale or self._wants_are_stale
+        return Round(tried=tuple(sorted(tried)), changed=changed)

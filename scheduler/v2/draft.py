@@ -1,0 +1,50 @@
+"""The draft on which this engine works."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from ..draft.draft import Draft
+from ..draft.job import DraftJob
+from ..model.demand import Placement
+from ..model.queues import PriorityScope
+from ..model.schedule import Cause, Preemption, Schedule
+from ..nodes.strategies import STRATEGIES, Strategy, sparing_gpus, spread
+from .budget import Budget
+from .deal import Deal
+
+
+class OrderedDraft(Draft):
+    strategies = STRATEGIES | {Placement.SPREAD: Strategy(partial(spread, busyness=sparing_gpus))}
+    keeps_elastic_tasks = True
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.budget, self.deal = Budget(), Deal()
+        self.yielded_to: dict[str, str] = {}
+        """For each running job that is short because another has taken its room, that other."""
+        self.jobs_stopped = 0
+        super().__init__(schedule)
+
+    @property
+    def priorities_are_local(self) -> bool:
+        """Whether they count only inside a leaf."""
+        return self.sharing is not None and self.sharing.priority_scope is PriorityScope.QUEUE
+
+    @property
+    def has_fixed_units(self) -> bool:
+        return not self._all_units.is_empty
+
+    def repair_order(self, job: DraftJob) -> tuple[int, ...]:
+        """Whichever would be the last to stop has the first choice of the room that is left."""
+        return 0 if self.priorities_are_local else -job.demand.priority, -job.demand.preemption_tier
+
+    def note_yielded(self, stripped: Iterable[DraftJob], to: DraftJob) -> None:
+        self.yielded_to |= {job.demand.job: to.demand.job for job in stripped if job.is_short}
+
+    def stop_whole(self, job: DraftJob, cause: Cause, by: str | None = None) -> None:
+        """Even a job that has only started in this entry begins its wait anew, and so can't preempt again in it."""
+        if by is not None and job.demand.job not in self.decided.started:
+            self.decided.preemptions.append(Preemption(job.demand.job, by))
+        job.age = job.age._replace(waits_since=self.clock)
+        self.jobs_stopped += 1
+        self.starve(job, cause)
+        self.reconsider()

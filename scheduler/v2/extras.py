@@ -1,0 +1,103 @@
+"""The first tier of donors: extras that come after the asker in the order, the last first."""
+
+from collections import Counter
+
+from ..base.arrays import Ints, Mask, ints, where
+from ..draft.draft import Draft
+from ..draft.job import DraftLane
+from ..draft.offer import Offer
+from ..draft.running_table import NEED, UNIT
+from ..model.demand import Need
+from ..model.queues import AMOUNTS
+from ..model.schedule import Column
+from ..nodes.tag_matching import Shortage
+from ..placing.acquire import Loan, rivals
+from ..placing.place import Lack
+from .clearing import allowed_of, clear_nodes, holdings_of, stop_one_on
+from .draft import OrderedDraft
+from .many_queues import ManyQueues
+from .one_queue import OneQueue
+from .order import ONE_BY_ONE, Asker, Order, next_to_give
+
+
+def order_of(draft: OrderedDraft, asker: Asker | None = None) -> Order:
+    if (quotas := draft.quotas) is None:
+        return OneQueue(draft)
+    leaves = draft.running.leaves[draft.running.held > 0]
+    first = quotas.leaf(asker.asks[0][0]) if asker else leaves[:1]
+    return ManyQueues(draft, quotas) if (leaves != first).any() else OneQueue(draft)
+
+
+class Extras:
+    def __init__(self, draft: OrderedDraft, asker: Asker | None) -> None:
+        """Without an asker, they give way to a max that has been lowered."""
+        self._draft, self._asker, self._donors = draft, asker, order_of(draft, asker).donors(asker)
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
+        checkpoint, running = draft.checkpoint(), draft.running
+        if lack.cap:
+            self._stop_enough(rivals(draft, lack), running.traits[AMOUNTS + lack.cap.resource], lack.cap.excess, None)
+        elif shortage := lack.shortage:
+            rows = self._in_the_way(rivals(draft, lack), shortage)
+            # Counting first spares a hopeless ask the work of stopping and rolling back.
+            if shortage.peers > 1 and (peers := running.extra_peers(self._donors.offered(rows))) < shortage.peers:
+                return lack._replace(have=lack.have + peers)
+            self._stop_enough(rows, running.table[UNIT], shortage.peers, draft.room.mask(shortage.nodes))
+        elif self._asker:
+            clear_nodes(draft, self._donors, self._asker, lack)
+        if not (taken := draft.journal[checkpoint:]):
+            return lack
+        self._draft.budget.take(draft, on_nodes=taken[0][2] is not None)
+        # Without queues, floating units that were not needed find their own way back, by their keys.
+        return [[(lane, change, spot)] for lane, change, spot in taken if spot or draft.quotas]
+
+    def _in_the_way(self, rows: Ints, shortage: Shortage) -> Ints:
+        """Less the fixed lanes that have no unit on the nodes whose peers are short."""
+        draft = self._draft
+        if shortage.nodes == draft.room.live or not draft.elastic_units.table.size:
+            return rows
+        useful: Mask = draft.running.table[NEED] > 0
+        useful[draft.elastic_units.lanes_on(draft.running, draft.room.mask(shortage.nodes))] = True
+        return rows[useful.take(rows)]
+
+    def _stop_enough(self, rows: Ints, sizes: Ints, missing: int, nodes: Mask | None) -> None:
+        """Stop units of these lanes, on any of the nodes, until their sizes add up to what is missing."""
+        draft, donors = self._draft, self._donors
+        while missing > 0 and (row := donors.first_to_give(rows)) is not None:
+            if missing > ONE_BY_ONE * sizes.item(row):
+                self._stop_a_batch(donors.offered(rows), sizes, missing, nodes)
+                return
+            if not self._stop(draft.lane_at(row), 1, nodes):
+                return
+            missing -= sizes.item(row)
+
+    def _stop_a_batch(self, rows: Ints, sizes: Ints, missing: int, nodes: Mask | None) -> None:
+        draft, most = self._draft, -(-missing // int(sizes.take(rows).min()))
+        listed = next_to_give(self._donors, draft.running, rows, most)
+        needed = listed[: int(sizes.take(listed).cumsum().searchsorted(missing)) + 1]
+        for row, units in Counter[int](needed.tolist()).items():
+            self._stop(draft.lane_at(row), units, nodes)
+
+    def _stop(self, lane: DraftLane, units: int, nodes: Mask | None) -> bool:
+        """A fixed lane gives from its newest nodes. Returns whether it had anything there."""
+        draft = self._draft
+        if lane.need.floats:
+            draft.give(lane, -units)
+            return True
+        rows = lane.rows()
+        rows = rows if nodes is None else rows[nodes.take(rows)]
+        for node in rows.take((-draft.room.columns[Column.POSITION].take(rows)).argsort()[:units]).tolist():
+            stop_one_on(draft, lane, node)
+        return len(rows) > 0
+
+    # Beside whole jobs.
+
+    def on_offer(self, draft: Draft, need: Need) -> Offer:
+        running = draft.running
+        rows = self._donors.offered(where(running.has_extras & (running.table[NEED] < 0)))
+        offer = holdings_of(draft, rows, draft.room.could_hold(need)).one_by_one()
+        return allowed_of(self._donors, offer) if len(rows) else offer
+
+    def take_from(self, draft: Draft, lane: DraftLane, node: int) -> bool:
+        may_give = lane.units > lane.low and len(self._donors.offered(ints([lane.row]))) > 0
+        return may_give and stop_one_on(draft, lane, node)

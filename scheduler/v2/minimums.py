@@ -1,0 +1,81 @@
+"""Getting a job its minimum: one that waits, or a running one that has lost workers."""
+
+from ..admitting.grounds import Ground, grounds, is_entitled
+from ..admitting.set_aside import acquire_beside
+from ..draft.job import DraftJob
+from ..model.schedule import Cause
+from ..placing.acquire import Donors, acquire
+from ..placing.place import Lack
+from .draft import OrderedDraft
+from .extras import Extras
+from .order import Asker
+from .victims import AfterLoss, LowerPriorities, VictimSearch, WouldStopFirst
+
+
+def _extras_for(draft: OrderedDraft, job: DraftJob) -> Extras:
+    return Extras(draft, Asker(job, job.missing(), is_minimum=True))
+
+
+def try_despite_hold(draft: OrderedDraft, job: DraftJob) -> Lack | None:
+    return acquire(draft, job.missing(), [_extras_for(draft, job)])
+
+
+def try_minimum(draft: OrderedDraft, job: DraftJob, victims: list[Donors] | None = None) -> Lack | None:
+    """Book a waiting job's minimum, at the cost of extras and of these victims only."""
+    tiers, set_aside = [_extras_for(draft, job), *(victims or ())], draft.quotas and draft.quotas.set_aside
+    if set_aside and not _passes_hold(draft, job, set_aside.job):
+        return acquire_beside(set_aside, draft, job.missing(), tiers)
+    return acquire(draft, job.missing(), tiers)
+
+
+def _passes_hold(draft: OrderedDraft, job: DraftJob, holder: str) -> bool:
+    if (quotas := draft.quotas) is None or holder == job.demand.job:
+        return True
+    own, other = job.demand, draft.jobs[holder].demand
+    compared = not draft.priorities_are_local or quotas.tree.leaf(own.terms) == quotas.tree.leaf(other.terms)
+    return (compared and own.priority > other.priority) or is_entitled(draft, quotas, job)
+
+
+def come_back(draft: OrderedDraft, job: DraftJob) -> bool:
+    """Book the minimum of a job that a loss has stopped, at the cost of lower priorities, which are left to repair."""
+    victims = AfterLoss(LowerPriorities(draft.quotas, job), _extras_for(draft, job))
+    if try_minimum(draft, job, [victims]):
+        return False
+    draft.note_yielded(victims.taken, job)
+    return True
+
+
+def preempt(draft: OrderedDraft, job: DraftJob) -> bool:
+    """Book a job's minimum at the cost of others', who then wait again; or change nothing."""
+    for ground in grounds(draft, draft.quotas, job) if draft.quotas else ():
+        if (stopped := find_victims(draft, ground)) is not None:
+            for victim in stopped:
+                draft.stop_whole(victim, Cause.PREEMPTED, by=job.demand.job)
+            return True
+    return False
+
+
+def find_victims(draft: OrderedDraft, ground: Ground) -> list[DraftJob] | None:
+    """Book the asker, and return the jobs that were stripped for it. None if it can't be done."""
+    if (quotas := draft.quotas) is None or not ground.candidates(draft).any() or not ground.might_suffice(draft):
+        return None
+
+    def book(victims: list[Donors]) -> Lack | None:
+        with ground.limits():
+            return try_minimum(draft, ground.asker, victims)
+
+    return VictimSearch(draft, quotas, ground, _extras_for(draft, ground.asker), book).find()
+
+
+def repair(draft: OrderedDraft, job: DraftJob, *, may_stop_jobs: bool) -> None:
+    """Bring a running job back to its minimum, or else stop it whole."""
+    name, checkpoint, extras = job.demand.job, draft.checkpoint(), _extras_for(draft, job)
+    victims = [AfterLoss(WouldStopFirst(draft.quotas, job), extras)] if may_stop_jobs else []
+    if not (acquire(draft, job.missing(), [extras, *victims]) or job.has_lost_immovable_worker):
+        draft.note_yielded(victims[0].taken if victims else (), job)
+        draft.yielded_to.pop(name, None)
+        return
+    draft.roll_back(checkpoint)
+    by = draft.yielded_to.pop(name, None)
+    job.age = job.age._replace(after_loss=by is not None or draft.changed.peers_lost)
+    draft.stop_whole(job, Cause.YIELDED if by else Cause.STARVED, by=by)

@@ -1,0 +1,75 @@
+"""The one order over all extras, which depends on the running jobs' counts, the queues and the cluster's totals.
+
+Workers inside a guarantee come first. Then they go by their leaf's load, and inside a leaf by the job scheduler and the
+task scheduler. While only one leaf is busy the last two are all that matter, and their keys need no deal.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..base.arrays import Ints, Mask, counting_up, zeros
+from ..draft.job import Asks, DraftJob, DraftLane
+from ..draft.running_table import RunningTable
+from ..placing.place import Lack
+
+ONE_BY_ONE = 8
+"""For an ask of up to so many units, donors are put in order anew after each stop. For more, after each batch."""
+
+
+class Asker(NamedTuple):
+    job: DraftJob
+    asks: Asks
+    is_minimum: bool
+    """A minimum comes before the extras of its queue, unless the job scheduler is greedy. Otherwise it is a want."""
+
+
+class Places(NamedTuple):
+    """Where some extras stand. The highest level gives way first, then the highest key, then the newest lane."""
+
+    allowed: Mask
+    """Whether the asker may stop it."""
+    levels: Ints
+    keys: Ints
+
+
+class Donors(Protocol):
+    """The order as one asker sees it. Rows are those of the running table, the newest first."""
+
+    def offered(self, rows: Ints) -> Ints:
+        """Those that may give a unit."""
+        ...
+
+    def first_to_give(self, rows: Ints) -> int | None: ...
+
+    def places(self, rows: Ints, behind: Ints) -> Places:
+        """Of the extras of these lanes that have so many of their own lane's after them."""
+        ...
+
+
+def next_to_give(donors: Donors, running: RunningTable, rows: Ints, count: int) -> Ints:
+    """The row of each of the next so many extras that may give way, of these lanes that are offered."""
+
+    def in_order(rows: Ints, behind: Ints) -> Ints:
+        allowed, levels, keys = donors.places(rows, behind)
+        order = np.lexsort((-rows, -keys, -levels))
+        return rows.take(order[allowed.take(order)][:count])
+
+    if len(rows) > count:
+        rows = in_order(rows, zeros(len(rows)))
+    extras = np.minimum(running.extras(rows), count)
+    return in_order(rows.repeat(extras), counting_up(extras))
+
+
+class Order(Protocol):
+    def first_want(self, among: Ints) -> int:
+        """The row whose want comes first. `among` has each row's key in its leaf, or NO_WANT to leave it out."""
+        ...
+
+    def donors(self, asker: Asker | None) -> Donors:
+        """Without an asker, every extra may be stopped."""
+        ...
+
+    def no_better_off(self, lane: DraftLane, lack: Lack) -> Mask:
+        """The lanes whose wants could stop no worker that this lane's could not, if no earlier want is left."""
+        ...

@@ -1,0 +1,97 @@
+"""The running lanes' turns in a round: whose want is next, how much it asks for, and who sits out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..base.arrays import Ints, Mask, everything, where
+from ..draft.job import DraftLane
+from ..draft.running_table import JOB, LANE, NO_WANT
+from ..model.demand import MAX_TASKS, floating
+from ..placing.acquire import Donors, acquire
+from ..placing.place import Lack
+from .draft import OrderedDraft
+from .extras import Extras, order_of
+from .one_queue import OneQueue
+from .order import Asker
+from .victims import AfterLoss, NewerAndWouldStopFirst
+
+_STRIDE_PART = 8
+"""A lane asks for no more than this part of what it has, so that it can't pass the others by much."""
+_STRIDE_FACTOR = 4
+"""Its stride begins at one unit, grows by so much when it is served, and shrinks by so much when it is not."""
+
+
+class Wants:
+    def __init__(self, draft: OrderedDraft, sitting_out: Sequence[int] = ()) -> None:
+        self._draft = draft
+        self._open: Mask | None = ~np.isin(self._ids(), sitting_out) if sitting_out else None
+        """The rows of the running table that don't sit out. None for all."""
+        self._strides: dict[DraftLane, int] = {}
+
+    def _ids(self) -> Ints:
+        """Unlike the rows, they are the same in the next entry."""
+        table = self._draft.running.table
+        numbers: Ints = table[JOB]
+        return numbers * MAX_TASKS + table[LANE] % MAX_TASKS
+
+    @property
+    def some_sit_out(self) -> bool:
+        return self._open is not None
+
+    def sitting_out(self) -> list[int]:
+        has_want: Mask = self._draft.running.wants != NO_WANT
+        return self._ids()[has_want & ~self._opened()].tolist()
+
+    def reopen(self) -> None:
+        self._open = None
+
+    def _opened(self) -> Mask:
+        """With the jobs that have started since the last failure."""
+        rows, earlier = len(self._draft.running.wants), everything(0) if self._open is None else self._open
+        return earlier if len(earlier) == rows else np.concatenate([earlier, everything(rows - len(earlier))])
+
+    def first(self, below: int) -> DraftLane | None:
+        """The first in the order, of the wants whose keys in their leaf are under `below`."""
+        draft, wants = self._draft, self._draft.running.wants
+        among = wants if self._open is None else np.where(self._opened(), wants, NO_WANT)
+        if not len(among) or among.item(among.argmin()) >= below:
+            return None
+        row = order_of(draft).first_want(among if below == NO_WANT else np.where(among < below, among, NO_WANT))
+        lane = draft.lane_at(row)
+        if len(lanes := lane.job.lanes) == 1:
+            return lane
+        # Several of a job's lanes may want the same place in it. Its task scheduler says whose that is.
+        keys = among[lane.job.row or 0 :][: len(lanes)]
+        return min((lanes[index] for index in where(keys == among[row]).tolist()), key=_next_task_key)
+
+    def serve(self, lane: DraftLane, *, after_loss: bool) -> bool:
+        """Returns whether the lane has grown. If not, it will ask for less, or it sits out."""
+        draft, need = self._draft, lane.need
+        draft.budget.decide(draft, on_nodes=not need.floats)
+        units = min(self._strides.get(lane, 1), max(1, lane.units // _STRIDE_PART), lane.high - lane.units)
+        asks = [(lane, units := min(units, draft.budget.affords(need)))]
+        extras = Extras(draft, Asker(lane.job, asks, is_minimum=False))
+        tiers: list[Donors] = [extras]
+        victims = None
+        if after_loss and isinstance(order_of(draft), OneQueue):
+            tiers.append(victims := AfterLoss(NewerAndWouldStopFirst(draft.quotas, lane.job), extras))
+        lack = acquire(draft, asks, tiers)
+        self._strides[lane] = units * _STRIDE_FACTOR if lack is None else max(1, units // _STRIDE_FACTOR)
+        if lack is None:
+            draft.budget.start(need, units)
+            draft.note_yielded(victims.taken if victims else (), lane.job)
+        elif units == 1:
+            self._sit_out(lane, lack)
+        return lack is None
+
+    def _sit_out(self, lane: DraftLane, lack: Lack) -> None:
+        """So do the later wants that compete for the same room, and have no donor that this one lacked."""
+        draft = self._draft
+        competing = lack.shortage.needs if lack.shortage and lane.need.floats else ()
+        alike = draft.running.with_needs([lane.need.key, *(floating(tags).key for tags in competing)])
+        self._open = self._opened() & ~(alike & order_of(draft).no_better_off(lane, lack))
+
+
+def _next_task_key(lane: DraftLane) -> int:
+    return lane.task_order.edges(lane.units)[1]
