@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
-from peerfold.replica.state import Replica
+from peerfold.replica.rules import newest_rules
+from peerfold.replica.state import Replica, Settings
 from peerfold.scheduler.model.schedule import Move
 
 
@@ -21,23 +22,31 @@ class Row(NamedTuple):
 class Fold:
     """Applies commands as a node does, from their bytes."""
 
-    def __init__(self, replica: Replica | None = None) -> None:
-        self.replica, self.time = replica or Replica(), 0
+    def __init__(self, replica: Replica | None = None, rules: int | None = None) -> None:
+        self.replica, self.time = replica or Replica(settings=Settings(rules=rules or newest_rules())), 0
 
     def do(self, command: str, **fields: object) -> float:
-        """Returns the seconds that `apply` took, freeing the replica before it included."""
+        """Returns the CPU seconds that `apply` took, with any further entries that it takes to come to rest."""
+        self.entries, self.moves = [], []
+        self._apply(command, fields)
+        while not self.replica.at_rest:
+            self._apply("tick", {})
+        return sum(self.entries)
+
+    def _apply(self, command: str, fields: dict[str, object]) -> None:
+        """Freeing the replica before it is timed too."""
         entry = Entry(self.replica.offset + 1, self.time, pack({"command": command, **fields}))
-        started = time.perf_counter()
+        started = time.process_time()
         self.step = apply(self.replica, entry)
         self.replica = self.step.replica
-        seconds = time.perf_counter() - started
+        self.entries.append(time.process_time() - started)
         if self.step.rejected or self.step.fault:
             raise RuntimeError(self.step.rejected or self.step.fault)
-        return seconds
+        self.moves += [change for change in self.step.changes if isinstance(change, Move)]
 
     def started(self) -> int:
-        """How many workers the last entry started."""
-        return sum(isinstance(change, Move) and change.started for change in self.step.changes)
+        """How many workers the last command started."""
+        return sum(move.started for move in self.moves)
 
 
 def task(name: str = "t", **fields: object) -> dict[str, object]:

@@ -25,8 +25,8 @@ def tag_class(number: int) -> list[str]:
 class Cluster(Fold):
     """Nodes of 10 peers, and as many jobs of 5 tasks. The jobs have no maximum, so no peer is ever idle."""
 
-    def __init__(self, peers: int, *, tags: bool = False, waiting: int = 0) -> None:
-        super().__init__()
+    def __init__(self, peers: int, *, tags: bool = False, waiting: int = 0, rules: int | None = None) -> None:
+        super().__init__(rules=rules)
         self.tags, self.draw, self.count = tags, random.Random(1), 0
         self.nodes: list[str] = []
         self.jobs: list[str] = []

@@ -15,12 +15,15 @@ import messaging
 import on_kafka
 import reducer
 import sharing
+import versions
 
 BENCHMARKS = {
     "entries": reducer.entries,
     "mass-move": reducer.mass_move,
     "memory": reducer.memory,
     "sharing": sharing.shared_pool,
+    "entries-against-1": versions.plain_entries,
+    "sharing-against-1": versions.shared_pool,
     "messaging": messaging.one_hop,
     "rivals": assignors.rivals,
     "failover": partial(on_kafka.on_a_broker, on_kafka.failover),

@@ -35,8 +35,8 @@ def queues() -> Iterator[dict[str, object]]:
 class Pool(Fold):
     """Nodes of 10 peers, 48 cores and 4 GPUs. The jobs ask for more than there is."""
 
-    def __init__(self, elastic: float) -> None:
-        super().__init__()
+    def __init__(self, elastic: float, rules: int | None = None) -> None:
+        super().__init__(rules=rules)
         self.elastic, self.draw, self.count = elastic, random.Random(1), 0
         self.nodes: list[str] = []
         self.jobs: list[str] = []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, Mask, counting_up, ints, where
-from ..model.demand import Devices, Lane, Need
+from ..model.demand import MAX_TASKS, Devices, Lane, Need
 from ..model.schedule import GAP, PEER_BITS, ScheduledJob
 from ..nodes.room import Room
 from .job_order import JobOrder
@@ -17,8 +17,8 @@ from .task_order import TaskOrder, task_keys
 
 NEW = -1
 """The slot of a unit that is booked, and not yet seated."""
-_FEW_LANES = 8
-"""Up to so many, comparing each lane with each is faster than sorting the job's workers."""
+_FEW_COMPARISONS = 128
+"""Up to so many, comparing workers with each of a job's lanes is faster than sorting all of its workers."""
 
 
 class Spot(NamedTuple):
@@ -113,6 +113,10 @@ class DraftJob:
 
     def keys_of_extras(self, lanes: Ints, behind: Ints) -> Ints:
         """By the index of each one's lane, and the number of that lane's extras that come after it."""
+        pairs, pair_of = np.unique(behind * MAX_TASKS + lanes, return_inverse=True)
+        if len(pairs) * len(self.lanes) <= _FEW_COMPARISONS:
+            units = ((self.lanes[pair % MAX_TASKS], pair // MAX_TASKS) for pair in map(int, pairs))
+            return ints([self.key(lane, lane.units - 1 - later) for lane, later in units]).take(pair_of)
         owners, peers = self.extras_in_order()[0], self.lanes[0].need.peers
         by_lane = owners.argsort(kind="stable")
         places = by_lane.take(owners.take(by_lane).searchsorted(lanes, "right") - 1 - behind)
@@ -152,7 +156,7 @@ class DraftJob:
     def _positions(self) -> Sequence[Sequence[int]]:
         """For each lane, how many of the job's workers come before its last extra, and before its next one."""
         edges = self._edges()
-        if len(self.lanes) > _FEW_LANES:
+        if 2 * len(self.lanes) ** 2 > _FEW_COMPARISONS:
             return (self.within_minimum + self.extras_in_order()[1].searchsorted(ints(edges))).tolist()
         return [
             (

@@ -38,6 +38,10 @@ class Holdings(NamedTuple):
     lanes: Ints
     """Rows in the running table."""
 
+    @property
+    def nodes(self) -> Ints:
+        return self.table[NODE]
+
     def only(self, chosen: Mask) -> Holdings:
         indexes = where(chosen)
         return Holdings(self.table.take(indexes, axis=1), self.lanes.take(indexes))
@@ -131,7 +135,7 @@ class Offer(NamedTuple):
 class Clearing(NamedTuple):
     node: int
     lanes: list[int]
-    """The row in the running table of every unit on offer there, in the order in which they would go."""
+    """The row in the running table of each unit that may go there, in the order in which they would go."""
 
 
 class ByNode(NamedTuple):
@@ -148,8 +152,12 @@ class ByNode(NamedTuple):
         first_on_node = self.firsts == np.arange(len(self.firsts))
         return where(self.enough & (first_on_node | ~np.roll(self.enough, 1)))
 
+    def way(self, last: int) -> Clearing:
+        """This unit, and those before it on its node."""
+        return Clearing(self.offer.nodes.item(last), self.offer.lanes[self.firsts.item(last) : last + 1].tolist())
+
     def clearing(self, unit: int) -> Clearing:
-        """Of the node that this unit is on."""
+        """All the units on the node that this one is on."""
         node: int = self.offer.nodes.item(unit)
         return Clearing(
             node, self.offer.lanes[self.firsts[unit] : self.offer.nodes.searchsorted(node, "right")].tolist()

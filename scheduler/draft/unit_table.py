@@ -36,7 +36,8 @@ class UnitTable(LaneTable):
     def holdings(self, running: RunningTable, lanes: Mask, nodes: Mask) -> Holdings:
         """What these lanes have on these nodes."""
         table, rows = self.table, self.rows_in(running)
-        chosen = where(lanes.take(rows) & nodes.take(table[NODE]))
+        on_nodes: Ints = table[NODE]
+        chosen = where(lanes.take(rows) & nodes.take(on_nodes))
         return Holdings(table.take(chosen, axis=1), rows.take(chosen))
 
     def units(self, running: RunningTable, lanes: Mask, nodes: Mask, keys: Ints) -> Offer:

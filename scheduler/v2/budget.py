@@ -3,6 +3,9 @@
 The unit is the cheapest decision: a try or a want, in a cluster where any peer with the right tags will do.
 """
 
+import numpy as np
+
+from ..base.arrays import Ints
 from ..draft.draft import Draft
 from ..draft.running_table import HELD, LOW, NEED
 from ..model.demand import Need
@@ -10,8 +13,8 @@ from ..model.demand import Need
 BUDGET = 4096
 _SEARCH = 8
 """A decision that has to choose among nodes or queues counts for so many."""
-_EXTRAS_TO_A_DECISION = 256
-"""And for one more for every so many extras that it may have to choose from."""
+_EXTRAS_TO_A_DECISION, _SHARED_EXTRAS_TO_A_DECISION = 1024, 256
+"""And for one more for every so many extras that it may have to choose from, without queues and with them."""
 _FLOATING_TO_A_DECISION = 8
 """So many floating workers that start count for one. A fixed worker counts for one by itself."""
 
@@ -43,8 +46,11 @@ class Budget:
             return
         if self._search is None:
             table = draft.running.table
-            extras = (table[HELD] - table[LOW])[(table[NEED] < 0) | (draft.quotas is not None)]
-            self._search = _SEARCH + int(extras.clip(0).sum()) // _EXTRAS_TO_A_DECISION
+            extras: Ints = np.maximum(table[HELD] - table[LOW], 0)
+            if draft.quotas:
+                self._search = _SEARCH + int(extras.sum()) // _SHARED_EXTRAS_TO_A_DECISION
+            else:
+                self._search = _SEARCH + int(extras[table[NEED] < 0].sum()) // _EXTRAS_TO_A_DECISION
         self.spent += self._search
 
     def start(self, need: Need, units: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from ..base.arrays import Ints, Mask, counts_by, everything, ints, marked, sums_by, where, zeros
 from ..draft.draft import Draft
 from ..draft.job import DraftLane
-from ..draft.offer import AMOUNTS, COUNT, NODE, PEERS, Holdings, Offer
+from ..draft.offer import AMOUNTS, COUNT, PEERS, ByNode, Clearing, Holdings, Offer
 from ..draft.running_table import NEED
 from ..model.demand import GPU, MAX_NODE_PEERS, WHOLE, Need, Placement
 from ..model.schedule import Column
@@ -62,8 +62,8 @@ class Shortfall:
         table, enough = holdings.table, everything(room.size)
         for row, lacking in self.lacking.items():
             if lacking.max() > 0:
-                enough &= sums_by(table[NODE], table[row] * table[COUNT], room.size) >= lacking
-        self.hopeful = holdings.only(enough.take(table[NODE]))
+                enough &= sums_by(holdings.nodes, table[row] * table[COUNT], room.size) >= lacking
+        self.hopeful = holdings.only(enough.take(holdings.nodes))
         """Those on the nodes where all of them together might be enough."""
 
     def of_use(self) -> Offer:
@@ -74,7 +74,7 @@ class Shortfall:
             enough = -(-self._wanted[row] // np.maximum(amounts, 1))
             if row == AMOUNTS[GPU]:
                 enough[amounts % WHOLE > 0] = MAX_NODE_PEERS  # parts of GPUs may be on any devices
-            most = np.maximum(most, enough * ((amounts > 0) & (lacking.take(table[NODE]) > 0)))
+            most = np.maximum(most, enough * ((amounts > 0) & (lacking.take(self.hopeful.nodes) > 0)))
         return self.hopeful.one_by_one(np.minimum(table[COUNT], most))
 
     def most_gained(self) -> Ints:
@@ -120,52 +120,54 @@ def _zones(draft: Draft, asker: Asker, need: Need) -> Iterator[Mask]:
 
 
 def _clear(draft: Draft, donors: Donors, asker: Asker, lack: Lack, shortfall: Shortfall) -> None:
-    """Clear the best node. For a large ask, go on to the next best with as many of the last extras as it will take."""
-    room, need, missing = draft.room, lack.need, lack.want - lack.have
+    """Clear the best node. For a large ask go on to the next best, as far as an equal number of the last extras go."""
     offer = allowed_of(donors, shortfall.of_use())
+    if not len(offer.lanes):
+        return
+    by_node, missing = offer.by_node(shortfall.lacking), lack.want - lack.have
+    ways = _best_first(draft, asker, lack.need, by_node)
+    if lack.want <= ONE_BY_ONE:
+        for last in map(int, ways):
+            if _gain(draft, by_node.way(last), lack.need):
+                break
+        return
+    most = lack.want * len(by_node.way(ways.item(0)).lanes) if len(ways) else 0
+    allowance = Counter[int](next_to_give(donors, draft.running, np.unique(offer.lanes), most).tolist())
     cleared: set[int] = set()
-    allowance: Counter[int] | None = None
-    for node, rows in _best_first(draft, asker, need, offer, shortfall):
-        if allowance is None and lack.want > ONE_BY_ONE:
-            allowance = Counter(
-                next_to_give(donors, draft.running, np.unique(offer.lanes), missing * len(rows)).tolist()
-            )
-        if cleared and (node in cleared or any(allowance and allowance[row] < rows.count(row) for row in rows)):
+    lanes, nodes = by_node.offer.lanes.take(ways).tolist(), by_node.offer.nodes.take(ways).tolist()
+    for last, lane, node in zip(ways.tolist(), lanes, nodes, strict=True):
+        if cleared and (allowance[lane] <= 0 or node in cleared):
             continue
-        checkpoint, before = draft.checkpoint(), room.cap_at(node, need)
-        for row in rows:
-            stop_one_on(draft, draft.lane_at(row), node)
-        if not (gained := room.cap_at(node, need) - before):
-            draft.roll_back(checkpoint)
+        way = by_node.way(last)
+        if cleared and any(allowance[each] < way.lanes.count(each) for each in way.lanes):
             continue
-        cleared.add(node)
-        if allowance is None or (missing := missing - gained) <= 0:
-            return
-        allowance.subtract(rows)
+        if gained := _gain(draft, way, lack.need):
+            cleared.add(node)
+            allowance.subtract(way.lanes)
+            if (missing := missing - gained) <= 0:
+                return
 
 
-def _best_first(
-    draft: Draft, asker: Asker, need: Need, offer: Offer, shortfall: Shortfall
-) -> Iterator[tuple[int, list[int]]]:
-    """Each way to make room: a node, and the lanes that would each stop a unit there, in order.
+def _gain(draft: Draft, way: Clearing, need: Need) -> int:
+    """Stop the units, and return how many more of the need then fit on their node. If none, change nothing."""
+    checkpoint, before = draft.checkpoint(), draft.room.cap_at(way.node, need)
+    for row in way.lanes:
+        stop_one_on(draft, draft.lane_at(row), way.node)
+    if not (gained := draft.room.cap_at(way.node, need) - before):
+        draft.roll_back(checkpoint)
+    return gained
+
+
+def _best_first(draft: Draft, asker: Asker, need: Need, by_node: ByNode) -> Ints:
+    """Each way to make room, as the index of the last unit that would stop.
 
     The best is that whose last stop comes latest in the order. Then comes a node that the asker itself has only just
     left, so that its worker need never stop; then the fewest stops, the asker's own spread, and the newest node.
     """
-    if not len(offer.lanes):
-        return
-    offer, firsts, enough = offer.by_node(shortfall.lacking)
-    lasts, room = where(enough), draft.room
-    nodes, lane = offer.nodes.take(lasts), next(lane for lane, _ in asker.asks if lane.need is need)
-    has_left = marked(ints([spot.row for spot in lane.dropped.values()]), room.size)
-    spreads = asker.job.demand.placement is Placement.SPREAD
-    own_workers = counts_by(lane.rows(), room.size) * spreads
-    ties = (
-        -room.columns[Column.POSITION].take(nodes),
-        own_workers.take(nodes),
-        lasts - firsts.take(lasts),
-        ~has_left.take(nodes),
-    )
-    order = np.lexsort((*ties, -offer.lanes.take(lasts), -offer.keys.take(lasts), -offer.levels.take(lasts)))
-    for last in map(int, lasts.take(order)):
-        yield offer.nodes.item(last), offer.lanes[firsts.item(last) : last + 1].tolist()
+    room, lasts = draft.room, where(by_node.enough)
+    last, lane = by_node.offer.take(lasts), next(lane for lane, _ in asker.asks if lane.need is need)
+    has_left = marked(ints([spot.row for spot in lane.dropped.values()]), room.size).take(last.nodes)
+    stops = lasts - by_node.firsts.take(lasts)
+    own_workers = counts_by(lane.rows(), room.size).take(last.nodes) * (asker.job.demand.placement is Placement.SPREAD)
+    positions = room.columns[Column.POSITION].take(last.nodes)
+    return lasts.take(np.lexsort((-positions, own_workers, stops, ~has_left, -last.lanes, -last.keys, -last.levels)))

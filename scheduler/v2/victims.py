@@ -119,11 +119,11 @@ class _LeastWork(Victims):
 def _preemption_keys(draft: Draft, quotas: Quotas) -> Ints:
     """A job's size is all that it holds, weighed as a queue's load is."""
     running = draft.running
-    jobs = running.table[RANK].searchsorted(running.table[RANK])
+    jobs: Ints = running.table[RANK].searchsorted(running.table[RANK])
     of_lanes = quotas.weigh(running.traits[AMOUNTS:]) * (running.held // running.table[UNIT])
-    protections = running.table[PREEMPTION_TIER] << _PRIORITY_BITS | _priorities(draft)
-    keys: Ints = protections << _SIZE_BITS | sums_by(jobs, of_lanes, len(jobs)).take(jobs)
-    return -keys
+    tiers: Ints = running.table[PREEMPTION_TIER]
+    protections = tiers << _PRIORITY_BITS | _priorities(draft)
+    return -(protections << _SIZE_BITS | sums_by(jobs, of_lanes, len(jobs)).take(jobs))
 
 
 class _Cost(NamedTuple):

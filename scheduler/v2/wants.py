@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, everything, where
+from ..base.arrays import Ints, Mask, everything
 from ..draft.job import DraftLane
 from ..draft.running_table import JOB, LANE, NO_WANT
-from ..model.demand import MAX_TASKS, floating
+from ..model.demand import MAX_TASKS, UNBOUNDED, floating
 from ..placing.acquire import Donors, acquire
 from ..placing.place import Lack
 from .draft import OrderedDraft
@@ -19,7 +19,7 @@ from .victims import AfterLoss, NewerAndWouldStopFirst
 _STRIDE_PART = 8
 """A lane asks for no more than this part of what it has, so that it can't pass the others by much."""
 _STRIDE_FACTOR = 4
-"""Its stride begins at one unit, grows by so much when it is served, and shrinks by so much when it is not."""
+"""After a failure it asks for so many times fewer. With each success that limit doubles again."""
 
 
 class Wants:
@@ -62,22 +62,27 @@ class Wants:
         if len(lanes := lane.job.lanes) == 1:
             return lane
         # Several of a job's lanes may want the same place in it. Its task scheduler says whose that is.
-        keys = among[lane.job.row or 0 :][: len(lanes)]
-        return min((lanes[index] for index in where(keys == among[row]).tolist()), key=_next_task_key)
+        keys: list[int] = among[lane.job.row or 0 :][: len(lanes)].tolist()
+        return min((each for each, key in zip(lanes, keys, strict=True) if key == among[row]), key=_next_task_key)
 
     def serve(self, lane: DraftLane, *, after_loss: bool) -> bool:
         """Returns whether the lane has grown. If not, it will ask for less, or it sits out."""
         draft, need = self._draft, lane.need
         draft.budget.decide(draft, on_nodes=not need.floats)
-        units = min(self._strides.get(lane, 1), max(1, lane.units // _STRIDE_PART), lane.high - lane.units)
-        asks = [(lane, units := min(units, draft.budget.affords(need)))]
+        # The first ask is for one unit, since most wants fail.
+        most = self._strides.get(lane, 1)
+        units = min(most, max(1, lane.units // _STRIDE_PART), lane.high - lane.units, draft.budget.affords(need))
+        asks = [(lane, units)]
         extras = Extras(draft, Asker(lane.job, asks, is_minimum=False))
         tiers: list[Donors] = [extras]
         victims = None
         if after_loss and isinstance(order_of(draft), OneQueue):
             tiers.append(victims := AfterLoss(NewerAndWouldStopFirst(draft.quotas, lane.job), extras))
         lack = acquire(draft, asks, tiers)
-        self._strides[lane] = units * _STRIDE_FACTOR if lack is None else max(1, units // _STRIDE_FACTOR)
+        if lack is not None:
+            self._strides[lane] = max(1, units // _STRIDE_FACTOR)
+        else:
+            self._strides[lane] = min(2 * most, UNBOUNDED) if lane in self._strides else UNBOUNDED
         if lack is None:
             draft.budget.start(need, units)
             draft.note_yielded(victims.taken if victims else (), lane.job)
