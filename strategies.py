@@ -47,6 +47,7 @@ _JOBS = st.sampled_from([f"j{i}" for i in range(7)])
 _LEAVES = ["root.a.x", "root.a.y", "root.b", "root.default"]
 _RESERVATIONS = st.sampled_from(["r0", "r1"])
 _TIMES = st.integers(0, 30).map(lambda steps: steps * 10_000)
+_GPUS = st.integers(0, 3)
 _OFFSETS = st.integers(0, 60)
 _PLAIN: st.SearchStrategy[Any] = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text(max_size=8),
@@ -184,6 +185,7 @@ def _operations() -> list[st.SearchStrategy[Table]]:
         _command("rebalance", job=_rarely(_JOBS)),
         _command("hold", node=_NODES, duration=st.sampled_from(["0s", "1m"])),
         *(_command(name, node=_NODES) for name in ("cordon", "uncordon", "drain")),
+        _command("cordon", node=_NODES, gpu=_GPUS) | _command("uncordon", node=_NODES, gpu=_GPUS),
     ]
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from attrs import evolve, field, frozen
@@ -12,7 +13,7 @@ from ..replica.language.commands import Claim, FromWorker, Ready, Release, SlotR
 from ..replica.language.job_spec import JobSpec, TaskSpec
 from ..replica.language.units import OFF
 from ..replica.slot import Slot
-from ..replica.state import Job, JobState, Replica
+from ..replica.state import Job, JobState, Replica, Tally, slot_of
 from ..scheduler.base.maps import Map
 from ..scheduler.model.demand import GPU, WHOLE, Devices
 from .lease import NEVER
@@ -118,11 +119,11 @@ def duties(me: Identity, replica: Replica) -> dict[Slot, Duty]:
     for peer, worker in enumerate(replica.schedule.fleet.host(me.name).workers):
         if worker is not None:
             job = replica.jobs[worker.job]
-            task = job.spec.tasks[worker.task]
-            slot = Slot(worker.job, task.name, worker.slot)
+            slot = slot_of(replica.schedule, worker)
             if job.state is JobState.RUNNING and not job.has_finished(slot):
                 spec = job.spec_of(slot)
-                task = task if spec is job.spec else spec.tasks[spec.task_index(task.name) or 0]
+                is_as_asked = spec is job.spec and worker.task < len(spec.tasks)
+                task = spec.tasks[worker.task if is_as_asked else spec.task_index(slot.task) or 0]
                 found[slot] = Duty(job, spec, task, peer, worker.devices)
     return found
 
@@ -201,19 +202,29 @@ class _Reconciler:
                 self.runs[slot] = evolve(run, requests=requests, epoch=job.epoch)
 
     def start_or_claim(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
-        room: Counter[tuple[str, str | int]] | None = None
-        for slot, duty in wanted.items():
-            if slot in self.runs or self._backing_off(slot, duty.job):
-                continue
-            if slot not in self.replica.claims:
+        due = {slot: duty for slot, duty in wanted.items() if slot not in self.runs}
+        due = {slot: duty for slot, duty in due.items() if not self._backing_off(slot, duty.job)}
+        for slot, duty in due.items():
+            if slot in held and self._take_room(duty):
+                self._start(slot, held[slot], duty)
+        unclaimed = {slot: duty for slot, duty in due.items() if slot not in self.replica.claims}
+        # A claim that starts a job's time_limit waits until its worker could start, after the others that are claimed.
+        timed = {slot for slot, (job, *_) in unclaimed.items() if job.spec.time_limit and job.tenure.awaits_claim}
+        for slot, duty in unclaimed.items() if timed else ():
+            if slot not in timed:
+                self._take_room(duty)
+        for slot, duty in unclaimed.items():
+            if slot not in timed or self._take_room(duty):
                 self._ask(Claim, slot, _report(slot))
-            elif slot in held and not self._awaits_earlier_run(duty.job):
-                room = self._room() if room is None else room
-                # Whatever it takes over, the worker that had it must have exited.
-                if all(room[what] >= amount for what, amount in duty.uses()):
-                    room.subtract(dict(duty.uses()))
-                    self._start(slot, held[slot], duty)
 
+    def _take_room(self, duty: Duty) -> bool:
+        """Whether its worker could start now. Whatever it takes over, the worker that had it must have exited."""
+        if self._awaits_earlier_run(duty.job) or any(self._room[what] < amount for what, amount in duty.uses()):
+            return False
+        self._room.subtract(dict(duty.uses()))
+        return True
+
+    @cached_property
     def _room(self) -> Counter[tuple[str, str | int]]:
         machine = self.me.machine
         room = Counter[tuple[str, str | int]](dict.fromkeys((("peer", peer) for peer in range(machine.peers)), 1))
@@ -234,11 +245,13 @@ class _Reconciler:
         if job.spec.stops_all and name not in self._awaited:
             claims, slots = self.replica.claims, job.slots(self.replica.schedule)
             current = sum(slot in claims and claims[slot].token > job.since for slot in slots)
-            self._awaited[name] = self.replica.tallies[name].claims > current
+            self._awaited[name] = self.replica.tallies.get(name, Tally()).claims > current
         return self._awaited.get(name, False)
 
     def _leader(self, duty: Duty) -> str | None:
-        first = self.replica.schedule.peer_of(duty.job.spec.id, duty.job.spec.task_index(duty.task.name) or 0, 0)
+        job, slot = duty.job, Slot(duty.job.spec.id, duty.task.name, 0)
+        # Slot 0 may have finished, and given up its peer.
+        first = job.peer_of(self.replica.schedule, slot) or job.last_runs.get(slot)
         if duty.task.low != duty.task.high or first is None:
             return None
         member = self.replica.members.get(first.node)

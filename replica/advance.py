@@ -1,4 +1,7 @@
-"""Carrying on with drains, rollouts and rebalancing after each entry, as far as the jobs' budgets allow."""
+"""Carrying on with drains, rollouts and rebalancing after each entry, as far as the jobs' budgets allow.
+
+This sets no bound on an entry. Rules that do use `agenda.py` in its place.
+"""
 
 from ..scheduler.model.schedule import Cause, Move
 from .changes import BecameReady, Change, JobStateChanged, JobUpdated, Rebalancing, Released, RolloutBegun
@@ -22,14 +25,14 @@ def advance(update: Update) -> None:
         for job in dict.fromkeys(each.job for each in news if isinstance(each, Move) and each.cause in _PLANNED):
             if job in update.operations.rolling:
                 note_other_progress(update, job)
-        for job in dict.fromkeys(filter(None, map(_job_of, news))):
+        for job in dict.fromkeys(filter(None, map(job_of, news))):
             if job in update.operations.rolling:
                 advance_rollout(update, job)
             if job in update.operations.rebalancing:
                 advance_rebalancing(update, job)
 
 
-def _job_of(change: Change) -> str | None:
+def job_of(change: Change) -> str | None:
     """Whose budget or work it may have changed."""
     match change:
         case BecameReady() | Released():

@@ -18,7 +18,9 @@ class Budget:
     def __init__(self, state: Replica | Update, schedule: Schedule, job: Job) -> None:
         scheduled = schedule.jobs[job.spec.id]
         self._state, self._job = state, job
-        self._unfinished = sum(scheduled.counts) - (_count_finished(job, scheduled) if job.finished else 0)
+        may_hold_room = job.finished and job.finished > scheduled.demand.finished
+        self._unfinished = sum(scheduled.counts) - (_count_finished(job, scheduled) if may_hold_room else 0)
+        self._unit = len(job.spec.tasks) if scheduled.demand.colocated else 1
 
     def unavailable(self) -> int:
         """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
@@ -27,15 +29,20 @@ class Budget:
     def allows(self, count: int = 1) -> bool:
         """Whether so many more slots may go down. A colocated set that is larger than the budget may go by itself."""
         spec, down = self._job.spec, self.unavailable()
-        goes_alone = not down and count <= len(unit_of(self._job, 0, 0))
+        goes_alone = not down and count <= self._unit
         return spec.restart is RestartScope.JOB or goes_alone or down + count <= spec.max_unavailable
+
+    def spare_units(self) -> int:
+        """How many more workers, or colocated sets, may go down."""
+        spare = (self._job.spec.max_unavailable - self.unavailable()) // self._unit
+        return max(spare, int(self.allows(self._unit)))
 
 
 def _count_finished(job: Job, scheduled: ScheduledJob) -> int:
     """Of the slots that it has now."""
-    indexes = {task.name: index for index, task in enumerate(scheduled.demand.tasks)}
+    indexes = {task.name: index for index, task in enumerate(scheduled.demand.own_tasks)}
     finished = (slot for slot, exits in job.exits.items() if exits.last == 0 and slot.task in indexes)
-    return sum(scheduled.has_slot(indexes[slot.task], slot.number) for slot in finished)
+    return sum(scheduled.part_with(indexes[slot.task], slot.number) is not None for slot in finished)
 
 
 def unavailable(state: Replica | Update, schedule: Schedule, job: Job) -> int:
@@ -45,27 +52,37 @@ def unavailable(state: Replica | Update, schedule: Schedule, job: Job) -> int:
 def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
     """Whether stopping it costs nothing. A worker that is just starting may be serving already, so it isn't down."""
     holder, exits = state.claims.get(slot), job.exits.get(slot)
-    return holder is None or holder.retired or (not holder.ready and exits is not None and exits.streak > 0)
+    if holder is None or holder.retired:
+        return True
+    return not holder.ready and ((exits is not None and exits.streak > 0) or _has_had_its_time(state, job, slot))
 
 
-def allows_all(update: Update, moves: Sequence[Move]) -> bool:
+def _has_had_its_time(state: Replica | Update, job: Job, slot: Slot) -> bool:
+    """Rules that wait for such a worker for ever keep no record of which are starting."""
+    starting, rollout = state.starting.get(slot.job), job.deployment.rollout
+    if starting is None or slot not in starting:
+        return False
+    return bool(rollout and rollout.halted) or state.clock >= starting[slot] + job.spec.ready_timeout
+
+
+def allows_all(update: Update, moves: Sequence[Move], restarted: Sequence[Slot] = ()) -> bool:
     """Whether every job can afford its part, since one worker's move may make others step aside."""
     started = {Slot(move.job, move.task, move.slot) for move in moves if move.started}
     stopped = (Slot(move.job, move.task, move.slot) for move in moves if not move.started)
-    moved = Counter(
-        slot.job for slot in stopped if slot in started and not is_down(update, update.jobs[slot.job], slot)
-    )
+    taken_down = dict.fromkeys([*(slot for slot in stopped if slot in started), *restarted])
+    moved = Counter(slot.job for slot in taken_down if not is_down(update, update.jobs[slot.job], slot))
     return all(Budget(update, update.schedule, update.jobs[name]).allows(count) for name, count in moved.items())
 
 
-def unit_of(job: Job, task: int, number: int) -> list[Slot]:
+def unit_of(job: Job, task: str, number: int) -> list[Slot]:
     """A slot, with the rest of its colocated set."""
-    tasks = job.spec.tasks if job.spec.task_scheduler is TaskScheduler.COLOCATED else job.spec.tasks[task : task + 1]
-    return [Slot(job.spec.id, each.name, number) for each in tasks]
+    if job.spec.task_scheduler is TaskScheduler.COLOCATED:
+        return [Slot(job.spec.id, each.name, number) for each in job.spec.tasks]
+    return [Slot(job.spec.id, task, number)]
 
 
 def allows_moving(state: Replica | Update, schedule: Schedule, job: Job, task: int, number: int) -> bool:
-    unit = unit_of(job, task, number)
+    unit = unit_of(job, schedule.jobs[job.spec.id].demand.tasks[task].name, number)
     return all(is_down(state, job, slot) for slot in unit) or Budget(state, schedule, job).allows(len(unit))
 
 
@@ -75,8 +92,9 @@ def movable(state: Replica | Update, schedule: Schedule, node: str) -> Iterator[
     for worker in schedule.fleet.workers_on(node):
         by_job.setdefault(worker.job, []).append((worker.task, worker.slot))
     for name, workers in by_job.items():
-        job = state.jobs[name]
-        if free := [worker for worker in workers if all(is_down(state, job, slot) for slot in unit_of(job, *worker))]:
+        job, tasks = state.jobs[name], schedule.jobs[name].demand.tasks
+        units = {(task, number): unit_of(job, tasks[task].name, number) for task, number in workers}
+        if free := [worker for worker, unit in units.items() if all(is_down(state, job, slot) for slot in unit)]:
             yield name, free
         elif allows_moving(state, schedule, job, *workers[0]):
             yield name, workers if job.spec.restart is RestartScope.JOB else workers[:1]

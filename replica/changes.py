@@ -108,6 +108,12 @@ class NodeMarked(NamedTuple):
     state: Service
 
 
+class GpuMarked(NamedTuple):
+    node: str
+    gpu: int
+    cordoned: bool
+
+
 class DrainBegun(NamedTuple):
     """All of the node's work has somewhere to go."""
 
@@ -188,6 +194,7 @@ Change = (
     | Rebalancing
     | Avoiding
     | NodeMarked
+    | GpuMarked
     | DrainBegun
     | Listening
     | Checkpointed
@@ -232,6 +239,7 @@ _CODES: dict[type, int] = {
     Avoiding: 27,
     NodeMarked: 28,
     DrainBegun: 29,
+    GpuMarked: 30,
 }
 
 

@@ -11,3 +11,17 @@ from attrs import frozen
 class Gates:
     steps_ahead_of_edits: bool
     """An alarm, a drain, a rollout or rebalancing decides its next step before the pending edits are scheduled."""
+    bounds_each_entry: bool
+    """Those go by an agenda, and an entry does only so much of it. The next three gates need the agenda."""
+    replaces_unready_workers: bool
+    """A worker that isn't ready counts as down once it has had its `ready_timeout`, or its rollout has halted."""
+    rollouts_move_workers: bool
+    """An update that moves more workers than the budget allows is rolled out, and not refused."""
+    retries_elsewhere: bool
+    """A slot that fails to start, or keeps failing, is tried on another node or GPU."""
+    frees_finished_slots: bool
+    """A slot that has finished gives up its peer and its resources, and no longer counts as demand."""
+    times_from_first_claim: bool
+    """A job's `time_limit` counts from its first claim, and not from its allocation."""
+    rolls_back_failed_jobs: bool
+    """A job that has failed keeps the revision before its last, and `rollback` starts that."""

@@ -2,19 +2,24 @@
 
 from attrs import evolve
 
+from ..scheduler.base.bits import members
 from ..scheduler.base.maps import Map
-from ..scheduler.model.edits import DropJob, Outcome
-from ..scheduler.model.schedule import Cause, Schedule
+from ..scheduler.model.edits import DropJob, Outcome, Rerun
+from ..scheduler.model.parts import slots_left
+from ..scheduler.model.schedule import Cause, Schedule, ScheduledJob
 from . import limits
 from .changes import JobRestarted, JobStateChanged
+from .slot import Slot
 from .state import Job, JobState
 from .update import Update
 
 LOST_IMMOVABLE_WORKER = "it lost a worker of a task whose flux is kill"
+ALL_FINISHED = "all its workers exited 0"
 
 
-def end(update: Update, job: Job, state: JobState, why: str) -> None:
-    _record_end(update, job, state, why)
+def end(update: Update, job: Job, state: JobState, why: str, *, crashed: bool = False) -> None:
+    """A job that has failed, or whose worker has `crashed`, may have its last update to blame."""
+    _record_end(update, job, state, why, revertible=crashed or state is JobState.FAILED)
     update.edit(DropJob(job.spec.id))
 
 
@@ -25,9 +30,10 @@ def end_jobs_killed_by_loss(update: Update, outcome: Outcome) -> None:
             _record_end(update, job, JobState.KILLED, _why_killed(job, outcome))
 
 
-def _record_end(update: Update, job: Job, state: JobState, why: str) -> None:
+def _record_end(update: Update, job: Job, state: JobState, why: str, *, revertible: bool = False) -> None:
     name, operations = job.spec.id, update.operations
-    deployment = evolve(job.deployment, previous=None, rollout=None, strikes=Map())
+    previous = job.deployment.previous if revertible and update.gates.rolls_back_failed_jobs else None
+    deployment = evolve(job.deployment, previous=previous, rollout=None, strikes=Map())
     update.retime(job, update.put(evolve(job, state=state, ending=why, deployment=deployment)))
     if operations.is_busy or operations.avoiding:
         update.operations = operations.without_job(name)
@@ -44,19 +50,32 @@ def _why_killed(job: Job, outcome: Outcome) -> str:
 
 
 def complete_if_finished(update: Update, schedule: Schedule, job: Job) -> None:
-    """End a running job once the worker of every slot that it has in the schedule has exited 0."""
-    if not job.finished or job.state is not JobState.RUNNING:
+    """End a job once the worker of every slot that it has in the schedule has exited 0."""
+    if not job.finished or job.state.has_ended:
         return
-    enough = job.finished >= sum(schedule.jobs[job.spec.id].counts)
-    if enough and all(map(job.has_finished, job.slots(schedule))):
-        end(update, job, JobState.COMPLETED, "all its workers exited 0")
+    scheduled = schedule.jobs[job.spec.id]
+    if job.finished - scheduled.demand.finished < sum(scheduled.counts):
+        return
+    if update.gates.frees_finished_slots:
+        is_done = all(_has_none_left(job, scheduled, task) for task in range(len(job.spec.tasks)))
+    else:
+        is_done = job.state is JobState.RUNNING and all(map(job.has_finished, job.slots(schedule)))
+    if is_done:
+        end(update, job, JobState.COMPLETED, ALL_FINISHED)
+
+
+def _has_none_left(job: Job, scheduled: ScheduledJob, task: int) -> bool:
+    """A slot that it has given up for now is left too, once another has finished."""
+    left, name = slots_left(scheduled, task), job.spec.tasks[task].name
+    return left is not None and all(job.has_finished(Slot(job.spec.id, name, int(each))) for each in members(left))
 
 
 def restarted(update: Update, schedule: Schedule, job: Job) -> Job:
     """Outdate all of a job's claims, so that every slot starts again, even one that had finished."""
     update.changes.append(JobRestarted(job.spec.id))
-    for slot in job.slots(schedule):
-        update.withdraw(slot)
+    update.withdraw_all(job.spec.id, job.slots(schedule))
+    if job.finished and update.gates.frees_finished_slots:
+        update.edit(Rerun(job.spec.id))
     crashes = Map((slot, exits) for slot, exits in job.exits.items() if exits.last)
     return evolve(job, since=update.offset, exits=crashes, finished=0)
 

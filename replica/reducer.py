@@ -7,9 +7,11 @@ from attrs import frozen
 
 from . import limits
 from .advance import advance
+from .agenda import carry_on
 from .alarms import next_alarm, wake
 from .bugs import Bug, describe_error
 from .changes import Change
+from .handlers.upgrading import take_over
 from .language.commands import Command, Leave
 from .language.conventions import CRASH_ID
 from .language.entry import NO_ENVELOPE, Entry, Envelope, pop_command, pop_envelope, unpack
@@ -87,9 +89,11 @@ def _follow_up(update: Update) -> None:
         wake(update)
     run_stages(update)
     if update.operations.is_busy:
-        advance(update)
+        (carry_on if update.gates.bounds_each_entry else advance)(update)
         run_stages(update)
-    if ringing or update.schedule is not update.before.schedule or update.operations is not update.before.operations:
+    before = update.before
+    is_as_before = update.schedule is before.schedule and update.operations is before.operations
+    if ringing or not is_as_before or update.deadlines is not before.deadlines:
         _set_alarm(update)
 
 
@@ -100,6 +104,7 @@ def _follow_upgrade(update: Update) -> None:
     if version not in RULES:
         raise UnsupportedRules(version, update.offset)
     update.change_rules(RULES[version].engine, RULES[version].gates)
+    take_over(update)
 
 
 def _set_alarm(update: Update) -> None:

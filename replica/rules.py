@@ -92,14 +92,32 @@ _RULES_1 = Rules(
         commands.Fail: streams.fail,
     },
     engine=EngineV1(),
-    gates=Gates(steps_ahead_of_edits=True),
+    gates=Gates(
+        steps_ahead_of_edits=True,
+        bounds_each_entry=False,
+        replaces_unready_workers=False,
+        rollouts_move_workers=False,
+        retries_elsewhere=False,
+        frees_finished_slots=False,
+        times_from_first_claim=False,
+        rolls_back_failed_jobs=False,
+    ),
 )
 
 _RULES_2 = Rules(
     version=2,
     handlers=_RULES_1.handlers,
     engine=EngineV2(),
-    gates=Gates(steps_ahead_of_edits=False),
+    gates=Gates(
+        steps_ahead_of_edits=False,
+        bounds_each_entry=True,
+        replaces_unready_workers=True,
+        rollouts_move_workers=True,
+        retries_elsewhere=True,
+        frees_finished_slots=True,
+        times_from_first_claim=True,
+        rolls_back_failed_jobs=True,
+    ),
 )
 
 RULES: Mapping[int, Rules] = {rules.version: rules for rules in [_RULES_1, _RULES_2]}

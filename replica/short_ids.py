@@ -41,7 +41,9 @@ class ShortIds:
 
     @cached_property
     def _blocks(self) -> list[_Block]:
-        live = {task.name: self._scheduled.slots(index) for index, task in enumerate(self._spec.tasks)}
+        job, live = self._scheduled, dict[str, list[int]]()
+        for index, task in enumerate(self._spec.tasks):
+            live[task.name] = sorted(slot for part in job.demand.parts_of(index) for slot in job.slots(part))
         return [
             _Block(source, live[source] if source else [0], task.name, live[task.name] if task.group_by else None)
             for task in self._spec.tasks

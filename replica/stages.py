@@ -10,7 +10,8 @@ from typing import Any
 from attrs import evolve
 
 from ..scheduler.model.edits import Edit, Outcome
-from ..scheduler.model.schedule import GAP, Preemption, Schedule, ScheduledJob
+from ..scheduler.model.schedule import GAP, Cause, Move, Preemption, Schedule, ScheduledJob
+from . import effort
 from .bugs import describe_error
 from .changes import CoordinatorChanged, JobStateChanged, SchedulingFailed, SetAsideChanged
 from .language.job_spec import RestartScope
@@ -48,7 +49,8 @@ def adopt(update: Update, outcome: Outcome) -> None:
     _record_decisions(update, outcome)
     end_jobs_killed_by_loss(update, outcome)
     jobs = _five_stages(update, outcome)
-    _restart_and_complete(update, outcome.schedule, jobs)
+    _start_clocks_of_claimed(update, outcome.moves)
+    _restart_and_complete(update, outcome, jobs)
 
 
 # The five stages.
@@ -124,8 +126,10 @@ def deallocate_starved_jobs(update: Update, jobs: list[_MovedJob]) -> None:
     for job in jobs:
         state = JobState.WAITING if job.allocation is None else JobState.RUNNING
         if job.state is not state and not job.state.has_ended:
-            ran = job.tenure.ran + (update.clock - job.tenure.entered if job.state is JobState.RUNNING else 0)
-            job.state, job.tenure = state, job.tenure._replace(entered=update.clock, ran=ran)
+            has_run = job.state is JobState.RUNNING and not job.tenure.awaits_claim
+            ran = job.tenure.ran + (update.clock - job.tenure.entered if has_run else 0)
+            awaits_claim = state is JobState.RUNNING and update.gates.times_from_first_claim
+            job.state, job.tenure = state, job.tenure._replace(entered=update.clock, ran=ran, awaits_claim=awaits_claim)
             update.changes.append(JobStateChanged(job.name, state))
 
 
@@ -152,7 +156,8 @@ def add_short_ids(jobs: list[_MovedJob]) -> None:
 
 
 def _first_seat(job: ScheduledJob) -> int:
-    return next(int(seat) for seats in job.seats for seat in seats if seat != GAP)
+    seats = next(seats for seats in job.seats if len(seats))
+    return seats.item(0 if seats.item(0) != GAP else (seats != GAP).argmax())
 
 
 def _store(update: Update, jobs: list[_MovedJob]) -> None:
@@ -171,7 +176,9 @@ def _ask_engine(update: Update, edits: Sequence[Edit]) -> Outcome:
     engine, schedule, fault = update.engine, update.schedule, update.cycle_fault
     if fault is None:
         try:
-            return engine.reschedule(schedule, update.clock, edits)
+            outcome = engine.reschedule(schedule, update.clock, edits)
+            update.effort += effort.of_cycle(outcome)
+            return outcome
         except MemoryError:
             raise  # it differs from node to node, so going on would split the cluster
         except Exception as error:
@@ -207,10 +214,22 @@ def _record_preemptions(update: Update, preemptions: Sequence[Preemption]) -> No
     update.changes += preemptions
 
 
-def _restart_and_complete(update: Update, schedule: Schedule, jobs: list[_MovedJob]) -> None:
-    for job in jobs:
+def _start_clocks_of_claimed(update: Update, moves: Sequence[Move]) -> None:
+    """A slot that comes to the node which still holds it needs no new claim."""
+    for move in moves if update.claims and update.gates.times_from_first_claim else ():
+        if move.started and move.job in update.tallies and (job := update.jobs[move.job]).tenure.awaits_claim:
+            holder = update.claims.get(Slot(move.job, move.task, move.slot))
+            if holder and holder.node == move.node and holder.token > job.since and not holder.retired:
+                update.start_clock(job)
+
+
+def _restart_and_complete(update: Update, outcome: Outcome, jobs: list[_MovedJob]) -> None:
+    schedule = outcome.schedule
+    gangs = [job for job in jobs if job.before.spec.restart is RestartScope.JOB]
+    disturbed = {move.job for move in outcome.moves if move.cause is not Cause.FINISHED} if gangs else ()
+    for job in gangs:
         # Its workers were told of each other as they were, so any change to them starts the job afresh.
-        if job.before.spec.restart is RestartScope.JOB and job.before.state is JobState.RUNNING:
+        if job.name in disturbed and job.before.state is JobState.RUNNING:
             update.put(restarted(update, schedule, update.jobs[job.name]))
     for job in jobs:
         if job.before.finished:  # it may have lost the last slots that had not finished

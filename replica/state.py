@@ -10,15 +10,16 @@ from attrs import field, frozen
 
 from ..scheduler.base.arrays import HIGHEST, LOWEST
 from ..scheduler.base.maps import Map
-from ..scheduler.model.demand import Placement
+from ..scheduler.model.demand import Devices, Placement
 from ..scheduler.model.queues import PriorityScope
-from ..scheduler.model.schedule import Peer, Schedule
+from ..scheduler.model.schedule import Peer, Schedule, Worker
 from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
 from .language.commands import Join
 from .language.job_spec import JobSpec
 from .language.queue_spec import QueueTree
 from .language.units import OFF
+from .operations import Operations
 from .short_ids import ShortIds
 from .slot import Slot
 
@@ -71,6 +72,11 @@ class LastRun(NamedTuple):
     forced: bool
 
 
+class Place(NamedTuple):
+    node: str
+    devices: Devices
+
+
 class Exits(NamedTuple):
     """How the workers of one slot have ended by themselves."""
 
@@ -82,6 +88,11 @@ class Exits(NamedTuple):
     """The offset that reported the last crash, until a claim shows that it has been waited out; then 0."""
     fails_anywhere: bool = False
     """It was moved off a node for failing there, and has failed on the next."""
+    failed_in: tuple[Place, ...] = ()
+    """Where it has failed to start, or kept failing, since the last healthy run."""
+
+    def after_crash(self, status: int, offset: int) -> Exits:
+        return self._replace(last=status, crashes=self.crashes + 1, streak=self.streak + 1, back_off=offset)
 
     def delay(self, first: int) -> int:
         """How long the back-off after the last crash is."""
@@ -126,6 +137,8 @@ class Tenure(NamedTuple):
     preempted_by: str | None = None
     victims: tuple[str, ...] = ()
     """Both are of the latest preemption that it had that part in."""
+    awaits_claim: bool = False
+    """It has its allocation, and its time begins to count at its first claim."""
 
 
 @frozen(eq=False)
@@ -206,7 +219,7 @@ class Job:
     @property
     def due(self) -> int | None:
         """When it reaches the limit on its present state, if it has one."""
-        if self.state is JobState.RUNNING and self.spec.time_limit:
+        if self.state is JobState.RUNNING and self.spec.time_limit and not self.tenure.awaits_claim:
             return self.tenure.entered + self.spec.time_limit - self.tenure.ran
         if self.state is JobState.WAITING and self.spec.wait_limit:
             return self.tenure.entered + self.spec.wait_limit
@@ -224,6 +237,11 @@ class Job:
 
     def has_finished(self, slot: Slot) -> bool:
         return self.finished > 0 and (exits := self.exits.get(slot)) is not None and exits.last == 0
+
+
+def slot_of(schedule: Schedule, worker: Worker) -> Slot:
+    """A worker knows its task only by an index, which may be that of a former part."""
+    return Slot(worker.job, schedule.jobs[worker.job].demand.tasks[worker.task].name, worker.slot)
 
 
 @frozen
@@ -244,39 +262,12 @@ class Settings:
     placement: Placement | None = None
 
 
-class Cordoned(NamedTuple):
-    since: int
-    """An offset."""
-    drained: bool
-
-
-@frozen
-class Operations:
-    """What operators have set going. Times are by the replica's clock."""
-
-    cordoned: Map[str, Cordoned] = field(factory=Map[str, Cordoned])
-    """A cordon outlasts its node's absence."""
-    drains: tuple[tuple[str, bool], ...] = ()
-    """Oldest first, each with whether it has begun."""
-    held: Map[str, int] = field(factory=Map[str, int])
-    """Until when."""
-    rolling: Map[str, int] = field(factory=Map[str, int])
-    """The jobs whose rollouts have not halted, and when they would for want of progress."""
-    rebalancing: Map[str, bool] = field(factory=Map[str, bool])
-    avoiding: Map[str, bool] = field(factory=Map[str, bool])
-    """The jobs that avoid some node."""
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self.drains or self.rolling or self.rebalancing)
-
-    def without_job(self, job: str) -> Operations:
-        tables = self.rolling.discard(job), self.rebalancing.discard(job), self.avoiding.discard(job)
-        return Operations(self.cordoned, self.drains, self.held, *tables)
-
-
 Deadlines = tuple[tuple[int, str], ...]
 """The clock at which each job that has one reaches its time or wait limit, earliest first."""
+
+
+Starting = Map[str, Map[Slot, int]]
+"""By job, the claims whose workers have yet to be ready for the first time, each with the clock at which it came."""
 
 
 class Alarm(NamedTuple):
@@ -325,6 +316,7 @@ class Replica:
     alarm: Alarm = field(factory=Alarm)
     operations: Operations = field(factory=Operations)
     last_bug: Bug | None = None
+    starting: Starting = field(factory=Map[str, Map[Slot, int]])
 
     @property
     def at_rest(self) -> bool:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 
 from attrs import evolve
 
@@ -10,6 +11,7 @@ from ..scheduler.engine import Engine
 from ..scheduler.model.edits import AddNode, DropNode, Edit, Wake
 from ..scheduler.model.records import records_of
 from ..scheduler.model.schedule import Peer, Schedule
+from . import effort
 from .changes import Change, Released, Retired, next_digest
 from .gates import Gates
 from .language.entry import Entry
@@ -44,6 +46,7 @@ class Update:
         "clock",
         "cycle_fault",
         "deadlines",
+        "effort",
         "ended",
         "engine",
         "fault",
@@ -55,6 +58,7 @@ class Update:
         "offset",
         "operations",
         "settings",
+        "starting",
         "tallies",
         "time",
     )
@@ -72,12 +76,19 @@ class Update:
         self.calendar, self.deadlines, self.alarm = replica.calendar, replica.deadlines, replica.alarm
         self.claims, self.tallies, self.last_bug = replica.claims, replica.tallies, replica.last_bug
         self.claims_by_node: Map[str, Map[Slot, int]] = replica.claims_by_node
+        self.starting = replica.starting
         self.changes: list[Change] = []
+        self.effort = 0
+        """What the entry has cost so far, as `effort.py` counts it."""
         self._edits: list[Edit] = []
         self.fault: str | None = None
         """The bug that scheduling has met in this entry."""
         self.cycle_fault: str | None = None
         """A bug that running the cycle is known to lead to. If it is set, edits have only their own effect."""
+
+    @property
+    def has_effort_left(self) -> bool:
+        return self.effort < effort.ALLOWANCE or not self.gates.bounds_each_entry
 
     # The schedule, and the edits that it has yet to follow.
 
@@ -143,17 +154,39 @@ class Update:
     def set_holder(self, slot: Slot, holder: Holder) -> None:
         self.count_claims(slot.job, ready=holder.ready - self.claims[slot].ready)
         self.claims = self.claims.set(slot, holder)
+        if holder.ready:
+            self._end_starting(slot)
+
+    def note_starting(self, slots: Iterable[Slot]) -> None:
+        by_job: dict[str, dict[Slot, int]] = {}
+        for slot in slots:
+            by_job.setdefault(slot.job, {})[slot] = self.clock
+        for job, claimed in by_job.items():
+            self.starting = self.starting.set(job, self.starting.get(job, Map[Slot, int]()).update(claimed))
+
+    def _end_starting(self, slot: Slot) -> None:
+        if (claimed := self.starting.get(slot.job)) is not None:
+            others = claimed.discard(slot)
+            self.starting = self.starting.set(slot.job, others) if others else self.starting.discard(slot.job)
 
     def withdraw(self, slot: Slot) -> None:
         """Its worker is about to be stopped, and so no longer counts as ready."""
         if (holder := self.claims.get(slot)) is not None and holder.ready:
             self.set_holder(slot, holder._replace(ready=False))
 
+    def withdraw_all(self, job: str, slots: Iterable[Slot]) -> None:
+        holders = ((slot, self.claims.get(slot)) for slot in slots)
+        withdrawn = {slot: Holder(each.node, each.token) for slot, each in holders if each and each.ready}
+        self.claims = self.claims.update(withdrawn)
+        self.count_claims(job, ready=-len(withdrawn))
+        self.effort += len(withdrawn)
+
     def retire(self, slot: Slot, revision: int | None) -> None:
         """Have the slot's worker stopped where it is. The slot is then claimed afresh."""
         if (holder := self.claims.get(slot)) is not None:
             self.set_holder(slot, holder._replace(ready=False, retired=True))
         self.changes.append(Retired(slot, revision))
+        self.effort += 1
 
     def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False, lapsed: bool = False) -> Holder:
         node, token, ready, _ = holder = self.claims[slot]
@@ -161,6 +194,7 @@ class Update:
         self.claims = self.claims.discard(slot)
         self.claims_by_node = self.claims_by_node.set(node, held) if held else self.claims_by_node.discard(node)
         self.count_claims(slot.job, -1, -ready)
+        self._end_starting(slot)
         self.changes.append(Released(slot, node, token, status, forced, lapsed))
         if (job := self.jobs.get(slot.job)) is not None:
             job = self.put(evolve(job, last_runs=job.last_runs.set(slot, LastRun(node, forced))))
@@ -179,6 +213,10 @@ class Update:
         if (due := after.due) is not None:
             at = bisect_left(self.deadlines, (due, after.spec.id))
             self.deadlines = (*self.deadlines[:at], (due, after.spec.id), *self.deadlines[at:])
+
+    def start_clock(self, job: Job) -> None:
+        """A job that has awaited its first claim runs from now."""
+        self.retime(job, self.put(evolve(job, tenure=job.tenure._replace(entered=self.clock, awaits_claim=False))))
 
     def commit(self) -> Replica:
         digest = self.before.digest
@@ -203,4 +241,5 @@ class Update:
             self.alarm,
             self.operations,
             self.last_bug,
+            self.starting,
         )

@@ -9,8 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ..client.vitals import Vitals
-from ..replica.slot import Slot
-from ..replica.state import JobState, Replica
+from ..replica.state import JobState, Replica, slot_of
 from .web import answer
 
 
@@ -49,7 +48,7 @@ def _unclaimed(replica: Replica, node: str | None) -> int:
     if node is None:
         slots = (slot for job in jobs.values() for slot in job.slots(schedule))
     else:
-        slots = (Slot(w.job, jobs[w.job].spec.tasks[w.task].name, w.slot) for w in schedule.fleet.workers_on(node))
+        slots = (slot_of(schedule, worker) for worker in schedule.fleet.workers_on(node))
     return sum(slot not in replica.claims and not jobs[slot.job].has_finished(slot) for slot in slots)
 
 

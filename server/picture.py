@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ..replica.slot import Slot
-from ..replica.state import Replica
+from ..replica.state import Replica, slot_of
 from ..scheduler.model.quantities import format_quantity
 from ..scheduler.model.schedule import Worker
 
@@ -31,7 +30,7 @@ def picture(replica: Replica) -> dict[str, Any]:
 
 def _worker(replica: Replica, node: str, worker: Worker) -> tuple[str, str, int, str]:
     job = replica.jobs[worker.job]
-    slot = Slot(worker.job, job.spec.tasks[worker.task].name, worker.slot)
+    slot = slot_of(replica.schedule, worker)
     if (holder := replica.claims.get(slot)) is not None and holder.node == node:
         stage = "ready" if holder.ready else "claimed"
     else:

@@ -14,7 +14,9 @@ from ..stages import run_stages
 from ..state import Exits, Holder, Job, JobState
 from ..update import Rejected, Update
 from .avoidance import consider_avoiding, note_failed_start, note_ready
+from .finishing import free_just_finished, is_on_trial, must_run
 from .membership import member
+from .retries import note_failure
 from .rollouts import end_if_recovered, note_crash, note_early_exit
 
 
@@ -27,11 +29,15 @@ def claim(update: Update, command: Claim) -> None:
     update.claims = update.claims.update(dict.fromkeys(free, Holder(command.node, update.offset)))
     held = update.claims_by_node.get(command.node, Map[Slot, int]())
     update.claims_by_node = update.claims_by_node.set(command.node, held.update(free))
+    if update.gates.replaces_unready_workers:
+        update.note_starting(free)
     for slot in free:
         update.count_claims(slot.job, claims=1)
         update.changes.append(Claimed(slot, command.node, update.offset))
         if (job := update.jobs.get(slot.job)) and (exits := job.exits.get(slot)) and exits.back_off:
-            _with_exits(update, job, slot, exits._replace(back_off=0))
+            job = _with_exits(update, job, slot, exits._replace(back_off=0))
+        if job and job.tenure.awaits_claim and (peer := update.peer_of(job, slot)) and peer.node == command.node:
+            update.start_clock(job)
 
 
 def ready(update: Update, command: Ready) -> None:
@@ -55,14 +61,27 @@ def ready(update: Update, command: Ready) -> None:
 def release(update: Update, command: Release) -> None:
     """Every exit happened before this entry, so all are judged by the schedule as it was then."""
     failed_starts: dict[tuple[str, str], Slot] = {}
+    finished: dict[str, list[Slot]] = {}
     for slot, report in _held(update, command).items():
         holder = update.end_claim(slot, report.exit, forced=report.forced, lapsed=report.lapsed)
         if _note_exit(update, slot, holder, report) and not holder.ready:
             note_failed_start(update, update.jobs[slot.job], slot, command.node)
             failed_starts[slot[:2]] = slot
-    for slot in failed_starts.values():
+        elif report.exit == 0 and _may_free(update, slot, holder):
+            finished.setdefault(slot.job, []).append(slot)
+    for name, slots in finished.items():
+        free_just_finished(update, name, slots)
+    # With `retries_elsewhere` the agenda does this, since one release may name hundreds of jobs.
+    for slot in () if update.gates.retries_elsewhere else failed_starts.values():
         run_stages(update)
         consider_avoiding(update, slot, command.node)
+
+
+def _may_free(update: Update, slot: Slot, holder: Holder) -> bool:
+    job = update.jobs.get(slot.job)
+    if job is None or not update.gates.frees_finished_slots or not job.has_finished(slot):
+        return False
+    return holder.ready or not is_on_trial(job, slot)
 
 
 def _slot(report: SlotReport) -> Slot:
@@ -93,17 +112,21 @@ def _note_exit(update: Update, slot: Slot, holder: Holder, report: SlotReport) -
         return False
     earlier = job.exits.get(slot, Exits(0, 0))
     if earlier.streak and report.ran >= limits.HEALTHY_RUN_MS:
-        job = _with_exits(update, job, slot, earlier := earlier._replace(streak=0))
+        job = _with_exits(update, job, slot, earlier := earlier._replace(streak=0, failed_in=()))
     # A stream ends as a whole, by its last checkpoint, and needs every one of its workers until then.
     status = LEFT_A_STREAM if report.exit == 0 and job.flow else report.exit
     if status == 0:
+        if update.gates.frees_finished_slots and not must_run(update.before.schedule, job, slot):
+            return False
         job = _with_exits(update, job, slot, earlier._replace(last=0))
         if not holder.ready:
             job = note_early_exit(update, job, slot)
         complete_if_finished(update, update.before.schedule, job)
     elif status is not None:
-        crashed = Exits(status, earlier.crashes + 1, earlier.streak + 1, update.offset, earlier.fails_anywhere)
-        if note_crash(update, _with_exits(update, job, slot, crashed), slot):
+        crashed = _with_exits(update, job, slot, earlier.after_crash(status, update.offset))
+        if update.gates.retries_elsewhere:
+            crashed = note_failure(update, crashed, slot, holder)
+        if note_crash(update, crashed, slot):
             return False
         _worker_failed(update, update.jobs[slot.job], job.spec.tasks[task], slot)
         return update.jobs[slot.job].state is JobState.RUNNING and job.deployment.rollout is None
@@ -115,7 +138,7 @@ def _note_exit(update: Update, slot: Slot, holder: Holder, report: SlotReport) -
 def _worker_failed(update: Update, job: Job, task: TaskSpec, slot: Slot) -> None:
     exits, limit = job.exits.get(slot), job.spec.max_restarts
     if task.flux is Flux.KILL and job.state is JobState.RUNNING:
-        end(update, job, JobState.KILLED, f"{slot} lost its worker, and its flux is kill")
+        end(update, job, JobState.KILLED, f"{slot} lost its worker, and its flux is kill", crashed=True)
     elif exits is not None and exits.back_off == update.offset and limit is not None and exits.crashes > limit:
         end(update, job, JobState.FAILED, f"{slot} {describe_exit(exits.last)}, past its limit of {limit} restarts")
     elif job.spec.restart is RestartScope.JOB:

@@ -1,35 +1,102 @@
 """Emptying the nodes that are being drained, within their jobs' budgets."""
 
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
+import numpy as np
 from attrs import evolve
 
+from ...scheduler.base.arrays import where
 from ...scheduler.engine import Engine
 from ...scheduler.model.edits import Displace, EmptyNodes
-from ...scheduler.model.schedule import Cause, Schedule
-from ..budget import allows_all, movable
+from ...scheduler.model.schedule import GAP, PEER_BITS, Cause, Schedule
+from .. import effort
+from ..budget import allows_all, movable, unavailable
 from ..changes import DrainBegun, NodeMarked
+from ..operations import Chore, ChoreKind
 from ..stages import adopt, attempt, run_stages, schedule_for_step
-from ..state import Service
+from ..state import Job, Service
 from ..update import Update
 from .maintenance import mark, with_cordon, without_drain
+from .moving import Unit, batches, displacing, down_among, note_cramped
+
+
+def drain_step(update: Update, node: str, tried: int) -> None:
+    """A drain begins only when all its work has somewhere to go, and ends when its last worker has stopped."""
+    drains = dict(update.operations.drains)
+    update.effort += effort.of_looking_at(len(drains))
+    if node not in drains:
+        return
+    if not drains[node]:
+        if not _has_room_without(update, _with_those_under_way(update, node)):
+            return
+        _begin(update, node)
+    _end_if_empty(update, node)
+
+
+def _with_those_under_way(update: Update, node: str) -> tuple[str, ...]:
+    return (*(name for name, has_begun in update.operations.drains if has_begun), node)
+
+
+def _has_room_without(update: Update, nodes: tuple[str, ...]) -> bool:
+    hopeless = update.engine.surely_stops_a_job(update.schedule, nodes)
+    return not (hopeless or attempt(update, EmptyNodes(nodes)).stopped_for_room)
+
+
+def _begin(update: Update, node: str) -> None:
+    drains = tuple((name, has_begun or name == node) for name, has_begun in update.operations.drains)
+    mark(update, DrainBegun(node), evolve(update.operations, drains=drains))
+
+
+def _end_if_empty(update: Update, node: str) -> None:
+    fleet = schedule_for_step(update).fleet
+    if not any(fleet.workers_on(node)) and node not in update.claims_by_node:
+        operations = without_drain(with_cordon(update, fleet, node, drained=True), node)
+        mark(update, NodeMarked(node, Service.DRAINED), operations)
+
+
+def vacate_step(update: Update, name: str, tried: int) -> int | None:
+    """Move some of a job's workers off one node."""
+    job, count = update.jobs[name], 0
+    for count, units in islice(enumerate(_next_to_vacate(update, job), 1), tried, None):
+        outcome = attempt(update, *displacing(job, units, Cause.DRAINED))
+        if not outcome.stopped_for_room and allows_all(update, outcome.moves):
+            adopt(update, outcome)
+            return 0
+        if not update.has_effort_left:
+            return count
+    if count or tried:
+        note_cramped(update, Chore(ChoreKind.VACATE, name))
+    return None
+
+
+def _next_to_vacate(update: Update, job: Job) -> Iterator[Sequence[Unit]]:
+    """Node by node, in the order in which the drains were asked for."""
+    scheduled, fleet = update.schedule.jobs[job.spec.id], update.schedule.fleet
+    rows = {part: scheduled.seats[part] >> PEER_BITS for part in scheduled.demand.leading_parts}
+    occupied = set[int](np.unique(np.concatenate(list(rows.values()))).tolist()) - {GAP}
+    may_be_down = job.finished or unavailable(update, update.schedule, job)
+    update.effort += effort.of_looking_at(len(update.operations.drains) + len(occupied))
+    for node, begun in update.operations.drains:
+        if begun and (row := fleet.rows.get(node)) in occupied:
+            units: list[Unit] = [(part, slot) for part in rows for slot in where(rows[part] == row).tolist()]
+            update.effort += effort.of_looking_at(len(rows))
+            yield from batches(update, job, units, down_among(update, job, units) if may_be_down else ())
+
+
+# Under rules without an agenda, every entry takes every drain as far as it goes, one worker at a time.
 
 
 def advance_drains(update: Update) -> None:
-    """In the order in which they were asked for. One begins only when all its work has somewhere to go."""
     for node, begun in update.operations.drains:
         if not begun:
-            under_way = (name for name, has_begun in update.operations.drains if has_begun)
-            if not _can_empty(update, (*under_way, node)):
+            if not _can_empty(update, _with_those_under_way(update, node)):
                 continue
-            drains = tuple((name, has_begun or name == node) for name, has_begun in update.operations.drains)
-            mark(update, DrainBegun(node), evolve(update.operations, drains=drains))
+            _begin(update, node)
         while _move_some(update, node):
             pass
-        fleet = schedule_for_step(update).fleet
-        if not any(fleet.workers_on(node)) and node not in update.claims_by_node:
-            operations = without_drain(with_cordon(update, fleet, node, drained=True), node)
-            mark(update, NodeMarked(node, Service.DRAINED), operations)
+        _end_if_empty(update, node)
 
 
 def _can_empty(update: Update, nodes: tuple[str, ...]) -> bool:
@@ -39,8 +106,7 @@ def _can_empty(update: Update, nodes: tuple[str, ...]) -> bool:
     # Only queues make a cycle depend on the time.
     known = _answers_for(update.engine, schedule, update.clock if schedule.queue_state else None)
     if nodes not in known:
-        hopeless = update.engine.surely_stops_a_job(schedule, nodes)
-        known[nodes] = not (hopeless or attempt(update, EmptyNodes(nodes)).stopped_for_room)
+        known[nodes] = _has_room_without(update, nodes)
     return known[nodes]
 
 

@@ -1,25 +1,32 @@
 """Handlers for taking nodes out of service: cordons, asking for drains, and holding a node's slots."""
 
+from typing import TypeVar
+
 from attrs import evolve
 
-from ...scheduler.model.demand import Machine
-from ...scheduler.model.edits import DropNode, SetClosed
+from ...scheduler.base.maps import Map
+from ...scheduler.model.demand import GPU, WHOLE, Machine
+from ...scheduler.model.edits import DropNode, SetClosed, SetClosedGpus
+from ...scheduler.model.quantities import counted
 from ...scheduler.model.schedule import Fleet
 from .. import limits
-from ..changes import DrainBegun, NodeMarked
+from ..changes import DrainBegun, GpuMarked, NodeMarked
 from ..language.commands import Cordon, Drain, Hold, Uncordon
 from ..language.job_spec import RestartScope
 from ..language.schema import suggestion
 from ..lifecycle import LOST_IMMOVABLE_WORKER, end, restarted
-from ..state import RINGING, Cordoned, JobState, Operations, Replica, Service
+from ..operations import Cordoned, CordonedGpus, Operations
+from ..state import RINGING, JobState, Replica, Service
 from ..update import Rejected, Update
 from .avoidance import forgive
 from .reservations import note_departure
 
+AnyCordon = TypeVar("AnyCordon", Cordoned, CordonedGpus)
+
 
 def why_unknown(state: Replica | Update, node: str) -> str | None:
     known = state.schedule.fleet.rows
-    if node in known or node in state.operations.cordoned:
+    if node in known or node in state.operations.cordoned or node in state.operations.cordoned_gpus:
         return None
     return f"there is no node {node}" + (f"; {suggestion(node, known)}" if known else "")
 
@@ -41,28 +48,52 @@ def without_drain(operations: Operations, node: str) -> Operations:
 
 
 def with_cordon(update: Update, fleet: Fleet, node: str, *, drained: bool) -> Operations:
-    """Machines that are drained and never come back must not add up for ever."""
     cordoned = update.operations.cordoned.set(node, Cordoned(update.offset, drained))
+    return evolve(update.operations, cordoned=_without_long_departed(cordoned, fleet))
+
+
+def _without_long_departed(cordoned: Map[str, AnyCordon], fleet: Fleet) -> Map[str, AnyCordon]:
+    """Machines that are drained and never come back must not add up for ever."""
     present = fleet.rows
     if len(cordoned) > len(present) + 2 * limits.CORDONS_OF_DEPARTED:
         departed = sorted((each.since, name) for name, each in cordoned.items() if name not in present)
         for _, name in departed[: -limits.CORDONS_OF_DEPARTED]:
             cordoned = cordoned.discard(name)
-    return evolve(update.operations, cordoned=cordoned)
+    return cordoned
 
 
 def cordon(update: Update, command: Cordon) -> None:
     _check_known(update, node := command.node)
-    if node not in update.operations.cordoned:
+    if command.gpu is not None:
+        _mark_gpu(update, node, command.gpu, cordoned=True)
+    elif node not in update.operations.cordoned:
         operations = with_cordon(update, update.schedule.fleet, node, drained=False)
         mark(update, NodeMarked(node, Service.CORDONED), operations)
 
 
 def uncordon(update: Update, command: Uncordon) -> None:
     _check_known(update, node := command.node)
+    if command.gpu is not None:
+        _mark_gpu(update, node, command.gpu, cordoned=False)
+        return
     operations = without_drain(update.operations, node)
     mark(update, NodeMarked(node, Service.READY), evolve(operations, cordoned=operations.cordoned.discard(node)))
     forgive(update, node)
+
+
+def _mark_gpu(update: Update, node: str, gpu: int, *, cordoned: bool) -> None:
+    fleet, out = update.schedule.fleet, update.operations.gpus_out(node)
+    if node in fleet.rows and gpu not in out:
+        gpus = dict(fleet.host(node).machine.resources).get(GPU, 0) // WHOLE
+        if gpu >= gpus:
+            raise Rejected(f"node {node} has no GPU {gpu}: it has {counted(gpus, 'GPU')}, numbered from 0")
+    if cordoned == (gpu in out):
+        return
+    devices, table = tuple(sorted({*out} ^ {gpu})), update.operations.cordoned_gpus
+    table = table.set(node, CordonedGpus(update.offset, devices)) if devices else table.discard(node)
+    update.operations = evolve(update.operations, cordoned_gpus=_without_long_departed(table, fleet))
+    update.changes.append(GpuMarked(node, gpu, cordoned))
+    update.edit(SetClosedGpus(node, devices))
 
 
 def drain(update: Update, command: Drain) -> None:

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from ...scheduler.model.demand import MAX_CLUSTER_PEERS, MAX_NODES, Machine
-from ...scheduler.model.edits import AddNode
+from ...scheduler.model.edits import AddNode, SetClosedGpus
 from .. import limits
 from ..changes import NodeJoined, NodeLeft
 from ..language.commands import Evict, Heartbeat, Join, Leave
@@ -53,6 +53,8 @@ def _arrive(update: Update, machine: Machine) -> None:
             give_up(update, earlier)
         note_arrival(update, machine)
         update.edit(AddNode(machine))
+        if devices := operations.gpus_out(node):
+            update.edit(SetClosedGpus(node, devices))
     follow_marks(update, node)
     forgive(update, node)
 

@@ -1,10 +1,13 @@
 """Moving workers to where `spread` would put them now, one at a time and within their job's budget."""
 
+from itertools import islice
+
 from attrs import evolve
 
 from ...scheduler.model.edits import Displace
 from ...scheduler.model.schedule import Cause
 from ...scheduler.nodes.evenness import most_crowded, unevenness
+from .. import effort
 from ..budget import allows_moving
 from ..changes import Rebalancing
 from ..language.commands import Rebalance
@@ -17,27 +20,40 @@ from .jobs import live
 def rebalance(update: Update, command: Rebalance) -> None:
     jobs = [live(update, command.job)] if command.job else map(update.jobs.__getitem__, update.schedule.jobs)
     # A job that restarts whole would lose all its workers to each move. Small jobs go last, to fill what is left.
-    sizes = {job.spec.id: len(list(job.slots(update.schedule))) for job in jobs if not job.spec.restarts_whole}
-    for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
-        update.operations = evolve(update.operations, rebalancing=update.operations.rebalancing.set(name, True))
-        update.changes.append(Rebalancing(name, True))
+    sizes = {job.spec.id: sum(update.schedule.jobs[job.spec.id].counts) for job in jobs if not job.spec.restarts_whole}
+    if sizes:
+        rebalancing = update.operations.rebalancing.update(dict.fromkeys(sizes, True))
+        update.operations = evolve(update.operations, rebalancing=rebalancing)
+        update.changes += [Rebalancing(name, True) for name in sorted(sizes, key=lambda name: (-sizes[name], name))]
 
 
 def advance_rebalancing(update: Update, name: str) -> None:
-    while True:
-        schedule = schedule_for_step(update)
-        job = update.jobs[name]
-        if job.state is not JobState.RUNNING or job.spec.restarts_whole:
-            break
+    while _move_one(update, name, 0) is not None:
+        pass
+
+
+def rebalance_step(update: Update, name: str, tried: int) -> int | None:
+    return _move_one(update, name, tried) if name in update.operations.rebalancing else None
+
+
+def _move_one(update: Update, name: str, tried: int) -> int | None:
+    """The job is done once its budget allows every move that might pay, and none does."""
+    schedule = schedule_for_step(update)
+    job = update.jobs[name]
+    if job.state is JobState.RUNNING and not job.spec.restarts_whole:
         crowded = list(most_crowded(schedule, schedule.jobs[name]))
+        update.effort += effort.STEP * len(job.spec.tasks) * len(schedule.fleet.zones)
         affordable = [(task, slot) for task, slot in crowded if allows_moving(update, schedule, job, task, slot)]
-        if any(_move(update, job, task, slot) for task, slot in affordable):
-            continue
+        for count, (task, slot) in islice(enumerate(affordable, 1), tried, None):
+            if _move(update, job, task, slot):
+                return 0
+            if not update.has_effort_left:
+                return count
         if len(affordable) < len(crowded):
-            return
-        break
+            return None
     update.operations = evolve(update.operations, rebalancing=update.operations.rebalancing.discard(name))
     update.changes.append(Rebalancing(name, False))
+    return None
 
 
 def _move(update: Update, job: Job, task: int, slot: int) -> bool:

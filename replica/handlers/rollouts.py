@@ -1,13 +1,15 @@
 """Restarting a job's slots in place, a few at a time, and halting when that goes wrong."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from attrs import evolve
 
+from ...scheduler.base.bits import has, members
 from ...scheduler.base.maps import Map
+from ...scheduler.model.edits import HandOver
 from ...scheduler.model.quantities import format_duration
 from ...scheduler.model.schedule import Schedule
-from .. import limits
+from .. import effort, limits
 from ..budget import Budget, first_unavailable, is_down, unavailable
 from ..changes import RolloutBegun, RolloutEnded
 from ..exit_status import describe_exit
@@ -18,6 +20,7 @@ from ..slot import Slot
 from ..stages import schedule_for_step
 from ..state import Exits, Job, JobState, Rollout
 from ..update import Rejected, Update
+from .finishing import is_freed, make_room_to_rerun
 from .jobs import live
 
 
@@ -26,11 +29,17 @@ def restart(update: Update, command: Restart) -> None:
     if job.state is not JobState.RUNNING:
         raise Rejected(f"job {command.job} is waiting, and has no worker to restart")
     if command.task is None or command.slot is None:
+        freed = [slot for slot in job.exits if is_freed(update.schedule, job, slot)]
+        make_room_to_rerun(update, job, None)
+        for slot in freed:
+            _restart_slot(update, update.jobs[command.job], slot)
         begin_rollout(update, update.schedule, job, at_once=job.spec.stops_all, forced=True)
         return
     slot = Slot(command.job, command.task, command.slot)
-    if update.peer_of(job, slot) is None:
+    if update.peer_of(job, slot) is None and not is_freed(update.schedule, job, slot):
         raise Rejected(f"there is no slot {slot}")
+    make_room_to_rerun(update, job, None if job.spec.restarts_whole else slot)
+    job = update.jobs[command.job]
     if job.spec.restarts_whole:
         update.put(restarted(update, update.schedule, job))
     else:
@@ -63,24 +72,41 @@ def begin_rollout(
     revisions = unfinished.behind if unfinished else Map[Slot, int]()
     specs = (unfinished.specs if unfinished else Map[int, JobSpec]()).set(earlier.deployment.revision, earlier.spec)
     changed = {revision: job.spec.changed_since(spec, sizes=at_once) for revision, spec in specs.items()}
-    present, moved, behind = set(job.slots(schedule)), dict.fromkeys(restarted_anyway), dict[Slot, int]()
+    present, moved = set(job.slots(schedule)), dict.fromkeys(restarted_anyway)
+    to_move = _in_former_parts(schedule, job.spec.id)
+    behind = {slot: revisions.get(slot, earlier.deployment.revision) for slot in to_move}
     for slot in earlier.slots(update.before.schedule):
         revision = revisions.get(slot, earlier.deployment.revision)
         if slot in present and slot not in moved and (forced or slot.task in changed[revision]):
             behind[slot] = revision
     if at_once and (forced or changed[earlier.deployment.revision] or behind):
         job, behind = update.put(restarted(update, schedule, job)), {}
+        if update.gates.rolls_back_failed_jobs:
+            # As in a rolling update, the crashes of the old revision don't keep the new one waiting, or halt it.
+            afresh = Map((slot, Exits(each.last, each.crashes)) for slot, each in job.exits.items())
+            job = update.put(evolve(job, exits=afresh))
     elif not (behind or moved or unfinished):
         return
     for slot in moved:
         update.retire(slot, job.deployment.revision)
-    for slot in [slot for slot in behind if is_down(update, job, slot)]:
+    for slot in [slot for slot in behind if slot not in to_move and is_down(update, job, slot)]:
         del behind[slot]
         is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
         job = _restart_slot(update, job, slot) if forced or is_suspect or not job.has_finished(slot) else job
     kept = Map((revision, specs[revision]) for revision in behind.values())
     _set(update, job, Rollout(Map(behind.items()), kept, forced, is_update), progress=True)
     update.changes.append(RolloutBegun(job.spec.id, len(behind)))
+
+
+def _in_former_parts(schedule: Schedule, name: str) -> dict[Slot, None]:
+    """The slots that can't just be restarted where they are. `rollout_moves.py` sees to them."""
+    parts = schedule.jobs[name].demand.former_parts
+    return {Slot(name, part.name, number): None for part in parts for number in members(part.slots).tolist()}
+
+
+def _is_in_former_part(schedule: Schedule, slot: Slot) -> bool:
+    parts = schedule.jobs[slot.job].demand.former_parts
+    return any(part.name == slot.task and has(part.slots, slot.number) for part in parts)
 
 
 def _set(update: Update, job: Job, rollout: Rollout | None, *, progress: bool = False) -> None:
@@ -97,26 +123,48 @@ def drop_rollout(update: Update, name: str) -> None:
     """Of a job that has no workers. When it starts, all its slots run its latest revision."""
     if (job := update.jobs[name]).deployment.rollout:
         _set(update, job, None)
+        if update.gates.rollouts_move_workers:
+            update.edit(HandOver(name))
 
 
-def advance_rollout(update: Update, name: str) -> None:
+def advance_rollout(update: Update, name: str, *, thorough: bool = False) -> bool:
+    """Restart slots where they are. Returns whether it has gone as far as the budget allows.
+
+    Those that are down cost nothing. It looks for them among those that have exited, or if `thorough` among all.
+    """
     schedule = schedule_for_step(update)
     job = update.jobs[name]
     if (rollout := job.deployment.rollout) is None:
-        return
+        return True
     if job.state is not JobState.RUNNING:
         drop_rollout(update, name)
-        return
+        return True
     budget = Budget(update, schedule, job)
-    behind, waiting = rollout.behind, iter(rollout.behind) if budget.allows() else iter(())
-    for slot in [slot for slot in job.exits if slot in behind and is_down(update, job, slot)] if behind else ():
-        job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
-    while budget.allows() and (slot := next(waiting, None)):
+    # The slots that must move go first, since they are the likeliest to find that the update can't be done.
+    may_restart = budget.allows() and not schedule.jobs[name].demand.former_parts
+    behind, waiting = rollout.behind, iter(rollout.behind if may_restart else ())
+    suspects = behind if thorough or not behind else job.exits
+    for slot in [slot for slot in suspects if slot in behind and is_down(update, job, slot)]:
+        if not _is_in_former_part(schedule, slot):
+            job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
+    while (has_effort_left := update.has_effort_left) and budget.allows() and (slot := next(waiting, None)):
         if slot in behind:
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
+    update.effort += effort.of_looking_at(len(suspects) + len(behind) * may_restart)
     if not behind and not budget.unavailable():
         _finish(update, job)
     elif behind is not rollout.behind:
+        _set(update, job, evolve(rollout, behind=behind), progress=True)
+    return has_effort_left
+
+
+def note_reached(update: Update, name: str, slots: Iterable[Slot]) -> None:
+    """These have left their former parts, and are to run the latest revision wherever they now are."""
+    job, schedule = update.jobs[name], update.schedule
+    if (rollout := job.deployment.rollout) is not None:
+        behind = rollout.behind
+        for slot in slots:
+            job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
         _set(update, job, evolve(rollout, behind=behind), progress=True)
 
 
@@ -139,6 +187,7 @@ def _finish(update: Update, job: Job) -> None:
 
 
 def _roll(update: Update, schedule: Schedule, job: Job, slot: Slot) -> Job:
+    update.effort += 1
     has_no_worker = job.has_finished(slot) or job.peer_of(schedule, slot) is None
     return job if has_no_worker else _restart_slot(update, job, slot)
 
@@ -150,13 +199,26 @@ def _halt(update: Update, job: Job, rollout: Rollout, why: str) -> None:
 
 def note_crash(update: Update, job: Job, slot: Slot) -> bool:
     """Returns whether the crash is the rollout's doing, and so no reason to fail the slots that it has not reached."""
-    rollout, exits, limit = job.deployment.rollout, job.exits[slot], job.spec.max_restarts
+    rollout = job.deployment.rollout
     if rollout is None or slot in rollout.behind:
         return False
-    if not rollout.halted and (exits.streak >= limits.CRASHES_TO_HALT or (limit is not None and exits.crashes > limit)):
+    is_to_be_retried = slot in update.operations.retrying.get(slot.job, ())
+    # If it has failed in only one place, the rollout halts once it turns out that there is no other.
+    if not (is_to_be_retried and len(job.exits[slot].failed_in) == 1):
+        halt_if_failing(update, job, slot)
+    return bool(rollout.behind)
+
+
+def keeps_failing(job: Job, exits: Exits) -> bool:
+    limit = job.spec.max_restarts
+    return exits.streak >= limits.CRASHES_TO_HALT or (limit is not None and exits.crashes > limit)
+
+
+def halt_if_failing(update: Update, job: Job, slot: Slot) -> None:
+    rollout, exits = job.deployment.rollout, job.exits[slot]
+    if rollout and not rollout.halted and slot not in rollout.behind and keeps_failing(job, exits):
         times = f"crashed {exits.streak} times in a row, and last " * (exits.streak > 1)
         _halt(update, job, rollout, f"{slot} {times}{describe_exit(exits.last)}")
-    return bool(rollout.behind)
 
 
 def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
@@ -168,7 +230,17 @@ def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
 
 def halt_overdue_rollouts(update: Update) -> None:
     for name in [name for name, due in update.operations.rolling.items() if due <= update.clock]:
-        schedule = schedule_for_step(update)
-        if rollout := (job := update.jobs[name]).deployment.rollout:
-            late = first_unavailable(update, schedule, job)
-            _halt(update, job, rollout, f"{late} was not ready after {format_duration(job.spec.ready_timeout)}")
+        halt_if_overdue(update, name)
+
+
+def halt_if_overdue(update: Update, name: str) -> None:
+    schedule = schedule_for_step(update)
+    job, due = update.jobs[name], update.operations.rolling.get(name)
+    if (rollout := job.deployment.rollout) is None or due is None or due > update.clock:
+        return
+    late, limit = first_unavailable(update, schedule, job), format_duration(job.spec.ready_timeout)
+    update.effort += effort.of_looking_at(sum(schedule.jobs[name].counts))
+    if late is None and (stuck := next(iter(_in_former_parts(schedule, name)), None)):
+        _halt(update, job, rollout, f"{stuck} had no room to move to, within the budget, after {limit}")
+    else:
+        _halt(update, job, rollout, f"{late} was not ready after {limit}")

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...scheduler.model.demand import GPU, WHOLE, JobScheduler, Machine
+from ...scheduler.base.bits import has
+from ...scheduler.model.demand import GPU, WHOLE, Demand, JobScheduler, Machine, TaskDemand
 from ...scheduler.model.schedule import Column, Peer
-from ..language.job_spec import Flux, TaskScheduler, TaskSpec
+from ..language.job_spec import TaskScheduler, TaskSpec
 from ..state import Job, JobState, Replica
 from .sharing import headroom, queue_usage
 
@@ -19,7 +20,11 @@ def allocation(replica: Replica, job: Job) -> Allocation:
     return {(task.name, slot): peer for i, task in tasks for slot, peer in replica.schedule.peers_of(name, i).items()}
 
 
-def _suits(machine: Machine, task: TaskSpec) -> bool:
+def _gpu(task: TaskSpec | TaskDemand) -> int:
+    return dict(task.resources).get(GPU, 0)
+
+
+def _suits(machine: Machine, task: TaskSpec | TaskDemand) -> bool:
     return set(task.tags) <= set(machine.tags) and task.node in (None, machine.name)
 
 
@@ -35,27 +40,35 @@ def check_valid(replica: Replica, allocations: dict[str, Allocation]) -> Iterato
             yield f"{name} is {job.state} with {len(held)} workers"
         if (job.coordinator not in held.values()) if held else job.coordinator:
             yield f"the coordinator of {name} is {job.coordinator}, which is not one of its peers"
-        yield from _within_bounds(job, held) if held else ()
+        yield from _within_bounds(job, replica.schedule.jobs[name].demand, held) if held else ()
         for (task_name, slot), peer in held.items():
-            task = job.spec.tasks[index := job.spec.task_index(task_name) or 0]
+            index, task = _asked_of(replica.schedule.jobs[name].demand, job, task_name, slot)
             machine, workers = fleet.host(peer.node)
             worker = workers[peer.number]
             if worker is None or worker[:3] != (name, index, slot):
                 yield f"{name}/{task_name}/{slot} is allocated {peer}, which has {worker}"
                 return
-            if not _suits(machine, task) or len(set(worker.devices)) != -(-task.gpu // WHOLE):
+            if not _suits(machine, task) or len(set(worker.devices)) != -(-_gpu(task) // WHOLE):
                 yield f"{peer} lacks the tags, name or GPUs that {name}/{task_name} asks for"
             used.update({(peer.node, resource): amount for resource, amount in task.resources})
-            used.update({(peer.node, gpu): min(task.gpu, WHOLE) for gpu in worker.devices})
+            used.update({(peer.node, gpu): min(_gpu(task), WHOLE) for gpu in worker.devices})
             used[peer.node, "peers"] += 1
     yield from _within_capacity(replica, used)
 
 
-def _within_bounds(job: Job, held: Allocation) -> Iterator[str]:
+def _asked_of(demand: Demand, job: Job, task: str, slot: int) -> tuple[int, TaskSpec | TaskDemand]:
+    """What a worker needs, with its index: its task, unless a rollout has yet to move it."""
+    index = job.spec.task_index(task) or 0
+    former = (part for part in demand.parts_of(index)[1:] if has(demand.tasks[part].slots, slot))
+    return (part, demand.tasks[part]) if (part := next(former, None)) else (index, job.spec.tasks[index])
+
+
+def _within_bounds(job: Job, demand: Demand, held: Allocation) -> Iterator[str]:
     nodes = {task.name: {s: peer.node for (t, s), peer in held.items() if t == task.name} for task in job.spec.tasks}
-    for task in job.spec.tasks:
+    for task, scheduled in zip(job.spec.tasks, demand.own_tasks, strict=True):
         slots = nodes[task.name]
-        if not task.low <= len(slots) <= task.high or max(slots) >= task.high:
+        count = len(slots) + scheduled.finished.bit_count()
+        if not task.low <= count <= task.high or max(slots, default=0) >= task.high:
             yield f"{job.spec.id}/{task.name} has slots {sorted(slots)}, outside its bounds"
         if job.spec.task_scheduler is TaskScheduler.COLOCATED and slots != nodes[job.spec.tasks[0].name]:
             yield f"{job.spec.id} has a colocated set that is not whole on one node"
@@ -69,7 +82,9 @@ def _within_capacity(replica: Replica, used: Counter[tuple[str, str | int]]) -> 
         for resource, total in machine.resources:
             room[machine.name, resource] = total, fleet.free[resource].item(row)
         for gpu in range(dict(machine.resources).get(GPU, 0) // WHOLE):
-            room[machine.name, gpu] = WHOLE, fleet.columns[Column.DEVICES].item(row, gpu)
+            # Of a closed GPU, nothing counts as free.
+            hidden = WHOLE - used[machine.name, gpu] if gpu in fleet.closed_gpus.get(row, ()) else 0
+            room[machine.name, gpu] = WHOLE, fleet.columns[Column.DEVICES].item(row, gpu) + hidden
         if machine.peers - workers.count(None) != used[machine.name, "peers"]:
             yield f"{machine.name} has a worker that no job knows of"
     for key in [*room, *used]:
@@ -85,30 +100,30 @@ def check_nothing_stranded(replica: Replica, allocations: dict[str, Allocation])
     fleet = schedule.fleet
     idle = [(row, host) for row, host in fleet.hosts.items() if None in host.workers and fleet.live >> row & 1]
     usage = queue_usage(replica)
-    for name, scheduled in schedule.jobs.items() if idle else ():
+    for name, scheduled in schedule.jobs.items() if idle and schedule.round is None else ():
         spec = replica.jobs[name].spec
         if spec.task_scheduler is TaskScheduler.COLOCATED or scheduled.demand.placement.needs_one_zone:
             continue
-        if not allocations[name] and (len(spec.tasks) > 1 or schedule.job_scheduler is JobScheduler.PERCENTAGE):
+        if not allocations[name] and (len(scheduled.counts) > 1 or schedule.job_scheduler is JobScheduler.PERCENTAGE):
             continue
         if not allocations[name] and schedule.set_aside and schedule.set_aside.job != name:
             continue
-        for task, count in zip(spec.tasks, scheduled.counts, strict=True):
+        for task, count in zip(scheduled.demand.tasks, scheduled.counts, strict=True):
             room = sum(
                 _room_for(replica, row, task)
                 for row, host in idle
                 if _suits(host.machine, task) and host.machine.name not in scheduled.demand.restrictions.avoided
             )
             room = min([room, *headroom(replica, usage, name, task)])
-            if count < task.high and room >= max(1, task.low - count) and not (count and task.flux is Flux.KILL):
+            if count < task.high and room >= max(1, task.low - count) and not (count and task.immovable):
                 yield f"{name}/{task.name} has {count} workers while there is idle room for {room} more"
 
 
-def _room_for(replica: Replica, row: int, task: TaskSpec) -> int:
+def _room_for(replica: Replica, row: int, task: TaskDemand) -> int:
     fleet = replica.schedule.fleet
     frees: list[int] = fleet.columns[Column.DEVICES][row].tolist()
     caps = [fleet.hosts[row].workers.count(None)]
     caps += [fleet.free[name].item(row) // amount if name in fleet.free else 0 for name, amount in task.resources]
-    if task.gpu:
-        caps.append(sum(free // min(task.gpu, WHOLE) for free in frees) // max(1, task.gpu // WHOLE))
+    if gpu := _gpu(task):
+        caps.append(sum(free // min(gpu, WHOLE) for free in frees) // max(1, gpu // WHOLE))
     return min(caps)

@@ -7,6 +7,7 @@ from ..reducer import Step
 from ..state import Replica
 from .allocations import allocation, check_nothing_stranded, check_valid
 from .ownership import check_budgets, check_claims, check_closed_nodes, check_operations
+from .progress import check_cordoned_gpus, check_finished_slots, check_parts
 from .sharing import check_plans, check_within_max
 from .stability import check_stable_names, check_still
 
@@ -38,10 +39,13 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
     yield from check_plans(before, after)
     yield from check_operations(after)
     yield from check_closed_nodes(before, step)
+    yield from check_cordoned_gpus(before, step)
     yield from check_budgets(before, step)
+    yield from check_finished_slots(before, step)
     if after.schedule is not before.schedule or after.jobs is not before.jobs:
         allocations = {name: allocation(after, job) for name, job in after.jobs.items()}
         yield from check_valid(after, allocations)
+        yield from check_parts(after)
         yield from check_within_max(after)
         yield from check_nothing_stranded(after, allocations)
         yield from check_stable_names(before, step, allocations)

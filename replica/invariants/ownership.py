@@ -20,6 +20,9 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
     claims, ready = Counter(slot.job for slot in held), Counter(slot.job for slot in held if after.claims[slot].ready)
     if dict(after.tallies.items()) != {job: (count, ready[job]) for job, count in claims.items()}:
         yield "the jobs' counts of claims are wrong"
+    for slot in (slot for slots in after.starting.values() for slot in slots):
+        if slot not in after.claims or after.claims[slot].ready:
+            yield f"{slot} counts as starting, and is ready or unclaimed"
     for job in after.jobs.values():
         for slot in job.flow.endpoints if job.flow else ():
             if slot not in after.claims:
@@ -34,7 +37,7 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
 
 def check_operations(replica: Replica) -> Iterator[str]:
     operations = replica.operations
-    for name in *operations.rolling, *operations.rebalancing, *operations.avoiding:
+    for name in *operations.rolling, *operations.rebalancing, *operations.avoiding, *operations.retrying:
         if name not in replica.schedule.jobs:
             yield f"{name} has ended, and is still being rolled out, rebalanced or kept off a node"
 

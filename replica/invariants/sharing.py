@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from ...scheduler.model.demand import PEERS
+from ...scheduler.model.demand import PEERS, TaskDemand
 from ...scheduler.model.queues import Queue
 from ...scheduler.planning.planner import DAY
-from ..language.job_spec import TaskSpec
 from ..state import Replica
 
 _MOMENTS_CHECKED = 16
@@ -25,12 +24,12 @@ def queue_usage(replica: Replica) -> Counter[tuple[str, str]]:
     usage: Counter[tuple[str, str]] = Counter()
     for name, scheduled in replica.schedule.jobs.items():
         for queue in _path(replica, name):
-            for task, count in zip(replica.jobs[name].spec.tasks, scheduled.counts, strict=True):
+            for task, count in zip(scheduled.demand.tasks, scheduled.counts, strict=True):
                 usage.update({(queue.name, each): amount * count for each, amount in ((PEERS, 1), *task.resources)})
     return usage
 
 
-def headroom(replica: Replica, usage: Counter[tuple[str, str]], job: str, task: TaskSpec) -> Iterator[int]:
+def headroom(replica: Replica, usage: Counter[tuple[str, str]], job: str, task: TaskDemand) -> Iterator[int]:
     """How many more workers each max on a job's path allows."""
     asked = {PEERS: 1, **dict(task.resources)}
     for queue in _path(replica, job):

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from ...scheduler.engine import Engine
 from ...scheduler.model.demand import Demand
 from ...scheduler.model.edits import DropJob, RetryWaiting
-from ...scheduler.model.schedule import Move, Peer, Schedule
+from ...scheduler.model.schedule import Cause, Move, Peer, Schedule
 from ..language.job_spec import Flux
 from ..reducer import Step
 from ..rules import engine_of
+from ..slot import Slot
 from ..snapshot.decoding import decode_snapshot
 from ..snapshot.encoding import encode_snapshot
 from ..state import Job, Replica
@@ -39,10 +40,17 @@ def check_stable_names(before: Replica, step: Step, allocations: dict[str, Alloc
         if earlier and earlier.coordinator in stayed and earlier.coordinator != job.coordinator:
             yield f"the coordinator of {name} changed while it still serves the job"
         immovable = {task.name for task in job.spec.tasks if task.flux is Flux.KILL}
-        if old and not job.state.has_ended and any(move.task in immovable for move in moves.get(name, ())):
+        changed = (move for move in moves.get(name, ()) if move.task in immovable and not _is_its_turn(earlier, move))
+        if old and not job.state.has_ended and any(changed):
             yield f"{name} lives on though a task whose flux is kill has changed"
         if new and job.version == after.offset:
             yield from _short_ids(job, new)
+
+
+def _is_its_turn(earlier: Job | None, move: Move) -> bool:
+    """Whether the slot has just finished, or had finished and is to run again."""
+    runs_again = move.started and earlier is not None and earlier.has_finished(Slot(move.job, move.task, move.slot))
+    return runs_again or move.cause is Cause.FINISHED
 
 
 def _short_ids(job: Job, held: Allocation) -> Iterator[str]:

@@ -27,6 +27,7 @@ from .units import DURATION_OR_OFF, duration, resources
 LEASE = duration(least=500)
 _LINE = text(r"[^\x00\ud800-\udfff]+", "is empty, or has a character that no text may have", 4096)
 _VERSION = integer(1, 2**31)
+_GPU_NUMBER = integer(0, MAX_NODE_GPUS - 1)
 
 
 class Command:
@@ -129,12 +130,16 @@ class AboutNode(Operated):
 
 @frozen(kw_only=True)
 class Cordon(AboutNode):
-    """It gets no new worker."""
+    """It gets no new worker. With `gpu`, only that one of its GPUs does not."""
+
+    gpu: int | None = of(_GPU_NUMBER, None, since=2)
 
 
 @frozen(kw_only=True)
 class Uncordon(AboutNode):
-    """It is back in service."""
+    """It is back in service. With `gpu`, that one of its GPUs is."""
+
+    gpu: int | None = of(_GPU_NUMBER, None, since=2)
 
 
 @frozen(kw_only=True)

@@ -1,14 +1,17 @@
 """From stored records to a replica, with its indexes built afresh."""
 
 from collections import Counter
+from collections.abc import Iterable
+from typing import TypeVar
 
 import msgpack
 from attrs import evolve
 
 from ...scheduler.base.arrays import ints, sealed
 from ...scheduler.base.maps import Map
-from ...scheduler.model.demand import Age, JobScheduler, Restrictions
+from ...scheduler.model.demand import Age, Devices, JobScheduler, Restrictions
 from ...scheduler.model.fair_share import History
+from ...scheduler.model.parts import FormerPart, Numbering, Progress, with_progress
 from ...scheduler.model.queues import Sharing
 from ...scheduler.model.records import NodeRecord, QueueRecords, Records
 from ...scheduler.model.schedule import GAP, Peer, Round, Schedule, ScheduledJob, SetAside
@@ -17,13 +20,13 @@ from ..alarms import next_alarm
 from ..bugs import Bug
 from ..calendar import Absence, Calendar, Reservation
 from ..language.schema import Invalid
+from ..operations import Chore, Cordoned, CordonedGpus, Operations
 from ..rules import RULES, UnsupportedRules
 from ..settings import configured, sharing
 from ..short_ids import ShortIds
 from ..slot import Slot
 from ..state import (
     Beat,
-    Cordoned,
     Deployment,
     Exits,
     Flow,
@@ -32,7 +35,7 @@ from ..state import (
     JobState,
     LastRun,
     Member,
-    Operations,
+    Place,
     Remembered,
     Replica,
     Rollout,
@@ -50,6 +53,8 @@ from .stored import (
     StoredReplica,
     StoredReservation,
 )
+
+T = TypeVar("T")
 
 
 def decode_snapshot(data: bytes) -> Replica:
@@ -98,14 +103,16 @@ def _revive(stored: StoredReplica) -> Replica:
         alarm=next_alarm(engine.wake_at(schedule), calendar, deadlines, operations),
         operations=operations,
         last_bug=stored.last_bug and Bug(*stored.last_bug),
+        starting=_by_job(stored.starting),
     )
 
 
 def _schedule_records(stored: StoredReplica, shared: Sharing) -> Records:
     live = [job for job in stored.jobs if not job.state.has_ended]
+    gpus_out = {node: devices for node, _, devices in stored.cordoned_gpus}
     return Records(
         job_scheduler=stored.settings.job_scheduler or JobScheduler.BALANCED,
-        nodes=[NodeRecord(node.join.machine(), node.row, node.closed) for node in stored.nodes],
+        nodes=[_node_record(node, gpus_out.get(node.join.node, ())) for node in stored.nodes],
         jobs=list(map(_scheduled_job, live)),
         devices={seat: devices for job in live for seat, devices in job.devices},
         queues=stored.ledger and _queue_records(stored.ledger, shared),
@@ -115,6 +122,10 @@ def _schedule_records(stored: StoredReplica, shared: Sharing) -> Records:
         gpu_requests={(cpu, memory, gpu): count for cpu, memory, gpu, count in stored.shapes},
         clock=stored.scheduled_at,
     )
+
+
+def _node_record(node: StoredNode, closed_gpus: Devices) -> NodeRecord:
+    return NodeRecord(machine=node.join.machine(), row=node.row, closed=node.closed, closed_gpus=closed_gpus)
 
 
 def _queue_records(stored: StoredQueueState, shared: Sharing) -> QueueRecords:
@@ -134,6 +145,13 @@ def _by_node(claims: dict[Slot, Holder]) -> Map[str, Map[Slot, int]]:
     return Map((node, Map(slots)) for node, slots in held.items())
 
 
+def _by_job(rows: Iterable[tuple[str, str, int, T]]) -> Map[str, Map[Slot, T]]:
+    found: dict[str, list[tuple[Slot, T]]] = {}
+    for job, task, number, value in rows:
+        found.setdefault(job, []).append((Slot(job, task, number), value))
+    return Map((job, Map(slots)) for job, slots in found.items())
+
+
 def _tallies(claims: dict[Slot, Holder]) -> Map[str, Tally]:
     counts = Counter(slot.job for slot in claims)
     ready = Counter(slot.job for slot, holder in claims.items() if holder.ready)
@@ -148,6 +166,11 @@ def _revive_operations(stored: StoredReplica) -> Operations:
         rolling=Map(stored.rolling),
         rebalancing=Map((job, True) for job in stored.rebalancing),
         avoiding=Map((job, True) for job in stored.avoiding),
+        cordoned_gpus=Map((node, CordonedGpus(since, devices)) for node, since, devices in stored.cordoned_gpus),
+        retrying=_by_job(stored.retrying),
+        agenda=tuple((Chore(kind, name), tried) for kind, name, tried in stored.agenda),
+        cramped=Map((Chore(kind, name), True) for kind, name in stored.cramped),
+        timeouts=Map(stored.timeouts),
     )
 
 
@@ -165,9 +188,11 @@ def _revive_reservation(stored: StoredReservation) -> Reservation:
 
 def _scheduled_job(job: StoredJob) -> ScheduledJob:
     demand = job.spec.demand(job.queue, Restrictions(*job.binding))
+    demand = demand.frozen_at(job.rooted) if job.rooted else demand
+    if job.numberings or job.former:
+        demand = with_progress(demand, _revive_progress(job), running=job.rank is not None)
     seats = job.seats or ((),) * len(demand.tasks)
     counts = tuple(len(task) - task.count(GAP) for task in seats)
-    demand = demand.frozen_at(job.rooted) if job.rooted else demand
     return ScheduledJob(
         demand=demand,
         number=job.number,
@@ -178,9 +203,22 @@ def _scheduled_job(job: StoredJob) -> ScheduledJob:
     )
 
 
+def _revive_progress(job: StoredJob) -> Progress:
+    numberings = {task: Numbering(left=int(left, 16), finished=int(done, 16)) for task, left, done in job.numberings}
+    former = [
+        FormerPart(task=part.task, tags=part.tags, node=part.node, resources=part.resources, slots=int(part.slots, 16))
+        for part in job.former
+    ]
+    return Progress(numberings, former)
+
+
 def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
     name = job.spec.id
-    exits = Map((Slot(name, *stored[:2]), Exits(*stored[2:])) for stored in job.exits)
+    places = {(task, number): tuple(map(Place._make, each)) for task, number, each in job.failed_in}
+    exits = Map(
+        (Slot(name, *stored[:2]), Exits(*stored[2:])._replace(failed_in=places.get(stored[:2], ())))
+        for stored in job.exits
+    )
     tenure = Tenure(
         user=job.user,
         queue=job.queue,
@@ -188,6 +226,7 @@ def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
         ran=job.ran,
         preempted_by=job.preempted_by,
         victims=job.victims,
+        awaits_claim=job.awaits_claim,
     )
     return Job(
         spec=job.spec,

@@ -4,6 +4,7 @@ import msgpack
 from attrs import evolve
 
 from ...scheduler.model.demand import UNRESTRICTED
+from ...scheduler.model.parts import FormerPart, Progress, progress_of
 from ...scheduler.model.records import devices_of
 from ...scheduler.model.schedule import QueueState, Schedule
 from ..language.commands import Join
@@ -13,6 +14,7 @@ from .stored import (
     FORMAT,
     STORED_REPLICA,
     StoredFlow,
+    StoredFormerPart,
     StoredJob,
     StoredNode,
     StoredQueueState,
@@ -57,6 +59,12 @@ def encode_snapshot(replica: Replica) -> bytes:
         young_ids=tuple(replica.ids.young.items()),
         old_ids=tuple(replica.ids.old.items()),
         last_bug=replica.last_bug,
+        starting=tuple((*slot, clock) for slots in replica.starting.values() for slot, clock in slots.items()),
+        cordoned_gpus=tuple((node, *each) for node, each in operations.cordoned_gpus.items()),
+        retrying=tuple((*slot, node) for slots in operations.retrying.values() for slot, node in slots.items()),
+        agenda=tuple((*chore, tried) for chore, tried in operations.agenda),
+        cramped=tuple(operations.cramped),
+        timeouts=tuple(operations.timeouts.items()),
     )
     return msgpack.packb(STORED_REPLICA.write(stored))
 
@@ -85,6 +93,7 @@ def _store_node(replica: Replica, row: int) -> StoredNode:
 
 def _store_job(schedule: Schedule, job: Job) -> StoredJob:
     scheduled = schedule.jobs.get(job.spec.id)
+    progress = progress_of(scheduled.demand) if scheduled else Progress(numberings={}, former=())
     stored = StoredJob(
         spec=job.spec,
         number=job.number,
@@ -93,7 +102,10 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
         version=job.version,
         ending=job.ending,
         coordinator=job.coordinator,
-        exits=tuple((slot.task, slot.number, *exits) for slot, exits in job.exits.items()),
+        exits=tuple((slot.task, slot.number, *exits[:-1]) for slot, exits in job.exits.items()),
+        failed_in=tuple((slot.task, slot.number, each.failed_in) for slot, each in job.exits.items() if each.failed_in),
+        numberings=tuple((task, f"{left:x}", f"{done:x}") for task, (left, done) in progress.numberings.items()),
+        former=tuple(map(_store_former_part, progress.former)),
         last_runs=tuple((slot.task, slot.number, *last) for slot, last in job.last_runs.items()),
         revision=job.deployment.revision,
         previous=job.deployment.previous,
@@ -110,13 +122,19 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
     )
     if scheduled is None or scheduled.rank is None:
         return stored
+    demand = scheduled.demand
     return evolve(
         stored,
         rank=scheduled.rank,
-        rooted=tuple(task.low for task in scheduled.demand.tasks) if scheduled.demand.has_immovable_task else (),
+        rooted=tuple(task.asked_bounds[0] for task in demand.tasks) if demand.has_immovable_task else (),
         seats=tuple(tuple(seats.tolist()) for seats in scheduled.seats),
         devices=tuple(sorted(devices_of(schedule.fleet, scheduled).items())),
     )
+
+
+def _store_former_part(part: FormerPart) -> StoredFormerPart:
+    slots = f"{part.slots:x}"
+    return StoredFormerPart(task=part.task, tags=part.tags, node=part.node, resources=part.resources, slots=slots)
 
 
 def _store_rollout(rollout: Rollout) -> StoredRollout:

@@ -11,7 +11,8 @@ from ..language.commands import CONFIGURE, Configure, Join
 from ..language.job_spec import JOB, JobSpec
 from ..language.queue_spec import PERSON, QUEUE_NAME
 from ..language.reservation_spec import RESERVATION, ReservationSpec
-from ..language.schema import COUNT, FLAG, NAME, Kind, choice, integer, of, record, row, sequence, text
+from ..language.schema import COUNT, FLAG, NAME, NAMES, Kind, choice, integer, of, record, row, sequence, text
+from ..operations import ChoreKind
 from ..state import JobState
 from ..update import LATEST_CLOCK
 
@@ -22,6 +23,9 @@ _SEAT = integer(GAP, (MAX_NODES << PEER_BITS) - 1)
 _CLOCK = integer(0, LATEST_CLOCK)
 _TEXT = text("(?s).*", "", limits.TEXT_LENGTH)
 _HEXADECIMAL = text("[0-9a-f]+", "is not hexadecimal")
+_SLOT_SET = text("[0-9a-f]+", "is not hexadecimal", _MANY)
+_DEVICES = sequence(COUNT, MAX_NODE_GPUS)
+_CHORE = choice(ChoreKind), NAME
 _AMOUNTS = sequence(row(NAME, COUNT), _MANY)
 _HEARD = row(COUNT, _SIGNED)
 _IDS = sequence(row(NAME, COUNT), limits.ID_WINDOW)
@@ -59,6 +63,15 @@ class StoredRollout:
 
 
 @frozen(kw_only=True)
+class StoredFormerPart:
+    task: str = of(NAME)
+    tags: tuple[str, ...] = of(NAMES, ())
+    node: str | None = of(NAME, None)
+    resources: tuple[tuple[str, int], ...] = of(_AMOUNTS, ())
+    slots: str = of(_SLOT_SET)
+
+
+@frozen(kw_only=True)
 class StoredJob:
     spec: JobSpec = of(JOB)
     number: int = of(COUNT)
@@ -72,10 +85,12 @@ class StoredJob:
     ran: int = of(_CLOCK, 0)
     preempted_by: str | None = of(NAME, None)
     victims: tuple[str, ...] = of(sequence(NAME, _MANY), ())
+    awaits_claim: bool = of(FLAG, False)
     age: tuple[int, int] = of(row(_CLOCK, _CLOCK), (0, 0))
     after_loss: bool = of(FLAG, False)
     coordinator: tuple[str, int] | None = of(row(NAME, COUNT), None)
     exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT, FLAG), _MANY), ())
+    failed_in: tuple[Any, ...] = of(sequence(row(NAME, COUNT, sequence(row(NAME, _DEVICES), _MANY)), _MANY), ())
     last_runs: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, FLAG), _MANY), ())
     revision: int = of(COUNT)
     previous: JobSpec | None = of(JOB, None)
@@ -86,7 +101,10 @@ class StoredJob:
     rank: int | None = of(integer(0, 1 << 36), None)
     rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
     seats: tuple[tuple[int, ...], ...] = of(sequence(sequence(_SEAT, _MANY), MAX_TASKS), ())
-    devices: tuple[tuple[int, Devices], ...] = of(sequence(row(_SEAT, sequence(COUNT, MAX_NODE_GPUS)), _MANY), ())
+    devices: tuple[tuple[int, Devices], ...] = of(sequence(row(_SEAT, _DEVICES), _MANY), ())
+    numberings: tuple[tuple[str, str, str], ...] = of(sequence(row(NAME, _SLOT_SET, _SLOT_SET), MAX_TASKS), ())
+    """Of each task with a finished slot, the slots that it has left and those that have finished."""
+    former: tuple[StoredFormerPart, ...] = of(sequence(record(StoredFormerPart), MAX_TASKS), ())
 
 
 @frozen(kw_only=True)
@@ -136,6 +154,12 @@ class StoredReplica:
     old_ids: tuple[tuple[str, int], ...] = of(_IDS)
     last_bug: tuple[int, int, str, bool] | None = of(row(COUNT, _CLOCK, _TEXT, FLAG), None)
     """Release 1.0.0 lacks this field, but stops at any entry that would fill it."""
+    starting: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, _CLOCK), _MANY), ())
+    cordoned_gpus: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _DEVICES), _MANY), ())
+    retrying: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME), _MANY), ())
+    agenda: tuple[Any, ...] = of(sequence(row(*_CHORE, COUNT), _MANY), ())
+    cramped: tuple[tuple[ChoreKind, str], ...] = of(sequence(row(*_CHORE), _MANY), ())
+    timeouts: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY), ())
 
 
 STORED_REPLICA: Kind[StoredReplica] = record(StoredReplica)

@@ -6,8 +6,9 @@ from typing import Any
 from attrs import evolve
 
 from ...scheduler.engine import Reasons
+from ...scheduler.model.demand import GPU
 from ...scheduler.model.quantities import format_time
-from ...scheduler.model.schedule import Column, Peer
+from ...scheduler.model.schedule import Column, Fleet, Peer
 from ...scheduler.nodes.efficiency import average, efficiency
 from ..bugs import explained
 from ..rules import reasons_of
@@ -68,13 +69,19 @@ def _node(replica: Replica, name: str) -> dict[str, Any]:
         "tags": list(machine.tags),
         "zone": machine.zone or None,
         "resources": dict(machine.resources),
-        "free": {resource: fleet.free[resource].item(row) for resource, _ in machine.resources},
+        "free": {resource: _free(fleet, row, resource) for resource, _ in machine.resources},
+        "cordoned_gpus": list(replica.operations.gpus_out(name)),
         "address": member and member.address,
         "lease": member and member.lease,
         "heard": member and replica.beats[name].time,
         "rules": member and member.rules,
         **describe_service(replica, name),
     }
+
+
+def _free(fleet: Fleet, row: int, resource: str) -> int:
+    """What a new worker could have, which is nothing of a cordoned GPU."""
+    return int(fleet.columns[Column.DEVICES][row].sum()) if resource == GPU else fleet.free[resource].item(row)
 
 
 def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]:

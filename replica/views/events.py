@@ -210,6 +210,8 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_node("left", node, "is evicted: its lease has run out" if evicted else "leaves")
         case changes.NodeMarked(node, state):
             return _of_node("service", node, f"is now {state}")
+        case changes.GpuMarked(node, gpu, cordoned):
+            return _of_node("service", node, f"has its GPU {gpu} {'cordoned' if cordoned else 'back in service'}")
         case changes.DrainBegun(node):
             return _of_node("service", node, "begins to empty: all its work has somewhere to go")
         case changes.Configured() if ends_recovery(step.entry.data):

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..base.arrays import sealed, where
+from ..base.arrays import Ints, sealed, where
+from ..base.bits import ALL, bits_of, lowest
 from ..model.demand import Devices
 from ..model.schedule import GAP, PEER_BITS, Cause, Move, Worker
 from ..nodes.room import Room
@@ -18,12 +19,8 @@ def seat(
 ) -> list[Move]:
     """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
     name, task_name = job.demand.job, job.demand.tasks[task].name
-    old, total = job.seats[task], job.counts[task] + len(rows)
-    seats = np.empty(max(len(old), total), np.int64)
-    seats[: len(old)] = old
-    slots: Sequence[int] = range(len(old), total)
-    if len(old) > job.counts[task]:
-        slots = [*where(old == GAP)[: len(rows)].tolist(), *slots]
+    slots = _free_slots(job, task, len(rows))
+    seats = _lengthened(job.seats[task], slots[-1] + 1 if slots else 0)
     view, edit_workers = seats.data, room.edit_workers
     moves: list[Move] = []
     taken: dict[int, int] = {}
@@ -32,10 +29,37 @@ def seat(
         peer = taken[row] = workers.index(None, taken.get(row, 0))
         workers[peer], view[slot] = Worker(name, task, slot, gpus), row << PEER_BITS | peer
         moves.append(Move(True, name, task_name, slot, machine.name, peer, gpus, cause))
-    job.seats[task], job.counts[task] = sealed(seats), total
+    job.seats[task], job.counts[task] = sealed(seats), job.counts[task] + len(rows)
     if (need := job.need_of(task)).floats:
         room.seat_floating(need.tags, rows, 1)
     return moves
+
+
+def _free_slots(job: DraftJob, task: int, count: int) -> Sequence[int]:
+    seats, seated = job.seats[task], job.counts[task]
+    if (allowed := job.demand.tasks[task].slots) != ALL:
+        return lowest(allowed & ~bits_of(seats != GAP), count).tolist()
+    beyond = range(len(seats), seated + count)
+    return [*where(seats == GAP)[:count].tolist(), *beyond] if len(seats) > seated else beyond
+
+
+def _lengthened(seats: Ints, length: int) -> Ints:
+    """A copy that can be written to."""
+    longer = np.empty(max(len(seats), length), np.int64)
+    longer[: len(seats)], longer[len(seats) :] = seats, GAP
+    return longer
+
+
+def put_back(room: Room, job: DraftJob, task: int, stops: Sequence[Move]) -> None:
+    """Seat workers that `vacate` has just taken off, as workers of this task."""
+    seats, rows = _lengthened(job.seats[task], max(stop.slot for stop in stops) + 1), list[int]()
+    for stop in stops:
+        rows.append(row := room.rows[stop.node])
+        room.edit_workers(row)[1][stop.peer] = Worker(stop.job, task, stop.slot, stop.devices)
+        seats[stop.slot] = row << PEER_BITS | stop.peer
+    job.seats[task], job.counts[task] = sealed(seats), job.counts[task] + len(rows)
+    if (need := job.need_of(task)).floats:
+        room.seat_floating(need.tags, rows, 1)
 
 
 def vacate(room: Room, job: DraftJob, task: int, slots: Sequence[int], cause: Cause) -> list[Move]:

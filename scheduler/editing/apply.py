@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..draft.draft import AnyDraft, Draft
 from ..model import edits
 from ..model.edits import Edit
-from . import jobs, nodes, queues
+from . import jobs, nodes, progress, queues
 
 
 def edited(draft: AnyDraft, clock: int, pending: Sequence[Edit]) -> AnyDraft:
@@ -23,6 +23,8 @@ def _apply(draft: Draft, edit: Edit) -> None:
             nodes.drop_node(draft, node)
         case edits.SetClosed(node, closed):
             nodes.set_closed(draft, node, closed=closed)
+        case edits.SetClosedGpus(node, devices):
+            nodes.set_closed_gpus(draft, node, devices)
         case edits.EmptyNodes(names):
             nodes.empty_nodes(draft, names)
         case edits.AddJob(demand, number):
@@ -35,6 +37,12 @@ def _apply(draft: Draft, edit: Edit) -> None:
             jobs.avoid(draft, job, avoided)
         case edits.Displace(job, slots, cause):
             nodes.displace(draft, job, slots, cause)
+        case edits.Finish(job, slots):
+            progress.finish(draft, job, slots)
+        case edits.Rerun(job, slots):
+            progress.rerun(draft, job, slots)
+        case edits.HandOver(job, slots):
+            progress.hand_over(draft, job, slots)
         case edits.SetJobScheduler(job_scheduler):
             queues.set_job_scheduler(draft, job_scheduler)
         case edits.SetSharing(sharing):

@@ -4,12 +4,13 @@ A node that is closed takes no new worker. Floating workers are interchangeable,
 any there is marked `on_closed_node`, which makes all its lanes fixed.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.slots import vacate
-from ..model.demand import Machine
+from ..model.demand import GPU, WHOLE, Devices, Machine
 from ..model.schedule import PEER_BITS, Cause
 from .jobs import restrict
 
@@ -37,7 +38,18 @@ def _open_node(draft: Draft, node: str) -> None:
     draft.room.set_closed(draft.room.rows[node], closed=False)
     draft.reconsider()
     for job in _jobs_on(draft, node):
-        _lift_if_off_closed_nodes(draft, job)
+        lift_if_off_closed_nodes(draft, job)
+
+
+def set_closed_gpus(draft: Draft, node: str, devices: Devices) -> None:
+    if (row := draft.room.rows.get(node)) is None:
+        return
+    used = Counter[int]()
+    for worker in filter(None, draft.room.workers(row)):
+        gpu = dict(draft.jobs[worker.job].demand.tasks[worker.task].resources).get(GPU, 0)
+        used.update(dict.fromkeys(worker.devices, min(gpu, WHOLE)))
+    draft.room.set_closed_gpus(row, devices, used)
+    draft.open([row])
 
 
 def drop_node(draft: Draft, node: str) -> None:
@@ -52,7 +64,7 @@ def drop_node(draft: Draft, node: str) -> None:
     draft.changed.peers_lost = draft.changed.capacity = True
     for job in to_recheck:
         if job in draft.jobs:
-            _lift_if_off_closed_nodes(draft, job)
+            lift_if_off_closed_nodes(draft, job)
 
 
 def empty_nodes(draft: Draft, nodes: Sequence[str]) -> None:
@@ -64,18 +76,23 @@ def empty_nodes(draft: Draft, nodes: Sequence[str]) -> None:
 
 def displace(draft: Draft, name: str, slots: Sequence[tuple[int, int]], cause: Cause) -> None:
     """Stop the workers of these tasks and slots, each with its colocated set, for the cycle to place anew."""
-    job, lost = draft.job(name), dict[int, list[int]]()
+    job, lost = draft.job(name), dict[int, dict[int, None]]()
     for task, slot in slots:
-        for each in range(len(job.seats)) if job.demand.colocated else (task,):
-            if slot not in lost.setdefault(each, []):
-                lost[each].append(slot)
+        for each in job.lanes[job.demand.lane_of[task]].tasks if job.demand.colocated else (task,):
+            lost.setdefault(each, {})[slot] = None
     draft.open(job.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
-    _lose(draft, job, lost, cause)
+    _lose(draft, job, {task: list(numbers) for task, numbers in lost.items()}, cause)
     if name in draft.jobs:
-        _lift_if_off_closed_nodes(draft, name)
+        lift_if_off_closed_nodes(draft, name)
 
 
 def _lose(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause) -> None:
+    take_off(draft, job, lost, cause)
+    if job.demand.has_immovable_task and any(job.demand.tasks[task].immovable for task in lost):
+        draft.starve(job)
+
+
+def take_off(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause) -> None:
     """Stop workers, given by task and slot, whether or not the job can spare them."""
     for task, slots in lost.items():
         lane = job.lanes[job.demand.lane_of[task]]
@@ -89,15 +106,13 @@ def _lose(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause)
         draft.decided.moves += vacate(draft.room, job, task, slots, cause)
     job.favour(tuple(job.counts))
     draft.repost(job)
-    if job.demand.has_immovable_task and any(job.demand.tasks[task].immovable for task in lost):
-        draft.starve(job)
 
 
 def _jobs_on(draft: Draft, node: str) -> list[str]:
     return list(dict.fromkeys(worker.job for worker in draft.room.workers(draft.room.rows[node]) if worker))
 
 
-def _lift_if_off_closed_nodes(draft: Draft, name: str) -> None:
+def lift_if_off_closed_nodes(draft: Draft, name: str) -> None:
     job, closed = draft.job(name), draft.room.mask(draft.room.closed)
     tasks_there = (closed[job.rows(task)].any() for task in range(len(job.seats)))
     if job.demand.restrictions.on_closed_node and not any(tasks_there):

@@ -11,8 +11,9 @@ from .queues import compute_quotas
 
 def restore(records: Records, kind: type[Draft] = Draft) -> Schedule:
     draft = kind(Schedule(job_scheduler=records.job_scheduler, starts=records.starts, clock=records.clock))
-    for machine, row, closed in records.nodes:
+    for machine, row, closed, closed_gpus in records.nodes:
         draft.room.set_closed(draft.room.add(machine, row), closed=closed)
+        draft.room.set_closed_gpus(row, closed_gpus, used={})
     for job in sorted(records.jobs, key=lambda job: (job.rank is None, job.rank or 0)):
         if job.rank is None:
             draft.add_job(job.demand, job.number, job.age)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from attrs import evolve, frozen
 
 from ..base.arrays import fingerprint
+from ..base.bits import ALL, lowest_set
 
 Tags = tuple[str, ...]
 """Sorted, without repeats."""
@@ -89,6 +90,22 @@ class TaskDemand:
     resources: Resources = ()
     immovable: bool = False
     """Once the job runs, this task keeps exactly its workers, where they are."""
+    slots: int = ALL
+    """The set of the slot numbers that it may have. This and the fields below are the work of `parts.py`."""
+    finished: int = 0
+    asked: tuple[int, int] | None = None
+    is_former: bool = False
+
+    @property
+    def asked_bounds(self) -> tuple[int, int]:
+        """What `low` and `high` would be if no slot had finished, or were in a former part."""
+        return self.asked or (self.low, self.high)
+
+    def fixed_at(self, count: int) -> TaskDemand:
+        if not self.finished:
+            return evolve(self, low=count, high=count)
+        size = count + self.finished.bit_count()
+        return evolve(self, low=count, high=count, slots=lowest_set(self.slots, count), asked=(size, size))
 
 
 @frozen(kw_only=True)
@@ -179,7 +196,8 @@ class Demand:
     placement: Placement
     colocated: bool
     tasks: tuple[TaskDemand, ...]
-    """In topological order."""
+    """Its own, in topological order, and then any former parts of them."""
+    own_tasks: tuple[TaskDemand, ...]
     lanes: tuple[Lane, ...]
     lane_of: tuple[int, ...]
     """For each task, the index of its lane."""
@@ -194,12 +212,31 @@ class Demand:
     restrictions: Restrictions
 
     @property
+    def former_parts(self) -> tuple[TaskDemand, ...]:
+        return self.tasks[len(self.own_tasks) :]
+
+    @property
+    def finished(self) -> int:
+        """How many slots it leaves out because they have finished."""
+        return sum(task.finished.bit_count() for task in self.own_tasks)
+
+    @property
+    def leading_parts(self) -> Sequence[int]:
+        """The indexes by which its units are named: of every task and former part, or of a colocated set's first."""
+        return [lane.tasks[0] for lane in self.lanes] if self.colocated else range(len(self.tasks))
+
+    def parts_of(self, task: int) -> list[int]:
+        """The index of one of its own tasks, and then those of that task's former parts."""
+        former = range(len(self.own_tasks), len(self.tasks))
+        return [task, *(part for part in former if self.tasks[part].name == self.tasks[task].name)]
+
+    @property
     def request(self) -> Resources:
         """All that its minimum takes, peers included."""
         amounts: Counter[str] = Counter()
         for lane in self.lanes:
             amounts.update({name: amount * lane.low for name, amount in lane.need.amounts})
-        return tuple(sorted(amounts.items()))
+        return tuple(sorted((+amounts).items()))
 
     @property
     def preemption_tier(self) -> int:
@@ -208,20 +245,18 @@ class Demand:
 
     @property
     def pins(self) -> list[str]:
-        return sorted({task.node for task in self.tasks if task.node})
+        return sorted({task.node for task in self.tasks if task.node and task.high})
 
     @property
     def has_driver(self) -> bool:
         """Whether its first task is one worker that is packed before the others, as Spark's driver is."""
         packed = self.placement not in (Placement.SPREAD, Placement.LEAST_STRANDING) and not self.colocated
-        return packed and len(self.tasks) > 1 and self.tasks[0].high == 1
+        return packed and len(self.own_tasks) > 1 and self.tasks[0].asked_bounds[1] == 1
 
     def frozen_at(self, counts: Sequence[int]) -> Demand:
         """This demand once it runs with `counts` workers: its immovable tasks can no longer grow or shrink."""
-        tasks = [
-            evolve(task, low=count, high=count) if task.immovable else task
-            for task, count in zip(self.tasks, counts, strict=True)
-        ]
+        sized = zip(self.tasks, counts, strict=True)
+        tasks = [task.fixed_at(count) if task.immovable else task for task, count in sized]
         return evolve(self, tasks=tuple(tasks)).restricted(self.restrictions, running=True)
 
     def restricted(self, restrictions: Restrictions, *, running: bool) -> Demand:
@@ -257,8 +292,11 @@ def compile_demand(
 ) -> Demand:
     # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
     scope = name if placement.prefers_one_zone else ""
+    tasks = tuple(tasks)
+    own = tuple(task for task in tasks if not task.is_former) if tasks[-1].is_former else tasks
     if colocated:
-        lanes = [_colocated_lane(tasks, scope, restrictions)]
+        firsts = range(0, len(tasks), len(own))
+        lanes = [_colocated_lane(tasks[first : first + len(own)], first, scope, restrictions) for first in firsts]
     else:
         lanes = _separate_lanes(tasks, placement, scope, restrictions, running)
     lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
@@ -270,27 +308,28 @@ def compile_demand(
         percentage=percentage,
         placement=placement,
         colocated=colocated,
-        tasks=tuple(tasks),
+        tasks=tasks,
+        own_tasks=own,
         lanes=tuple(lanes),
         lane_of=tuple(lane_of[task] for task in range(len(tasks))),
         elastic_lanes=tuple(elastic_lanes),
         minimum=sum(lane.low * lane.need.peers for lane in lanes),
-        shape=fingerprint(placement.value, tasks[0].high == 1, shape, *restrictions),
+        shape=fingerprint(placement.value, tasks[0].asked_bounds[1] == 1, shape, *restrictions),
         has_immovable_task=any(task.immovable for task in tasks),
         terms=terms,
         restrictions=restrictions,
     )
 
 
-def _colocated_lane(tasks: Sequence[TaskDemand], scope: str, restrictions: Restrictions) -> Lane:
+def _colocated_lane(tasks: Sequence[TaskDemand], first: int, scope: str, restrictions: Restrictions) -> Lane:
     """Its unit is one worker of every task, all on one node."""
     low, high = max(task.low for task in tasks), min(task.high for task in tasks)
     return Lane(
         need=_fixed(tasks, scope, restrictions),
-        tasks=tuple(range(len(tasks))),
+        tasks=tuple(range(first, first + len(tasks))),
         low=low,
         high=high,
-        bounds=(Bounds(task=0, low=low, high=high, weight=1),),
+        bounds=(Bounds(task=first, low=low, high=high, weight=1),),
     )
 
 

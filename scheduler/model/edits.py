@@ -9,9 +9,12 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from .demand import Demand, JobScheduler, Machine
+from .demand import Demand, Devices, JobScheduler, Machine
 from .queues import Sharing
 from .schedule import Cause, Move, Preemption, Schedule
+
+NamedSlots = tuple[tuple[str, int], ...]
+"""Of one job, each as its task's name and its number. A colocated set is named whole."""
 
 
 @frozen
@@ -32,6 +35,14 @@ class SetClosed:
 
     node: str
     closed: bool
+
+
+@frozen
+class SetClosedGpus:
+    """These of the node's GPUs, and no others, keep their workers and take no new one. Nothing if it has gone."""
+
+    node: str
+    devices: Devices
 
 
 @frozen
@@ -81,6 +92,30 @@ class Displace:
 
 
 @frozen
+class Finish:
+    """These slots hold nothing and need nothing from now on. The job has others left. Nothing if it has gone."""
+
+    job: str
+    slots: NamedSlots
+
+
+@frozen
+class Rerun:
+    """These finished slots, or with None all, need workers again. Nothing happens if the job has gone."""
+
+    job: str
+    slots: NamedSlots | None = None
+
+
+@frozen
+class HandOver:
+    """These slots, or with None all, leave their former parts. Those that no longer fit where they are, move."""
+
+    job: str
+    slots: NamedSlots | None = None
+
+
+@frozen
 class SetJobScheduler:
     job_scheduler: JobScheduler
 
@@ -104,12 +139,16 @@ Edit = (
     AddNode
     | DropNode
     | SetClosed
+    | SetClosedGpus
     | EmptyNodes
     | AddJob
     | DropJob
     | Revise
     | Avoid
     | Displace
+    | Finish
+    | Rerun
+    | HandOver
     | SetJobScheduler
     | SetSharing
     | RetryWaiting

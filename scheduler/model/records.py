@@ -19,6 +19,7 @@ class NodeRecord(NamedTuple):
     machine: Machine
     row: int
     closed: bool
+    closed_gpus: Devices
 
 
 class QueueRecords(NamedTuple):
@@ -46,10 +47,9 @@ class Records:
 
 def records_of(schedule: Schedule) -> Records:
     fleet, queues, jobs = schedule.fleet, schedule.queue_state, list(schedule.jobs.values())
-    machines = {row: fleet.hosts[row].machine for row in fleet.order.tolist()}
     return Records(
         job_scheduler=schedule.job_scheduler,
-        nodes=[NodeRecord(machine, row, fleet.is_closed(machine.name)) for row, machine in machines.items()],
+        nodes=[_node_record(fleet, row) for row in fleet.order.tolist()],
         jobs=jobs,
         devices={seat: devices for job in jobs for seat, devices in devices_of(fleet, job).items()},
         queues=queues and QueueRecords(queues.tree.sharing, queues.history, queues.set_aside),
@@ -58,6 +58,13 @@ def records_of(schedule: Schedule) -> Records:
         round=schedule.round,
         gpu_requests=schedule.gpu_requests,
         clock=schedule.clock,
+    )
+
+
+def _node_record(fleet: Fleet, row: int) -> NodeRecord:
+    machine = fleet.hosts[row].machine
+    return NodeRecord(
+        machine=machine, row=row, closed=fleet.is_closed(machine.name), closed_gpus=fleet.closed_gpus.get(row, ())
     )
 
 

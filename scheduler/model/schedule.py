@@ -135,6 +135,12 @@ class ScheduledJob:
     def has_slot(self, task: int, slot: int) -> bool:
         return slot < len(self.seats[task]) and self.seats[task].item(slot) != GAP
 
+    def part_with(self, task: int, slot: int) -> int | None:
+        """The index of the task, or of that former part of it, in which the slot has a seat."""
+        if self.has_slot(task, slot):
+            return task
+        return next((part for part in self.demand.parts_of(task) if self.has_slot(part, slot)), None)
+
 
 class Column(StrEnum):
     """The arrays of a fleet, each with a value for every row."""
@@ -171,6 +177,8 @@ class Fleet:
     """The rows of the nodes that take new workers, as bits."""
     closed: int = 0
     """The rows of the other nodes."""
+    closed_gpus: Map[int, Devices] = field(factory=Map[int, Devices])
+    """By row, the GPUs that take no new worker."""
     tagged: Map[str, int] = field(factory=Map[str, int])
     """The rows with each tag, as bits."""
     zones: Mapping[str, int] = field(factory=dict[str, int])
@@ -253,9 +261,11 @@ class Schedule:
 
     def peer_of(self, name: str, task: int, slot: int) -> Peer | None:
         scheduled = self.jobs[name]
-        return self.fleet.peer(scheduled.seats[task].item(slot)) if scheduled.has_slot(task, slot) else None
+        part = scheduled.part_with(task, slot)
+        return None if part is None else self.fleet.peer(scheduled.seats[part].item(slot))
 
     def peers_of(self, name: str, task: int) -> dict[int, Peer]:
         """One task's allocation, by slot."""
-        seats: list[int] = self.jobs[name].seats[task].tolist()
-        return {slot: self.fleet.peer(seat) for slot, seat in enumerate(seats) if seat != GAP}
+        job = self.jobs[name]
+        seats = [(slot, job.seats[part].item(slot)) for part in job.demand.parts_of(task) for slot in job.slots(part)]
+        return {slot: self.fleet.peer(seat) for slot, seat in sorted(seats)}

@@ -30,7 +30,7 @@ def most_crowded(schedule: Schedule, scheduled: ScheduledJob) -> Iterator[tuple[
     zones, idle = room.columns[Column.ZONE], room.columns[Column.IDLE]
     if demand.placement is not Placement.SPREAD:
         return
-    for task in range(1 if demand.colocated else len(demand.tasks)):
+    for task in demand.leading_parts:
         on_node, in_zone = _counts(schedule, scheduled, task)
         targets = where(room.caps(demand.lanes[demand.lane_of[task]].need, idle))
         for zone in sorted(where(in_zone).tolist(), key=lambda zone: -in_zone.item(zone)):

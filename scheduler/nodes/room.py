@@ -1,6 +1,6 @@
 """A fleet that is being changed: what is free where."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 
@@ -20,6 +20,7 @@ class Room:
     def __init__(self, fleet: Fleet) -> None:
         self.hosts, self.rows, self.order = fleet.hosts, fleet.rows, fleet.order
         self.live, self.closed, self.tagged, self.zones = fleet.live, fleet.closed, fleet.tagged, fleet.zones
+        self.closed_gpus = fleet.closed_gpus
         self.columns, self.total, self.free = dict(fleet.columns), dict(fleet.total), dict(fleet.free)
         self.floating_seated, self.floating_booked = dict(fleet.floating_seated), dict(fleet.floating_booked)
         self.size = len(self.columns[Column.PEERS])
@@ -76,6 +77,7 @@ class Room:
         self._edited.pop(row, None)
         self.hosts, self.rows = self.hosts.discard(row), self.rows.discard(machine.name)
         self.live, self.closed = self.live & ~(1 << row), self.closed & ~(1 << row)
+        self.closed_gpus = self.closed_gpus.discard(row)
         for tag in machine.tags:
             others = self.tagged[tag] & self.present
             self.tagged = self.tagged.set(tag, others) if others else self.tagged.discard(tag)
@@ -103,6 +105,14 @@ class Room:
         present, self._matching = self.present, None
         self.closed = self.closed | 1 << row if closed else self.closed & ~(1 << row)
         self.live = present & ~self.closed
+
+    def set_closed_gpus(self, row: int, devices: Devices, used: Mapping[int, int]) -> None:
+        """A closed GPU counts as full, whatever is `used` of it. A node may have come back without some."""
+        gpus = dict(self.hosts[row].machine.resources).get(GPU, 0) // WHOLE
+        closed = tuple(device for device in devices if device < gpus)
+        for device in (*self.closed_gpus.get(row, ()), *closed):
+            writable(self.columns, Column.DEVICES)[row, device] = 0 if device in closed else WHOLE - used.get(device, 0)
+        self.closed_gpus = self.closed_gpus.set(row, closed) if closed else self.closed_gpus.discard(row)
 
     def eligible(self, tags: Tags, node: str | None = None, avoided: Iterable[str] = ()) -> int:
         """The rows on which a new worker may start, as bits."""
@@ -173,16 +183,16 @@ class Room:
             return row_sums(devices // amount)
         return row_sums(devices // WHOLE) // (amount // WHOLE)
 
-    def cap_at(self, row: int, need: Need) -> int:
-        """`caps` for one eligible node, whose floating workers may all step aside."""
+    def cap_at(self, row: int, need: Need, frees: list[int] | None = None) -> int:
+        """`caps` for one eligible node, whose floating workers may all step aside. `frees` stands in for its GPUs."""
         cap: int = self.columns[Column.OPEN].item(row) // need.peers
         for name, amount in need.resources:
             if name != GPU:
                 cap = min(cap, self.free[name].item(row) // amount if name in self.free else 0)
             elif amount < WHOLE:
-                cap = min(cap, sum(free // amount for free in self.devices_at(row)))
+                cap = min(cap, sum(free // amount for free in frees or self.devices_at(row)))
             else:
-                cap = min(cap, self.devices_at(row).count(WHOLE) // (amount // WHOLE))
+                cap = min(cap, (frees or self.devices_at(row)).count(WHOLE) // (amount // WHOLE))
         return cap
 
     def could_hold(self, need: Need) -> Mask:
@@ -190,6 +200,8 @@ class Room:
         able = self.mask(self.eligible(need.tags, need.node, need.avoided)) & (self.columns[Column.PEERS] >= need.peers)
         for name, amount in need.resources:
             able &= self.total[name] >= amount if name in self.total else False
+        for row, closed in self.closed_gpus.items() if need.gpu else ():
+            able[row] &= self.total[GPU].item(row) - len(closed) * WHOLE >= need.gpu
         return able if self._allowed is None else able & self._allowed
 
     def devices_at(self, row: int) -> list[int]:
@@ -204,7 +216,10 @@ class Room:
         """Whether one unit fits this node, on these very GPUs."""
         frees = self.devices_at(row)
         fraction = min(need.gpu, WHOLE)
-        return self.cap_at(row, need) > 0 and all(frees[device] >= fraction for device in devices)
+        # Only a worker that has been on a closed GPU asks for it, and nobody else can have taken its place.
+        for device in self.closed_gpus.get(row, ()):
+            frees[device] = WHOLE * (device in devices)
+        return self.cap_at(row, need, frees) > 0 and all(frees[device] >= fraction for device in devices)
 
     def book_fixed(self, row: int, need: Need, devices: Devices, change: int) -> None:
         """Take the room of one unit, or with a `change` of -1 give it back."""
@@ -213,7 +228,8 @@ class Room:
         for name, amount in need.resources:
             writable(self.free, name)[row] -= change * amount
         for device in devices:
-            writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
+            if device not in self.closed_gpus.get(row, ()):
+                writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
         if self._matching is not None and not self.closed >> row & 1:
             self._matching.resize(self._matching.pools.of_row.item(row), -change * need.peers)
 
@@ -249,6 +265,15 @@ class Room:
             idle[row] -= change
             seated[row] += change
 
+    def set_floating(self, tags: Tags, rows: Ints, *, floats: bool) -> None:
+        """Seated workers that need no resources, one on each of the rows, begin or cease to float."""
+        change = 1 if floats else -1
+        on_row = change * np.bincount(rows, minlength=self.size)
+        self.columns[Column.OPEN] = self.columns[Column.OPEN] + on_row
+        self.floating_seated[tags] = self.floating_seated.get(tags, 0) + on_row
+        self.floating_booked[tags] = self.floating_booked.get(tags, 0) + change * len(rows)
+        self._matching = None
+
     def overfull(self) -> list[int]:
         """The rows on which fixed workers have taken the peers of floating ones."""
         return where(self.columns[Column.IDLE] < 0).tolist()
@@ -276,6 +301,7 @@ class Room:
             order=sealed(self.order),
             live=self.live,
             closed=self.closed,
+            closed_gpus=self.closed_gpus,
             tagged=self.tagged,
             zones=self.zones,
             columns=self.columns,
@@ -290,15 +316,18 @@ class Room:
         chosen = 1 if rows is None else np.bincount(rows, minlength=self.size)
         peers, width = sealed(self.columns[Column.PEERS] * chosen), self.columns[Column.DEVICES].shape[1]
         gpus = self.total.get(GPU, zeros(self.size)) // WHOLE
-        devices = sealed((ints(range(width)) < gpus[:, None]).astype(np.int64) * WHOLE)
+        devices = (ints(range(width)) < gpus[:, None]).astype(np.int64) * WHOLE
+        for row, closed in self.closed_gpus.items():
+            devices[row, list(closed)] = 0
         total = {name: sealed(column.copy()) for name, column in self.total.items()}
-        columns = {**self.columns, Column.OPEN: peers, Column.IDLE: peers, Column.DEVICES: devices}
+        columns = {**self.columns, Column.OPEN: peers, Column.IDLE: peers, Column.DEVICES: sealed(devices)}
         return Fleet(
             hosts=self.hosts,
             rows=self.rows,
             order=self.order,
             live=self.live,
             closed=self.closed,
+            closed_gpus=self.closed_gpus,
             tagged=self.tagged,
             zones=self.zones,
             columns=columns,

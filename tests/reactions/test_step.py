@@ -72,7 +72,7 @@ def test_back_off_doubles_up_to_a_minute():
 
 def test_a_crash_that_has_been_waited_out_delays_no_later_move():
     bench = Bench("n1", "n2")
-    bench.tell(bench.log.submit("job", task(peers=1), restart_delay="5s"))
+    bench.tell(bench.log.submit("job", task(peers=1), restart_delay="5s", ready_after="0s"))
     [(_, _, start)] = bench.seen(StartWorker)
     bench.send("n1", WorkerGone(start.slot, start.token, 1))
     bench.run(6000)

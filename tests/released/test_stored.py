@@ -20,7 +20,7 @@ from peerfold.log.kafka_clients import Producer
 from peerfold.log.kafka_settings import parse_address
 from peerfold.node.messaging.frames import Frame, Header, Kind
 from peerfold.node.messaging.keys import slot_of
-from peerfold.replica.changes import Change, SchedulingFailed
+from peerfold.replica.changes import Change, GpuMarked, SchedulingFailed
 from peerfold.replica.invariants.stability import check_still
 from peerfold.replica.language.entry import unpack
 from peerfold.replica.language.schema import Fields, Items, Options, record
@@ -124,7 +124,7 @@ def test_workers_of_two_releases_agree_on_frames_and_on_where_a_key_goes():
 
 
 RELEASED_RULES = 1
-UNRELEASED = {Cause.YIELDED, Cause.FINISHED}
+UNRELEASED = {Cause.YIELDED, Cause.FINISHED, GpuMarked}
 """The causes and kinds of change that only later rules have. They need frozen logs once those rules are released."""
 
 

@@ -1,10 +1,10 @@
 """A handler can't decide from a schedule that has yet to follow its edits."""
 
 import pytest
+from attrs import evolve
 
-from peerfold.replica.gates import Gates
 from peerfold.replica.language.entry import Entry
-from peerfold.replica.rules import engine_of
+from peerfold.replica.rules import RULES, engine_of
 from peerfold.replica.stages import attempt, run_stages, schedule_for_step
 from peerfold.replica.update import StaleSchedule, Update
 from peerfold.scheduler.model.edits import DropNode
@@ -18,7 +18,7 @@ def losing_n2(*, steps_ahead_of_edits=False):
     cluster.join("n1", 2)
     cluster.join("n2", 2)
     cluster.submit("a", "[1,-]")
-    replica, gates = cluster.replica, Gates(steps_ahead_of_edits=steps_ahead_of_edits)
+    replica, gates = cluster.replica, evolve(RULES[1].gates, steps_ahead_of_edits=steps_ahead_of_edits)
     update = Update(replica, Entry(replica.offset + 1, 0, b""), engine_of(replica), gates)
     update.edit(DropNode("n2"))
     return update

@@ -1,7 +1,9 @@
 """A scenario whose nodes act on the allocation when they are told to, through real claims."""
 
 from peerfold.client.dry_run.rehearsal import Rehearsal
+from peerfold.replica.language.commands import Ready
 from peerfold.replica.language.entry import encode
+from peerfold.replica.rules import newest_rules
 from peerfold.replica.slot import Slot
 from peerfold.scheduler.model.schedule import Move
 
@@ -9,8 +11,12 @@ from .scenario import Scenario, task
 
 
 class _Nodes(Rehearsal):
-    def __init__(self, scenario):
-        self._scenario = scenario
+    def __init__(self, scenario, hung):
+        self._scenario, self._hung = scenario, hung
+
+    def _next_request(self, slot):
+        request = super()._next_request(slot)
+        return None if request and request[0] is Ready and slot in self._hung else request
 
     @property
     def replica(self):
@@ -20,11 +26,41 @@ class _Nodes(Rehearsal):
         return self._scenario.append(encode(command))
 
 
-def catch_up(scenario, but=()):
-    """The steps by which the nodes do all that they should, but for some slots."""
+def catch_up(scenario, hung=()):
+    """The steps by which the nodes do all that they should. The workers of the `hung` slots are never ready."""
     replica = scenario.replica
     slots = [*replica.claims, *(slot for job in replica.jobs.values() for slot in job.slots(replica.schedule))]
-    return _Nodes(scenario).follow_through(slot for slot in slots if slot not in but)
+    return _Nodes(scenario, hung).follow_through(slots)
+
+
+def report(slot, token=None, **more):
+    return {"job": slot.job, "task": slot.task, "slot": slot.number, "token": token, **more}
+
+
+def exit_with(scenario, status, *slots):
+    """The workers that hold these slots end by themselves, one after another."""
+    for slot in slots:
+        holder = scenario.replica.claims[slot]
+        step = scenario.do("release", node=holder.node, slots=[report(slot, holder.token, exit=status)])
+    return step
+
+
+def run_failing(scenario, fails, rounds=40):
+    """The nodes do all that they should, but a worker fails to start if `fails` says so of its slot and seat."""
+    for _ in range(rounds):
+        slots = [slot for job in scenario.replica.jobs.values() for slot in job.slots(scenario.replica.schedule)]
+        list(catch_up(scenario, hung=slots))
+        starting = [(slot, holder) for slot, holder in scenario.replica.claims.items() if not holder.ready]
+        if not starting:
+            return
+        for slot, holder in starting:
+            replica = scenario.replica
+            peer = replica.jobs[slot.job].peer_of(replica.schedule, slot)
+            if peer and peer.node == holder.node:
+                if fails(slot, peer.node, replica.schedule.fleet.host(peer.node).workers[peer.number].devices):
+                    exit_with(scenario, 1, slot)
+                else:
+                    scenario.do("ready", node=holder.node, slots=[report(slot, holder.token)])
 
 
 def shard(number):
@@ -34,11 +70,11 @@ def shard(number):
 class Fleet(Scenario):
     """Nodes n1 and on, and the job `crawl`, whose shards are all ready."""
 
-    def __init__(self, nodes=10, peers=8, shards=64, **fields):
-        super().__init__()
+    def __init__(self, nodes=10, peers=8, shards=64, *, rules=None, **fields):
+        super().__init__(rules=rules)
         self.fields, self.most_down, self.moves, self.entries = fields, 0, [], []
         for number in range(1, nodes + 1):
-            self.join(f"n{number}", peers)
+            self.join(f"n{number}", peers, rules=newest_rules())
         self.deploy("v1", shards)
         self.settle()
         self.moves.clear()
@@ -60,6 +96,15 @@ class Fleet(Scenario):
 
     def settle(self):
         for _ in catch_up(self):
+            pass
+
+    def wait(self, milliseconds):
+        self.time += milliseconds
+        return self.do("tick")
+
+    def hang(self, number):
+        """All is done, and the shard's worker is started where it belongs, but is never ready."""
+        for _ in catch_up(self, hung=[shard(number)]):
             pass
 
     def down(self):

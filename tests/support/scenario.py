@@ -30,8 +30,10 @@ def tasks(notation):
 
 
 class Scenario:
-    def __init__(self, job_scheduler=None, replica=None, rules=1):
-        self.replica, self.time = replica or Replica(settings=Settings(rules=rules)), 0
+    default_rules = 1
+
+    def __init__(self, job_scheduler=None, replica=None, rules=None):
+        self.replica, self.time = replica or Replica(settings=Settings(rules=rules or self.default_rules)), 0
         if job_scheduler:
             self.do("configure", job_scheduler=job_scheduler)
 

@@ -128,6 +128,7 @@ def test_a_hold_that_lapses_or_a_node_that_comes_back_different_lets_the_slots_g
     assert "n1" not in fleet.replica.to_dict()["nodes"]
 
 
+@pytest.mark.rules(1)
 def test_a_node_on_which_starts_keep_failing_is_avoided_until_it_is_vouched_for():
     fleet = Fleet(nodes=4, peers=4, shards=8)
     here = [slot for slot in range(8) if fleet.node_of(slot) == "n4"]
@@ -144,6 +145,7 @@ def test_a_node_on_which_starts_keep_failing_is_avoided_until_it_is_vouched_for(
     assert fleet.job("crawl")["avoids"] == []
 
 
+@pytest.mark.rules(1)
 @pytest.mark.parametrize("shards", [8, 4, 1], ids=["beside others", "alone on its node", "alone in its job"])
 def test_a_slot_that_fails_everywhere_backs_off_and_gets_no_node_banned(shards):
     fleet, delays = Fleet(nodes=4, peers=4, shards=shards), []
@@ -155,6 +157,7 @@ def test_a_slot_that_fails_everywhere_backs_off_and_gets_no_node_banned(shards):
     assert shard(0) not in fleet.replica.claims
 
 
+@pytest.mark.rules(1)
 def test_a_job_that_fails_on_every_node_gets_none_banned():
     fleet = Fleet(nodes=3, peers=2, shards=3)
     for _ in range(4):
@@ -189,6 +192,7 @@ def test_a_job_that_is_updated_on_a_cordoned_node_still_grows_elsewhere():
     assert cluster.nodes("sets") == {"n1": 4, "n2": kept}
 
 
+@pytest.mark.rules(1)
 @pytest.mark.parametrize("ending", [lambda fleet: fleet.do("kill", job="crawl"), lambda fleet: fleet.deploy("v2")])
 def test_a_job_that_ends_or_gets_new_code_is_no_longer_one_that_avoids(ending):
     fleet = Fleet(nodes=2, peers=1, shards=1)
@@ -233,6 +237,7 @@ def test_a_reservation_that_counts_on_a_held_node_as_its_hold_lapses_breaks_no_i
     assert [absence.node for absence in cluster.replica.calendar.absences] == ["n1"]
 
 
+@pytest.mark.rules(1)
 def test_a_job_that_completes_by_giving_up_its_failing_slot_avoids_nothing():
     cluster = Scenario()
     cluster.join("good", 1)
@@ -245,6 +250,7 @@ def test_a_job_that_completes_by_giving_up_its_failing_slot_avoids_nothing():
     assert (cluster.job("job")["state"], list(cluster.replica.operations.avoiding)) == ("completed", [])
 
 
+@pytest.mark.rules(1)
 def test_a_drain_goes_on_when_one_of_its_moves_completes_another_job_on_the_node():
     cluster = Scenario()
     cluster.join("n1", 2)

@@ -155,6 +155,7 @@ def test_restart_takes_one_slot_at_once_or_the_job_within_its_budget():
     assert "there is no slot crawl/t/6" in fleet.refusal("restart", job="crawl", task="t", slot=6)
 
 
+@pytest.mark.rules(1)
 def test_new_resources_roll_in_place_if_they_fit_and_otherwise_need_consent_to_move():
     fleet = Fleet(nodes=0, shards=2)
     fleet.join("small", 2, resources={"cpu": 4})
@@ -198,6 +199,7 @@ def test_what_cannot_change_under_a_running_job_is_refused():
     assert cluster.job("immovable")["state"] == "running"
 
 
+@pytest.mark.rules(1)
 def test_workers_that_an_update_makes_step_aside_count_against_the_budget():
     cluster = Scenario()
     cluster.join("fast", 1, "ssd")

@@ -1,0 +1,86 @@
+"""What operators have set going, and the work on it that entries have left for later ones."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from attrs import evolve, field, frozen
+
+from ..scheduler.base.maps import Map
+from ..scheduler.model.demand import Devices
+from .slot import Slot
+
+
+class Cordoned(NamedTuple):
+    since: int
+    """An offset."""
+    drained: bool
+
+
+class CordonedGpus(NamedTuple):
+    since: int
+    """The offset of the latest change."""
+    devices: Devices
+
+
+class ChoreKind(StrEnum):
+    RETRY = "retry"
+    """Move a job's failing slots elsewhere."""
+    DRAIN = "drain"
+    """Begin or end the drain of a node. This is the one kind that names a node, and not a job."""
+    VACATE = "vacate"
+    """Move a job's workers off the nodes that are being drained."""
+    REPLACE = "replace"
+    """Have a job's rollout look through all its slots for those that are down, and so cost nothing to replace."""
+    ROLL = "roll"
+    REBALANCE = "rebalance"
+
+
+class Chore(NamedTuple):
+    kind: ChoreKind
+    name: str
+
+
+@frozen(kw_only=True)
+class Operations:
+    """Times are by the replica's clock."""
+
+    cordoned: Map[str, Cordoned] = field(factory=Map[str, Cordoned])
+    cordoned_gpus: Map[str, CordonedGpus] = field(factory=Map[str, CordonedGpus])
+    """Either kind of cordon outlasts its node's absence."""
+    drains: tuple[tuple[str, bool], ...] = ()
+    """Oldest first, each with whether it has begun."""
+    held: Map[str, int] = field(factory=Map[str, int])
+    """Until when."""
+    rolling: Map[str, int] = field(factory=Map[str, int])
+    """The jobs whose rollouts have not halted, and when they would for want of progress."""
+    rebalancing: Map[str, bool] = field(factory=Map[str, bool])
+    avoiding: Map[str, bool] = field(factory=Map[str, bool])
+    """The jobs that avoid some node."""
+    retrying: Map[str, Map[Slot, str]] = field(factory=Map[str, Map[Slot, str]])
+    """By job, the slots that have yet to be tried elsewhere, each with the node on which it has failed."""
+    agenda: tuple[tuple[Chore, int], ...] = ()
+    """What the next entry goes on with, in order, each with how many of its possible moves have been tried in vain."""
+    cramped: Map[Chore, bool] = field(factory=Map[Chore, bool])
+    """The chores that have found no room for their next move. Any change may bring some."""
+    timeouts: Map[str, int] = field(factory=Map[str, int])
+    """For a job that is being moved or rolled out, when one of its workers may next have had its `ready_timeout`."""
+
+    @property
+    def is_busy(self) -> bool:
+        planned = self.drains or self.rolling or self.rebalancing
+        return bool(planned or self.retrying or self.agenda or self.cramped or self.timeouts)
+
+    def gpus_out(self, node: str) -> Devices:
+        return self.cordoned_gpus.get(node, CordonedGpus(0, ())).devices
+
+    def without_job(self, job: str) -> Operations:
+        return evolve(
+            self,
+            rolling=self.rolling.discard(job),
+            rebalancing=self.rebalancing.discard(job),
+            avoiding=self.avoiding.discard(job),
+            retrying=self.retrying.discard(job),
+            timeouts=self.timeouts.discard(job),
+        )

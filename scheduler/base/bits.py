@@ -1,0 +1,42 @@
+"""Sets of slot numbers, kept as the bits of one integer. A negative one has every number but a few."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .arrays import Ints, Mask, ints, mask_of, where
+
+ALL = -1
+
+
+def below(count: int) -> int:
+    return (1 << count) - 1
+
+
+def bits_of(mask: Mask) -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
+def set_of(numbers: Iterable[int]) -> int:
+    listed = ints(list(numbers))
+    return bits_of(np.bincount(listed) > 0) if len(listed) else 0
+
+
+def members(bits: int) -> Ints:
+    """Of a finite set, in order."""
+    return where(mask_of(bits, bits.bit_length()))
+
+
+def lowest(bits: int, count: int) -> Ints:
+    """So many of its members, or all if it has fewer."""
+    return members(bits & below(bits.bit_length() + count))[:count]
+
+
+def lowest_set(bits: int, count: int) -> int:
+    """The same, as a set."""
+    kept = lowest(bits, count)
+    return bits & below(kept.item(-1) + 1) if len(kept) else 0
+
+
+def has(bits: int, number: int) -> bool:
+    return bool(bits >> number & 1)

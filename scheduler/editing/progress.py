@@ -1,0 +1,122 @@
+"""Slots that finish, run again, or are reached by a rollout that moves them. None of it costs the size of the job."""
+
+from collections.abc import Iterable, Sequence
+
+from ..base.bits import ALL, members, set_of
+from ..draft.draft import Draft
+from ..draft.job import DraftJob, Spot
+from ..draft.slots import put_back
+from ..model.demand import GPU, Demand, Devices
+from ..model.edits import NamedSlots
+from ..model.parts import Numbering, Progress, numbering_of, progress_of, seated, with_progress
+from ..model.schedule import PEER_BITS, Cause, Move
+from .jobs import reshape, revise
+from .nodes import lift_if_off_closed_nodes, take_off
+
+
+def finish(draft: Draft, name: str, slots: NamedSlots) -> None:
+    if name not in draft.jobs:
+        return
+    job, done = draft.job(name), _by_task(slots)
+    before, progress = job.commit(), progress_of(job.demand)
+    numberings = dict(progress.numberings)
+    for index, task in enumerate(job.demand.own_tasks):
+        if task.name in done:
+            left, finished = numbering_of(before, index)
+            numberings[task.name] = Numbering(left=left & ~done[task.name], finished=finished | done[task.name])
+    left = {task: numbering.left for task, numbering in numberings.items()}
+    former = [part._replace(slots=part.slots & left.get(part.task, ALL)) for part in progress.former]
+    _vacate(draft, job, done, range(len(job.seats)), Cause.FINISHED)
+    _set_progress(draft, job, Progress(numberings, former))
+    lift_if_off_closed_nodes(draft, name)
+
+
+def rerun(draft: Draft, name: str, slots: NamedSlots | None) -> None:
+    if name not in draft.jobs:
+        return
+    job = draft.job(name)
+    progress, numberings = progress_of(job.demand), dict[str, Numbering]()
+    if slots is not None:
+        again = _by_task(slots)
+        for task, (left, finished) in progress.numberings.items():
+            wanted = finished & again.get(task, 0)
+            numberings[task] = Numbering(left=left | wanted, finished=finished & ~wanted)
+    if progress.numberings:
+        _set_progress(draft, job, progress._replace(numberings=numberings))
+
+
+def hand_over(draft: Draft, name: str, slots: NamedSlots | None) -> None:
+    if name not in draft.jobs or not (job := draft.job(name)).demand.former_parts:
+        return
+    progress, parts = progress_of(job.demand), range(len(job.demand.own_tasks), len(job.seats))
+    if slots is None:
+        revise(draft, with_progress(job.demand, progress._replace(former=()), running=job.rank is not None))
+        return
+    was, first_move = job.demand, len(draft.decided.moves)
+    _vacate(draft, job, _by_task(slots), parts, Cause.UPDATED)
+    # A slot that the task has given up meanwhile goes too, so that the former part does not grow back.
+    after = job.commit()
+    former = [each._replace(slots=seated(after, part)) for part, each in zip(parts, progress.former, strict=True)]
+    _set_progress(draft, job, progress._replace(former=former))
+    stops = draft.decided.moves[first_move:]
+    kept = _keep_in_place(draft, draft.job(name), _with_the_same_gpus(was, stops))
+    draft.decided.moves[first_move:] = [move for move in stops if move not in kept]
+    lift_if_off_closed_nodes(draft, name)
+
+
+def _by_task(slots: NamedSlots) -> dict[str, int]:
+    numbers: dict[str, list[int]] = {}
+    for task, number in slots:
+        numbers.setdefault(task, []).append(number)
+    return {task: set_of(each) for task, each in numbers.items()}
+
+
+def _vacate(draft: Draft, job: DraftJob, slots: dict[str, int], parts: Iterable[int], cause: Cause) -> None:
+    before, leaving = job.commit(), dict[int, list[int]]()
+    for part in parts:
+        if (name := job.demand.tasks[part].name) in slots and (here := slots[name] & seated(before, part)):
+            leaving[part] = members(here).tolist()
+            draft.open((job.seats[part][leaving[part]] >> PEER_BITS).tolist())
+    take_off(draft, job, leaving, cause)
+
+
+def _set_progress(draft: Draft, job: DraftJob, progress: Progress) -> None:
+    reshape(draft, with_progress(job.demand, progress, running=job.rank is not None))
+
+
+def _with_the_same_gpus(demand: Demand, stops: Sequence[Move]) -> list[Move]:
+    """A worker that is to have another share of the GPUs needs other devices, and so is placed anew."""
+    changed = {task.name: 0 for task in demand.own_tasks}
+    gpus = {task.name: dict(task.resources).get(GPU) for task in demand.own_tasks}
+    for part in demand.former_parts:
+        if dict(part.resources).get(GPU) != gpus[part.name]:
+            changed[part.name] |= part.slots
+    return [move for move in stops if not changed[move.task] >> move.slot & 1]
+
+
+def _keep_in_place(draft: Draft, job: DraftJob, stops: Sequence[Move]) -> set[Move]:
+    """Undo those of the stops whose nodes suit what the job now asks for, and have room for it."""
+    room, index = draft.room, {task.name: number for number, task in enumerate(job.demand.own_tasks)}
+    units: dict[tuple[int, int], list[Move]] = {}
+    for move in stops:
+        units.setdefault((0 if job.demand.colocated else index[move.task], move.slot), []).append(move)
+    kept: dict[int, list[Move]] = {}
+    for (task, _), unit in units.items():
+        lane, row = job.lanes[job.demand.lane_of[task]], room.rows[unit[0].node]
+        devices: Devices = tuple(sorted({device for move in unit for device in move.devices}))
+        if len(unit) < lane.need.peers or not room.suitable(lane.need.tags, lane.need.node) >> row & 1:
+            continue
+        if lane.need.floats:
+            draft.give(lane, 1)
+        elif room.has_room(row, lane.need, devices):
+            draft.give_spot(lane, Spot(row, devices))
+            lane.added.clear()
+        else:
+            continue
+        for move in unit:
+            kept.setdefault(index[move.task], []).append(move)
+    for task, moves in kept.items():
+        put_back(room, job, task, moves)
+    job.favour(tuple(job.counts))
+    draft.repost(job)
+    return {move for moves in kept.values() for move in moves}
