@@ -53,11 +53,6 @@ def entitled(draft: Draft, quotas: Quotas, traits: Ints) -> Mask:
     return would_cover(slack.take(leaves_in(traits), axis=1), traits[AMOUNTS:])
 
 
-def is_entitled(draft: Draft, quotas: Quotas, job: DraftJob) -> bool:
-    row = waiting_table.row_of(draft.waiting.table, job.demand, job.number)
-    return entitled(draft, quotas, draft.waiting.table[waiting_table.TRAITS :, [row]]).item()
-
-
 def askers(draft: Draft, quotas: Quotas) -> Mask:
     """The waiting jobs that have waited long enough to preempt, and have a ground to do it on."""
     traits, tree = draft.waiting.table[waiting_table.TRAITS :], quotas.tree
@@ -70,7 +65,7 @@ def askers(draft: Draft, quotas: Quotas) -> Mask:
 
 def grounds(draft: Draft, quotas: Quotas, job: DraftJob) -> Iterator[Ground]:
     """Those on which a waiting job may preempt: a guarantee, a pin, or its priority in its queue."""
-    if is_entitled(draft, quotas, job):
+    if entitled(draft, quotas, draft.waiting.column(job.demand, job.number)[waiting_table.TRAITS :]).item():
         yield Borrowers(quotas, job)
     if job.demand.pins and quotas.tree.sharing.pins_preempt:
         yield Neighbours(quotas, job, draft)

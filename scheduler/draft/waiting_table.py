@@ -40,6 +40,10 @@ class WaitingTable:
     def is_empty(self) -> bool:
         return not (self._arrivals or self._table.size)
 
+    def column(self, demand: Demand, number: int) -> Ints:
+        """A table with this one job."""
+        return self.table[:, [row_of(self.table, demand, number)]]
+
     def set_traits(self, traits: Ints) -> None:
         self._table = np.concatenate([self.table[:TRAITS], traits])
 

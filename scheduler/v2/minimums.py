@@ -1,6 +1,6 @@
 """Getting a job its minimum: one that waits, or a running one that has lost workers."""
 
-from ..admitting.grounds import Ground, grounds, is_entitled
+from ..admitting.grounds import Ground, grounds
 from ..admitting.set_aside import acquire_beside
 from ..draft.job import DraftJob
 from ..model.schedule import Cause
@@ -8,6 +8,7 @@ from ..placing.acquire import Donors, acquire
 from ..placing.place import Lack
 from .draft import OrderedDraft
 from .extras import Extras
+from .holds import kept_off_hold
 from .order import Asker
 from .victims import AfterLoss, LowerPriorities, VictimSearch, WouldStopFirst
 
@@ -23,17 +24,9 @@ def try_despite_hold(draft: OrderedDraft, job: DraftJob) -> Lack | None:
 def try_minimum(draft: OrderedDraft, job: DraftJob, victims: list[Donors] | None = None) -> Lack | None:
     """Book a waiting job's minimum, at the cost of extras and of these victims only."""
     tiers, set_aside = [_extras_for(draft, job), *(victims or ())], draft.quotas and draft.quotas.set_aside
-    if set_aside and not _passes_hold(draft, job, set_aside.job):
+    if set_aside and kept_off_hold(draft, draft.waiting.column(job.demand, job.number)).item():
         return acquire_beside(set_aside, draft, job.missing(), tiers)
     return acquire(draft, job.missing(), tiers)
-
-
-def _passes_hold(draft: OrderedDraft, job: DraftJob, holder: str) -> bool:
-    if (quotas := draft.quotas) is None or holder == job.demand.job:
-        return True
-    own, other = job.demand, draft.jobs[holder].demand
-    compared = not draft.priorities_are_local or quotas.tree.leaf(own.terms) == quotas.tree.leaf(other.terms)
-    return (compared and own.priority > other.priority) or is_entitled(draft, quotas, job)
 
 
 def come_back(draft: OrderedDraft, job: DraftJob) -> bool:

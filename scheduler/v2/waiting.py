@@ -1,24 +1,26 @@
 """The waiting jobs' turns in a round: who is worth a try, who is next, and whom one failure stands for."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ..admitting.bounds import might_use, no_smaller
-from ..admitting.grounds import askers, entitled
+from ..admitting.grounds import askers
 from ..admitting.limits import eligible, has_headroom
 from ..admitting.order import QueueOrder
-from ..admitting.set_aside import oldest, renew_set_aside
-from ..base.arrays import Ints, Mask, everything, highest, ints, sums_by, where, zeros
-from ..draft import running_table
+from ..admitting.set_aside import renew_set_aside
+from ..base.arrays import HIGHEST, Mask, everything, ints, sums_by, where
 from ..draft.job import DraftJob
 from ..draft.quotas import Quotas
+from ..draft.running_table import PRIORITY
 from ..draft.waiting_table import AFTER_LOSS, JOB, NEED, ORDER, SHAPE, TRAITS, UNITS, several_lanes
 from ..model.demand import JobScheduler
 from ..model.queues import leaves_in
 from ..placing.place import Lack
-from .clearing import Shortfall, holdings_of
+from .bounds import most_gained, too_large
 from .draft import OrderedDraft
+from .holds import holder_among, kept_off_hold
 
 
 class Waiting:
@@ -32,6 +34,8 @@ class Waiting:
         allowed = eligible(draft)
         self._preempting = allowed & askers(draft, quotas) if quotas else ~everything(len(allowed))
         self._coming_back: Mask = allowed & (self._table[AFTER_LOSS] > 0)
+        if self._coming_back.any():
+            self._coming_back &= -self._table[ORDER] > draft.running.table[PRIORITY].min(initial=HIGHEST)
         if quotas:
             allowed &= has_headroom(draft, quotas)
             self._renew_hold(quotas, allowed)
@@ -40,6 +44,8 @@ class Waiting:
             draft.reconsider()
         self._hopeful = untried & allowed & self._have_new_chances()
         """Those that might start without stopping a job."""
+        if np.count_nonzero(self._hopeful) > 1:
+            self._hopeful &= ~too_large(draft, self._table, self._hopeful, kept_off_hold(draft, self._table))
         self._preempting &= untried
         self._coming_back &= untried
         # What has come free since the round began in an earlier entry is not known.
@@ -62,13 +68,7 @@ class Waiting:
         return chances | several_lanes(table) if has_changed else chances
 
     def _renew_hold(self, quotas: Quotas, allowed: Mask) -> None:
-        renew_set_aside(self._draft, quotas, allowed, self._holder)
-
-    def _holder(self, table: Ints) -> int:
-        """The highest priority, then the oldest."""
-        groups = leaves_in(table[TRAITS:]) if self._draft.priorities_are_local else zeros(table.shape[1])
-        priorities: Ints = -table[ORDER]
-        return oldest(table[:, priorities == highest(groups, priorities, int(groups.max()) + 1).take(groups)])
+        renew_set_aside(self._draft, quotas, allowed, partial(holder_among, self._draft))
 
     @property
     def _untried(self) -> Mask:
@@ -102,25 +102,14 @@ class Waiting:
         failing = no_smaller(draft, table, job.demand, lack)
         alike: Mask = (table[SHAPE] == job.demand.shape) & (table[ORDER] >= table[ORDER, row])
         if quotas := draft.quotas:
-            leaves, no_freer = leaves_in(table[TRAITS:]), self._no_freer_of_the_hold(quotas)
+            leaves, kept_off = leaves_in(table[TRAITS:]), kept_off_hold(draft, table)
+            no_freer = kept_off | ~kept_off[row]
             same_leaf: Mask = leaves == leaves[row]
             failing = no_freer & ((failing & same_leaf) | self._fail_in_other_leaves(quotas, job, lack, failing))
             alike &= no_freer & same_leaf
         self._hopeful &= ~failing
         self._coming_back &= ~(alike & came_back)
         self._preempting &= ~(alike & preempted)
-
-    def _no_freer_of_the_hold(self, quotas: Quotas) -> Mask:
-        """The jobs that may use no held node that the latest could not."""
-        draft, table = self._draft, self._table
-        if quotas.set_aside is None:
-            return everything(table.shape[1])
-        holder, leaves = draft.jobs[quotas.set_aside.job], leaves_in(table[TRAITS:])
-        higher: Mask = -table[ORDER] > holder.demand.priority
-        if draft.priorities_are_local:
-            higher &= leaves == quotas.tree.leaf(holder.demand.terms)
-        passes = higher | (table[JOB] == holder.number) | entitled(draft, quotas, table[TRAITS:])
-        return ~passes | passes[self._row]
 
     def _fail_in_other_leaves(self, quotas: Quotas, job: DraftJob, lack: Lack, no_smaller: Mask) -> Mask:
         """They have the same free room and the same donors, and besides them the extras inside their own guarantee."""
@@ -135,20 +124,10 @@ class Waiting:
         private, guarantors = draft.deal.guaranteed_extras(), tree.nearest_guarantors
         is_one_fixed_lane = len(job.lanes) == 1 and lack.shortage is None and not lack.need.floats
         if is_one_fixed_lane and not draft.room.has_floating:
-            private = private * self._most_gained(lack)
+            private = private * most_gained(draft, lack.need)
         own = sums_by(guarantors.take(running.leaves), private, len(tree.queues)).take(
             guarantors.take(leaves_in(table[TRAITS:]))
         )
         if is_one_fixed_lane and not draft.room.has_floating:
             return (table[NEED] == lack.need.key) & (table[UNITS] > lack.have + own)
         return no_smaller & (own == 0)
-
-    def _most_gained(self, lack: Lack) -> Ints:
-        """For each running lane, at most how many more units would fit for each of its own that stopped."""
-        draft, running = self._draft, self._draft.running
-        gains, nodes = zeros(len(running.held)), draft.room.could_hold(lack.need)
-        if nodes.any():
-            rows = where(running.has_extras & (running.table[running_table.NEED] < 0))
-            shortfall = Shortfall(draft, lack.need, holdings_of(draft, rows, nodes))
-            gains[shortfall.hopeful.lanes] = shortfall.most_gained()
-        return gains

@@ -1,0 +1,60 @@
+"""At most how many units there could be room for, which spares waiting jobs a try that has no chance."""
+
+import numpy as np
+
+from ..base.arrays import Ints, Mask, sums_by, where, zeros
+from ..draft import waiting_table
+from ..draft.draft import Draft
+from ..draft.offer import AMOUNTS, COUNT, PEERS
+from ..draft.running_table import NEED
+from ..model.demand import Need
+from ..model.schedule import Column
+from .clearing import Shortfall, holdings_of
+
+_NEEDS_BOUNDED = 16
+"""Bounding a need costs a pass over the nodes, so only the commonest are."""
+
+
+def _fixed_extras(draft: Draft) -> Ints:
+    return where(draft.running.has_extras & (draft.running.table[NEED] < 0))
+
+
+def too_large(draft: Draft, table: Ints, hopeful: Mask, kept_off_hold: Mask) -> Mask:
+    """The hopeful waiting jobs with a fixed lane that would not fit even if every extra gave way."""
+    room, needs = draft.room, table[waiting_table.NEED]
+    rows, failing = where(hopeful & (needs < 0)), np.zeros(len(needs), np.bool_)
+    if len(rows) < 2:
+        return failing
+    extras = holdings_of(draft, _fixed_extras(draft), room.mask(room.live))
+    freed = {
+        row: sums_by(extras.nodes, extras.table[row] * extras.table[COUNT], room.size)
+        for row in (PEERS, *AMOUNTS.values())
+    }
+    set_aside = draft.quotas and draft.quotas.set_aside
+    held = room.mask(room.bits(set_aside.nodes if set_aside else ()))
+    keys, examples, jobs = np.unique(needs.take(rows), return_index=True, return_counts=True)
+    for at in (-jobs).argsort(kind="stable")[:_NEEDS_BOUNDED].tolist():
+        lanes = draft.jobs[draft.numbered[table.item(waiting_table.JOB, rows[examples[at]])]].demand.lanes
+        caps = _caps(draft, next(lane.need for lane in lanes if lane.need.key == keys[at]), freed)
+        most = caps.sum() - kept_off_hold * caps[held].sum()
+        failing |= (needs == keys[at]) & (table[waiting_table.UNITS] > most)
+    return failing
+
+
+def _caps(draft: Draft, need: Need, freed: dict[int, Ints]) -> Ints:
+    room = draft.room
+    caps = (room.columns[Column.OPEN] + freed[PEERS]) // need.peers * room.could_hold(need)
+    for name, amount in need.resources:
+        if name in AMOUNTS and name in room.free:
+            more = freed[AMOUNTS[name]]
+            caps = np.minimum(caps, np.where(more > 0, (room.free[name] + more) // amount, room.caps_by(name, amount)))
+    return caps
+
+
+def most_gained(draft: Draft, need: Need) -> Ints:
+    """For each running lane, at most how many more of a need would fit for each of its extras that stopped."""
+    gains, nodes = zeros(len(draft.running.held)), draft.room.could_hold(need)
+    if nodes.any():
+        shortfall = Shortfall(draft, need, holdings_of(draft, _fixed_extras(draft), nodes))
+        gains[shortfall.hopeful.lanes] = shortfall.most_gained()
+    return gains

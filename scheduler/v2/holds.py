@@ -1,0 +1,26 @@
+"""Which waiting job holds nodes, and which others may start on them all the same."""
+
+from ..admitting.grounds import entitled
+from ..admitting.set_aside import oldest
+from ..base.arrays import Ints, Mask, everything, highest, zeros
+from ..draft.waiting_table import JOB, ORDER, TRAITS
+from ..model.queues import leaves_in
+from .draft import OrderedDraft
+
+
+def holder_among(draft: OrderedDraft, jobs: Ints) -> int:
+    """The number of the one with the highest priority, then the oldest, of these columns of the waiting table."""
+    groups = leaves_in(jobs[TRAITS:]) if draft.priorities_are_local else zeros(jobs.shape[1])
+    priorities: Ints = -jobs[ORDER]
+    return oldest(jobs[:, priorities == highest(groups, priorities, int(groups.max()) + 1).take(groups)])
+
+
+def kept_off_hold(draft: OrderedDraft, jobs: Ints) -> Mask:
+    """All but the holder, those of a higher priority, and those that would stand within their guarantee."""
+    if (quotas := draft.quotas) is None or quotas.set_aside is None:
+        return ~everything(jobs.shape[1])
+    holder = draft.jobs[quotas.set_aside.job]
+    higher: Mask = -jobs[ORDER] > holder.demand.priority
+    if draft.priorities_are_local:
+        higher &= leaves_in(jobs[TRAITS:]) == quotas.tree.leaf(holder.demand.terms)
+    return ~(higher | (jobs[JOB] == holder.number) | entitled(draft, quotas, jobs[TRAITS:]))
