@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from peerfold.client.files.jsonl import to_line
 
+from support import unrest
 from support.fleet import catch_up
 from support.scenario import Scenario, task
 from support.serving import serving
@@ -135,3 +136,11 @@ def test_ten_thousand_peers_make_a_small_page_whose_every_peer_and_job_can_be_re
         keep(page, "ten-thousand")
         page.get_by_label("Filter jobs").fill("job399")
         expect(page.locator("#jobs tr")).to_have_count(2)
+
+
+def test_a_badge_shows_while_the_cluster_is_not_at_rest(page, tmp_path):
+    with showing(tmp_path, [unrest.FIRST, *unrest.JOINS[:2], unrest.SUBMIT]) as url:
+        page.goto(url)
+        expect(page.get_by_text("not at rest")).to_be_visible()
+        page.get_by_label("One entry back").click()
+        expect(page.get_by_text("not at rest")).to_be_hidden()

@@ -9,6 +9,7 @@ import pytest
 from peerfold import GrpcServer
 from peerfold.server.rpc import PROTO
 
+from support import unrest
 from support.cluster import wait_until
 from support.serving import serving
 
@@ -78,6 +79,15 @@ def test_on_a_socket_file_it_wants_its_token_and_stops_gracefully_or_by_force(
         stream.initial_metadata()
         stop(server)
         assert (server.wait(30), stream.code()) == (True, code)
+
+
+def test_status_says_whether_the_cluster_is_at_rest(cluster, api):
+    messages, services = api
+    with GrpcServer(cluster.address, "tcp://127.0.0.1:0") as server, channel(server.address) as line:
+        stub = services.PeerfoldStub(line)
+        assert stub.Status(messages.StatusRequest()).at_rest
+        cluster.append(*unrest.JOINS, unrest.SUBMIT)
+        assert not stub.Status(messages.StatusRequest()).at_rest
 
 
 def test_the_manuals_example_runs(cluster, tmp_path_factory, monkeypatch):

@@ -11,6 +11,7 @@ from peerfold.replica.language.entry import pack
 from peerfold.server import web
 from peerfold.server.access import Endpoint
 
+from support import unrest
 from support.cluster import cli, wait_until
 from support.serving import fetch, serving
 
@@ -49,6 +50,14 @@ def test_a_node_and_the_dashboard_report_what_happens(cluster):
             wait_until(lambda url=url: expected.items() <= metrics(url).items(), f"{url} has counted it all")
             assert metrics(url)["apply_seconds_sum"] > 0 and "log_lag_entries" in metrics(url)
             assert fetch(f"{url}healthz") == (503, "its digest differs from that of odd\n")
+
+
+def test_a_metric_says_when_the_cluster_is_not_at_rest(cluster):
+    cluster.append(*unrest.JOINS, unrest.SUBMIT)
+    with serving("serve", "--log", cluster.address, "--listen", "0") as url:
+        assert (metrics(url)["at_rest"], fetch(f"{url}healthz")) == (0, (200, "ok\n"))
+        cluster.append(*[{"command": "tick"}] * 8)
+        wait_until(lambda: metrics(url)["at_rest"] == 1, "the ticks have done the work")
 
 
 def test_the_dashboard_only_reads_and_answers_only_its_own_names_and_its_token(tmp_path):

@@ -15,9 +15,9 @@ LEASE = 10_000
 class Bench:
     """Nodes on one clock and a log with no delay. A node in `silent` takes no steps."""
 
-    def __init__(self, *names, log=None):
+    def __init__(self, *names):
         rules = newest_rules()
-        self.log, self.now, self.silent, self.effects = log or Scenario(rules=rules), 0, set(), []
+        self.log, self.now, self.silent, self.effects = Scenario(rules=rules), 0, set(), []
         self.states = {
             name: stepping.initial(Identity(Machine(name, 2), name, LEASE, rules), self.log.replica, 0)
             for name in names
