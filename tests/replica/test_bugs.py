@@ -10,7 +10,7 @@ from peerfold.replica import bugs
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.language.schema import Invalid
 from peerfold.replica.reducer import apply
-from peerfold.replica.rules import RULES
+from peerfold.replica.rules import RULES, reasons_of
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.replica.update import Rejected
@@ -18,6 +18,7 @@ from peerfold.replica.update import Rejected
 from support.fleet import Fleet
 from support.scenario import task
 
+NEXT = max(RULES) + 1
 SUBMIT = {"command": "submit", "job": {"id": "new", "tasks": [task(peers=1)]}}
 DRAIN = {"command": "drain", "node": "n1"}
 LAYERS = {
@@ -115,15 +116,15 @@ def test_a_bug_in_an_alarm_stops_no_heartbeat_and_a_kill_ends_it(cluster, monkey
         {"command": "kill", "job": "crawl"},
         {"command": "leave", "node": "n2"},
         {"command": "uncordon", "node": "n1"},
-        {"command": "upgrade", "rules": 2},
+        {"command": "upgrade", "rules": NEXT},
     ],
     ids=lambda command: command["command"],
 )
 def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch, way_out):
-    monkeypatch.setitem(RULES, 2, evolve(RULES[1], version=2))
+    monkeypatch.setitem(RULES, NEXT, evolve(RULES[1], version=NEXT))
     cluster = Unchecked(nodes=0, shards=4)
     for name in "n1", "n2", "n3":
-        cluster.join(name, 4, rules=2)
+        cluster.join(name, 4, rules=NEXT)
     cluster.do("reserve", reservation={"id": "r", "deadline": 60_000, "stages": [{"count": 1, "duration": "1m"}]})
     cluster.do("drain", node="n3")
     cluster.settle()
@@ -150,7 +151,7 @@ def test_a_kill_works_though_the_job_that_it_makes_room_for_cannot_be_started(cl
 
 def test_status_survives_a_bug_in_saying_why_a_job_waits(cluster, monkeypatch):
     cluster.submit("large", task(peers=99))
-    plant(monkeypatch, "scheduler.v1.explain", "Draft")
+    monkeypatch.setattr(type(reasons_of(cluster.replica)), "why_waiting", lambda *_: {}["planted"])
     assert cluster.job("large")["reason"].startswith("the explanation met a bug: KeyError")
 
 
