@@ -117,3 +117,29 @@ def test_a_running_cluster_moves_to_the_newest_rules_and_the_upgrade_restarts_no
     cli("verify", cluster.address)
     assert "install a newer one" in cluster.peerfold("status", program=released, status=1).stderr
     assert "mismatch" not in cluster.said("n1") + cluster.said("n2")
+
+
+@pytest.mark.slow
+def test_with_queues_the_dry_run_of_an_upgrade_names_just_the_workers_that_it_then_moves(cluster):
+    def live():
+        return {(job, slot, owner.node): owner.pid for job in jobs for slot, owner in cluster.owners(job).items()}
+
+    def named(verb):
+        return {(each["job"], each["slot"], each["node"]) for each in plan[verb]}
+
+    # Under rules 2 a queue may lead by one worker, which here gives `b` its second.
+    queues = [{"name": "root.a", "guaranteed": {"peers": 3}}, {"name": "root.b", "priority_factor": 3}]
+    cluster.client.configure({"queues": queues})
+    cluster.join("n1", peers=7)
+    for job in (jobs := ("a", "b")):
+        cluster.submit(job, None, "ready", queue=f"root.{job}")
+    wait_until_all_run(cluster, *jobs)
+    before, starts = live(), len(cluster.starts())
+
+    plan = json.loads(cluster.peerfold("upgrade", "--dry-run", "--json").stdout)
+    assert plan["stop"] and plan["start"] and not plan["restart"]
+    cluster.client.upgrade()
+    wait_until_all_run(cluster, *jobs)
+    cluster.wait_for_beats(2)
+    assert {worker for worker, pid in before.items() if live().get(worker) != pid} == named("stop")
+    assert sorted((each.job, each.slot, each.node) for each in cluster.starts()[starts:]) == sorted(named("start"))
