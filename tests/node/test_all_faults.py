@@ -1,4 +1,4 @@
-"""One sharded job on a real broker, through every kind of fault in turn."""
+"""One sharded job on a real broker, through every kind of fault in turn. It is upgraded after those of rules 1."""
 
 import re
 import shutil
@@ -43,7 +43,7 @@ def append_a_drain_that_ends_a_job(cluster):
 @pytest.mark.skipif(missing_tools(), reason="a real Kafka broker needs Java 17+ and Maven")
 def test_shards_have_one_owner_and_rising_tokens_through_it_all(tmp_path):
     (tmp_path / "kafka").mkdir()
-    with Brokers(tmp_path / "kafka") as brokers, Cluster(tmp_path, brokers.new_address(), lease=6) as cluster:
+    with Brokers(tmp_path / "kafka") as brokers, Cluster(tmp_path, brokers.new_address(), lease=6, rules=1) as cluster:
         partition = brokers.folder / f"data-1/{cluster.address.rpartition('/')[2]}-0"
 
         def start(*names):
@@ -60,6 +60,7 @@ def test_shards_have_one_owner_and_rising_tokens_through_it_all(tmp_path):
         cluster.append({"command": "submit", "job": {"id": "poison", "tasks": [task()]}})
         cluster.wait_to_say("n1", "met a bug and was rejected")
         keep_busy(cluster, leases=1)
+        cluster.peerfold("upgrade")
         cluster.append(*[{"command": "tick"}] * SNAPSHOT_INTERVAL)
         wait_until(lambda: "saved a snapshot" in cluster.said("n1") + cluster.said("n2"), "a snapshot is saved")
         assert cluster.owners("crawl") == owners
@@ -91,4 +92,5 @@ def test_shards_have_one_owner_and_rising_tokens_through_it_all(tmp_path):
         cluster.peerfold("recover")
         start("n1", "n3")
         assert min(each.token for each in cluster.wait_for_owners("crawl", SHARDS).values()) > highest
+        cluster.peerfold("upgrade")  # once more, since the backup is from before the first
         cluster.peerfold("verify")

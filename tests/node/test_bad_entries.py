@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.cluster import BUGGY_RELEASE, cli, wait_until
+from support.cluster import BUGGY_RELEASE, Cluster, cli, wait_until
 from support.scenario import task
 from support.serving import fetch
 from support.slow_entries import keep_busy
@@ -12,8 +12,14 @@ from support.slow_entries import keep_busy
 pytestmark = pytest.mark.slow
 
 
-def test_entries_that_take_longer_than_a_lease_to_fold_disturb_no_worker(cluster_on_each_log):
-    cluster = cluster_on_each_log
+@pytest.fixture
+def under_rules_1(tmp_path, address):
+    with Cluster(tmp_path, address, rules=1) as started:
+        yield started
+
+
+def test_entries_that_take_longer_than_a_lease_to_fold_disturb_no_worker(under_rules_1):
+    cluster = under_rules_1
     cluster.join("n1", "n2")
     cluster.submit("crawl", 4)
     owners = cluster.wait_for_owners("crawl", 4)
@@ -24,7 +30,9 @@ def test_entries_that_take_longer_than_a_lease_to_fold_disturb_no_worker(cluster
     assert "evict" not in cli("export", cluster.address).stdout, "none has even tried"
 
 
-def test_a_node_that_stays_behind_gives_up_its_slots_and_comes_back(cluster):
+@pytest.mark.parametrize("address", ["sqlite"], indirect=True)
+def test_a_node_that_stays_behind_gives_up_its_slots_and_comes_back(under_rules_1):
+    cluster = under_rules_1
     cluster.start("n1", "--max-lag", f"{cluster.lease}s")
     cluster.submit("crawl", 1)
     cluster.wait_for_owners("crawl", 1)

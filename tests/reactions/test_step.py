@@ -19,6 +19,7 @@ from peerfold.reactions.messages import (
     StartWorker,
     StopWorker,
     WorkerGone,
+    WorkerReady,
 )
 from peerfold.reactions.preview import mentions_of
 from peerfold.replica.language.commands import Evict, Heartbeat, Tick
@@ -74,6 +75,7 @@ def test_a_crash_that_has_been_waited_out_delays_no_later_move():
     bench = Bench("n1", "n2")
     bench.tell(bench.log.submit("job", task(peers=1), restart_delay="5s", ready_after="0s"))
     [(_, _, start)] = bench.seen(StartWorker)
+    bench.send("n1", WorkerReady(start.slot, start.token))  # or it would have failed to start, and go elsewhere
     bench.send("n1", WorkerGone(start.slot, start.token, 1))
     bench.run(6000)
     bench.send("n1", AskedToLeave())

@@ -9,8 +9,9 @@ from .scenario import task
 def keep_busy(cluster, leases):
     """Append ever costlier entries, until one has kept every node folding for so many leases.
 
-    Their jobs run on pretend nodes, and touch no other's work.
+    Their jobs run on pretend nodes, and touch no other's work. It takes rules 1, which give an entry no budget.
     """
+    assert cluster.client.replica().settings.rules == 1
     tasks = [task(f"t{number}", tags=["pretend"]) for number in range(256)]
     for size in count(12, 4):
         nodes = [f"pretend{number}" for number in range(size)]
