@@ -111,15 +111,15 @@ class Client:
             raise TimeoutError(f"job {job} is still {found['state']} after {timeout:g} s" + (f": {why}" if why else ""))
         return found
 
-    # Nodes. All but the last of these return the node's `name`, its `state` and the `reason` for that.
+    # Nodes. All but the last of these return the node's `name`, `state`, `reason` and `cordoned_gpus`.
 
-    def cordon(self, node: str, *, dry_run: bool = False) -> Table:
-        """Put no new worker on a node."""
-        return self._on_node(_command(commands.Cordon, node=node), dry_run)
+    def cordon(self, node: str, *, gpu: int | None = None, dry_run: bool = False) -> Table:
+        """Put no new worker on a node, or only on the GPU with this number."""
+        return self._on_node(_command(commands.Cordon, node=node, gpu=gpu), dry_run)
 
-    def uncordon(self, node: str, *, dry_run: bool = False) -> Table:
-        """Put a node back in service."""
-        return self._on_node(_command(commands.Uncordon, node=node), dry_run)
+    def uncordon(self, node: str, *, gpu: int | None = None, dry_run: bool = False) -> Table:
+        """Put a node back in service, or the GPU with this number."""
+        return self._on_node(_command(commands.Uncordon, node=node, gpu=gpu), dry_run)
 
     def drain(self, node: str, *, dry_run: bool = False) -> Table:
         """Move all workers off a node, within their jobs' budgets."""

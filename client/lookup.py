@@ -34,4 +34,4 @@ def crashing(job: dict[str, Any]) -> str | None:
 
 
 def about_node(replica: Replica, node: str) -> dict[str, Any]:
-    return {"name": node, **describe_service(replica, node)}
+    return {"name": node, **describe_service(replica, node), "cordoned_gpus": list(replica.operations.gpus_out(node))}

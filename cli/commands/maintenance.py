@@ -10,37 +10,43 @@ from ..sending import Table, Wait, answer, connect, has_state
 from ..show.terminal import say
 
 NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
+GpuOption = Annotated[int | None, typer.Option(metavar="N", min=0, help="Only this one of its GPUs, counted from 0.")]
 
 
 def _report(node: Table) -> None:
-    say(f"{node['name']} is {node['state']}" + (f": {node['reason']}" if node["reason"] else ""))
+    from ..show.tables import node_note
+
+    say(f"{node['name']} is {node['state']}" + (f": {note}" if (note := node_note(node)) else ""))
 
 
 def cordon(
     node: NodeArgument,
     log: LogOption,
+    gpu: GpuOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Put no new worker on a node."""
+    """Put no new worker on a node, or on one of its GPUs."""
     with connect(log, reason) as client:
-        answer(client.cordon(node, dry_run=dry_run), _report, as_json, dry_run)
+        answer(client.cordon(node, gpu=gpu, dry_run=dry_run), _report, as_json, dry_run)
 
 
 def uncordon(
     node: NodeArgument,
     log: LogOption,
+    gpu: GpuOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Put a node back in service.
 
-    That ends its cordon or drain, and lets the jobs that avoid it try it again.
+    That ends its cordon or drain, and lets the jobs that avoid it try it again. A GPU that was cordoned by
+    itself comes back only with --gpu.
     """
     with connect(log, reason) as client:
-        answer(client.uncordon(node, dry_run=dry_run), _report, as_json, dry_run)
+        answer(client.uncordon(node, gpu=gpu, dry_run=dry_run), _report, as_json, dry_run)
 
 
 def drain(

@@ -95,8 +95,14 @@ def _print_nodes(nodes: dict[str, Any]) -> None:
     ]
     print_table(["NODE", "STATE", "PEERS", "ZONE", "RESOURCES", "TAGS"], rows)
     for name, node in nodes.items():
-        if node["reason"]:
-            say(f"{name}: {node['reason']}")
+        if note := node_note(node):
+            say(f"{name}: {note}")
+
+
+def node_note(node: dict[str, Any]) -> str:
+    """Why it is in its state, and which of its GPUs are out of service."""
+    gpus = ", ".join(f"GPU {number}" for number in node["cordoned_gpus"])
+    return "; ".join(filter(None, [node["reason"], gpus and f"{gpus} cordoned"]))
 
 
 def _print_silences(nodes: dict[str, Any], now: int) -> None:

@@ -120,7 +120,8 @@ canvas.onmousemove = (event) => {
   const { node, peer, worker } = map.at(event) ?? {};
   const what = worker ? `${worker.slice(0, 3).join("/")}, ${worker[3]}` : "idle";
   const service = node?.state === "ready" ? "" : ` (${[node?.state, node?.reason].filter(Boolean).join(": ")})`;
-  byId("pointed").textContent = node ? `${node.name}/${peer}${service}: ${what}` : "";
+  const gpus = node?.cordoned_gpus.map((number) => `; GPU ${number} cordoned`).join("");
+  byId("pointed").textContent = node ? `${node.name}/${peer}${service}: ${what}${gpus}` : "";
   canvas.style.cursor = worker ? "pointer" : "";
 };
 addEventListener("resize", drawMap);

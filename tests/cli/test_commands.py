@@ -111,6 +111,18 @@ def test_a_job_has_the_clusters_placement_unless_it_names_one_even_spread(cluste
     assert cluster.peerfold("submit", path).stdout.startswith("job unchanged")
 
 
+def test_one_gpu_is_cordoned_and_comes_back(cluster):
+    cluster.append({"command": "join", "node": "g1", "peers": 4, "resources": {"gpu": 2}})
+    assert cluster.peerfold("cordon", "g1", "--gpu", 0).stdout == "g1 is ready: GPU 0 cordoned\n"
+    assert "g1: GPU 0 cordoned" in cluster.peerfold("status").stdout
+    [worker] = cluster.client.submit({"id": "job", "tasks": [task(resources={"gpu": 1})]})["tasks"]["t"]
+    assert worker["gpus"] == [1]
+    assert "has no GPU 2" in cluster.peerfold("cordon", "g1", "--gpu", 2, status=1).stderr
+    assert cluster.client.uncordon("g1")["cordoned_gpus"] == [0]
+    assert [each["slot"] for each in cluster.client.uncordon("g1", gpu=0, dry_run=True)["start"]] == [1]
+    assert cluster.peerfold("uncordon", "g1", "--gpu", 0).stdout == "g1 is ready\n"
+
+
 def test_an_export_replays_to_the_same_view_and_overwrites_nothing(log, tmp_path):
     cli("submit", job_file(tmp_path, task(params={"rate": 0.1})))
     cli("export", "-o", copy := tmp_path / "copy.jsonl")
