@@ -14,7 +14,7 @@ from ...replica.rules import reasons_of
 from ...replica.slot import Slot
 from ...replica.state import JobState, Replica
 from ...replica.views.operations import describe_service
-from ...scheduler.model.schedule import Move
+from ...scheduler.model.schedule import Cause, Move
 from ..errors import CommandRejected
 
 
@@ -94,7 +94,8 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
     exits = [slot for job in replica.jobs.values() for slot in job.exits]
     steps = [first, *rehearsal.follow_through([*rehearsal.touched(first.changes), *starting, *exits])]
     changes, after = [change for step in steps for change in step.changes], rehearsal.replica
-    moves = [change for change in changes if isinstance(change, Move)]
+    # A finished slot that gives up its room has no worker to stop.
+    moves = [change for change in changes if isinstance(change, Move) and change.cause is not Cause.FINISHED]
     moved = {Slot(move.job, move.task, move.slot) for move in moves}
     causes = {
         move[1:4]: move.cause for move in moves if not move.started

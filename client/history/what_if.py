@@ -12,14 +12,17 @@ from ...reactions.rest import has_work_left
 from ...replica.changes import JobStateChanged, JobSubmitted, NodeLeft
 from ...replica.language.commands import (
     CONFIGURE,
+    Claim,
     Command,
     Configure,
     Join,
     Kill,
     Leave,
     Operated,
+    Release,
     Rollback,
     Scale,
+    SlotReport,
     Submit,
     Tick,
 )
@@ -27,6 +30,7 @@ from ...replica.language.entry import Entry, encode
 from ...replica.language.schema import Invalid
 from ...replica.language.versions import refuse_newer
 from ...replica.reducer import Step, apply
+from ...replica.slot import Slot
 from ...replica.state import JobState, Replica
 from ...scheduler.model.schedule import Cause, Move, Preemption
 from ...scheduler.nodes.room import Room
@@ -125,6 +129,20 @@ class _Imagined:
             self._send(command, real)
         if self.replica.settings.rules != rules:
             self._configure(real)
+        for job, slots in _freed(real).items():
+            self._finish(job, slots, real)
+
+    def _finish(self, name: str, slots: list[Slot], real: Step) -> None:
+        """These give up their room here too, unless that would end their job before it really ended."""
+        job, schedule = self.replica.jobs.get(name), self.replica.schedule
+        peers = {slot: peer for slot in slots if job and (peer := job.peer_of(schedule, slot))}
+        if not peers or len(peers) == sum(schedule.jobs[name].counts):
+            return
+        for slot, peer in peers.items():
+            report = SlotReport(job=slot.job, task=slot.task, slot=slot.number)
+            finished = evolve(report, token=self.replica.offset + 1, exit=0)
+            self._send(Claim(node=peer.node, slots=(report,)), real)
+            self._send(Release(node=peer.node, slots=(finished,)), real)
 
     def _configure(self, real: Step) -> None:
         """A setting that needs later rules takes effect when the log reaches them."""
@@ -133,7 +151,7 @@ class _Imagined:
 
     def _send(self, command: Command, real: Step) -> None:
         outcome = _append(self.replica, command, real.entry.time)
-        if outcome.rejected and not isinstance(command, Kill):
+        if outcome.rejected and not isinstance(command, Kill | Claim | Release):
             self.refused.append({"offset": real.entry.offset, "command": command.name, "why": outcome.rejected})
         self.score.note(outcome)
         self.replica = self.score.at_rest(outcome.replica)
@@ -166,6 +184,15 @@ def _split(settings: Configure, rules: int) -> tuple[Configure, list[str]]:
             too_new.append(str(invalid))
             *outer, last = invalid.path
             del reduce(getitem, outer, table)[last]
+
+
+def _freed(step: Step) -> dict[str, list[Slot]]:
+    """By job, the slots that have given up their room because they had finished."""
+    slots: dict[str, list[Slot]] = {}
+    for change in step.changes:
+        if isinstance(change, Move) and change.cause is Cause.FINISHED:
+            slots.setdefault(change.job, []).append(Slot(change.job, change.task, change.slot))
+    return slots
 
 
 def _retold(step: Step, settings: Configure) -> Iterator[Command]:

@@ -110,3 +110,15 @@ def test_init_refuses_rules_that_this_release_lacks_and_writes_nothing(rules):
     with pytest.raises(peerfold.Invalid, match="knows rules versions 1 to"):
         init(log := MemoryLog(), rules=rules)
     assert not log.bounds()
+
+
+def test_the_dry_run_of_an_upgrade_does_not_take_a_finished_slot_for_a_worker_that_stops():
+    init(log := MemoryLog(), rules=1)
+    log.append([pack({"command": "join", "node": "n1", "peers": 2, "rules": 2})])
+    client, named = peerfold.connect(log), {"job": "job", "task": "t", "slot": 0}
+    client.submit(JOB)
+    client.submit({"id": "next", "tasks": [task(peers=1)]})
+    token = log.append([pack({"command": "claim", "node": "n1", "slots": [named]})])
+    log.append([pack({"command": "release", "node": "n1", "slots": [named | {"token": token, "exit": 0}]})])
+    plan = client.upgrade(2, dry_run=True)
+    assert (plan["stop"], [each["job"] for each in plan["start"]], client.status()["rules"]) == ([], ["next"], 1)

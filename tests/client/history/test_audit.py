@@ -238,6 +238,28 @@ def test_a_what_if_says_which_settings_the_history_never_had_the_rules_for_and_a
     assert (found["actual"]["utilisation"], found["what_if"]["utilisation"]) == ({"peers": 1}, {"peers": 0.5})
 
 
+def finishing(seconds, slot, token):
+    named = NAMED | {"slot": slot}
+    claim = at(seconds, "claim", node="n1", slots=[named])
+    return claim, at(seconds, "release", node="n1", slots=[named | {"token": token, "exit": 0}])
+
+
+@pytest.mark.parametrize(("most", "used"), [(4, 0.75), (2, 0.375)])
+def test_in_a_what_if_finished_slots_give_up_their_room_but_end_no_job_early(most, used):
+    history = [
+        at(0, "configure", rules=2),
+        at(0, "join", node="n1", peers=4),
+        at(0, "submit", job={"id": "crawl", "tasks": [task()]}),
+        *finishing(10, 0, token=3),
+        *finishing(10, 1, token=5),
+        at(20, "tick"),
+    ]
+    settings = CONFIGURE.read({"queues": [{"name": "root.default", "max": {"peers": most}}]})
+    found = what_if.compare(peerfold.replay(history), settings)
+    assert [found[side]["utilisation"]["peers"] for side in ("actual", "what_if")] == [0.75, used]
+    assert (found["what_if"]["workers_moved"], found["refused"]) == (0, [])
+
+
 def test_a_slot_that_a_drain_reaches_late_has_that_drain_in_its_history(tmp_path):
     fleet = Fleet(nodes=2, peers=4, shards=4)
     late = max(number for number in range(4) if fleet.node_of(number) == "n1")
