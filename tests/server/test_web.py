@@ -30,9 +30,8 @@ def test_a_node_and_the_dashboard_report_what_happens(cluster):
     with serving("serve", "--log", cluster.address, "--listen", "0") as dashboard:
         wait_until(lambda: fetch(f"{node}healthz") == fetch(f"{dashboard}healthz") == (200, "ok\n"), "both are healthy")
         assert 0 < metrics(node)["lease_left_seconds"] <= cluster.lease
-        cluster.client.submit(
-            {"id": "bad", "restart_delay": "1h", "tasks": [{"name": "t", "command": ["false"], "peers": 2}]}
-        )
+        failing = {"name": "t", "command": ["false"], "peers": 2, "node": "n1"}  # or they would be tried on `odd`
+        cluster.client.submit({"id": "bad", "restart_delay": "1h", "tasks": [failing]})
         log = open_log(cluster.address)
         offset = log.append([b"garbage", pack({"command": "join", "node": "odd", "peers": 1, "process": "p"})])
         log.append(
