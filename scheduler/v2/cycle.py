@@ -162,8 +162,8 @@ class _Cycle:
         draft = self._draft
         if has_stopped_a_job:
             self._wants.reopen()
-        elif draft.quotas is None and not draft.has_fixed_units:
-            return  # peers are all alike but for their tags, so an exchange of them helps nobody who has failed
+        elif draft.is_by_tags_alone:
+            return
         self._wants_are_stale |= self._wants.some_sit_out
         self._waiting_are_stale |= self._waiting is not None
         # Between queues, any change may leave other extras outside their guarantee.

@@ -30,8 +30,9 @@ class OrderedDraft(Draft):
         return self.sharing is not None and self.sharing.priority_scope is PriorityScope.QUEUE
 
     @property
-    def has_fixed_units(self) -> bool:
-        return not self._all_units.is_empty
+    def is_by_tags_alone(self) -> bool:
+        """Whether all workers float, in one queue. Then no exchange of peers can help anyone who has failed."""
+        return self.quotas is None and self._all_units.is_empty
 
     def repair_order(self, job: DraftJob) -> tuple[int, ...]:
         """Whichever would be the last to stop has the first choice of the room that is left."""

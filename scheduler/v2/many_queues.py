@@ -10,7 +10,7 @@ from ..placing.place import Lack
 from .deal import UNGUARANTEED, Deal
 from .draft import OrderedDraft
 from .one_queue import bar_of
-from .order import Asker, Places
+from .order import Asker, Places, first_task
 
 
 class ManyQueues:
@@ -26,14 +26,14 @@ class ManyQueues:
         """1 for a leaf that has gained workers in this entry, -1 for one that has lost some. Ties undo that."""
         return np.sign(self.quotas.usage[0] - self.quotas.before[0]).take(leaves)
 
-    def first_want(self, among: Ints) -> int:
+    def first_want(self, among: Ints) -> DraftLane:
+        keys = np.where(among == NO_WANT, NO_WANT, self.deal.wants)
+        among = np.where(keys == keys.min(), among, NO_WANT)
         rows = where(among != NO_WANT)
-        keys = self.deal.wants.take(rows)
-        rows = rows[keys == keys.min()]
         if len(rows) > 1:
             leaves = self.draft.running.leaves.take(rows)
             rows = rows.take(np.lexsort((among.take(rows), leaves, self.growth(leaves))))
-        return rows.item(0)
+        return first_task(self.draft.lane_at(rows.item(0)), among)
 
     def donors(self, asker: Asker | None) -> "_Donors":
         return _Donors(self, asker)

@@ -7,15 +7,15 @@ from ..draft.draft import Draft
 from ..draft.job import DraftLane
 from ..draft.running_table import ANY_KEY, HELD, NO_GIVE, PERCENT, RANK, UNIT, Key
 from ..placing.place import Lack
-from .order import Asker, Places
+from .order import Asker, Places, first_task
 
 
 class OneQueue:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
 
-    def first_want(self, among: Ints) -> int:
-        return int(among.argmin())
+    def first_want(self, among: Ints) -> DraftLane:
+        return first_task(self._draft.lane_at(int(among.argmin())), among)
 
     def donors(self, asker: Asker | None) -> "_Donors":
         return _Donors(self._draft, asker)

@@ -61,9 +61,19 @@ def next_to_give(donors: Donors, running: RunningTable, rows: Ints, count: int) 
     return in_order(rows.repeat(extras), counting_up(extras))
 
 
+def first_task(lane: DraftLane, among: Ints) -> DraftLane:
+    """Several of a job's lanes may want the same place in it. Its task scheduler says whose that is."""
+    if len(lanes := lane.job.lanes) == 1:
+        return lane
+    keys: list[int] = among[lane.job.row or 0 :][: len(lanes)].tolist()
+    key = keys[lanes.index(lane)]
+    tied = (other for other, others_key in zip(lanes, keys, strict=True) if others_key == key)
+    return min(tied, key=lambda other: other.task_order.edges(other.units)[1])
+
+
 class Order(Protocol):
-    def first_want(self, among: Ints) -> int:
-        """The row whose want comes first. `among` has each row's key in its leaf, or NO_WANT to leave it out."""
+    def first_want(self, among: Ints) -> DraftLane:
+        """The lane whose want comes first. `among` has each row's key in its leaf, or NO_WANT to leave it out."""
         ...
 
     def donors(self, asker: Asker | None) -> Donors:

@@ -57,13 +57,7 @@ class Wants:
         among = wants if self._open is None else np.where(self._opened(), wants, NO_WANT)
         if not len(among) or among.item(among.argmin()) >= below:
             return None
-        row = order_of(draft).first_want(among if below == NO_WANT else np.where(among < below, among, NO_WANT))
-        lane = draft.lane_at(row)
-        if len(lanes := lane.job.lanes) == 1:
-            return lane
-        # Several of a job's lanes may want the same place in it. Its task scheduler says whose that is.
-        keys: list[int] = among[lane.job.row or 0 :][: len(lanes)].tolist()
-        return min((each for each, key in zip(lanes, keys, strict=True) if key == among[row]), key=_next_task_key)
+        return order_of(draft).first_want(among if below == NO_WANT else np.where(among < below, among, NO_WANT))
 
     def serve(self, lane: DraftLane, *, after_loss: bool) -> bool:
         """Returns whether the lane has grown. If not, it will ask for less, or it sits out."""
@@ -93,10 +87,6 @@ class Wants:
     def _sit_out(self, lane: DraftLane, lack: Lack) -> None:
         """So do the later wants that compete for the same room, and have no donor that this one lacked."""
         draft = self._draft
-        competing = lack.shortage.needs if lack.shortage and lane.need.floats else ()
+        competing = lack.shortage.needs if lack.shortage and draft.is_by_tags_alone else ()
         alike = draft.running.with_needs([lane.need.key, *(floating(tags).key for tags in competing)])
         self._open = self._opened() & ~(alike & order_of(draft).no_better_off(lane, lack))
-
-
-def _next_task_key(lane: DraftLane) -> int:
-    return lane.task_order.edges(lane.units)[1]

@@ -1,0 +1,126 @@
+"""The engine of rules 2 against a slow one that is obviously right, so that no speed-up changes a decision."""
+
+import pytest
+from hypothesis import event
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from peerfold.strategies import Feature, queue_trees
+
+from support.machine import JOB_SCHEDULERS
+from support.scenario import Scenario, task
+from support.slow_engine import SlowEngine, StopsWholeJobs
+
+NODES = st.sampled_from([f"n{number}" for number in range(6)])
+JOBS = st.sampled_from([f"j{number}" for number in range(8)])
+LEAVES = st.sampled_from(["root.a.x", "root.a.y", "root.b", "root.default"])
+TAGS = st.sampled_from([[], [], [], ["ssd"], ["eu"]])
+REQUESTS = st.sampled_from(
+    [
+        {"cpu": 1},
+        {"cpu": 3},
+        {"cpu": "500m", "memory": "2Gi"},
+        {"cpu": 1, "gpu": 1},
+        {"gpu": "500m"},
+        {"gpu": "300m", "memory": "1Gi"},
+        {"cpu": 2, "gpu": 2},
+        {"cpu": 1, "licence": 1},
+    ]
+)
+OFFERS = {"cpu": st.integers(2, 12), "memory": st.just("8Gi"), "gpu": st.integers(0, 4), "licence": st.integers(0, 2)}
+
+
+class Compared(Scenario):
+    """Returns from each command whether the slow engine defines its counts. If not, it still judges the rest."""
+
+    def __init__(self):
+        super().__init__(rules=2)
+
+    def compare(self, command, **fields):
+        before = self.replica
+        if self.attempt(command, **fields).rejected:
+            return None
+        schedule, slow = self.replica.schedule, SlowEngine(before, self.replica)
+        running = sorted((name for name, job in schedule.jobs.items() if job.rank is not None), key=self.rank)
+        # Which waiting jobs have a place among the percentages is for the model in `model.py` to judge.
+        waiting = [name for name in schedule.jobs if name not in running and schedule.job_scheduler != "percentage"]
+        assert SlowEngine(self.replica, self.replica).could_still_grow(waiting) == []
+        try:
+            if any(job.age.after_loss and job.demand.priority for job in before.schedule.jobs.values()):
+                raise StopsWholeJobs
+            slow.come_to_rest([*running, *waiting], after_loss=command == "leave")
+        except StopsWholeJobs:
+            return False
+        assert {name: list(schedule.jobs[name].counts) for name in running} == slow.counts()
+        return True
+
+    def rank(self, name):
+        return self.replica.schedule.jobs[name].rank
+
+
+class WithResources(RuleBasedStateMachine):
+    features, most_tasks = frozenset({Feature.RESOURCES}), 3
+
+    def __init__(self):
+        super().__init__()
+        self.cluster = Compared()
+
+    def send(self, command, **fields):
+        event(f"counts compared: {self.cluster.compare(command, **fields)}")
+
+    @initialize(job_scheduler=JOB_SCHEDULERS, has_queues=st.sampled_from([True, True, False]), data=st.data())
+    def begin(self, job_scheduler, has_queues, data):
+        self.leaves = LEAVES if has_queues else st.just("root.default")
+        queues = data.draw(queue_trees(self.features).filter(lambda tree: len(tree) == 5)) if has_queues else None
+        self.cluster.do("configure", job_scheduler=job_scheduler, queues=queues)
+        for _ in range(3):
+            self.join(data)
+
+    def amounts(self, data, strategy):
+        return data.draw(strategy) if Feature.RESOURCES in self.features else None
+
+    @rule(data=st.data())
+    def join(self, data):
+        offer = self.amounts(data, st.fixed_dictionaries(OFFERS))
+        self.send(
+            "join", node=data.draw(NODES), peers=data.draw(st.integers(2, 10)), tags=data.draw(TAGS), resources=offer
+        )
+
+    @rule(node=NODES)
+    def leave(self, node):
+        self.send("leave", node=node)
+
+    @rule(data=st.data())
+    def submit(self, data):
+        tasks = [self.task(data, f"t{index}") for index in range(data.draw(st.integers(1, self.most_tasks)))]
+        job = {"id": data.draw(JOBS), "queue": data.draw(self.leaves), "tasks": tasks}
+        job["task_scheduler"] = data.draw(st.sampled_from(["balanced", "percentage"]))
+        job |= {
+            "percentage": data.draw(st.sampled_from([10, 20, 30])),
+            "priority": data.draw(st.sampled_from([0, 0, 0, 1])),
+        }
+        self.send("submit", job=job, if_version=0)
+
+    @rule(data=st.data())
+    def submit_another(self, data):
+        self.submit(data)
+
+    def task(self, data, name):
+        low = data.draw(st.sampled_from([1, 1, 1, 2, 3]))
+        bounds = {"min_peers": low, "max_peers": data.draw(st.none() | st.integers(low, low + 5))}
+        weight, request = data.draw(st.sampled_from([10, 25, 30])), self.amounts(data, REQUESTS)
+        return task(name, percentage=weight, tags=data.draw(TAGS), resources=request, **bounds)
+
+    @rule(job=JOBS)
+    def kill(self, job):
+        self.send("kill", job=job)
+
+
+class WithTagsAlone(WithResources):
+    """`model.py` has the tasks that share a lane."""
+
+    features, most_tasks = frozenset(), 1
+
+
+TestWithResources = WithResources.TestCase
+TestWithTagsAlone = pytest.mark.slow(WithTagsAlone.TestCase)
