@@ -17,7 +17,7 @@ from .index import Index, index_of
 from .job import NEW, DraftJob, DraftLane, Spot
 from .job_order import JOB_ORDERS
 from .quotas import Quotas
-from .running_table import JOB, RunningTable, lane_id
+from .running_table import JOB, RunningTable, lane_id, rows_of
 from .slots import vacate
 from .task_table import TaskTable
 from .unit_table import UnitTable
@@ -189,12 +189,43 @@ class Draft:
         self.decided.started[job.demand.job] = None
 
     def add_running(self, job: DraftJob, rank: int) -> None:
-        demand, tree = job.demand, self.quotas and self.quotas.tree
-        traits = [tree.traits(demand, job.age, lane.need.amounts) for lane in demand.lanes] if tree else ()
-        job.row, job.rank = self.running.add(demand, job.number, rank, traits), rank
-        if job.row + len(demand.lanes) < len(self._running.held):
+        job.row, job.rank = self.running.add(job.demand, job.number, rank, self._traits(job)), rank
+        if job.row + len(job.lanes) < len(self._running.held):
             self._find_rows()
         self.repost(job)
+
+    def replace_running(self, revised: Sequence[ScheduledJob]) -> None:
+        """Give running jobs other lanes for the workers that they have. The room is left as it is."""
+        ranks = self._running.ranks.tobytes()
+        for old in [self.job(each.demand.job) for each in revised]:
+            self._note_units(old, old.rank or 0)
+            self.running.remove(old.row or 0, len(old.lanes))
+            self.charge(old, -1)
+            old.rank = old.row = None
+            del self.touched[old.demand.job]
+        changes, self._running = self._running.changes, RunningTable(self._running.commit())
+        jobs = {each.demand.job: DraftJob(each, self.job_order, None) for each in revised}
+        self.jobs = self.jobs.update({each.demand.job: each for each in revised})
+        self.touched |= jobs
+        rows = (rows_of(job.demand, job.number, job.rank or 0, self._traits(job)) for job in jobs.values())
+        self._running.changes = changes
+        self._running.insert([row for each in rows for row in each])
+        if self._running.ranks.tobytes() != ranks:  # other jobs' rows have shifted
+            self._find_rows()
+        for job in jobs.values():
+            job.row = self._running.first_row(job.rank or 0)
+            self.charge(job, 1)
+            self.repost(job)
+
+    def charge(self, job: DraftJob, sign: int) -> None:
+        """Count all that a job holds towards its queue's usage, or with a sign of -1 no longer."""
+        if self.quotas:
+            for lane in job.lanes:
+                self.quotas.charge(lane, sign * lane.units)
+
+    def _traits(self, job: DraftJob) -> list[list[int]]:
+        demand, tree = job.demand, self.quotas and self.quotas.tree
+        return [tree.traits(demand, job.age, lane.need.amounts) for lane in demand.lanes] if tree else []
 
     def _wait(self, demand: Demand, number: int, age: Age) -> None:
         traits = self.quotas.tree.traits(demand, age, demand.request) if self.quotas else []

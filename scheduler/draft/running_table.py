@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
+from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, ints, sealed, spliced, where, zeros
 from ..model.demand import MAX_TASKS, Demand
 from ..model.queues import LEAF
 
@@ -35,6 +35,17 @@ def rank_of(lane_id: int) -> int:
 
 def lane_index(lane_id: int) -> int:
     return lane_id % MAX_TASKS
+
+
+def rows_of(demand: Demand, number: int, rank: int, traits: Sequence[list[int]]) -> list[list[int]]:
+    rows: list[list[int]] = []
+    for index, lane in enumerate(demand.lanes):
+        identity = rank, lane_id(rank, index), number, lane.need.key, demand.priority, demand.preemption_tier
+        rows.append([*identity, lane.need.peers, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE])
+    rows[0][PERCENT] = demand.percentage
+    for row, more in zip(rows, traits, strict=False):
+        row += more
+    return rows
 
 
 class RunningTable:
@@ -82,17 +93,17 @@ class RunningTable:
     def add(self, demand: Demand, number: int, rank: int, traits: Sequence[list[int]]) -> int:
         """Make rows for a job that starts, and return the first."""
         at = self.first_row(rank)
-        rows: list[list[int]] = []
-        for index, lane in enumerate(demand.lanes):
-            identity = rank, lane_id(rank, index), number, lane.need.key, demand.priority, demand.preemption_tier
-            rows.append([*identity, lane.need.peers, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE])
-        rows[0][PERCENT] = demand.percentage
-        for row, more in zip(rows, traits, strict=False):
-            row += more
-        self._adopt(spliced(self.table, at, at, *rows))
+        self._adopt(spliced(self.table, at, at, *rows_of(demand, number, rank, traits)))
         self._by_need, self._rivals = {}, {}
         self.changes += 1
         return at
+
+    def insert(self, rows: Sequence[list[int]]) -> None:
+        """Those of any number of jobs, in one pass. No removed job's may be left in the table."""
+        table = np.concatenate([self.table, ints(rows).T], axis=1)
+        self._adopt(table.take(table[LANE].argsort(kind="stable"), axis=1))
+        self._by_need, self._rivals = {}, {}
+        self.changes += 1
 
     def remove(self, first: int, count: int) -> None:
         for row in range(first, first + count):
