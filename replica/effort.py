@@ -10,7 +10,7 @@ ALLOWANCE = 20_000
 BATCH = 4000
 """The most workers that one step moves, unless their job restarts whole."""
 STEP = 20
-"""Of taking up a chore, or of ending a job."""
+"""Of taking up a chore, of ending a job, or of closing a node to one."""
 _CYCLE = 600
 _DECISION = 10
 """Of the engine's budget. All of that is about two allowances, so an entry that has used it does no more."""

@@ -9,7 +9,7 @@ from ...scheduler.model.demand import GPU, WHOLE, Machine
 from ...scheduler.model.edits import DropNode, SetClosed, SetClosedGpus
 from ...scheduler.model.quantities import counted
 from ...scheduler.model.schedule import Fleet
-from .. import limits
+from .. import effort, limits
 from ..changes import DrainBegun, GpuMarked, NodeMarked
 from ..language.commands import Cordon, Drain, Hold, Uncordon
 from ..language.job_spec import RestartScope
@@ -123,6 +123,7 @@ def follow_marks(update: Update, node: str) -> None:
         # An edit that changes nothing would still cost a cycle, unless there is to be one anyway.
         if update.has_edits or wanted != _is_closed(update.schedule.fleet, name):
             update.edit(SetClosed(name, wanted))
+    update.effort += effort.STEP * len({worker.job for worker in update.before.schedule.fleet.workers_on(node)})
 
 
 def _is_closed(fleet: Fleet, node: str) -> bool:

@@ -1,12 +1,13 @@
 """Restarting a job's slots in place, a few at a time, and halting when that goes wrong."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from attrs import evolve
 
 from ...scheduler.base.bits import has, members
 from ...scheduler.base.maps import Map
 from ...scheduler.model.edits import HandOver
+from ...scheduler.model.parts import held
 from ...scheduler.model.quantities import format_duration
 from ...scheduler.model.schedule import Schedule
 from .. import effort, limits
@@ -72,14 +73,16 @@ def begin_rollout(
     revisions = unfinished.behind if unfinished else Map[Slot, int]()
     specs = (unfinished.specs if unfinished else Map[int, JobSpec]()).set(earlier.deployment.revision, earlier.spec)
     changed = {revision: job.spec.changed_since(spec, sizes=at_once) for revision, spec in specs.items()}
-    present, moved = set(job.slots(schedule)), dict.fromkeys(restarted_anyway)
-    to_move = _in_former_parts(schedule, job.spec.id)
+    moved, to_move = dict.fromkeys(restarted_anyway), _in_former_parts(schedule, job.spec.id)
+    restarts_whole = at_once and (forced or changed[earlier.deployment.revision])
     behind = {slot: revisions.get(slot, earlier.deployment.revision) for slot in to_move}
-    for slot in earlier.slots(update.before.schedule):
-        revision = revisions.get(slot, earlier.deployment.revision)
-        if slot in present and slot not in moved and (forced or slot.task in changed[revision]):
-            behind[slot] = revision
-    if at_once and (forced or changed[earlier.deployment.revision] or behind):
+    if not restarts_whole and (forced or any(changed.values())):
+        for slot in _staying(update, schedule, job.spec.id):
+            revision = revisions.get(slot, earlier.deployment.revision)
+            if slot not in moved and (forced or slot.task in changed[revision]):
+                behind[slot] = revision
+    update.effort += len(behind)
+    if restarts_whole or (at_once and behind):
         job, behind = update.put(restarted(update, schedule, job)), {}
         if update.gates.rolls_back_failed_jobs:
             # As in a rolling update, the crashes of the old revision don't keep the new one waiting, or halt it.
@@ -89,13 +92,23 @@ def begin_rollout(
         return
     for slot in moved:
         update.retire(slot, job.deployment.revision)
-    for slot in [slot for slot in behind if slot not in to_move and is_down(update, job, slot)]:
+    may_be_down = job.finished or unavailable(update, schedule, job)
+    for slot in [slot for slot in behind if may_be_down and slot not in to_move and is_down(update, job, slot)]:
         del behind[slot]
         is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
         job = _restart_slot(update, job, slot) if forced or is_suspect or not job.has_finished(slot) else job
     kept = Map((revision, specs[revision]) for revision in behind.values())
     _set(update, job, Rollout(Map(behind.items()), kept, forced, is_update), progress=True)
     update.changes.append(RolloutBegun(job.spec.id, len(behind)))
+
+
+def _staying(update: Update, schedule: Schedule, name: str) -> Iterator[Slot]:
+    """The slots that a job had before this entry, and still has."""
+    old, new = update.before.schedule.jobs[name], schedule.jobs[name]
+    present = {task.name: held(new, index) for index, task in enumerate(new.demand.own_tasks)}
+    for index, task in enumerate(old.demand.own_tasks):
+        numbers: list[int] = members(held(old, index) & present.get(task.name, 0)).tolist()
+        yield from (Slot(name, task.name, number) for number in numbers)
 
 
 def _in_former_parts(schedule: Schedule, name: str) -> dict[Slot, None]:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from attrs import evolve
 
 from ..base.arrays import Ints, ints, mask_of, sealed, where
 from ..base.bits import below
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
-from ..model.demand import GPU, Demand, Devices, Lane, Restrictions, TaskDemand
+from ..model.demand import GPU, Demand, Devices, Lane, Restrictions, Tags, TaskDemand
 from ..model.records import SeatedDevices
 from ..model.schedule import GAP, PEER_BITS, Cause, ScheduledJob, Worker
 
@@ -28,10 +27,7 @@ def revise(draft: Draft, demand: Demand) -> None:
     """Give a job a new demand. It keeps its rank, and each worker that still fits where it is."""
     old = draft.job(demand.job)
     if old.rank is not None and _suits_as_seated(demand, old):
-        # Its workers may now give way, or step aside, where they could not before.
-        for task in range(len(old.seats)):
-            draft.open(np.unique(old.rows(task)).tolist())
-        reshape(draft, demand)
+        _reshape_and_open(draft, [demand])
         return
     rank, first_move, room = old.rank, len(draft.decided.moves), draft.room
     offered = [_offered(task, old) for task in demand.tasks]
@@ -119,7 +115,11 @@ def _units(
 def add_seated(draft: Draft, scheduled: ScheduledJob, devices: SeatedDevices) -> None:
     """Add a running job, with its workers on seats that are free."""
     demand, room, seats = scheduled.demand, draft.room, [each.tolist() for each in scheduled.seats]
-    job = _add_running(draft, scheduled)
+    draft.jobs = draft.jobs.set(demand.job, scheduled)
+    draft.numbered = draft.numbered.set(scheduled.number, demand.job)
+    job = draft.touched[demand.job] = DraftJob(scheduled, draft.job_order, None)
+    draft.add_running(job, scheduled.rank or 0)
+    draft.charge(job, 1)
     for task in range(len(seats)):
         for slot in scheduled.slots(task):
             row, peer = divmod(seat := seats[task][slot], 1 << PEER_BITS)
@@ -133,45 +133,29 @@ def add_seated(draft: Draft, scheduled: ScheduledJob, devices: SeatedDevices) ->
                 room.book_fixed(row, lane.need, gpus, 1)
 
 
-def _add_running(draft: Draft, scheduled: ScheduledJob) -> DraftJob:
-    """To the tables and the queues' usage. The room is left as it is."""
-    name = scheduled.demand.job
-    draft.jobs = draft.jobs.set(name, scheduled)
-    draft.numbered = draft.numbered.set(scheduled.number, name)
-    job = draft.touched[name] = DraftJob(scheduled, draft.job_order, None)
-    draft.add_running(job, scheduled.rank or 0)
-    _charge(draft, job, 1)
-    return job
+def reshape(draft: Draft, demands: Sequence[Demand]) -> None:
+    """`revise` for running jobs whose workers all suit their new demands as they are, so that none is visited."""
+    revised: list[ScheduledJob] = []
+    changing: dict[tuple[Tags, bool], list[Ints]] = {}
+    for demand in demands:
+        old, tasks = draft.job(demand.job), len(demand.tasks)
+        seats, counts = tuple(old.seats[:tasks]), tuple(old.counts[:tasks])
+        revised.append(
+            ScheduledJob(demand=demand, number=old.number, rank=old.rank, seats=seats, counts=counts, age=old.age)
+        )
+        for task in range(tasks):
+            if (need := demand.lanes[demand.lane_of[task]].need).floats != old.need_of(task).floats:
+                changing.setdefault((need.tags, need.floats), []).append(old.rows(task))
+    draft.replace_running(revised)
+    for (tags, floats), rows in changing.items():
+        draft.room.set_floating(tags, np.concatenate(rows), floats=floats)
 
 
-def _remove_running(draft: Draft, job: DraftJob) -> None:
-    """The reverse."""
-    draft.repost(job)  # so that the tables of units look at its lanes again, and find them gone
-    draft.running.remove(job.row or 0, len(job.lanes))
-    _charge(draft, job, -1)
-    job.rank = job.row = None
-    del draft.touched[job.demand.job]
-    draft.compact()
-
-
-def _charge(draft: Draft, job: DraftJob, sign: int) -> None:
-    if draft.quotas:
-        for lane in job.lanes:
-            draft.quotas.charge(lane, sign * lane.units)
-
-
-def reshape(draft: Draft, demand: Demand) -> None:
-    """`revise` for a demand that every seated worker suits as it is, so that none has to be visited."""
-    old, tasks = draft.job(demand.job), len(demand.tasks)
-    if old.rank is None:
-        revise(draft, demand)
-        return
-    scheduled = evolve(old.commit(), demand=demand, seats=tuple(old.seats[:tasks]), counts=tuple(old.counts[:tasks]))
-    _remove_running(draft, old)
-    job = _add_running(draft, scheduled)
-    for task in range(tasks):
-        if (need := job.need_of(task)).floats != old.need_of(task).floats:
-            draft.room.set_floating(need.tags, job.rows(task), floats=need.floats)
+def _reshape_and_open(draft: Draft, demands: Sequence[Demand]) -> None:
+    """Their workers may now give way, or step aside, where they could not before."""
+    jobs = [draft.job(demand.job) for demand in demands]
+    draft.open(np.unique(np.concatenate([job.rows(task) for job in jobs for task in range(len(job.seats))])).tolist())
+    reshape(draft, demands)
 
 
 def freeze_immovable_tasks(draft: Draft) -> None:
@@ -185,3 +169,14 @@ def restrict(draft: Draft, name: str, restrictions: Restrictions) -> None:
     job = draft.job(name)
     if restrictions != job.demand.restrictions:
         revise(draft, job.demand.restricted(restrictions, running=job.rank is not None))
+
+
+def set_on_closed_node(draft: Draft, names: Sequence[str], *, on_closed_node: bool) -> None:
+    """Of running jobs, which may be thousands."""
+    demands = [
+        demand.restricted(demand.restrictions._replace(on_closed_node=on_closed_node), running=True)
+        for demand in (draft.job(name).demand for name in names)
+        if demand.restrictions.on_closed_node != on_closed_node
+    ]
+    if demands:
+        _reshape_and_open(draft, demands)

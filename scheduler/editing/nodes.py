@@ -5,14 +5,14 @@ any there is marked `on_closed_node`, which makes all its lanes fixed.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.slots import vacate
 from ..model.demand import GPU, WHOLE, Devices, Machine
 from ..model.schedule import PEER_BITS, Cause
-from .jobs import restrict
+from .jobs import restrict, set_on_closed_node
 
 
 def add_node(draft: Draft, machine: Machine) -> None:
@@ -29,16 +29,14 @@ def set_closed(draft: Draft, node: str, *, closed: bool) -> None:
 
 
 def _close_node(draft: Draft, node: str) -> None:
-    for job in _jobs_on(draft, node):
-        restrict(draft, job, draft.job(job).demand.restrictions._replace(on_closed_node=True))
+    set_on_closed_node(draft, _jobs_on(draft, node), on_closed_node=True)
     draft.room.set_closed(draft.room.rows[node], closed=True)
 
 
 def _open_node(draft: Draft, node: str) -> None:
     draft.room.set_closed(draft.room.rows[node], closed=False)
     draft.reconsider()
-    for job in _jobs_on(draft, node):
-        lift_if_off_closed_nodes(draft, job)
+    lift_if_off_closed_nodes(draft, _jobs_on(draft, node))
 
 
 def set_closed_gpus(draft: Draft, node: str, devices: Devices) -> None:
@@ -62,9 +60,7 @@ def drop_node(draft: Draft, node: str) -> None:
     to_recheck = lost if draft.room.closed else ()
     draft.room.remove(row)
     draft.changed.peers_lost = draft.changed.capacity = True
-    for job in to_recheck:
-        if job in draft.jobs:
-            lift_if_off_closed_nodes(draft, job)
+    lift_if_off_closed_nodes(draft, [job for job in to_recheck if job in draft.jobs])
 
 
 def empty_nodes(draft: Draft, nodes: Sequence[str]) -> None:
@@ -83,7 +79,7 @@ def displace(draft: Draft, name: str, slots: Sequence[tuple[int, int]], cause: C
     draft.open(job.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
     _lose(draft, job, {task: list(numbers) for task, numbers in lost.items()}, cause)
     if name in draft.jobs:
-        lift_if_off_closed_nodes(draft, name)
+        lift_if_off_closed_nodes(draft, [name])
 
 
 def _lose(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause) -> None:
@@ -112,8 +108,11 @@ def _jobs_on(draft: Draft, node: str) -> list[str]:
     return list(dict.fromkeys(worker.job for worker in draft.room.workers(draft.room.rows[node]) if worker))
 
 
-def lift_if_off_closed_nodes(draft: Draft, name: str) -> None:
-    job, closed = draft.job(name), draft.room.mask(draft.room.closed)
-    tasks_there = (closed[job.rows(task)].any() for task in range(len(job.seats)))
-    if job.demand.restrictions.on_closed_node and not any(tasks_there):
-        restrict(draft, name, job.demand.restrictions._replace(on_closed_node=False))
+def lift_if_off_closed_nodes(draft: Draft, names: Iterable[str]) -> None:
+    closed = draft.room.mask(draft.room.closed)
+    marked = (job for job in map(draft.job, names) if job.demand.restrictions.on_closed_node)
+    off = [job for job in marked if not any(closed[job.rows(task)].any() for task in range(len(job.seats)))]
+    set_on_closed_node(draft, [job.demand.job for job in off if job.rank is not None], on_closed_node=False)
+    for job in off:
+        if job.rank is None:
+            restrict(draft, job.demand.job, job.demand.restrictions._replace(on_closed_node=False))

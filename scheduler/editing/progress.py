@@ -28,7 +28,7 @@ def finish(draft: Draft, name: str, slots: NamedSlots) -> None:
     former = [part._replace(slots=part.slots & left.get(part.task, ALL)) for part in progress.former]
     _vacate(draft, job, done, range(len(job.seats)), Cause.FINISHED)
     _set_progress(draft, job, Progress(numberings, former))
-    lift_if_off_closed_nodes(draft, name)
+    lift_if_off_closed_nodes(draft, [name])
 
 
 def rerun(draft: Draft, name: str, slots: NamedSlots | None) -> None:
@@ -61,7 +61,7 @@ def hand_over(draft: Draft, name: str, slots: NamedSlots | None) -> None:
     stops = draft.decided.moves[first_move:]
     kept = _keep_in_place(draft, draft.job(name), _with_the_same_gpus(was, stops))
     draft.decided.moves[first_move:] = [move for move in stops if move not in kept]
-    lift_if_off_closed_nodes(draft, name)
+    lift_if_off_closed_nodes(draft, [name])
 
 
 def _by_task(slots: NamedSlots) -> dict[str, int]:
@@ -81,7 +81,10 @@ def _vacate(draft: Draft, job: DraftJob, slots: dict[str, int], parts: Iterable[
 
 
 def _set_progress(draft: Draft, job: DraftJob, progress: Progress) -> None:
-    reshape(draft, with_progress(job.demand, progress, running=job.rank is not None))
+    if job.rank is None:
+        revise(draft, with_progress(job.demand, progress, running=False))
+    else:
+        reshape(draft, [with_progress(job.demand, progress, running=True)])
 
 
 def _with_the_same_gpus(demand: Demand, stops: Sequence[Move]) -> list[Move]:

@@ -105,6 +105,11 @@ def seated(job: ScheduledJob, part: int) -> int:
     return bits_of(job.seats[part] != GAP)
 
 
+def held(job: ScheduledJob, task: int) -> int:
+    """The numbers of the slots that one of its own tasks has now, in whichever part."""
+    return sum(seated(job, part) for part in job.demand.parts_of(task))
+
+
 def _bounds(demand: Demand, task: int) -> tuple[int, int]:
     """As the job asks for them. A colocated set has the narrowest of its tasks'."""
     together = demand.own_tasks if demand.colocated else demand.tasks[task : task + 1]
@@ -121,8 +126,7 @@ def numbering_of(job: ScheduledJob, task: int) -> Numbering:
     demand = job.demand
     if finished := demand.tasks[task].finished:
         return Numbering(left=demand.tasks[task].slots | former_slots(demand, task), finished=finished)
-    held = sum(seated(job, part) for part in demand.parts_of(task))
-    return Numbering(left=_at_least(held, _bounds(demand, task)[0]), finished=0)
+    return Numbering(left=_at_least(held(job, task), _bounds(demand, task)[0]), finished=0)
 
 
 def slots_left(job: ScheduledJob, task: int) -> int | None:
