@@ -14,6 +14,7 @@ from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.language.job_spec import JOB
 from peerfold.replica.operations import Chore, ChoreKind
 from peerfold.replica.reducer import apply
+from peerfold.replica.rules import reasons_of
 from peerfold.replica.state import RINGING
 from peerfold.scheduler.model.schedule import Cause, Move
 from peerfold.strategies import Feature
@@ -128,6 +129,15 @@ class Operated(Machine):
         self.exit(data.draw(st.lists(st.sampled_from(list(self.replica.claims)), max_size=3, unique=True)), status)
 
     @rule()
+    def every_job_can_say_why_it_has_no_more(self):
+        reasons = reasons_of(self.replica)
+        for name, job in self.replica.schedule.jobs.items():
+            if job.rank is None:
+                assert any(map(str.isdigit, reasons.why_waiting(name)))
+            else:
+                assert reasons.why_not_larger(name).keys() <= {each.name for each in job.demand.own_tasks}
+
+    @rule()
     def the_agenda_has_overlooked_nothing(self):
         """At rest, taking up every chore that there could be changes nothing."""
         replica, operations = self.replica, self.replica.operations
@@ -207,6 +217,18 @@ class Serving(Operated):
         self.send({"command": "leave", "node": f"n{number}"})
         if data.draw(st.booleans()):
             self.join(data, f"n{number}")
+
+
+class ServingTeams(Serving):
+    """Each job has a queue with a guarantee, so room that is freed or moved into is fought over."""
+
+    def send(self, command):
+        if command.get("command") == "configure":
+            queues = [{"name": f"root.{name}", "guaranteed": {"peers": 5, "gpu": 3}} for name in "abc"]
+            command = command | {"queues": queues, "hold_after": "5m"}
+        elif command.get("command") == "submit":
+            command = command | {"job": command["job"] | {"queue": f"root.{command['job']['id']}"}}
+        return super().send(command)
 
 
 class Hurried(Serving):
@@ -289,6 +311,7 @@ class FinishingAndUpgraded(Finishing):
 TestServing = Serving.TestCase
 TestOperated = pytest.mark.slow(Operated.TestCase)
 TestOperatedUnderRules1 = pytest.mark.slow(OperatedUnderRules1.TestCase)
+TestServingTeams = pytest.mark.slow(ServingTeams.TestCase)
 TestHurried = pytest.mark.slow(Hurried.TestCase)
 TestUpgraded = pytest.mark.slow(Upgraded.TestCase)
 TestFinishing = pytest.mark.slow(Finishing.TestCase)
