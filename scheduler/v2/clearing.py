@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, counts_by, everything, ints, marked, sums_by, where, zeros
+from ..base.arrays import LOWEST, Ints, Mask, counts_by, everything, ints, marked, sums_by, where, zeros
 from ..draft.draft import Draft
 from ..draft.job import DraftLane
 from ..draft.offer import AMOUNTS, COUNT, PEERS, ByNode, Clearing, Holdings, Offer
@@ -14,6 +15,8 @@ from ..model.demand import GPU, MAX_NODE_PEERS, WHOLE, Need, Placement
 from ..model.schedule import Column
 from ..placing.place import Lack
 from .order import ONE_BY_ONE, Asker, Donors, next_to_give
+
+_LAST_FEW = 48
 
 
 def stop_one_on(draft: Draft, lane: DraftLane, node: int) -> bool:
@@ -97,12 +100,9 @@ def clear_nodes(draft: Draft, donors: Donors, asker: Asker, lack: Lack) -> None:
     rows = donors.offered(where(running.has_extras & (running.table[NEED] < 0)))
     if not len(rows) or not (nodes := room.could_hold(need)).any():
         return
-    checkpoint = draft.checkpoint()
+    clear = _clear_one if lack.want <= ONE_BY_ONE else _clear_many
     for zone in _zones(draft, asker, need):
-        shortfall = Shortfall(draft, need, holdings_of(draft, rows, nodes & zone))
-        if len(shortfall.hopeful.lanes):
-            _clear(draft, donors, asker, lack, shortfall)
-        if draft.checkpoint() > checkpoint:
+        if clear(_Search(draft, donors, asker, lack, nodes & zone), rows):
             return
 
 
@@ -119,20 +119,47 @@ def _zones(draft: Draft, asker: Asker, need: Need) -> Iterator[Mask]:
     yield from map(room.in_zone, sorted(dict.fromkeys(zones), key=lambda zone: -fitting.item(zone)))
 
 
-def _clear(draft: Draft, donors: Donors, asker: Asker, lack: Lack, shortfall: Shortfall) -> None:
-    """Clear the best node. For a large ask go on to the next best, as far as an equal number of the last extras go."""
-    offer = allowed_of(donors, shortfall.of_use())
-    if not len(offer.lanes):
-        return
-    by_node, missing = offer.by_node(shortfall.lacking), lack.want - lack.have
-    ways = _best_first(draft, asker, lack.need, by_node)
-    if lack.want <= ONE_BY_ONE:
-        for last in map(int, ways):
-            if _gain(draft, by_node.way(last), lack.need):
-                break
-        return
-    most = lack.want * len(by_node.way(ways.item(0)).lanes) if len(ways) else 0
-    allowance = Counter[int](next_to_give(donors, draft.running, np.unique(offer.lanes), most).tolist())
+class _Search(NamedTuple):
+    draft: Draft
+    donors: Donors
+    asker: Asker
+    lack: Lack
+    nodes: Mask
+
+    def ways(self, rows: Ints) -> tuple[ByNode, Ints] | None:
+        """The extras of these lanes by node, and each way in which they might make room, the best first."""
+        shortfall = Shortfall(self.draft, self.lack.need, holdings_of(self.draft, rows, self.nodes))
+        if not len(shortfall.hopeful.lanes) or not len((offer := allowed_of(self.donors, shortfall.of_use())).lanes):
+            return None
+        by_node = offer.by_node(shortfall.lacking)
+        return (by_node, _best_first(self.draft, self.asker, self.lack.need, by_node)) if by_node.enough.any() else None
+
+
+def _clear_one(search: _Search, rows: Ints) -> bool:
+    """Clear the best node. It nearly always needs only the last few lanes in the order, so those are searched first."""
+    if len(rows) > 4 * _LAST_FEW:
+        levels = search.donors.places(rows, zeros(len(rows))).levels
+        floor: int = np.partition(levels, -_LAST_FEW).item(-_LAST_FEW)
+        if _clear_best(search, rows[levels > floor], floor):
+            return True
+    return _clear_best(search, rows, LOWEST)
+
+
+def _clear_best(search: _Search, rows: Ints, floor: int) -> bool:
+    if not (found := search.ways(rows)):
+        return False
+    by_node, ways = found
+    ways = ways[by_node.offer.levels.take(ways) > floor]
+    return any(_gain(search.draft, by_node.way(last), search.lack.need) for last in map(int, ways))
+
+
+def _clear_many(search: _Search, rows: Ints) -> bool:
+    """Clear the best node and then the next best, as far as the last extras in the order go that the ask might take."""
+    if not (found := search.ways(rows)):
+        return False
+    draft, lack, (by_node, ways) = search.draft, search.lack, found
+    missing, most = lack.want - lack.have, lack.want * len(by_node.way(ways.item(0)).lanes)
+    allowance = Counter[int](next_to_give(search.donors, draft.running, np.unique(by_node.offer.lanes), most).tolist())
     cleared: set[int] = set()
     lanes, nodes = by_node.offer.lanes.take(ways).tolist(), by_node.offer.nodes.take(ways).tolist()
     for last, lane, node in zip(ways.tolist(), lanes, nodes, strict=True):
@@ -145,7 +172,8 @@ def _clear(draft: Draft, donors: Donors, asker: Asker, lack: Lack, shortfall: Sh
             cleared.add(node)
             allowance.subtract(way.lanes)
             if (missing := missing - gained) <= 0:
-                return
+                break
+    return bool(cleared)
 
 
 def _gain(draft: Draft, way: Clearing, need: Need) -> int:
@@ -168,6 +196,8 @@ def _best_first(draft: Draft, asker: Asker, need: Need, by_node: ByNode) -> Ints
     last, lane = by_node.offer.take(lasts), next(lane for lane, _ in asker.asks if lane.need is need)
     has_left = marked(ints([spot.row for spot in lane.dropped.values()]), room.size).take(last.nodes)
     stops = lasts - by_node.firsts.take(lasts)
-    own_workers = counts_by(lane.rows(), room.size).take(last.nodes) * (asker.job.demand.placement is Placement.SPREAD)
+    # The room that there is already will go to the same ask.
+    own_workers = counts_by(lane.rows(), room.size) + room.caps(need, room.columns[Column.OPEN])
+    own_workers = own_workers.take(last.nodes) * (asker.job.demand.placement is Placement.SPREAD)
     positions = room.columns[Column.POSITION].take(last.nodes)
     return lasts.take(np.lexsort((-positions, own_workers, stops, ~has_left, -last.lanes, -last.keys, -last.levels)))

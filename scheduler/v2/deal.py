@@ -129,6 +129,8 @@ class _Dealer:
         self._held = sums_by(self.jobs, table[HELD], len(rows))
         self._sizes, self._factors = quotas.weigh(amounts), tree.factors
         self._guarantors = tree.nearest_guarantors.take(self._leaves)
+        self._leaves_share = bool((self._guarantors != self._leaves).any())
+        """Whether some have a guarantee in common."""
         # The guarantees of resources that a lane doesn't use, and the resources without one, don't count for it.
         is_guaranteed: Mask = tree.own_guarantees.take(self._guarantors, axis=1) != UNSET
         counted = where(any_row(is_guaranteed.T))
@@ -163,8 +165,9 @@ class _Dealer:
     def _deal_while_guaranteed(self, cards: _Cards, hand: Ints, keys: Ints) -> Ints:
         """Set the keys of the cards before each guarantor's first worker that doesn't fit. Returns those from it on."""
         hand, hand_keys = self._in_order(cards, hand)
-        by_guarantor = np.lexsort((hand_keys, self._guarantors.take(cards.lanes.take(hand))))
-        hand, hand_keys = hand.take(by_guarantor), hand_keys.take(by_guarantor)
+        if self._leaves_share:
+            by_guarantor = np.lexsort((hand_keys, self._guarantors.take(cards.lanes.take(hand))))
+            hand, hand_keys = hand.take(by_guarantor), hand_keys.take(by_guarantor)
         lanes, is_held = cards.lanes.take(hand), cards.is_held.take(hand)
         guarantors = self._guarantors.take(lanes)
         firsts, fits = _firsts(guarantors), np.ones(len(hand), np.bool_)

@@ -36,7 +36,7 @@ class OrderedDraft(Draft):
 
     def repair_order(self, job: DraftJob) -> tuple[int, ...]:
         """Whichever would be the last to stop has the first choice of the room that is left."""
-        return 0 if self.priorities_are_local else -job.demand.priority, -job.demand.preemption_tier
+        return 0 if self.priorities_are_local else -job.demand.priority, job.demand.terms.preemptible
 
     def note_yielded(self, stripped: Iterable[DraftJob], to: DraftJob) -> None:
         self.yielded_to |= {job.demand.job: to.demand.job for job in stripped if job.is_short}

@@ -24,7 +24,6 @@ _OTHER_FIRST_VICTIMS = 4
 _SIZE_BITS = 41
 _PRIORITY_BITS = 19
 """A key has the tier, the place of the priority among those that there are, and the size."""
-_TIERS = 4
 
 
 def _priorities(draft: Draft) -> Ints:
@@ -36,6 +35,10 @@ def _priorities(draft: Draft) -> Ints:
         leaves = pairs // len(places)
         places = places - leaves.searchsorted(leaves).take(places)
     return np.minimum(places, (1 << _PRIORITY_BITS) - 1)
+
+
+def _is_preemptible(lanes: Ints) -> Mask:
+    return lanes[PREEMPTION_TIER] % 2 == 0
 
 
 class _Unsheltered(Ground):
@@ -63,9 +66,10 @@ class WouldStopFirst(_Unsheltered):
     """For a running job after a loss: the lower priorities, then the preemptible, then the newer."""
 
     def allowed(self, running: RunningTable, lanes: Ints) -> Mask:
-        (lower, equal), tier = self._lower_priority(lanes), self.asker.demand.preemption_tier
-        newer: Mask = (lanes[PREEMPTION_TIER] == tier) & (lanes[RANK] > (self.asker.rank or 0))
-        return self._unsheltered(running, lanes, lower | (equal & ((lanes[PREEMPTION_TIER] < tier) | newer)))
+        (lower, equal), preemptible = self._lower_priority(lanes), _is_preemptible(lanes)
+        newer: Mask = lanes[RANK] > (self.asker.rank or 0)
+        first_of_equals = preemptible & newer if self.asker.demand.terms.preemptible else preemptible | newer
+        return self._unsheltered(running, lanes, lower | (equal & first_of_equals))
 
 
 class NewerAndWouldStopFirst(WouldStopFirst):
@@ -86,7 +90,7 @@ class AfterLoss(Victims):
     """The lowest priority first, then the preemptible, then the newest."""
 
     def keys(self, draft: Draft) -> Ints:
-        return -(_priorities(draft) * _TIERS + draft.running.table[PREEMPTION_TIER])
+        return -(2 * _priorities(draft) + ~_is_preemptible(draft.running.table))
 
 
 class _LeastWork(Victims):

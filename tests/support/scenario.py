@@ -6,6 +6,7 @@ from collections import Counter
 from peerfold.replica.invariants.checks import check_step
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
+from peerfold.replica.rules import newest_rules
 from peerfold.replica.state import Replica, Settings
 from peerfold.scheduler.model.schedule import Move
 
@@ -30,7 +31,7 @@ def tasks(notation):
 
 
 class Scenario:
-    default_rules = 1
+    default_rules = newest_rules()
 
     def __init__(self, job_scheduler=None, replica=None, rules=None):
         self.replica, self.time = replica or Replica(settings=Settings(rules=rules or self.default_rules)), 0

@@ -280,7 +280,7 @@ class SlowEngine:
                     stopped.append(self.stop(task, node))
                     if self.cap(node, asking) > before:
                         has_left = any(worker.node == node for worker in asking.stopped)
-                        rank = place, has_left, -len(stopped), -there[asking], position
+                        rank = place, has_left, -len(stopped), -there[asking] - before, position
                         ways.append((rank, node, [task for task, _ in stopped]))
                         break
             for victim in reversed(stopped):
