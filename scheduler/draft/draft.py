@@ -55,7 +55,7 @@ class Changed:
 class Draft:
     """Bookings can be rolled back to a checkpoint. Edits, starts, stops and seats are final.
 
-    An engine may subclass it, to replace the two attributes below and `repair_order`.
+    An engine may subclass it, to replace the two attributes below, `repair_order` and `why_dropped`.
     """
 
     strategies: ClassVar[Mapping[Placement, Strategy]] = STRATEGIES
@@ -282,6 +282,10 @@ class Draft:
             else:
                 for spot in list(lane.spots(self.room)):
                     self.take_spot(lane, spot)
+
+    def why_dropped(self, lane: DraftLane) -> Cause:
+        """The cause of the stops of a fixed lane whose job goes on running."""
+        return Cause.SHARE
 
     def checkpoint(self) -> int:
         return len(self.journal)

@@ -25,7 +25,9 @@ def seat_everyone(draft: Draft) -> None:
     fixed = [lane for job in draft.touched.values() for lane in job.lanes if lane.added or lane.dropped]
     for lane in fixed:
         for task in lane.tasks:
-            draft.decided.moves += vacate(draft.room, lane.job, task, sorted(lane.dropped, reverse=True), Cause.SHARE)
+            draft.decided.moves += vacate(
+                draft.room, lane.job, task, sorted(lane.dropped, reverse=True), draft.why_dropped(lane)
+            )
         lane.dropped.clear()
     if fixed:
         floaters.leave_overfull_nodes()

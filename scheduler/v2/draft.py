@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from ..draft.draft import Draft
-from ..draft.job import DraftJob
+from ..draft.job import DraftJob, DraftLane
 from ..model.demand import Placement
 from ..model.queues import PriorityScope
 from ..model.schedule import Cause, Preemption, Schedule
@@ -37,6 +37,9 @@ class OrderedDraft(Draft):
     def repair_order(self, job: DraftJob) -> tuple[int, ...]:
         """Whichever would be the last to stop has the first choice of the room that is left."""
         return 0 if self.priorities_are_local else -job.demand.priority, job.demand.terms.preemptible
+
+    def why_dropped(self, lane: DraftLane) -> Cause:
+        return Cause.SHARE if lane.low < lane.high else Cause.STEPPED_ASIDE
 
     def note_yielded(self, stripped: Iterable[DraftJob], to: DraftJob) -> None:
         self.yielded_to |= {job.demand.job: to.demand.job for job in stripped if job.is_short}

@@ -6,21 +6,31 @@ import pytest
 
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
-from peerfold.replica.state import Replica
+from peerfold.replica.rules import RULES
+from peerfold.replica.state import Replica, Settings
 
 from support.scenario import task
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True, params=RULES)
+def under_each_version(request, monkeypatch):
+    monkeypatch.setattr(Counted, "rules", request.param)
+
+
 class Counted:
+    rules = max(RULES)
+
     def __init__(self):
-        self.replica, self.time = Replica(), 0
+        self.replica, self.time = Replica(settings=Settings(rules=self.rules)), 0
 
     def do(self, command, **fields):
         step = apply(self.replica, Entry(self.replica.offset + 1, self.time, pack({"command": command, **fields})))
         assert (step.rejected, step.fault) == (None, None)
         self.replica = step.replica
+        if not self.replica.at_rest:
+            self.do("tick")
 
     def lines(self, *commands):
         count = 0

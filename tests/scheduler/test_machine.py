@@ -4,24 +4,31 @@ import re
 from collections import Counter
 from itertools import combinations, islice, product
 from math import inf
+from unittest.mock import patch
 
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
 from peerfold.replica.invariants.allocations import allocation
+from peerfold.replica.rules import engine_of
 from peerfold.replica.state import Alarm
+from peerfold.scheduler.model.edits import RetryWaiting
 from peerfold.scheduler.model.queues import lineage
 from peerfold.strategies import Feature, queue_trees, reservations
 
 from support.machine import Machine
 from support.model import Model, can_seat
+from support.priorities import check_hold, check_victims
 
 
 def says_what_it_lacks(reason):
     """In a number that counts something. The digits in a name, or in why it does not preempt, won't do."""
     return (
-        re.search(r"needs \d|asks for \d+%|has waited longer: \d+ node", reason.partition("; preemption")[0])
+        re.search(
+            r"needs \d|asks for \d+%|has (waited longer|a higher priority): \d+ node",
+            reason.partition("; preemption")[0],
+        )
         is not None
     )
 
@@ -33,7 +40,19 @@ def test_a_stray_digit_is_no_explanation(reason):
     assert not says_what_it_lacks(reason)
 
 
-class Explained(Machine):
+class Lawful(Machine):
+    """Whole jobs stop, and holds are given and passed, only as the priorities allow."""
+
+    def send(self, command):
+        before, step = self.scenario.replica, super().send(command)
+        check_victims(step)
+        check_hold(before, step)
+        if (replica := step.replica).at_rest:
+            assert not engine_of(replica).reschedule(replica.schedule, replica.schedule.clock, [RetryWaiting()]).moves
+        return step
+
+
+class Explained(Lawful):
     @rule()
     def waiting_jobs_say_why(self):
         for job in self.scenario.replica.to_dict()["jobs"].values():
@@ -54,7 +73,7 @@ class EveryFeature(Explained):
         self.send({"command": "release", "node": peer.node, "slots": [{**named, "token": token, "exit": status}]})
 
 
-class Resources(Machine):
+class Resources(Lawful):
     features = frozenset({Feature.RESOURCES})
 
 
@@ -65,8 +84,12 @@ class Sharing(Explained):
 
     @initialize(data=st.data(), hold_after=st.sampled_from([None, "20s"]))
     def share(self, data, hold_after):
-        queues = data.draw(queue_trees(self.features))
+        queues = [each | {"preempt_within": data.draw(st.booleans())} for each in data.draw(queue_trees(self.features))]
         self.send({"command": "configure", "queues": queues, "hold_after": hold_after, "absence_grace": "20s"})
+
+    @rule(scope=st.sampled_from(["cluster", "queue"]), placement=st.sampled_from(["spread", "tightly-pack"]))
+    def set_defaults(self, scope, placement):
+        self.send({"command": "configure", "priority_scope": scope, "placement": placement})
 
     @rule(data=st.data())
     def reserve(self, data):
@@ -135,6 +158,10 @@ class AgainstTheModel(Machine):
     def send(self, command):
         if command["command"] == "submit" and command["job"]["id"] in self.model.jobs:
             command = command | {"if_version": 0}  # the model knows no updates
+        if command["command"] == "submit" and self.model.policy == "greedy":
+            command = command | {"job": command["job"] | {"priority": 0}}  # nor priorities after a loss under greedy
+        if command.get("job_scheduler") == "greedy" and any(job.priority for job in self.model.jobs.values()):
+            command = command | {"job_scheduler": "balanced"}
         earlier = self.seats()
         step = super().send(command)
         if step.rejected is None:
@@ -202,12 +229,32 @@ class OneQueueAgainstTheModel(AgainstTheModel):
         self.send({"command": "configure", "queues": queues})
 
 
+class OnASmallBudget(Sharing):
+    """Nearly every entry leaves work for the next, which must come to rest, with or without a snapshot between."""
+
+    def __init__(self):
+        super().__init__()
+        self.patch = patch("peerfold.scheduler.v2.budget.BUDGET", 10)
+        self.patch.start()
+
+    @rule()
+    def come_to_rest(self):
+        assert any(self.send({"command": "tick"}).replica.at_rest for _ in range(2000))
+
+    def teardown(self):
+        try:
+            self.come_to_rest()
+        finally:
+            self.patch.stop()
+
+
 TestAgainstTheModel = AgainstTheModel.TestCase
 TestEveryFeature = pytest.mark.slow(EveryFeature.TestCase)
 
 # Each of these goes deeper into a part of what the first two cover.
 TestResources = pytest.mark.slow(Resources.TestCase)
 TestSharing = pytest.mark.slow(Sharing.TestCase)
+TestOnASmallBudget = pytest.mark.slow(OnASmallBudget.TestCase)
 TestSharingPeers = pytest.mark.slow(SharingPeers.TestCase)
 TestOneQueueAgainstTheModel = pytest.mark.slow(OneQueueAgainstTheModel.TestCase)
 TestAgainstTheModelWithoutTags = pytest.mark.slow(AgainstTheModelWithoutTags.TestCase)

@@ -44,6 +44,8 @@ class Model:
 
     def __init__(self):
         self.policy, self.nodes, self.jobs, self.running = "balanced", {}, {}, []
+        self.lost = set()
+        """The jobs that a loss has stopped, and that have not run since."""
 
     def note(self, command):
         """Take in an accepted command."""
@@ -59,6 +61,7 @@ class Model:
             case "kill" | "complete":
                 del self.jobs[command["job"]]
                 self.running = [name for name in self.running if name != command["job"]]
+                self.lost.discard(command["job"])
 
     def allocate(self, survivors, *, after_loss=False):
         """Each running job's counts by task, given how many workers of each job and task have survived."""
@@ -69,22 +72,39 @@ class _Allocation:
     def __init__(self, model, survivors):
         self.model, self.survivors = model, survivors
         self.peers = [peer for peers in model.nodes.values() for peer in peers]
-        self.counts, self.full = {}, set()
+        self.counts, self.full, self.stopped = {}, set(), set()
 
     def run(self, after_loss):
         greedy, running = self.model.policy == "greedy", [self.model.jobs[name] for name in self.model.running]
-        for job in self.eligible(running):
-            # Under greedy, an older job's extras cost a newer one its minimum only when peers are lost.
-            if self.admit(job) and greedy and after_loss:
-                self.fill()
+        self.readmit(self.eligible(running), extras_first=greedy and after_loss)
         waiting = sorted((job for job in self.model.jobs.values() if job not in self.counts), key=lambda j: -j.priority)
         for job in self.eligible([*self.counts, *waiting]):
             if greedy:
                 self.fill()
-            if job not in self.counts:
-                self.admit(job)
+            if job not in self.counts and job not in self.stopped and not self.admit(job):
+                self.come_back(job)
         self.fill()
+        self.model.lost |= {job.name for job in self.stopped}
+        self.model.lost -= {job.name for job in self.counts}
         return {job.name: counts for job, counts in self.counts.items()}
+
+    def readmit(self, jobs, *, extras_first=False):
+        """Of running jobs, which are given by rank, the highest priorities stay."""
+        for job in sorted(jobs, key=lambda job: -job.priority):
+            if not self.admit(job):
+                self.stopped.add(job)
+            elif extras_first:  # under greedy, an older job's extras cost a newer one its minimum when peers are lost
+                self.fill()
+        self.counts = {job: self.counts[job] for job in (*jobs, *self.counts) if job in self.counts}
+
+    def come_back(self, job):
+        earlier, lower = self.counts, [each for each in self.counts if each.priority < job.priority]
+        self.counts = {each: counts for each, counts in earlier.items() if each not in lower}
+        if job.name in self.model.lost and self.admit(job):
+            self.readmit(lower)
+            self.counts = {each: self.counts[each] for each in (*earlier, job) if each in self.counts}
+        else:
+            self.counts = earlier
 
     def eligible(self, jobs):
         if self.model.policy != "percentage":
