@@ -91,5 +91,23 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
             _record(update, job, after)
 
 
+def avoid_if_proven(update: Update, name: str) -> None:
+    """Several slots have failed to start on one node and on no other, have left it, and are ready elsewhere."""
+    job = update.jobs[name]
+    suspects = [(node, each) for node, each in job.deployment.strikes.items() if not each.avoided]
+    if len(suspects) != 1:
+        return
+    [(node, strikes)] = suspects
+    if len(strikes.slots) < 2 or not all(_has_failed_only_on(update, job, slot, node) for slot in strikes.slots):
+        return
+    if not any(worker.job == name for worker in update.before.schedule.fleet.workers_on(node)):
+        _record(update, job, job.deployment.strikes.set(node, strikes._replace(avoided=True)))
+
+
+def _has_failed_only_on(update: Update, job: Job, slot: Slot, node: str) -> bool:
+    exits = job.exits.get(slot)
+    return exits is not None and {place.node for place in exits.failed_in} == {node} and is_available(update, job, slot)
+
+
 def _is_failing(update: Update, job: Job, slot: Slot) -> bool:
     return not is_available(update, job, slot) and (exits := job.exits.get(slot)) is not None and exits.streak > 0

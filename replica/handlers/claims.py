@@ -13,7 +13,7 @@ from ..slot import Slot
 from ..stages import run_stages
 from ..state import Exits, Holder, Job, JobState
 from ..update import Rejected, Update
-from .avoidance import consider_avoiding, note_failed_start, note_ready
+from .avoidance import avoid_if_proven, consider_avoiding, note_failed_start, note_ready
 from .finishing import free_just_finished, is_on_trial, must_run
 from .membership import member
 from .retries import note_failure
@@ -42,6 +42,7 @@ def claim(update: Update, command: Claim) -> None:
 
 def ready(update: Update, command: Ready) -> None:
     """A worker that is about to be stopped does not count, or its job's budget would be spent twice."""
+    recovered: dict[str, None] = {}
     for slot in _held(update, command):
         holder, job = update.claims[slot], update.jobs.get(slot.job)
         peer = job and update.peer_of(job, slot)
@@ -56,6 +57,10 @@ def ready(update: Update, command: Ready) -> None:
             update.changes.append(BecameReady(slot, holder.token))
             note_ready(update, job, slot, holder.node)
             end_if_recovered(update, slot.job)
+            if slot in job.exits and update.gates.retries_elsewhere:
+                recovered[slot.job] = None
+    for name in recovered:
+        avoid_if_proven(update, name)
 
 
 def release(update: Update, command: Release) -> None:

@@ -4,17 +4,19 @@ from itertools import islice
 
 from attrs import evolve
 
+from ...scheduler.base.arrays import where
 from ...scheduler.model.edits import Displace
-from ...scheduler.model.schedule import Cause
+from ...scheduler.model.schedule import PEER_BITS, Cause
 from ...scheduler.nodes.evenness import most_crowded, unevenness
 from .. import effort
-from ..budget import allows_moving
+from ..budget import allows_moving, unavailable
 from ..changes import Rebalancing
 from ..language.commands import Rebalance
 from ..stages import adopt, attempt, schedule_for_step
 from ..state import Job, JobState
 from ..update import Update
 from .jobs import live
+from .moving import Unit, down_among
 
 
 def rebalance(update: Update, command: Rebalance) -> None:
@@ -43,6 +45,8 @@ def _move_one(update: Update, name: str, tried: int) -> int | None:
     if job.state is JobState.RUNNING and not job.spec.restarts_whole:
         crowded = list(most_crowded(schedule, schedule.jobs[name]))
         update.effort += effort.STEP * len(job.spec.tasks) * len(schedule.fleet.zones)
+        if update.gates.replaces_unready_workers and unavailable(update, schedule, job):
+            crowded = [_or_one_that_is_down(update, job, unit) for unit in crowded]
         affordable = [(task, slot) for task, slot in crowded if allows_moving(update, schedule, job, task, slot)]
         for count, (task, slot) in islice(enumerate(affordable, 1), tried, None):
             if _move(update, job, task, slot):
@@ -54,6 +58,14 @@ def _move_one(update: Update, name: str, tried: int) -> int | None:
     update.operations = evolve(update.operations, rebalancing=update.operations.rebalancing.discard(name))
     update.changes.append(Rebalancing(name, False))
     return None
+
+
+def _or_one_that_is_down(update: Update, job: Job, unit: Unit) -> Unit:
+    """Any of a task's workers on a node would do as well as another, and one that is down is free to move."""
+    part, slot = unit
+    rows = update.schedule.jobs[job.spec.id].seats[part] >> PEER_BITS
+    beside: list[Unit] = [(part, each) for each in where(rows == rows[slot]).tolist()]
+    return max(down_among(update, job, beside), default=unit)
 
 
 def _move(update: Update, job: Job, task: int, slot: int) -> bool:

@@ -24,7 +24,7 @@ _STOP_RULES = {
     Cause.UPDATED: "the updated job has no place for it there",
     Cause.DRAINED: "its node is being drained",
     Cause.REBALANCED: "the job is more evenly spread without it",
-    Cause.AVOIDED: "the job keeps failing to start on that node",
+    Cause.AVOIDED: "the job fails to start, or keeps failing, there",
     Cause.YIELDED: "its job yields to one that has lost workers, and that would stop after it",
     Cause.FINISHED: "its worker has finished",
 }

@@ -128,8 +128,8 @@ def test_a_node_that_lacks_the_executable_is_avoided(cluster):
     job["tasks"][0]["command"][0] = "only-here"
     cluster.client.submit(job)
     cluster.wait_for_owners("crawl", 4, not_on=["bad"])
-    assert "avoids bad" in cluster.peerfold("explain", "crawl").stdout
     cluster.client.wait_ready("crawl", 60)
+    assert "avoids bad" in cluster.peerfold("explain", "crawl").stdout
     assert "cannot start: [Errno 2] No such file" in cluster.peerfold("logs", "crawl/t/0", "--previous").stdout
 
 

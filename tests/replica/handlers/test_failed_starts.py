@@ -179,3 +179,23 @@ def test_a_job_that_was_killed_on_request_or_never_updated_is_not_brought_back()
     fleet.deploy("v3")
     fleet.do("kill", job="crawl")
     assert "has ended already" in fleet.refusal("rollback", job="crawl")
+
+
+@pytest.mark.parametrize(("shards", "avoids"), [(6, ["n2"]), (3, [])], ids=["two slots", "one slot"])
+def test_a_node_is_avoided_once_several_slots_have_left_it_and_run_elsewhere(shards, avoids):
+    cluster = Scenario()
+    for node in "n1", "n2", "n3":
+        cluster.join(node, 3)
+    cluster.submit("job", task(peers=shards))
+    run_failing(cluster, on("n2"))
+    assert (cluster.job("job")["avoids"], cluster.job("job")["unavailable"]) == (avoids, 0)
+
+
+def test_no_node_is_avoided_after_every_start_has_failed_for_a_while():
+    cluster = Scenario()
+    for number in range(6):
+        cluster.join(f"n{number}", 2)
+    cluster.submit("job", task(peers=4), placement="tightly-pack")
+    run_failing(cluster, lambda *_: True, rounds=1)
+    run_failing(cluster, on())
+    assert (cluster.job("job")["avoids"], cluster.job("job")["unavailable"]) == ([], 0)

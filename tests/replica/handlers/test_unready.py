@@ -58,15 +58,15 @@ def test_a_drain_moves_it_when_its_rollout_halts():
 @pytest.mark.parametrize("command", [{"command": "drain", "node": "n1"}, {"command": "rebalance"}], ids=str)
 def test_a_drain_or_rebalancing_moves_it_at_its_ready_timeout(command):
     fleet = Fleet(nodes=1, peers=2, shards=2)
-    fleet.do("restart", job="crawl", task="t", slot=1)
-    fleet.hang(1)
+    fleet.do("restart", job="crawl", task="t", slot=0)
+    fleet.hang(0)
     fleet.wait(4 * MINUTE)
     fleet.join("n2", 2)
     fleet.do(**command)
     fleet.wait(6 * MINUTE - 1)
     assert fleet.moves == []
     fleet.wait(1)
-    assert [(move.slot, move.node) for move in fleet.moves] == [(1, "n2")]
+    assert [(move.slot, move.node) for move in fleet.moves] == [(0, "n2")]
 
 
 def test_it_still_keeps_others_from_being_taken_down():
