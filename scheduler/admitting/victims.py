@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Protocol
 
 from ..base.arrays import Ints, Mask
@@ -40,6 +41,10 @@ class Victims(ABC):
         """The nodes on which to make room, the best first."""
         return offer.clearings(draft.room, need)
 
+    def batch(self, lack: Lack) -> int:
+        """How many nodes to clear, or how many jobs to stop where any node will do, before looking anew."""
+        return 1
+
     def candidates(self, draft: Draft) -> Mask:
         return self.ground.candidates(draft)
 
@@ -48,19 +53,20 @@ class Victims(ABC):
             return lack
         keys = self.keys(draft)
         if lack.cap is None and lack.shortage is None:
-            return self._clear_a_node(draft, lack, allowed, keys) or lack
+            return self._clear_nodes(draft, lack, allowed, keys) or lack
         rows = rivals(draft, lack)
         rows = rows[allowed.take(rows)]
         least_protected_first = rows[(-keys.take(rows)).argsort(kind="stable")]
-        for job in in_the_way(draft, lack, least_protected_first):
-            return [self.strip(draft, job)]
-        return lack
+        jobs = in_the_way(draft, lack, least_protected_first)
+        loans = [self.strip(draft, job) for job in islice(jobs, 1)]
+        loans += [self.strip(draft, job) for job in islice(jobs, self.batch(lack) - 1) if self._is_allowed(draft, job)]
+        return loans or lack
 
     def strip(self, draft: Draft, job: DraftJob) -> Loan:
         self.taken.append(job)
         return strip(draft, job)
 
-    def _clear_a_node(self, draft: Draft, lack: Lack, allowed: Mask, keys: Ints) -> list[Loan]:
+    def _clear_nodes(self, draft: Draft, lack: Lack, allowed: Mask, keys: Ints) -> list[Loan]:
         """Extras that were of no use alone may be of use beside victims, and go before them."""
         room, need, nodes = draft.room, lack.need, draft.room.could_hold(lack.need)
         extras = self._extras.on_offer(draft, need)
@@ -68,17 +74,22 @@ class Victims(ABC):
         offer = extras.beside(victims._replace(levels=victims.levels + _BELOW_EXTRAS))
         if offer.most_units(room, need, nodes) < lack.want:
             return []
-        for node, rows in self.clearings(draft, offer, need):
-            start, before, loans = draft.checkpoint(), room.cap_at(node, need), list[Loan]()
-            for lane in map(draft.lane_at, rows):
-                checkpoint = draft.checkpoint()
-                if self._extras.take_from(draft, lane, node):
-                    loans.append(draft.journal[checkpoint:])
-                elif lane.spot_on(room, node) and self._is_allowed(draft, lane.job):
-                    loans.append(self.strip(draft, lane.job))
-                if room.cap_at(node, need) > before:
-                    return loans
-            draft.roll_back(start)
+        cleared = filter(None, (self._clear(draft, clearing, need) for clearing in self.clearings(draft, offer, need)))
+        return [loan for loans in islice(cleared, self.batch(lack)) for loan in loans]
+
+    def _clear(self, draft: Draft, clearing: Clearing, need: Need) -> list[Loan]:
+        """Make room for one more unit on a node, or change nothing."""
+        room, node = draft.room, clearing.node
+        start, before, loans = draft.checkpoint(), room.cap_at(node, need), list[Loan]()
+        for lane in map(draft.lane_at, clearing.lanes):
+            checkpoint = draft.checkpoint()
+            if self._extras.take_from(draft, lane, node):
+                loans.append(draft.journal[checkpoint:])
+            elif lane.spot_on(room, node) and self._is_allowed(draft, lane.job):
+                loans.append(self.strip(draft, lane.job))
+            if room.cap_at(node, need) > before:
+                return loans
+        draft.roll_back(start)
         return []
 
     def _is_allowed(self, draft: Draft, job: DraftJob) -> bool:

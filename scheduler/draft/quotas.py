@@ -167,6 +167,8 @@ class Quotas:
 
         Extras don't count, as they don't for a job that asks. Otherwise two jobs could each be the other's victim.
         """
+        if not (guarded := self.tree.is_guarded.take(leaves_in(lanes[TRAITS:]))).any():
+            return guarded
         slack = self.slack_at(self.tree.summed(running.traits, np.minimum(running.table[LOW], running.held)), ignored)
         first_of_job = np.diff(lanes[JOB], prepend=-2) != 0
         uses_by_job = np.maximum.reduceat(lanes[TRAITS + AMOUNTS :], where(first_of_job), axis=1)

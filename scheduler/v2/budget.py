@@ -7,8 +7,9 @@ import numpy as np
 
 from ..base.arrays import Ints
 from ..draft.draft import Draft
+from ..draft.job import DraftLane
 from ..draft.running_table import HELD, LOW, NEED
-from ..model.demand import Need
+from ..model.demand import Placement
 
 BUDGET = 4096
 _SEARCH = 8
@@ -53,9 +54,14 @@ class Budget:
                 self._search = _SEARCH + int(extras[table[NEED] < 0].sum()) // _EXTRAS_TO_A_DECISION
         self.spent += self._search
 
-    def start(self, need: Need, units: int) -> None:
-        self.spent += units // _FLOATING_TO_A_DECISION if need.floats else units * need.peers
+    def start(self, lane: DraftLane, units: int) -> None:
+        self.spent += units // _FLOATING_TO_A_DECISION if lane.need.floats else units * _of_a_fixed_unit(lane)
 
-    def affords(self, need: Need) -> int:
+    def affords(self, lane: DraftLane) -> int:
         """How many units. One is always allowed, since the decision to serve it has been taken."""
-        return max(1, self.left * _FLOATING_TO_A_DECISION if need.floats else self.left // need.peers)
+        return max(1, self.left * _FLOATING_TO_A_DECISION if lane.need.floats else self.left // _of_a_fixed_unit(lane))
+
+
+def _of_a_fixed_unit(lane: DraftLane) -> int:
+    """`least-stranding` weighs the nodes and their GPUs anew for nearly every unit."""
+    return _SEARCH if lane.job.demand.placement is Placement.LEAST_STRANDING else lane.need.peers

@@ -146,7 +146,7 @@ class _Cycle:
             return
         draft.start(job)
         for lane in job.lanes:
-            draft.budget.start(lane.need, lane.units)
+            draft.budget.start(lane, lane.units)
         has_taken = any(change < 0 for _, change, _ in draft.journal[checkpoint:])
         self._note_change(of_extras=has_taken, has_stopped_a_job=draft.jobs_stopped > stopped)
         waiting.note_start(job)

@@ -18,9 +18,12 @@ from ..model.queues import AMOUNTS, PriorityScope, leaves_in
 from ..placing.acquire import Donors
 from ..placing.place import Lack
 from .extras import Extras
+from .order import ONE_BY_ONE
 
 _OTHER_FIRST_VICTIMS = 4
 """So many other sets of victims are compared with the one that the smallest jobs make."""
+_FEW_VICTIMS = 32
+"""With more, the first set stands, less the jobs that the asker has left room for where they are."""
 _SIZE_BITS = 41
 _PRIORITY_BITS = 19
 """A key has the tier, the place of the priority among those that there are, and the size."""
@@ -86,14 +89,20 @@ class LowerPriorities(_Unsheltered):
         return self._unsheltered(running, lanes, self._lower_priority(lanes)[0])
 
 
-class AfterLoss(Victims):
+class _InBatches(Victims):
+    def batch(self, lack: Lack) -> int:
+        """A part of what is missing, since one victim may make room for many units. Small asks go one by one."""
+        return max(1, (lack.want - lack.have) // ONE_BY_ONE) if lack.cap is None else 1
+
+
+class AfterLoss(_InBatches):
     """The lowest priority first, then the preemptible, then the newest."""
 
     def keys(self, draft: Draft) -> Ints:
         return -(2 * _priorities(draft) + ~_is_preemptible(draft.running.table))
 
 
-class _LeastWork(Victims):
+class _LeastWork(_InBatches):
     """The preemptible first, then the lowest priority, then the smallest, then the newest."""
 
     def __init__(self, ground: Ground, extras: Extras, keys: Ints) -> None:
@@ -158,7 +167,7 @@ class VictimSearch:
         draft, start = self._draft, self._draft.checkpoint()
         allowed = self._ground.candidates(draft)
         tried, best = self._beginning_with(None)
-        if not tried or (best is not None and len(best) < 2):
+        if not 0 < len(tried) <= _FEW_VICTIMS or (best is not None and len(best) < 2):
             return best
         bookings = draft.journal[start:]
         draft.roll_back(start)
@@ -180,6 +189,8 @@ class VictimSearch:
             draft.roll_back(start)
             return victims.taken, None
         stopped = [job for job in dict.fromkeys(victims.taken) if job.is_short]
+        if len(stopped) > _FEW_VICTIMS:
+            return victims.taken, stopped
         return victims.taken, only_the_needed(draft, stopped, start, lambda: self._book([]), self._protection)
 
     def _other_firsts(self, allowed: Mask, tried: list[DraftJob], best: list[DraftJob] | None) -> list[DraftJob]:

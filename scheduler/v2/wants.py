@@ -65,7 +65,7 @@ class Wants:
         draft.budget.decide(draft, on_nodes=not need.floats)
         # The first ask is for one unit, since most wants fail.
         most = self._strides.get(lane, 1)
-        units = min(most, max(1, lane.units // _STRIDE_PART), lane.high - lane.units, draft.budget.affords(need))
+        units = min(most, max(1, lane.units // _STRIDE_PART), lane.high - lane.units, draft.budget.affords(lane))
         asks = [(lane, units)]
         extras = Extras(draft, Asker(lane.job, asks, is_minimum=False))
         tiers: list[Donors] = [extras]
@@ -78,7 +78,7 @@ class Wants:
         else:
             self._strides[lane] = min(2 * most, UNBOUNDED) if lane in self._strides else UNBOUNDED
         if lack is None:
-            draft.budget.start(need, units)
+            draft.budget.start(lane, units)
             draft.note_yielded(victims.taken if victims else (), lane.job)
         elif units == 1:
             self._sit_out(lane, lack)
