@@ -48,11 +48,20 @@ class Compared(Scenario):
         try:
             if any(job.age.after_loss and job.demand.priority for job in before.schedule.jobs.values()):
                 raise StopsWholeJobs
-            slow.come_to_rest([*running, *waiting], after_loss=command == "leave")
+            slow.come_to_rest(self.in_turn(before, running, waiting), after_loss=command == "leave")
         except StopsWholeJobs:
             return False
         assert {name: list(schedule.jobs[name].counts) for name in running} == slow.counts()
         return True
+
+    def in_turn(self, before, running, waiting):
+        """The order of one queue's waiting jobs is known. Of several, the slow engine is told who started."""
+        ran = [name for name, job in before.schedule.jobs.items() if job.rank is not None]
+        tried = [name for name in (*running, *waiting) if name not in ran]
+        jobs = self.replica.jobs
+        if len({jobs[name].spec.queue for name in tried}) > 1 or self.replica.schedule.job_scheduler == "percentage":
+            return running
+        return sorted(tried, key=lambda name: (-jobs[name].spec.priority, jobs[name].number))
 
     def rank(self, name):
         return self.replica.schedule.jobs[name].rank

@@ -1,8 +1,8 @@
 """The engine of rules 2, written to be obviously right. It defines the counts that the real one must reach.
 
 It shares no code with the scheduler, keeps no index, orders all workers anew at each step and tries every node. It
-knows queues, and either tags alone or resources under `spread`. It stops no job for another, and is told in which order
-the waiting jobs are tried. Its clusters are small enough that no ask is for over eight workers.
+knows queues, and either tags alone or resources under `spread`. It stops no job for another, and is told which waiting
+jobs to try, in order. Its clusters are small enough that no ask is for over eight workers.
 """
 
 from collections import Counter
