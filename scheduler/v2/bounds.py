@@ -2,14 +2,20 @@
 
 import numpy as np
 
+from ..admitting.bounds import no_smaller
 from ..base.arrays import Ints, Mask, sums_by, where, zeros
 from ..draft import waiting_table
 from ..draft.draft import Draft
+from ..draft.job import DraftJob
 from ..draft.offer import AMOUNTS, COUNT, PEERS
+from ..draft.quotas import Quotas
 from ..draft.running_table import NEED
-from ..model.demand import Need
+from ..model.demand import JobScheduler, Need
+from ..model.queues import leaves_in
 from ..model.schedule import Column
+from ..placing.place import Lack
 from .clearing import Shortfall, holdings_of
+from .draft import OrderedDraft
 
 _NEEDS_BOUNDED = 16
 """Bounding a need costs a pass over the nodes, so only the commonest are."""
@@ -51,7 +57,30 @@ def _caps(draft: Draft, need: Need, freed: dict[int, Ints]) -> Ints:
     return caps
 
 
-def most_gained(draft: Draft, need: Need) -> Ints:
+def fail_in_other_leaves(draft: OrderedDraft, quotas: Quotas, table: Ints, failed: DraftJob, lack: Lack) -> Mask:
+    """They have the same free room and donors as the job that has failed, and the extras inside their own guarantee."""
+    running, tree = draft.running, quotas.tree
+    giving = running.leaves[running.has_extras]
+    was_denied_own_extras = draft.job_scheduler is JobScheduler.GREEDY and tree.leaf(failed.demand.terms) in giving
+    if was_denied_own_extras or lack.cap or quotas.cap(failed.missing()):
+        return np.zeros(table.shape[1], np.bool_)
+    if not tree.is_guarded.take(giving).any():
+        return no_smaller(draft, table, failed.demand, lack)
+    draft.deal.catch_up(draft, quotas)
+
+    def by_own_guarantor(of_lanes: Ints) -> Ints:
+        guarantors = tree.nearest_guarantors
+        sums = sums_by(guarantors.take(running.leaves), of_lanes, len(guarantors))
+        return sums.take(guarantors.take(leaves_in(table[waiting_table.TRAITS :])))
+
+    guaranteed = draft.deal.guaranteed_extras()
+    if len(failed.lanes) > 1 or lack.need.floats or draft.room.has_floating:
+        return no_smaller(draft, table, failed.demand, lack) & (by_own_guarantor(guaranteed) == 0)
+    most = lack.have + by_own_guarantor(guaranteed * _most_gained(draft, lack.need))
+    return (table[waiting_table.NEED] == lack.need.key) & (table[waiting_table.UNITS] > most)
+
+
+def _most_gained(draft: Draft, need: Need) -> Ints:
     """For each running lane, at most how many more of a need would fit for each of its extras that stopped."""
     gains, nodes = zeros(len(draft.running.held)), draft.room.could_hold(need)
     if nodes.any():

@@ -137,12 +137,13 @@ class _Cycle:
         self._note_change(of_extras=True, has_stopped_a_job=job.rank is None)
 
     def _try(self, waiting: Waiting) -> None:
-        draft, (job, may_come_back, may_preempt) = self._draft, waiting.next()
+        draft, turn = self._draft, waiting.next()
+        job = turn.job
         draft.budget.decide(draft, on_nodes=not all(lane.need.floats for lane in job.lanes))
         checkpoint, stopped = draft.checkpoint(), draft.jobs_stopped
         lack = try_minimum(draft, job)
-        if lack and not ((may_come_back and come_back(draft, job)) or (may_preempt and preempt(draft, job))):
-            waiting.rule_out(job, lack, came_back=may_come_back, preempted=may_preempt)
+        if lack and not ((turn.comes_back and come_back(draft, job)) or (turn.preempts and preempt(draft, job))):
+            waiting.rule_out(turn, lack)
             return
         draft.start(job)
         for lane in job.lanes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,17 +11,26 @@ from ..admitting.grounds import askers
 from ..admitting.limits import eligible, has_headroom
 from ..admitting.order import QueueOrder
 from ..admitting.set_aside import renew_set_aside
-from ..base.arrays import HIGHEST, Mask, everything, ints, sums_by, where
+from ..base.arrays import HIGHEST, Mask, everything, ints, where
 from ..draft.job import DraftJob
 from ..draft.quotas import Quotas
 from ..draft.running_table import PRIORITY
-from ..draft.waiting_table import AFTER_LOSS, JOB, NEED, ORDER, SHAPE, TRAITS, UNITS, several_lanes
+from ..draft.waiting_table import AFTER_LOSS, JOB, ORDER, SHAPE, TRAITS, row_of, several_lanes
 from ..model.demand import JobScheduler
 from ..model.queues import leaves_in
 from ..placing.place import Lack
-from .bounds import most_gained, too_large
+from .bounds import fail_in_other_leaves, too_large
 from .draft import OrderedDraft
 from .holds import holder_among, kept_off_hold
+
+
+class Turn(NamedTuple):
+    """A waiting job, and the rights to stop whole jobs that are worth its trying."""
+
+    job: DraftJob
+    row: int
+    comes_back: bool
+    preempts: bool
 
 
 class Waiting:
@@ -28,43 +38,37 @@ class Waiting:
 
     def __init__(self, draft: OrderedDraft, tried: Sequence[int] | None = None) -> None:
         """`tried` has the numbers of those that had their turn in an earlier entry, if the round began in one."""
-        self._draft, self._table, quotas = draft, draft.waiting.table, draft.quotas
-        self._order = quotas and QueueOrder(draft, quotas, self._table)
-        self._row = 0
-        allowed = eligible(draft)
-        self._preempting = allowed & askers(draft, quotas) if quotas else ~everything(len(allowed))
-        self._coming_back: Mask = allowed & (self._table[AFTER_LOSS] > 0)
+        table, quotas, allowed = draft.waiting.table, draft.quotas, eligible(draft)
+        self._draft, self._table, self._order = draft, table, quotas and QueueOrder(draft, quotas, table)
+        untried = allowed if tried is None else allowed & ~np.isin(table[JOB], tried)
+        self._preempting = untried & askers(draft, quotas) if quotas else ~everything(len(untried))
+        self._coming_back: Mask = untried & (table[AFTER_LOSS] > 0)
         if self._coming_back.any():
-            self._coming_back &= -self._table[ORDER] > draft.running.table[PRIORITY].min(initial=HIGHEST)
+            self._coming_back &= -table[ORDER] > draft.running.table[PRIORITY].min(initial=HIGHEST)
         if quotas:
-            allowed &= has_headroom(draft, quotas)
+            allowed = allowed & has_headroom(draft, quotas)
             self._renew_hold(quotas, allowed)
-        untried = everything(len(allowed)) if tried is None else ~np.isin(self._table[JOB], tried)
+        # What has come free in earlier entries of a round is no longer known.
         if tried is not None:
             draft.reconsider()
         self._hopeful = untried & allowed & self._have_new_chances()
         """Those that might start without stopping a job."""
         if np.count_nonzero(self._hopeful) > 1:
-            self._hopeful &= ~too_large(draft, self._table, self._hopeful, kept_off_hold(draft, self._table))
-        self._preempting &= untried
-        self._coming_back &= untried
-        # What has come free since the round began in an earlier entry is not known.
-        draft.changed.opened, draft.changed.newcomers = set() if tried is None else None, []
+            self._hopeful &= ~too_large(draft, table, self._hopeful, kept_off_hold(draft, table))
+        if tried is None:
+            draft.changed.opened, draft.changed.newcomers = set(), []
 
     def _have_new_chances(self) -> Mask:
         """Since the last round, in this entry or before."""
-        draft, table, changed = self._draft, self._table, self._draft.changed
-        # Room under a max, or a place among the percentages, may have come free with no node's room.
-        if (
-            changed.opened is None
-            or draft.job_scheduler is JobScheduler.PERCENTAGE
-            or (changed.opened and draft.quotas)
-        ):
+        draft, table, opened = self._draft, self._table, self._draft.changed.opened
+        # Room under a max, or a place among the percentages, may have come free far from the nodes that have opened.
+        if opened is None or (opened and draft.quotas) or draft.job_scheduler is JobScheduler.PERCENTAGE:
             return might_use(draft, draft.room.order)
-        chances = might_use(draft, ints(sorted(changed.opened)))
-        if changed.newcomers:
-            chances |= np.isin(table[JOB], [draft.jobs[job].number for job in changed.newcomers if job in draft.jobs])
-        has_changed = draft.decided.started or draft.decided.moves or changed.capacity
+        chances = might_use(draft, ints(sorted(opened)))
+        for name in draft.changed.newcomers:
+            if name in draft.jobs and (job := draft.job(name)).rank is None:
+                chances[row_of(table, job.demand, job.number)] = True
+        has_changed = draft.decided.started or draft.decided.moves or draft.changed.capacity
         return chances | several_lanes(table) if has_changed else chances
 
     def _renew_hold(self, quotas: Quotas, allowed: Mask) -> None:
@@ -81,53 +85,34 @@ class Waiting:
     def tried(self) -> list[int]:
         return self._table[JOB, ~self._untried].tolist()
 
-    def next(self) -> tuple[DraftJob, bool, bool]:
-        """A job, whether it may come back at the cost of lower priorities, and whether it may preempt."""
-        untried = self._untried
-        row = self._row = self._order.first(where(untried)) if self._order else int(untried.argmax())
-        rights = self._coming_back.item(row), self._preempting.item(row)
+    def next(self) -> Turn:
+        draft, untried = self._draft, self._untried
+        row = self._order.first(where(untried)) if self._order else int(untried.argmax())
+        job = draft.job(draft.numbered[self._table.item(JOB, row)])
+        turn = Turn(job=job, row=row, comes_back=self._coming_back.item(row), preempts=self._preempting.item(row))
         self._hopeful[row] = self._preempting[row] = self._coming_back[row] = False
-        return self._draft.job(self._draft.numbered[self._table.item(JOB, row)]), *rights
+        return turn
 
     def note_start(self, job: DraftJob) -> None:
         draft = self._draft
         if (quotas := draft.quotas) and quotas.set_aside and quotas.set_aside.job == job.demand.job:
             self._renew_hold(quotas, eligible(draft) & has_headroom(draft, quotas))
 
-    def rule_out(self, job: DraftJob, lack: Lack, *, came_back: bool, preempted: bool) -> None:
-        """The latest has failed, though it tried those two rights. Those that would fail too lose their turn."""
+    def rule_out(self, turn: Turn, lack: Lack) -> None:
+        """This one has failed. Those that would fail too lose their turn."""
         if self.is_done:
             return
-        draft, table, row = self._draft, self._table, self._row
-        failing = no_smaller(draft, table, job.demand, lack)
-        alike: Mask = (table[SHAPE] == job.demand.shape) & (table[ORDER] >= table[ORDER, row])
+        draft, table, demand = self._draft, self._table, turn.job.demand
+        failing = no_smaller(draft, table, demand, lack)
+        no_more_rights: Mask = (table[SHAPE] == demand.shape) & (-table[ORDER] <= demand.priority)
         if quotas := draft.quotas:
             leaves, kept_off = leaves_in(table[TRAITS:]), kept_off_hold(draft, table)
-            no_freer = kept_off | ~kept_off[row]
-            same_leaf: Mask = leaves == leaves[row]
-            failing = no_freer & ((failing & same_leaf) | self._fail_in_other_leaves(quotas, job, lack, failing))
-            alike &= no_freer & same_leaf
+            same_leaf: Mask = leaves == leaves[turn.row]
+            no_more_nodes = kept_off | ~kept_off[turn.row]
+            failing = no_more_nodes & (
+                (failing & same_leaf) | fail_in_other_leaves(draft, quotas, table, turn.job, lack)
+            )
+            no_more_rights &= no_more_nodes & same_leaf
         self._hopeful &= ~failing
-        self._coming_back &= ~(alike & came_back)
-        self._preempting &= ~(alike & preempted)
-
-    def _fail_in_other_leaves(self, quotas: Quotas, job: DraftJob, lack: Lack, no_smaller: Mask) -> Mask:
-        """They have the same free room and the same donors, and besides them the extras inside their own guarantee."""
-        draft, running, table, tree = self._draft, self._draft.running, self._table, quotas.tree
-        nobody, giving = ~everything(table.shape[1]), running.leaves[running.has_extras]
-        was_denied_own_extras = draft.job_scheduler is JobScheduler.GREEDY and tree.leaf(job.demand.terms) in giving
-        if was_denied_own_extras or lack.cap or quotas.cap(job.missing()):
-            return nobody
-        if not tree.is_guarded.take(giving).any():
-            return no_smaller
-        draft.deal.catch_up(draft, quotas)
-        private, guarantors = draft.deal.guaranteed_extras(), tree.nearest_guarantors
-        is_one_fixed_lane = len(job.lanes) == 1 and lack.shortage is None and not lack.need.floats
-        if is_one_fixed_lane and not draft.room.has_floating:
-            private = private * most_gained(draft, lack.need)
-        own = sums_by(guarantors.take(running.leaves), private, len(tree.queues)).take(
-            guarantors.take(leaves_in(table[TRAITS:]))
-        )
-        if is_one_fixed_lane and not draft.room.has_floating:
-            return (table[NEED] == lack.need.key) & (table[UNITS] > lack.have + own)
-        return no_smaller & (own == 0)
+        self._coming_back &= ~(no_more_rights & turn.comes_back)
+        self._preempting &= ~(no_more_rights & turn.preempts)

@@ -8,7 +8,7 @@ from ..base.arrays import Ints, Mask, everything
 from ..draft.job import DraftLane
 from ..draft.running_table import JOB, LANE, NO_WANT
 from ..model.demand import MAX_TASKS, UNBOUNDED, floating
-from ..placing.acquire import Donors, acquire
+from ..placing.acquire import acquire
 from ..placing.place import Lack
 from .draft import OrderedDraft
 from .extras import Extras, order_of
@@ -40,8 +40,8 @@ class Wants:
         return self._open is not None
 
     def sitting_out(self) -> list[int]:
-        has_want: Mask = self._draft.running.wants != NO_WANT
-        return self._ids()[has_want & ~self._opened()].tolist()
+        is_running: Mask = self._draft.running.held > 0
+        return self._ids()[is_running & ~self._opened()].tolist()
 
     def reopen(self) -> None:
         self._open = None
@@ -61,32 +61,31 @@ class Wants:
 
     def serve(self, lane: DraftLane, *, after_loss: bool) -> bool:
         """Returns whether the lane has grown. If not, it will ask for less, or it sits out."""
-        draft, need = self._draft, lane.need
-        draft.budget.decide(draft, on_nodes=not need.floats)
+        draft = self._draft
+        draft.budget.decide(draft, on_nodes=not lane.need.floats)
         # The first ask is for one unit, since most wants fail.
-        most = self._strides.get(lane, 1)
-        units = min(most, max(1, lane.units // _STRIDE_PART), lane.high - lane.units, draft.budget.affords(lane))
+        limit = self._strides.get(lane, 1)
+        units = min(limit, max(1, lane.units // _STRIDE_PART), lane.high - lane.units, draft.budget.affords(lane))
         asks = [(lane, units)]
         extras = Extras(draft, Asker(lane.job, asks, is_minimum=False))
-        tiers: list[Donors] = [extras]
-        victims = None
+        victims: list[AfterLoss] = []
         if after_loss and isinstance(order_of(draft), OneQueue):
-            tiers.append(victims := AfterLoss(NewerAndWouldStopFirst(draft.quotas, lane.job), extras))
-        lack = acquire(draft, asks, tiers)
-        if lack is not None:
+            victims.append(AfterLoss(NewerAndWouldStopFirst(draft.quotas, lane.job), extras))
+        if lack := acquire(draft, asks, [extras, *victims]):
             self._strides[lane] = max(1, units // _STRIDE_FACTOR)
-        else:
-            self._strides[lane] = min(2 * most, UNBOUNDED) if lane in self._strides else UNBOUNDED
-        if lack is None:
-            draft.budget.start(lane, units)
-            draft.note_yielded(victims.taken if victims else (), lane.job)
-        elif units == 1:
-            self._sit_out(lane, lack)
-        return lack is None
+            if units == 1:
+                self._sit_out(lane, lack)
+            return False
+        self._strides[lane] = min(2 * limit, UNBOUNDED) if lane in self._strides else UNBOUNDED
+        draft.budget.start(lane, units)
+        for each in victims:
+            draft.note_yielded(each.taken, lane.job)
+        return True
 
     def _sit_out(self, lane: DraftLane, lack: Lack) -> None:
         """So do the later wants that compete for the same room, and have no donor that this one lacked."""
         draft = self._draft
         competing = lack.shortage.needs if lack.shortage and draft.is_by_tags_alone else ()
         alike = draft.running.with_needs([lane.need.key, *(floating(tags).key for tags in competing)])
+        alike &= draft.running.wants != NO_WANT
         self._open = self._opened() & ~(alike & order_of(draft).no_better_off(lane, lack))
