@@ -1,5 +1,6 @@
-"""Moving workers to where `spread` would put them now, one at a time and within their job's budget."""
+"""Moving workers to where `spread` would put them now, within their job's budget."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 from attrs import evolve
@@ -8,8 +9,9 @@ from ...scheduler.base.arrays import where
 from ...scheduler.model.edits import Displace
 from ...scheduler.model.schedule import PEER_BITS, Cause
 from ...scheduler.nodes.evenness import most_crowded, unevenness
+from ...scheduler.nodes.surplus import surplus
 from .. import effort
-from ..budget import allows_moving, unavailable
+from ..budget import Budget, allows_moving, unavailable
 from ..changes import Rebalancing
 from ..language.commands import Rebalance
 from ..stages import adopt, attempt, schedule_for_step
@@ -30,15 +32,15 @@ def rebalance(update: Update, command: Rebalance) -> None:
 
 
 def advance_rebalancing(update: Update, name: str) -> None:
-    while _move_one(update, name, 0) is not None:
+    while _move_some(update, name, 0) is not None:
         pass
 
 
 def rebalance_step(update: Update, name: str, tried: int) -> int | None:
-    return _move_one(update, name, tried) if name in update.operations.rebalancing else None
+    return _move_some(update, name, tried) if name in update.operations.rebalancing else None
 
 
-def _move_one(update: Update, name: str, tried: int) -> int | None:
+def _move_some(update: Update, name: str, tried: int) -> int | None:
     """The job is done once its budget allows every move that might pay, and none does."""
     schedule = schedule_for_step(update)
     job = update.jobs[name]
@@ -48,8 +50,11 @@ def _move_one(update: Update, name: str, tried: int) -> int | None:
         if update.gates.replaces_unready_workers and unavailable(update, schedule, job):
             crowded = [_or_one_that_is_down(update, job, unit) for unit in crowded]
         affordable = [(task, slot) for task, slot in crowded if allows_moving(update, schedule, job, task, slot)]
-        for count, (task, slot) in islice(enumerate(affordable, 1), tried, None):
-            if _move(update, job, task, slot):
+        moves = [(task, [slot]) for task, slot in affordable]
+        if affordable and update.gates.bounds_each_entry:
+            moves[:0] = _in_bulk(update, job, affordable[0][0])
+        for count, (task, slots) in islice(enumerate(moves, 1), tried, None):
+            if _move(update, job, task, slots):
                 return 0
             if not update.has_effort_left:
                 return count
@@ -60,6 +65,13 @@ def _move_one(update: Update, name: str, tried: int) -> int | None:
     return None
 
 
+def _in_bulk(update: Update, job: Job, task: int) -> list[tuple[int, list[int]]]:
+    """One move of many workers, if the budget and the room allow one. It spares a cycle for each."""
+    most = min(Budget(update, update.schedule, job).spare_units(), effort.BATCH)
+    slots = surplus(update.schedule, update.schedule.jobs[job.spec.id], task)[:most] if most > 1 else []
+    return [(task, slots)] if len(slots) > 1 else []
+
+
 def _or_one_that_is_down(update: Update, job: Job, unit: Unit) -> Unit:
     """Any of a task's workers on a node would do as well as another, and one that is down is free to move."""
     part, slot = unit
@@ -68,10 +80,10 @@ def _or_one_that_is_down(update: Update, job: Job, unit: Unit) -> Unit:
     return max(down_among(update, job, beside), default=unit)
 
 
-def _move(update: Update, job: Job, task: int, slot: int) -> bool:
+def _move(update: Update, job: Job, task: int, slots: Sequence[int]) -> bool:
     """Only if that makes things more even, and stops no other worker."""
     name, before = job.spec.id, schedule_for_step(update)
-    outcome = attempt(update, Displace(name, ((task, slot),), Cause.REBALANCED))
+    outcome = attempt(update, Displace(name, tuple((task, slot) for slot in slots), Cause.REBALANCED))
     if any(not move.started and move.cause is not Cause.REBALANCED for move in outcome.moves):
         return False
     old, new = before.jobs[name], outcome.schedule.jobs[name]

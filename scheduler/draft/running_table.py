@@ -100,8 +100,9 @@ class RunningTable:
 
     def insert(self, rows: Sequence[list[int]]) -> None:
         """Those of any number of jobs, in one pass. No removed job's may be left in the table."""
-        table = np.concatenate([self.table, ints(rows).T], axis=1)
-        self._adopt(table.take(table[LANE].argsort(kind="stable"), axis=1))
+        table: Ints = np.concatenate([self.table, ints(rows).T], axis=1)
+        order: Ints = table[LANE].argsort(kind="stable")
+        self._adopt(table.take(order, axis=1))
         self._by_need, self._rivals = {}, {}
         self.changes += 1
 

@@ -232,3 +232,13 @@ def test_closing_a_node_costs_the_same_however_large_the_job_on_it():
 
 def test_closing_a_node_costs_the_same_for_each_job_on_it():
     assert small_jobs(200).lines("cordon", node="old") < 11 * small_jobs(20).lines("cordon", node="old")
+
+
+def test_rebalancing_a_job_with_a_large_budget_runs_no_cycle_for_each_worker():
+    """Stopping and seating a worker takes some 100 lines, and a cycle over a thousand."""
+    cluster = Cluster()
+    cluster.join(["old"], 400)
+    cluster.submit("job", {"peers": 400}, max_unavailable=400)
+    cluster.join(["new"], 400)
+    cluster.settle()
+    assert sum(cluster.lines_to_rest("rebalance")) < 400 * cluster.workers_on("new") == 400 * 200

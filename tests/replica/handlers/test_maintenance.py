@@ -264,3 +264,15 @@ def test_a_drain_goes_on_when_one_of_its_moves_completes_another_job_on_the_node
     view = cluster.do("drain", node="n1").replica.to_dict()
     assert (view["nodes"]["n1"]["state"], view["jobs"]["batch"]["state"]) == ("drained", "completed")
     assert cluster.nodes("web") == {"n2": 1}
+
+
+@pytest.mark.parametrize(("peers", "moves"), [(16, 16), (3, 6)], ids=["to the average", "as far as there is room"])
+def test_rebalancing_with_a_large_budget_moves_no_more_than_it_must(peers, moves):
+    fleet = Fleet(nodes=3, peers=16, shards=40, max_unavailable=10)
+    for name in "n4", "n5":
+        fleet.join(name, peers)
+    fleet.do("rebalance")
+    fleet.settle()
+    old = [count for node, count in fleet.nodes("crawl").items() if node < "n4"]
+    assert (len(fleet.moves), fleet.most_down) == (moves, min(moves, 10))
+    assert max(old) - min(old) <= 1
