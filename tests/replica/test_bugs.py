@@ -26,8 +26,8 @@ LAYERS = {
     "a handler, after its first change": ("replica.handlers.submissions", "JobSubmitted", SUBMIT),
     "an edit": ("scheduler.draft.draft", "with_requests_of", SUBMIT),
     "a stage": ("replica.stages", "add_short_ids", SUBMIT),
-    "a drain": ("replica.handlers.drains", "Displace", DRAIN),
-    "a rollout": ("replica.advance", "advance_rollout", {"command": "restart", "job": "crawl"}),
+    "a drain": ("replica.handlers.drains", "DrainBegun", DRAIN),
+    "a rollout": ("replica.update", "Retired", {"command": "restart", "job": "crawl"}),
     "rebalancing": ("replica.handlers.rebalancing", "most_crowded", {"command": "rebalance"}),
     "an alarm": ("replica.alarms", "review", {"command": "hold", "node": "n1", "duration": "1m"}),
     "setting the alarm": ("replica.reducer", "next_alarm", SUBMIT),
@@ -47,9 +47,14 @@ class Unchecked(Fleet):
         return step
 
 
+@pytest.fixture(params=RULES, ids="rules {}".format)
+def rules(request):
+    return request.param
+
+
 @pytest.fixture
-def cluster():
-    return Unchecked(nodes=3, peers=4, shards=6)
+def cluster(rules):
+    return Unchecked(nodes=3, peers=4, shards=6, rules=rules)
 
 
 def plant(patch, module, function, error=KeyError):
@@ -94,8 +99,8 @@ def test_running_out_of_memory_stops_only_the_node_that_does(cluster, monkeypatc
 
 
 def test_a_bug_in_an_alarm_stops_no_heartbeat_and_a_kill_ends_it(cluster, monkeypatch):
-    cluster.join("real", 1, process="p")
-    cluster.submit("timed", task(peers=1), time_limit="1s")
+    cluster.join("real", 1, process="p", rules=NEXT)
+    cluster.submit("timed", task(peers=99), wait_limit="1s")
     plant(monkeypatch, "replica.alarms", "end")
     beat = {"command": "heartbeat", "node": "real", "process": "p", "offset": 0, "digest": "d"}
     step = cluster.fold(beat | {"beat": 1}, time=2000)
@@ -120,9 +125,9 @@ def test_a_bug_in_an_alarm_stops_no_heartbeat_and_a_kill_ends_it(cluster, monkey
     ],
     ids=lambda command: command["command"],
 )
-def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch, way_out):
-    monkeypatch.setitem(RULES, NEXT, evolve(RULES[1], version=NEXT))
-    cluster = Unchecked(nodes=0, shards=4)
+def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch, rules, way_out):
+    monkeypatch.setitem(RULES, NEXT, evolve(RULES[rules], version=NEXT))
+    cluster = Unchecked(nodes=0, shards=4, rules=rules)
     for name in "n1", "n2", "n3":
         cluster.join(name, 4, rules=NEXT)
     cluster.do("reserve", reservation={"id": "r", "deadline": 60_000, "stages": [{"count": 1, "duration": "1m"}]})
@@ -130,7 +135,7 @@ def test_the_ways_out_work_while_a_drain_meets_a_bug_in_every_entry(monkeypatch,
     cluster.settle()
     cluster.do("drain", node="n1")
     cluster.do("drain", node="n2")
-    plant(monkeypatch, "replica.handlers.drains", "EmptyNodes")
+    plant(monkeypatch, "replica.handlers.drains", "_has_room_without")
     plant(monkeypatch, "replica.handlers.drains", "_answers_for")
     plant(monkeypatch, "replica.views.operations", "EmptyNodes")
     assert cluster.fold(SUBMIT).rejected and cluster.fold({"command": "unreserve", "reservation": "r"}).rejected
