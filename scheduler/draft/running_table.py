@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, ints, sealed, spliced, where, zeros
+from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
 from ..model.demand import MAX_TASKS, Demand
 from ..model.queues import LEAF
 
@@ -100,7 +100,7 @@ class RunningTable:
 
     def insert(self, rows: Sequence[list[int]]) -> None:
         """Those of any number of jobs, in one pass. No removed job's may be left in the table."""
-        table: Ints = np.concatenate([self.table, ints(rows).T], axis=1)
+        table = spliced(self.table, 0, 0, *rows)
         order: Ints = table[LANE].argsort(kind="stable")
         self._adopt(table.take(order, axis=1))
         self._by_need, self._rivals = {}, {}

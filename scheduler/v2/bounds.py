@@ -69,9 +69,9 @@ def fail_in_other_leaves(draft: OrderedDraft, quotas: Quotas, table: Ints, faile
     draft.deal.catch_up(draft, quotas)
 
     def by_own_guarantor(of_lanes: Ints) -> Ints:
-        guarantors = tree.nearest_guarantors
+        guarantors, leaves = tree.nearest_guarantors, leaves_in(table[waiting_table.TRAITS :])
         sums = sums_by(guarantors.take(running.leaves), of_lanes, len(guarantors))
-        return sums.take(guarantors.take(leaves_in(table[waiting_table.TRAITS :])))
+        return sums[guarantors[leaves]]
 
     guaranteed = draft.deal.guaranteed_extras()
     if len(failed.lanes) > 1 or lack.need.floats or draft.room.has_floating:

@@ -91,8 +91,8 @@ class _Cycle:
         self._tried_earlier = resumed and [each // MAX_TASKS for each in resumed.tried]
         self._waiting: Waiting | None = None
         """Drawn up once the repairs are done."""
-        self._waiting_are_stale = self._wants_are_stale = resumed is not None and resumed.changed
-        """Whether anything has changed since the waiting jobs were drawn up, and since a want failed."""
+        self._has_changed = resumed is not None and resumed.changed
+        """Since a waiting job was passed over in this round, or a want failed."""
         self._after_loss = draft.changed.peers_lost
         """Until the first round is over, running jobs may stop others whole."""
         self._repaired: set[str] = set()
@@ -165,8 +165,7 @@ class _Cycle:
             self._wants.reopen()
         elif draft.is_by_tags_alone:
             return
-        self._wants_are_stale |= self._wants.some_sit_out
-        self._waiting_are_stale |= self._waiting is not None
+        self._has_changed |= self._wants.some_sit_out or (self._waiting is not None and not draft.waiting.is_empty)
         # Between queues, any change may leave other extras outside their guarantee.
         if has_stopped_a_job or of_extras or (draft.quotas and draft.running.has_extras.any()):
             draft.reconsider()
@@ -174,16 +173,14 @@ class _Cycle:
     def _needs_another_round(self) -> bool:
         """End this one. If it has changed nothing that matters, the workers are seated."""
         draft = self._draft
-        wants = draft.favour_the_granted() or self._wants_are_stale
-        waiting = self._waiting_are_stale and not draft.waiting.is_empty
-        if not (wants or waiting) and self._seat():
-            wants = waiting = True
+        if not (draft.favour_the_granted() or self._has_changed):
+            if not self._seat():
+                return False
             draft.reconsider()
-        if wants:
-            self._wants.reopen()
+        self._wants.reopen()
         self._waiting = self._tried_earlier = None
-        self._waiting_are_stale = self._wants_are_stale = self._after_loss = False
-        return wants or waiting
+        self._has_changed = self._after_loss = False
+        return True
 
     def _seat(self) -> bool:
         """Returns whether that may have changed what fits, since fixed units keep clear of floating workers' seats."""
@@ -201,5 +198,4 @@ class _Cycle:
         waiting = self._waiting.tried() if self._waiting else self._tried_earlier or ()
         still_waiting = set(waiting).intersection(draft.waiting.table[waiting_table.JOB].tolist())
         tried = [*(number * MAX_TASKS for number in still_waiting), *self._wants.sitting_out()]
-        changed = reordered or reseated or self._waiting_are_stale or self._wants_are_stale
-        return Round(tried=tuple(sorted(tried)), changed=changed)
+        return Round(tried=tuple(sorted(tried)), changed=reordered or reseated or self._has_changed)

@@ -6,6 +6,7 @@ from peerfold.replica.changes import ReservationDropped
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 
+from support.fleet import catch_up
 from support.pool import MINUTE, Pool, gpu_pool, queue
 from support.scenario import Scenario, task
 
@@ -29,11 +30,13 @@ def restart(pool):
 def test_a_time_limit_counts_running_time_across_stops_and_snapshots():
     pool = Pool(nodes=1)
     pool.submit("j", "[8,8]", time_limit="10m")
+    list(catch_up(pool))
     pool.wait(6 * MINUTE)
     pool.leave("g1")
     pool.wait(60 * MINUTE)
     restart(pool)
     pool.join("g1", 8)
+    list(catch_up(pool))
     pool.submit("next", "[8,8]")
     pool.wait(4 * MINUTE - 1)
     assert pool.state("j") == "running"
@@ -128,6 +131,7 @@ def test_a_leap_of_the_logs_clock_ends_no_reservation_and_no_job():
     pool = gpu_pool(nodes=1, max_time_step="1m")
     reserve(pool, "r", 0, 60, 4)
     pool.gang("j", 4, 1, reservation="r", time_limit="30m")
+    list(catch_up(pool))
     pool.wait(YEAR)
     reserve(pool, "meanwhile", YEAR // MINUTE, 1, 1)
     assert (pool.job("j")["queue"], reserved(pool)["r"]) == ("root.default", "over")
@@ -135,11 +139,15 @@ def test_a_leap_of_the_logs_clock_ends_no_reservation_and_no_job():
     assert (pool.state("j"), pool.job("j")["queue"], reserved(pool)["r"]) == ("running", "reservation r", "active")
 
 
-@pytest.mark.parametrize("flux", ["kill", "continue"])
-def test_a_job_that_loses_its_node_just_as_its_time_is_up_ends_once(flux):
-    cluster = Scenario()
+@pytest.mark.parametrize(
+    ("rules", "flux", "state"),
+    [(1, "kill", "failed"), (1, "continue", "failed"), (2, "kill", "killed"), (2, "continue", "failed")],
+)
+def test_a_job_that_loses_its_node_just_as_its_time_is_up_ends_once(rules, flux, state):
+    cluster = Scenario(rules=rules)
     cluster.join("n1", 1)
     cluster.submit("job", task(flux=flux), time_limit="1s")
+    list(catch_up(cluster))
     cluster.time = 2000
     cluster.leave("n1")
-    assert (cluster.job("job")["state"], cluster.replica.ended) == ("failed", ("job",))
+    assert (cluster.job("job")["state"], cluster.replica.ended) == (state, ("job",))

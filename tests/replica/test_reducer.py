@@ -5,7 +5,7 @@ from peerfold.replica import limits
 from peerfold.replica.changes import Claimed, Released
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
-from peerfold.replica.rules import UnsupportedRules
+from peerfold.replica.rules import RULES, UnsupportedRules
 from peerfold.replica.short_ids import Channel
 from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.decoding import decode_snapshot
@@ -17,12 +17,16 @@ from support.scenario import Scenario, task
 SLOT = {"job": "job", "task": "t", "slot": 0}
 
 
-@pytest.fixture
-def cluster():
-    cluster = Scenario()
+def two_nodes(rules):
+    cluster = Scenario(rules=rules)
     for node in "n1", "n2":
-        cluster.join(node, 2, process=node, lease="5s")
+        cluster.join(node, 2, process=node, lease="5s", rules=rules)
     return cluster
+
+
+@pytest.fixture(params=RULES)
+def cluster(request):
+    return two_nodes(request.param)
 
 
 def claim(cluster, node="n1", **slot):
@@ -92,7 +96,8 @@ def test_a_job_completes_once_every_slot_has_exited_0(cluster):
     assert cluster.job("job")["state"] == "completed"
 
 
-def test_a_job_that_shrinks_to_its_finished_slots_completes(cluster):
+def test_under_rules_1_a_job_that_shrinks_to_its_finished_slots_completes():
+    cluster = two_nodes(rules=1)
     cluster.submit("job", task())
     release(cluster, claim(cluster), exit=0)
     cluster.submit("rival", task(min_peers=3))
@@ -176,7 +181,7 @@ def test_a_bug_in_scheduling_keeps_the_commands_effect_and_is_made_up_for_later(
     cluster.join("spare", 2)
     cluster.submit("job", task(peers=3))
     with monkeypatch.context() as patch:
-        patch.setattr("peerfold.scheduler.v1.cycle.seat_everyone", lambda draft: 1 // 0)
+        patch.setattr(f"peerfold.scheduler.v{cluster.replica.settings.rules}.cycle.seat_everyone", lambda draft: 1 // 0)
         step = apply(cluster.replica, Entry(4, 0, pack({"command": "leave", "node": "n1", "process": "n1"})))
     view = step.replica.to_dict()
     assert step.fault.startswith("ZeroDivisionError")
@@ -191,12 +196,15 @@ def test_a_bug_in_scheduling_keeps_the_commands_effect_and_is_made_up_for_later(
 
 
 def test_rules_change_only_by_an_upgrade_that_every_node_supports(cluster):
-    assert "only `upgrade`" in cluster.refusal("configure", rules=2)
-    assert "not supported by n1, n2" in cluster.refusal("upgrade", rules=2)
-    with pytest.raises(UnsupportedRules, match="rules version 2 at offset 0"):
-        apply(Replica(), Entry(0, 0, pack({"command": "configure", "rules": 2})))
+    following, unknown = cluster.replica.settings.rules + 1, max(RULES) + 1
+    assert "only `upgrade`" in cluster.refusal("configure", rules=following)
+    assert "not supported by n1, n2" in cluster.refusal("upgrade", rules=following)
+    with pytest.raises(UnsupportedRules, match=f"rules version {unknown} at offset 0"):
+        apply(Replica(), Entry(0, 0, pack({"command": "configure", "rules": unknown})))
     with pytest.raises(UnsupportedRules):
-        decode_snapshot(encode_snapshot(evolve(cluster.replica, settings=evolve(cluster.replica.settings, rules=2))))
+        decode_snapshot(
+            encode_snapshot(evolve(cluster.replica, settings=evolve(cluster.replica.settings, rules=unknown)))
+        )
 
 
 def test_short_ids_are_dense_and_lead_both_ways_across_gaps():

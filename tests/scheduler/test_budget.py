@@ -41,7 +41,7 @@ def test_a_large_exchange_takes_several_entries_and_ends_fair(small_budget, reso
 
 def test_more_failures_than_a_budget_come_to_rest_and_reach_the_last_job(small_budget):
     cluster = Scenario()
-    for number in range(30):
+    for number in range(60):
         cluster.submit(f"pinned{number}", task(peers=1, node=f"absent{number}"), priority=1)
     cluster.submit("last", task(peers=1))
     cluster.join("n1", 1)
@@ -63,15 +63,14 @@ def test_more_failing_wants_than_a_budget_come_to_rest(small_budget):
 
 def test_room_that_comes_free_meanwhile_goes_to_the_first_in_line(small_budget):
     cluster = Scenario()
-    cluster.join("n1", 1)
-    cluster.submit("running", "[1,1]")
-    cluster.submit("first", "[1,1]", priority=2)
-    for number in range(10):
+    cluster.join("n1", 2, "ssd", resources={"cpu": 1})
+    cluster.submit("running", task(peers=1, resources={"cpu": 1}))
+    cluster.submit("first", task(peers=1, resources={"cpu": 1}), priority=2)
+    for number in range(30):
         cluster.submit(f"pinned{number}", task(peers=1, node=f"absent{number}"), priority=1)
-    cluster.submit("last", "[1,1]ssd")
-    cluster.submit("plain", "[1,1]")
+    cluster.submit("plain", task(peers=1, tags=["ssd"], resources={"cpu": 1}))
     come_to_rest(cluster)
-    cluster.do("configure", job_scheduler="greedy")
+    cluster.join("n2", 1, resources={"memory": "1Gi"})
     assert not cluster.replica.at_rest
     cluster.do("kill", job="running")
     come_to_rest(cluster)

@@ -58,7 +58,7 @@ class Scenario:
         return step.rejected
 
     def join(self, node, peers, *tags, **fields):
-        return self.do("join", node=node, peers=peers, tags=list(tags), **fields)
+        return self.do("join", node=node, peers=peers, tags=list(tags), **{"rules": newest_rules(), **fields})
 
     def leave(self, node, **fields):
         return self.do("leave", node=node, **fields)
