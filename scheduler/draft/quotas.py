@@ -109,15 +109,18 @@ class Quotas:
 
     def amounts(self, asks: Asks) -> Ints:
         """What the asks take together, as one column."""
+        return ints(self._sums(asks))[:, None]
+
+    def _sums(self, asks: Asks) -> list[int]:
         vectors = [[amount * units for amount in self.tree.vector(lane.need.amounts)] for lane, units in asks]
-        return ints([[min(sum(row), UNSET - 1)] for row in zip(*vectors, strict=True)])
+        return [min(sum(row), UNSET - 1) for row in zip(*vectors, strict=True)]
 
     # Limits.
 
     def cap(self, asks: Asks) -> Cap | None:
         """The nearest limit that the asks would pass."""
         lineage, usage = self.tree.lineages[self.leaf(asks[0][0])], self.usage
-        for resource, amount in enumerate(self.amounts(asks)[:, 0].tolist()):
+        for resource, amount in enumerate(self._sums(asks)):
             for queue in lineage if amount else ():
                 limit: int = self._limits.item(resource, queue)
                 if limit != UNSET and (excess := usage.item(resource, queue) + amount - limit) > 0:

@@ -33,16 +33,15 @@ class UnitTable(LaneTable):
     def nodes_of(self, running: RunningTable, lanes: Mask) -> Ints:
         return self.table[NODE, lanes.take(self.rows_in(running))]
 
-    def holdings(self, running: RunningTable, lanes: Mask, nodes: Mask) -> Holdings:
-        """What these lanes have on these nodes."""
-        table, rows = self.table, self.rows_in(running)
-        on_nodes: Ints = table[NODE]
-        chosen = where(lanes.take(rows) & nodes.take(on_nodes))
-        return Holdings(table.take(chosen, axis=1), rows.take(chosen))
+    def holdings(self, running: RunningTable, rows: Ints, nodes: Mask) -> Holdings:
+        """What the lanes in these rows have on these nodes."""
+        table, owners = self.of_lanes(running, rows)
+        holdings = Holdings(table, rows.take(owners))
+        return holdings if nodes.take(holdings.nodes).all() else holdings.only(nodes.take(holdings.nodes))
 
     def units(self, running: RunningTable, lanes: Mask, nodes: Mask, keys: Ints) -> Offer:
         """Those of these lanes on these nodes, each with its lane's key."""
-        offer = self.holdings(running, lanes, nodes).one_by_one()
+        offer = self.holdings(running, where(lanes), nodes).one_by_one()
         return offer._replace(keys=keys.take(offer.lanes))
 
     def extras(self, running: RunningTable, lanes: Mask, nodes: Mask, job_order: JobOrder) -> Offer:

@@ -73,7 +73,7 @@ def fail_in_other_leaves(draft: OrderedDraft, quotas: Quotas, table: Ints, faile
         sums = sums_by(guarantors.take(running.leaves), of_lanes, len(guarantors))
         return sums[guarantors[leaves]]
 
-    guaranteed = draft.deal.guaranteed_extras()
+    guaranteed = draft.deal.guaranteed_extras
     if len(failed.lanes) > 1 or lack.need.floats or draft.room.has_floating:
         return no_smaller(draft, table, failed.demand, lack) & (by_own_guarantor(guaranteed) == 0)
     most = lack.have + by_own_guarantor(guaranteed * _most_gained(draft, lack.need))

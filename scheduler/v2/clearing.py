@@ -16,7 +16,8 @@ from ..model.schedule import Column
 from ..placing.place import Lack
 from .order import ONE_BY_ONE, Asker, Donors, next_to_give
 
-_LAST_FEW = 48
+_LAST_FEW = 256
+"""Holdings, which are those of the lanes that come last in the order."""
 
 
 def stop_one_on(draft: Draft, lane: DraftLane, node: int) -> bool:
@@ -34,7 +35,7 @@ def stop_one_on(draft: Draft, lane: DraftLane, node: int) -> bool:
 def holdings_of(draft: Draft, rows: Ints, nodes: Mask) -> Holdings:
     """Of these lanes, counting on each node no more units than the lane has extras."""
     running = draft.running
-    holdings = draft.elastic_units.holdings(running, marked(rows, len(running.held)), nodes)
+    holdings = draft.elastic_units.holdings(running, rows, nodes)
     holdings.table[COUNT] = np.minimum(holdings.table[COUNT], running.extras(holdings.lanes))
     return holdings
 
@@ -69,16 +70,16 @@ class Shortfall:
         self.hopeful = holdings.only(enough.take(holdings.nodes))
         """Those on the nodes where all of them together might be enough."""
 
-    def of_use(self) -> Offer:
-        """Of each hopeful holding, as many units as would free a whole ask's worth of something that is lacking."""
-        table, most = self.hopeful.table, zeros(len(self.hopeful.lanes))
+    def of_use(self, hopeful: Holdings) -> Offer:
+        """Of each of these holdings, as many units as would free a whole ask's worth of something that is lacking."""
+        table, most = hopeful.table, zeros(len(hopeful.lanes))
         for row, lacking in self.lacking.items():
             amounts: Ints = table[row]
             enough = -(-self._wanted[row] // np.maximum(amounts, 1))
             if row == AMOUNTS[GPU]:
                 enough[amounts % WHOLE > 0] = MAX_NODE_PEERS  # parts of GPUs may be on any devices
-            most = np.maximum(most, enough * ((amounts > 0) & (lacking.take(self.hopeful.nodes) > 0)))
-        return self.hopeful.one_by_one(np.minimum(table[COUNT], most))
+            most = np.maximum(most, enough * ((amounts > 0) & (lacking.take(hopeful.nodes) > 0)))
+        return hopeful.one_by_one(np.minimum(table[COUNT], most))
 
     def most_gained(self) -> Ints:
         """For each hopeful holding, at most how many of the need would fit in the place of one of its units."""
@@ -102,7 +103,8 @@ def clear_nodes(draft: Draft, donors: Donors, asker: Asker, lack: Lack) -> None:
         return
     clear = _clear_one if lack.want <= ONE_BY_ONE else _clear_many
     for zone in _zones(draft, asker, need):
-        if clear(_Search(draft, donors, asker, lack, nodes & zone), rows):
+        shortfall = Shortfall(draft, need, holdings_of(draft, rows, nodes & zone))
+        if len(shortfall.hopeful.lanes) and clear(_Search(draft, donors, asker, lack, shortfall)):
             return
 
 
@@ -124,38 +126,39 @@ class _Search(NamedTuple):
     donors: Donors
     asker: Asker
     lack: Lack
-    nodes: Mask
+    shortfall: Shortfall
 
-    def ways(self, rows: Ints) -> tuple[ByNode, Ints] | None:
-        """The extras of these lanes by node, and each way in which they might make room, the best first."""
-        shortfall = Shortfall(self.draft, self.lack.need, holdings_of(self.draft, rows, self.nodes))
-        if not len(shortfall.hopeful.lanes) or not len((offer := allowed_of(self.donors, shortfall.of_use())).lanes):
+    def ways(self, hopeful: Holdings) -> tuple[ByNode, Ints] | None:
+        """These extras by node, and each way in which they might make room, the best first."""
+        offer = allowed_of(self.donors, self.shortfall.of_use(hopeful))
+        if not len(offer.lanes) or not (by_node := offer.by_node(self.shortfall.lacking)).enough.any():
             return None
-        by_node = offer.by_node(shortfall.lacking)
-        return (by_node, _best_first(self.draft, self.asker, self.lack.need, by_node)) if by_node.enough.any() else None
+        return by_node, _best_first(self.draft, self.asker, self.lack.need, by_node)
 
 
-def _clear_one(search: _Search, rows: Ints) -> bool:
+def _clear_one(search: _Search) -> bool:
     """Clear the best node. It nearly always needs only the last few lanes in the order, so those are searched first."""
-    if len(rows) > 4 * _LAST_FEW:
-        levels = search.donors.places(rows, zeros(len(rows))).levels
+    hopeful = search.shortfall.hopeful
+    if len(hopeful.lanes) > 4 * _LAST_FEW:
+        rows = where(marked(hopeful.lanes, len(search.draft.running.held)))
+        levels = search.donors.places(rows, zeros(len(rows))).levels.take(rows.searchsorted(hopeful.lanes))
         floor: int = np.partition(levels, -_LAST_FEW).item(-_LAST_FEW)
-        if _clear_best(search, rows[levels > floor], floor):
+        if _clear_best(search, hopeful.only(levels > floor), floor):
             return True
-    return _clear_best(search, rows, LOWEST)
+    return _clear_best(search, hopeful, LOWEST)
 
 
-def _clear_best(search: _Search, rows: Ints, floor: int) -> bool:
-    if not (found := search.ways(rows)):
+def _clear_best(search: _Search, hopeful: Holdings, floor: int) -> bool:
+    if not (found := search.ways(hopeful)):
         return False
     by_node, ways = found
     ways = ways[by_node.offer.levels.take(ways) > floor]
     return any(_gain(search.draft, by_node.way(last), search.lack.need) for last in map(int, ways))
 
 
-def _clear_many(search: _Search, rows: Ints) -> bool:
+def _clear_many(search: _Search) -> bool:
     """Clear the best node and then the next best, as far as the last extras in the order go that the ask might take."""
-    if not (found := search.ways(rows)):
+    if not (found := search.ways(search.shortfall.hopeful)):
         return False
     draft, lack, (by_node, ways) = search.draft, search.lack, found
     missing, most = lack.want - lack.have, lack.want * len(by_node.way(ways.item(0)).lanes)

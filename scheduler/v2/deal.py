@@ -14,13 +14,13 @@ import numpy as np
 
 from ..base.arrays import (
     HIGHEST,
-    LOWEST,
     Ints,
     Mask,
     any_row,
     counting_up,
     counts_by,
     highest,
+    marked,
     sums_before,
     sums_by,
     where,
@@ -35,61 +35,67 @@ from ..model.queues import AMOUNTS, LEAF, UNSET
 
 UNGUARANTEED = 1 << 61
 """Added to every key of the second deal."""
+_WANT, _TURN, _GUARANTEED, _LAST_GUARANTEED, _LAST, _HELD, _ROWS = range(7)
+"""_LAST is where the lane's keys end, and _HELD what it had when they were dealt."""
 
 
 class Deal:
-    """Every array but `keys` has a value for each row of the running table."""
+    """What the order needs to know of each row of the running table."""
 
     def __init__(self) -> None:
-        self.wants = zeros(0)
+        self._table = zeros(_ROWS, 0)
+        self._keys = zeros(0)
+        """Of the extras, lane by lane and in rising order. Those of earlier deals are left in it, unused."""
+
+    @property
+    def wants(self) -> Ints:
         """The key of the lane's next unit."""
-        self.turns = zeros(0)
+        return self._table[_WANT]
+
+    @property
+    def turns(self) -> Ints:
         """The latest want of any of its tasks, even of one that is at its maximum."""
-        self._keys, self._owners = zeros(0), zeros(0)
-        """Of every extra, lane by lane and in rising order, with its row."""
-        self._lasts, self._held = zeros(0), zeros(0)
+        return self._table[_TURN]
+
+    @property
+    def guaranteed_extras(self) -> Ints:
+        """How many it has in the first deal."""
+        return self._table[_GUARANTEED]
+
+    @property
+    def last_guaranteed(self) -> Ints:
+        """The key of the last of those, or LOWEST."""
+        return self._table[_LAST_GUARANTEED]
 
     def keys(self, rows: Ints, behind: Ints | int = 0) -> Ints:
         """Of the lanes' last extras, or of those with so many after them. A lane always loses its last key."""
-        return self._keys.take(self._lasts.take(rows) - behind)
-
-    def guaranteed_extras(self) -> Ints:
-        """How many each lane has in the first deal."""
-        return counts_by(self._owners[self._keys < UNGUARANTEED], len(self._held))
-
-    def latest_guaranteed(self, groups: Ints, size: int) -> Ints:
-        """The latest key in the first deal, of each group of lanes."""
-        return highest(groups.take(self._owners), np.where(self._keys < UNGUARANTEED, self._keys, LOWEST), size)
+        return self._keys.take(self._table[_LAST].take(rows) - behind)
 
     def catch_up(self, draft: Draft, quotas: Quotas) -> None:
         """Deal anew under each guarantor where a lane has changed. No other key depends on that."""
         running = draft.running
-        if added := len(running.held) - len(self._held):
-            self.wants, self.turns, self._lasts, self._held = (
-                np.concatenate([each, np.full(added, -1)]) for each in (self.wants, self.turns, self._lasts, self._held)
-            )
-        if not len(changed := where(running.held != self._held)):
+        if started := len(running.held) - self._table.shape[1]:
+            self._table = np.hstack([self._table, np.full((_ROWS, started), -1)])
+        if not len(changed := where(running.held != self._table[_HELD])):
             return
         guarantors = quotas.tree.nearest_guarantors.take(running.leaves)
-        is_stale: Mask = counts_by(guarantors.take(changed), len(quotas.tree.queues)).take(guarantors) > 0
-        rows = where(is_stale)
+        rows = where(marked(guarantors.take(changed), len(quotas.tree.queues)).take(guarantors))
         dealer = _Dealer(draft, quotas, rows)
-        cards = _cards(draft, is_stale, dealer.jobs)
-        self._store(is_stale, rows, cards, dealer.deal(cards))
-        self._held = running.held.copy()
+        cards = _cards(draft, rows, dealer.jobs)
+        self._store(rows, cards, dealer.deal(cards))
+        self._table[_HELD] = running.held
 
-    def _store(self, is_stale: Mask, rows: Ints, cards: "_Cards", keys: Ints) -> None:
-        wants, extras = where(~cards.is_held), where(cards.is_held)
-        lanes, want_keys = cards.lanes.take(wants), keys.take(wants)
-        self.turns[rows] = highest(lanes, want_keys, len(rows))
-        growing = cards.can_grow.take(wants)
-        self.wants[rows] = -highest(lanes[growing], -want_keys[growing], len(rows)).clip(-HIGHEST)
-        extras = extras.take(cards.lanes.take(extras).argsort(kind="stable"))
-        kept = ~is_stale.take(self._owners)
-        self._keys = np.concatenate([self._keys[kept], keys.take(extras)])
-        self._owners = np.concatenate([self._owners[kept], rows.take(cards.lanes.take(extras))])
-        lasts = where(np.diff(self._owners, append=-1))
-        self._lasts[self._owners.take(lasts)] = lasts
+    def _store(self, rows: Ints, cards: "_Cards", keys: Ints) -> None:
+        lanes, size = cards.lanes, len(rows)
+        is_want, is_guaranteed = ~cards.is_held, cards.is_held & (keys < UNGUARANTEED)
+        can_be_served = is_want & cards.can_grow
+        self._table[_WANT, rows] = -highest(lanes[can_be_served], -keys[can_be_served], size).clip(-HIGHEST)
+        self._table[_TURN, rows] = highest(lanes[is_want], keys[is_want], size)
+        self._table[_GUARANTEED, rows] = counts_by(lanes[is_guaranteed], size)
+        self._table[_LAST_GUARANTEED, rows] = highest(lanes[is_guaranteed], keys[is_guaranteed], size)
+        owners = lanes[cards.is_held]
+        self._table[_LAST, rows] = len(self._keys) + counts_by(owners, size).cumsum() - 1
+        self._keys = np.concatenate([self._keys, keys[cards.is_held].take(owners.argsort(kind="stable"))])
 
 
 class _Cards(NamedTuple):
@@ -102,10 +108,8 @@ class _Cards(NamedTuple):
     """Whether its task is below its maximum."""
 
 
-def _cards(draft: Draft, is_dealt: Mask, jobs: Ints) -> _Cards:
-    rows = draft.elastic_tasks.rows_in(draft.running)
-    chosen = where(is_dealt.take(rows))
-    tasks, lanes = draft.elastic_tasks.table.take(chosen, axis=1), (is_dealt.cumsum() - 1).take(rows.take(chosen))
+def _cards(draft: Draft, rows: Ints, jobs: Ints) -> _Cards:
+    tasks, lanes = draft.elastic_tasks.of_lanes(draft.running, rows)
     sizes = tasks[task_table.COUNT] - tasks[task_table.LOW] + 1
     of_card = np.arange(len(sizes)).repeat(sizes)
     ordinals = tasks[task_table.LOW].take(of_card) + counting_up(sizes)

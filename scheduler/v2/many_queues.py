@@ -55,12 +55,12 @@ class ManyQueues:
         is_guaranteed = wants < UNGUARANTEED
         latest_of_leaf = np.where(
             is_guaranteed,
-            deal.latest_guaranteed(leaves, queues).take(leaves),
+            highest(leaves, deal.last_guaranteed, queues).take(leaves),
             highest(leaves.take(givers), deal.keys(givers), queues).take(leaves),
         )
         in_own_leaf = latest_of_leaf >= wants
         in_guarantee = is_guaranteed & (
-            in_own_leaf | (deal.latest_guaranteed(guarantors, queues).take(guarantors) > wants)
+            in_own_leaf | (highest(guarantors, deal.last_guaranteed, queues).take(guarantors) > wants)
         )
         return (in_guarantee & (guarantors != guarantors[failed.row])) | (in_own_leaf & (wants == wants[failed.row]))
 

@@ -139,15 +139,13 @@ def test_a_leap_of_the_logs_clock_ends_no_reservation_and_no_job():
     assert (pool.state("j"), pool.job("j")["queue"], reserved(pool)["r"]) == ("running", "reservation r", "active")
 
 
-@pytest.mark.parametrize(
-    ("rules", "flux", "state"),
-    [(1, "kill", "failed"), (1, "continue", "failed"), (2, "kill", "killed"), (2, "continue", "failed")],
-)
-def test_a_job_that_loses_its_node_just_as_its_time_is_up_ends_once(rules, flux, state):
+@pytest.mark.parametrize("rules", [1, 2])
+@pytest.mark.parametrize("flux", ["kill", "continue"])
+def test_a_job_that_loses_its_node_just_as_its_time_is_up_ends_once(rules, flux):
     cluster = Scenario(rules=rules)
     cluster.join("n1", 1)
     cluster.submit("job", task(flux=flux), time_limit="1s")
     list(catch_up(cluster))
     cluster.time = 2000
     cluster.leave("n1")
-    assert (cluster.job("job")["state"], cluster.replica.ended) == (state, ("job",))
+    assert (cluster.job("job")["state"], cluster.replica.ended) == ("failed", ("job",))
