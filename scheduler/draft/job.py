@@ -289,8 +289,10 @@ class DraftLane:
         """The row of each unit that a fixed lane holds."""
         seats = self.job.seats[self.tasks[0]]
         kept = seats != GAP
-        kept[list(self.dropped)] = False
-        return np.concatenate([seats[kept] >> PEER_BITS, ints([spot.row for spot in self.added])])
+        if self.dropped:
+            kept[list(self.dropped)] = False
+        seated: Ints = seats[kept] >> PEER_BITS
+        return np.concatenate([seated, ints([spot.row for spot in self.added])]) if self.added else seated
 
 
 Asks = Sequence[tuple[DraftLane, int]]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from attrs import frozen
 
-from ..base.arrays import Ints, Mask, any_row, fingerprint, ints, sealed, zeros
+from ..base.arrays import Ints, Mask, any_row, fingerprint, ints, marked, sealed, zeros
 from ..base.maps import Map
 from .demand import DEFAULT_QUEUE, WHOLE, Age, Demand, Resources, Terms
 from .fair_share import History, priority
@@ -114,6 +114,7 @@ class Tree:
         """The topmost queue with a guarantee or a max above each, or else itself."""
         parents = {0, *(column for path in self.lineages for column in path[1:])}
         self.leaves = {name: column for name, column in self.columns.items() if column not in parents}
+        self.is_leaf = marked(ints(list(self.leaves.values())), len(self.queues))
         self._keys, self._keyed = ints(sorted((_key(name), leaf) for name, leaf in self.leaves.items())).T.copy()
 
     def _amounts(self, quotas: Sequence[Resources]) -> Ints:

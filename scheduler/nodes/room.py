@@ -181,7 +181,7 @@ class Room:
         devices = self.columns[Column.DEVICES]
         if amount < WHOLE:
             return row_sums(devices // amount)
-        return row_sums(devices // WHOLE) // (amount // WHOLE)
+        return row_sums((devices == WHOLE).astype(np.int64)) // (amount // WHOLE)
 
     def cap_at(self, row: int, need: Need, frees: list[int] | None = None) -> int:
         """`caps` for one eligible node, whose floating workers may all step aside. `frees` stands in for its GPUs."""

@@ -16,7 +16,7 @@ from ..model.schedule import Column
 from ..placing.place import Lack
 from .order import ONE_BY_ONE, Asker, Donors, next_to_give
 
-_LAST_FEW = 256
+_LAST_FEW = 96
 """Holdings, which are those of the lanes that come last in the order."""
 
 
@@ -51,7 +51,8 @@ class Shortfall:
 
     def __init__(self, draft: Draft, need: Need, holdings: Holdings) -> None:
         room, open_peers = draft.room, draft.room.columns[Column.OPEN]
-        units = room.caps(need, open_peers) + 1
+        self.caps = room.caps(need, open_peers)
+        units = self.caps + 1
         self._wanted: dict[int, int] = {PEERS: need.peers}
         self.lacking: dict[int, Ints] = {PEERS: units * need.peers - open_peers}
         """By row of the holdings' table, which gains a row for each resource that it does not have."""
@@ -133,7 +134,7 @@ class _Search(NamedTuple):
         offer = allowed_of(self.donors, self.shortfall.of_use(hopeful))
         if not len(offer.lanes) or not (by_node := offer.by_node(self.shortfall.lacking)).enough.any():
             return None
-        return by_node, _best_first(self.draft, self.asker, self.lack.need, by_node)
+        return by_node, _best_first(self.draft, self.asker, self.lack.need, by_node, self.shortfall.caps)
 
 
 def _clear_one(search: _Search) -> bool:
@@ -189,7 +190,7 @@ def _gain(draft: Draft, way: Clearing, need: Need) -> int:
     return gained
 
 
-def _best_first(draft: Draft, asker: Asker, need: Need, by_node: ByNode) -> Ints:
+def _best_first(draft: Draft, asker: Asker, need: Need, by_node: ByNode, caps: Ints) -> Ints:
     """Each way to make room, as the index of the last unit that would stop.
 
     The best is that whose last stop comes latest in the order. Then comes a node that the asker itself has only just
@@ -200,7 +201,7 @@ def _best_first(draft: Draft, asker: Asker, need: Need, by_node: ByNode) -> Ints
     has_left = marked(ints([spot.row for spot in lane.dropped.values()]), room.size).take(last.nodes)
     stops = lasts - by_node.firsts.take(lasts)
     # The room that there is already will go to the same ask.
-    own_workers = counts_by(lane.rows(), room.size) + room.caps(need, room.columns[Column.OPEN])
+    own_workers = counts_by(lane.rows(), room.size) + caps
     own_workers = own_workers.take(last.nodes) * (asker.job.demand.placement is Placement.SPREAD)
     positions = room.columns[Column.POSITION].take(last.nodes)
     return lasts.take(np.lexsort((-positions, own_workers, stops, ~has_left, -last.lanes, -last.keys, -last.levels)))

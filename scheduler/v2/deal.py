@@ -114,10 +114,13 @@ def _cards(draft: Draft, rows: Ints, jobs: Ints) -> _Cards:
     of_card = np.arange(len(sizes)).repeat(sizes)
     ordinals = tasks[task_table.LOW].take(of_card) + counting_up(sizes)
     is_want: Mask = ordinals == tasks[task_table.COUNT].take(of_card)
-    keys = task_keys(tasks[task_table.TASK].take(of_card), tasks[task_table.WEIGHT].take(of_card), ordinals, is_want)
-    order = np.lexsort((keys, jobs.take(lanes).take(of_card)))
-    of_card, can_grow = of_card.take(order), tasks[task_table.COUNT] < tasks[task_table.HIGH]
-    return _Cards(lanes=lanes.take(of_card), is_held=~is_want.take(order), can_grow=can_grow.take(of_card))
+    job_of_task: Ints = jobs.take(lanes)
+    if (job_of_task[1:] == job_of_task[:-1]).any():
+        indexes, weights = tasks[task_table.TASK].take(of_card), tasks[task_table.WEIGHT].take(of_card)
+        order = np.lexsort((task_keys(indexes, weights, ordinals, is_want), job_of_task.take(of_card)))
+        of_card, is_want = of_card.take(order), is_want.take(order)
+    can_grow: Mask = tasks[task_table.COUNT] < tasks[task_table.HIGH]
+    return _Cards(lanes=lanes.take(of_card), is_held=~is_want, can_grow=can_grow.take(of_card))
 
 
 class _Dealer:
@@ -135,6 +138,8 @@ class _Dealer:
         self._guarantors = tree.nearest_guarantors.take(self._leaves)
         self._leaves_share = bool((self._guarantors != self._leaves).any())
         """Whether some have a guarantee in common."""
+        self._sorts_once = not (self._leaves_share or (self.jobs[1:] == self.jobs[:-1]).any())
+        """Leaving out a lane's cards changes the order of others only if its job has another lane."""
         # The guarantees of resources that a lane doesn't use, and the resources without one, don't count for it.
         is_guaranteed: Mask = tree.own_guarantees.take(self._guarantors, axis=1) != UNSET
         counted = where(any_row(is_guaranteed.T))
@@ -154,11 +159,12 @@ class _Dealer:
     def deal(self, cards: _Cards) -> Ints:
         """The key of each card."""
         keys = np.full(len(cards.lanes), UNGUARANTEED)
-        hand = self._fitting(cards, where(any_row(self._uses > 0).take(cards.lanes)))
+        whole = self._sorted(cards, np.arange(len(keys))) if self._sorts_once else np.arange(len(keys))
+        hand = self._fitting(cards, whole[any_row(self._uses > 0).take(cards.lanes.take(whole))])
         # A pass ends at the first worker that doesn't fit, which is then left out with all as large as it.
         while len(hand):
             hand = self._fitting(cards, self._deal_while_guaranteed(cards, hand, keys))
-        rest, rest_keys = self._in_order(cards, where(keys == UNGUARANTEED))
+        rest, rest_keys = self._in_order(cards, whole[keys.take(whole) == UNGUARANTEED])
         keys[rest] += rest_keys
         return keys
 
@@ -182,20 +188,24 @@ class _Dealer:
         dealt = fits & ~is_late
         keys[hand[dealt]] = hand_keys[dealt]
         self._give(counts_by(lanes[dealt & is_held], len(self.jobs)))
-        return np.sort(hand[is_late])
+        return hand[is_late]
 
     def _in_order(self, cards: _Cards, hand: Ints) -> tuple[Ints, Ints]:
         """The cards leaf by leaf, as they would be dealt next, and their keys."""
-        table, lanes, is_held = self._table, cards.lanes.take(hand), cards.is_held.take(hand)
+        hand = hand if self._sorts_once else self._sorted(cards, np.sort(hand))
+        lanes = cards.lanes.take(hand)
+        leaves, sizes = self._leaves.take(lanes), self._sizes.take(lanes) * cards.is_held.take(hand)
+        loads = self._loads.take(leaves) + sums_before(sizes, _firsts(leaves))
+        return hand, loads * self._factors.take(leaves)
+
+    def _sorted(self, cards: _Cards, hand: Ints) -> Ints:
+        """By leaf, and in each by its job scheduler."""
+        table, lanes = self._table, cards.lanes.take(hand)
         jobs, peers = self.jobs.take(lanes), table[UNIT].take(lanes)
-        positions = self._positions.take(jobs) + sums_before(peers * is_held, _firsts(jobs))
+        positions = self._positions.take(jobs) + sums_before(peers * cards.is_held.take(hand), _firsts(jobs))
         percentages, ranks = table[PERCENT].take(jobs), table[RANK].take(jobs)
         job_keys = self._job_order.extra_key(percentages, ranks, positions, peers, self._held.take(jobs))
-        order = np.lexsort((job_keys, self._leaves.take(lanes)))
-        lanes = lanes.take(order)
-        leaves, sizes = self._leaves.take(lanes), self._sizes.take(lanes) * is_held.take(order)
-        loads = self._loads.take(leaves) + sums_before(sizes, _firsts(leaves))
-        return hand.take(order), loads * self._factors.take(leaves)
+        return hand.take(np.lexsort((job_keys, self._leaves.take(lanes))))
 
 
 def _firsts(groups: Ints) -> Ints:

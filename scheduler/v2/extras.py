@@ -23,9 +23,9 @@ from .order import ONE_BY_ONE, Asker, Order, next_to_give
 def order_of(draft: OrderedDraft, asker: Asker | None = None) -> Order:
     if (quotas := draft.quotas) is None:
         return OneQueue(draft)
-    leaves = draft.running.leaves[draft.running.held > 0]
-    first = quotas.leaf(asker.asks[0][0]) if asker else leaves[:1]
-    return ManyQueues(draft, quotas) if (leaves != first).any() else OneQueue(draft)
+    busy = where(quotas.usage[0] * quotas.tree.is_leaf)
+    is_alone = len(busy) < 2 and (asker is None or bool((busy == quotas.leaf(asker.asks[0][0])).all()))
+    return OneQueue(draft) if is_alone else ManyQueues(draft, quotas)
 
 
 class Extras:

@@ -70,6 +70,8 @@ class _Donors:
 
     def __init__(self, order: ManyQueues, asker: Asker | None) -> None:
         self._order, self._draft, self._asker = order, order.draft, asker
+        self._leaf = order.quotas.leaf(asker.asks[0][0]) if asker else 0
+        self._loads: dict[int, int] = {}
 
     def offered(self, rows: Ints) -> Ints:
         rows = rows[self._draft.running.gives.take(rows) != NO_GIVE]
@@ -87,7 +89,7 @@ class _Donors:
         allowed = self._allowed(rows, keys)
         if asker is None:
             return Places(allowed, levels=keys, keys=zeros(len(rows)))
-        own_leaf = leaves == order.quotas.leaf(asker.asks[0][0])
+        own_leaf = leaves == self._leaf
         # The asker's own leaf counts as it will stand with the ask, and gives first on a tie.
         ties = np.where(own_leaf, 2, 0 if asker.is_minimum else order.growth(leaves))
         if not asker.is_minimum and len(asker.job.lanes) > 1:
@@ -98,14 +100,16 @@ class _Donors:
 
     def _load(self, asker: Asker, less: int = 0) -> int:
         """What the ask adds to its leaf's keys, with so many units fewer."""
-        quotas, asks = self._order.quotas, [(lane, units - less) for lane, units in asker.asks]
-        return quotas.weigh(quotas.amounts(asks)).item() * quotas.tree.factors.item(quotas.leaf(asks[0][0]))
+        if less not in self._loads:
+            quotas, asks = self._order.quotas, [(lane, units - less) for lane, units in asker.asks]
+            self._loads[less] = quotas.weigh(quotas.amounts(asks)).item() * quotas.tree.factors.item(self._leaf)
+        return self._loads[less]
 
     def _allowed(self, rows: Ints, keys: Ints) -> Mask:
         if (asker := self._asker) is None:
             return everything(len(rows))
         quotas, running, (lane, units) = self._order.quotas, self._draft.running, asker.asks[0]
-        leaves, leaf, guarantors = running.leaves.take(rows), quotas.leaf(lane), quotas.tree.nearest_guarantors
+        leaves, leaf, guarantors = running.leaves.take(rows), self._leaf, quotas.tree.nearest_guarantors
         exposed = (keys >= UNGUARANTEED) | (guarantors.take(leaves) == guarantors[leaf])
         if asker.is_minimum:
             # Under the greedy job scheduler, all of an older job comes before it.
