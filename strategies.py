@@ -17,7 +17,8 @@ from typing import Any, cast
 from hypothesis import strategies as st
 
 from .replica.language.job_spec import Flux, TaskScheduler
-from .scheduler.model.demand import JobScheduler, Placement
+from .scheduler.model.demand import JobScheduler
+from .scheduler.model.task import Placement
 from .scheduler.planning.planner import Order
 
 Table = dict[str, Any]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from harness import Fold, Row, median_ms, task
 
-from peerfold.scheduler.model.demand import Placement
+from peerfold.scheduler.model.task import Placement
 
 SEEDS = range(42, 52)
 OFFERED = 1.3

@@ -8,7 +8,7 @@ from reducer import SIZES, Cluster
 from sharing import Pool
 
 from peerfold.replica.rules import newest_rules
-from peerfold.scheduler.model.demand import GPU
+from peerfold.scheduler.model.machine import GPU
 from peerfold.scheduler.model.schedule import Cause
 from peerfold.scheduler.nodes.room import Room
 

@@ -11,7 +11,7 @@ import psutil
 
 from ..replica.language.schema import Invalid
 from ..replica.language.units import parse_quantity
-from ..scheduler.model.demand import GPU, WHOLE
+from ..scheduler.model.machine import GPU, WHOLE
 
 logger = logging.getLogger("peerfold")
 

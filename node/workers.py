@@ -20,7 +20,7 @@ from ..log.kafka_settings import ENVIRONMENT_PREFIX
 from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady
 from ..replica.language.job_spec import OnDisconnect
 from ..replica.slot import Slot
-from ..scheduler.model.demand import GPU, WHOLE
+from ..scheduler.model.machine import GPU, WHOLE
 from . import linux, secrets, trees
 from .context import SWITCHBOARD_VARIABLE
 from .crash_report import CrashReport

@@ -11,7 +11,7 @@ from ..replica.language.job_spec import JobSpec, TaskSpec
 from ..replica.reducer import Step
 from ..replica.slot import Slot
 from ..replica.state import Replica
-from ..scheduler.model.demand import Devices, Machine
+from ..scheduler.model.machine import Devices, Machine
 from .wiring import Wiring
 
 BEATS_A_LEASE = 5

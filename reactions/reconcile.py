@@ -15,7 +15,7 @@ from ..replica.language.units import OFF
 from ..replica.slot import Slot
 from ..replica.state import Job, JobState, Replica, Tally, slot_of
 from ..scheduler.base.maps import Map
-from ..scheduler.model.demand import GPU, WHOLE, Devices
+from ..scheduler.model.machine import GPU, WHOLE, Devices
 from .lease import NEVER
 from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, Wire, WorkerGone, WorkerReady
 from .streams import Graph, is_settled

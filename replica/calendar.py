@@ -10,7 +10,7 @@ from attrs import evolve, field, frozen
 
 from ..scheduler.base.arrays import HIGHEST, LOWEST, Ints, Mask, ints, sealed, zeros
 from ..scheduler.base.maps import Map
-from ..scheduler.model.demand import Resources
+from ..scheduler.model.machine import Resources
 from ..scheduler.planning.planner import Plan
 from .language.reservation_spec import ReservationSpec
 

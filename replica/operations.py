@@ -8,7 +8,7 @@ from typing import NamedTuple
 from attrs import evolve, field, frozen
 
 from ..scheduler.base.maps import Map
-from ..scheduler.model.demand import Devices
+from ..scheduler.model.machine import Devices
 from .slot import Slot
 
 

@@ -10,9 +10,10 @@ from attrs import field, frozen
 
 from ..scheduler.base.arrays import HIGHEST, LOWEST
 from ..scheduler.base.maps import Map
-from ..scheduler.model.demand import Devices, Placement
+from ..scheduler.model.machine import Devices
 from ..scheduler.model.queues import PriorityScope
 from ..scheduler.model.schedule import Peer, Schedule, Worker
+from ..scheduler.model.task import Placement
 from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
 from .language.commands import Join

@@ -2,7 +2,7 @@
 
 from ..replica.language.entry import pack
 from ..replica.rules import newest_rules
-from ..scheduler.model.demand import Machine
+from ..scheduler.model.machine import Machine
 from .process import Process
 from .referee import Referee
 from .world import LEASE, World

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..reactions.messages import AskedToLeave
 from ..replica.state import JobState
-from ..scheduler.model.demand import Machine
+from ..scheduler.model.machine import Machine
 from .cluster import GRACE, Cluster, submission
 from .process import Process
 from .world import LEASE, MAX_LAG

@@ -17,7 +17,7 @@ from ..replica.rules import newest_rules
 from ..replica.snapshot.decoding import decode_snapshot
 from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
-from ..scheduler.model.demand import Machine
+from ..scheduler.model.machine import Machine
 from .referee import PromiseBroken, Referee, Worker
 from .world import LEASE, MAX_LAG, World
 

@@ -9,7 +9,7 @@ from .terminal import complain
 
 if TYPE_CHECKING:
     from ...replica.state import Replica
-    from ...scheduler.model.demand import Resources
+    from ...scheduler.model.machine import Resources
 
 
 def warn_of_unoffered(replica: Replica, requests: Iterable[Resources]) -> None:

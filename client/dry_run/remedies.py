@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...replica.language.commands import Command, Join, Kill, Uncordon
 from ...replica.state import JobState, Replica
-from ...scheduler.model.demand import Machine
+from ...scheduler.model.machine import Machine
 from ...scheduler.model.quantities import counted
 from .rehearsal import Rehearsal
 

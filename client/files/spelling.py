@@ -11,7 +11,7 @@ from typing import Any, TypeVar, assert_never, cast
 
 from ...replica.language.schema import Fields, Invalid, Items, Kind, Options, Plain, Shape, Values, shown, unknown_key
 from ...replica.language.units import STANDARD_RESOURCES
-from ...scheduler.model.demand import GPU
+from ...scheduler.model.machine import GPU
 from ...scheduler.model.quantities import CPU
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from ...log.protocol import Diverged, Log, LogError
 from ...replica.language.conventions import ends_recovery
 from ...replica.language.schema import COUNT, NAME, of, record, sequence, text
 from ...replica.state import Replica
-from ...scheduler.model.demand import MAX_NODES
+from ...scheduler.model.machine import MAX_NODES
 from ..data_dir import DataDir, default_folders
 from ..durable import replacing
 from ..history.replay import read_entry, read_range

@@ -5,8 +5,8 @@ from typing import TypeVar
 from attrs import evolve
 
 from ...scheduler.base.maps import Map
-from ...scheduler.model.demand import GPU, WHOLE, Machine
 from ...scheduler.model.edits import DropNode, SetClosed, SetClosedGpus
+from ...scheduler.model.machine import GPU, WHOLE, Machine
 from ...scheduler.model.quantities import counted
 from ...scheduler.model.schedule import Fleet
 from .. import effort, limits

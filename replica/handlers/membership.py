@@ -2,8 +2,8 @@
 
 from attrs import evolve
 
-from ...scheduler.model.demand import MAX_CLUSTER_PEERS, MAX_NODES, Machine
 from ...scheduler.model.edits import AddNode, SetClosedGpus
+from ...scheduler.model.machine import MAX_CLUSTER_PEERS, MAX_NODES, Machine
 from .. import limits
 from ..changes import NodeJoined, NodeLeft
 from ..language.commands import Evict, Heartbeat, Join, Leave

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from attrs import evolve
 
 from ...scheduler.base.arrays import HIGHEST
-from ...scheduler.model.demand import Machine
+from ...scheduler.model.machine import Machine
 from ...scheduler.planning.planner import NoPlan, plan
 from .. import limits
 from ..calendar import Absence, Moment, Reservation

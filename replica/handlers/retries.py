@@ -7,8 +7,8 @@ from typing import NamedTuple
 from attrs import evolve
 
 from ...scheduler.base.maps import Map
-from ...scheduler.model.demand import Devices
 from ...scheduler.model.edits import Avoid, Edit, SetClosedGpus
+from ...scheduler.model.machine import Devices
 from ...scheduler.model.schedule import Cause
 from .. import effort
 from ..budget import allows_all, is_available

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...scheduler.base.bits import has
-from ...scheduler.model.demand import GPU, WHOLE, Demand, JobScheduler, Machine, TaskDemand
+from ...scheduler.model.demand import Demand, JobScheduler
+from ...scheduler.model.machine import GPU, WHOLE, Machine
 from ...scheduler.model.schedule import Column, Peer
+from ...scheduler.model.task import TaskDemand
 from ..language.job_spec import TaskScheduler, TaskSpec
 from ..state import Job, JobState, Replica
 from .sharing import headroom, queue_usage

@@ -47,7 +47,6 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
         yield from check_valid(after, allocations)
         yield from check_parts(after)
         yield from check_within_max(after)
-        if after.schedule.round is None:
-            yield from check_nothing_stranded(after, allocations)
+        yield from check_nothing_stranded(after, allocations)
         yield from check_stable_names(before, step, allocations)
         yield from check_still(after)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...scheduler.base.bits import members
-from ...scheduler.model.demand import GPU, WHOLE
+from ...scheduler.model.machine import GPU, WHOLE
 from ...scheduler.model.schedule import Move
 from ..budget import unit_of
 from ..changes import Released

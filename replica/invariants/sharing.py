@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from ...scheduler.model.demand import PEERS, TaskDemand
+from ...scheduler.model.machine import PEERS
 from ...scheduler.model.queues import Queue
+from ...scheduler.model.task import TaskDemand
 from ...scheduler.planning.planner import DAY
 from ..state import Replica
 

@@ -4,18 +4,10 @@ from typing import ClassVar
 
 from attrs import fields_dict, frozen
 
-from ...scheduler.model.demand import (
-    GPU,
-    MAX_NODE_GPUS,
-    MAX_NODE_PEERS,
-    WHOLE,
-    JobScheduler,
-    Machine,
-    Placement,
-    Resources,
-    Tags,
-)
+from ...scheduler.model.demand import JobScheduler
+from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, Machine, Resources, Tags
 from ...scheduler.model.queues import PriorityScope
+from ...scheduler.model.task import Placement
 from .. import limits
 from ..slot import Slot
 from .job_spec import JOB, JobSpec

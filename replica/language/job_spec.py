@@ -6,23 +6,10 @@ from heapq import heappop, heappush
 
 from attrs import evolve, frozen
 
-from ...scheduler.model.demand import (
-    DEFAULT_QUEUE,
-    GPU,
-    MAX_NODE_GPUS,
-    MAX_TASKS,
-    UNBOUNDED,
-    UNRESTRICTED,
-    WHOLE,
-    Demand,
-    Placement,
-    Resources,
-    Restrictions,
-    Tags,
-    TaskDemand,
-    Terms,
-    compile_demand,
-)
+from ...scheduler.model.demand import DEFAULT_QUEUE, MAX_TASKS, Demand, Terms, compile_demand
+from ...scheduler.model.lanes import UNRESTRICTED, Restrictions
+from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, WHOLE, Resources, Tags
+from ...scheduler.model.task import UNBOUNDED, Placement, TaskDemand
 from .. import limits
 from .queue_spec import QUEUE_NAME
 from .schema import (

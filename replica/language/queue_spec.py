@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from ...scheduler.model.demand import DEFAULT_QUEUE, WHOLE, Resources
+from ...scheduler.model.demand import DEFAULT_QUEUE
+from ...scheduler.model.machine import WHOLE, Resources
 from ...scheduler.model.quantities import format_quantity
 from ...scheduler.model.queues import MAX_FACTOR, RECOVERY_QUEUE, ROOT, Queue, lineage, with_implied
 from .. import limits

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from attrs import frozen
 
-from ...scheduler.model.demand import Resources
+from ...scheduler.model.machine import Resources
 from ...scheduler.model.quantities import format_duration
 from ...scheduler.planning.planner import DAY, Order, Request, Stage
 from .. import limits

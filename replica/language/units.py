@@ -6,7 +6,7 @@ from fractions import Fraction
 from math import ceil, floor
 from typing import cast
 
-from ...scheduler.model.demand import GPU, PEERS, WHOLE, Resources
+from ...scheduler.model.machine import GPU, PEERS, WHOLE, Resources
 from ...scheduler.model.quantities import CPU, MEMORY, TIME_UNITS, format_duration, format_quantity
 from .. import limits
 from .schema import COUNT, NAME, Invalid, Kind, Plain, shown, table_of

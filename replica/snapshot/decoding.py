@@ -9,8 +9,10 @@ from attrs import evolve
 
 from ...scheduler.base.arrays import ints, sealed
 from ...scheduler.base.maps import Map
-from ...scheduler.model.demand import Age, Devices, JobScheduler, Restrictions
+from ...scheduler.model.demand import Age, JobScheduler
 from ...scheduler.model.fair_share import History
+from ...scheduler.model.lanes import Restrictions
+from ...scheduler.model.machine import Devices
 from ...scheduler.model.parts import FormerPart, Numbering, Progress, with_progress
 from ...scheduler.model.queues import Sharing
 from ...scheduler.model.records import NodeRecord, QueueRecords, Records

@@ -3,7 +3,7 @@
 import msgpack
 from attrs import evolve
 
-from ...scheduler.model.demand import UNRESTRICTED
+from ...scheduler.model.lanes import UNRESTRICTED
 from ...scheduler.model.parts import FormerPart, Progress, progress_of
 from ...scheduler.model.records import devices_of
 from ...scheduler.model.schedule import QueueState, Schedule

@@ -4,7 +4,9 @@ from typing import Any
 
 from attrs import frozen
 
-from ...scheduler.model.demand import MAX_NODE_GPUS, MAX_NODES, MAX_TASKS, UNRESTRICTED, Devices
+from ...scheduler.model.demand import MAX_TASKS
+from ...scheduler.model.lanes import UNRESTRICTED
+from ...scheduler.model.machine import MAX_NODE_GPUS, MAX_NODES, Devices
 from ...scheduler.model.schedule import GAP, PEER_BITS
 from .. import limits
 from ..language.commands import CONFIGURE, Configure, Join

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from ...scheduler.engine import Reasons
-from ...scheduler.model.demand import GPU
+from ...scheduler.model.machine import GPU
 from ...scheduler.model.quantities import format_time
 from ...scheduler.model.schedule import Column, Fleet, Peer
 from ...scheduler.nodes.efficiency import average, efficiency

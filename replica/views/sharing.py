@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from ...scheduler.model.demand import DEFAULT_QUEUE, PEERS, WHOLE
+from ...scheduler.model.demand import DEFAULT_QUEUE
 from ...scheduler.model.fair_share import ONE
+from ...scheduler.model.machine import PEERS, WHOLE
 from ...scheduler.model.queues import RECOVERY_QUEUE, ROOT
 from ...scheduler.nodes.room import Room
 from ..state import Job, JobState, Replica

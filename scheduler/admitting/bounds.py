@@ -6,7 +6,9 @@ from ..base.arrays import Ints, Mask, everything, where, zeros
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.running_table import NO_GIVE
-from ..model.demand import GPU, WHOLE, Demand, floating
+from ..model.demand import Demand
+from ..model.lanes import floating
+from ..model.machine import GPU, WHOLE
 from ..model.schedule import Column
 from ..placing.place import Lack
 

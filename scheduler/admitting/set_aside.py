@@ -11,7 +11,8 @@ from ..draft.draft import Draft
 from ..draft.job import Asks
 from ..draft.quotas import Quotas
 from ..draft.running_table import LOW, NEED
-from ..model.demand import Demand, floating
+from ..model.demand import Demand
+from ..model.lanes import floating
 from ..model.queues import AMOUNTS, SUBMITTED
 from ..model.schedule import Column, SetAside
 from ..nodes.room import Room

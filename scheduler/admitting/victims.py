@@ -9,7 +9,7 @@ from ..base.arrays import Ints, Mask
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
 from ..draft.offer import Clearing, Offer
-from ..model.demand import Need
+from ..model.lanes import Need
 from ..placing.acquire import Loan, give_back, in_the_way, rivals, strip
 from ..placing.place import Lack
 from .grounds import Ground

@@ -5,54 +5,25 @@ from heapq import heappop, heappush
 from operator import gt, lt
 from typing import ClassVar, TypeVar
 
-from attrs import Factory, define
-
-from ..model.demand import Age, Demand, Placement
+from ..model.demand import Age, Demand
 from ..model.edits import Outcome
-from ..model.schedule import Cause, Move, Preemption, Round, Schedule, ScheduledJob
+from ..model.schedule import Cause, Round, Schedule, ScheduledJob
+from ..model.task import Placement
 from ..nodes.least_stranding import with_requests_of
-from ..nodes.room import Room
 from ..nodes.strategies import STRATEGIES, Strategy
+from .bookings import Bookings
 from .index import Index, index_of
-from .job import NEW, DraftJob, DraftLane, Spot
+from .job import DraftJob, DraftLane
 from .job_order import JOB_ORDERS
-from .quotas import Quotas
+from .notes import Changed, Decided
 from .running_table import JOB, RunningTable, lane_id, rows_of
 from .slots import vacate
 from .task_table import TaskTable
 from .unit_table import UnitTable
 from .waiting_table import WaitingTable
 
-Booking = tuple[DraftLane, int, Spot | None]
-"""One entry of the journal: a lane, its change in units, and for a fixed lane the spot."""
 
-
-@define
-class Decided:
-    """What has happened to workers and jobs so far, each in order. It becomes the `Outcome`."""
-
-    moves: list[Move] = Factory(list[Move])
-    preemptions: list[Preemption] = Factory(list[Preemption])
-    started: dict[str, None] = Factory(dict[str, None])
-    starved: list[str] = Factory(list[str])
-    killed_by_loss: list[str] = Factory(list[str])
-
-
-@define(kw_only=True)
-class Changed:
-    """What is different from the schedule that was at rest. The cycle looks no further than this gives reason to."""
-
-    peers_lost: bool
-    opened: set[int] | None
-    """The rows that have gained room, which might let a waiting job start. None if anything might."""
-    cleared: set[int] = Factory(set[int])
-    """The rows on which fixed units have given way, which may have freed more than was needed."""
-    newcomers: list[str] = Factory(list[str])
-    """The waiting jobs that have yet to be tried."""
-    capacity: bool = False
-
-
-class Draft:
+class Draft(Bookings):
     """Bookings can be rolled back to a checkpoint. Edits, starts, stops and seats are final.
 
     An engine may subclass it, to replace the two attributes below, `repair_order` and `why_dropped`.
@@ -62,9 +33,10 @@ class Draft:
     keeps_elastic_tasks: ClassVar[bool] = False
 
     def __init__(self, schedule: Schedule) -> None:
+        super().__init__(schedule)
         # The schedule's records, in forms that can be changed.
         self.job_scheduler, self.job_order = schedule.job_scheduler, JOB_ORDERS[schedule.job_scheduler]
-        self.jobs, self.numbered, self.room = schedule.jobs, schedule.numbered, Room(schedule.fleet)
+        self.jobs, self.numbered = schedule.jobs, schedule.numbered
         self.starts, self.gpu_requests, self.clock = schedule.starts, schedule.gpu_requests, schedule.clock
         self.touched: dict[str, DraftJob] = {}
         """The jobs that have been opened. `jobs` has them as they were, until `commit`."""
@@ -74,16 +46,11 @@ class Draft:
         self._elastic_units, self._all_units = UnitTable(index.elastic_units), UnitTable(index.all_units)
         self._elastic_tasks = TaskTable(index.elastic_tasks)
 
-        self.quotas = schedule.queue_state and Quotas(schedule.queue_state, self.room)
-        """None in a cluster that is not shared between queues."""
         self.sharing = schedule.queue_state and schedule.queue_state.tree.sharing
         """What the quotas are to follow, once the edits are done."""
 
         at_rest = schedule.unsettled is None
         self.decided, self.changed = Decided(), Changed(peers_lost=not at_rest, opened=set() if at_rest else None)
-        self.journal: list[Booking] = []
-        self._rebooked: list[DraftLane] = []
-        """The lanes with bookings that the tables don't show yet."""
         self._short: list[tuple[tuple[int, ...], int, str]] = []
         """A heap of the running jobs that have been below their minimum: their `repair_order`, rank and name."""
         for job in schedule.unsettled or ():
@@ -217,12 +184,6 @@ class Draft:
             self.charge(job, 1)
             self.repost(job)
 
-    def charge(self, job: DraftJob, sign: int) -> None:
-        """Count all that a job holds towards its queue's usage, or with a sign of -1 no longer."""
-        if self.quotas:
-            for lane in job.lanes:
-                self.quotas.charge(lane, sign * lane.units)
-
     def _traits(self, job: DraftJob) -> list[list[int]]:
         demand, tree = job.demand, self.quotas and self.quotas.tree
         return [tree.traits(demand, job.age, lane.need.amounts) for lane in demand.lanes] if tree else []
@@ -262,66 +223,11 @@ class Draft:
         del self.touched[job.demand.job]
         self.jobs, self.numbered = self.jobs.discard(job.demand.job), self.numbered.discard(job.number)
 
-    # Bookings.
-
-    def give(self, lane: DraftLane, units: int) -> None:
-        """Grant units to a floating lane, or take them if negative. The peers may be overbooked."""
-        self._record(lane, units, None)
-
-    def give_spot(self, lane: DraftLane, spot: Spot) -> None:
-        self._record(lane, 1, spot)
-
-    def take_spot(self, lane: DraftLane, spot: Spot) -> None:
-        self._record(lane, -1, spot)
-
-    def strip(self, job: DraftJob) -> None:
-        """Take all that a job has."""
-        for lane in job.lanes:
-            if lane.need.floats:
-                self.give(lane, -lane.units)
-            else:
-                for spot in list(lane.spots(self.room)):
-                    self.take_spot(lane, spot)
-
     def why_dropped(self, lane: DraftLane) -> Cause:
         """The cause of the stops of a fixed lane whose job goes on running."""
         return Cause.SHARE
 
-    def checkpoint(self) -> int:
-        return len(self.journal)
-
-    def roll_back(self, checkpoint: int) -> None:
-        while len(self.journal) > checkpoint:
-            lane, change, spot = self.journal.pop()
-            self._book(lane, -change, spot)
-
-    def redo(self, bookings: Sequence[Booking]) -> None:
-        """Make again what was rolled back, from the very state to which it was rolled back."""
-        for booking in bookings:
-            self._record(*booking)
-
-    def _record(self, lane: DraftLane, change: int, spot: Spot | None) -> None:
-        self.journal.append((lane, change, spot))
-        self._book(lane, change, spot)
-
-    def _book(self, lane: DraftLane, change: int, spot: Spot | None) -> None:
-        lane.units += change
-        self._rebooked.append(lane)
-        if self.quotas:
-            self.quotas.charge(lane, change)
-        if spot is None:
-            self.room.book_floating(lane.need.tags, change)
-            return
-        self.room.book_fixed(spot.row, lane.need, spot.devices, change)
-        lane.moved = True
-        if spot.slot != NEW and change > 0:
-            del lane.dropped[spot.slot]
-        elif spot.slot != NEW:
-            lane.dropped[spot.slot] = spot
-        elif change > 0:
-            lane.added.append(spot)
-        else:
-            del lane.added[next(i for i in reversed(range(len(lane.added))) if lane.added[i] == spot)]
+    # Keeping the tables up to date.
 
     def _post_bookings(self) -> None:
         while self._rebooked:

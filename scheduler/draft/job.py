@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, Mask, counting_up, ints, where
-from ..model.demand import MAX_TASKS, Devices, Lane, Need
+from ..model.demand import MAX_TASKS
+from ..model.lanes import Lane, Need
+from ..model.machine import Devices
 from ..model.schedule import GAP, PEER_BITS, ScheduledJob
 from ..nodes.room import Room
 from .job_order import JobOrder

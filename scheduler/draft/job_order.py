@@ -6,7 +6,8 @@ Peers go to the lowest keys; of equal keys, to the job that started first.
 from typing import Protocol, TypeVar
 
 from ..base.arrays import Ints
-from ..model.demand import MAX_CLUSTER_PEERS, JobScheduler
+from ..model.demand import JobScheduler
+from ..model.machine import MAX_CLUSTER_PEERS
 from .task_order import SCALE
 
 N = TypeVar("N", int, Ints)

@@ -56,9 +56,10 @@ class LaneTable:
 
     def of_lanes(self, running: RunningTable, rows: Ints) -> tuple[Ints, Ints]:
         """The columns of these rows of the running table, and for each the index of its row among them."""
-        table, wanted = self.table, running.table[LANE].take(rows)
+        table = self.table
+        wanted: Ints = running.table[LANE].take(rows)
         ids: Ints = table[LANE_ID]
-        starts = ids.searchsorted(wanted)
-        counts = ids.searchsorted(wanted, "right") - starts
+        starts: Ints = ids.searchsorted(wanted)
+        counts: Ints = ids.searchsorted(wanted, "right") - starts
         owners = np.arange(len(rows)).repeat(counts)
         return table.take((starts + counts - counts.cumsum()).take(owners) + np.arange(len(owners)), axis=1), owners

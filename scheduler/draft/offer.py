@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, Mask, counting_up, everything, sums_before, sums_by, where, zeros
-from ..model.demand import GPU, Need
+from ..model.lanes import Need
+from ..model.machine import GPU
 from ..model.quantities import CPU, MEMORY
 from ..model.schedule import Column
 from ..nodes.room import Room

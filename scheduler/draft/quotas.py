@@ -10,8 +10,8 @@ import numpy as np
 
 from ..base.arrays import Ints, Mask, ints, sealed, where
 from ..model import fair_share
-from ..model.demand import PEERS, WHOLE
 from ..model.fair_share import History, Scarcity
+from ..model.machine import PEERS, WHOLE
 from ..model.quantities import CPU
 from ..model.queues import AMOUNTS, UNSET, leaves_in
 from ..model.schedule import QueueState

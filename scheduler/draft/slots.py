@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base.arrays import Ints, sealed, where
 from ..base.bits import ALL, bits_of, lowest
-from ..model.demand import Devices
+from ..model.machine import Devices
 from ..model.schedule import GAP, PEER_BITS, Cause, Move, Worker
 from ..nodes.room import Room
 from .job import DraftJob

@@ -8,7 +8,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from ..base.arrays import Ints, Mask
-from ..model.demand import MAX_CLUSTER_PEERS, MAX_TASKS, Bounds
+from ..model.demand import MAX_TASKS
+from ..model.lanes import Bounds
+from ..model.machine import MAX_CLUSTER_PEERS
 
 SCALE = 10_000
 """Quotients with weights up to 100 differ by over 1/10,000 if at all, so rounding keeps their order."""

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..base.arrays import Ints, Mask, sealed, spliced, zeros
-from ..model.demand import GPU, Age, Demand
+from ..model.demand import Age, Demand
+from ..model.machine import GPU
 from ..model.quantities import CPU, MEMORY
 
 ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS, AFTER_LOSS = range(8)

@@ -8,9 +8,12 @@ from ..base.arrays import Ints, ints, mask_of, sealed, where
 from ..base.bits import below
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
-from ..model.demand import GPU, Demand, Devices, Lane, Restrictions, Tags, TaskDemand
+from ..model.demand import Demand
+from ..model.lanes import Lane, Restrictions
+from ..model.machine import GPU, Devices, Tags
 from ..model.records import SeatedDevices
 from ..model.schedule import GAP, PEER_BITS, Cause, ScheduledJob, Worker
+from ..model.task import TaskDemand
 
 
 def drop_job(draft: Draft, name: str) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.slots import vacate
-from ..model.demand import GPU, WHOLE, Devices, Machine
+from ..model.machine import GPU, WHOLE, Devices, Machine
 from ..model.schedule import PEER_BITS, Cause
 from .jobs import restrict, set_on_closed_node
 

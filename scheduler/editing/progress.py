@@ -6,8 +6,9 @@ from ..base.bits import ALL, members, set_of
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, Spot
 from ..draft.slots import put_back
-from ..model.demand import GPU, Demand, Devices
+from ..model.demand import Demand
 from ..model.edits import NamedSlots
+from ..model.machine import GPU, Devices
 from ..model.parts import Numbering, Progress, numbering_of, progress_of, seated, with_progress
 from ..model.schedule import PEER_BITS, Cause, Move
 from .jobs import reshape, revise

@@ -6,8 +6,9 @@ from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
 from ..draft.job_order import JOB_ORDERS
 from ..draft.quotas import Quotas
-from ..model.demand import PEERS, Age, Demand, JobScheduler
+from ..model.demand import Age, Demand, JobScheduler
 from ..model.fair_share import History
+from ..model.machine import PEERS
 from ..model.queues import AMOUNTS, Tree
 from ..model.schedule import QueueState
 

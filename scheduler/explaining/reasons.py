@@ -14,7 +14,9 @@ from ..base.arrays import Mask
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.index import index_of
-from ..model.demand import GPU, WHOLE, Demand, JobScheduler, Need, Tags
+from ..model.demand import Demand, JobScheduler
+from ..model.lanes import Need
+from ..model.machine import GPU, WHOLE, Tags
 from ..model.quantities import counted, format_amounts, format_quantity
 from ..model.schedule import Column, Schedule, ScheduledJob, SetAside
 from ..nodes.room import Room

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from .demand import Demand, Devices, JobScheduler, Machine
+from .demand import Demand, JobScheduler
+from .machine import Devices, Machine
 from .queues import Sharing
 from .schedule import Cause, Move, Preemption, Schedule
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from math import isqrt
 from typing import NamedTuple, TypeVar
 
-from .demand import WHOLE
+from .machine import WHOLE
 from .quantities import CPU
 
 K = TypeVar("K")

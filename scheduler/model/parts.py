@@ -11,8 +11,10 @@ from typing import NamedTuple
 from attrs import evolve
 
 from ..base.bits import ALL, below, bits_of, lowest_set
-from .demand import UNBOUNDED, Demand, Resources, Tags, TaskDemand
+from .demand import Demand
+from .machine import Resources, Tags
 from .schedule import GAP, ScheduledJob
+from .task import UNBOUNDED, TaskDemand
 
 
 class Numbering(NamedTuple):

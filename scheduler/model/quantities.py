@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .demand import PEERS, WHOLE
+from .machine import PEERS, WHOLE
 
 CPU = "cpu"
 MEMORY = "memory"

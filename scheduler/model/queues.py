@@ -13,8 +13,9 @@ from attrs import frozen
 
 from ..base.arrays import Ints, Mask, any_row, fingerprint, ints, marked, sealed, zeros
 from ..base.maps import Map
-from .demand import DEFAULT_QUEUE, WHOLE, Age, Demand, Resources, Terms
+from .demand import DEFAULT_QUEUE, Age, Demand, Terms
 from .fair_share import History, priority
+from .machine import WHOLE, Resources
 
 ROOT = "root"
 RECOVERY_QUEUE = "root.@recovery@"

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from attrs import frozen
 
 from ..base.maps import Map
-from .demand import Devices, JobScheduler, Machine
+from .demand import JobScheduler
 from .fair_share import History
+from .machine import Devices, Machine
 from .queues import Sharing
 from .schedule import GAP, Fleet, GpuRequests, Round, Schedule, ScheduledJob, SetAside
 

@@ -10,8 +10,9 @@ from attrs import field, frozen
 
 from ..base.arrays import Ints, sealed, where, zeros
 from ..base.maps import Map
-from .demand import PEERS, Age, Demand, Devices, JobScheduler, Machine, Tags
+from .demand import Age, Demand, JobScheduler
 from .fair_share import History
+from .machine import PEERS, Devices, Machine, Tags
 from .queues import Tree
 
 PEER_BITS = 16

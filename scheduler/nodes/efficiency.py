@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from ..base.arrays import Ints
-from ..model.demand import GPU, Machine
+from ..model.machine import GPU, Machine
 from ..model.quantities import CPU, MEMORY
 
 FULLEST = "max"

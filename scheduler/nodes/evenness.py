@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..base.arrays import Ints, where
-from ..model.demand import Placement
 from ..model.schedule import GAP, PEER_BITS, Column, Schedule, ScheduledJob
+from ..model.task import Placement
 from .room import Room
 
 

@@ -11,7 +11,9 @@ from functools import lru_cache
 import numpy as np
 
 from ..base.arrays import Ints, ints, sealed, where, zeros
-from ..model.demand import GPU, MAX_NODE_GPUS, WHOLE, Demand, Devices, Need
+from ..model.demand import Demand
+from ..model.lanes import Need
+from ..model.machine import GPU, MAX_NODE_GPUS, WHOLE, Devices
 from ..model.quantities import CPU, MEMORY
 from ..model.schedule import Column, GpuRequests
 from .room import Room

@@ -7,7 +7,8 @@ from itertools import count
 import numpy as np
 
 from ..base.arrays import Ints, Mask, ints, mask_of, row_sums, sealed, where, writable, zeros
-from ..model.demand import GPU, PEERS, WHOLE, Devices, Machine, Need, Tags
+from ..model.lanes import Need
+from ..model.machine import GPU, PEERS, WHOLE, Devices, Machine, Tags
 from ..model.schedule import Column, Fleet, Host, Worker, capacity
 from .tag_matching import Matching, Pools, Shortage
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, where, zeros
-from ..model.demand import GPU, MAX_NODE_PEERS, Devices, Need, Placement
+from ..model.lanes import Need
+from ..model.machine import GPU, MAX_NODE_PEERS, Devices
 from ..model.schedule import Column, GpuRequests
+from ..model.task import Placement
 from .least_stranding import Stranding
 from .room import Room
 

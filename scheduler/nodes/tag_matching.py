@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, mask_of, zeros
-from ..model.demand import Tags
+from ..model.machine import Tags
 
 
 class Shortage(NamedTuple):

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from ..base.arrays import Ints
-from ..draft.draft import Booking, Draft
+from ..draft.bookings import Booking
+from ..draft.draft import Draft
 from ..draft.job import Asks, DraftJob
-from ..model.demand import floating
+from ..model.lanes import floating
 from ..model.queues import AMOUNTS
 from .place import Lack, place, retake
 

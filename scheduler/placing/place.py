@@ -12,8 +12,10 @@ from ..base.arrays import Ints, Mask, everything, zeros
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftJob, DraftLane, Spot
 from ..draft.quotas import Cap
-from ..model.demand import Age, Demand, Need, Placement
+from ..model.demand import Age, Demand
+from ..model.lanes import Need
 from ..model.schedule import Column, Schedule, ScheduledJob
+from ..model.task import Placement
 from ..nodes.efficiency import FULLEST, efficiency
 from ..nodes.strategies import Batch, Strategy
 from ..nodes.tag_matching import Matching, Shortage

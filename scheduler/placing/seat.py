@@ -10,8 +10,9 @@ from ..base.arrays import Ints, where
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
 from ..draft.slots import seat, vacate
-from ..model.demand import GPU, UNBOUNDED, WHOLE, Devices, Tags
+from ..model.machine import GPU, WHOLE, Devices, Tags
 from ..model.schedule import PEER_BITS, Cause, Column, Worker
+from ..model.task import UNBOUNDED
 from ..nodes.min_cost_flow import Edge, Network
 from ..nodes.strategies import Batch
 from ..nodes.tag_matching import Matching, Pools, Shortage

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from ..model.demand import PEERS, Resources
+from ..model.machine import PEERS, Resources
 from ..model.quantities import MEMORY, format_amounts, format_quantity, format_time
 from .allocators import Allocator, Gangs, Site, aligned, greedy
 from .timeline import Effort, Run, Timeline, TooCostly, Vector

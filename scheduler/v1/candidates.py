@@ -15,7 +15,9 @@ from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.quotas import Quotas, covers
 from ..draft.running_table import HELD, LOW, NO_GIVE
-from ..model.demand import PEERS, Demand, JobScheduler, Need
+from ..model.demand import Demand, JobScheduler
+from ..model.lanes import Need
+from ..model.machine import PEERS
 from ..model.queues import AMOUNTS, LEAF
 from ..model.schedule import Column
 from ..placing.place import Lack

@@ -13,7 +13,7 @@ from ..draft.job import Asks, DraftLane
 from ..draft.offer import Offer
 from ..draft.quotas import Cap, Quotas
 from ..draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
-from ..model.demand import Need, floating
+from ..model.lanes import Need, floating
 from ..model.queues import AMOUNTS
 from ..nodes.tag_matching import Shortage
 from ..placing.acquire import Loan, rivals

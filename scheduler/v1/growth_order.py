@@ -8,7 +8,7 @@ from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, any_row, everything, high
 from ..draft.draft import Draft
 from ..draft.quotas import Quotas, covers, would_cover
 from ..draft.running_table import NEED, NO_GIVE
-from ..model.demand import floating
+from ..model.lanes import floating
 from ..model.queues import AMOUNTS
 from ..placing.acquire import rivals
 from ..placing.place import Lack

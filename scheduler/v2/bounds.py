@@ -3,14 +3,15 @@
 import numpy as np
 
 from ..admitting.bounds import no_smaller
-from ..base.arrays import Ints, Mask, sums_by, where, zeros
+from ..base.arrays import Ints, Mask, everything, sums_by, where, zeros
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.offer import AMOUNTS, COUNT, PEERS
 from ..draft.quotas import Quotas
 from ..draft.running_table import NEED
-from ..model.demand import JobScheduler, Need
+from ..model.demand import JobScheduler
+from ..model.lanes import Need
 from ..model.queues import leaves_in
 from ..model.schedule import Column
 from ..placing.place import Lack
@@ -63,7 +64,7 @@ def fail_in_other_leaves(draft: OrderedDraft, quotas: Quotas, table: Ints, faile
     giving = running.leaves[running.has_extras]
     was_denied_own_extras = draft.job_scheduler is JobScheduler.GREEDY and tree.leaf(failed.demand.terms) in giving
     if was_denied_own_extras or lack.cap or quotas.cap(failed.missing()):
-        return np.zeros(table.shape[1], np.bool_)
+        return ~everything(table.shape[1])
     if not tree.is_guarded.take(giving).any():
         return no_smaller(draft, table, failed.demand, lack)
     draft.deal.catch_up(draft, quotas)

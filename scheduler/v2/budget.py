@@ -9,7 +9,7 @@ from ..base.arrays import Ints
 from ..draft.draft import Draft
 from ..draft.job import DraftLane
 from ..draft.running_table import HELD, LOW, NEED
-from ..model.demand import Placement
+from ..model.task import Placement
 
 BUDGET = 4096
 _SEARCH = 8

@@ -11,8 +11,10 @@ from ..draft.draft import Draft
 from ..draft.job import DraftLane
 from ..draft.offer import AMOUNTS, COUNT, PEERS, ByNode, Clearing, Holdings, Offer
 from ..draft.running_table import NEED
-from ..model.demand import GPU, MAX_NODE_PEERS, WHOLE, Need, Placement
+from ..model.lanes import Need
+from ..model.machine import GPU, MAX_NODE_PEERS, WHOLE
 from ..model.schedule import Column
+from ..model.task import Placement
 from ..placing.place import Lack
 from .order import ONE_BY_ONE, Asker, Donors, next_to_give
 

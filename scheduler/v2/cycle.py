@@ -28,8 +28,9 @@ from ..draft.running_table import NO_WANT
 from ..editing.apply import edited
 from ..editing.jobs import freeze_immovable_tasks
 from ..editing.queues import compute_quotas
-from ..model.demand import MAX_TASKS, JobScheduler, floating
+from ..model.demand import MAX_TASKS, JobScheduler
 from ..model.edits import Edit, Outcome, Wake
+from ..model.lanes import floating
 from ..model.schedule import Cause, Round, Schedule, net_moves
 from ..placing.place import Lack
 from ..placing.seat import seat_everyone

@@ -69,7 +69,8 @@ class Deal:
 
     def keys(self, rows: Ints, behind: Ints | int = 0) -> Ints:
         """Of the lanes' last extras, or of those with so many after them. A lane always loses its last key."""
-        return self._keys.take(self._table[_LAST].take(rows) - behind)
+        last: Ints = self._table[_LAST].take(rows)
+        return self._keys.take(last - behind)
 
     def catch_up(self, draft: Draft, quotas: Quotas) -> None:
         """Deal anew under each guarantor where a lane has changed. No other key depends on that."""

@@ -5,9 +5,9 @@ from functools import partial
 
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
-from ..model.demand import Placement
 from ..model.queues import PriorityScope
 from ..model.schedule import Cause, Preemption, Schedule
+from ..model.task import Placement
 from ..nodes.strategies import STRATEGIES, Strategy, sparing_gpus, spread
 from .budget import Budget
 from .deal import Deal

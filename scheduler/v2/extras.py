@@ -7,7 +7,7 @@ from ..draft.draft import Draft
 from ..draft.job import DraftLane
 from ..draft.offer import Offer
 from ..draft.running_table import NEED, UNIT
-from ..model.demand import Need
+from ..model.lanes import Need
 from ..model.queues import AMOUNTS
 from ..model.schedule import Column
 from ..nodes.tag_matching import Shortage

@@ -13,7 +13,7 @@ from ..draft.job import DraftJob
 from ..draft.offer import Clearing, Offer, shortfalls
 from ..draft.quotas import Quotas
 from ..draft.running_table import PREEMPTION_TIER, PRIORITY, RANK, TRAITS, UNIT, RunningTable
-from ..model.demand import Need
+from ..model.lanes import Need
 from ..model.queues import AMOUNTS, PriorityScope, leaves_in
 from ..placing.acquire import Donors
 from ..placing.place import Lack

@@ -7,7 +7,9 @@ import numpy as np
 from ..base.arrays import Ints, Mask, everything
 from ..draft.job import DraftLane
 from ..draft.running_table import JOB, LANE, NO_WANT
-from ..model.demand import MAX_TASKS, UNBOUNDED, floating
+from ..model.demand import MAX_TASKS
+from ..model.lanes import floating
+from ..model.task import UNBOUNDED
 from ..placing.acquire import acquire
 from ..placing.place import Lack
 from .draft import OrderedDraft

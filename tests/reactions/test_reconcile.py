@@ -5,7 +5,7 @@ from peerfold.reactions.reconcile import Work, on_gone, reconcile
 from peerfold.replica.language.commands import Claim
 from peerfold.replica.language.entry import encode
 from peerfold.replica.slot import Slot
-from peerfold.scheduler.model.demand import Machine
+from peerfold.scheduler.model.machine import Machine
 
 from support.scenario import Scenario, task
 

@@ -14,7 +14,7 @@ from peerfold.reactions.messages import Identity, Wire
 from peerfold.reactions.streams import Graph
 from peerfold.replica.language.entry import encode
 from peerfold.replica.slot import Slot
-from peerfold.scheduler.model.demand import Machine
+from peerfold.scheduler.model.machine import Machine
 
 from .cluster import wait_until
 from .scenario import Scenario

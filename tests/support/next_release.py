@@ -26,7 +26,7 @@ _RULES = f"""
 
 from attrs import evolve
 
-from ..scheduler.model.demand import Placement
+from ..scheduler.model.task import Placement
 from ..scheduler.model.edits import AddJob
 from .lifecycle import end
 from .state import JobState

@@ -5,7 +5,7 @@ from peerfold.reactions.messages import Append, Fetched, Identity, Read
 from peerfold.reactions.preview import mentions_of
 from peerfold.replica.language.entry import encode
 from peerfold.replica.rules import newest_rules
-from peerfold.scheduler.model.demand import Machine
+from peerfold.scheduler.model.machine import Machine
 
 from .scenario import Scenario
 

@@ -2,7 +2,7 @@
 
 import random
 
-from peerfold.scheduler.model.demand import Placement
+from peerfold.scheduler.model.task import Placement
 
 QUEUES = [
     {"name": "root.org.a", "guaranteed": {"gpu": 8, "peers": 30}},

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peerfold.scheduler.draft.task_order import TaskOrder
-from peerfold.scheduler.model.demand import UNBOUNDED, Bounds
+from peerfold.scheduler.model.lanes import Bounds
+from peerfold.scheduler.model.task import UNBOUNDED
 
 from support.model import Model
 

@@ -1,0 +1,132 @@
+"""Dividing a job's tasks into lanes, each of whose units need the same."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from attrs import frozen
+
+from ..base.arrays import fingerprint
+from .machine import GPU, PEERS, Resources, Tags
+from .task import Placement, TaskDemand
+
+
+class Restrictions(NamedTuple):
+    """What the cluster, and not its author, has decided about a job. Either makes all its lanes fixed."""
+
+    on_closed_node: bool = False
+    """It has a worker on a closed node."""
+    avoided: tuple[str, ...] = ()
+    """The nodes that get no new worker of it."""
+
+
+UNRESTRICTED = Restrictions()
+
+
+@frozen(kw_only=True)
+class Need:
+    """What one unit of a lane takes from a node: one worker, or one colocated set.
+
+    A need *floats* if any peer with its tags will do. Then its workers are counted
+    first and seated last, and may step aside. Any other is *fixed*: booked on a node as it is granted.
+    """
+
+    tags: Tags
+    node: str | None
+    resources: Resources
+    peers: int
+    floats: bool
+    key: int
+    """Equal for needs that succeed and fail alike. Positive if floating, negative if fixed."""
+    avoided: tuple[str, ...] = ()
+
+    @property
+    def gpu(self) -> int:
+        return dict(self.resources).get(GPU, 0)
+
+    @property
+    def amounts(self) -> Resources:
+        return (PEERS, self.peers), *self.resources
+
+
+class Bounds(NamedTuple):
+    """A task's index in its job, and its part of a `TaskDemand`."""
+
+    task: int
+    low: int
+    high: int
+    weight: int
+
+
+@frozen(kw_only=True)
+class Lane:
+    """The tasks of one job that compete for the same peers, and their bounds in units."""
+
+    need: Need
+    tasks: tuple[int, ...]
+    low: int
+    high: int
+    bounds: tuple[Bounds, ...]
+    """Of each task, if they share the lane's units. In a colocated set each has them all."""
+
+
+@lru_cache(maxsize=1024)
+def floating(tags: Tags) -> Need:
+    return Need(tags=tags, node=None, resources=(), peers=1, floats=True, key=fingerprint(tags))
+
+
+def colocated_lane(tasks: Sequence[TaskDemand], first: int, scope: str, restrictions: Restrictions) -> Lane:
+    """Its unit is one worker of every task, all on one node."""
+    low, high = max(task.low for task in tasks), min(task.high for task in tasks)
+    return Lane(
+        need=_fixed(tasks, scope, restrictions),
+        tasks=tuple(range(first, first + len(tasks))),
+        low=low,
+        high=high,
+        bounds=(Bounds(task=first, low=low, high=high, weight=1),),
+    )
+
+
+def separate_lanes(
+    tasks: Sequence[TaskDemand], placement: Placement, scope: str, restrictions: Restrictions, running: bool
+) -> list[Lane]:
+    """A lane for each fixed task, and one for all the floating tasks that ask for the same tags."""
+    needs_more_than_tags = [bool(task.resources or task.node) for task in tasks]
+    # A packing strategy places a job's tasks in order, so it takes all of them or none.
+    all_fixed = (
+        restrictions != UNRESTRICTED
+        or placement.prefers_one_zone
+        or (placement is not Placement.SPREAD and any(needs_more_than_tags))
+    )
+    groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
+    for index, task in enumerate(tasks):
+        bounds = Bounds(index, task.low, task.high, task.weight)
+        if all_fixed or needs_more_than_tags[index] or (running and task.immovable):
+            groups[index] = _fixed([task], scope, restrictions), [bounds]
+        else:
+            groups.setdefault(task.tags, (floating(task.tags), []))[1].append(bounds)
+    lanes: list[Lane] = []
+    for need, members in groups.values():
+        indexes, lows, highs, _ = zip(*members, strict=True)
+        lanes.append(Lane(need=need, tasks=indexes, low=sum(lows), high=sum(highs), bounds=tuple(members)))
+    return lanes
+
+
+def _fixed(members: Sequence[TaskDemand], scope: str, restrictions: Restrictions) -> Need:
+    tags = tuple(sorted({tag for task in members for tag in task.tags}))
+    node = next((task.node for task in members if task.node), None)
+    amounts: Counter[str] = Counter()
+    for task in members:
+        amounts.update(dict(task.resources))
+    resources = tuple(sorted(amounts.items()))
+    key = -fingerprint(tags, node, resources, len(members), scope, restrictions.avoided)
+    return Need(
+        tags=tags,
+        node=node,
+        resources=resources,
+        peers=len(members),
+        floats=False,
+        key=key,
+        avoided=restrictions.avoided,
+    )

@@ -1,0 +1,62 @@
+"""What one task asks for, and the ways in which its workers can be placed."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from attrs import evolve, frozen
+
+from ..base.bits import ALL, lowest_set
+from .machine import Resources, Tags
+
+UNBOUNDED = 1 << 40
+
+
+class Placement(StrEnum):
+    SPREAD = "spread"
+    TIGHTLY_PACK = "tightly-pack"
+    DISTRIBUTE_EVENLY = "distribute-evenly"
+    MINIMAL_FRAGMENTATION = "minimal-fragmentation"
+    SINGLE_AZ_TIGHTLY_PACK = "single-az-tightly-pack"
+    SINGLE_AZ_MINIMAL_FRAGMENTATION = "single-az-minimal-fragmentation"
+    AZ_AWARE_TIGHTLY_PACK = "az-aware-tightly-pack"
+    LEAST_STRANDING = "least-stranding"
+
+    @property
+    def needs_one_zone(self) -> bool:
+        return self in (Placement.SINGLE_AZ_TIGHTLY_PACK, Placement.SINGLE_AZ_MINIMAL_FRAGMENTATION)
+
+    @property
+    def prefers_one_zone(self) -> bool:
+        return self.needs_one_zone or self is Placement.AZ_AWARE_TIGHTLY_PACK
+
+
+@frozen(kw_only=True)
+class TaskDemand:
+    name: str
+    low: int
+    high: int
+    """Its fewest workers and its most."""
+    weight: int = 1
+    """Against the other tasks of its job."""
+    tags: Tags = ()
+    node: str | None = None
+    resources: Resources = ()
+    immovable: bool = False
+    """Once the job runs, this task keeps exactly its workers, where they are."""
+    slots: int = ALL
+    """The set of the slot numbers that it may have. This and the fields below are the work of `parts.py`."""
+    finished: int = 0
+    asked: tuple[int, int] | None = None
+    is_former: bool = False
+
+    @property
+    def asked_bounds(self) -> tuple[int, int]:
+        """What `low` and `high` would be if no slot had finished, or were in a former part."""
+        return self.asked or (self.low, self.high)
+
+    def fixed_at(self, count: int) -> TaskDemand:
+        if not self.finished:
+            return evolve(self, low=count, high=count)
+        size = count + self.finished.bit_count()
+        return evolve(self, low=count, high=count, slots=lowest_set(self.slots, count), asked=(size, size))
