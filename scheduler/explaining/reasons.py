@@ -105,6 +105,7 @@ class Reasons:
             yield f"the room that it needs is {held_for}: {_nodes(set_aside)}"
         elif lack is None and self._schedule.round is not None:
             yield "would fit now, and has its turn once the scheduler has caught up"
+            return
         elif lack is None:
             yield "would fit now, and starts at the next change to the cluster's jobs or nodes"
         else:

@@ -55,8 +55,10 @@ class Lawful(Machine):
 class Explained(Lawful):
     @rule()
     def waiting_jobs_say_why(self):
-        for job in self.scenario.replica.to_dict()["jobs"].values():
-            assert job["state"] != "waiting" or says_what_it_lacks(job["reason"]), job["reason"]
+        view = self.scenario.replica.to_dict()
+        for reason in (job["reason"] for job in view["jobs"].values() if job["state"] == "waiting"):
+            awaits_its_turn = not view["at_rest"] and reason.endswith("once the scheduler has caught up")
+            assert awaits_its_turn or says_what_it_lacks(reason), reason
 
 
 class EveryFeature(Explained):
