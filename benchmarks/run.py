@@ -10,6 +10,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its real brokers and clusters
 
 import assignors
+import costly
 import gpu_trace
 import messaging
 import on_kafka
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "sharing": sharing.shared_pool,
     "entries-against-1": versions.plain_entries,
     "sharing-against-1": versions.shared_pool,
+    "costly-logs": costly.costly_logs,
     "messaging": messaging.one_hop,
     "rivals": assignors.rivals,
     "failover": partial(on_kafka.on_a_broker, on_kafka.failover),
