@@ -40,28 +40,35 @@ class Compared(Scenario):
         before = self.replica
         if self.attempt(command, **fields).rejected:
             return None
-        schedule, slow = self.replica.schedule, SlowEngine(before, self.replica)
+        schedule = self.replica.schedule
         running = sorted((name for name, job in schedule.jobs.items() if job.rank is not None), key=self.rank)
         # Which waiting jobs have a place among the percentages is for the model in `model.py` to judge.
         waiting = [name for name in schedule.jobs if name not in running and schedule.job_scheduler != "percentage"]
         assert SlowEngine(self.replica, self.replica).could_still_grow(waiting) == []
-        try:
-            if any(job.age.after_loss and job.demand.priority for job in before.schedule.jobs.values()):
-                raise StopsWholeJobs
-            slow.come_to_rest(self.in_turn(before, running, waiting), after_loss=command == "leave")
-        except StopsWholeJobs:
+        if any(job.age.after_loss and job.demand.priority for job in before.schedule.jobs.values()):
             return False
-        assert {name: list(schedule.jobs[name].counts) for name in running} == slow.counts()
+        expected = []
+        for tried, late in self.in_turn(before, running, waiting):
+            slow = SlowEngine(before, self.replica)
+            try:
+                slow.come_to_rest(tried, after_loss=command == "leave", late=late)
+            except StopsWholeJobs:
+                return False
+            expected.append(slow.counts())
+        assert {name: list(schedule.jobs[name].counts) for name in running} in expected
         return True
 
     def in_turn(self, before, running, waiting):
-        """The order of one queue's waiting jobs is known. Of several, the slow engine is told who started."""
+        """The order of one queue's waiting jobs is known. Of several, it is known who started, but not in which round."""
         ran = [name for name, job in before.schedule.jobs.items() if job.rank is not None]
         tried = [name for name in (*running, *waiting) if name not in ran]
         jobs = self.replica.jobs
-        if len({jobs[name].spec.queue for name in tried}) > 1 or self.replica.schedule.job_scheduler == "percentage":
-            return running
-        return sorted(tried, key=lambda name: (-jobs[name].spec.priority, jobs[name].number))
+        started = [name for name in running if name not in ran]
+        if len({jobs[name].spec.queue for name in tried}) > 1:
+            return [(started, started[first:]) for first in range(len(started) + 1)]
+        if self.replica.schedule.job_scheduler == "percentage":
+            return [(started, ())]
+        return [(sorted(tried, key=lambda name: (-jobs[name].spec.priority, jobs[name].number)), ())]
 
     def rank(self, name):
         return self.replica.schedule.jobs[name].rank

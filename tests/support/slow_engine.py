@@ -101,8 +101,8 @@ class SlowEngine:
 
     # One entry.
 
-    def come_to_rest(self, waiting, *, after_loss):
-        """`waiting` names the jobs to try, in order."""
+    def come_to_rest(self, waiting, *, after_loss, late=()):
+        """`waiting` names the jobs to try, in order. Those that are `late` are left out of the first round."""
         self.begin_round()
         if after_loss and self.policy == "greedy" and len(self.running) > 1:
             raise StopsWholeJobs
@@ -111,12 +111,13 @@ class SlowEngine:
                 raise StopsWholeJobs
         by_name, has_changed = {job.name: job for job in self.jobs}, True
         while has_changed:
-            has_changed = False
-            for job in [by_name[name] for name in waiting if by_name[name].rank is None]:
+            has_changed = bool(late)
+            for job in [by_name[name] for name in waiting if by_name[name].rank is None and name not in late]:
                 has_changed |= self.policy == "greedy" and self.serve_wants()
                 has_changed |= self.start(job)
             has_changed |= self.serve_wants()
             self.begin_round()
+            late = ()
 
     def begin_round(self):
         self.sitting_out = set()
