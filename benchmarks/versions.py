@@ -8,6 +8,8 @@ from reducer import SIZES, Cluster
 from sharing import Pool
 
 from peerfold.replica.rules import newest_rules
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.scheduler.model.machine import GPU
 from peerfold.scheduler.model.schedule import Cause
 from peerfold.scheduler.nodes.room import Room
@@ -44,6 +46,9 @@ class Sample:
 
 def side_by_side(build: Callable[[int], Cluster | Pool]) -> tuple[Sample, Sample]:
     old, new = Sample(build(1)), Sample(build(newest_rules()))
+    # Else the cluster that was built last lies at the top of the heap, and alone pays for page faults.
+    for fold in old.fold, new.fold:
+        fold.replica = decode_snapshot(encode_snapshot(fold.replica))
     settle()
     for turn in range(ROUNDS):
         for sample in (old, new) if turn % 2 else (new, old):
