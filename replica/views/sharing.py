@@ -34,6 +34,7 @@ def describe_queues(replica: Replica) -> dict[str, Any]:
                 "guaranteed": dict(queue.guaranteed),
                 "max": dict(queue.max),
                 "priority_factor": tree.factors.item(column) / WHOLE,
+                "preempt_within": tree.preempts_within.item(column),
                 "priority": round(tree.priority(column, queue_state.history, replica.clock) / ONE, 3)
                 if queue.name in tree.leaves
                 else None,
@@ -53,6 +54,7 @@ def _queue(usage: dict[str, int]) -> dict[str, Any]:
         "max": {},
         "usage": {name: amount for name, amount in usage.items() if amount},
         "priority_factor": 1,
+        "preempt_within": False,
         "priority": None,
         JobState.RUNNING.value: 0,
         JobState.WAITING.value: 0,

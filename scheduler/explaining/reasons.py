@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..admitting.limits import eligible, percents_taken, queues_of
-from ..base.arrays import Mask
+from ..base.arrays import Mask, ints, marked
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.index import index_of
@@ -173,7 +173,11 @@ def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]
         short = f"under {format_quantity(name, amount)} {name}{free}"
         if name == GPU and free:
             short += " on one device" if amount < WHOLE else " in whole devices"
-        yield room.caps_by(name, amount) > 0, f"has {short}", f"have {short}"
+        has_enough = room.caps_by(name, amount) > 0
+        if name == GPU:
+            none_cordoned = ~marked(ints(list(room.closed_gpus)), room.size)
+            yield has_enough | none_cordoned, f"has a GPU cordoned and {short}", f"have a GPU cordoned and {short}"
+        yield has_enough, f"has {short}", f"have {short}"
     short = f"under {counted(need.peers, 'peer')}{free}"
     yield np.greater_equal(room.columns[Column.OPEN], need.peers), f"has {short}", f"have {short}"
 

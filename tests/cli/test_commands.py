@@ -97,6 +97,8 @@ def test_the_settings_of_rules_2_are_read_from_a_file_and_refused_before_the_upg
     settings = shown("status")["settings"]
     assert (settings["priority_scope"], settings["placement"]) == ("queue", "tightly-pack")
     assert settings["queues"] == [{"name": "root.a", "preempt_within": True}]
+    queues = shown("status")["queues"]
+    assert (queues["root.a"]["preempt_within"], queues["root"]["preempt_within"]) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_a_job_that_needs_every_gpu_waits_for_the_cordoned_one_and_says_so():
     cluster.do("cordon", node="g1", gpu=1)
     assert not cluster.do("cordon", node="g1", gpu=1).changes
     cluster.submit("job", task(peers=1, resources={"gpu": 2}))
-    assert "needs 1 worker with 2 gpu" in cluster.job("job")["reason"]
+    assert "needs 1 worker with 2 gpu; 1 node: 1 has a GPU cordoned and under 2 gpu" in cluster.job("job")["reason"]
     cluster.do("uncordon", node="g1", gpu=1)
     assert cluster.job("job")["state"] == "running"
 
