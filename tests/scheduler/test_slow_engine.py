@@ -59,7 +59,7 @@ class Compared(Scenario):
         return True
 
     def in_turn(self, before, running, waiting):
-        """The order of one queue's waiting jobs is known. Of several, it is known who started, but not in which round."""
+        """The order of one queue's waiting jobs is known. Of several, only who started is, and not in which round."""
         ran = [name for name, job in before.schedule.jobs.items() if job.rank is not None]
         tried = [name for name in (*running, *waiting) if name not in ran]
         jobs = self.replica.jobs
