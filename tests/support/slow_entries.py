@@ -1,33 +1,42 @@
 """Valid entries that take the real reducer seconds to fold."""
 
 import re
-from itertools import count
 
 from .scenario import task
+
+PEERS = 256
+OFFER = {"peers": PEERS, "tags": ["pretend"], "resources": {"cpu": PEERS, "memory": f"{4 * PEERS}Gi"}}
+TASKS = [
+    task(
+        f"t{number}",
+        tags=["pretend"],
+        resources={"cpu": f"{600 + 350 * number}m", "memory": f"{900 + 1100 * number}Mi"},
+    )
+    for number in range(4)
+]
 
 
 def keep_busy(cluster, leases):
     """Append ever costlier entries, until one has kept every node folding for so many leases.
 
-    Their jobs run on pretend nodes, and touch no other's work. It takes rules 1, which give an entry no budget.
+    In each, a second job takes half of a first's workers. They are on pretend nodes, and touch no other's work.
+    It takes rules 1, which give an entry no budget.
     """
     assert cluster.client.replica().settings.rules == 1
-    tasks = [task(f"t{number}", tags=["pretend"]) for number in range(256)]
-    for size in count(12, 4):
+    size = 80 * leases
+    while True:
         nodes = [f"pretend{number}" for number in range(size)]
         costly = cluster.append(
-            *({"command": "join", "node": node, "peers": 64, "tags": ["pretend"]} for node in nodes),
-            {"command": "submit", "job": {"id": "wide", "tasks": tasks}},
-            {"command": "cordon", "node": nodes[0]},
-            {"command": "submit", "job": {"id": "second", "tasks": tasks[:1]}},
+            *({"command": "join", "node": node, **OFFER} for node in nodes),
+            *({"command": "submit", "job": {"id": job, "tasks": TASKS}} for job in ("first", "second")),
         )
         cluster.append(
-            *({"command": "kill", "job": job} for job in ("wide", "second")),
-            {"command": "uncordon", "node": nodes[0]},
+            *({"command": "kill", "job": job} for job in ("second", "first")),
             *({"command": "leave", "node": node} for node in nodes),
         )
         if min(_seconds_to_fold(cluster, name, costly) for name in cluster.nodes) > leases * cluster.lease:
             return
+        size += size // 2
 
 
 def _seconds_to_fold(cluster, name, offset):
