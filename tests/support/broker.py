@@ -125,8 +125,9 @@ class Brokers:
         try:
             yield
         finally:
-            self.processes[broker].send_signal(signal.SIGCONT)
-            self._wait_until_serving()
+            # One that is merely thawed may never rejoin the others.
+            self.kill(broker)
+            self.start(broker)
 
     def leader(self, address):
         with self.admin() as admin:
