@@ -77,6 +77,10 @@ class RunningTable:
     def has_extras(self) -> Mask:
         return self.gives != NO_GIVE
 
+    def with_fixed_extras(self) -> Ints:
+        """The rows of the fixed lanes that are above their minimum."""
+        return where(self.has_extras & (self.table[NEED] < 0))
+
     def extras(self, rows: Ints) -> Ints:
         """How many units each of these lanes has above its minimum."""
         return (self.held.take(rows) - self.table[LOW].take(rows)) // self.table[UNIT].take(rows)

@@ -9,7 +9,6 @@ from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.offer import AMOUNTS, COUNT, PEERS
 from ..draft.quotas import Quotas
-from ..draft.running_table import NEED
 from ..model.demand import JobScheduler
 from ..model.lanes import Need
 from ..model.queues import leaves_in
@@ -22,17 +21,13 @@ _NEEDS_BOUNDED = 16
 """Bounding a need costs a pass over the nodes, so only the commonest are."""
 
 
-def _fixed_extras(draft: Draft) -> Ints:
-    return where(draft.running.has_extras & (draft.running.table[NEED] < 0))
-
-
 def too_large(draft: Draft, table: Ints, hopeful: Mask, kept_off_hold: Mask) -> Mask:
     """The hopeful waiting jobs with a fixed lane that would not fit even if every extra gave way."""
     room, needs = draft.room, table[waiting_table.NEED]
     rows, failing = where(hopeful & (needs < 0)), np.zeros(len(needs), np.bool_)
     if len(rows) < 2:
         return failing
-    extras = holdings_of(draft, _fixed_extras(draft), room.mask(room.live))
+    extras = holdings_of(draft, draft.running.with_fixed_extras(), room.mask(room.live))
     freed = {
         row: sums_by(extras.nodes, extras.table[row] * extras.table[COUNT], room.size)
         for row in (PEERS, *AMOUNTS.values())
@@ -85,6 +80,6 @@ def _most_gained(draft: Draft, need: Need) -> Ints:
     """For each running lane, at most how many more of a need would fit for each of its extras that stopped."""
     gains, nodes = zeros(len(draft.running.held)), draft.room.could_hold(need)
     if nodes.any():
-        shortfall = Shortfall(draft, need, holdings_of(draft, _fixed_extras(draft), nodes))
+        shortfall = Shortfall(draft, need, holdings_of(draft, draft.running.with_fixed_extras(), nodes))
         gains[shortfall.hopeful.lanes] = shortfall.most_gained()
     return gains

@@ -101,7 +101,7 @@ def _with_resource(draft: Draft, holdings: Holdings, name: str) -> Holdings:
 def clear_nodes(draft: Draft, donors: Donors, asker: Asker, lack: Lack) -> None:
     """Stop extras so that at least one more unit has room, if that can be done."""
     room, running, need = draft.room, draft.running, lack.need
-    rows = donors.offered(where(running.has_extras & (running.table[NEED] < 0)))
+    rows = donors.offered(running.with_fixed_extras())
     if not len(rows) or not (nodes := room.could_hold(need)).any():
         return
     clear = _clear_one if lack.want <= ONE_BY_ONE else _clear_many

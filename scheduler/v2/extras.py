@@ -94,7 +94,7 @@ class Extras:
 
     def on_offer(self, draft: Draft, need: Need) -> Offer:
         running = draft.running
-        rows = self._donors.offered(where(running.has_extras & (running.table[NEED] < 0)))
+        rows = self._donors.offered(running.with_fixed_extras())
         offer = holdings_of(draft, rows, draft.room.could_hold(need)).one_by_one()
         return allowed_of(self._donors, offer) if len(rows) else offer
 
