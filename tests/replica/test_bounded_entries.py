@@ -1,6 +1,5 @@
 """No entry does more than so much for drains, rollouts and the like. Work is counted in lines run, and not timed."""
 
-import sys
 from itertools import pairwise
 
 import pytest
@@ -13,6 +12,7 @@ from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.replica.state import Replica, Settings
 
 from support.fleet import report
+from support.lines import lines_run_by
 from support.scenario import task
 
 
@@ -48,20 +48,7 @@ class Cluster(Rehearsal):
         list(self.follow_through(self.slots()))
 
     def lines(self, command, **fields):
-        count = 0
-
-        def trace(frame, event, argument):
-            nonlocal count
-            count += 1
-            return trace
-
-        previous = sys.gettrace()
-        sys.settrace(trace)
-        try:
-            self.do(command, **fields)
-        finally:
-            sys.settrace(previous)
-        return count
+        return lines_run_by(lambda: self.do(command, **fields))
 
     def lines_to_rest(self, command, **fields):
         """Of the entry, and of each tick that it takes."""

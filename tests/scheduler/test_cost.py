@@ -1,7 +1,5 @@
 """Python's work must follow the change and not the cluster. It is counted in lines run, not timed."""
 
-import sys
-
 import pytest
 
 from peerfold.replica.language.entry import Entry, pack
@@ -9,6 +7,7 @@ from peerfold.replica.reducer import apply
 from peerfold.replica.rules import RULES
 from peerfold.replica.state import Replica, Settings
 
+from support.lines import lines_run_by
 from support.scenario import task
 
 pytestmark = pytest.mark.slow
@@ -33,21 +32,7 @@ class Counted:
             self.do("tick")
 
     def lines(self, *commands):
-        count = 0
-
-        def trace(frame, event, argument):
-            nonlocal count
-            count += 1
-            return trace
-
-        previous = sys.gettrace()
-        sys.settrace(trace)
-        try:
-            for command, fields in commands:
-                self.do(command, **fields)
-        finally:
-            sys.settrace(previous)
-        return count
+        return lines_run_by(lambda: [self.do(command, **fields) for command, fields in commands])
 
 
 def job(name, **fields):
