@@ -4,12 +4,13 @@ from collections.abc import Collection
 
 from .base.arrays import mask_of
 from .draft.index import index_of
-from .draft.running_table import LOW
+from .draft.running_table import LOW, SIZING
 from .model.schedule import Column, Schedule
+from .model.task import Sizing
 
 
 def surely_stops_a_job(schedule: Schedule, nodes: Collection[str]) -> bool:
-    """Whether the running jobs' minimums need more peers than there would be without these nodes.
+    """Whether the running jobs' minimums and placed shards need more peers than there would be without these nodes.
 
     False proves nothing: tags, pins or resources may stop a job all the same.
     """
@@ -21,4 +22,5 @@ def surely_stops_a_job(schedule: Schedule, nodes: Collection[str]) -> bool:
     # A closed node keeps the workers that it has, and takes no more.
     usable = peers - idle * mask_of(fleet.closed, len(peers))
     lost = usable[[fleet.rows[node] for node in nodes if node in fleet.rows]]
-    return int(index.running[LOW].sum()) > int(usable.sum()) - int(lost.sum())
+    to_keep = index.running[LOW, index.running[SIZING] != Sizing.PER_NODE]
+    return int(to_keep.sum()) > int(usable.sum()) - int(lost.sum())

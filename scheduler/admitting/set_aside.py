@@ -76,7 +76,7 @@ def _fullness(room: Room, demand: Demand) -> Ints:
 
 
 def acquire_beside(set_aside: SetAside, draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
-    """`acquire` a new minimum that leaves alone the nodes that are set aside.
+    """`acquire` a new minimum, or desired units, leaving alone the nodes that are set aside.
 
     Floating workers are on no node in particular, so for them the rule is one of counting: no more of their minimums
     than before may depend on those nodes' peers.
@@ -98,7 +98,7 @@ def _overflow(draft: Draft, aside: Mask, asks: Asks) -> int:
     room, table = draft.room, draft.running.table
     minimums = {tags: int(table[LOW, where(table[NEED] == floating(tags).key)].sum()) for tags in room.floating_booked}
     for lane, units in asks:
-        if lane.need.floats:
+        if lane.need.floats and lane.job.rank is None:  # the table has those of a running job
             minimums[lane.need.tags] += units
     peers = np.where(aside, zeros(room.size), room.columns[Column.OPEN])
     shortage = Matching(room.matching.pools, peers, minimums).shortage() if minimums else None

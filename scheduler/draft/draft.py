@@ -5,10 +5,11 @@ from heapq import heappop, heappush
 from operator import gt, lt
 from typing import ClassVar, TypeVar
 
+from ..base.arrays import where
 from ..model.demand import Age, Demand
 from ..model.edits import Outcome
 from ..model.schedule import Cause, Round, Schedule, ScheduledJob
-from ..model.task import Placement
+from ..model.task import Placement, Sizing
 from ..nodes.least_stranding import with_requests_of
 from ..nodes.strategies import STRATEGIES, Strategy
 from .bookings import Bookings
@@ -16,7 +17,7 @@ from .index import Index, index_of
 from .job import DraftJob, DraftLane
 from .job_order import JOB_ORDERS
 from .notes import Changed, Decided
-from .running_table import JOB, RunningTable, lane_id, rows_of
+from .running_table import JOB, SIZING, RunningTable, lane_id, rows_of
 from .slots import vacate
 from .task_table import TaskTable
 from .unit_table import UnitTable
@@ -217,6 +218,7 @@ class Draft(Bookings):
         self._note_units(job, job.rank or 0)
         self._running.remove(job.row or 0, len(job.lanes))
         job.rank = job.row = None
+        job.backlog = ()
         job.favour(tuple(job.counts))
 
     def _forget(self, job: DraftJob) -> None:
@@ -224,7 +226,7 @@ class Draft(Bookings):
         self.jobs, self.numbered = self.jobs.discard(job.demand.job), self.numbered.discard(job.number)
 
     def why_dropped(self, lane: DraftLane) -> Cause:
-        """The cause of the stops of a fixed lane whose job goes on running."""
+        """The cause of the stops of a lane whose job goes on running."""
         return Cause.SHARE
 
     # Keeping the tables up to date.
@@ -241,6 +243,15 @@ class Draft(Bookings):
             self._note_units(job, job.rank)
             if job.post(self._running):
                 heappush(self._short, (self.repair_order(job), job.rank, job.demand.job))
+            for index in job.demand.desiring_lanes:
+                lane, row = job.lanes[index], (job.row or 0) + index
+                low = (lane.low + lane.desired) * lane.need.peers
+                self._running.post_desired(row, low=low, unplaced=lane.unplaced(self.room))
+
+    def repost_per_node(self) -> None:
+        """How many workers a per-node task lacks depends on which nodes are open."""
+        for row in where(self.running.table[SIZING] == Sizing.PER_NODE).tolist() if self.room.one_per_node else ():
+            self.repost(self.lane_at(row).job)
 
     def _note_units(self, job: DraftJob, rank: int) -> None:
         for index in job.demand.elastic_lanes:
@@ -248,7 +259,7 @@ class Draft(Bookings):
         for index, lane in enumerate(job.lanes):
             if not lane.need.floats:
                 self._all_units.note(lane_id(rank, index), lane)
-            if self.quotas and self.keeps_elastic_tasks and lane.low < lane.high:
+            if self.quotas and self.keeps_elastic_tasks and lane.can_have_extras:
                 self._elastic_tasks.note(lane_id(rank, index), lane)
 
     def favour_the_granted(self) -> bool:

@@ -12,6 +12,7 @@ from ..model.demand import MAX_TASKS
 from ..model.lanes import Lane, Need
 from ..model.machine import Devices
 from ..model.schedule import GAP, PEER_BITS, ScheduledJob
+from ..model.task import Sizing
 from ..nodes.room import Room
 from .job_order import JobOrder
 from .running_table import NO_GIVE, NO_WANT, RunningTable
@@ -37,6 +38,7 @@ class DraftJob:
     __slots__ = (
         "_job_order",
         "age",
+        "backlog",
         "counts",
         "demand",
         "kept",
@@ -50,7 +52,7 @@ class DraftJob:
 
     def __init__(self, scheduled: ScheduledJob, job_order: JobOrder, row: int | None) -> None:
         self.demand, self.number, self.rank = scheduled.demand, scheduled.number, scheduled.rank
-        self.age, self.row = scheduled.age, row
+        self.age, self.backlog, self.row = scheduled.age, scheduled.backlog, row
         """The job's first row in the running table, while it runs."""
         self.seats, self.counts = list(scheduled.seats), list(scheduled.counts)
         """What is seated. The lanes say what is granted, and seating closes the gap."""
@@ -103,7 +105,7 @@ class DraftJob:
         runs = [
             (index, task, weight, low, count - low, self.kept[task])
             for index, lane in enumerate(self.lanes)
-            if lane.units > lane.low
+            if lane.extras
             for (task, low, _, weight), count in zip(lane.bounds, lane.task_counts(), strict=False)
         ]
         table = ints(runs).reshape(-1, 6).T
@@ -130,7 +132,7 @@ class DraftJob:
     @property
     def within_minimum(self) -> int:
         """How many of its workers are no extras."""
-        return sum([min(lane.units, lane.low) * lane.need.peers for lane in self.lanes])
+        return sum([(lane.units - lane.extras) * lane.need.peers for lane in self.lanes])
 
     def post(self, running: RunningTable) -> bool:
         """Bring the job's rows in the running table up to date. Returns whether it is below its minimum."""
@@ -148,9 +150,9 @@ class DraftJob:
             lane.posted, lane.moved, peers = lane.units, False, lane.need.peers
             held, want, give = lane.units * peers, NO_WANT, NO_GIVE
             last, following = positions[index] if positions else (held - peers, held)
-            if lane.units < lane.high and not short:
+            if lane.units < lane.high and lane.can_have_extras and not short:
                 want = key(percentage, rank, following, peers, survivors)
-            if lane.units > lane.low:
+            if lane.units > lane.low and lane.can_have_extras:
                 give = key(percentage, rank, last, peers, survivors)
             running.post((self.row or 0) + index, held, want, give)
         return short
@@ -171,7 +173,7 @@ class DraftJob:
     def _edges(self) -> list[tuple[int, int]]:
         """For each lane, the task keys of its last extra worker and of its next one."""
         return [
-            lane.task_order.edges(lane.units) if lane.low <= lane.units and lane.low < lane.high else (-1, -1)
+            lane.task_order.edges(lane.units) if lane.low <= lane.units and lane.can_have_extras else (-1, -1)
             for lane in self.lanes
         ]
 
@@ -203,6 +205,7 @@ class DraftJob:
             seats=tuple(self.seats),
             counts=tuple(self.counts),
             age=self.age,
+            backlog=self.backlog,
         )
 
 
@@ -211,6 +214,7 @@ class DraftLane:
         "_task_order",
         "added",
         "bounds",
+        "can_have_extras",
         "dropped",
         "high",
         "job",
@@ -220,6 +224,7 @@ class DraftLane:
         "posted",
         "reached",
         "regrowths",
+        "sizing",
         "streak",
         "tasks",
         "units",
@@ -228,6 +233,7 @@ class DraftLane:
     def __init__(self, job: DraftJob, lane: Lane) -> None:
         self.job, self.bounds = job, lane.bounds
         self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
+        self.sizing, self.can_have_extras = lane.sizing, lane.can_have_extras
         peers = job.survivors if len(lane.tasks) == len(job.kept) else sum([job.kept[i] for i in lane.tasks])
         self.units = self.posted = peers // lane.need.peers
         """What it is granted, and what the running table knows of."""
@@ -242,6 +248,20 @@ class DraftLane:
         """How often the lane has grown lately, from which its next stride follows."""
         self.reached, self.regrowths = 0, 0
         """Its units when it last grew, and how often it has grown again after shrinking."""
+
+    @property
+    def extras(self) -> int:
+        return max(0, self.units - self.low) if self.can_have_extras else 0
+
+    @property
+    def desired(self) -> int:
+        """How many of the units that it holds are above its minimum, and no extras."""
+        return 0 if self.sizing is Sizing.ELASTIC else max(0, self.units - self.low)
+
+    def unplaced(self, room: Room) -> int:
+        """How many more units a lane with desired ones lacks."""
+        missing = self.high - self.units
+        return min(missing, room.open_to(self.need).bit_count()) if self.sizing is Sizing.PER_NODE else missing
 
     @property
     def task_order(self) -> TaskOrder:

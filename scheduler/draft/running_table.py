@@ -9,9 +9,12 @@ from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, z
 from ..model.demand import MAX_TASKS, Demand
 from ..model.queues import LEAF
 
-RANK, LANE, JOB, NEED, PRIORITY, PREEMPTION_TIER, UNIT, PERCENT, LOW, HELD, WANT, GIVE, TRAITS = range(13)
+RANK, LANE, JOB, NEED, PRIORITY, PREEMPTION_TIER, UNIT, PERCENT, SIZING, UNPLACED, LOW, HELD, WANT, GIVE, TRAITS = (
+    range(15)
+)
 """LANE is `lane_id`. UNIT, LOW and HELD count peers: of one unit, of the minimum, and of all that the lane has.
 
+A lane's desired units are no extras, so LOW has those that it holds too. UNPLACED is how many more it desires.
 WANT is the key of the lane's next unit, GIVE that of its last extra one. TRAITS is where the rows
 described in `queues` begin, if there are any."""
 NO_LANES = sealed(zeros(TRAITS, 0))
@@ -41,7 +44,8 @@ def rows_of(demand: Demand, number: int, rank: int, traits: Sequence[list[int]])
     rows: list[list[int]] = []
     for index, lane in enumerate(demand.lanes):
         identity = rank, lane_id(rank, index), number, lane.need.key, demand.priority, demand.preemption_tier
-        rows.append([*identity, lane.need.peers, 0, lane.low * lane.need.peers, 0, NO_WANT, NO_GIVE])
+        sizes = lane.need.peers, 0, lane.sizing, 0, lane.low * lane.need.peers, 0
+        rows.append([*identity, *sizes, NO_WANT, NO_GIVE])
     rows[0][PERCENT] = demand.percentage
     for row, more in zip(rows, traits, strict=False):
         row += more
@@ -57,7 +61,7 @@ class RunningTable:
         self._by_need: dict[int, Mask] = {}
         self._rivals: dict[tuple[int, ...], Ints] = {}
         self.changes = 0
-        """How often a job has been added or removed."""
+        """How often a job has been added or removed, or what it holds beside its extras has changed."""
 
     def _adopt(self, table: Ints) -> None:
         self.table = table
@@ -124,6 +128,11 @@ class RunningTable:
         self.held[row] = held
         self.wants[row] = want
         self.gives[row] = give
+
+    def post_desired(self, row: int, *, low: int, unplaced: int) -> None:
+        """Only after `post`."""
+        self.changes += low != self.table.item(LOW, row)
+        self.table[LOW, row], self.table[UNPLACED, row] = low, unplaced
 
     def with_needs(self, needs: Iterable[int]) -> Mask:
         chosen = np.zeros(self.table.shape[1], np.bool_)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..base.arrays import Ints, sealed, where
-from ..base.bits import ALL, bits_of, lowest
+from ..base.bits import ALL, below, bits_of, lowest, set_of
 from ..model.machine import Devices
 from ..model.schedule import GAP, PEER_BITS, Cause, Move, Worker
+from ..model.task import Sizing
 from ..nodes.room import Room
+from . import backlog
 from .job import DraftJob
 
 _PEER = (1 << PEER_BITS) - 1
@@ -17,7 +19,7 @@ _PEER = (1 << PEER_BITS) - 1
 def seat(
     room: Room, job: DraftJob, task: int, rows: Sequence[int], devices: Sequence[Devices], cause: Cause
 ) -> list[Move]:
-    """Start a worker on each of the rows, in the lowest free slots and on the lowest free peers."""
+    """Start a worker on each of the rows, in the next free slots and on the lowest free peers."""
     name, task_name = job.demand.job, job.demand.tasks[task].name
     slots = _free_slots(job, task, len(rows))
     seats = _lengthened(job.seats[task], slots[-1] + 1 if slots else 0)
@@ -32,11 +34,31 @@ def seat(
     job.seats[task], job.counts[task] = sealed(seats), job.counts[task] + len(rows)
     if (need := job.need_of(task)).floats:
         room.seat_floating(need.tags, rows, 1)
+    _leave_backlog(job, task, slots)
     return moves
+
+
+def _leave_backlog(job: DraftJob, task: int, slots: Sequence[int]) -> None:
+    if job.backlog:
+        job.backlog = backlog.without(job.backlog, job.demand.tasks[task].name, set_of(slots))
+
+
+def _unplaced(job: DraftJob, part: int) -> int:
+    """Of a sharded task, or of a former part of one."""
+    demand = job.demand
+    together = (
+        demand.own_tasks
+        if demand.colocated
+        else [each for each in demand.own_tasks if each.name == demand.tasks[part].name]
+    )
+    size = min(each.asked_bounds[1] for each in together)
+    return demand.tasks[part].slots & below(size) & ~bits_of(job.seats[part] != GAP)
 
 
 def _free_slots(job: DraftJob, task: int, count: int) -> Sequence[int]:
     seats, seated = job.seats[task], job.counts[task]
+    if job.demand.sizing_of(task) is Sizing.SHARDED:
+        return backlog.next_to_place(job.backlog, job.demand.tasks[task].name, _unplaced(job, task), count)
     if (allowed := job.demand.tasks[task].slots) != ALL:
         return lowest(allowed & ~bits_of(seats != GAP), count).tolist()
     beyond = range(len(seats), seated + count)
@@ -60,12 +82,16 @@ def put_back(room: Room, job: DraftJob, task: int, stops: Sequence[Move]) -> Non
     job.seats[task], job.counts[task] = sealed(seats), job.counts[task] + len(rows)
     if (need := job.need_of(task)).floats:
         room.seat_floating(need.tags, rows, 1)
+    _leave_backlog(job, task, [stop.slot for stop in stops])
 
 
 def vacate(room: Room, job: DraftJob, task: int, slots: Sequence[int], cause: Cause) -> list[Move]:
     if not slots:
         return []
     name, task_name = job.demand.job, job.demand.tasks[task].name
+    if job.demand.sizing_of(task) is Sizing.SHARDED:
+        earlier = backlog.with_never_placed(job.backlog, task_name, _unplaced(job, task))
+        job.backlog = backlog.with_stopped(earlier, task_name, set_of(slots), cause)
     seats = job.seats[task].copy()
     view, edit_workers = seats.data, room.edit_workers
     moves: list[Move] = []

@@ -58,11 +58,11 @@ class WaitingTable:
         while self._arrivals:
             number, (demand, age, traits) = self._arrivals.popitem()
             at = row_of(self._table, demand, number)
-            self._table = spliced(self._table, at, at, _row(demand, number, age) + traits)
+            self._table = spliced(self._table, at, at, column_of(demand, number, age) + traits)
         return sealed(self._table)
 
 
-def _row(demand: Demand, number: int, age: Age) -> list[int]:
+def column_of(demand: Demand, number: int, age: Age) -> list[int]:
     lane = max(demand.lanes, key=lambda lane: (not lane.need.floats, len(lane.need.tags), lane.low))
     requests = [dict(lane.need.resources) for lane in demand.lanes]
     least = [min([request.get(name, 0) for request in requests]) for name in LEAST]

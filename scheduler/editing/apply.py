@@ -12,6 +12,8 @@ def edited(draft: AnyDraft, clock: int, pending: Sequence[Edit]) -> AnyDraft:
     draft.clock = clock
     for edit in pending:
         _apply(draft, edit)
+    if any(isinstance(edit, edits.AddNode | edits.DropNode | edits.SetClosed | edits.EmptyNodes) for edit in pending):
+        draft.repost_per_node()
     return draft
 
 

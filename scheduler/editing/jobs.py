@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from attrs import evolve
 
 from ..base.arrays import Ints, ints, mask_of, sealed, where
-from ..base.bits import below
+from ..base.bits import below, set_of
+from ..draft.backlog import with_stopped
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..model.demand import Demand
 from ..model.lanes import Lane, Restrictions
 from ..model.machine import GPU, Devices, Tags
+from ..model.parts import unplaced
 from ..model.records import SeatedDevices
-from ..model.schedule import GAP, PEER_BITS, Cause, ScheduledJob, Worker
-from ..model.task import TaskDemand
+from ..model.schedule import GAP, PEER_BITS, Backlog, Cause, ScheduledJob, Worker
+from ..model.task import Sizing, TaskDemand
 
 
 def drop_job(draft: Draft, name: str) -> None:
@@ -32,7 +35,7 @@ def revise(draft: Draft, demand: Demand) -> None:
     if old.rank is not None and _suits_as_seated(demand, old):
         _reshape_and_open(draft, [demand])
         return
-    rank, first_move, room = old.rank, len(draft.decided.moves), draft.room
+    rank, first_move, room, backlog = old.rank, len(draft.decided.moves), draft.room, old.backlog
     offered = [_offered(task, old) for task in demand.tasks]
     draft.drop_job(demand.job, Cause.UPDATED)
     if rank is None:
@@ -44,15 +47,28 @@ def revise(draft: Draft, demand: Demand) -> None:
     kept = _still_fitting(draft, demand, offered, devices)
     counts = tuple(len(each) - each.count(GAP) for each in kept)
     kept_seats = tuple(sealed(ints(each)) for each in kept)
-    revised = ScheduledJob(demand=demand, number=old.number, rank=rank, seats=kept_seats, counts=counts, age=old.age)
-    add_seated(draft, revised, devices)
     staying = {
         (task.name, slot)
         for task, each in zip(demand.tasks, kept, strict=True)
         for slot, seat in enumerate(each)
         if seat != GAP
     }
-    draft.decided.moves[first_move:] = [move for move in stopped if (move.task, move.slot) not in staying]
+    leaving = draft.decided.moves[first_move:] = [move for move in stopped if (move.task, move.slot) not in staying]
+    for task in demand.own_tasks if demand.desiring_lanes else ():
+        moving = set_of(move.slot for move in leaving if move.task == task.name)
+        backlog = with_stopped(backlog, task.name, moving, Cause.UPDATED)
+    revised = ScheduledJob(demand=demand, number=old.number, rank=rank, seats=kept_seats, counts=counts, age=old.age)
+    add_seated(draft, _with_backlog(revised, backlog), devices)
+
+
+def _with_backlog(job: ScheduledJob, backlog: Backlog) -> ScheduledJob:
+    """Less the shards that its new demand does not have."""
+    if not backlog:
+        return job
+    left = {task.name: unplaced(job, index) for index, task in enumerate(job.demand.own_tasks)}
+    if job.demand.colocated:  # the workers of a set must get the same number, whatever their tasks were before
+        backlog = tuple((name, slots) for task, slots in backlog if task == job.demand.tasks[0].name for name in left)
+    return evolve(job, backlog=tuple((task, kept) for task, slots in backlog if (kept := slots & left.get(task, 0))))
 
 
 def _suits_as_seated(demand: Demand, job: DraftJob) -> bool:
@@ -61,6 +77,8 @@ def _suits_as_seated(demand: Demand, job: DraftJob) -> bool:
         return False
     for new, old, seats in zip(demand.tasks, job.demand.tasks, job.seats, strict=True):
         if (new.name, new.tags, new.node, new.resources) != (old.name, old.tags, old.node, old.resources):
+            return False
+        if (new.sizing is Sizing.PER_NODE) != (old.sizing is Sizing.PER_NODE):
             return False
         if new.slots != old.slots or not (new.is_former or len(seats) <= new.asked_bounds[1]):
             return False
@@ -134,6 +152,8 @@ def add_seated(draft: Draft, scheduled: ScheduledJob, devices: SeatedDevices) ->
         else:
             for _, _, row, gpus in _units(demand, lane, seats, devices):
                 room.book_fixed(row, lane.need, gpus, 1)
+    if demand.desiring_lanes:  # only now does the room show which nodes a per-node task has
+        draft.repost(job)
 
 
 def reshape(draft: Draft, demands: Sequence[Demand]) -> None:
@@ -143,9 +163,8 @@ def reshape(draft: Draft, demands: Sequence[Demand]) -> None:
     for demand in demands:
         old, tasks = draft.job(demand.job), len(demand.tasks)
         seats, counts = tuple(old.seats[:tasks]), tuple(old.counts[:tasks])
-        revised.append(
-            ScheduledJob(demand=demand, number=old.number, rank=old.rank, seats=seats, counts=counts, age=old.age)
-        )
+        job = ScheduledJob(demand=demand, number=old.number, rank=old.rank, seats=seats, counts=counts, age=old.age)
+        revised.append(_with_backlog(job, old.backlog))
         for task in range(tasks):
             if (need := demand.lanes[demand.lane_of[task]].need).floats != old.need_of(task).floats:
                 changing.setdefault((need.tags, need.floats), []).append(old.rows(task))

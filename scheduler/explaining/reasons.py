@@ -19,6 +19,7 @@ from ..model.lanes import Need
 from ..model.machine import GPU, WHOLE, Tags
 from ..model.quantities import counted, format_amounts, format_quantity
 from ..model.schedule import Column, Schedule, ScheduledJob, SetAside
+from ..model.task import Sizing
 from ..nodes.room import Room
 from ..placing.place import Lack, place, try_when_empty
 from .queues import why_capped, why_not_preempt
@@ -59,11 +60,27 @@ class Reasons:
         """By task, of a running job."""
         scheduled, reasons = self._schedule.jobs[name], dict[str, str]()
         for index, (task, count) in enumerate(zip(scheduled.demand.tasks, scheduled.counts, strict=True)):
-            why = "its maximum" if count >= task.high else self._no_more(name, scheduled.demand.lane_of[index])
+            lane = scheduled.demand.lane_of[index]
+            if count >= task.high:
+                why = "its maximum"
+            elif scheduled.demand.sizing_of(index) is Sizing.ELASTIC:
+                why = self._no_more(name, lane)
+            else:
+                why = self._why_unplaced(name, lane)
             reasons[task.name] = f"has {counted(count, 'worker')}, {why}"
         return reasons
 
-    def _no_more(self, name: str, lane: int) -> str:
+    def _why_unplaced(self, name: str, index: int) -> str:
+        draft = self._trials.draft(self._schedule)
+        lane = draft.job(name).lanes[index]
+        missing = lane.unplaced(draft.room)
+        if lane.sizing is Sizing.SHARDED:
+            return f"and {counted(missing, 'shard')} unplaced, {self._no_more(name, index, share='')}"
+        if not missing:
+            return "one on every open node that suits it"
+        return f"and none on {counted(missing, 'more node')}, {self._no_more(name, index, share='')}"
+
+    def _no_more(self, name: str, lane: int, share: str = "its share under the {} job scheduler, ") -> str:
         draft = self._trials.draft(self._schedule)
         job, quotas = draft.job(name), draft.quotas
         lack = place(draft, [(job.lanes[lane], 1)])
@@ -78,7 +95,7 @@ class Reasons:
             room = _ruled_out(draft.room, lack.need, " free")
         else:
             room = _short_of_peers(draft.room, job.demand, lack, lack.shortage.needs, lack.shortage.nodes)
-        return f"its share under the {self._schedule.job_scheduler} job scheduler, and no room is idle for more: {room}"
+        return f"{share.format(self._schedule.job_scheduler)}and no room is idle for more: {room}"
 
     def _percentages(self, scheduled: ScheduledJob) -> str | None:
         draft, table, demand = self._trials.draft(self._schedule), index_of(self._schedule).waiting, scheduled.demand
@@ -167,6 +184,9 @@ def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]
         yield room.mask(room.suitable((), need.node)), f"is not {need.node}", f"are not {need.node}"
     yield room.mask(room.live), "is out of service", "are out of service"
     yield room.mask(room.eligible((), None, need.avoided)), "is avoided after failures", "are avoided after failures"
+    if need.one_per_node:
+        having_one = room.one_per_node.get(need.one_per_node, 0)
+        yield ~room.mask(having_one), "has one already", "have one already"
     for tag in need.tags:
         yield room.mask(room.eligible((tag,))), f"lacks tag {tag}", f"lack tag {tag}"
     for name, amount in need.resources:

@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from ..base.arrays import fingerprint
 from .lanes import UNRESTRICTED, Lane, Restrictions, colocated_lane, separate_lanes
 from .machine import Resources
-from .task import Placement, TaskDemand
+from .task import Placement, Sizing, TaskDemand
 
 DEFAULT_QUEUE = "root.default"
 MAX_TASKS = 1 << 8
@@ -64,6 +64,8 @@ class Demand:
     """For each task, the index of its lane."""
     elastic_lanes: tuple[int, ...]
     """The indexes of the fixed lanes that can have extras."""
+    desiring_lanes: tuple[int, ...]
+    """The indexes of the lanes whose units above the minimum are desired, and no extras."""
     minimum: int
     """In peers."""
     shape: int
@@ -85,6 +87,10 @@ class Demand:
     def leading_parts(self) -> Sequence[int]:
         """The indexes by which its units are named: of every task and former part, or of a colocated set's first."""
         return [lane.tasks[0] for lane in self.lanes] if self.colocated else range(len(self.tasks))
+
+    def sizing_of(self, part: int) -> Sizing:
+        """A colocated set is sharded if any of its tasks is."""
+        return self.lanes[self.lane_of[part]].sizing
 
     def parts_of(self, task: int) -> list[int]:
         """The index of one of its own tasks, and then those of that task's former parts."""
@@ -154,10 +160,10 @@ def compile_demand(
         firsts = range(0, len(tasks), len(own))
         lanes = [colocated_lane(tasks[first : first + len(own)], first, scope, restrictions) for first in firsts]
     else:
-        lanes = separate_lanes(tasks, placement, scope, restrictions, running)
+        lanes = separate_lanes(name, tasks, placement, scope, restrictions, running)
     lane_of = {task: index for index, lane in enumerate(lanes) for task in lane.tasks}
     shape = [(lane.need.tags, lane.need.node, lane.need.resources, lane.need.peers, lane.low) for lane in lanes]
-    elastic_lanes = [index for index, lane in enumerate(lanes) if lane.low < lane.high and not lane.need.floats]
+    elastic_lanes = [index for index, lane in enumerate(lanes) if lane.can_have_extras and not lane.need.floats]
     return Demand(
         job=name,
         priority=priority,
@@ -169,6 +175,7 @@ def compile_demand(
         lanes=tuple(lanes),
         lane_of=tuple(lane_of[task] for task in range(len(tasks))),
         elastic_lanes=tuple(elastic_lanes),
+        desiring_lanes=tuple(index for index, lane in enumerate(lanes) if lane.sizing is not Sizing.ELASTIC),
         minimum=sum(lane.low * lane.need.peers for lane in lanes),
         shape=fingerprint(placement.value, tasks[0].asked_bounds[1] == 1, shape, *restrictions),
         has_immovable_task=any(task.immovable for task in tasks),

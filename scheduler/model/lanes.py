@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..base.arrays import fingerprint
 from .machine import GPU, PEERS, Resources, Tags
-from .task import Placement, TaskDemand
+from .task import Placement, Sizing, TaskDemand
 
 
 class Restrictions(NamedTuple):
@@ -40,6 +40,8 @@ class Need:
     key: int
     """Equal for needs that succeed and fail alike. Positive if floating, negative if fixed."""
     avoided: tuple[str, ...] = ()
+    one_per_node: str | None = None
+    """A name for the job's task, if no node may have two of its workers."""
 
     @property
     def gpu(self) -> int:
@@ -69,6 +71,11 @@ class Lane:
     high: int
     bounds: tuple[Bounds, ...]
     """Of each task, if they share the lane's units. In a colocated set each has them all."""
+    sizing: Sizing
+
+    @property
+    def can_have_extras(self) -> bool:
+        return self.low < self.high and self.sizing is Sizing.ELASTIC
 
 
 @lru_cache(maxsize=1024)
@@ -85,13 +92,14 @@ def colocated_lane(tasks: Sequence[TaskDemand], first: int, scope: str, restrict
         low=low,
         high=high,
         bounds=(Bounds(task=first, low=low, high=high, weight=1),),
+        sizing=max(task.sizing for task in tasks),
     )
 
 
 def separate_lanes(
-    tasks: Sequence[TaskDemand], placement: Placement, scope: str, restrictions: Restrictions, running: bool
+    job: str, tasks: Sequence[TaskDemand], placement: Placement, scope: str, restrictions: Restrictions, running: bool
 ) -> list[Lane]:
-    """A lane for each fixed task, and one for all the floating tasks that ask for the same tags."""
+    """A lane for each task that is fixed or sharded, and one for all the others that ask for the same tags."""
     needs_more_than_tags = [bool(task.resources or task.node) for task in tasks]
     # A packing strategy places a job's tasks in order, so it takes all of them or none.
     all_fixed = (
@@ -102,15 +110,26 @@ def separate_lanes(
     groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
     for index, task in enumerate(tasks):
         bounds = Bounds(index, task.low, task.high, task.weight)
-        if all_fixed or needs_more_than_tags[index] or (running and task.immovable):
+        if task.sizing is Sizing.PER_NODE:
+            groups[index] = _one_per_node(_fixed([task], scope, restrictions), f"{job}/{task.name}"), [bounds]
+        elif all_fixed or needs_more_than_tags[index] or (running and task.immovable):
             groups[index] = _fixed([task], scope, restrictions), [bounds]
+        elif task.sizing is Sizing.SHARDED:
+            groups[index] = floating(task.tags), [bounds]
         else:
             groups.setdefault(task.tags, (floating(task.tags), []))[1].append(bounds)
     lanes: list[Lane] = []
     for need, members in groups.values():
         indexes, lows, highs, _ = zip(*members, strict=True)
-        lanes.append(Lane(need=need, tasks=indexes, low=sum(lows), high=sum(highs), bounds=tuple(members)))
+        sizing = tasks[members[0].task].sizing
+        lanes.append(
+            Lane(need=need, tasks=indexes, low=sum(lows), high=sum(highs), bounds=tuple(members), sizing=sizing)
+        )
     return lanes
+
+
+def _one_per_node(need: Need, name: str) -> Need:
+    return evolve(need, one_per_node=name, key=-fingerprint(need.key, name))
 
 
 def _fixed(members: Sequence[TaskDemand], scope: str, restrictions: Restrictions) -> Need:

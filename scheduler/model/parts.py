@@ -14,7 +14,7 @@ from ..base.bits import ALL, below, bits_of, lowest_set
 from .demand import Demand
 from .machine import Resources, Tags
 from .schedule import GAP, ScheduledJob
-from .task import UNBOUNDED, TaskDemand
+from .task import UNBOUNDED, Sizing, TaskDemand
 
 
 class Numbering(NamedTuple):
@@ -82,6 +82,7 @@ def _split_off(task: TaskDemand, former: FormerPart) -> tuple[TaskDemand, TaskDe
         name=task.name,
         low=min(size, task.low),
         high=size,
+        sizing=task.sizing,
         weight=task.weight,
         tags=former.tags,
         node=former.node,
@@ -113,9 +114,24 @@ def held(job: ScheduledJob, task: int) -> int:
 
 
 def _bounds(demand: Demand, task: int) -> tuple[int, int]:
-    """As the job asks for them. A colocated set has the narrowest of its tasks'."""
+    """On the number of a task's slots, placed or not. A colocated set has the narrowest of its tasks'."""
     together = demand.own_tasks if demand.colocated else demand.tasks[task : task + 1]
-    return max(each.asked_bounds[0] for each in together), min(each.asked_bounds[1] for each in together)
+    low, high = max(each.asked_bounds[0] for each in together), min(each.asked_bounds[1] for each in together)
+    return high if demand.sizing_of(task) is Sizing.SHARDED else low, high
+
+
+def unplaced(job: ScheduledJob, task: int) -> int:
+    """The numbers of the shards of one of its own tasks that have no peer, and have not finished."""
+    is_sharded = job.demand.sizing_of(task) is Sizing.SHARDED
+    return numbering_of(job, task).left & ~held(job, task) if is_sharded else 0
+
+
+def count_unplaced(job: ScheduledJob) -> int:
+    return (
+        sum(unplaced(job, task).bit_count() for task in range(len(job.demand.own_tasks)))
+        if job.demand.desiring_lanes
+        else 0
+    )
 
 
 def _at_least(numbers: int, count: int) -> int:

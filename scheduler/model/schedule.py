@@ -110,6 +110,10 @@ class Host(NamedTuple):
     """By peer."""
 
 
+Backlog = tuple[tuple[str, int], ...]
+"""Unplaced shards in the order in which they are to get peers: each entry has a task's name, and a set of its slots."""
+
+
 @frozen(eq=False, kw_only=True)
 class ScheduledJob:
     """A job that runs or waits."""
@@ -124,6 +128,7 @@ class ScheduledJob:
     counts: tuple[int, ...]
     """For each task, how many workers it has."""
     age: Age
+    backlog: Backlog = ()
 
     @classmethod
     def waiting(cls, demand: Demand, number: int, age: Age) -> ScheduledJob:
@@ -192,6 +197,8 @@ class Fleet:
     """The floating workers on each node, by the tags that they need."""
     floating_booked: Mapping[Tags, int] = field(factory=dict[Tags, int])
     """The sums of `floating_seated`."""
+    one_per_node: Map[str, int] = field(factory=Map[str, int])
+    """For each task that has one worker a node, the rows that have it, as bits."""
 
     @property
     def peers(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from attrs import evolve, frozen
 
@@ -31,12 +31,24 @@ class Placement(StrEnum):
         return self.needs_one_zone or self is Placement.AZ_AWARE_TIGHTLY_PACK
 
 
+class Sizing(IntEnum):
+    """What a task's workers above its minimum are. Unless they are extras, they are *desired*."""
+
+    ELASTIC = 0
+    """Extras, if it can have any."""
+    SHARDED = 1
+    """The rest of a fixed number of shards."""
+    PER_NODE = 2
+    """One on each further node that suits it."""
+
+
 @frozen(kw_only=True)
 class TaskDemand:
     name: str
     low: int
     high: int
     """Its fewest workers and its most."""
+    sizing: Sizing = Sizing.ELASTIC
     weight: int = 1
     """Against the other tasks of its job."""
     tags: Tags = ()

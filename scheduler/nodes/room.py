@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from ..base.arrays import Ints, Mask, ints, mask_of, row_sums, sealed, where, writable, zeros
+from ..base.bits import has
 from ..model.lanes import Need
 from ..model.machine import GPU, PEERS, WHOLE, Devices, Machine, Tags
 from ..model.schedule import Column, Fleet, Host, Worker, capacity
@@ -21,7 +22,7 @@ class Room:
     def __init__(self, fleet: Fleet) -> None:
         self.hosts, self.rows, self.order = fleet.hosts, fleet.rows, fleet.order
         self.live, self.closed, self.tagged, self.zones = fleet.live, fleet.closed, fleet.tagged, fleet.zones
-        self.closed_gpus = fleet.closed_gpus
+        self.closed_gpus, self.one_per_node = fleet.closed_gpus, fleet.one_per_node
         self.columns, self.total, self.free = dict(fleet.columns), dict(fleet.total), dict(fleet.free)
         self.floating_seated, self.floating_booked = dict(fleet.floating_seated), dict(fleet.floating_booked)
         self.size = len(self.columns[Column.PEERS])
@@ -119,6 +120,13 @@ class Room:
         """The rows on which a new worker may start, as bits."""
         return self.suitable(tags, node) & self.live & ~self.bits(name for name in avoided if name in self.rows)
 
+    def open_to(self, need: Need) -> int:
+        """The rows on which a new unit of this need may start, as bits."""
+        return self.eligible(need.tags, need.node, need.avoided) & ~self._having_one(need)
+
+    def _having_one(self, need: Need) -> int:
+        return self.one_per_node.get(need.one_per_node, 0) if need.one_per_node else 0
+
     def suitable(self, tags: Tags, node: str | None = None) -> int:
         """The rows that have these tags and this name."""
         bits = self.present
@@ -167,8 +175,10 @@ class Room:
     def caps(self, need: Need, peers: Ints) -> Ints:
         """How many units each node has room for, if it may use `peers` peers."""
         caps = peers // need.peers if need.peers > 1 else peers
-        if need.tags or need.node or need.avoided or self.closed:
-            caps = caps * self.mask(self.eligible(need.tags, need.node, need.avoided))
+        if need.tags or need.node or need.avoided or need.one_per_node or self.closed:
+            caps = caps * self.mask(self.open_to(need))
+        if need.one_per_node:
+            caps = np.minimum(caps, 1)
         for name, amount in need.resources:
             caps = np.minimum(caps, self.caps_by(name, amount))
         return caps if self._allowed is None else caps * self._allowed
@@ -187,6 +197,8 @@ class Room:
     def cap_at(self, row: int, need: Need, frees: list[int] | None = None) -> int:
         """`caps` for one eligible node, whose floating workers may all step aside. `frees` stands in for its GPUs."""
         cap: int = self.columns[Column.OPEN].item(row) // need.peers
+        if need.one_per_node:
+            cap = min(cap, 1 - has(self._having_one(need), row))
         for name, amount in need.resources:
             if name != GPU:
                 cap = min(cap, self.free[name].item(row) // amount if name in self.free else 0)
@@ -198,7 +210,7 @@ class Room:
 
     def could_hold(self, need: Need) -> Mask:
         """The nodes that would have room for one unit if they were empty."""
-        able = self.mask(self.eligible(need.tags, need.node, need.avoided)) & (self.columns[Column.PEERS] >= need.peers)
+        able = self.mask(self.open_to(need)) & (self.columns[Column.PEERS] >= need.peers)
         for name, amount in need.resources:
             able &= self.total[name] >= amount if name in self.total else False
         for row, closed in self.closed_gpus.items() if need.gpu else ():
@@ -231,6 +243,9 @@ class Room:
         for device in devices:
             if device not in self.closed_gpus.get(row, ()):
                 writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
+        if name := need.one_per_node:
+            rows = self._having_one(need) ^ 1 << row
+            self.one_per_node = self.one_per_node.set(name, rows) if rows else self.one_per_node.discard(name)
         if self._matching is not None and not self.closed >> row & 1:
             self._matching.resize(self._matching.pools.of_row.item(row), -change * need.peers)
 
@@ -310,6 +325,7 @@ class Room:
             free=self.free,
             floating_seated={tags: self.floating_seated[tags] for tags in booked},
             floating_booked=booked,
+            one_per_node=self.one_per_node,
         )
 
     def emptied(self, rows: Ints | None = None) -> Fleet:

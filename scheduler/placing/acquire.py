@@ -1,5 +1,6 @@
 """Getting units for a job from free room, and failing that from others: the one way that anything grows."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -9,10 +10,11 @@ from ..draft.draft import Draft
 from ..draft.job import Asks, DraftJob
 from ..model.lanes import floating
 from ..model.queues import AMOUNTS
+from ..model.task import Sizing
 from .place import Lack, place, retake
 
 Loan = Sequence[Booking]
-"""Bookings that are given back together or not at all."""
+"""Bookings that are given back together or not at all, but for desired units."""
 
 
 class Donors(Protocol):
@@ -46,12 +48,39 @@ def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
 
 
 def give_back(draft: Draft, loan: Loan) -> None:
-    """Return all of a loan if it wasn't needed."""
-    checkpoint = draft.checkpoint()
+    """Return all of a loan if it wasn't needed. Of desired units, a job can do with as many as still fit."""
+    checkpoint, desired = draft.checkpoint(), list[Booking]()
     for lane, change, spot in loan:
-        if not (retake(draft, lane, spot) if spot else place(draft, [(lane, -change)]) is None):
+        if lane.sizing is not Sizing.ELASTIC:
+            desired.append((lane, change, spot))
+        elif not (retake(draft, lane, spot) if spot else place(draft, [(lane, -change)]) is None):
             draft.roll_back(checkpoint)
             return
+    # A lane's minimum comes before another lane's desired units, and a low slot before a high one.
+    left = [_give_back_some(draft, booking, up_to=booking[0].low) for booking in reversed(desired)]
+    if any(lane.units < lane.low for lane, _, _ in desired):
+        draft.roll_back(checkpoint)
+        return
+    for booking in left:
+        _give_back_some(draft, booking, up_to=booking[0].high)
+
+
+def _give_back_some(draft: Draft, booking: Booking, *, up_to: int) -> Booking:
+    """As many units as fit, until the lane has so many. Returns what is left of the booking."""
+    lane, change, spot = booking
+    if (most := min(-change, up_to - lane.units)) <= 0:
+        return booking
+    if spot:
+        return lane, change + retake(draft, lane, spot), spot
+
+    def is_too_many(units: int) -> bool:
+        checkpoint = draft.checkpoint()
+        lack = place(draft, [(lane, units)])
+        draft.roll_back(checkpoint)
+        return lack is not None
+
+    draft.give(lane, fitting := bisect_left(range(1, most + 1), True, key=is_too_many))
+    return lane, change + fitting, None
 
 
 def strip(draft: Draft, job: DraftJob) -> Loan:

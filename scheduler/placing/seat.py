@@ -25,10 +25,9 @@ def seat_everyone(draft: Draft) -> None:
     floaters = _Floaters(draft)
     fixed = [lane for job in draft.touched.values() for lane in job.lanes if lane.added or lane.dropped]
     for lane in fixed:
+        slots, cause = sorted(lane.dropped, reverse=True), draft.why_dropped(lane)
         for task in lane.tasks:
-            draft.decided.moves += vacate(
-                draft.room, lane.job, task, sorted(lane.dropped, reverse=True), draft.why_dropped(lane)
-            )
+            draft.decided.moves += vacate(draft.room, lane.job, task, slots, cause)
         lane.dropped.clear()
     if fixed:
         floaters.leave_overfull_nodes()
@@ -111,7 +110,9 @@ class _Floaters:
 
     def _stop(self, task: Task, slots: list[int]) -> None:
         gain = self.gains.get(task, 0)
-        self.draft.decided.moves += vacate(self.room, *task, slots, Cause.SHARE if gain < 0 else Cause.STEPPED_ASIDE)
+        job, index = task
+        cause = self.draft.why_dropped(job.lanes[job.demand.lane_of[index]]) if gain < 0 else Cause.STEPPED_ASIDE
+        self.draft.decided.moves += vacate(self.room, job, index, slots, cause)
         self.gains[task] = gain + len(slots)
 
     def _growth(self) -> Counter[Tags]:

@@ -1,4 +1,4 @@
-"""One entry's scheduling: one loop, which repairs running jobs, starts waiting ones, and serves wants.
+"""One entry's scheduling: one loop, which repairs jobs, places desired workers, starts waiting jobs and serves wants.
 
 It goes in *rounds*. In a round each waiting job is tried once, and wants are served in order until all have failed. The
 schedule is *at rest* after a round that changed nothing. That depends on the schedule alone, so scheduling it again
@@ -10,11 +10,12 @@ Why it ends:
 - A repair brings a job back to its minimum or stops it. Only a job's first repair may leave others to repair.
 - A start takes a job out of waiting, and only two kinds of start put others back. A job preempts at most once, since
   being stopped begins its delay anew. A job that comes back stops only lower priorities.
-- So from some point on the same jobs run. From then on, a want that is served takes only from later places in the
-  order (`order.py`). It leaves every earlier place as it was and fills one more, so the sorted list of the filled
-  places falls, and there are finitely many such lists.
+- So from some point on the same jobs run, and nothing takes a desired unit. Each that is placed leaves one fewer.
+- From then on, a want that is served takes only from later places in the order (`order.py`). It leaves every earlier
+  place as it was and fills one more, so the sorted list of the filled places falls, and there are finitely many such
+  lists.
 
-Any further mask on nodes or donors, and any other order of serving, keeps all four true. Ending is not ending soon, so
+Any further mask on nodes or donors, and any other order of serving, keeps all five true. Ending is not ending soon, so
 there is also a budget. Repairs are outside it, since a schedule must always be valid.
 """
 
@@ -24,7 +25,7 @@ from ..admitting.limits import past_a_max, past_hundred_percent
 from ..admitting.wake import next_right
 from ..draft import waiting_table
 from ..draft.job import DraftJob, DraftLane
-from ..draft.running_table import NO_WANT
+from ..draft.running_table import NEED, NO_WANT, UNPLACED
 from ..editing.apply import edited
 from ..editing.jobs import freeze_immovable_tasks
 from ..editing.queues import compute_quotas
@@ -34,9 +35,11 @@ from ..model.lanes import floating
 from ..model.schedule import Cause, Round, Schedule, net_moves
 from ..placing.place import Lack
 from ..placing.seat import seat_everyone
+from .desired import Desires, shed_for_max
 from .draft import OrderedDraft
 from .extras import Extras
 from .minimums import come_back, preempt, repair, try_minimum
+from .turns import Turns
 from .waiting import Waiting
 from .wants import Wants
 
@@ -74,7 +77,8 @@ def _enforce_limits(draft: OrderedDraft) -> None:
     for job in past_a_max(draft):
         draft.stop_whole(job, Cause.QUEUE_MAX)
     while draft.quotas and (cap := draft.quotas.excess()):
-        if isinstance(Extras(draft, None).relieve(draft, Lack(floating(()), want=0, have=0, cap=cap)), Lack):
+        lack = Lack(floating(()), want=0, have=0, cap=cap)
+        if isinstance(Extras(draft, None).relieve(draft, lack), Lack) and not shed_for_max(draft, lack):
             raise AssertionError(f"{draft.quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
 
 
@@ -83,12 +87,14 @@ def _freeze_immovable_tasks(draft: OrderedDraft) -> bool:
     if not any(draft.job(name).demand.has_immovable_task for name in draft.decided.started):
         return False
     freeze_immovable_tasks(draft)
-    return not draft.waiting.is_empty or bool((draft.running.wants != NO_WANT).any())
+    running = draft.running
+    return not draft.waiting.is_empty or bool((running.wants != NO_WANT).any() or running.table[UNPLACED].any())
 
 
 class _Cycle:
     def __init__(self, draft: OrderedDraft, resumed: Round | None) -> None:
-        self._draft, self._wants = draft, Wants(draft, resumed.tried if resumed else ())
+        self._draft, self._turns = draft, Turns(draft, resumed.tried if resumed else ())
+        self._desires, self._wants = Desires(draft, self._turns), Wants(draft, self._turns)
         self._tried_earlier = resumed and [each // MAX_TASKS for each in resumed.tried]
         self._waiting: Waiting | None = None
         """Drawn up once the repairs are done."""
@@ -106,7 +112,9 @@ class _Cycle:
         draft = self._draft
         while True:
             short = draft.next_short()
-            if draft.budget.left and (lane := self._wants.first(below=self._next_minimum(short))):
+            if draft.budget.left and not short and (lane := self._desires.first()):
+                self._place_desired(lane)
+            elif draft.budget.left and (lane := self._wants.first(below=self._next_minimum(short))):
                 self._serve(lane)
             elif short:
                 self._repair(short)
@@ -129,13 +137,17 @@ class _Cycle:
             return self._draft.job_order.minimum_key(short.rank or 0)
         return self._draft.job_order.minimum_key(self._draft.starts) if self._untried() else NO_WANT
 
-    # The three kinds of step.
+    # The four kinds of step.
 
     def _repair(self, job: DraftJob) -> None:
         draft, name = self._draft, job.demand.job
         repair(draft, job, may_stop_jobs=self._after_loss and name not in self._repaired)
         self._repaired.add(name)
         self._note_change(of_extras=True, has_stopped_a_job=job.rank is None)
+
+    def _place_desired(self, lane: DraftLane) -> None:
+        if self._desires.serve(lane):
+            self._note_change(of_extras=True)
 
     def _try(self, waiting: Waiting) -> None:
         draft, turn = self._draft, waiting.next()
@@ -163,10 +175,10 @@ class _Cycle:
     def _note_change(self, *, of_extras: bool, has_stopped_a_job: bool = False) -> None:
         draft = self._draft
         if has_stopped_a_job:
-            self._wants.reopen()
+            self._turns.reopen()
         elif draft.is_by_tags_alone:
             return
-        self._has_changed |= self._wants.some_sit_out or (self._waiting is not None and not draft.waiting.is_empty)
+        self._has_changed |= self._turns.some_sit_out or (self._waiting is not None and not draft.waiting.is_empty)
         # Between queues, any change may leave other extras outside their guarantee.
         if has_stopped_a_job or of_extras or (draft.quotas and draft.running.has_extras.any()):
             draft.reconsider()
@@ -178,7 +190,7 @@ class _Cycle:
             if not self._seat():
                 return False
             draft.reconsider()
-        self._wants.reopen()
+        self._turns.reopen()
         self._waiting = self._tried_earlier = None
         self._has_changed = self._after_loss = False
         return True
@@ -190,13 +202,16 @@ class _Cycle:
         if len(draft.decided.moves) == moves:
             return False
         self.seatings += 1
-        has_fixed_lanes = draft.elastic_units.table.size or draft.waiting.table[waiting_table.NEED].min(initial=0) < 0
-        return bool(has_fixed_lanes and draft.room.has_floating)
+        if not draft.room.has_floating:
+            return False
+        running = draft.running.table
+        asking = draft.waiting.table[waiting_table.NEED], running[NEED, running[UNPLACED] > 0]
+        return bool(draft.elastic_units.table.size or any(needs.min(initial=0) < 0 for needs in asking))
 
     def _pause(self) -> Round:
         draft = self._draft
         reordered, reseated = draft.favour_the_granted(), self._seat()
         waiting = self._waiting.tried() if self._waiting else self._tried_earlier or ()
         still_waiting = set(waiting).intersection(draft.waiting.table[waiting_table.JOB].tolist())
-        tried = [*(number * MAX_TASKS for number in still_waiting), *self._wants.sitting_out()]
+        tried = [*(number * MAX_TASKS for number in still_waiting), *self._turns.sitting_out()]
         return Round(tried=tuple(sorted(tried)), changed=reordered or reseated or self._has_changed)

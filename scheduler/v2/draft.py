@@ -1,5 +1,6 @@
 """The draft on which this engine works."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 
@@ -7,7 +8,7 @@ from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
 from ..model.queues import PriorityScope
 from ..model.schedule import Cause, Preemption, Schedule
-from ..model.task import Placement
+from ..model.task import Placement, Sizing
 from ..nodes.strategies import STRATEGIES, Strategy, sparing_gpus, spread
 from .budget import Budget
 from .deal import Deal
@@ -22,6 +23,8 @@ class OrderedDraft(Draft):
         self.yielded_to: dict[str, str] = {}
         """For each running job that is short because another has taken its room, that other."""
         self.jobs_stopped = 0
+        self._shed_for: dict[str, Cause] = {}
+        """For each job that goes on without some of its desired units, why."""
         super().__init__(schedule)
 
     @property
@@ -39,10 +42,26 @@ class OrderedDraft(Draft):
         return 0 if self.priorities_are_local else -job.demand.priority, job.demand.terms.preemptible
 
     def why_dropped(self, lane: DraftLane) -> Cause:
-        return Cause.SHARE if lane.low < lane.high else Cause.STEPPED_ASIDE
+        if lane.sizing is not Sizing.ELASTIC and lane.units < lane.job.counts[lane.tasks[0]]:
+            return self._shed_for.get(lane.job.demand.job, Cause.YIELDED)
+        return Cause.SHARE if lane.can_have_extras else Cause.STEPPED_ASIDE
 
     def note_yielded(self, stripped: Iterable[DraftJob], to: DraftJob) -> None:
         self.yielded_to |= {job.demand.job: to.demand.job for job in stripped if job.is_short}
+
+    def note_shed(self, checkpoint: int, cause: Cause, by: DraftJob) -> None:
+        """Of the jobs that have given desired units to another since the checkpoint, and go on without them."""
+        changes = Counter[DraftLane]()
+        for lane, change, _ in self.journal[checkpoint:]:
+            if lane.sizing is not Sizing.ELASTIC and lane.job is not by:
+                changes[lane] += change
+        for job in dict.fromkeys(lane.job for lane, change in changes.items() if change < 0):
+            if not job.is_short and (name := job.demand.job) not in self.decided.started:
+                self._shed_for[name] = cause
+                self.decided.preemptions.append(Preemption(name, by.demand.job))
+
+    def note_over_max(self, job: DraftJob) -> None:
+        self._shed_for[job.demand.job] = Cause.QUEUE_MAX
 
     def stop_whole(self, job: DraftJob, cause: Cause, by: str | None = None) -> None:
         """Even a job that has only started in this entry begins its wait anew, and so can't preempt again in it."""

@@ -99,5 +99,5 @@ class Extras:
         return allowed_of(self._donors, offer) if len(rows) else offer
 
     def take_from(self, draft: Draft, lane: DraftLane, node: int) -> bool:
-        may_give = lane.units > lane.low and len(self._donors.offered(ints([lane.row]))) > 0
+        may_give = lane.extras > 0 and len(self._donors.offered(ints([lane.row]))) > 0
         return may_give and stop_one_on(draft, lane, node)

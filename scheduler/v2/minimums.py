@@ -1,14 +1,15 @@
 """Getting a job its minimum: one that waits, or a running one that has lost workers."""
 
 from ..admitting.grounds import Ground, grounds
-from ..admitting.set_aside import acquire_beside
 from ..draft.job import DraftJob
 from ..model.schedule import Cause
+from ..model.task import Sizing
 from ..placing.acquire import Donors, acquire
 from ..placing.place import Lack
+from .desired import OwnShards
 from .draft import OrderedDraft
 from .extras import Extras
-from .holds import kept_off_hold
+from .holds import acquire_minding_hold
 from .order import Asker
 from .victims import AfterLoss, LowerPriorities, VictimSearch, WouldStopFirst
 
@@ -23,25 +24,25 @@ def try_despite_hold(draft: OrderedDraft, job: DraftJob) -> Lack | None:
 
 def try_minimum(draft: OrderedDraft, job: DraftJob, victims: list[Donors] | None = None) -> Lack | None:
     """Book a waiting job's minimum, at the cost of extras and of these victims only."""
-    tiers, set_aside = [_extras_for(draft, job), *(victims or ())], draft.quotas and draft.quotas.set_aside
-    if set_aside and kept_off_hold(draft, draft.waiting.column(job.demand, job.number)).item():
-        return acquire_beside(set_aside, draft, job.missing(), tiers)
-    return acquire(draft, job.missing(), tiers)
+    return acquire_minding_hold(draft, job.missing(), [_extras_for(draft, job), *(victims or ())])
 
 
 def come_back(draft: OrderedDraft, job: DraftJob) -> bool:
     """Book the minimum of a job that a loss has stopped, at the cost of lower priorities, which are left to repair."""
-    victims = AfterLoss(LowerPriorities(draft.quotas, job), _extras_for(draft, job))
+    checkpoint, victims = draft.checkpoint(), AfterLoss(LowerPriorities(draft.quotas, job), _extras_for(draft, job))
     if try_minimum(draft, job, [victims]):
         return False
     draft.note_yielded(victims.taken, job)
+    draft.note_shed(checkpoint, Cause.YIELDED, by=job)
     return True
 
 
 def preempt(draft: OrderedDraft, job: DraftJob) -> bool:
     """Book a job's minimum at the cost of others', who then wait again; or change nothing."""
+    checkpoint = draft.checkpoint()
     for ground in grounds(draft, draft.quotas, job) if draft.quotas else ():
         if (stopped := find_victims(draft, ground)) is not None:
+            draft.note_shed(checkpoint, Cause.PREEMPTED, by=job)
             for victim in stopped:
                 draft.stop_whole(victim, Cause.PREEMPTED, by=job.demand.job)
             return True
@@ -63,12 +64,14 @@ def find_victims(draft: OrderedDraft, ground: Ground) -> list[DraftJob] | None:
 def repair(draft: OrderedDraft, job: DraftJob, *, may_stop_jobs: bool) -> None:
     """Bring a running job back to its minimum, or else stop it whole."""
     name, checkpoint, extras = job.demand.job, draft.checkpoint(), _extras_for(draft, job)
-    victims = [AfterLoss(WouldStopFirst(draft.quotas, job), extras)] if may_stop_jobs else []
-    if not (acquire(draft, job.missing(), [extras, *victims]) or job.has_lost_immovable_worker):
+    is_per_node = all(lane.sizing is Sizing.PER_NODE for lane, _ in job.missing())
+    victims = [AfterLoss(WouldStopFirst(draft.quotas, job), extras)] if may_stop_jobs and not is_per_node else []
+    if not (acquire(draft, job.missing(), [extras, *victims, OwnShards(job)]) or job.has_lost_immovable_worker):
         draft.note_yielded(victims[0].taken if victims else (), job)
+        draft.note_shed(checkpoint, Cause.YIELDED, by=job)
         draft.yielded_to.pop(name, None)
         return
     draft.roll_back(checkpoint)
     by = draft.yielded_to.pop(name, None)
-    job.age = job.age._replace(after_loss=by is not None or draft.changed.peers_lost)
+    job.age = job.age._replace(after_loss=(by is not None or draft.changed.peers_lost) and not is_per_node)
     draft.stop_whole(job, Cause.YIELDED if by else Cause.STARVED, by=by)

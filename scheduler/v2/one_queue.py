@@ -28,6 +28,8 @@ def bar_of(draft: Draft, asker: Asker) -> Key:
     """The earliest key in its own leaf that an asker may take. That of a want is the last unit that it asks for."""
     job, (lane, units) = asker.job, asker.asks[0]
     rank = draft.starts if job.rank is None else job.rank
+    if asker.is_desired:
+        return ANY_KEY
     if asker.is_minimum:
         return draft.job_order.minimum_key(rank), rank
     return draft.running.wants.item(lane.row) if units == 1 else job.key(lane, lane.units + units - 1), rank

@@ -22,6 +22,8 @@ class Asker(NamedTuple):
     asks: Asks
     is_minimum: bool
     """A minimum comes before the extras of its queue, unless the job scheduler is greedy. Otherwise it is a want."""
+    is_desired: bool = False
+    """Desired units ask as a minimum does, and come before all extras under any job scheduler."""
 
 
 class Places(NamedTuple):

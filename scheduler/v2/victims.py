@@ -12,9 +12,10 @@ from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.offer import Clearing, Offer, shortfalls
 from ..draft.quotas import Quotas
-from ..draft.running_table import PREEMPTION_TIER, PRIORITY, RANK, TRAITS, UNIT, RunningTable
+from ..draft.running_table import PREEMPTION_TIER, PRIORITY, RANK, SIZING, TRAITS, UNIT, RunningTable
 from ..model.lanes import Need
 from ..model.queues import AMOUNTS, PriorityScope, leaves_in
+from ..model.task import Sizing
 from ..placing.acquire import Donors
 from ..placing.place import Lack
 from .extras import Extras
@@ -76,10 +77,14 @@ class WouldStopFirst(_Unsheltered):
 
 
 class NewerAndWouldStopFirst(WouldStopFirst):
-    """For an extra under the greedy job scheduler, which comes before the minimums of newer jobs only."""
+    """For an extra under the greedy job scheduler, which comes before the minimums of newer jobs only.
+
+    It spares those with desired units, which would take the room straight back.
+    """
 
     def allowed(self, running: RunningTable, lanes: Ints) -> Mask:
-        return super().allowed(running, lanes) & (lanes[RANK] > (self.asker.rank or 0))
+        desiring = np.isin(lanes[RANK], lanes[RANK, lanes[SIZING] != Sizing.ELASTIC])
+        return super().allowed(running, lanes) & (lanes[RANK] > (self.asker.rank or 0)) & ~desiring
 
 
 class LowerPriorities(_Unsheltered):

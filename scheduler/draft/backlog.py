@@ -1,0 +1,32 @@
+"""Which unplaced shard gets the next peer: one that is only moving, and then the one that has waited longest."""
+
+from ..base.bits import lowest
+from ..model.schedule import Backlog, Cause
+
+_MOVES = Cause.STEPPED_ASIDE, Cause.UPDATED, Cause.DRAINED, Cause.REBALANCED, Cause.AVOIDED
+
+
+def with_stopped(backlog: Backlog, task: str, slots: int, cause: Cause) -> Backlog:
+    """A shard that is to move stays in service, so another must not take its place."""
+    if cause is Cause.FINISHED:
+        return backlog
+    return ((task, slots), *backlog) if cause in _MOVES else (*backlog, (task, slots))
+
+
+def with_never_placed(backlog: Backlog, task: str, unplaced: int) -> Backlog:
+    """Those that it does not have yet, as after the job's start, go behind those that it has."""
+    others = unplaced & ~sum(slots for name, slots in backlog if name == task)
+    return (*backlog, (task, others)) if others else backlog
+
+
+def without(backlog: Backlog, task: str, slots: int) -> Backlog:
+    left = ((name, each & ~slots if name == task else each) for name, each in backlog)
+    return tuple((name, each) for name, each in left if each)
+
+
+def next_to_place(backlog: Backlog, task: str, unplaced: int, count: int) -> list[int]:
+    chosen: list[int] = []
+    for name, slots in with_never_placed(backlog, task, unplaced):
+        if name == task and len(chosen) < count:
+            chosen += lowest(slots & unplaced, count - len(chosen)).tolist()
+    return sorted(chosen)

@@ -1,0 +1,95 @@
+"""Desired workers: shards above `min_available`, and one worker on each node.
+
+They get room before any extra and any waiting job, and stop no job for it. Once placed they are no extras. They give
+way only where their whole job might be stopped, and then no more of them than is needed (`placing/acquire.py`).
+"""
+
+from itertools import islice
+
+import numpy as np
+
+from ..base.arrays import Ints, Mask, where
+from ..draft.draft import Draft
+from ..draft.job import DraftJob, DraftLane
+from ..draft.running_table import NEED, PRIORITY, SIZING, UNPLACED
+from ..model.queues import AMOUNTS
+from ..model.task import Sizing
+from ..placing.acquire import Loan, acquire, rivals
+from ..placing.place import Lack
+from .draft import OrderedDraft
+from .extras import Extras
+from .holds import acquire_minding_hold
+from .order import Asker
+from .turns import Turns
+
+
+class Desires:
+    def __init__(self, draft: OrderedDraft, turns: Turns) -> None:
+        self._draft, self._turns = draft, turns
+
+    def first(self) -> DraftLane | None:
+        """A per-node task, since no other node would do for it. Then the highest priority, and then the oldest."""
+        table = self._draft.running.table
+        if not len(rows := table[UNPLACED].nonzero()[0]) or not len(rows := rows[self._turns.opened().take(rows)]):
+            return None
+        order = np.lexsort((-table[PRIORITY].take(rows), table[SIZING].take(rows) != Sizing.PER_NODE))
+        return self._draft.lane_at(rows.item(order[0]))
+
+    def serve(self, lane: DraftLane) -> bool:
+        """Returns whether the lane has grown. If not, it will ask for less, or it sits out."""
+        draft = self._draft
+        draft.budget.decide(draft, on_nodes=not lane.need.floats)
+        units = min(self._turns.stride(lane), lane.unplaced(draft.room), draft.budget.affords(lane))
+        asks = [(lane, units)]
+        tiers = [Extras(draft, Asker(lane.job, asks, is_minimum=True, is_desired=True))]
+        # Shards would not give a held node back. A per-node worker is on every other node as well.
+        book = acquire if lane.sizing is Sizing.PER_NODE else acquire_minding_hold
+        if book(draft, asks, tiers) is None:
+            self._turns.note_success(lane)
+            draft.budget.start(lane, units)
+            return True
+        self._turns.note_failure(lane, units)
+        if units == 1:
+            self._turns.sit_out(self._no_better_off(lane))
+        return False
+
+    def _no_better_off(self, lane: DraftLane) -> Mask:
+        """Those that need the same in the same leaf have the same donors, and no higher priority."""
+        running = self._draft.running
+        alike: Mask = (running.table[NEED] == lane.need.key) & (running.table[UNPLACED] > 0)
+        return alike & (running.leaves == running.leaves[lane.row]) if self._draft.quotas else alike
+
+
+class OwnShards:
+    """A tier of donors for a job that has lost a worker of its minimum. It had better lose a shard than stop."""
+
+    def __init__(self, job: DraftJob) -> None:
+        self._job = job
+
+    def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
+        sharded = (lane for lane in self._job.lanes if lane.sizing is Sizing.SHARDED and lane.desired)
+        return [_take(draft, lane, lane.desired) for lane in sharded] or lack
+
+
+def shed_for_max(draft: OrderedDraft, lack: Lack) -> bool:
+    """Bring a queue nearer to its max by the desired units of one lane: of the lowest priority, and then the newest."""
+    running, rows = draft.running, rivals(draft, lack)
+    rows = rows.take(where(running.table[SIZING].take(rows) != Sizing.ELASTIC))
+    priorities: Ints = running.table[PRIORITY].take(rows)
+    for row in rows.take(priorities.argsort(kind="stable")).tolist():
+        if lack.cap and (lane := draft.lane_at(row)).desired:
+            size: int = running.traits.item(AMOUNTS + lack.cap.resource, row)
+            _take(draft, lane, min(lane.desired, -(-lack.cap.excess // size)))
+            draft.note_over_max(lane.job)
+            return True
+    return False
+
+
+def _take(draft: Draft, lane: DraftLane, units: int) -> Loan:
+    checkpoint = draft.checkpoint()
+    if lane.need.floats:
+        draft.give(lane, -units)
+    else:
+        for spot in list(islice(lane.spots(draft.room), units)):
+            draft.take_spot(lane, spot)
+    return draft.journal[checkpoint:]
