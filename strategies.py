@@ -16,7 +16,8 @@ from typing import Any, cast
 
 from hypothesis import strategies as st
 
-from .replica.language.job_spec import Flux, TaskScheduler
+from .replica.language.job_spec import TaskScheduler
+from .replica.language.task_spec import Flux, OnExit
 from .scheduler.model.demand import JobScheduler
 from .scheduler.model.task import Placement
 from .scheduler.planning.planner import Order
@@ -40,6 +41,8 @@ class Feature(StrEnum):
     """With releases and evictions. Most of these are stale, as they are in a real log under faults."""
     GARBAGE = "garbage"
     """With repeated ids, expired commands and leaping clocks."""
+    SERVICES = "services"
+    """Shards that run in part, per-node tasks, `on_exit`, ports, canaries and `auto_revert`. They need rules 2."""
 
 
 EVERYTHING = frozenset(Feature)
@@ -104,7 +107,22 @@ def jobs(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
     if Feature.CLAIMS in features:
         job["restart"] = draw(_rarely(st.just("job")))
         job["max_restarts"] = draw(_rarely(st.integers(0, 1)))
+    if Feature.SERVICES in features and draw(st.booleans()):
+        _make_a_service(draw, job)
     return job
+
+
+def _make_a_service(draw: st.DrawFn, job: Table) -> None:
+    job |= {"restart": None, "canary": None if job.get("update") else draw(_rarely(st.integers(1, 2)))}
+    job["auto_revert"] = draw(st.booleans())
+    sizings = ["as it is", "shards", "shards", *["per node"] * (job["task_scheduler"] != TaskScheduler.COLOCATED)]
+    for task in job["tasks"]:
+        task |= {"flux": None, "on_exit": draw(_rarely(st.sampled_from([each.value for each in OnExit])))}
+        task |= draw(_rarely(st.just({"ports": ["http"], "check": {"http": "/"}}), {}))
+        if (sizing := draw(st.sampled_from(sizings))) != "as it is":
+            least = task.pop("min_peers")
+            shards = {"peers": task.pop("max_peers") or least + 8, "min_available": least}
+            task |= shards if sizing == "shards" else {"per_node": True}
 
 
 def _task(draw: st.DrawFn, index: int, features: Collection[Feature]) -> Table:
@@ -190,6 +208,10 @@ def _operations() -> list[st.SearchStrategy[Table]]:
     ]
 
 
+def _services() -> list[st.SearchStrategy[Table]]:
+    return [_command("promote", job=_JOBS) | _command("rollback", job=_JOBS, to=_OFFSETS)]
+
+
 def _protocol() -> st.SearchStrategy[Table]:
     slot = {"job": _JOBS, "task": st.sampled_from(["t0", "t1"]), "slot": st.integers(0, 2)}
     ending = {"token": _OFFSETS, "exit": st.sampled_from([None, 0, 1])}
@@ -233,6 +255,7 @@ def commands(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Ta
     choices += [_protocol()] * (Feature.CLAIMS in features) + [garbage()] * (Feature.GARBAGE in features)
     choices += _sharing(features) if Feature.SHARING in features else []
     choices += _operations() if Feature.OPERATIONS in features else []
+    choices += _services() if Feature.SERVICES in features else []
     plain = st.sampled_from(choices).flatmap(lambda choice: choice)
     if Feature.GARBAGE not in features:
         return plain

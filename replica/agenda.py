@@ -23,6 +23,7 @@ from .changes import (
     JobUpdated,
     NodeLeft,
     NodeMarked,
+    Promoted,
     Released,
     RolloutBegun,
     RolloutEnded,
@@ -31,6 +32,7 @@ from .changes import (
 from .handlers.drains import drain_step, vacate_step
 from .handlers.rebalancing import rebalance_step
 from .handlers.retries import retry_step
+from .handlers.reverting import revert_step
 from .handlers.rollout_moves import replace_step, roll_step
 from .handlers.rollouts import note_other_progress
 from .operations import Chore, ChoreKind
@@ -42,6 +44,7 @@ Step = Callable[[Update, str, int], int | None]
 
 _STEPS: Mapping[ChoreKind, Step] = {
     ChoreKind.RETRY: retry_step,
+    ChoreKind.REVERT: revert_step,
     ChoreKind.DRAIN: drain_step,
     ChoreKind.VACATE: vacate_step,
     ChoreKind.REPLACE: replace_step,
@@ -95,6 +98,7 @@ class _Agenda:
         jobs = self._jobs_concerned(news)
         operations = update.operations
         self._add(ChoreKind.RETRY, (job for job in jobs if job in operations.retrying))
+        self._add(ChoreKind.REVERT, (job for job in jobs if job in operations.reverting))
         if operations.drains:
             self._add(ChoreKind.DRAIN, self._drains_concerned(news, rescheduled=rescheduled))
         self._add_planned_work(jobs)
@@ -116,6 +120,9 @@ class _Agenda:
                 case RolloutEnded(job):
                     jobs[job] = None
                 case RolloutBegun(job) if self._has_former_parts(job):
+                    self._add(ChoreKind.REPLACE, [job])
+                case Promoted(job):
+                    jobs[job] = None
                     self._add(ChoreKind.REPLACE, [job])
                 case JobUpdated(job):  # it may have another `ready_timeout`
                     update.operations = evolve(update.operations, timeouts=update.operations.timeouts.discard(job))

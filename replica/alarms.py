@@ -6,9 +6,9 @@ from ..scheduler.model.quantities import format_duration
 from . import effort
 from .calendar import Calendar
 from .changes import Woke
+from .handlers.halting import halt_overdue_rollouts
 from .handlers.maintenance import end_lapsed_holds
 from .handlers.reservations import review
-from .handlers.rollouts import halt_overdue_rollouts
 from .lifecycle import end
 from .operations import Operations
 from .stages import schedule_for_step

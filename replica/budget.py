@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..scheduler.model.schedule import Move, Schedule, ScheduledJob
+from ..scheduler.model.parts import count_unplaced
+from ..scheduler.model.schedule import Cause, Move, Schedule, ScheduledJob, Worker
+from ..scheduler.model.task import Sizing
 from .language.job_spec import RestartScope, TaskScheduler
 from .slot import Slot
 from .state import Job, Replica, Tally
@@ -20,10 +22,15 @@ class Budget:
         self._state, self._job = state, job
         may_hold_room = job.finished and job.finished > scheduled.demand.finished
         self._unfinished = sum(scheduled.counts) - (_count_finished(job, scheduled) if may_hold_room else 0)
+        self._unplaced = count_unplaced(scheduled)
         self._unit = len(job.spec.tasks) if scheduled.demand.colocated else 1
 
     def unavailable(self) -> int:
         """How many of its slots have neither a worker that is ready nor finished, whatever the cause."""
+        return self.unready() + self._unplaced
+
+    def unready(self) -> int:
+        """How many of those have a peer."""
         return max(0, self._unfinished - self._state.tallies.get(self._job.spec.id, _UNCLAIMED).ready)
 
     def allows(self, count: int = 1) -> bool:
@@ -67,11 +74,30 @@ def _has_had_its_time(state: Replica | Update, job: Job, slot: Slot) -> bool:
 
 def allows_all(update: Update, moves: Sequence[Move], restarted: Sequence[Slot] = ()) -> bool:
     """Whether every job can afford its part, since one worker's move may make others step aside."""
+    if lost_shards(update.schedule, moves):
+        return False
     started = {Slot(move.job, move.task, move.slot) for move in moves if move.started}
     stopped = (Slot(move.job, move.task, move.slot) for move in moves if not move.started)
     taken_down = dict.fromkeys([*(slot for slot in stopped if slot in started), *restarted])
     moved = Counter(slot.job for slot in taken_down if not is_down(update, update.jobs[slot.job], slot))
     return all(Budget(update, update.schedule, update.jobs[name]).allows(count) for name, count in moved.items())
+
+
+def lost_shards(before: Schedule, moves: Sequence[Move]) -> list[Slot]:
+    """The placed shards that these moves leave without a peer, other than by a preemption."""
+    sharded = {
+        (name, task.name)
+        for name in dict.fromkeys(move.job for move in moves)
+        if (job := before.jobs.get(name)) and job.demand.desiring_lanes
+        for part, task in enumerate(job.demand.tasks)
+        if job.demand.sizing_of(part) is Sizing.SHARDED
+    }
+    last_moves = {Slot(move.job, move.task, move.slot): move for move in moves if (move.job, move.task) in sharded}
+    return [slot for slot, move in last_moves.items() if not move.started and move.cause is not Cause.PREEMPTED]
+
+
+def is_per_node(schedule: Schedule, worker: Worker) -> bool:
+    return schedule.jobs[worker.job].demand.sizing_of(worker.task) is Sizing.PER_NODE
 
 
 def unit_of(job: Job, task: str, number: int) -> list[Slot]:
@@ -90,7 +116,8 @@ def movable(state: Replica | Update, schedule: Schedule, node: str) -> Iterator[
     """For each job on a node, the tasks and slots that its budget lets go next, if any."""
     by_job: dict[str, list[tuple[int, int]]] = {}
     for worker in schedule.fleet.workers_on(node):
-        by_job.setdefault(worker.job, []).append((worker.task, worker.slot))
+        if not is_per_node(schedule, worker):
+            by_job.setdefault(worker.job, []).append((worker.task, worker.slot))
     for name, workers in by_job.items():
         job, tasks = state.jobs[name], schedule.jobs[name].demand.tasks
         units = {(task, number): unit_of(job, tasks[task].name, number) for task, number in workers}

@@ -8,6 +8,7 @@ import msgpack
 from ..scheduler.model.quantities import format_quantity, format_time
 from ..scheduler.model.schedule import Move, Peer, Preemption, SetAside
 from ..scheduler.planning.planner import Span
+from .language.ports import Ports
 from .slot import Slot
 from .state import JobState, Service
 
@@ -54,6 +55,26 @@ class Claimed(NamedTuple):
     token: int
 
 
+class Located(NamedTuple):
+    slot: Slot
+    address: str
+    ports: Ports
+
+
+class BecameUnready(NamedTuple):
+    slot: Slot
+    token: int
+    why: str | None
+
+
+class StoppedByNode(NamedTuple):
+    """It comes before the release."""
+
+    slot: Slot
+    token: int
+    why: str
+
+
 class BecameReady(NamedTuple):
     slot: Slot
     token: int
@@ -91,6 +112,20 @@ class RolloutBegun(NamedTuple):
 class RolloutEnded(NamedTuple):
     job: str
     halted: str | None
+
+
+class CanariesReady(NamedTuple):
+    job: str
+
+
+class Promoted(NamedTuple):
+    job: str
+
+
+class Reverted(NamedTuple):
+    """It follows the update that goes back."""
+
+    job: str
 
 
 class Rebalancing(NamedTuple):
@@ -185,12 +220,18 @@ Change = (
     | CoordinatorChanged
     | Move
     | Claimed
+    | Located
     | BecameReady
+    | BecameUnready
+    | StoppedByNode
     | Released
     | Retired
     | JobUpdated
     | RolloutBegun
     | RolloutEnded
+    | CanariesReady
+    | Promoted
+    | Reverted
     | Rebalancing
     | Avoiding
     | NodeMarked
@@ -240,6 +281,12 @@ _CODES: dict[type, int] = {
     NodeMarked: 28,
     DrainBegun: 29,
     GpuMarked: 30,
+    Located: 31,
+    BecameUnready: 32,
+    StoppedByNode: 33,
+    CanariesReady: 34,
+    Promoted: 35,
+    Reverted: 36,
 }
 
 

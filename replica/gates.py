@@ -25,3 +25,9 @@ class Gates:
     """A job's `time_limit` counts from its first claim, and not from its allocation."""
     rolls_back_failed_jobs: bool
     """A job that has failed keeps the revision before its last, and `rollback` starts that."""
+    keeps_revisions: bool
+    """A job keeps its last few revisions, with who made each and when."""
+    times_checkpoints: bool
+    """A stream keeps the clock of its last checkpoint."""
+    fills_placeholders: bool
+    """Nodes fill in `${{...}}`. Without it, that is text like any other."""

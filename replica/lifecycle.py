@@ -32,8 +32,9 @@ def end_jobs_killed_by_loss(update: Update, outcome: Outcome) -> None:
 
 def _record_end(update: Update, job: Job, state: JobState, why: str, *, revertible: bool = False) -> None:
     name, operations = job.spec.id, update.operations
-    previous = job.deployment.previous if revertible and update.gates.rolls_back_failed_jobs else None
-    deployment = evolve(job.deployment, previous=previous, rollout=None, strikes=Map())
+    deployment = evolve(job.deployment, rollout=None, strikes=Map())
+    if not (revertible and update.gates.rolls_back_failed_jobs):
+        deployment = evolve(deployment, previous=None, revisions=deployment.revisions[-1:])
     update.retime(job, update.put(evolve(job, state=state, ending=why, deployment=deployment)))
     if operations.is_busy or operations.avoiding:
         update.operations = operations.without_job(name)

@@ -10,10 +10,15 @@ RESOURCES = 32
 GROWING_LANES = 32
 """Different needs among those of a job's tasks that can grow. Ranking them costs the square of this."""
 TASK_PEERS = 10_000_000
+SHARDS = 100_000
+"""Of a task with `min_available`. Those that have no peer are listed one by one, however small the cluster is."""
+PORTS = 16
+CANARIES = 1000
 QUANTITY = 1 << 54
 DURATION_MS = 100 * 365 * 86_400_000
 CLAIMS_AN_ENTRY = 400
-"""So many fit an entry even with the longest names."""
+"""So many fit an entry even with the longest names, and half as many if they have an address, ports or a cause."""
+CAUSE_LENGTH = 200
 RESERVATIONS = 10_000
 STAGES = 64
 REPLANNED_MOMENTS = 1024
@@ -27,6 +32,8 @@ ID_WINDOW = 1 << 16
 """For how many entries a command's id is remembered. A command that lands later than that has expired."""
 ENDED_JOBS = 1000
 """How many ended jobs stay in the replica."""
+EARLIER_REVISIONS = 10
+"""How many a job keeps, beside its present one."""
 CORDONS_OF_DEPARTED = 1000
 """The newest so many are always kept, and never over twice as many beyond the number of nodes."""
 

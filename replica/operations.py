@@ -27,6 +27,8 @@ class CordonedGpus(NamedTuple):
 class ChoreKind(StrEnum):
     RETRY = "retry"
     """Move a job's failing slots elsewhere."""
+    REVERT = "revert"
+    """Undo a job's rollout, which has halted."""
     DRAIN = "drain"
     """Begin or end the drain of a node. This is the one kind that names a node, and not a job."""
     VACATE = "vacate"
@@ -60,6 +62,8 @@ class Operations:
     """The jobs that avoid some node."""
     retrying: Map[str, Map[Slot, str]] = field(factory=Map[str, Map[Slot, str]])
     """By job, the slots that have yet to be tried elsewhere, each with the node on which it has failed."""
+    reverting: Map[str, bool] = field(factory=Map[str, bool])
+    """The jobs with `auto_revert` whose rollouts have halted, and have yet to be undone."""
     agenda: tuple[tuple[Chore, int], ...] = ()
     """What the next entry goes on with, in order, each with how many of its possible moves have been tried in vain."""
     cramped: Map[Chore, bool] = field(factory=Map[Chore, bool])
@@ -69,7 +73,7 @@ class Operations:
 
     @property
     def is_busy(self) -> bool:
-        planned = self.drains or self.rolling or self.rebalancing
+        planned = self.drains or self.rolling or self.rebalancing or self.reverting
         return bool(planned or self.retrying or self.agenda or self.cramped or self.timeouts)
 
     def gpus_out(self, node: str) -> Devices:
@@ -82,5 +86,6 @@ class Operations:
             rebalancing=self.rebalancing.discard(job),
             avoiding=self.avoiding.discard(job),
             retrying=self.retrying.discard(job),
+            reverting=self.reverting.discard(job),
             timeouts=self.timeouts.discard(job),
         )

@@ -19,8 +19,10 @@ from .handlers import (
     jobs,
     maintenance,
     membership,
+    promotion,
     rebalancing,
     reservations,
+    reverting,
     rollouts,
     settings,
     streams,
@@ -35,7 +37,7 @@ Handler = Callable[[Update, Any], None]
 
 _FROM_NODES = (
     *(commands.Join, commands.Heartbeat, commands.Leave, commands.Evict, commands.Tick),
-    *(commands.Claim, commands.Ready, commands.Release),
+    *(commands.Claim, commands.Ready, commands.Unready, commands.Release),
     *(commands.Listen, commands.Checkpoint, commands.Rewind, commands.Fail),
 )
 _WAYS_OUT = commands.Kill, commands.Complete, commands.Uncordon, commands.Upgrade
@@ -68,7 +70,7 @@ _RULES_1 = Rules(
         commands.Tick: settings.tick,
         commands.Submit: submissions.submit,
         commands.Scale: submissions.scale,
-        commands.Rollback: submissions.rollback,
+        commands.Rollback: reverting.rollback,
         commands.Restart: rollouts.restart,
         commands.Rebalance: rebalancing.rebalance,
         commands.Cordon: maintenance.cordon,
@@ -101,12 +103,15 @@ _RULES_1 = Rules(
         frees_finished_slots=False,
         times_from_first_claim=False,
         rolls_back_failed_jobs=False,
+        keeps_revisions=False,
+        times_checkpoints=False,
+        fills_placeholders=False,
     ),
 )
 
 _RULES_2 = Rules(
     version=2,
-    handlers=_RULES_1.handlers,
+    handlers={**_RULES_1.handlers, commands.Promote: promotion.promote, commands.Unready: claims.unready},
     engine=EngineV2(),
     gates=Gates(
         steps_ahead_of_edits=False,
@@ -117,6 +122,9 @@ _RULES_2 = Rules(
         frees_finished_slots=True,
         times_from_first_claim=True,
         rolls_back_failed_jobs=True,
+        keeps_revisions=True,
+        times_checkpoints=True,
+        fills_placeholders=True,
     ),
 )
 
@@ -133,6 +141,10 @@ def newest_rules() -> int:
 
 def engine_of(replica: Replica) -> Engine:
     return RULES[replica.settings.rules].engine
+
+
+def gates_of(replica: Replica) -> Gates:
+    return RULES[replica.settings.rules].gates
 
 
 def reasons_of(replica: Replica) -> Reasons:

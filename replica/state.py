@@ -9,18 +9,23 @@ from typing import Any, NamedTuple
 from attrs import field, frozen
 
 from ..scheduler.base.arrays import HIGHEST, LOWEST
+from ..scheduler.base.bits import members
 from ..scheduler.base.maps import Map
 from ..scheduler.model.machine import Devices
+from ..scheduler.model.parts import unplaced
 from ..scheduler.model.queues import PriorityScope
 from ..scheduler.model.schedule import Peer, Schedule, Worker
 from ..scheduler.model.task import Placement
 from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
+from .exit_status import describe_exit
 from .language.commands import Join
 from .language.job_spec import JobSpec
+from .language.ports import Ports
 from .language.queue_spec import QueueTree
 from .language.units import OFF
 from .operations import Operations
+from .revisions import Revision
 from .short_ids import ShortIds
 from .slot import Slot
 
@@ -50,6 +55,13 @@ class JobState(StrEnum):
         return self not in (JobState.WAITING, JobState.RUNNING)
 
 
+class Location(NamedTuple):
+    """Where a worker is to be found."""
+
+    address: str
+    ports: Ports
+
+
 class Holder(NamedTuple):
     """An accepted claim."""
 
@@ -59,6 +71,7 @@ class Holder(NamedTuple):
     """Its worker is serving, and is not about to be stopped."""
     retired: bool = False
     """Its worker is to stop, so that the slot can start again."""
+    location: Location | None = None
 
 
 class Tally(NamedTuple):
@@ -91,9 +104,19 @@ class Exits(NamedTuple):
     """It was moved off a node for failing there, and has failed on the next."""
     failed_in: tuple[Place, ...] = ()
     """Where it has failed to start, or kept failing, since the last healthy run."""
+    why: str | None = None
+    """What the last one did, if its status does not tell."""
 
-    def after_crash(self, status: int, offset: int) -> Exits:
-        return self._replace(last=status, crashes=self.crashes + 1, streak=self.streak + 1, back_off=offset)
+    @property
+    def ending(self) -> str:
+        return self.why or describe_exit(self.last)
+
+    def after_crash(self, status: int, offset: int, why: str | None) -> Exits:
+        return self._replace(last=status, crashes=self.crashes + 1, streak=self.streak + 1, back_off=offset, why=why)
+
+    def forgiven(self) -> Exits:
+        """With nothing left that would keep the next worker waiting, or move it."""
+        return Exits(last=self.last, crashes=self.crashes, why=self.why)
 
     def delay(self, first: int) -> int:
         """How long the back-off after the last crash is."""
@@ -154,6 +177,8 @@ class Flow:
     barrier: tuple[int, int] = (0, 0)
     checkpointed: int | None = None
     """The last checkpoint's epoch and barrier, and its offset."""
+    checkpointed_at: int | None = None
+    """By the replica's clock."""
 
 
 @frozen(eq=False)
@@ -166,6 +191,16 @@ class Rollout:
     is_update: bool
     """It is bringing in a new revision, and not only restarting the old."""
     halted: str | None = None
+    canaries: tuple[Slot, ...] = ()
+    """Until it is promoted, it reaches only these."""
+    awaits_promotion: bool = False
+
+    @property
+    def due(self) -> Map[Slot, int]:
+        """Those of `behind` that it may restart now."""
+        if not self.canaries:
+            return self.behind
+        return Map((slot, self.behind[slot]) for slot in self.canaries if slot in self.behind)
 
 
 class Strikes(NamedTuple):
@@ -183,6 +218,8 @@ class Deployment:
     previous: JobSpec | None = None
     rollout: Rollout | None = None
     strikes: Map[str, Strikes] = field(factory=Map[str, Strikes])
+    revisions: tuple[Revision, ...] = ()
+    """The last few, oldest first. Read them through `Job.revisions`."""
 
 
 @frozen(eq=False)
@@ -213,6 +250,18 @@ class Job:
         return rollout.specs[rollout.behind[slot]] if rollout and slot in rollout.behind else self.spec
 
     @property
+    def revisions(self) -> tuple[Revision, ...]:
+        """The last is the present one."""
+        known = self.deployment.revisions
+        return known or (Revision(number=self.deployment.revision, spec=self.spec, user=self.tenure.user),)
+
+    @property
+    def may_revert(self) -> bool:
+        """Whether its rollout would be undone if it halted."""
+        rollout, previous = self.deployment.rollout, self.deployment.previous
+        return self.spec.auto_revert and rollout is not None and rollout.is_update and previous not in (None, self.spec)
+
+    @property
     def epoch(self) -> int:
         """The offset since which its workers and their connections have been as they are."""
         return max(self.version, self.since, self.flow.changed if self.flow else 0)
@@ -231,6 +280,12 @@ class Job:
         if (scheduled := schedule.jobs.get(name := self.spec.id)) is not None:
             for index, task in enumerate(scheduled.demand.tasks):
                 yield from (Slot(name, task.name, number) for number in scheduled.slots(index))
+
+    def unplaced(self, schedule: Schedule) -> Iterator[Slot]:
+        """The shards that it runs without."""
+        if self.state is JobState.RUNNING and (scheduled := schedule.jobs[name := self.spec.id]).demand.desiring_lanes:
+            for index, task in enumerate(self.spec.tasks):
+                yield from (Slot(name, task.name, number) for number in members(unplaced(scheduled, index)).tolist())
 
     def peer_of(self, schedule: Schedule, slot: Slot) -> Peer | None:
         task = self.spec.task_index(slot.task) if slot.job in schedule.jobs else None

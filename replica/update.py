@@ -164,6 +164,9 @@ class Update:
         for job, claimed in by_job.items():
             self.starting = self.starting.set(job, self.starting.get(job, Map[Slot, int]()).update(claimed))
 
+    def is_starting(self, slot: Slot) -> bool:
+        return slot in self.starting.get(slot.job, ())
+
     def _end_starting(self, slot: Slot) -> None:
         if (claimed := self.starting.get(slot.job)) is not None:
             others = claimed.discard(slot)
@@ -176,7 +179,7 @@ class Update:
 
     def withdraw_all(self, job: str, slots: Iterable[Slot]) -> None:
         holders = ((slot, self.claims.get(slot)) for slot in slots)
-        withdrawn = {slot: Holder(each.node, each.token) for slot, each in holders if each and each.ready}
+        withdrawn = {slot: each._replace(ready=False) for slot, each in holders if each and each.ready}
         self.claims = self.claims.update(withdrawn)
         self.count_claims(job, ready=-len(withdrawn))
         self.effort += len(withdrawn)
@@ -188,8 +191,8 @@ class Update:
         self.changes.append(Retired(slot, revision))
         self.effort += 1
 
-    def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False, lapsed: bool = False) -> Holder:
-        node, token, ready, _ = holder = self.claims[slot]
+    def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False, lapsed: bool = False) -> None:
+        node, token, ready, *_ = self.claims[slot]
         held = self.claims_by_node[node].discard(slot)
         self.claims = self.claims.discard(slot)
         self.claims_by_node = self.claims_by_node.set(node, held) if held else self.claims_by_node.discard(node)
@@ -200,7 +203,6 @@ class Update:
             job = self.put(evolve(job, last_runs=job.last_runs.set(slot, LastRun(node, forced))))
             if job.flow and slot in job.flow.endpoints:
                 self.set_flow(job, evolve(job.flow, changed=self.offset, endpoints=job.flow.endpoints.discard(slot)))
-        return holder
 
     def set_flow(self, job: Job, flow: Flow) -> Job:
         return self.put(evolve(job, flow=flow))

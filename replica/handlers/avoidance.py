@@ -8,7 +8,7 @@ from ...scheduler.base.maps import Map
 from ...scheduler.model.edits import Avoid, Displace
 from ...scheduler.model.schedule import Cause
 from .. import limits
-from ..budget import is_available
+from ..budget import is_available, lost_shards
 from ..changes import Avoiding
 from ..slot import Slot
 from ..stages import adopt, attempt
@@ -72,6 +72,7 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
     if (
         job.state is not JobState.RUNNING
         or task is None
+        or job.spec.tasks[task].per_node
         or strikes is None
         or strikes.failures < limits.STARTS_TO_AVOID
     ):
@@ -85,7 +86,7 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
     after = job.deployment.strikes.set(node, strikes._replace(avoided=True))
     displace = Displace(slot.job, tuple((task, number) for number in here), Cause.AVOIDED)
     outcome = attempt(update, Avoid(slot.job, _avoided(after)), displace)
-    if not outcome.stopped_for_room:
+    if not (outcome.stopped_for_room or lost_shards(update.schedule, outcome.moves)):
         adopt(update, outcome)
         if not (job := update.jobs[slot.job]).state.has_ended:  # as when all its other slots have finished
             _record(update, job, after)

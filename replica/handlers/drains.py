@@ -9,14 +9,15 @@ from attrs import evolve
 
 from ...scheduler.base.arrays import where
 from ...scheduler.engine import Engine
-from ...scheduler.model.edits import Displace, EmptyNodes
+from ...scheduler.model.edits import Displace, EmptyNodes, Outcome
 from ...scheduler.model.schedule import GAP, PEER_BITS, Cause, Schedule
+from ...scheduler.model.task import Sizing
 from .. import effort
-from ..budget import allows_all, movable, unavailable
+from ..budget import allows_all, is_per_node, lost_shards, movable, unavailable
 from ..changes import DrainBegun, NodeMarked
 from ..operations import Chore, ChoreKind
 from ..stages import adopt, attempt, run_stages, schedule_for_step
-from ..state import Job, Service
+from ..state import Job, Replica, Service, slot_of
 from ..update import Update
 from .maintenance import mark, with_cordon, without_drain
 from .moving import Unit, batches, displacing, down_among, note_cramped
@@ -32,7 +33,31 @@ def drain_step(update: Update, node: str, tried: int) -> None:
         if not _has_room_without(update, _with_those_under_way(update, node)):
             return
         _begin(update, node)
+    _stop_per_node_workers(update, node)
     _end_if_empty(update, node)
+
+
+def _stop_per_node_workers(update: Update, node: str) -> None:
+    """Once all others have exited, since those may need them until then. They go nowhere, so no budget counts."""
+    schedule = schedule_for_step(update)
+    if not all(is_per_node(schedule, worker) for worker in schedule.fleet.workers_on(node)):
+        return
+    workers = {slot_of(schedule, worker): worker for worker in schedule.fleet.workers_on(node)}
+    if not workers or any(slot not in workers for slot in update.claims_by_node.get(node, ())):
+        return
+    by_job: dict[str, list[Unit]] = {}
+    for worker in workers.values():
+        by_job.setdefault(worker.job, []).append((worker.task, worker.slot))
+    outcome = attempt(update, *(Displace(name, tuple(units), Cause.DRAINED) for name, units in by_job.items()))
+    if awaited_jobs(update, outcome):
+        note_cramped(update, Chore(ChoreKind.DRAIN, node))
+    else:
+        adopt(update, outcome)
+
+
+def awaited_jobs(state: Replica | Update, outcome: Outcome) -> list[str]:
+    """Those that a drain would stop, and so waits for. One that only has a worker on each node may go with the last."""
+    return [name for name in outcome.stopped_for_room if not state.jobs[name].spec.is_per_node]
 
 
 def _with_those_under_way(update: Update, node: str) -> tuple[str, ...]:
@@ -40,8 +65,10 @@ def _with_those_under_way(update: Update, node: str) -> tuple[str, ...]:
 
 
 def _has_room_without(update: Update, nodes: tuple[str, ...]) -> bool:
-    hopeless = update.engine.surely_stops_a_job(update.schedule, nodes)
-    return not (hopeless or attempt(update, EmptyNodes(nodes)).stopped_for_room)
+    if update.engine.surely_stops_a_job(update.schedule, nodes):
+        return False
+    outcome = attempt(update, EmptyNodes(nodes))
+    return not (awaited_jobs(update, outcome) or lost_shards(update.schedule, outcome.moves))
 
 
 def _begin(update: Update, node: str) -> None:
@@ -74,7 +101,9 @@ def vacate_step(update: Update, name: str, tried: int) -> int | None:
 def _next_to_vacate(update: Update, job: Job) -> Iterator[Sequence[Unit]]:
     """Node by node, in the order in which the drains were asked for."""
     scheduled, fleet = update.schedule.jobs[job.spec.id], update.schedule.fleet
-    rows = {part: scheduled.seats[part] >> PEER_BITS for part in scheduled.demand.leading_parts}
+    parts = (part for part in scheduled.demand.leading_parts if scheduled.demand.sizing_of(part) is not Sizing.PER_NODE)
+    if not (rows := {part: scheduled.seats[part] >> PEER_BITS for part in parts}):
+        return
     occupied = set[int](np.unique(np.concatenate(list(rows.values()))).tolist()) - {GAP}
     may_be_down = job.finished or unavailable(update, update.schedule, job)
     update.effort += effort.of_looking_at(len(update.operations.drains) + len(occupied))

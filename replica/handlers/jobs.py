@@ -1,4 +1,4 @@
-"""Handlers for ending a job on request."""
+"""Handlers for ending a job on request, and finding the job that a command names."""
 
 from ..language.commands import Complete, Kill
 from ..language.schema import suggestion
@@ -26,3 +26,12 @@ def live(update: Update, name: str) -> Job:
     if job.state.has_ended:
         raise Rejected(f"job {name} has ended already: it is {job.state}")
     return job
+
+
+def check_version(job: Job, version: int | None, offset: int) -> None:
+    if version == 0 and job.deployment.revision:
+        raise Rejected(
+            f"there is a job {job.spec.id} already, which is {job.state} at revision {job.deployment.revision}"
+        )
+    if version is not None and not job.deployment.revision <= version < offset:
+        raise Rejected(f"job {job.spec.id} is at revision {job.deployment.revision}, not {version}")

@@ -18,8 +18,8 @@ from ..stages import adopt, attempt, run_stages
 from ..state import Holder, Job, JobState, Place
 from ..update import Update
 from .avoidance import consider_avoiding
+from .halting import halt_if_failing, keeps_failing
 from .moving import Unit, displacing
-from .rollouts import halt_if_failing, keeps_failing
 
 PLACES_TO_TRY = 4
 """A slot that has failed in so many places is itself at fault, and stays in the last."""
@@ -41,6 +41,8 @@ def note_failure(update: Update, job: Job, slot: Slot, holder: Holder) -> Job:
     peer = job.peer_of(schedule, slot)
     if peer is None or peer.node != holder.node or (holder.ready and not keeps_failing(job, exits)):
         return job
+    if job.spec.tasks[job.spec.task_index(slot.task) or 0].per_node:
+        return job  # it has no other place
     retrying = update.operations.retrying
     slots = retrying.get(slot.job, Map[Slot, str]()).set(slot, peer.node)
     update.operations = evolve(update.operations, retrying=retrying.set(slot.job, slots))

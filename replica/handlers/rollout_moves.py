@@ -21,8 +21,9 @@ from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
 from ..state import Job, JobState
 from ..update import Update
+from .halting import halt_if_overdue
 from .moving import Unit, batches, down_among, note_cramped
-from .rollouts import advance_rollout, halt_if_overdue, note_reached
+from .rollouts import advance_rollout, note_reached
 
 
 def staged(schedule: Schedule, demand: Demand) -> Demand | None:
@@ -73,7 +74,11 @@ def _step(update: Update, name: str, tried: int, *, thorough: bool) -> int | Non
         return 0
     run_stages(update)
     job, count = update.jobs[name], 0
-    if job.state is JobState.RUNNING and update.schedule.jobs[name].demand.former_parts:
+    if (
+        name in update.operations.rolling
+        and job.state is JobState.RUNNING
+        and update.schedule.jobs[name].demand.former_parts
+    ):
         for count, units in islice(enumerate(_next_to_hand_over(update, job, thorough=thorough), 1), tried, None):
             if _hand_over(update, job, units):
                 return 0
@@ -89,22 +94,27 @@ def _next_to_hand_over(update: Update, job: Job, *, thorough: bool) -> Iterator[
     scheduled = update.schedule.jobs[job.spec.id]
     demand = scheduled.demand
     parts = [part for part in demand.leading_parts if demand.tasks[part].is_former]
+    if (rollout := job.deployment.rollout) and rollout.canaries:
+        canaries = _units_of(scheduled, parts, rollout.canaries)
+        yield from batches(update, job, canaries, down_among(update, job, canaries))
+        return
     most = None if thorough else min(job.spec.max_unavailable, effort.BATCH)
     units: list[Unit] = [(part, slot) for part in parts for slot in where(scheduled.seats[part] != GAP)[:most].tolist()]
     if not units:
         yield ()  # the job has given up all that was left to move
         return
-    suspects = units if thorough else _having_exited(update, job, scheduled, parts)
+    update.effort += effort.of_looking_at(0 if thorough else len(job.exits))
+    suspects = units if thorough else _units_of(scheduled, parts, list(job.exits))
     yield from batches(update, job, units, down_among(update, job, suspects))
 
 
-def _having_exited(update: Update, job: Job, scheduled: ScheduledJob, parts: Sequence[int]) -> list[Unit]:
-    update.effort += effort.of_looking_at(len(job.exits))
+def _units_of(scheduled: ScheduledJob, parts: Sequence[int], slots: Sequence[Slot]) -> list[Unit]:
+    """Those of the slots that are seated in these parts."""
     by_task: dict[str, list[int]] = {}
     for part in parts:
         by_task.setdefault(scheduled.demand.tasks[part].name, []).append(part)
-    exited = ((part, slot.number) for slot in job.exits for part in by_task.get(slot.task, ()))
-    return [unit for unit in exited if scheduled.has_slot(*unit)]
+    units = ((part, slot.number) for slot in slots for part in by_task.get(slot.task, ()))
+    return [unit for unit in units if scheduled.has_slot(*unit)]
 
 
 def _hand_over(update: Update, job: Job, units: Sequence[Unit]) -> bool:

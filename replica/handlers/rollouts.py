@@ -1,6 +1,7 @@
-"""Restarting a job's slots in place, a few at a time, and halting when that goes wrong."""
+"""Restarting a job's slots in place, a few at a time."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from attrs import evolve
 
@@ -8,19 +9,19 @@ from ...scheduler.base.bits import has, members
 from ...scheduler.base.maps import Map
 from ...scheduler.model.edits import HandOver
 from ...scheduler.model.parts import held
-from ...scheduler.model.quantities import format_duration
 from ...scheduler.model.schedule import Schedule
-from .. import effort, limits
-from ..budget import Budget, first_unavailable, is_down, unavailable
-from ..changes import RolloutBegun, RolloutEnded
-from ..exit_status import describe_exit
+from .. import effort
+from ..budget import Budget, is_down, unavailable
+from ..changes import CanariesReady, RolloutBegun, RolloutEnded
 from ..language.commands import Restart
 from ..language.job_spec import JobSpec
+from ..language.task_graph import with_named_ports
 from ..lifecycle import restarted
 from ..slot import Slot
 from ..stages import schedule_for_step
-from ..state import Exits, Job, JobState, Rollout
+from ..state import Job, JobState, Rollout
 from ..update import Rejected, Update
+from .canaries import choose_canaries, needs_canaries, unready_canary
 from .finishing import is_freed, make_room_to_rerun
 from .jobs import live
 
@@ -34,11 +35,15 @@ def restart(update: Update, command: Restart) -> None:
         make_room_to_rerun(update, job, None)
         for slot in freed:
             _restart_slot(update, update.jobs[command.job], slot)
-        begin_rollout(update, update.schedule, job, at_once=job.spec.stops_all, forced=True)
+        has_canaries = needs_canaries(job.spec, job)
+        begin_rollout(update, update.schedule, job, at_once=job.spec.stops_all, has_canaries=has_canaries, forced=True)
         return
     slot = Slot(command.job, command.task, command.slot)
     if update.peer_of(job, slot) is None and not is_freed(update.schedule, job, slot):
-        raise Rejected(f"there is no slot {slot}")
+        is_unplaced = slot in job.unplaced(update.schedule)
+        raise Rejected(
+            f"{slot} is unplaced, and has no worker to restart" if is_unplaced else f"there is no slot {slot}"
+        )
     make_room_to_rerun(update, job, None if job.spec.restarts_whole else slot)
     job = update.jobs[command.job]
     if job.spec.restarts_whole:
@@ -54,7 +59,7 @@ def _restart_slot(update: Update, job: Job, slot: Slot, *, alone: bool = False) 
         return job
     if exits.last == 0:
         return update.put(evolve(job, exits=job.exits.discard(slot), finished=job.finished - 1))
-    return update.put(evolve(job, exits=job.exits.set(slot, Exits(exits.last, exits.crashes))))
+    return update.put(evolve(job, exits=job.exits.set(slot, exits.forgiven())))
 
 
 def begin_rollout(
@@ -63,6 +68,7 @@ def begin_rollout(
     earlier: Job,
     *,
     at_once: bool,
+    has_canaries: bool,
     forced: bool = False,
     restarted_anyway: Collection[Slot] = (),
 ) -> None:
@@ -73,11 +79,12 @@ def begin_rollout(
     revisions = unfinished.behind if unfinished else Map[Slot, int]()
     specs = (unfinished.specs if unfinished else Map[int, JobSpec]()).set(earlier.deployment.revision, earlier.spec)
     changed = {revision: job.spec.changed_since(spec, sizes=at_once) for revision, spec in specs.items()}
-    moved, to_move = dict.fromkeys(restarted_anyway), _in_former_parts(schedule, job.spec.id)
+    moved, to_move = dict.fromkeys(restarted_anyway), in_former_parts(schedule, job.spec.id)
     restarts_whole = at_once and (forced or changed[earlier.deployment.revision])
     behind = {slot: revisions.get(slot, earlier.deployment.revision) for slot in to_move}
     if not restarts_whole and (forced or any(changed.values())):
-        for slot in _staying(update, schedule, job.spec.id):
+        # An unplaced shard must not come back as one more canary.
+        for slot in chain(_staying(update, schedule, job.spec.id), job.unplaced(schedule) if has_canaries else ()):
             revision = revisions.get(slot, earlier.deployment.revision)
             if slot not in moved and (forced or slot.task in changed[revision]):
                 behind[slot] = revision
@@ -86,19 +93,22 @@ def begin_rollout(
         job, behind = update.put(restarted(update, schedule, job)), {}
         if update.gates.rolls_back_failed_jobs:
             # As in a rolling update, the crashes of the old revision don't keep the new one waiting, or halt it.
-            afresh = Map((slot, Exits(each.last, each.crashes)) for slot, each in job.exits.items())
+            afresh = Map((slot, each.forgiven()) for slot, each in job.exits.items())
             job = update.put(evolve(job, exits=afresh))
     elif not (behind or moved or unfinished):
         return
     for slot in moved:
         update.retire(slot, job.deployment.revision)
+    canaries = choose_canaries(schedule, job, {slot.task for slot in behind}) if has_canaries else ()
     may_be_down = job.finished or unavailable(update, schedule, job)
-    for slot in [slot for slot in behind if may_be_down and slot not in to_move and is_down(update, job, slot)]:
+    due = [slot for slot in canaries or behind if slot in behind and slot not in to_move] if may_be_down else []
+    for slot in [slot for slot in due if is_down(update, job, slot)]:
         del behind[slot]
         is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
         job = _restart_slot(update, job, slot) if forced or is_suspect or not job.has_finished(slot) else job
     kept = Map((revision, specs[revision]) for revision in behind.values())
-    _set(update, job, Rollout(Map(behind.items()), kept, forced, is_update), progress=True)
+    rollout = Rollout(behind=Map(behind.items()), specs=kept, forced=forced, is_update=is_update, canaries=canaries)
+    set_rollout(update, job, rollout, progress=True)
     update.changes.append(RolloutBegun(job.spec.id, len(behind)))
 
 
@@ -111,21 +121,21 @@ def _staying(update: Update, schedule: Schedule, name: str) -> Iterator[Slot]:
         yield from (Slot(name, task.name, number) for number in numbers)
 
 
-def _in_former_parts(schedule: Schedule, name: str) -> dict[Slot, None]:
+def in_former_parts(schedule: Schedule, name: str) -> dict[Slot, None]:
     """The slots that can't just be restarted where they are. `rollout_moves.py` sees to them."""
     parts = schedule.jobs[name].demand.former_parts
     return {Slot(name, part.name, number): None for part in parts for number in members(part.slots).tolist()}
 
 
-def _is_in_former_part(schedule: Schedule, slot: Slot) -> bool:
+def is_in_former_part(schedule: Schedule, slot: Slot) -> bool:
     parts = schedule.jobs[slot.job].demand.former_parts
     return any(part.name == slot.task and has(part.slots, slot.number) for part in parts)
 
 
-def _set(update: Update, job: Job, rollout: Rollout | None, *, progress: bool = False) -> None:
+def set_rollout(update: Update, job: Job, rollout: Rollout | None, *, progress: bool = False) -> None:
     name, rolling = job.spec.id, update.operations.rolling
     update.put(evolve(job, deployment=evolve(job.deployment, rollout=rollout)))
-    if rollout is None or rollout.halted:
+    if rollout is None or rollout.halted or rollout.awaits_promotion:
         rolling = rolling.discard(name)
     elif progress:
         rolling = rolling.set(name, update.clock + job.spec.ready_timeout)
@@ -135,7 +145,7 @@ def _set(update: Update, job: Job, rollout: Rollout | None, *, progress: bool = 
 def drop_rollout(update: Update, name: str) -> None:
     """Of a job that has no workers. When it starts, all its slots run its latest revision."""
     if (job := update.jobs[name]).deployment.rollout:
-        _set(update, job, None)
+        set_rollout(update, job, None)
         if update.gates.rollouts_move_workers:
             update.edit(HandOver(name))
 
@@ -150,25 +160,42 @@ def advance_rollout(update: Update, name: str, *, thorough: bool = False) -> boo
     if (rollout := job.deployment.rollout) is None:
         return True
     if job.state is not JobState.RUNNING:
-        drop_rollout(update, name)
+        if not rollout.canaries:  # or it would come back with every slot at a revision that nobody has promoted
+            drop_rollout(update, name)
         return True
     budget = Budget(update, schedule, job)
     # The slots that must move go first, since they are the likeliest to find that the update can't be done.
-    may_restart = budget.allows() and not schedule.jobs[name].demand.former_parts
-    behind, waiting = rollout.behind, iter(rollout.behind if may_restart else ())
-    suspects = behind if thorough or not behind else job.exits
-    for slot in [slot for slot in suspects if slot in behind and is_down(update, job, slot)]:
-        if not _is_in_former_part(schedule, slot):
+    may_restart = budget.allows() and not _has_slots_to_move(schedule, rollout, name)
+    behind, due = rollout.behind, rollout.due
+    waiting = _in_turn(job, due) if may_restart else iter(())
+    suspects = due if thorough or not due else job.exits
+    for slot in [slot for slot in suspects if slot in due and is_down(update, job, slot)]:
+        if not is_in_former_part(schedule, slot):
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     while (has_effort_left := update.has_effort_left) and budget.allows() and (slot := next(waiting, None)):
         if slot in behind:
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     update.effort += effort.of_looking_at(len(suspects) + len(behind) * may_restart)
-    if not behind and not budget.unavailable():
-        _finish(update, job)
+    if not behind and not budget.unready():
+        finish_rollout(update, job)
+    elif behind and rollout.canaries and not due and unready_canary(update, schedule, job) is None:
+        set_rollout(update, job, evolve(rollout, awaits_promotion=True))
+        update.changes.append(CanariesReady(name))
     elif behind is not rollout.behind:
-        _set(update, job, evolve(rollout, behind=behind), progress=True)
+        set_rollout(update, job, evolve(rollout, behind=behind), progress=True)
     return has_effort_left
+
+
+def _has_slots_to_move(schedule: Schedule, rollout: Rollout, name: str) -> bool:
+    if rollout.canaries:
+        return any(is_in_former_part(schedule, slot) for slot in rollout.canaries)
+    return bool(schedule.jobs[name].demand.former_parts)
+
+
+def _in_turn(job: Job, due: Map[Slot, int]) -> Iterator[Slot]:
+    """A worker whose port others name goes before them, since they restart with it, and may need a port that is new."""
+    named = with_named_ports(job.spec.references) if job.spec.has_ports else ()
+    return chain(filter(due.__contains__, (Slot(job.spec.id, task, 0) for task in named)), due)
 
 
 def note_reached(update: Update, name: str, slots: Iterable[Slot]) -> None:
@@ -178,24 +205,24 @@ def note_reached(update: Update, name: str, slots: Iterable[Slot]) -> None:
         behind = rollout.behind
         for slot in slots:
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
-        _set(update, job, evolve(rollout, behind=behind), progress=True)
+        set_rollout(update, job, evolve(rollout, behind=behind), progress=True)
 
 
 def note_other_progress(update: Update, name: str) -> None:
     """A drain or rebalancing has taken a turn at the job's budget, so its rollout is waiting and not stuck."""
     job = update.jobs[name]
-    _set(update, job, job.deployment.rollout, progress=True)
+    set_rollout(update, job, job.deployment.rollout, progress=True)
 
 
 def end_if_recovered(update: Update, name: str) -> None:
     """A rollout that has halted after reaching every slot is over once they are all ready."""
     rollout = (job := update.jobs[name]).deployment.rollout
-    if rollout and rollout.halted and not rollout.behind and not unavailable(update, update.schedule, job):
-        _finish(update, job)
+    if rollout and rollout.halted and not rollout.behind and not Budget(update, update.schedule, job).unready():
+        finish_rollout(update, job)
 
 
-def _finish(update: Update, job: Job) -> None:
-    _set(update, job, None)
+def finish_rollout(update: Update, job: Job) -> None:
+    set_rollout(update, job, None)
     update.changes.append(RolloutEnded(job.spec.id, None))
 
 
@@ -203,57 +230,3 @@ def _roll(update: Update, schedule: Schedule, job: Job, slot: Slot) -> Job:
     update.effort += 1
     has_no_worker = job.has_finished(slot) or job.peer_of(schedule, slot) is None
     return job if has_no_worker else _restart_slot(update, job, slot)
-
-
-def _halt(update: Update, job: Job, rollout: Rollout, why: str) -> None:
-    _set(update, job, evolve(rollout, halted=why))
-    update.changes.append(RolloutEnded(job.spec.id, why))
-
-
-def note_crash(update: Update, job: Job, slot: Slot) -> bool:
-    """Returns whether the crash is the rollout's doing, and so no reason to fail the slots that it has not reached."""
-    rollout = job.deployment.rollout
-    if rollout is None or slot in rollout.behind:
-        return False
-    is_to_be_retried = slot in update.operations.retrying.get(slot.job, ())
-    # If it has failed in only one place, the rollout halts once it turns out that there is no other.
-    if not (is_to_be_retried and len(job.exits[slot].failed_in) == 1):
-        halt_if_failing(update, job, slot)
-    return bool(rollout.behind)
-
-
-def keeps_failing(job: Job, exits: Exits) -> bool:
-    limit = job.spec.max_restarts
-    return exits.streak >= limits.CRASHES_TO_HALT or (limit is not None and exits.crashes > limit)
-
-
-def halt_if_failing(update: Update, job: Job, slot: Slot) -> None:
-    rollout, exits = job.deployment.rollout, job.exits[slot]
-    if rollout and not rollout.halted and slot not in rollout.behind and keeps_failing(job, exits):
-        times = f"crashed {exits.streak} times in a row, and last " * (exits.streak > 1)
-        _halt(update, job, rollout, f"{slot} {times}{describe_exit(exits.last)}")
-
-
-def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
-    """A worker has exited 0 before it was ready. Were a rollout to go on like that, it would end a whole service."""
-    if (rollout := job.deployment.rollout) and rollout.behind and slot not in rollout.behind and not rollout.halted:
-        _halt(update, job, rollout, f"{slot} exited with status 0 before it was ready")
-    return update.jobs[slot.job]
-
-
-def halt_overdue_rollouts(update: Update) -> None:
-    for name in [name for name, due in update.operations.rolling.items() if due <= update.clock]:
-        halt_if_overdue(update, name)
-
-
-def halt_if_overdue(update: Update, name: str) -> None:
-    schedule = schedule_for_step(update)
-    job, due = update.jobs[name], update.operations.rolling.get(name)
-    if (rollout := job.deployment.rollout) is None or due is None or due > update.clock:
-        return
-    late, limit = first_unavailable(update, schedule, job), format_duration(job.spec.ready_timeout)
-    update.effort += effort.of_looking_at(sum(schedule.jobs[name].counts))
-    if late is None and (stuck := next(iter(_in_former_parts(schedule, name)), None)):
-        _halt(update, job, rollout, f"{stuck} had no room to move to, within the budget, after {limit}")
-    else:
-        _halt(update, job, rollout, f"{late} was not ready after {limit}")

@@ -63,7 +63,9 @@ def checkpoint(update: Update, command: Checkpoint) -> None:
         if (task := inputs.get(slot.task)) is None or not slot.number < task.low == task.high:
             raise Rejected(f"{slot} is no slot of an input with a fixed size, so it has no position")
     barrier, kept = (command.epoch, command.barrier), flow.positions.update(positions)
-    job = update.set_flow(job, evolve(flow, barrier=barrier, checkpointed=update.offset, positions=kept))
+    clock = update.clock if update.gates.times_checkpoints else None
+    flow = evolve(flow, barrier=barrier, checkpointed=update.offset, checkpointed_at=clock, positions=kept)
+    job = update.set_flow(job, flow)
     update.changes.append(Checkpointed(command.job, command.positions))
     if command.final:
         end(update, job, JobState.COMPLETED, "its inputs ended, and the end has passed every task")

@@ -1,14 +1,15 @@
 """The allocation is valid, and strands nothing."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...scheduler.base.bits import has
 from ...scheduler.model.demand import Demand, JobScheduler
 from ...scheduler.model.machine import GPU, WHOLE, Machine
 from ...scheduler.model.schedule import Column, Peer
-from ...scheduler.model.task import TaskDemand
-from ..language.job_spec import TaskScheduler, TaskSpec
+from ...scheduler.model.task import Sizing, TaskDemand
+from ..language.job_spec import TaskScheduler
+from ..language.task_spec import TaskSpec
 from ..state import Job, JobState, Replica
 from .sharing import headroom, queue_usage
 
@@ -70,8 +71,10 @@ def _within_bounds(job: Job, demand: Demand, held: Allocation) -> Iterator[str]:
     for task, scheduled in zip(job.spec.tasks, demand.own_tasks, strict=True):
         slots = nodes[task.name]
         count = len(slots) + scheduled.finished.bit_count()
-        if not task.low <= count <= task.high or max(slots, default=0) >= task.high:
+        if not task.fewest <= count <= task.high or max(slots, default=0) >= task.high:
             yield f"{job.spec.id}/{task.name} has slots {sorted(slots)}, outside its bounds"
+        if task.per_node and len(set(slots.values())) < len(slots):
+            yield f"{job.spec.id}/{task.name} has two workers on one node"
         if job.spec.task_scheduler is TaskScheduler.COLOCATED and slots != nodes[job.spec.tasks[0].name]:
             yield f"{job.spec.id} has a colocated set that is not whole on one node"
 
@@ -111,14 +114,41 @@ def check_nothing_stranded(replica: Replica, allocations: dict[str, Allocation])
         if not allocations[name] and schedule.set_aside and schedule.set_aside.job != name:
             continue
         for task, count in zip(scheduled.demand.tasks, scheduled.counts, strict=True):
-            room = sum(
-                _room_for(replica, row, task)
-                for row, host in idle
-                if _suits(host.machine, task) and host.machine.name not in scheduled.demand.restrictions.avoided
-            )
+            if task.sizing is Sizing.SHARDED and schedule.set_aside and count:
+                continue
+            nodes = _open_to(scheduled.demand, task, allocations[name], [host.machine for _, host in idle])
+            room = sum(_room_for(replica, fleet.rows[node], task) for node in nodes)
             room = min([room, *headroom(replica, usage, name, task)])
             if count < task.high and room >= max(1, task.low - count) and not (count and task.immovable):
                 yield f"{name}/{task.name} has {count} workers while there is idle room for {room} more"
+
+
+def check_desired_come_first(replica: Replica, allocations: dict[str, Allocation]) -> Iterator[str]:
+    """The case that needs no search: without queues, a worker that needs only a peer lacks one that an extra has."""
+    schedule, fleet = replica.schedule, replica.schedule.fleet
+    desiring = [job for job in schedule.jobs.values() if job.rank is not None and job.demand.desiring_lanes]
+    if not desiring or schedule.queue_state or schedule.round is not None:
+        return
+    with_extras = [
+        fleet.host(peer.node).machine
+        for job in schedule.jobs.values()
+        for part, (task, count) in enumerate(zip(job.demand.tasks, job.counts, strict=True))
+        if count > task.low and job.demand.sizing_of(part) is Sizing.ELASTIC and not job.demand.colocated
+        for peer in map(fleet.peer, (job.seats[part].item(slot) for slot in job.slots(part)))
+        if not fleet.is_closed(peer.node)
+    ]
+    for job in (job for job in desiring if not (job.demand.colocated or job.demand.placement.needs_one_zone)):
+        for task, count in zip(job.demand.tasks, job.counts, strict=True):
+            is_lacking = task.sizing is not Sizing.ELASTIC and count < task.high and not task.resources
+            if is_lacking and (nodes := _open_to(job.demand, task, allocations[job.demand.job], with_extras)):
+                yield f"{job.demand.job}/{task.name} lacks a worker while an extra has a peer of {nodes[0]}"
+
+
+def _open_to(demand: Demand, task: TaskDemand, held: Allocation, machines: Sequence[Machine]) -> list[str]:
+    """The names of those on which the task may have one more worker."""
+    taken = {peer.node for (name, _), peer in held.items() if name == task.name and task.sizing is Sizing.PER_NODE}
+    barred = taken.union(demand.restrictions.avoided)
+    return [machine.name for machine in machines if _suits(machine, task) and machine.name not in barred]
 
 
 def _room_for(replica: Replica, row: int, task: TaskDemand) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from ...errors import Error
 from ..reducer import Step
 from ..state import Replica
-from .allocations import allocation, check_nothing_stranded, check_valid
-from .ownership import check_budgets, check_claims, check_closed_nodes, check_operations
+from .allocations import allocation, check_desired_come_first, check_nothing_stranded, check_valid
+from .ownership import check_budgets, check_canaries, check_claims, check_closed_nodes, check_operations
 from .progress import check_cordoned_gpus, check_finished_slots, check_parts
 from .sharing import check_plans, check_within_max
-from .stability import check_stable_names, check_still
+from .stability import check_placed_shards_stay, check_stable_names, check_still
 
 
 class BrokenInvariant(Error):
@@ -41,6 +41,7 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
     yield from check_closed_nodes(before, step)
     yield from check_cordoned_gpus(before, step)
     yield from check_budgets(before, step)
+    yield from check_canaries(before, step)
     yield from check_finished_slots(before, step)
     if after.schedule is not before.schedule or after.jobs is not before.jobs:
         allocations = {name: allocation(after, job) for name, job in after.jobs.items()}
@@ -48,5 +49,7 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
         yield from check_parts(after)
         yield from check_within_max(after)
         yield from check_nothing_stranded(after, allocations)
+        yield from check_desired_come_first(after, allocations)
+        yield from check_placed_shards_stay(before, step)
         yield from check_stable_names(before, step, allocations)
         yield from check_still(after)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...scheduler.model.schedule import Cause, Move
 from ..changes import Change, Retired, RolloutBegun
-from ..language.commands import Restart
+from ..language.commands import Promote, Restart
 from ..language.job_spec import TaskScheduler
 from ..reducer import Step
 from ..slot import Slot
@@ -37,7 +37,13 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
 
 def check_operations(replica: Replica) -> Iterator[str]:
     operations = replica.operations
-    for name in *operations.rolling, *operations.rebalancing, *operations.avoiding, *operations.retrying:
+    for name in (
+        *operations.rolling,
+        *operations.rebalancing,
+        *operations.avoiding,
+        *operations.retrying,
+        *operations.reverting,
+    ):
         if name not in replica.schedule.jobs:
             yield f"{name} has ended, and is still being rolled out, rebalanced or kept off a node"
 
@@ -69,7 +75,8 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
     """When a rollout, a drain or rebalancing takes down a worker that was ready, its job stays within its budget."""
     if isinstance(step.command, Restart) and step.command.task:
         return
-    after, taken = step.replica, filter(None, map(_taken_down_by_plan, step.changes))
+    after, moves = step.replica, (change for change in step.changes if not _ends_a_drain(before, change))
+    taken = filter(None, map(_taken_down_by_plan, moves))
     for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot) and slot in after.claims):
         job, earlier = after.jobs[name], before.jobs[name]
         stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
@@ -79,6 +86,31 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
         one_set = len(job.spec.tasks) if job.spec.task_scheduler is TaskScheduler.COLOCATED else 0
         if not (stops_all or job.spec.restarts_whole) and down > max(job.spec.max_unavailable, one_set):
             yield f"{name} has {down} slots down, and allows {job.spec.max_unavailable}"
+
+
+def _ends_a_drain(before: Replica, change: Change) -> bool:
+    """A per-node worker goes nowhere, so its stop is outside the budget."""
+    if not isinstance(change, Move) or change.cause is not Cause.DRAINED or change.job not in before.jobs:
+        return False
+    return any(task.per_node and task.name == change.task for task in before.jobs[change.job].spec.tasks)
+
+
+def check_canaries(before: Replica, step: Step) -> Iterator[str]:
+    """Until it is promoted, a rollout takes no slot but its canaries to the new revision."""
+    after = step.replica
+    for name, job in after.jobs.items() if after.jobs is not before.jobs else ():
+        earlier = before.jobs.get(name)
+        was, now = earlier and earlier.deployment.rollout, job.deployment.rollout
+        if (
+            not (earlier and was and was.canaries)
+            or job.spec is not earlier.spec
+            or isinstance(step.command, Promote | Restart)
+        ):
+            continue
+        others = (slot for slot in was.behind if slot not in was.canaries and job.peer_of(before.schedule, slot))
+        reached = [slot for slot in others if not (now and slot in now.behind)]
+        if reached and not job.state.has_ended:
+            yield f"{reached[0]} is no canary, and has been rolled out with no promotion"
 
 
 def _given_up(job: Job, step: Step) -> set[Slot]:

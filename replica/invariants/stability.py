@@ -7,7 +7,8 @@ from ...scheduler.engine import Engine
 from ...scheduler.model.demand import Demand
 from ...scheduler.model.edits import DropJob, RetryWaiting
 from ...scheduler.model.schedule import Cause, Move, Peer, Schedule
-from ..language.job_spec import Flux
+from ..budget import lost_shards
+from ..language.task_spec import Flux
 from ..reducer import Step
 from ..rules import engine_of
 from ..slot import Slot
@@ -45,6 +46,16 @@ def check_stable_names(before: Replica, step: Step, allocations: dict[str, Alloc
             yield f"{name} lives on though a task whose flux is kill has changed"
         if new and job.version == after.offset:
             yield from _short_ids(job, new)
+
+
+def check_placed_shards_stay(before: Replica, step: Step) -> Iterator[str]:
+    """None is left without a peer for another job's share, or by a move that was planned."""
+    moves = [change for change in step.changes if isinstance(change, Move)]
+    causes = {Slot(move.job, move.task, move.slot): move.cause for move in moves if not move.started}
+    for slot in lost_shards(before.schedule, moves):
+        is_still_a_shard = slot in step.replica.jobs[slot.job].unplaced(step.replica.schedule)
+        if is_still_a_shard and causes[slot] in (Cause.SHARE, Cause.DRAINED, Cause.REBALANCED, Cause.AVOIDED):
+            yield f"{slot} was placed, and is left unplaced with the cause {causes[slot]}"
 
 
 def _is_its_turn(earlier: Job | None, move: Move) -> bool:

@@ -11,13 +11,15 @@ from ...scheduler.model.task import Placement
 from .. import limits
 from ..slot import Slot
 from .job_spec import JOB, JobSpec
+from .ports import PORTS, Ports
 from .queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, QueueTree
 from .reservation_spec import RESERVATION, ReservationSpec
 from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, row, sequence, text
 from .units import DURATION_OR_OFF, duration, resources
 
 LEASE = duration(least=500)
-_LINE = text(r"[^\x00\ud800-\udfff]+", "is empty, or has a character that no text may have", 4096)
+_SOME_TEXT = r"[^\x00\ud800-\udfff]+", "is empty, or has a character that no text may have"
+_LINE, _CAUSE = text(*_SOME_TEXT, 4096), text(*_SOME_TEXT, limits.CAUSE_LENGTH)
 _VERSION = integer(1, 2**31)
 _GPU_NUMBER = integer(0, MAX_NODE_GPUS - 1)
 
@@ -93,6 +95,17 @@ class Scale(Operated):
 
 @frozen(kw_only=True)
 class Rollback(Operated):
+    job: str = of(NAME)
+    if_version: int | None = of(COUNT, None)
+    to: int | None = of(COUNT, None, since=2)
+    """A revision. By default the one before the last update."""
+
+
+@frozen(kw_only=True)
+class Promote(Operated):
+    """Let a rollout go on past its canaries."""
+
+    since = 2
     job: str = of(NAME)
     if_version: int | None = of(COUNT, None)
 
@@ -270,6 +283,11 @@ class SlotReport:
     """The worker was lost with its node's lease or warden, through no fault of its own."""
     forced: bool = of(FLAG, False)
     """It was asked to stop, and had to be killed."""
+    address: str | None = of(NAME, None, since=2)
+    ports: Ports = of(PORTS, (), since=2)
+    """In a claim, these two say where the worker is to be found."""
+    why: str | None = of(_CAUSE, None, since=2)
+    """What the worker did for its node to stop it, as in "passed its memory_limit of 1Gi"."""
 
 
 @frozen(kw_only=True)
@@ -286,7 +304,14 @@ class Claim(_AboutSlots):
 
 @frozen(kw_only=True)
 class Ready(_AboutSlots):
-    """The workers with these tokens have called `ctx.ready()`, or have been up for their job's `ready_after`."""
+    """The workers with these tokens have passed their check, or without one have said so or been up for long enough."""
+
+
+@frozen(kw_only=True)
+class Unready(_AboutSlots):
+    """Their node is stopping the workers with these tokens of its own accord, which may take their grace time."""
+
+    since = 2
 
 
 @frozen(kw_only=True)

@@ -240,3 +240,5 @@ NAME = text(
     "is no name: give one, without spaces, slashes or control characters",
 )
 NAMES = then(sequence(NAME, limits.TAGS), lambda names: tuple(sorted(set(names))))
+ARGUMENT = text(r"[^\x00\ud800-\udfff]*", "has a character that no argument may have", limits.TEXT_LENGTH)
+COMMAND = sequence(ARGUMENT, 4096, least=1)

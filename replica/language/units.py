@@ -88,6 +88,15 @@ def parse_quantity(resource: str, value: object, *, round_up: bool) -> int:
     return amount
 
 
+def _read_memory_size(value: object) -> int:
+    if not (mebibytes := parse_quantity(MEMORY, value, round_up=True)):
+        raise Invalid("must be at least 1Mi")
+    return mebibytes
+
+
+MEMORY_SIZE = Kind[int](Plain.QUANTITY, _read_memory_size, lambda mebibytes: format_quantity(MEMORY, mebibytes))
+
+
 def resources(*, round_up: bool) -> Kind[Resources]:
     """Requests round up to whole MiB and capacities down, so that rounding never overcommits."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 import msgpack
-from attrs import evolve
+from attrs import asdict, evolve
 
 from ...scheduler.base.arrays import ints, sealed
 from ...scheduler.base.maps import Map
@@ -23,6 +23,7 @@ from ..bugs import Bug
 from ..calendar import Absence, Calendar, Reservation
 from ..language.schema import Invalid
 from ..operations import Chore, Cordoned, CordonedGpus, Operations
+from ..revisions import Revision
 from ..rules import RULES, UnsupportedRules
 from ..settings import configured, sharing
 from ..short_ids import ShortIds
@@ -36,6 +37,7 @@ from ..state import (
     Job,
     JobState,
     LastRun,
+    Location,
     Member,
     Place,
     Remembered,
@@ -81,6 +83,8 @@ def _revive(stored: StoredReplica) -> Replica:
     jobs = {job.spec.id: _revive_job(job, schedule) for job in stored.jobs}
     deadlines = tuple(sorted((due, name) for name, job in jobs.items() if (due := job.due) is not None))
     claims = {Slot(*claim[:3]): Holder(*claim[3:]) for claim in stored.claims}
+    for *slot, address, ports in stored.locations:
+        claims[Slot(*slot)] = claims[Slot(*slot)]._replace(location=Location(address, ports))
     members = {
         node.join.node: Member.of(node.join, joined=node.joined) for node in stored.nodes if node.joined is not None
     }
@@ -173,6 +177,7 @@ def _revive_operations(stored: StoredReplica) -> Operations:
         agenda=tuple((Chore(kind, name), tried) for kind, name, tried in stored.agenda),
         cramped=Map((Chore(kind, name), True) for kind, name in stored.cramped),
         timeouts=Map(stored.timeouts),
+        reverting=Map((job, True) for job in stored.reverting),
     )
 
 
@@ -202,6 +207,7 @@ def _scheduled_job(job: StoredJob) -> ScheduledJob:
         seats=tuple(sealed(ints(task)) for task in seats),
         counts=counts,
         age=Age(*job.age, after_loss=job.after_loss),
+        backlog=tuple((task, int(slots, 16)) for task, slots in job.backlog),
     )
 
 
@@ -217,8 +223,12 @@ def _revive_progress(job: StoredJob) -> Progress:
 def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
     name = job.spec.id
     places = {(task, number): tuple(map(Place._make, each)) for task, number, each in job.failed_in}
+    causes = {(task, number): why for task, number, why in job.exit_causes}
     exits = Map(
-        (Slot(name, *stored[:2]), Exits(*stored[2:])._replace(failed_in=places.get(stored[:2], ())))
+        (
+            Slot(name, *stored[:2]),
+            Exits(*stored[2:])._replace(failed_in=places.get(stored[:2], ()), why=causes.get(stored[:2])),
+        )
         for stored in job.exits
     )
     tenure = Tenure(
@@ -254,13 +264,24 @@ def _revive_deployment(job: StoredJob) -> Deployment:
         behind = Map((Slot(name, task, slot), revision) for task, slot, revision in stored.behind)
         specs = Map(zip(stored.revisions, stored.specs, strict=True))
         rollout = Rollout(
-            behind=behind, specs=specs, forced=stored.forced, is_update=stored.is_update, halted=stored.halted
+            behind=behind,
+            specs=specs,
+            forced=stored.forced,
+            is_update=stored.is_update,
+            halted=stored.halted,
+            canaries=tuple(Slot(name, *slot) for slot in stored.canaries),
+            awaits_promotion=stored.awaits_promotion,
         )
     strikes = (
         (node, Strikes(failures, tuple(Slot(name, *slot) for slot in slots), avoided))
         for node, failures, slots, avoided in job.strikes
     )
-    return Deployment(revision=job.revision, previous=job.previous, rollout=rollout, strikes=Map(strikes))
+    revisions = tuple(
+        Revision(**asdict(evolve(each, spec=each.spec or job.spec), recurse=False)) for each in job.revisions
+    )
+    return Deployment(
+        revision=job.revision, previous=job.previous, rollout=rollout, strikes=Map(strikes), revisions=revisions
+    )
 
 
 def _revive_flow(job: str, flow: StoredFlow) -> Flow:
@@ -272,4 +293,5 @@ def _revive_flow(job: str, flow: StoredFlow) -> Flow:
         positions=positions,
         barrier=flow.barrier,
         checkpointed=flow.checkpointed,
+        checkpointed_at=flow.checkpointed_at,
     )

@@ -8,6 +8,7 @@ from ...scheduler.model.parts import FormerPart, Progress, progress_of
 from ...scheduler.model.records import devices_of
 from ...scheduler.model.schedule import QueueState, Schedule
 from ..language.commands import Join
+from ..revisions import Revision
 from ..settings import as_command
 from ..state import Beat, Flow, Job, Member, Replica, Rollout
 from .stored import (
@@ -20,12 +21,14 @@ from .stored import (
     StoredQueueState,
     StoredReplica,
     StoredReservation,
+    StoredRevision,
     StoredRollout,
 )
 
 
 def encode_snapshot(replica: Replica) -> bytes:
     schedule, settings, operations = replica.schedule, replica.settings, replica.operations
+    claims = replica.claims.items()
     stored = StoredReplica(
         format=FORMAT,
         offset=replica.offset,
@@ -43,7 +46,7 @@ def encode_snapshot(replica: Replica) -> bytes:
         nodes=tuple(_store_node(replica, row) for row in schedule.fleet.order.tolist()),
         jobs=tuple(_store_job(schedule, job) for job in replica.jobs.values()),
         ended=replica.ended,
-        claims=tuple((*slot, *holder) for slot, holder in replica.claims.items()),
+        claims=tuple((*slot, *holder[:4]) for slot, holder in claims),
         reservations=tuple(
             StoredReservation(spec=each.spec, accepted=each.accepted, over_at=each.over_at, spans=each.plan.spans)
             for each in replica.calendar.reservations.values()
@@ -65,6 +68,8 @@ def encode_snapshot(replica: Replica) -> bytes:
         agenda=tuple((*chore, tried) for chore, tried in operations.agenda),
         cramped=tuple(operations.cramped),
         timeouts=tuple(operations.timeouts.items()),
+        reverting=tuple(operations.reverting),
+        locations=tuple((*slot, *holder.location) for slot, holder in claims if holder.location),
     )
     return msgpack.packb(STORED_REPLICA.write(stored))
 
@@ -102,12 +107,14 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
         version=job.version,
         ending=job.ending,
         coordinator=job.coordinator,
-        exits=tuple((slot.task, slot.number, *exits[:-1]) for slot, exits in job.exits.items()),
+        exits=tuple((slot.task, slot.number, *exits[:5]) for slot, exits in job.exits.items()),
+        exit_causes=tuple((slot.task, slot.number, each.why) for slot, each in job.exits.items() if each.why),
         failed_in=tuple((slot.task, slot.number, each.failed_in) for slot, each in job.exits.items() if each.failed_in),
         numberings=tuple((task, f"{left:x}", f"{done:x}") for task, (left, done) in progress.numberings.items()),
         former=tuple(map(_store_former_part, progress.former)),
         last_runs=tuple((slot.task, slot.number, *last) for slot, last in job.last_runs.items()),
         revision=job.deployment.revision,
+        revisions=tuple(_store_revision(job, each) for each in job.deployment.revisions),
         previous=job.deployment.previous,
         rollout=job.deployment.rollout and _store_rollout(job.deployment.rollout),
         strikes=tuple(
@@ -128,8 +135,14 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
         rank=scheduled.rank,
         rooted=tuple(task.asked_bounds[0] for task in demand.tasks) if demand.has_immovable_task else (),
         seats=tuple(tuple(seats.tolist()) for seats in scheduled.seats),
+        backlog=tuple((task, f"{slots:x}") for task, slots in scheduled.backlog),
         devices=tuple(sorted(devices_of(schedule.fleet, scheduled).items())),
     )
+
+
+def _store_revision(job: Job, revision: Revision) -> StoredRevision:
+    stored = StoredRevision(**revision._asdict())
+    return evolve(stored, spec=None) if revision.number == job.deployment.revision else stored
 
 
 def _store_former_part(part: FormerPart) -> StoredFormerPart:
@@ -145,6 +158,8 @@ def _store_rollout(rollout: Rollout) -> StoredRollout:
         forced=rollout.forced,
         is_update=rollout.is_update,
         halted=rollout.halted,
+        canaries=tuple((slot.task, slot.number) for slot in rollout.canaries),
+        awaits_promotion=rollout.awaits_promotion,
     )
 
 
@@ -155,4 +170,5 @@ def _store_flow(flow: Flow) -> StoredFlow:
         positions=tuple((slot.task, slot.number, position) for slot, position in flow.positions.items()),
         barrier=flow.barrier,
         checkpointed=flow.checkpointed,
+        checkpointed_at=flow.checkpointed_at,
     )

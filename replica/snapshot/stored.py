@@ -15,6 +15,7 @@ from ..language.queue_spec import PERSON, QUEUE_NAME
 from ..language.reservation_spec import RESERVATION, ReservationSpec
 from ..language.schema import COUNT, FLAG, NAME, NAMES, Kind, choice, integer, of, record, row, sequence, text
 from ..operations import ChoreKind
+from ..revisions import Origin
 from ..state import JobState
 from ..update import LATEST_CLOCK
 
@@ -52,6 +53,7 @@ class StoredFlow:
     positions: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY))
     barrier: tuple[int, int] = of(row(COUNT, COUNT))
     checkpointed: int | None = of(COUNT, None)
+    checkpointed_at: int | None = of(_CLOCK, None)
 
 
 @frozen(kw_only=True)
@@ -62,6 +64,19 @@ class StoredRollout:
     forced: bool = of(FLAG)
     is_update: bool = of(FLAG)
     halted: str | None = of(_TEXT, None)
+    canaries: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY), ())
+    awaits_promotion: bool = of(FLAG, False)
+
+
+@frozen(kw_only=True)
+class StoredRevision:
+    number: int = of(COUNT)
+    spec: JobSpec | None = of(JOB, None)
+    """None for the job's present one."""
+    user: str = of(PERSON)
+    time: int | None = of(_SIGNED, None)
+    origin: Origin | None = of(choice(Origin), None)
+    reason: str | None = of(_TEXT, None)
 
 
 @frozen(kw_only=True)
@@ -107,6 +122,9 @@ class StoredJob:
     numberings: tuple[tuple[str, str, str], ...] = of(sequence(row(NAME, _SLOT_SET, _SLOT_SET), MAX_TASKS), ())
     """Of each task with a finished slot, the slots that it has left and those that have finished."""
     former: tuple[StoredFormerPart, ...] = of(sequence(record(StoredFormerPart), MAX_TASKS), ())
+    backlog: tuple[tuple[str, str], ...] = of(sequence(row(NAME, _SLOT_SET), _MANY), ())
+    exit_causes: tuple[tuple[str, int, str], ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY), ())
+    revisions: tuple[StoredRevision, ...] = of(sequence(record(StoredRevision), _MANY), ())
 
 
 @frozen(kw_only=True)
@@ -162,6 +180,9 @@ class StoredReplica:
     agenda: tuple[Any, ...] = of(sequence(row(*_CHORE, COUNT), _MANY), ())
     cramped: tuple[tuple[ChoreKind, str], ...] = of(sequence(row(*_CHORE), _MANY), ())
     timeouts: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY), ())
+    reverting: tuple[str, ...] = of(sequence(NAME, _MANY), ())
+    locations: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, _AMOUNTS), _MANY), ())
+    """Of the claims that have one: the slot, the address and the ports."""
 
 
 STORED_REPLICA: Kind[StoredReplica] = record(StoredReplica)

@@ -14,7 +14,7 @@ from ..bugs import explained
 from ..rules import reasons_of
 from ..settings import as_command, settings_of
 from ..slot import Slot
-from ..state import Exits, Flow, Job, JobState, Replica
+from ..state import Exits, Flow, Holder, Job, JobState, Replica
 from .operations import describe_deployment, describe_service
 from .sharing import describe_queues, describe_reservation, next_start, queue_of
 
@@ -39,10 +39,7 @@ def describe(replica: Replica) -> dict[str, Any]:
         "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
         "efficiency": _rounded(average(list(used.values()))),
         "jobs": {name: describe_job(replica, job, reasons) for name, job in replica.jobs.items()},
-        "claims": [
-            {"job": slot.job, "task": slot.task, "slot": slot.number, **holder._asdict()}
-            for slot, holder in replica.claims.items()
-        ],
+        "claims": [_claim(slot, holder) for slot, holder in replica.claims.items()],
         "queues": describe_queues(replica),
         "hold": (aside := replica.schedule.set_aside) and {"job": aside.job, "nodes": list(aside.nodes)},
         "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
@@ -52,6 +49,11 @@ def describe(replica: Replica) -> dict[str, Any]:
 def describe_settings(replica: Replica) -> dict[str, Any]:
     """As a file for `configure` would have them."""
     return settings_of(evolve(as_command(replica), rules=None))
+
+
+def _claim(slot: Slot, holder: Holder) -> dict[str, Any]:
+    held = {"node": holder.node, "token": holder.token, "ready": holder.ready, "retired": holder.retired}
+    return {"job": slot.job, "task": slot.task, "slot": slot.number, **held}
 
 
 def _rounded(parts: dict[str, Fraction]) -> dict[str, float]:
@@ -138,6 +140,7 @@ def _exit(job: Job, slot: Slot, exits: Exits) -> dict[str, Any]:
         "slot": slot.number,
         "node": last and last.node,
         "status": exits.last,
+        "ending": exits.ending,
         "crashes": exits.crashes,
         "back_off": exits.delay(job.spec.restart_delay) if exits.back_off and not job.state.has_ended else None,
     }

@@ -160,11 +160,16 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_slot("claimed", slot, f"is claimed by {node} with token {token}", node)
         case changes.BecameReady(slot, token):
             return _of_slot("ready", slot, f"is ready under token {token}", sender)
-        case changes.Released(
-            slot,
-            node,
-            token,
-        ):
+        case changes.Located(slot, address, ports):
+            listed = "".join(f", with port {name} = {number}" for name, number in ports)
+            return _of_slot("located", slot, f"is at {address}{listed}", sender)
+        case changes.BecameUnready(slot, token, why):
+            return _of_slot(
+                "unready", slot, f"is no longer ready under token {token}{f': it {why}' if why else ''}", sender
+            )
+        case changes.StoppedByNode(slot, _, why):
+            return _of_slot("stopped", slot, f"was stopped by its node: it {why}", sender)
+        case changes.Released(slot, node, token):
             return _of_slot("released", slot, f"is no longer held by {node} with token {token}{_how(change)}", node)
         case changes.Retired(slot, revision):
             why = "on request" if revision is None else f"in the rollout of revision {revision}"
@@ -190,6 +195,12 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_job("rollout", job, f"begins a rollout, with {counted(slots, 'slot')} to go")
         case changes.RolloutEnded(job, halted):
             return _of_job("rollout", job, f"halts its rollout: {halted}" if halted else "has finished its rollout")
+        case changes.CanariesReady(job):
+            return _of_job("rollout", job, "has its canaries ready, and waits to be promoted")
+        case changes.Promoted(job):
+            return _of_job("rollout", job, "is promoted, so its rollout goes on")
+        case changes.Reverted(job):
+            return _of_job("reverted", job, "goes back to the revision before its rollout, as its auto_revert says")
         case changes.Rebalancing(job, begun):
             return _of_job("rebalancing", job, "begins to rebalance" if begun else "has finished rebalancing")
         case changes.Avoiding(job, nodes):

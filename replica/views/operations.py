@@ -5,9 +5,12 @@ from typing import Any
 from ...scheduler.model.edits import EmptyNodes
 from ...scheduler.model.quantities import counted, format_duration
 from ...scheduler.model.schedule import Column
-from ..budget import first_unavailable, movable, unavailable
+from ..budget import first_unavailable, is_per_node, lost_shards, movable, unavailable
 from ..bugs import explained
+from ..handlers.drains import awaited_jobs
+from ..revisions import Origin
 from ..rules import engine_of
+from ..slot import Slot
 from ..state import Job, JobState, Replica, Service
 
 
@@ -17,10 +20,18 @@ def describe_deployment(replica: Replica, job: Job) -> dict[str, Any]:
         "revision": deployment.revision,
         "unavailable": unavailable(replica, replica.schedule, job) if job.state is JobState.RUNNING else 0,
         "rollout": rollout and {"behind": len(rollout.behind), "halted": rollout.halted},
+        "canaries": [_named(slot) for slot in rollout.canaries] if rollout else [],
+        "awaits_promotion": rollout is not None and rollout.awaits_promotion,
+        "reverted": present.reason if (present := job.revisions[-1]).origin is Origin.AUTO_REVERT else None,
+        "unplaced": [_named(slot) for slot in job.unplaced(replica.schedule)],
         "rebalancing": job.spec.id in replica.operations.rebalancing,
         "avoids": [node for node, strikes in deployment.strikes.items() if strikes.avoided],
-        "forced": [{"task": slot.task, "slot": slot.number} for slot, last in job.last_runs.items() if last.forced],
+        "forced": [_named(slot) for slot, last in job.last_runs.items() if last.forced],
     }
+
+
+def _named(slot: Slot) -> dict[str, Any]:
+    return {"task": slot.task, "slot": slot.number}
 
 
 def describe_service(replica: Replica, node: str) -> dict[str, Any]:
@@ -44,16 +55,14 @@ def _service(replica: Replica, node: str) -> tuple[Service, str | None]:
 
 def _why_draining(replica: Replica, node: str) -> str:
     engine, schedule = engine_of(replica), replica.schedule
-    jobs = [worker.job for worker in schedule.fleet.workers_on(node)]
-    if not jobs:
-        return "its last workers are stopping"
+    jobs = [worker.job for worker in schedule.fleet.workers_on(node) if not is_per_node(schedule, worker)]
     begun = [name for name, has_begun in replica.operations.drains if has_begun and name != node]
     outcome = engine.reschedule(schedule, schedule.clock, [EmptyNodes((*begun, node))])
     if outcome.killed_by_loss:
         return (
             f"nowhere to move its work: job {outcome.killed_by_loss[0]} has a task whose flux is kill, which can't move"
         )
-    if stopped := outcome.stopped_for_room:
+    if stopped := awaited_jobs(replica, outcome):
         fleet = outcome.schedule.fleet
         peers = fleet.peers - sum(
             fleet.columns[Column.PEERS].item(row) for name, row in fleet.rows.items() if fleet.is_closed(name)
@@ -62,9 +71,14 @@ def _why_draining(replica: Replica, node: str) -> str:
         room = f"{counted(peers, 'peer')} would be left for a minimum of {counted(workers, 'worker')}"
         why = engine.reasons(outcome.schedule).why_stopped(stopped[0])
         return f"nowhere to move its work: {room}; for job {stopped[0]}: {why}"
+    if not jobs:
+        return "its last workers are stopping"
+    if lost := lost_shards(schedule, outcome.moves):
+        return f"nowhere to move its work: {counted(len(lost), 'shard')} would be left unplaced, such as {lost[0]}"
     left = f"{counted(len(jobs), 'worker')} left"
     if any(movable(replica, schedule, node)):
         return f"{left}, with no room for the next until others have moved, or max_unavailable lets more move at once"
     job = replica.jobs[jobs[0]]
     budget = f"{unavailable(replica, replica.schedule, job)} unavailable of {job.spec.max_unavailable} allowed"
-    return f"{left}; waiting for {first_unavailable(replica, replica.schedule, job)} to be ready ({budget})"
+    late = first_unavailable(replica, schedule, job) or next(job.unplaced(schedule), None)
+    return f"{left}; waiting for {late} to be ready ({budget})"

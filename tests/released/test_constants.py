@@ -57,7 +57,7 @@ VALUES = {
         "_PLENTY": 1_024_000,
     },
     "replica.handlers.avoidance": {"_SAMPLED": 64},
-    "replica.exit_status": {"LEFT_A_STREAM": 256},
+    "replica.exit_status": {"FAILED_WITH_ZERO": 256},
     "replica.handlers.reservations": {"_HORIZON": 3_600_000},
     "replica.settings": {"PREEMPTION_DELAY": 30_000},
     "replica.limits": {

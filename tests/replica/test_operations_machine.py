@@ -1,7 +1,7 @@
 """State machines in which nodes run workers, and operators deploy, drain and rebalance."""
 
 from base64 import b64encode
-from collections import deque
+from collections import Counter, deque
 from itertools import islice
 
 import pytest
@@ -15,7 +15,9 @@ from peerfold.replica.language.job_spec import JOB
 from peerfold.replica.operations import Chore, ChoreKind
 from peerfold.replica.reducer import apply
 from peerfold.replica.rules import reasons_of
-from peerfold.replica.state import RINGING
+from peerfold.replica.state import RINGING, JobState
+from peerfold.replica.views.slots import describe_slots
+from peerfold.replica.views.tasks import count_slots
 from peerfold.scheduler.model.schedule import Cause, Move
 from peerfold.strategies import Feature
 
@@ -308,6 +310,98 @@ class FinishingAndUpgraded(Finishing):
         assert all(job.since == jobs[name].since for name, job in self.replica.jobs.items())
 
 
+class Services(Serving):
+    """Shards that run in part and per-node tasks, beside jobs with extras, on nodes that are often too few."""
+
+    features = frozenset({Feature.OPERATIONS, Feature.SERVICES})
+
+    @rule(data=st.data())
+    def submit(self, data):
+        shards = [{"peers": 6, "min_available": 1}, {"peers": 9, "min_available": 3}]
+        sizes = st.sampled_from([*shards, *shards, {"per_node": True}, {"per_node": True}, {"peers": 3}, {}])
+        exits = st.sampled_from([None, None, "restart", "complete-job"])
+        tasks = [
+            task(f"t{index}", **data.draw(sizes), resources=data.draw(RESOURCES), on_exit=data.draw(exits))
+            for index in range(data.draw(st.integers(1, 2)))
+        ]
+        job = {
+            "id": data.draw(SMALL_JOBS),
+            "percentage": 30,
+            "priority": data.draw(st.integers(0, 1)),
+            "tasks": tasks,
+            "task_scheduler": data.draw(st.sampled_from(["balanced", "balanced", "balanced", "colocated"])),
+            "max_unavailable": data.draw(st.sampled_from([1, 2, 9])),
+            "max_restarts": data.draw(st.sampled_from([None, None, 1])),
+            "canary": data.draw(st.sampled_from([None, 1, 2])),
+            "auto_revert": data.draw(st.booleans()),
+        }
+        self.send({"command": "submit", "job": job})
+
+    @precondition(lambda self: any(job.deployment.rollout for job in self.live()))
+    @rule(data=st.data())
+    def promote(self, data):
+        rolling = [job.spec.id for job in self.live() if job.deployment.rollout]
+        self.send({"command": "promote", "job": data.draw(st.sampled_from(rolling))})
+
+    @precondition(Operated.live)
+    @rule(data=st.data())
+    def go_far_back(self, data):
+        job = data.draw(st.sampled_from(self.live()))
+        revision = data.draw(st.sampled_from(job.revisions))
+        if not self.send({"command": "rollback", "job": job.spec.id, "to": revision.number}).rejected:
+            assert self.replica.jobs[job.spec.id].spec == revision.spec
+
+    @precondition(Operated.live)
+    @rule(data=st.data(), version=st.sampled_from("45"))
+    def deploy_code_that_crashes(self, data, version):
+        self.update(data, env={"V": version})
+        for _ in range(7):
+            self.act(30, hung=self.slots())
+            starting = (slot for slot, holder in self.replica.claims.items() if not (holder.ready or holder.retired))
+            self.exit([slot for slot in starting if self.runs(slot, version)], 1)
+
+    def runs(self, slot, version):
+        return any(("V", version) in each.env for each in self.replica.jobs[slot.job].spec_of(slot).tasks)
+
+    @precondition(lambda self: self.replica.claims)
+    @rule(data=st.data(), has_ended=st.booleans())
+    def a_check_fails(self, data, has_ended):
+        slot, holder = data.draw(st.sampled_from(self.replica.claims.items()))
+        failed = report(slot, holder.token, why="failed its check")
+        self.send({"command": "unready", "node": holder.node, "slots": [failed]})
+        self.send({"command": "release", "node": holder.node, "slots": [failed | {"exit": 0 if has_ended else -9}]})
+        assert not self.replica.jobs[slot.job].has_finished(slot) or holder.retired or not holder.ready
+
+    @rule()
+    def the_views_agree_on_the_slots(self):
+        for job in (job for job in self.live() if job.state is JobState.RUNNING):
+            states = Counter(each["state"] for each in describe_slots(self.replica, job))
+            counts = list(count_slots(self.replica, job))
+            assert states["ready"] == sum(each.ready for each in counts)
+            assert all(each.ready <= each.placed <= each.wanted for each in counts)
+            assert states["unplaced"] <= len(list(job.unplaced(self.replica.schedule)))
+
+    def teardown(self):
+        """A service with shards that are unplaced may have no budget left, so only the others must finish."""
+        for job in self.live():
+            if any(each.min_available for each in job.spec.tasks):
+                self.act(300)
+                self.the_agenda_has_overlooked_nothing()
+                self.send({"command": "kill", "job": job.spec.id})
+        super().teardown()
+
+
+class ServicesOfTeams(Services, ServingTeams):
+    pass
+
+
+class HurriedServices(Services, Hurried):
+    pass
+
+
+TestServices = Services.TestCase
+TestServicesOfTeams = pytest.mark.slow(ServicesOfTeams.TestCase)
+TestHurriedServices = pytest.mark.slow(HurriedServices.TestCase)
 TestServing = Serving.TestCase
 TestOperated = pytest.mark.slow(Operated.TestCase)
 TestOperatedUnderRules1 = pytest.mark.slow(OperatedUnderRules1.TestCase)

@@ -16,18 +16,27 @@ def task(name="t", **fields):
 
 
 def tasks(notation):
-    """`20%[1,-]gpu,[4,4]` is two tasks, t0 and t1, with their percentage, bounds and tags."""
-    found = re.findall(r"(?:(\d+)%)?\[(\d+),(\d+|-)\]([a-z+]*)", notation)
+    """`20%[1,-]gpu,[4,4]` is two tasks, t0 and t1, with their percentage, size and tags."""
+    found = re.findall(r"(?:(\d+)%)?\[(.*?)\]([a-z+]*)", notation)
     return [
         task(
             f"t{index}",
             percentage=int(percent) if percent else None,
-            min_peers=int(low),
-            max_peers=None if high == "-" else int(high),
+            **_size(size),
             tags=tags.split("+") if tags else None,
         )
-        for index, (percent, low, high, tags) in enumerate(found)
+        for index, (percent, size, tags) in enumerate(found)
     ]
+
+
+def _size(written):
+    """`2,5` are bounds, `2of5` are five shards of which two must be placed, and `each` is one on each node."""
+    if written == "each":
+        return {"per_node": True}
+    low, separator, high = re.fullmatch(r"(\d+)(,|of)(\d+|-)", written).groups()
+    if separator == "of":
+        return {"peers": int(high), "min_available": int(low)}
+    return {"min_peers": int(low), "max_peers": None if high == "-" else int(high)}
 
 
 class Scenario:

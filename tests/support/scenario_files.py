@@ -59,7 +59,7 @@ def _fields(command, words):
     for position, word in enumerate(words):
         if "=" in word:
             _set(table, *word.split("=", 1))
-        elif re.fullmatch(r"(\d+%)?\[\d+,(\d+|-)\][a-z+]*", word):
+        elif re.fullmatch(r"(\d+%)?\[.*\][a-z+]*", word):
             listed = fields.setdefault("tasks", [])
             listed.append(table := tasks(word)[0] | {"name": f"t{len(listed)}"})
         elif command == "configure":

@@ -1,0 +1,77 @@
+"""Halting a rollout that has gone wrong."""
+
+from attrs import evolve
+
+from ...scheduler.model.quantities import format_duration
+from ...scheduler.model.schedule import Schedule
+from .. import effort, limits
+from ..budget import first_unavailable
+from ..changes import RolloutEnded
+from ..slot import Slot
+from ..stages import schedule_for_step
+from ..state import Exits, Job, JobState, Rollout
+from ..update import Update
+from .rollouts import in_former_parts, set_rollout
+
+
+def _halt(update: Update, job: Job, rollout: Rollout, why: str) -> None:
+    set_rollout(update, job, evolve(rollout, halted=why, awaits_promotion=False))
+    update.changes.append(RolloutEnded(job.spec.id, why))
+    if job.may_revert:
+        update.operations = evolve(update.operations, reverting=update.operations.reverting.set(job.spec.id, True))
+
+
+def note_crash(update: Update, job: Job, slot: Slot) -> bool:
+    """Returns whether the crash is the rollout's doing, and so no reason to fail the slots that it has not reached."""
+    rollout = job.deployment.rollout
+    if rollout is None or slot in rollout.behind:
+        return False
+    is_to_be_retried = slot in update.operations.retrying.get(slot.job, ())
+    # If it has failed in only one place, the rollout halts once it turns out that there is no other.
+    if not (is_to_be_retried and len(job.exits[slot].failed_in) == 1):
+        halt_if_failing(update, job, slot)
+    return bool(rollout.behind)
+
+
+def keeps_failing(job: Job, exits: Exits) -> bool:
+    limit = job.spec.max_restarts
+    return exits.streak >= limits.CRASHES_TO_HALT or (limit is not None and exits.crashes > limit)
+
+
+def halt_if_failing(update: Update, job: Job, slot: Slot) -> None:
+    rollout, exits = job.deployment.rollout, job.exits[slot]
+    if rollout and not rollout.halted and slot not in rollout.behind and keeps_failing(job, exits):
+        times = f"crashed {exits.streak} times in a row, and last " * (exits.streak > 1)
+        _halt(update, job, rollout, f"{slot} {times}{exits.ending}")
+
+
+def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
+    """A worker has exited 0 before it was ready. Were a rollout to go on like that, it would end a whole service."""
+    if (rollout := job.deployment.rollout) and rollout.behind and slot not in rollout.behind and not rollout.halted:
+        _halt(update, job, rollout, f"{slot} exited with status 0 before it was ready")
+    return update.jobs[slot.job]
+
+
+def halt_overdue_rollouts(update: Update) -> None:
+    for name in [name for name, due in update.operations.rolling.items() if due <= update.clock]:
+        halt_if_overdue(update, name)
+
+
+def halt_if_overdue(update: Update, name: str) -> None:
+    schedule = schedule_for_step(update)
+    job, due = update.jobs[name], update.operations.rolling.get(name)
+    if (rollout := job.deployment.rollout) is None or due is None or due > update.clock:
+        return
+    update.effort += effort.of_looking_at(sum(schedule.jobs[name].counts))
+    _halt(update, job, rollout, f"{_hindrance(update, schedule, job)} after {format_duration(job.spec.ready_timeout)}")
+
+
+def _hindrance(update: Update, schedule: Schedule, job: Job) -> str:
+    if (late := first_unavailable(update, schedule, job)) is None:
+        if unplaced := next(job.unplaced(schedule), None):
+            return f"{unplaced} was still unplaced, which left nothing of max_unavailable,"
+        if stuck := next(iter(in_former_parts(schedule, job.spec.id)), None):
+            return f"{stuck} had no room to move to, within the budget,"
+        if job.state is JobState.WAITING and (rollout := job.deployment.rollout) and rollout.canaries:
+            return "the job had no room for its canaries"
+    return f"{late} was not ready"

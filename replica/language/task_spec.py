@@ -1,0 +1,183 @@
+"""A task as its author wrote it, and the rules that it must keep by itself."""
+
+from enum import StrEnum
+from functools import cached_property
+
+from attrs import frozen
+
+from ...scheduler.model.demand import MAX_TASKS
+from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, WHOLE, Resources, Tags
+from ...scheduler.model.task import UNBOUNDED, Sizing, TaskDemand
+from .. import limits
+from .check_spec import CheckSpec
+from .placeholders import placeholders_in
+from .ports import PORT_NAMES
+from .schema import (
+    ARGUMENT,
+    COMMAND,
+    FLAG,
+    NAME,
+    NAMES,
+    Invalid,
+    Kind,
+    Plain,
+    Values,
+    choice,
+    integer,
+    of,
+    record,
+    sequence,
+    suggestion,
+    table_of,
+    text,
+    then,
+)
+from .units import MEMORY_SIZE, PARAMS, resources
+
+
+class Flux(StrEnum):
+    """What a task does when it loses a peer."""
+
+    CONTINUE = "continue"
+    RECOVER = "recover"
+    KILL = "kill"
+
+
+class OnExit(StrEnum):
+    """What it means when a worker exits with status 0."""
+
+    FINISH = "finish"
+    RESTART = "restart"
+    COMPLETE_JOB = "complete-job"
+
+
+PEER_COUNT = integer(1, limits.TASK_PEERS)
+PERCENTAGE = integer(1, 100)
+_PATH = text(r"[^\x00\ud800-\udfff]+", "is no path", 4096)
+_VARIABLE = text(r"(?!PEERFOLD_)[A-Za-z_][A-Za-z0-9_]*", "is no name for a variable, or begins with PEERFOLD_")
+_WORD = r"[0-9A-Za-z_\xa1-\ud7ff\ue000-\U0010ffff]+"
+_DOTTED = rf"{_WORD}(\.{_WORD})*"
+_FUNCTION = text(f"{_DOTTED}:{_DOTTED}", "is not of the form module:name", 512)
+
+
+def _read_environment(value: object) -> tuple[tuple[str, str], ...]:
+    variables: list[tuple[str, str]] = []
+    for name, setting in table_of(value).items():
+        name = _VARIABLE.read(name)
+        try:
+            variables.append((name, ARGUMENT.read(setting)))
+        except Invalid as invalid:
+            raise invalid.inside(name) from None
+    return tuple(sorted(variables))
+
+
+@frozen(kw_only=True)
+class TaskSpec:
+    name: str = of(NAME)
+    command: tuple[str, ...] | None = of(COMMAND, None)
+    function: str | None = of(_FUNCTION, None)
+    params: str = of(PARAMS, "{}")
+    python: str | None = of(_PATH, None)
+    cwd: str | None = of(_PATH, None)
+    env: tuple[tuple[str, str], ...] = of(Kind(Values(Plain.TEXT), _read_environment, dict), ())
+    secrets: tuple[str, ...] = of(then(sequence(_VARIABLE, limits.TAGS), lambda names: tuple(sorted(set(names)))), ())
+    peers: int | None = of(PEER_COUNT, None)
+    min_peers: int | None = of(PEER_COUNT, None)
+    max_peers: int | None = of(PEER_COUNT, None)
+    percentage: int | None = of(PERCENTAGE, None)
+    after: tuple[str, ...] = of(then(sequence(NAME, MAX_TASKS), lambda names: tuple(dict.fromkeys(names))), ())
+    group_by: str | None = of(ARGUMENT, None)
+    flux: Flux = of(choice(Flux), Flux.CONTINUE)
+    tags: Tags = of(NAMES, ())
+    node: str | None = of(NAME, None)
+    resources: Resources = of(resources(round_up=True), ())
+    min_available: int | None = of(PEER_COUNT, None, since=2)
+    per_node: bool = of(FLAG, False, since=2)
+    on_exit: OnExit = of(choice(OnExit), OnExit.FINISH, since=2)
+    ports: tuple[str, ...] = of(PORT_NAMES, (), since=2)
+    check: CheckSpec | None = of(record(CheckSpec), None, since=2)
+    memory_limit: int | None = of(MEMORY_SIZE, None, since=2)
+
+    @property
+    def low(self) -> int:
+        return self.peers or self.min_peers or 1
+
+    @property
+    def high(self) -> int:
+        return self.peers or self.max_peers or UNBOUNDED
+
+    @property
+    def fewest(self) -> int:
+        """The workers that its job can't run without."""
+        return self.min_available or self.low
+
+    @property
+    def sizing(self) -> Sizing:
+        if self.per_node:
+            return Sizing.PER_NODE
+        return Sizing.SHARDED if self.fewest < self.low else Sizing.ELASTIC
+
+    @property
+    def gpu(self) -> int:
+        return dict(self.resources).get(GPU, 0)
+
+    @property
+    def process(self) -> tuple[object, ...]:
+        """All that a worker can't take on without being started again."""
+        program = self.command, self.function, self.params, self.python, self.cwd, self.env, self.secrets
+        return *program, self.resources, self.ports, self.check, self.memory_limit
+
+    @cached_property
+    def placeholders(self) -> tuple[str, ...]:
+        """What stands between `${{` and `}}` in its commands and variables, whether or not it means anything."""
+        checking = self.check and self.check.command
+        return placeholders_in([*(self.command or ()), *dict(self.env).values(), *(checking or ())])
+
+    def demand(self, *, weighted: bool) -> TaskDemand:
+        return TaskDemand(
+            name=self.name,
+            low=self.fewest,
+            high=self.high,
+            sizing=self.sizing,
+            weight=self.percentage if weighted and self.percentage else 1,
+            tags=self.tags,
+            node=self.node,
+            resources=self.resources,
+            immovable=self.flux is Flux.KILL,
+        )
+
+    def __attrs_post_init__(self) -> None:
+        if (self.command is None) == (self.function is None):
+            raise Invalid("needs either a command or a function" + (", not both" if self.command else ""))
+        if self.python and not self.function:
+            raise Invalid("is the interpreter of a function, and this task has a command", "python")
+        if both := sorted(dict(self.env).keys() & self.secrets):
+            raise Invalid(f"{both[0]} is set in env as well", "secrets")
+        if self.peers and (self.min_peers or self.max_peers):
+            raise Invalid("sets both bounds, so leave out min_peers and max_peers", "peers")
+        if self.low > self.high:
+            raise Invalid(f"{self.low} is above max_peers, {self.high}", "min_peers")
+        if self.flux is Flux.RECOVER and self.low != self.high:
+            raise Invalid("recover needs a fixed number of peers; set peers", "flux")
+        if (self.gpu > WHOLE and self.gpu % WHOLE) or self.gpu > MAX_NODE_GPUS * WHOLE:
+            raise Invalid(f"must be a fraction of one GPU, or up to {MAX_NODE_GPUS} whole ones", "resources", GPU)
+        if self.per_node and (self.peers or self.min_peers or self.max_peers):
+            raise Invalid("lets the nodes decide the size, so leave out peers, min_peers and max_peers", "per_node")
+        if self.min_available:
+            self._check_shards(self.min_available)
+        if self.check and self.check.uses_a_port:
+            self._check_checked_port(self.check.port)
+
+    def _check_shards(self, min_available: int) -> None:
+        if self.peers is None:
+            raise Invalid("needs a fixed number of shards; set peers", "min_available")
+        if min_available > self.peers:
+            raise Invalid(f"{min_available} is above peers, {self.peers}", "min_available")
+        if self.peers > limits.SHARDS:
+            raise Invalid(f"must be at most {limits.SHARDS:,} in a task with min_available", "peers")
+
+    def _check_checked_port(self, port: str | None) -> None:
+        if not self.ports:
+            raise Invalid('needs a port to ask; give the task one, as in ports = ["http"]', "check")
+        if port is not None and port not in self.ports:
+            raise Invalid(f"the task has no port {port!r}; {suggestion(port, self.ports)}", "check", "port")

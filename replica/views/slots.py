@@ -1,0 +1,69 @@
+"""A job's slots as plain data: where their workers are to be found, and how each is doing."""
+
+from typing import Any
+
+from ...scheduler.model.schedule import Peer
+from ..rules import gates_of
+from ..slot import Slot
+from ..state import Holder, Job, Replica
+
+Table = dict[str, Any]
+
+
+def describe_endpoints(replica: Replica, job: Job) -> list[Table]:
+    """Of each slot that has a peer or a worker, or that is an unplaced shard. A finished one has none."""
+    return [_endpoint(replica, job, slot) for slot in sorted(_unfinished(replica, job))]
+
+
+def _unfinished(replica: Replica, job: Job) -> set[Slot]:
+    schedule, name = replica.schedule, job.spec.id
+    slots = {slot for slot in (*job.slots(schedule), *job.unplaced(schedule)) if not job.has_finished(slot)}
+    has_others = name in replica.tallies and replica.tallies[name].claims > sum(
+        slot in replica.claims for slot in slots
+    )
+    return slots.union(slot for slot in replica.claims if slot.job == name) if has_others else slots
+
+
+def _endpoint(replica: Replica, job: Job, slot: Slot) -> Table:
+    holder, peer = replica.claims.get(slot), job.peer_of(replica.schedule, slot)
+    location = holder and holder.location
+    return {
+        "task": slot.task,
+        "slot": slot.number,
+        "node": holder.node if holder else peer and peer.node,
+        "token": holder and holder.token,
+        "ready": holder is not None and holder.ready,
+        "address": location.address if location else holder and replica.members[holder.node].address,
+        "ports": dict(location.ports) if location else {},
+    }
+
+
+def describe_slots(replica: Replica, job: Job) -> list[Table]:
+    """With those that have finished, and once the job has ended, those that have crashed."""
+    over = (slot for slot in job.exits if job.has_finished(slot) or job.state.has_ended)
+    return [_slot(replica, job, slot) for slot in sorted(_unfinished(replica, job).union(over))]
+
+
+def _slot(replica: Replica, job: Job, slot: Slot) -> Table:
+    rollout, exits = job.deployment.rollout, job.exits.get(slot)
+    return {
+        **_endpoint(replica, job, slot),
+        "state": _state(replica, job, slot, replica.claims.get(slot), job.peer_of(replica.schedule, slot)),
+        "revision": rollout.behind[slot] if rollout and slot in rollout.behind else job.deployment.revision,
+        "restarts": exits.crashes if exits else 0,
+        "ending": exits and exits.ending,
+    }
+
+
+def _state(replica: Replica, job: Job, slot: Slot, holder: Holder | None, peer: Peer | None) -> str:
+    if holder is not None:
+        has_been_ready = gates_of(replica).replaces_unready_workers and slot not in replica.starting.get(slot.job, ())
+        is_unwanted = holder.retired or holder.token < job.since or peer is None or peer.node != holder.node
+        return "ready" if holder.ready else "stopping" if is_unwanted or has_been_ready else "starting"
+    if job.has_finished(slot):
+        return "finished"
+    if job.state.has_ended:
+        return "ended"
+    if peer is None:
+        return "unplaced"
+    return "backing-off" if slot in job.exits and job.exits[slot].back_off else "unclaimed"
