@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -11,7 +12,10 @@ from typing import Any, NoReturn
 READY_VARIABLE = "PEERFOLD_READY_FD"
 SWITCHBOARD_VARIABLE, TICKET_VARIABLE = "PEERFOLD_SWITCHBOARD", "PEERFOLD_TICKET"
 ADVERTISED_VARIABLE, INPUTS_VARIABLE = "PEERFOLD_ADVERTISED", "PEERFOLD_INPUTS"
+PORTS_VARIABLE, STOP_SIGNAL_VARIABLE = "PEERFOLD_PORTS", "PEERFOLD_STOP_SIGNAL"
 NO_POSITION = object()
+_SECONDS_BETWEEN_FEEDS = 0.02
+"""Well under a check's shortest interval."""
 
 Hook = Callable[[], object]
 
@@ -41,6 +45,10 @@ class Context:
         """How many slots the task has, if that is fixed."""
         self.leader = environment.get("PEERFOLD_LEADER")
         """If the size is fixed, the address of the node that had slot 0 when this worker started."""
+        self.address = environment.get("PEERFOLD_ADDRESS", "127.0.0.1")
+        """At which to listen."""
+        self.ports: dict[str, int] = json.loads(environment.get(PORTS_VARIABLE, "{}"))
+        """The number that its node has picked for each name in the task's `ports`."""
         self.params: dict[str, Any] = json.loads(environment.get("PEERFOLD_PARAMS", "{}"))
         self.stopping = Stopping()
         """Set when the worker is to stop. It then has its job's grace time to return."""
@@ -51,13 +59,23 @@ class Context:
         self.epoch: int | None = None
         """In a stream, a number that rises each time that the inputs go back to a checkpoint."""
         self._bell = environment.get(READY_VARIABLE)
+        self._rang_at: float | None = None
 
     def ready(self) -> None:
         """Tell the cluster that this worker is serving."""
-        bell, self._bell = self._bell, None
-        if bell is not None:
+        if self._rang_at is None:
+            self._ring()
+
+    def feed_watchdog(self) -> None:
+        """Tell the node that this worker is still making progress. It is cheap enough for an inner loop."""
+        if self._rang_at is None or time.monotonic() - self._rang_at >= _SECONDS_BETWEEN_FEEDS:
+            self._ring()
+
+    def _ring(self) -> None:
+        self._rang_at = time.monotonic()
+        if self._bell is not None:
             with suppress(OSError):
-                os.write(int(bell), b"\n")
+                os.write(int(self._bell), b"\n")
 
     def send(self, value: object, position: object = NO_POSITION) -> None:
         """Send a value to each task that comes after this one. It waits while they are behind.
@@ -91,5 +109,5 @@ class WorkerContext(Context):
         call()
 
     def stop(self) -> None:
-        """On SIGTERM."""
+        """On the job's stop signal."""
         self.stopping.set()

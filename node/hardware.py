@@ -5,13 +5,14 @@ import os
 import subprocess
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import psutil
 
 from ..replica.language.schema import Invalid
 from ..replica.language.units import parse_quantity
 from ..scheduler.model.machine import GPU, WHOLE
+from .control_groups import own_groups, words
 
 logger = logging.getLogger("peerfold")
 
@@ -64,7 +65,7 @@ def _installed_gpus() -> int:
 
 def _cpu_limits(root: Path) -> Iterator[int]:
     for group in _control_groups(root, "cpu"):
-        match _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us"):
+        match words(group / "cpu.max") or words(group / "cpu.cfs_quota_us") + words(group / "cpu.cfs_period_us"):
             case [quota, period] if quota.isdigit():
                 yield int(quota) * WHOLE // int(period)
             case _:
@@ -73,21 +74,11 @@ def _cpu_limits(root: Path) -> Iterator[int]:
 
 def _memory_limits(root: Path) -> Iterator[int]:
     for group in _control_groups(root, "memory"):
-        limits = _words(group / "memory.max") + _words(group / "memory.limit_in_bytes")
+        limits = words(group / "memory.max") + words(group / "memory.limit_in_bytes")
         yield from (int(limit) for limit in limits if limit.isdigit())
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     """This process's group and all above it, under either version of cgroups: the tightest limit counts."""
-    for line in _words(root / "proc/self/cgroup", separator="\n"):
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            group = PurePosixPath(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
-
-
-def _words(path: Path, separator: str | None = None) -> list[str]:
-    try:
-        return [word for word in path.read_text().split(separator) if word]
-    except OSError:
-        return []
+    for mount, group in own_groups(root, controller):
+        yield from (mount / each for each in (group, *group.parents))

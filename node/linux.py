@@ -103,3 +103,7 @@ def allow_files(count: int) -> int:
     if soft < count:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return hard
+
+
+def allow_all_files() -> int:
+    return allow_files(resource.getrlimit(resource.RLIMIT_NOFILE)[1])

@@ -29,10 +29,13 @@ from ..replica.rules import newest_rules
 from . import linux, service
 from .bookmarker import Bookmarker
 from .crash_report import CrashReport
+from .memory import MemoryLimits
 from .output import Output
+from .ports import PortPool
 from .pumps import Appender, Snapshotter
 from .reader import Reader
 from .switchboard import Switchboard
+from .warden_link import WardenLink
 from .workers import Workers
 
 logger = logging.getLogger("peerfold")
@@ -46,6 +49,8 @@ class Options(NamedTuple):
     secrets_dir: Path | None
     advertise: bool
     max_lag: int
+    ports: range
+    control_groups: bool
 
 
 def run_node(log: Log, offer: Join, options: Options, expose: Callable[[Vitals], None] | None = None) -> bool:
@@ -103,7 +108,9 @@ class _Node:
         self._snapshotter = Snapshotter(follower.log)
         self._output = Output(folder, me.name, options.output_size, echo=options.echo)
         self._report = CrashReport(follower.log.address, lineage.identity, crash_report(me.name, me.process).hex())
-        self._workers = Workers(me, self._output, options.secrets_dir, self._report, self._events.put)
+        self._warden, self._ports = WardenLink(me.lease, self._report), PortPool(options.ports)
+        self._limits = MemoryLimits(self._warden, may_make_groups=options.control_groups)
+        self._workers = Workers(me, self._warden, self._output, self._limits, options.secrets_dir, self._events.put)
         self._switchboard = Switchboard(me, self._events.put)
         self._exit: Exit | None = None
 
@@ -112,8 +119,8 @@ class _Node:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda _signal, _frame: self._events.put(AskedToLeave()))
         service.leave_report(self._folder, self._state.me.name, self._report)
-        supervisor = self._spawn(self._workers.supervise)
-        for pump in self._appender, self._snapshotter, self._switchboard, self._output:
+        supervisor = self._spawn(self._warden.supervise)
+        for pump in self._appender, self._snapshotter, self._switchboard, self._output, self._limits:
             self._spawn(pump.run)
         self._spawn(self._reader.fetch)
         self._spawn(self._reader.fold)
@@ -124,7 +131,7 @@ class _Node:
             has_crashed = not isinstance(sys.exception(), LogError | None)
             if not has_crashed:
                 service.withdraw_report(self._folder, self._state.me.name)
-            self._workers.close(report=has_crashed)
+            self._warden.close(report=has_crashed)
             supervisor.join()
 
     def _serve(self) -> Exit:
@@ -179,7 +186,11 @@ class _Node:
             case messages.Append(command):
                 self._appender.append(command)
             case messages.ExtendLease(until):
-                self._workers.extend_lease(until)
+                self._warden.extend_lease(until)
+            case messages.ReservePorts(slot, names):
+                self._events.put(messages.PortsReserved(slot, names, self._ports.reserve(names)))
+            case messages.FreePorts(ports):
+                self._ports.free(ports)
             case messages.StartWorker():
                 self._workers.start(effect, self._switchboard.admit(effect) if effect.job.is_stream else {})
             case messages.StopWorker():

@@ -59,11 +59,17 @@ def _control_group(pid: int) -> str:
     return Path(f"/proc/{pid}/cgroup").read_text()
 
 
+def _is_within(inner: str, outer: str) -> bool:
+    """In every hierarchy. A worker with a memory limit is in a group beneath its node's."""
+    pairs = zip(inner.splitlines(), outer.splitlines(), strict=False)
+    return all(f"{group}/".startswith(f"{above.rstrip('/')}/") for group, above in pairs)
+
+
 def _others_in(group: str) -> list[int]:
     found: list[int] = []
     for process in psutil.process_iter():
         with suppress(FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
-            is_other = process.pid != os.getpid() and _control_group(process.pid) == group
+            is_other = process.pid != os.getpid() and _is_within(_control_group(process.pid), group)
             if is_other and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1):
                 found.append(process.pid)
     return found

@@ -8,14 +8,15 @@ from contextlib import suppress
 import psutil
 
 
-def families() -> dict[int, list[psutil.Process]]:
-    """Each child of this process by its id, with itself and all below it. One scan, as that reads all of /proc."""
+def families(of: int | None = None) -> dict[int, list[psutil.Process]]:
+    """Each child of that process, or of this one, by its id, with itself and all below it. It reads all of /proc."""
+    root = psutil.Process(of)
     found: dict[int, list[psutil.Process]] = {}
     family_of: dict[int, list[psutil.Process]] = {}
-    for process in psutil.Process().children(recursive=True):  # a parent comes before its children
+    for process in root.children(recursive=True):  # a parent comes before its children
         with suppress(psutil.Error):
             parent = process.ppid()
-            family = found.setdefault(process.pid, []) if parent == os.getpid() else family_of.get(parent, [])
+            family = found.setdefault(process.pid, []) if parent == root.pid else family_of.get(parent, [])
             family.append(process)
             family_of[process.pid] = family
     return found

@@ -3,7 +3,7 @@
 It needs nothing from the node to do so, and if it freezes itself the kernel kills it, and they die with it.
 It reads orders from a socket and answers there, one JSON list a line:
 
-    ["lease", until]   ["start", id, argv, env, cwd, output, keep]   ["refuse", id, why]   ["stop", id, grace]
+    ["lease", until]   ["start", id, launch]   ["refuse", id, why]   ["stop", id, grace]
     ["report", crash report or null, env]
     ["ready", id]      ["cannot-start", id, why]                ["gone", id, status]
 
@@ -22,7 +22,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from pathlib import Path
 
 import psutil
 
@@ -30,6 +30,7 @@ from ..errors import Error
 from . import linux, trees
 from .context import READY_VARIABLE
 from .crash_report import CrashReport
+from .launch import Launch, label
 
 _IDLE_MS = 1000
 _SWEEP_MS = 5
@@ -39,14 +40,10 @@ _CANNOT_START = 127
 _FOREVER = 1 << 62
 
 
-def _label(name: int) -> int:
-    """No other warden gives the same one, not even one that runs inside a worker."""
-    return os.getpid() << 40 | name
-
-
 class _Worker:
-    def __init__(self, name: int, process: subprocess.Popen[bytes], keep: bool) -> None:
-        self.name, self.process, self.keep = name, process, keep
+    def __init__(self, name: int, process: subprocess.Popen[bytes], launch: Launch) -> None:
+        self.name, self.process, self.keep = name, process, launch.keep
+        self.stop_signal, self.signals_main_only = signal.Signals(launch.stop_signal), launch.signals_main_only
         self.lifeline = linux.Lifeline(process.pid)
         self.kill_at = _FOREVER
         self.stopping = self.lapsed = False
@@ -54,11 +51,11 @@ class _Worker:
     def terminate(self, family: list[psutil.Process]) -> None:
         self.stopping, leader = True, self.process.pid
         with suppress(OSError):  # as for a worker that has become another user's
-            os.killpg(leader, signal.SIGTERM)
-        for process in family:
+            (os.kill if self.signals_main_only else os.killpg)(leader, self.stop_signal)
+        for process in () if self.signals_main_only else family:
             with suppress(OSError):
                 if os.getpgid(process.pid) != leader:
-                    trees.send(process, signal.SIGTERM)
+                    trees.send(process, self.stop_signal)
 
 
 class Warden:
@@ -71,7 +68,7 @@ class Warden:
         self._until = 0
         self._workers: dict[int, _Worker] = {}
         """By the id of their first process."""
-        self._starts: deque[list[Any]] = deque()
+        self._starts: deque[tuple[int, Launch]] = deque()
         self._report: CrashReport | None = None
         self._credentials: dict[str, str] = {}
         """For the log. They enter this process's environment only when no worker can inherit them."""
@@ -138,7 +135,7 @@ class Warden:
                 self._until = arguments[0]
                 self._arm()
             elif order == "start":
-                self._starts.append(arguments)
+                self._starts.append((arguments[0], Launch(*arguments[1])))
             elif order == "refuse":
                 self._refuse(*arguments)
             elif order == "report":
@@ -161,7 +158,7 @@ class Warden:
                 worker.kill_at = min(worker.kill_at, linux.now() + grace)
 
     def _terminate(self) -> None:
-        """Send SIGTERM to the workers that have been given a time to die."""
+        """Send their stop signal to the workers that have been given a time to die."""
         alive = (worker for worker in self._workers.values() if worker.process.returncode is None)
         if due := [worker for worker in alive if worker.kill_at < _FOREVER and not (worker.stopping or worker.lapsed)]:
             owner_of, families = self._owners(), dict[_Worker | None, list[psutil.Process]]()
@@ -172,20 +169,23 @@ class Warden:
 
     def _owners(self) -> Callable[[int], _Worker | None]:
         """Tells whose a child of this process is. A program such as `su` may drop the label, and keep the session."""
-        labelled = {_label(worker.name): worker for worker in self._workers.values()}
+        labelled = {label(os.getpid(), worker.name): worker for worker in self._workers.values()}
         return lambda child: self._workers.get(trees.session_of(child) or 0) or labelled.get(linux.label_of(child) or 0)
 
-    def _start(self, name: int, argv: list[str], env: dict[str, str], cwd: str | None, output: str, keep: bool) -> None:
+    def _start(self, name: int, launch: Launch) -> None:
         if linux.now() >= self._until - self._margin:
             self._tell("gone", name, None)
             return
-        self._arm(starting=not keep)
-        warden, label = os.getpid(), _label(name)
+        self._arm(starting=not launch.keep)
+        warden = os.getpid()
 
         def prepare() -> None:
             os.dup2(bell, self._low_descriptor)
             linux.die_with(warden)
-            linux.set_label(label)
+            linux.set_label(label(warden, name))
+            signal.signal(launch.stop_signal, signal.SIG_DFL)  # a shell has its background jobs ignore SIGQUIT
+            if launch.control_group:
+                Path(launch.control_group).write_text("0")
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
 
         try:
@@ -194,14 +194,14 @@ class Warden:
                 files.callback(os.close, bell)
                 self._selector.register(ready, selectors.EVENT_READ, lambda: self._hear_ready(name, ready))
                 # For reading too: with the node gone, a write end alone could not be opened, and would kill its writer.
-                files.callback(os.close, sink := os.open(output, os.O_RDWR))
+                files.callback(os.close, sink := os.open(launch.output, os.O_RDWR))
                 process = subprocess.Popen(
-                    argv,
+                    launch.argv,
                     stdin=subprocess.DEVNULL,
                     stdout=sink,
                     stderr=sink,
-                    env={**os.environ, **env, READY_VARIABLE: str(self._low_descriptor)},
-                    cwd=cwd,
+                    env={**os.environ, **launch.env, READY_VARIABLE: str(self._low_descriptor)},
+                    cwd=launch.cwd,
                     pass_fds=[self._low_descriptor],
                     start_new_session=True,
                     preexec_fn=prepare,  # safe here: the warden has one thread
@@ -209,7 +209,7 @@ class Warden:
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             self._refuse(name, str(error))
         else:
-            self._workers[process.pid] = _Worker(name, process, keep)
+            self._workers[process.pid] = _Worker(name, process, launch)
 
     def _refuse(self, name: int, why: str) -> None:
         self._tell("cannot-start", name, why)
@@ -240,8 +240,9 @@ class Warden:
         dead = {pid: worker for pid, worker in self._workers.items() if worker.process.returncode is not None}
         if not dead:
             return
-        # A shell may die of SIGTERM at once, while its children still have their grace time.
-        graced = {worker for worker in dead.values() if worker.stopping and linux.now() < worker.kill_at}
+        # A shell may die of SIGTERM at once, while its children still have their grace time, if they were told too.
+        stopping = (worker for worker in dead.values() if worker.stopping and not worker.signals_main_only)
+        graced = {worker for worker in stopping if linux.now() < worker.kill_at}
         owner_of, lingering = self._owners(), set[_Worker]()
 
         def is_doomed(child: int) -> bool:

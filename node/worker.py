@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from .context import SWITCHBOARD_VARIABLE, Context, WorkerContext
+from .context import STOP_SIGNAL_VARIABLE, SWITCHBOARD_VARIABLE, Context, WorkerContext
 
 
 def _context() -> WorkerContext:
@@ -39,14 +39,18 @@ def main(target: str) -> None:
     context = _context()
     signals: list[int] = []
 
-    def on_sigterm(number: int, _frame: object) -> None:
+    def on_stop_signal(number: int, _frame: object) -> None:
         signals.append(number)
         # From a thread: the handler may interrupt the main one while it holds the event's lock.
         _thread.start_new_thread(context.stop, ())
 
-    signal.signal(signal.SIGTERM, on_sigterm)
+    def handle_with(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+        for number in signal.SIGTERM, signal.Signals[os.environ.get(STOP_SIGNAL_VARIABLE, "SIGTERM")]:
+            signal.signal(number, handler)
+
+    handle_with(on_stop_signal)
     # A forked child knows nothing of `stopping`, and `multiprocessing` would wait for it for ever.
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    os.register_at_fork(after_in_child=lambda: handle_with(signal.SIG_DFL))
     sys.path.insert(0, str(Path.cwd()))
     module, _, name = target.partition(":")
     try:

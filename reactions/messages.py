@@ -1,21 +1,24 @@
 """What a node is, what happens to it, and what it does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from attrs import frozen
 
 from ..replica.language.commands import Command, FromWorker
-from ..replica.language.job_spec import JobSpec, TaskSpec
+from ..replica.language.job_spec import JobSpec
+from ..replica.language.ports import Ports
+from ..replica.language.task_spec import TaskSpec
 from ..replica.reducer import Step
 from ..replica.slot import Slot
-from ..replica.state import Replica
+from ..replica.state import Location, Replica
 from ..scheduler.model.machine import Devices, Machine
 from .wiring import Wiring
 
 BEATS_A_LEASE = 5
 MAX_LAG = 300_000
+LOOPBACK = "127.0.0.1"
 
 
 @frozen
@@ -41,6 +44,11 @@ class Identity:
     @property
     def beat(self) -> int:
         return self.lease // BEATS_A_LEASE
+
+    @property
+    def worker_address(self) -> str:
+        """At which its workers listen, and are reached."""
+        return (self.advertises and self.address) or LOOPBACK
 
     def is_member(self, replica: Replica) -> bool:
         member = replica.members.get(self.machine.name)
@@ -80,9 +88,26 @@ class Restored:
 
 
 @frozen
+class PortsReserved:
+    slot: Slot
+    names: tuple[str, ...]
+    ports: Ports
+    """Empty if too few are free. The worker then fails to start, and says so."""
+
+
+@frozen
 class WorkerReady:
     slot: Slot
     token: int
+
+
+@frozen
+class WorkerUnhealthy:
+    """It has failed its check as often as it may."""
+
+    slot: Slot
+    token: int
+    why: str
 
 
 @frozen
@@ -93,6 +118,8 @@ class WorkerGone:
     token: int
     status: int | None
     """None if it was lost with the lease or the warden."""
+    why: str | None = None
+    """What it did, if it was killed for passing a limit."""
 
 
 @frozen
@@ -107,7 +134,9 @@ class AskedToLeave:
     """As by SIGTERM."""
 
 
-Event = Fetched | Read | Restored | WorkerReady | WorkerGone | WorkerAsks | AskedToLeave
+Event = (
+    Fetched | Read | Restored | PortsReserved | WorkerReady | WorkerUnhealthy | WorkerGone | WorkerAsks | AskedToLeave
+)
 
 
 @frozen
@@ -125,6 +154,19 @@ class ExtendLease:
 
 
 @frozen
+class ReservePorts:
+    """It is answered by `PortsReserved`."""
+
+    slot: Slot
+    names: tuple[str, ...]
+
+
+@frozen
+class FreePorts:
+    ports: Ports
+
+
+@frozen
 class StartWorker:
     slot: Slot
     token: int
@@ -133,6 +175,9 @@ class StartWorker:
     devices: Devices
     leader: str | None
     """For a task of a fixed size, the address of the node that has its slot 0."""
+    location: Location
+    values: Mapping[str, str]
+    """Of the task's placeholders."""
 
 
 @frozen
@@ -178,4 +223,4 @@ class Exit:
     """False if the log could not be told."""
 
 
-Effect = Append | ExtendLease | StartWorker | StopWorker | Wire | SaveSnapshot | Say | Exit
+Effect = Append | ExtendLease | ReservePorts | FreePorts | StartWorker | StopWorker | Wire | SaveSnapshot | Say | Exit

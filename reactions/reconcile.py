@@ -2,130 +2,38 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
 
-from attrs import evolve, field, frozen
+from attrs import evolve
 
 from ..replica import limits
-from ..replica.language.commands import Claim, FromWorker, Ready, Release, SlotReport
-from ..replica.language.job_spec import JobSpec, TaskSpec
+from ..replica.language.commands import Claim, Ready, Release, SlotReport, Unready
+from ..replica.language.placeholders import as_written
+from ..replica.language.ports import Ports
 from ..replica.language.units import OFF
 from ..replica.slot import Slot
-from ..replica.state import Job, JobState, Replica, Tally, slot_of
+from ..replica.state import Job, Location, Replica, Tally
 from ..scheduler.base.maps import Map
-from ..scheduler.model.machine import GPU, WHOLE, Devices
+from ..scheduler.model.machine import GPU, WHOLE
+from .duties import Duty, duties
 from .lease import NEVER
-from .messages import Append, Effect, Identity, Level, Say, StartWorker, StopWorker, Wire, WorkerGone, WorkerReady
+from .locations import leader, location_to_claim, named_values, own_values
+from .messages import (
+    Append,
+    Effect,
+    FreePorts,
+    Identity,
+    Level,
+    ReservePorts,
+    Say,
+    StartWorker,
+    StopWorker,
+    Wire,
+)
 from .streams import Graph, is_settled
+from .work import Phase, Reserved, Run, Work, as_cause, report_of
 
-_KILLED = -9
-
-Use = tuple[tuple[str, str | int], int]
-"""An amount of a peer, a resource or a device, each under a key of its kind and name."""
-
-
-class Duty(NamedTuple):
-    """A slot that the allocation gives to this node."""
-
-    job: Job
-    spec: JobSpec
-    task: TaskSpec
-    """Both are of the revision that the slot is at."""
-    peer: int
-    devices: Devices
-
-    def uses(self) -> tuple[Use, ...]:
-        resources = [(("resource", name), amount) for name, amount in self.task.resources]
-        devices = [(("device", device), min(self.task.gpu, WHOLE)) for device in self.devices]
-        return (("peer", self.peer), 1), *resources, *devices
-
-
-class Phase(Enum):
-    RUNNING = auto()
-    STOPPING = auto()
-    OVER = auto()
-    """Dead or never started. The token is never used again, and stays here until its release is read."""
-
-
-@frozen
-class Run:
-    """One use of one token."""
-
-    token: int
-    phase: Phase
-    uses: tuple[Use, ...] = ()
-    grace: int = 0
-    started: int = 0
-    ready: bool = False
-    """Whether the worker has said so itself."""
-    report: SlotReport | None = None
-    requests: tuple[FromWorker, ...] = ()
-    """Of a worker of a stream, the latest of each kind that is not settled."""
-    epoch: int = 0
-    """The latest that it has been told of."""
-
-
-@frozen
-class Work:
-    runs: Map[Slot, Run] = field(factory=Map[Slot, Run])
-    asked_at: Map[tuple[str, Slot, int], int] = field(factory=Map[tuple[str, Slot, int], int])
-    """When each outstanding request, by command, slot and token, was last sent."""
-    crash_read_at: Map[tuple[Slot, int], int] = field(factory=Map[tuple[Slot, int], int])
-    """When this node learnt of the crash, by slot and offset, from which a back-off runs."""
-    wake_at: int | None = None
-
-
-def _report(slot: Slot, token: int | None = None) -> SlotReport:
-    return SlotReport(job=slot.job, task=slot.task, slot=slot.number, token=token)
-
-
-def on_ready(work: Work, event: WorkerReady) -> Work:
-    run = work.runs.get(event.slot)
-    if run is None or run.token != event.token:
-        return work
-    return evolve(work, runs=work.runs.set(event.slot, evolve(run, ready=True)))
-
-
-def on_request(work: Work, request: FromWorker) -> Work:
-    slot, run = request.sender, work.runs.get(request.sender)
-    if run is None or run.token != request.token:
-        return work
-    requests = (*(earlier for earlier in run.requests if earlier.name != request.name), request)
-    runs = work.runs.set(slot, evolve(run, requests=requests))
-    return evolve(work, runs=runs, asked_at=work.asked_at.discard((request.name, slot, run.token)))
-
-
-def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]]:
-    slot, run = event.slot, work.runs.get(event.slot)
-    if run is None or run.token != event.token or run.phase is Phase.OVER:
-        return work, []
-    report = evolve(_report(slot, run.token), ran=now - run.started)
-    if run.phase is Phase.STOPPING and event.status == _KILLED:
-        report, news = evolve(report, forced=True), Say(Level.WARNING, f"{slot} did not stop in time, and was killed")
-    elif run.phase is Phase.STOPPING:
-        news = Say(Level.INFO, f"{slot} has stopped")
-    elif event.status is None:
-        report, news = (evolve(report, lapsed=True), Say(Level.WARNING, f"{slot} was lost with the lease or warden"))
-    else:
-        report = evolve(report, exit=event.status)
-        news = Say(Level.WARNING if event.status else Level.INFO, f"{slot} exited with status {event.status}")
-    return evolve(work, runs=work.runs.set(slot, Run(run.token, Phase.OVER, report=report))), [news]
-
-
-def duties(me: Identity, replica: Replica) -> dict[Slot, Duty]:
-    found: dict[Slot, Duty] = {}
-    for peer, worker in enumerate(replica.schedule.fleet.host(me.name).workers):
-        if worker is not None:
-            job = replica.jobs[worker.job]
-            slot = slot_of(replica.schedule, worker)
-            if job.state is JobState.RUNNING and not job.has_finished(slot):
-                spec = job.spec_of(slot)
-                is_as_asked = spec is job.spec and worker.task < len(spec.tasks)
-                task = spec.tasks[worker.task if is_as_asked else spec.task_index(slot.task) or 0]
-                found[slot] = Duty(job, spec, task, peer, worker.devices)
-    return found
+_Request = type[Claim | Ready | Unready | Release]
 
 
 def reconcile(
@@ -137,6 +45,7 @@ def reconcile(
     held = dict(replica.claims_by_node.get(me.name, Map[Slot, int]()).items()) if member else {}
     reconciler = _Reconciler(work, me, replica, now)
     reconciler.stop_unwanted(wanted, held)
+    reconciler.free_unwanted_ports(wanted)
     reconciler.serve_streams(wanted)
     if leased:
         reconciler.start_or_claim(wanted, held)
@@ -147,9 +56,10 @@ class _Reconciler:
     def __init__(self, work: Work, me: Identity, replica: Replica, now: int) -> None:
         self.work, self.me, self.replica, self.now = work, me, replica, now
         self.runs = dict(work.runs.items())
+        self.reserved = dict(work.reserved.items())
         self.asked_at: dict[tuple[str, Slot, int], int] = {}
         self.crash_read_at: dict[tuple[Slot, int], int] = {}
-        self.requests: dict[type[Claim | Ready | Release], list[SlotReport]] = {Release: [], Ready: [], Claim: []}
+        self.requests: dict[_Request, list[SlotReport]] = {Release: [], Unready: [], Ready: [], Claim: []}
         self.effects: list[Effect] = []
         self.wakes: list[int] = []
         self._awaited: dict[str, bool] = {}
@@ -167,18 +77,32 @@ class _Reconciler:
                 self._stop(slot, evolve(run, grace=0))  # someone else may hold the slot already
             elif run.phase is Phase.RUNNING and (slot not in useful or wanted[slot].uses() != run.uses):
                 self._stop(slot, run)
-            elif (
-                run.phase is Phase.RUNNING and not self.replica.claims[slot].ready and self._is_ready(run, wanted[slot])
-            ):
-                self._ask(Ready, slot, _report(slot, run.token))
+            elif run.phase is Phase.RUNNING:
+                self._tend(slot, run, wanted[slot])
+            if (run := self.runs.get(slot)) and run.why and not lost and self.replica.claims[slot].ready:
+                self._ask(Unready, slot, evolve(report_of(slot, run.token), why=run.why))
         for slot, token in held.items():
             if slot not in self.runs and slot not in useful:
-                self.runs[slot] = Run(token, Phase.OVER, report=_report(slot, token))
+                self.runs[slot] = Run(token, Phase.OVER, report=report_of(slot, token))
             if (run := self.runs.get(slot)) and run.report:
                 self._ask(Release, slot, run.report)
 
+    def _tend(self, slot: Slot, run: Run, duty: Duty) -> None:
+        """Of a worker that the log wants here."""
+        if why := run.why or self._what_has_moved(slot, run, duty):
+            self.effects.append(Say(Level.WARNING if run.is_unhealthy else Level.INFO, f"{slot} is replaced: it {why}"))
+            self._stop(slot, evolve(run, why=why))
+        elif not self.replica.claims[slot].ready and self._is_ready(run, duty):
+            self._ask(Ready, slot, report_of(slot, run.token))
+
+    def _what_has_moved(self, slot: Slot, run: Run, duty: Duty) -> str | None:
+        """While the worker that it names has no successor, it runs on."""
+        present = named_values(self.replica, slot, duty) if run.named else {}
+        moved = (name for name, value in run.named if present.get(name) not in (None, value))
+        return next((as_cause(f"names {as_written(name)}, which has changed") for name in moved), None)
+
     def _is_ready(self, run: Run, duty: Duty) -> bool:
-        if run.ready or duty.spec.ready_after == OFF:
+        if run.ready or duty.task.check or duty.spec.ready_after == OFF:
             return run.ready
         if self.now < (due := run.started + duty.spec.ready_after):
             self.wakes.append(due)
@@ -187,6 +111,12 @@ class _Reconciler:
     def _stop(self, slot: Slot, run: Run) -> None:
         self.runs[slot] = evolve(run, phase=Phase.STOPPING)
         self.effects.append(StopWorker(slot, run.token, run.grace))
+
+    def free_unwanted_ports(self, wanted: dict[Slot, Duty]) -> None:
+        for slot, (names, ports) in list(self.reserved.items()):
+            if slot not in wanted or wanted[slot].task.ports != names:
+                del self.reserved[slot]
+                self.effects += [FreePorts(ports)] if ports else []
 
     def serve_streams(self, wanted: dict[Slot, Duty]) -> None:
         graphs: dict[str, Graph] = {}
@@ -205,8 +135,8 @@ class _Reconciler:
         due = {slot: duty for slot, duty in wanted.items() if slot not in self.runs}
         due = {slot: duty for slot, duty in due.items() if not self._backing_off(slot, duty.job)}
         for slot, duty in due.items():
-            if slot in held and self._take_room(duty):
-                self._start(slot, held[slot], duty)
+            if slot in held:
+                self._start_if_able(slot, held[slot], duty)
         unclaimed = {slot: duty for slot, duty in due.items() if slot not in self.replica.claims}
         # A claim that starts a job's time_limit waits until its worker could start, after the others that are claimed.
         timed = {slot for slot, (job, *_) in unclaimed.items() if job.spec.time_limit and job.tenure.awaits_claim}
@@ -215,7 +145,55 @@ class _Reconciler:
                 self._take_room(duty)
         for slot, duty in unclaimed.items():
             if slot not in timed or self._take_room(duty):
-                self._ask(Claim, slot, _report(slot))
+                self._claim(slot, duty)
+
+    def _claim(self, slot: Slot, duty: Duty) -> None:
+        """The claim has the ports, so no worker can be ready before the log knows them."""
+        if duty.task.ports and slot not in self.reserved:
+            self.reserved[slot] = Reserved(duty.task.ports, None)
+            self.effects.append(ReservePorts(slot, duty.task.ports))
+        if (ports := self._ports_for(slot, duty)) is not None:
+            report, location = report_of(slot), location_to_claim(self.me, self.replica, duty, ports)
+            self._ask(Claim, slot, evolve(report, address=location.address, ports=ports) if location else report)
+
+    def _ports_for(self, slot: Slot, duty: Duty) -> Ports | None:
+        """None until they are reserved."""
+        if not duty.task.ports:
+            return ()
+        return self.reserved[slot].ports if slot in self.reserved else None
+
+    def _start_if_able(self, slot: Slot, token: int, duty: Duty) -> None:
+        location = self.replica.claims[slot].location or Location(self.me.worker_address, ())
+        if location.ports != self._ports_for(slot, duty):
+            # A claim that was made long ago has landed, and its ports may be another worker's by now.
+            self.runs[slot] = Run(token, Phase.OVER, report=(report := report_of(slot, token)))
+            self._ask(Release, slot, report)
+            return
+        named = named_values(self.replica, slot, duty)
+        known = {placeholder: value for placeholder, value in named.items() if value is not None}
+        if len(known) < len(named) or not self._take_room(duty):
+            return
+        self.reserved.pop(slot, None)
+        self.runs[slot] = Run(
+            token=token,
+            phase=Phase.RUNNING,
+            uses=duty.uses(),
+            grace=duty.job.spec.grace,
+            started=self.now,
+            ports=location.ports,
+            named=tuple(known.items()),
+        )
+        start = StartWorker(
+            slot=slot,
+            token=token,
+            job=duty.spec,
+            task=duty.task,
+            devices=duty.devices,
+            leader=leader(self.replica, duty),
+            location=location,
+            values=own_values(self.replica, slot, duty, location) | known,
+        )
+        self.effects += [start, Say(Level.INFO, f"{slot} starts with token {token}")]
 
     def _take_room(self, duty: Duty) -> bool:
         """Whether its worker could start now. Whatever it takes over, the worker that had it must have exited."""
@@ -234,11 +212,6 @@ class _Reconciler:
             room.subtract(dict(run.uses))
         return room
 
-    def _start(self, slot: Slot, token: int, duty: Duty) -> None:
-        self.runs[slot] = Run(token, Phase.RUNNING, duty.uses(), duty.job.spec.grace, self.now)
-        self.effects.append(StartWorker(slot, token, duty.spec, duty.task, duty.devices, self._leader(duty)))
-        self.effects.append(Say(Level.INFO, f"{slot} starts with token {token}"))
-
     def _awaits_earlier_run(self, job: Job) -> bool:
         """A job that restarts or updates whole starts no worker while one of its last run may live."""
         name = job.spec.id
@@ -247,15 +220,6 @@ class _Reconciler:
             current = sum(slot in claims and claims[slot].token > job.since for slot in slots)
             self._awaited[name] = self.replica.tallies.get(name, Tally()).claims > current
         return self._awaited.get(name, False)
-
-    def _leader(self, duty: Duty) -> str | None:
-        job, slot = duty.job, Slot(duty.job.spec.id, duty.task.name, 0)
-        # Slot 0 may have finished, and given up its peer.
-        first = job.peer_of(self.replica.schedule, slot) or job.last_runs.get(slot)
-        if duty.task.low != duty.task.high or first is None:
-            return None
-        member = self.replica.members.get(first.node)
-        return (member and member.address) or first.node
 
     def _backing_off(self, slot: Slot, job: Job) -> bool:
         exits = job.exits.get(slot)
@@ -269,7 +233,7 @@ class _Reconciler:
             self.wakes.append(read_at + delay)
         return self.now < read_at + delay
 
-    def _ask(self, command: type[Claim | Ready | Release], slot: Slot, report: SlotReport) -> None:
+    def _ask(self, command: _Request, slot: Slot, report: SlotReport) -> None:
         if self._is_due(command.name, slot, report.token or 0):
             self.requests[command].append(report)
 
@@ -287,10 +251,16 @@ class _Reconciler:
             for command, reports in self.requests.items()
             for slots in _in_entries(reports)
         ]
-        maps = Map(self.runs.items()), Map(self.asked_at.items()), Map(self.crash_read_at.items())
-        return Work(*maps, min(self.wakes, default=None)), [*self.effects, *appends]
+        work = Work(
+            runs=Map(self.runs.items()),
+            asked_at=Map(self.asked_at.items()),
+            crash_read_at=Map(self.crash_read_at.items()),
+            reserved=Map(self.reserved.items()),
+            wake_at=min(self.wakes, default=None),
+        )
+        return work, [*self.effects, *appends]
 
 
 def _in_entries(reports: list[SlotReport]) -> Iterable[tuple[SlotReport, ...]]:
-    size = limits.CLAIMS_AN_ENTRY
+    size = limits.CLAIMS_AN_ENTRY // (2 if any(report.address or report.why for report in reports) else 1)
     return (tuple(reports[start : start + size]) for start in range(0, len(reports), size))

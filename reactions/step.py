@@ -21,6 +21,7 @@ from .messages import (
     Identity,
     Level,
     Mention,
+    PortsReserved,
     Read,
     Restored,
     SaveSnapshot,
@@ -28,11 +29,13 @@ from .messages import (
     WorkerAsks,
     WorkerGone,
     WorkerReady,
+    WorkerUnhealthy,
 )
 from .preview import last_sure_beat, may_be_member
-from .reconcile import Phase, Work, on_gone, on_ready, on_request, reconcile
+from .reconcile import reconcile
 from .rest import has_work_left, is_in_flight, sends_the_ticks
 from .watch import Watch, evictions
+from .work import Phase, Work, on_gone, on_ports, on_ready, on_request, on_unhealthy
 
 
 @frozen
@@ -98,6 +101,12 @@ def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> 
         case Restored(replica):
             agreement = Agreement.starting_at(replica)
             return evolve(state, replica=replica, agreement=agreement, fetched_at=now, watch=Watch(since=now))
+        case PortsReserved():
+            work, news = on_ports(state.work, event)
+            effects += news
+            return evolve(state, work=work)
+        case WorkerUnhealthy():
+            return evolve(state, work=on_unhealthy(state.work, event))
         case WorkerReady():
             return evolve(state, work=on_ready(state.work, event))
         case WorkerGone():

@@ -3,7 +3,8 @@
 from functools import cached_property
 
 from ..replica.language.commands import Checkpoint, FromWorker, Listen, Rewind
-from ..replica.language.job_spec import TaskScheduler, TaskSpec
+from ..replica.language.job_spec import TaskScheduler
+from ..replica.language.task_spec import TaskSpec
 from ..replica.short_ids import Channel
 from ..replica.slot import Slot
 from ..replica.state import Flow, Job, JobState, Replica

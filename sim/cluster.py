@@ -17,11 +17,26 @@ class Cluster:
         self.world.land(pack({"command": "configure", "rules": newest_rules()}))
         self.peers = self.draw.randint(2, 3)
         names = [f"n{i}" for i in range(1, self.draw.randint(3, 4) + 1)]
-        self.nodes = {name: Process(self.world, self.referee, Machine(name, self.peers)) for name in names}
         # They fit with one node gone, which is how many may stay dead.
         self.shards = {"a": self.draw.randint(1, (len(names) - 1) * self.peers - 1), "b": 1}
+        self.is_a_service = self.draw.random() < 0.5
+        """Then job a runs in part, has a port and a check, and each of its shards names the port of the first."""
+        self.has_agents = self.draw.random() < 0.3
+        """Then job `agent` has a worker on each node, on a further peer."""
+        self.nodes = {name: Process(self.world, self.referee, self.machine(name)) for name in names}
         self.may_stay_dead = True
         self.calm_log_from = self.calm_folds_from = 0
+
+    def machine(self, name: str) -> Machine:
+        return Machine(name, self.peers + self.has_agents)
+
+    def submission_of(self, job: str, **variables: str) -> dict[str, object]:
+        """Of job a or b."""
+        task: dict[str, object] = {"peers": self.shards[job], "env": variables}
+        if job == "a" and self.is_a_service:
+            task |= {"min_available": 1, "on_exit": "restart", "ports": ["main"], "check": {"tcp": True}}
+            task["env"] = variables | {"FIRST": "${{t.port.main}}"}
+        return submission(job, task)
 
     def victim(self, what: str) -> tuple[Process, int]:
         """A node, and when its trouble ends."""
@@ -51,14 +66,14 @@ class Cluster:
         world.disturb(world.now + delay)
         world.at(world.now + delay, attempt)
 
-    def submit(self, job: str, size: dict[str, object]) -> None:
-        self.operate(0, submission(job, size))
+    def submit(self, job: str) -> None:
+        self.operate(0, self.submission_of(job))
 
     def restart(self, node: Process, time: int) -> None:
         def start_again() -> None:
             if self.nodes[node.name] is node:
                 self.world.tell(f"{node.name} starts again from a snapshot")
-                machine = Machine(node.name, self.peers)
+                machine = self.machine(node.name)
                 self.nodes[node.name] = Process(self.world, self.referee, machine, from_snapshot=True)
 
         if self.may_stay_dead and self.draw.random() < 0.5:

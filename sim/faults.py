@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from ..reactions.messages import AskedToLeave
+from ..reactions.messages import AskedToLeave, WorkerUnhealthy
 from ..replica.state import JobState
-from ..scheduler.model.machine import Machine
 from .cluster import GRACE, Cluster, submission
 from .process import Process
 from .world import LEASE, MAX_LAG
@@ -95,7 +94,7 @@ def costly_join(cluster: Cluster) -> None:
         return
     world.disturb(until := world.now + cluster.draw.randint(LEASE, 3 * LEASE // 2))
     world.tell(f"FAULT {name} joins, and is folding that until {until / 1000:.3f}")
-    cluster.nodes[name] = Process(world, cluster.referee, Machine(name, cluster.peers))
+    cluster.nodes[name] = Process(world, cluster.referee, cluster.machine(name))
     cluster.nodes[name].stalled_until, cluster.calm_folds_from = until, until + LEASE // 2
 
 
@@ -141,6 +140,17 @@ def crash(cluster: Cluster) -> None:
             node.end(worker, "crashes", 1)
 
 
+def hang(cluster: Cluster) -> None:
+    """A worker that has a check begins to fail it."""
+    checked = [(node, worker) for node in cluster.nodes.values() for worker in node.workers if worker.ports]
+    if checked:
+        node, worker = cluster.draw.choice(checked)
+        cluster.world.tell(f"FAULT {worker.slot} on {node.name} hangs")
+        cluster.world.disturb(max(cluster.world.now, node.frozen_until) + 2 * GRACE)
+        worker.is_hung = True
+        node.handle(WorkerUnhealthy(worker.slot, worker.token, "failed its check"))
+
+
 def outage(cluster: Cluster) -> None:
     """The log is down for all. After a long outage, nodes take up to half a lease to reconnect."""
     world = cluster.world
@@ -164,12 +174,12 @@ def leap(cluster: Cluster) -> None:
 def resubmit(cluster: Cluster) -> None:
     cluster.world.tell("FAULT job a is killed and submitted again")
     cluster.operate(0, {"command": "kill", "job": "a"})
-    cluster.operate(cluster.draw.choice([0, 50, GRACE]), submission("a", {"peers": cluster.shards["a"]}))
+    cluster.operate(cluster.draw.choice([0, 50, GRACE]), cluster.submission_of("a"))
 
 
 def deploy(cluster: Cluster) -> None:
     cluster.world.tell("FAULT job a is updated")
-    cluster.operate(0, submission("a", {"peers": cluster.shards["a"], "env": {"BUILD": str(cluster.world.now)}}))
+    cluster.operate(0, cluster.submission_of("a", BUILD=str(cluster.world.now)))
 
 
 def drain(cluster: Cluster) -> None:
@@ -198,7 +208,7 @@ def bounce(cluster: Cluster) -> None:
             if name != target
         ]
         cluster.operate(turn * pause, *kills, *pins)
-    cluster.operate(3 * pause, *kills, submission("a", {"peers": cluster.shards["a"]}))
+    cluster.operate(3 * pause, *kills, cluster.submission_of("a"))
 
 
 FAULTS: dict[str, Callable[[Cluster], None]] = {
@@ -222,6 +232,7 @@ FAULTS: dict[str, Callable[[Cluster], None]] = {
         terminate,
         kill_warden,
         crash,
+        hang,
         outage,
         leap,
         resubmit,

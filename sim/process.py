@@ -6,7 +6,7 @@ from functools import partial
 from attrs import define
 
 from ..reactions import messages
-from ..reactions.messages import Effect, Event, Fetched, Identity, Level, Read, WorkerGone
+from ..reactions.messages import Effect, Event, Fetched, Identity, Level, PortsReserved, Read, WorkerGone, WorkerReady
 from ..reactions.preview import mentions_of
 from ..reactions.step import initial, step
 from ..replica.language.commands import Evict
@@ -102,10 +102,13 @@ class Process:
             case messages.ExtendLease(until):
                 self._lease_end = self._true_time(until)
                 self._world.at(self._lease_end, self._enforce_lease)
-            case messages.StartWorker(slot, token):
-                self.workers.append(worker := Worker(slot, token, self.name, self._me.process))
-                self._referee.started(worker, self._me.machine.peers)
-                self._enforce_lease()
+            case messages.ReservePorts(slot, names):
+                ports = tuple((name, self._referee.take_port(self._me.process)) for name in names)
+                self._soon(PortsReserved(slot, names, ports))
+            case messages.FreePorts(ports):
+                self._referee.free_ports(self._me.process, ports)
+            case messages.StartWorker():
+                self._start(effect)
             case messages.StopWorker(slot, token, grace):
                 for worker in [each for each in self.workers if (each.slot, each.token) == (slot, token)]:
                     self._world.at(
@@ -117,6 +120,17 @@ class Process:
                 self.alive = False
             case _:
                 pass
+
+    def _start(self, order: messages.StartWorker) -> None:
+        worker = Worker(order.slot, order.token, self.name, self._me.process, order.location.ports, order.values)
+        self.workers.append(worker)
+        self._referee.started(worker, self._me.machine.peers)
+        self._enforce_lease()
+        if order.task.check:
+            self._soon(WorkerReady(order.slot, order.token))
+
+    def _soon(self, event: Event) -> None:
+        self._world.at(self._world.now + self._draw.randint(1, _LATENCY), partial(self.handle, event))
 
     # The warden. It kills at the last moment that the promise allows, whatever has become of the node.
 
@@ -146,8 +160,7 @@ class Process:
         if worker in self.workers:
             self.workers.remove(worker)
             self._referee.died(worker, how)
-            gone = WorkerGone(worker.slot, worker.token, status)
-            self._world.at(self._world.now + self._draw.randint(1, _LATENCY), partial(self.handle, gone))
+            self._soon(WorkerGone(worker.slot, worker.token, status))
 
     # The link.
 

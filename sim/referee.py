@@ -1,8 +1,11 @@
 """The promises, judged by the simulated workers and not by any replica."""
 
+from collections.abc import Collection, Mapping
+
 from attrs import define
 
 from ..replica.changes import JobStateChanged, NodeLeft, Retired
+from ..replica.language.ports import Ports
 from ..replica.reducer import Step
 from ..replica.slot import Slot
 from ..scheduler.model.schedule import Cause, Move
@@ -19,6 +22,10 @@ class Worker:
     token: int
     node: str
     process: str
+    ports: Ports
+    values: Mapping[str, str]
+    """Of its placeholders."""
+    is_hung: bool = False
 
 
 class Referee:
@@ -28,11 +35,22 @@ class Referee:
         self._tokens: dict[Slot, int] = {}
         self._taken_down: set[Slot] = set()
         """By a rollout, a drain or rebalancing, and not yet up again."""
+        self._ports: dict[str, set[int]] = {}
+        """By process, those that it has reserved."""
         self.troubled: set[str] = set()
         """The nodes that have had a fault of their own, and not only shared the log's."""
         self.had_outage = False
         self.starts = self.evictions = 0
         world.on_entry.append(self._read)
+
+    def take_port(self, process: str) -> int:
+        """One of only a few, so that a port that has been freed is soon another worker's."""
+        taken = self._ports.setdefault(process, set())
+        taken.add(port := self._world.draw.choice([port for port in range(1, len(taken) + 4) if port not in taken]))
+        return port
+
+    def free_ports(self, process: str, ports: Ports) -> None:
+        self._ports[process] -= {number for _, number in ports}
 
     def started(self, worker: Worker, peers: int) -> None:
         slot = worker.slot
@@ -41,6 +59,8 @@ class Referee:
             raise PromiseBroken(f"{slot} has two live workers, on {rival.node} and {worker.node}")
         if worker.token <= self._tokens.get(slot, -1):
             raise PromiseBroken(f"the token of {slot} went from {self._tokens[slot]} to {worker.token}")
+        if any(number not in self._ports.get(worker.process, ()) for _, number in worker.ports):
+            raise PromiseBroken(f"{slot} starts on a port that its node has not reserved")
         self._live[slot], self._tokens[slot] = worker, worker.token
         self.starts += 1
         self._taken_down.discard(slot)
@@ -65,6 +85,24 @@ class Referee:
         if stray := sorted(self._live.keys() - slots):
             raise PromiseBroken(f"{stray[0]} still runs two leases after the last fault")
 
+    def check_services(self) -> None:
+        """Two leases after the last fault, too."""
+        for slot, worker in self._live.items():
+            holder, first = self._world.replica.claims[slot], self._live.get(slot._replace(number=0))
+            if worker.is_hung:
+                raise PromiseBroken(f"{slot} hangs, and has not been replaced")
+            if worker.ports and not (holder.ready and holder.location and holder.location.ports == worker.ports):
+                raise PromiseBroken(f"the log does not have {slot} ready at its ports")
+            if first and any(worker.values[f"t.port.{name}"] != str(number) for name, number in first.ports):
+                raise PromiseBroken(f"{slot} still names a port that {first.slot} no longer has")
+
+    def check_one_on_each(self, job: str, nodes: Collection[str]) -> set[Slot]:
+        """Returns the job's slots."""
+        workers = [worker for worker in self._live.values() if worker.slot.job == job]
+        if (found := sorted(worker.node for worker in workers)) != sorted(nodes):
+            raise PromiseBroken(f"{job} runs on {', '.join(found)}, and not once on each node")
+        return {worker.slot for worker in workers}
+
     def check_all_done(self) -> None:
         if self._world.replica.operations.is_busy:
             raise PromiseBroken("a rollout, a drain or rebalancing never ends")
@@ -85,7 +123,8 @@ class Referee:
             if isinstance(change, Retired):
                 self._check_budget(change.slot)
             elif isinstance(change, Move) and not change.started and change.cause in (Cause.DRAINED, Cause.REBALANCED):
-                self._check_budget(Slot(change.job, change.task, change.slot))
+                if not step.replica.jobs[change.job].spec.is_per_node:
+                    self._check_budget(Slot(change.job, change.task, change.slot))
             elif isinstance(change, JobStateChanged):
                 self._taken_down = {slot for slot in self._taken_down if slot.job != change.job}
             elif isinstance(change, NodeLeft):

@@ -7,7 +7,8 @@ from functools import partial
 from attrs import frozen
 
 from ..replica.slot import Slot
-from .cluster import Cluster
+from ..replica.state import Replica
+from .cluster import Cluster, submission
 from .faults import FAULTS
 from .referee import PromiseBroken
 from .world import LEASE
@@ -55,8 +56,10 @@ def _play(cluster: Cluster, kinds: Sequence[str], inflicted: Counter[str]) -> No
         inflicted[kind] += 1
         FAULTS[kind](cluster)
 
-    for job, shards in cluster.shards.items():
-        world.at(draw.randrange(LEASE // 4), partial(cluster.submit, job, {"peers": shards}))
+    if cluster.has_agents:
+        cluster.operate(0, submission("agent", {"per_node": True, "on_exit": "restart"}))
+    for job in cluster.shards:
+        world.at(draw.randrange(LEASE // 4), partial(cluster.submit, job))
     # Each run draws its own mix, so that some have one kind of fault again and again.
     kinds = kinds or draw.sample(list(FAULTS), draw.choice([1, 2, 4, len(FAULTS)]))
     for _ in range(draw.randint(2, 8)):
@@ -67,6 +70,14 @@ def _play(cluster: Cluster, kinds: Sequence[str], inflicted: Counter[str]) -> No
         if world.replica.operations.is_busy:
             world.run_until(lambda end=world.now + LEASE: end)
     cluster.referee.check_all_done()
-    cluster.referee.check_all_run(
-        {Slot(job, "t", slot) for job, shards in cluster.shards.items() for slot in range(shards)}
-    )
+    slots = {Slot(job, "t", slot) for job, shards in cluster.shards.items() for slot in range(shards)}
+    if cluster.has_agents:
+        slots |= cluster.referee.check_one_on_each("agent", _with_room_for_an_agent(world.replica))
+    cluster.referee.check_all_run(slots)
+    cluster.referee.check_services()
+
+
+def _with_room_for_an_agent(replica: Replica) -> list[str]:
+    """It stops no minimum, so shards that came to a node first may have taken all its peers."""
+    hosts = replica.schedule.fleet.hosts.values()
+    return [machine.name for machine, workers in hosts if any(each is None or each.job == "agent" for each in workers)]

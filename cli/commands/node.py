@@ -1,6 +1,7 @@
 """The command that runs a node."""
 
 import logging
+import re
 import socket
 import sys
 from enum import StrEnum
@@ -17,6 +18,13 @@ from .servers import AllowHostOption, TokenOption, exposing
 class LogFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+def _ports(given: str) -> range:
+    found = re.fullmatch(r"\s*([0-9]{1,5})\s*-\s*([0-9]{1,5})\s*", given)
+    if found is None or not 0 < int(found[1]) <= int(found[2]) < 1 << 16:
+        raise typer.BadParameter(f"{given!r} is not of the form FIRST-LAST, from 1 to 65535", param_hint="--port-range")
+    return range(int(found[1]), int(found[2]) + 1)
 
 
 def node(
@@ -36,8 +44,14 @@ def node(
     ] = None,
     address: Annotated[
         str | None,
-        typer.Option(metavar="HOST", help="Where other machines reach this one. Without it, streams use loopback."),
+        typer.Option(metavar="HOST", help="Where other machines reach this one. Without it, workers use loopback."),
     ] = None,
+    port_range: Annotated[
+        str, typer.Option(metavar="FIRST-LAST", help="From which its workers' ports are picked.")
+    ] = "20000-31999",
+    control_groups: Annotated[
+        bool, typer.Option(help="Enforce memory limits by control groups where it may make them, and not by measuring.")
+    ] = True,
     zone: Annotated[str | None, typer.Option(metavar="ZONE", help="The node's failure domain.")] = None,
     lease: Annotated[str | None, typer.Option(metavar="DURATION", help="By default the one that `init` set.")] = None,
     max_lag: Annotated[
@@ -105,6 +119,8 @@ def node(
         secrets_dir=secrets_dir,
         advertise=bool(address),
         max_lag=milliseconds("--max-lag", max_lag) or 0,
+        ports=_ports(port_range),
+        control_groups=control_groups,
     )
     host_names = [*(allow_host or ()), *filter(None, [address])]
     expose = None if metrics is None else exposing(metrics, token_file, host_names)

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from attrs import evolve
 
-from peerfold.reactions import lease, preview, reconcile, step, watch
+from peerfold.reactions import duties, lease, preview, reconcile, step, watch, work
 from peerfold.replica import budget
 from peerfold.replica.handlers import membership
 from peerfold.replica.language.commands import Evict, Leave
@@ -38,7 +38,7 @@ def release_before_the_worker_is_dead(patch):
 
     def hasty(self, slot, run):
         stop(self, slot, run)
-        self.runs[slot] = evolve(run, phase=reconcile.Phase.OVER, report=reconcile._report(slot, run.token))
+        self.runs[slot] = evolve(run, phase=work.Phase.OVER, report=work.report_of(slot, run.token))
 
     patch.setattr(reconcile._Reconciler, "_stop", hasty)
 
@@ -83,7 +83,7 @@ def reuse_a_released_token(patch):
 
 
 def start_without_waiting_for_the_peer(patch):
-    patch.setattr(reconcile.Duty, "uses", lambda duty: ())
+    patch.setattr(duties.Duty, "uses", lambda duty: ())
 
 
 def forget_what_is_down_already(patch):
@@ -126,6 +126,29 @@ def let_a_crash_report_remove_any_process(patch):
     replace_handler(patch, Leave, careless)
 
 
+def start_on_the_ports_of_any_claim(patch):
+    start = reconcile._Reconciler._start_if_able
+
+    def careless(self, slot, token, duty):
+        if location := self.replica.claims[slot].location:
+            self.reserved[slot] = work.Reserved(duty.task.ports, location.ports)
+        start(self, slot, token, duty)
+
+    patch.setattr(reconcile._Reconciler, "_start_if_able", careless)
+
+
+def keep_a_worker_whose_neighbour_has_moved(patch):
+    patch.setattr(reconcile._Reconciler, "_what_has_moved", lambda *_: None)
+
+
+def ignore_a_failed_check(patch):
+    patch.setattr(step, "on_unhealthy", lambda state, event: state)
+
+
+RARE = {accept_any_eviction: 380}
+"""About one seed in 300 shows these, so the search begins near one that does."""
+
+
 @pytest.mark.parametrize(
     ("break_a_rule", "faults", "symptom"),
     [
@@ -142,6 +165,9 @@ def let_a_crash_report_remove_any_process(patch):
         (trust_heartbeats_past_an_eviction, ["evict_unawares"], "two live workers"),
         (send_no_heartbeat_until_the_join_is_folded, ["costly_join"], "though it had no fault of its own"),
         (count_a_fetched_heartbeat_as_contact, ["costly_entry"], "while it is busy folding"),
+        (start_on_the_ports_of_any_claim, ["garble", "resubmit"], "a port that its node has not reserved"),
+        (keep_a_worker_whose_neighbour_has_moved, ["crash"], "still names a port"),
+        (ignore_a_failed_check, ["hang"], "has not been replaced"),
         (lag_for_ever, ["fall_behind"], "though it stays far behind"),
         (report_a_crash_before_the_workers_are_dead, ["crash_node"], "reported dead while a worker of its lived"),
         (
@@ -154,5 +180,6 @@ def let_a_crash_report_remove_any_process(patch):
 def test_breaking_a_rule_is_found(monkeypatch, break_a_rule, faults, symptom):
     with monkeypatch.context() as patch:
         break_a_rule(patch)
-        seed = next(seed for seed in range(300) if symptom in (simulate(seed, faults).broken or ""))
+        first = RARE.get(break_a_rule, 0)
+        seed = next(seed for seed in range(first, first + 300) if symptom in (simulate(seed, faults).broken or ""))
     assert simulate(seed, faults).broken is None

@@ -1,0 +1,44 @@
+"""A worker's arguments and variables."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+from ..reactions.messages import StartWorker
+from ..replica.language.placeholders import fill
+from ..replica.language.ports import variable_of
+from .context import PORTS_VARIABLE, STOP_SIGNAL_VARIABLE
+
+
+def arguments(order: StartWorker) -> list[str]:
+    if (task := order.task).command:
+        return filled(task.command, order)
+    return [task.python or sys.executable, "-P", "-u", "-m", f"{__package__}.worker", task.function or ""]
+
+
+def filled(command: Iterable[str], order: StartWorker) -> list[str]:
+    return [fill(argument, order.values) for argument in command]
+
+
+def variables(order: StartWorker, node: str, gpus: Sequence[str]) -> dict[str, str]:
+    """`gpus` has what CUDA calls each of the node's."""
+    task, (address, ports) = order.task, order.location
+    found = {name: fill(value, order.values) for name, value in task.env} | {
+        "PEERFOLD_JOB": order.slot.job,
+        "PEERFOLD_TASK": order.slot.task,
+        "PEERFOLD_SLOT": str(order.slot.number),
+        "PEERFOLD_TOKEN": str(order.token),
+        "PEERFOLD_NODE": node,
+        "PEERFOLD_PARAMS": task.params,
+        "PEERFOLD_ADDRESS": address,
+        PORTS_VARIABLE: json.dumps(dict(ports)),
+        STOP_SIGNAL_VARIABLE: order.job.stop_signal.value,
+        **{variable_of(name): str(number) for name, number in ports},
+    }
+    if task.low == task.high:
+        found["PEERFOLD_SIZE"] = str(task.low)
+    if order.leader is not None:
+        found["PEERFOLD_LEADER"] = order.leader
+    if gpus:
+        found["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device] for device in order.devices)
+    return found

@@ -1,0 +1,109 @@
+"""Ending the workers that pass their `memory_limit`."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import psutil
+from attrs import define
+
+from ..scheduler.model.quantities import MEMORY, format_quantity
+from . import linux, trees
+from .control_groups import ControlGroups, Group
+from .launch import label
+from .warden_link import WardenLink
+
+logger = logging.getLogger("peerfold")
+
+_PAUSE_SECONDS = 0.25
+_BUSY_PART = 20
+"""On a machine with very many processes it looks less often, and so takes no more than this part of a core."""
+
+
+@define
+class _Limit:
+    mebibytes: int
+    group: Group | None
+    """Without one, the worker is measured."""
+    is_passed: bool = False
+
+
+class MemoryLimits:
+    """Workers are known by the names that the warden has for them. No method but `run` waits."""
+
+    def __init__(self, warden: WardenLink, *, may_make_groups: bool) -> None:
+        self._warden, self._may_make_groups = warden, may_make_groups
+        self._limits: dict[int, _Limit] = {}
+        self._has_any = threading.Condition()
+
+    @cached_property
+    def _groups(self) -> ControlGroups | None:
+        """Only when a worker first needs one, since it may move the node."""
+        try:
+            groups = ControlGroups() if self._may_make_groups else None
+        except OSError as error:
+            logger.info("memory limits are enforced by measuring: %s", error)
+            return None
+        logger.info("memory limits are enforced by %s", "control groups" if groups else "measuring")
+        return groups
+
+    def impose(self, name: int, mebibytes: int) -> str | None:
+        """Returns the file by which the worker is to join its control group, if it has one."""
+        try:
+            group = self._groups and self._groups.make(name, mebibytes << 20)
+        except OSError as error:
+            logger.warning("a worker's memory is measured, since no control group could be made: %s", error)
+            group = None
+        with self._has_any:
+            self._limits[name] = _Limit(mebibytes, group)
+            self._has_any.notify()
+        return group and group.entrance
+
+    def lift(self, name: int) -> str | None:
+        """Of a worker that is dead. Returns what it did, if its limit is the cause."""
+        with self._has_any:
+            limit = self._limits.pop(name, None)
+        if limit is None:
+            return None
+        if limit.group:
+            limit.is_passed |= limit.group.has_killed()
+            limit.group.remove()
+        return f"passed its memory_limit of {format_quantity(MEMORY, limit.mebibytes)}" if limit.is_passed else None
+
+    def run(self) -> None:
+        while True:
+            with self._has_any:
+                self._has_any.wait_for(lambda: self._limits)
+                limits = dict(self._limits)
+            began = time.thread_time()
+            families = self._families() if any(limit.group is None for limit in limits.values()) else {}
+            for name, limit in limits.items():
+                # The kernel may have killed only one of its processes.
+                if limit.group.has_killed() if limit.group else _is_over(families.get(name, ()), limit.mebibytes << 20):
+                    limit.is_passed = True
+                    self._warden.stop(name, grace=0)
+            time.sleep(max(_PAUSE_SECONDS, (time.thread_time() - began) * _BUSY_PART))
+
+    def _families(self) -> dict[int, list[psutil.Process]]:
+        """The processes of each worker."""
+        found: dict[int, list[psutil.Process]] = {}
+        with suppress(psutil.Error):  # the warden has just died
+            for child, family in trees.families(warden).items() if (warden := self._warden.pid) else ():
+                if (its_label := linux.label_of(child)) is not None:
+                    found.setdefault(its_label - label(warden or 0, 0), []).extend(family)
+        return found
+
+
+def _is_over(family: Sequence[psutil.Process], limit: int) -> bool:
+    """Pages that its processes share count once. That is slow to find out, so it is done only if it could matter."""
+    resident = shares = 0
+    for process in family:
+        with suppress(psutil.Error):
+            resident += process.memory_info().rss
+    for process in family if resident > limit else ():
+        with suppress(psutil.Error):
+            shares += process.memory_full_info().pss
+    return shares > limit

@@ -1,0 +1,94 @@
+"""Asking one of this node's own workers, once, whether it is well."""
+
+import http.client
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple
+
+from ..reactions.messages import StartWorker
+from ..replica.exit_status import describe_exit
+from ..replica.language.check_spec import CheckSpec
+from ..scheduler.model.quantities import format_duration
+from .environment import filled
+from .launch import Launch
+from .warden_link import WardenLink
+
+_NOT_YET = HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT
+
+
+class Failure(NamedTuple):
+    what: str
+    may_be_starting: bool = True
+    """Whether a worker that is well, and still warming up, might fail so."""
+
+
+Probe = Callable[[], Failure | None]
+
+
+def probe_for(check: CheckSpec, order: StartWorker, worker: Launch, warden: WardenLink) -> Probe | None:
+    """None for a watchdog, which is not asked."""
+    if check.command:
+        launch = Launch(
+            argv=filled(check.command, order), env=worker.env, cwd=worker.cwd, output=os.devnull, keep=worker.keep
+        )
+        return partial(_run, warden, launch, check.timeout)
+    if not check.uses_a_port:
+        return None
+    address, ports = order.location
+    return partial(_ask, address, dict(ports)[check.port or order.task.ports[0]], check.http, check.timeout)
+
+
+def _ask(address: str, port: int, path: str | None, timeout: int) -> Failure | None:
+    """No proxy is used and no redirect is followed, so nothing but the worker is ever asked."""
+    asking = f"GET {path}" if path else f"connecting to port {port}"
+    try:
+        if path is None:
+            socket.create_connection((address, port), timeout / 1000).close()
+            return None
+        with closing(http.client.HTTPConnection(address, port, timeout=timeout / 1000)) as connection:
+            connection.request("GET", path, headers={"User-Agent": "peerfold", "Connection": "close"})
+            with connection.getresponse() as response:
+                status = response.status
+    except TimeoutError:
+        return Failure(f"{asking} got no answer in {format_duration(timeout)}")
+    except OSError as error:
+        return Failure(f"{asking} failed: {error.strerror or error}")
+    except (http.client.HTTPException, UnicodeError) as error:
+        return Failure(f"{asking} failed: {type(error).__name__}")
+    return (
+        None
+        if HTTPStatus.OK <= status < HTTPStatus.BAD_REQUEST
+        else Failure(f"{asking} answered {status}", status in _NOT_YET)
+    )
+
+
+class _Command:
+    """One run of a check's command. It is the warden's child, so that nothing of it can outlive the node."""
+
+    def __init__(self) -> None:
+        self.ended = threading.Event()
+        self.failure: Failure | None = None
+
+    def rang(self) -> None:
+        pass
+
+    def cannot_start(self, why: str) -> None:
+        self.failure = Failure(f"its command cannot start: {why}", may_be_starting=False)
+
+    def gone(self, status: int | None) -> None:
+        if status != 0 and self.failure is None:
+            self.failure = Failure(f"its command {'was lost' if status is None else describe_exit(status)}")
+        self.ended.set()
+
+
+def _run(warden: WardenLink, launch: Launch, timeout: int) -> Failure | None:
+    warden.start(name := warden.new_name(), launch, command := _Command())
+    if command.ended.wait(timeout / 1000):
+        return command.failure
+    warden.stop(name, grace=0)
+    return Failure(f"its command did not end in {format_duration(timeout)}")

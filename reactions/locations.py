@@ -1,0 +1,60 @@
+"""Where a worker is to be found, and what it is told of where others are."""
+
+from ..replica.language.placeholders import SIZE, SLOT, Reference
+from ..replica.language.ports import Ports
+from ..replica.rules import gates_of
+from ..replica.slot import Slot
+from ..replica.state import Job, Location, Replica
+from .duties import Duty
+from .messages import Identity
+
+
+def location_to_claim(me: Identity, replica: Replica, duty: Duty, ports: Ports) -> Location | None:
+    """Only in a job that has a use for it, so that no other job's claims grow."""
+    has_a_use = duty.spec.has_ports or (gates_of(replica).fills_placeholders and duty.spec.has_references)
+    return Location(me.worker_address, ports) if has_a_use else None
+
+
+def own_values(replica: Replica, slot: Slot, duty: Duty, location: Location) -> dict[str, str]:
+    """Of the placeholders that are about the worker itself."""
+    if not gates_of(replica).fills_placeholders:
+        return {}
+    size = {SIZE: str(duty.task.low)} if duty.task.low == duty.task.high else {}
+    references = duty.spec.references[slot.task].items()
+    own = {placeholder: _value(location, each) for placeholder, each in references if each.task is None}
+    return {SLOT: str(slot.number), **size, **{name: value for name, value in own.items() if value}}
+
+
+def named_values(replica: Replica, slot: Slot, duty: Duty) -> dict[str, str | None]:
+    """Of the placeholders that are about slot 0 of a task. None while that has no worker that is to stay."""
+    references = duty.spec.references[slot.task].items() if gates_of(replica).fills_placeholders else ()
+    return {
+        placeholder: _value(_location(replica, duty.job, Slot(slot.job, each.task, 0)), each)
+        for placeholder, each in references
+        if each.task is not None
+    }
+
+
+def leader(replica: Replica, duty: Duty) -> str | None:
+    """For a task of a fixed size, the address of the node that has its slot 0."""
+    job, slot = duty.job, Slot(duty.job.spec.id, duty.task.name, 0)
+    # Slot 0 may have finished, and given up its peer.
+    first = job.peer_of(replica.schedule, slot) or job.last_runs.get(slot)
+    if duty.task.low != duty.task.high or first is None:
+        return None
+    member = replica.members.get(first.node)
+    return (member and member.address) or first.node
+
+
+def _location(replica: Replica, job: Job, slot: Slot) -> Location | None:
+    holder, peer = replica.claims.get(slot), job.peer_of(replica.schedule, slot)
+    if holder is None or holder.retired or holder.token < job.since or peer is None or peer.node != holder.node:
+        return None
+    # It may have been claimed before anything named it.
+    return holder.location or Location(replica.members[holder.node].address or holder.node, ())
+
+
+def _value(location: Location | None, reference: Reference) -> str | None:
+    if location is None or reference.port is None:
+        return location and location.address
+    return next((str(number) for name, number in location.ports if name == reference.port), None)

@@ -1,0 +1,138 @@
+"""What a node knows of its own workers, and what it learns when something happens to one."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from attrs import evolve, field, frozen
+
+from ..replica import limits
+from ..replica.language.commands import FromWorker, SlotReport
+from ..replica.language.ports import Ports
+from ..replica.slot import Slot
+from ..scheduler.base.maps import Map
+from .duties import Use
+from .messages import Effect, FreePorts, Level, PortsReserved, Say, WorkerGone, WorkerReady, WorkerUnhealthy
+
+_KILLED = -9
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    STOPPING = auto()
+    OVER = auto()
+    """Dead or never started. The token is never used again, and stays here until its release is read."""
+
+
+@frozen
+class Run:
+    """One use of one token."""
+
+    token: int
+    phase: Phase
+    uses: tuple[Use, ...] = ()
+    grace: int = 0
+    started: int = 0
+    ready: bool = False
+    """Whether the worker has passed its check, or without one has said so itself."""
+    report: SlotReport | None = None
+    requests: tuple[FromWorker, ...] = ()
+    """Of a worker of a stream, the latest of each kind that is not settled."""
+    epoch: int = 0
+    """The latest that it has been told of."""
+    ports: Ports = ()
+    named: tuple[tuple[str, str], ...] = ()
+    """What it was told of other workers, by placeholder."""
+    why: str | None = None
+    """What it did for this node to stop it of its own accord."""
+    is_unhealthy: bool = False
+    """Then its end counts as a crash."""
+
+
+class Reserved(NamedTuple):
+    """The ports for a slot's next worker."""
+
+    names: tuple[str, ...]
+    ports: Ports | None
+    """None until they have been picked."""
+
+
+@frozen
+class Work:
+    runs: Map[Slot, Run] = field(factory=Map[Slot, Run])
+    asked_at: Map[tuple[str, Slot, int], int] = field(factory=Map[tuple[str, Slot, int], int])
+    """When each outstanding request, by command, slot and token, was last sent."""
+    crash_read_at: Map[tuple[Slot, int], int] = field(factory=Map[tuple[Slot, int], int])
+    """When this node learnt of the crash, by slot and offset, from which a back-off runs."""
+    reserved: Map[Slot, Reserved] = field(factory=Map[Slot, Reserved])
+    wake_at: int | None = None
+
+    def with_run(self, slot: Slot, run: Run) -> "Work":
+        return evolve(self, runs=self.runs.set(slot, run))
+
+    def live_run(self, slot: Slot, token: int) -> Run | None:
+        run = self.runs.get(slot)
+        return run if run and run.token == token and run.phase is not Phase.OVER else None
+
+
+def report_of(slot: Slot, token: int | None = None) -> SlotReport:
+    return SlotReport(job=slot.job, task=slot.task, slot=slot.number, token=token)
+
+
+def on_ports(work: Work, event: PortsReserved) -> tuple[Work, list[Effect]]:
+    if work.reserved.get(event.slot) != Reserved(event.names, None):
+        return work, [FreePorts(event.ports)]
+    return evolve(work, reserved=work.reserved.set(event.slot, Reserved(event.names, event.ports))), []
+
+
+def on_ready(work: Work, event: WorkerReady) -> Work:
+    run = work.live_run(event.slot, event.token)
+    return work.with_run(event.slot, evolve(run, ready=True)) if run else work
+
+
+def on_unhealthy(work: Work, event: WorkerUnhealthy) -> Work:
+    run = work.live_run(event.slot, event.token)
+    if run is None or run.phase is not Phase.RUNNING:
+        return work
+    return work.with_run(event.slot, evolve(run, why=as_cause(event.why), is_unhealthy=True))
+
+
+def as_cause(why: str) -> str:
+    """As the log takes it. Were it refused, so would be the release that has it."""
+    return "".join(char if char.isprintable() else "?" for char in why[: limits.CAUSE_LENGTH])
+
+
+def on_request(work: Work, request: FromWorker) -> Work:
+    slot, run = request.sender, work.runs.get(request.sender)
+    if run is None or run.token != request.token:
+        return work
+    requests = (*(earlier for earlier in run.requests if earlier.name != request.name), request)
+    runs = work.runs.set(slot, evolve(run, requests=requests))
+    return evolve(work, runs=runs, asked_at=work.asked_at.discard((request.name, slot, run.token)))
+
+
+def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]]:
+    if (run := work.live_run(slot := event.slot, event.token)) is None:
+        return work, []
+    report, news = _ending(run, event, evolve(report_of(slot, run.token), ran=now - run.started))
+    effects: list[Effect] = [news, FreePorts(run.ports)] if run.ports else [news]
+    return work.with_run(slot, Run(run.token, Phase.OVER, report=report)), effects
+
+
+def _ending(run: Run, event: WorkerGone, report: SlotReport) -> tuple[SlotReport, Say]:
+    slot, status = event.slot, event.status
+    was_killed = run.phase is Phase.STOPPING and status == _KILLED
+    if run.phase is Phase.STOPPING and not run.is_unhealthy:
+        if was_killed:
+            return evolve(report, forced=True, why=run.why), Say(
+                Level.WARNING, f"{slot} did not stop in time, and was killed"
+            )
+        return evolve(report, why=run.why), Say(Level.INFO, f"{slot} has stopped")
+    if status is None:
+        return evolve(report, lapsed=True), Say(Level.WARNING, f"{slot} was lost with the lease or warden")
+    if why := event.why or run.why:
+        return evolve(report, exit=status, forced=was_killed, why=why), Say(
+            Level.WARNING, f"{slot} has ended: it {why}"
+        )
+    return evolve(report, exit=status), Say(
+        Level.WARNING if status else Level.INFO, f"{slot} exited with status {status}"
+    )
