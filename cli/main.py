@@ -21,6 +21,7 @@ from .commands import (
     output,
     recovery,
     servers,
+    services,
     sharing,
     simulation,
     status,
@@ -29,11 +30,24 @@ from .show.terminal import complain, log_to_stderr
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Start": [cluster.demo, cluster.init, node.node],
-    "Jobs": [jobs.submit, jobs.plan, output.run, output.logs, jobs.scale, jobs.restart, jobs.rollback, jobs.kill],
+    "Jobs": [
+        jobs.submit,
+        jobs.plan,
+        output.run,
+        output.logs,
+        jobs.scale,
+        jobs.restart,
+        jobs.promote,
+        jobs.rollback,
+        jobs.kill,
+    ],
     "Nodes": [maintenance.cordon, maintenance.uncordon, maintenance.drain, maintenance.hold, maintenance.rebalance],
     "Sharing": [sharing.configure, sharing.reserve, sharing.unreserve],
     "Looking, now or --at any moment": [
         status.status,
+        services.endpoints,
+        services.inspect,
+        services.history,
         status.nodes,
         status.queues,
         status.reservations,

@@ -13,6 +13,7 @@ from .show.terminal import complain
 if TYPE_CHECKING:
     from ..client.history.moment import Past
     from ..replica.reducer import Step
+    from ..replica.state import Replica
 
 _REJECTIONS_SHOWN = 10
 
@@ -54,6 +55,10 @@ def open_past(log: str, archive: Path | None) -> Past:
     return Past(log, archive, Onlooker() if is_export(log) else with_progress)
 
 
-def view_at(log: str, at: str | None, archive: Path | None) -> dict[str, Any]:
+def replica_at(log: str, at: str | None, archive: Path | None) -> Replica:
     with open_past(log, archive) as past:
-        return past.at(moment("--at", at)).to_dict()
+        return past.at(moment("--at", at))
+
+
+def view_at(log: str, at: str | None, archive: Path | None) -> dict[str, Any]:
+    return replica_at(log, at, archive).to_dict()

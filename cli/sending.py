@@ -47,8 +47,15 @@ def answer(found: Table, tell: Callable[[Table], None], as_json: bool, dry_run: 
 
 
 def print_plan(plan: Table) -> None:
+    from .show.job_tables import field_value
     from .show.tables import print_table
 
+    if plan["fields"]:
+        print_table(
+            ["FIELD", "FROM", "TO"],
+            ([each["field"], field_value(each["from"]), field_value(each["to"])] for each in plan["fields"]),
+        )
+        print()
     rows: list[tuple[str, ...]] = []
     for verb in "stop", "start", "restart":
 

@@ -20,11 +20,12 @@ from ..replica.views.cluster import describe_settings
 from ..replica.views.sharing import describe_reservation
 from .connection import TIMEOUT, Connection, log_at
 from .dry_run.rehearsal import Rehearsal, rehearse
+from .endpoints import endpoints_of, follow_endpoints
 from .errors import CommandRejected
 from .files import spelling
 from .files.specs import Written, read_job, read_reservation, read_settings
 from .identity import signed
-from .lookup import about_job, about_node, crashing, find_job
+from .lookup import about_job, about_node, about_revisions, about_slots, as_deployed, crashing, find_job
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -77,9 +78,16 @@ class Client:
         command = _command(commands.Scale, job=job, task=task, peers=peers, if_version=if_version)
         return self._on_job(command.job, command, dry_run)
 
-    def rollback(self, job: str, *, if_version: int | None = None, dry_run: bool = False) -> Table:
-        """Go back to what a job was before its last update."""
-        command = _command(commands.Rollback, job=job, if_version=if_version)
+    def rollback(
+        self, job: str, *, to: int | None = None, if_version: int | None = None, dry_run: bool = False
+    ) -> Table:
+        """Go back to what a job was before its last update, or at the revision `to`."""
+        command = _command(commands.Rollback, job=job, to=to, if_version=if_version)
+        return self._on_job(command.job, command, dry_run)
+
+    def promote(self, job: str, *, if_version: int | None = None, dry_run: bool = False) -> Table:
+        """Let a rollout go on past its canaries."""
+        command = _command(commands.Promote, job=job, if_version=if_version)
         return self._on_job(command.job, command, dry_run)
 
     def restart(self, job: str, task: str | None = None, slot: int | None = None, *, dry_run: bool = False) -> Table:
@@ -97,7 +105,7 @@ class Client:
         return self._wait(job, lambda _replica, _job: False, timeout)
 
     def wait_ready(self, job: str, timeout: float | None = None) -> Table:
-        """Wait until all of a job's slots are ready at its latest revision, or its rollout halts, or it ends."""
+        """Wait until all of a job's slots are ready at its latest revision, or its rollout can't go on, or it ends."""
         return self._wait(job, _is_settled, timeout)
 
     def _wait(self, job: str, condition: Callable[[Replica, Job], bool], timeout: float | None) -> Table:
@@ -107,9 +115,32 @@ class Client:
         found = about_job(replica := self._connection.follow(is_over, timeout), job)
         if not is_over(replica):
             unready = found["unavailable"] and f"{found['unavailable']} of its slots are not ready"
-            why = "; ".join(filter(None, [found["reason"] or unready, crashing(found)]))
+            unplaced = found["unplaced"] and f"{len(found['unplaced'])} have no peer"
+            why = "; ".join(filter(None, [found["reason"] or unready, unplaced, crashing(found)]))
             raise TimeoutError(f"job {job} is still {found['state']} after {timeout:g} s" + (f": {why}" if why else ""))
         return found
+
+    def slots(self, job: str) -> Table:
+        """With how each of its `slots` is doing."""
+        return about_slots(self.replica(), job)
+
+    # More about one job.
+
+    def inspect(self, job: str, revision: int | None = None) -> Table:
+        """The job as it is deployed, or as it was at a revision, in the form that `submit` takes."""
+        return as_deployed(self.replica(), job, revision)
+
+    def history(self, job: str) -> Table:
+        """Its `id`, and the `revisions` that it keeps, oldest first."""
+        return about_revisions(self.replica(), job)
+
+    def endpoints(self, job: str, task: str | None = None) -> Table:
+        """As `endpoints`, each slot's node, token, readiness, address and ports."""
+        return endpoints_of(self.replica(), job, task)
+
+    def watch_endpoints(self, job: str, task: str | None = None) -> Iterator[Table]:
+        """The same at once, and again after every change, without end."""
+        return follow_endpoints(self._connection.new_follower(), job, task)
 
     # Nodes. All but the last of these return the node's `name`, `state`, `reason` and `cordoned_gpus`.
 
@@ -209,5 +240,5 @@ def _is_settled(replica: Replica, job: Job) -> bool:
     if has_work_left(replica):  # it may yet gain slots
         return False
     if rollout := job.deployment.rollout:
-        return rollout.halted is not None
+        return rollout.halted is not None or rollout.awaits_promotion
     return job.state is JobState.RUNNING and not unavailable(replica, replica.schedule, job)

@@ -43,8 +43,12 @@ class Connection:
         return replica
 
     def watch(self) -> Iterator[Step]:
-        follower = Follower(self.log, self.replica())  # its own, or other calls would take its steps
+        follower = self.new_follower()
         return (step for _ in itertools.count() for step in follower.poll_patiently())
+
+    def new_follower(self) -> Follower:
+        """From the log's present end. Whatever goes on reading needs its own, or other calls would take its steps."""
+        return Follower(self.log, self.replica())
 
     def send(self, command: Command) -> Step:
         """Append a command and fold up to it. It is sent again if need be, and takes effect at most once."""

@@ -3,11 +3,14 @@
 from typing import Any
 
 from ..reactions.rest import has_work_left
-from ..replica.language.schema import suggestion
+from ..replica.language.schema import Invalid, suggestion
+from ..replica.language.task_spec import TaskSpec
 from ..replica.rules import reasons_of
 from ..replica.state import Job, Replica
 from ..replica.views.cluster import describe_job
 from ..replica.views.operations import describe_service
+from ..replica.views.revisions import as_submitted, describe_revisions
+from ..replica.views.slots import describe_slots
 from ..scheduler.model.quantities import counted
 from .errors import UnknownJob
 
@@ -23,6 +26,29 @@ def about_job(replica: Replica, job: str) -> dict[str, Any]:
     if found["state"] == "waiting" and has_work_left(replica):
         found["reason"] = f"the cluster is not at rest, and may yet start it; so far: {found['reason']}"
     return found | {"at_rest": replica.at_rest}
+
+
+def find_task(job: Job, task: str) -> TaskSpec:
+    tasks = {each.name: each for each in job.spec.tasks}
+    if task not in tasks:
+        raise Invalid(f"job {job.spec.id} has no task {task}; {suggestion(task, tasks)}")
+    return tasks[task]
+
+
+def about_slots(replica: Replica, job: str) -> dict[str, Any]:
+    return about_job(replica, job) | {"slots": describe_slots(replica, find_job(replica, job))}
+
+
+def about_revisions(replica: Replica, job: str) -> dict[str, Any]:
+    return {"id": job, "revisions": describe_revisions(find_job(replica, job))}
+
+
+def as_deployed(replica: Replica, job: str, revision: int | None = None) -> dict[str, Any]:
+    """As `submit` takes it."""
+    specs = {each.number: each.spec for each in find_job(replica, job).revisions}
+    if revision not in (None, *specs):
+        raise Invalid(f"job {job} has no revision {revision}; it keeps {', '.join(map(str, specs))}")
+    return as_submitted(replica, specs[max(specs) if revision is None else revision])
 
 
 def crashing(job: dict[str, Any]) -> str | None:

@@ -20,6 +20,7 @@ from ..replica.language.units import parse_count
 from ..replica.rules import UnsupportedRules
 from ..replica.slot import Slot
 from ..replica.state import Replica
+from .discovery import targets
 from .metrics import monitoring
 from .picture import picture
 
@@ -66,6 +67,9 @@ def dashboard(past: Past) -> WSGIApplication:
         events = audit.why(past, job, slot, until=moment)
         return {"who": audit.who(past, slot, moment), "events": events[-_EVENTS_SHOWN:], "count": len(events)}
 
+    def discovery() -> list[Table]:
+        return targets(newest(), port=request.args.get("port"), job=request.args.get("job"))
+
     def refuse(error: Exception) -> tuple[Table, int]:
         return {"error": str(error)}, 503 if isinstance(error, LogError) else 400
 
@@ -73,6 +77,7 @@ def dashboard(past: Past) -> WSGIApplication:
     app.add_url_rule("/api/pulse", view_func=pulse)
     app.add_url_rule("/api/state", view_func=state)
     app.add_url_rule("/api/history/<job>/<task>/<number>", view_func=history)
+    app.add_url_rule("/discovery", view_func=discovery)
     for error in Invalid, UnknownJob, LogError:
         app.register_error_handler(error, refuse)
     return monitoring(vitals, app) if vitals else app

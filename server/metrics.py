@@ -1,5 +1,6 @@
 """`/metrics` for Prometheus, and `/healthz`."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -10,7 +11,11 @@ from prometheus_client.registry import Collector
 
 from ..client.vitals import Vitals
 from ..replica.state import JobState, Replica, slot_of
+from .job_metrics import job_metrics, queue_metrics
 from .web import answer
+
+_MOST, _MOST_OF_A_NODE = 1000, 100
+"""How many tasks have metrics of their own. Every node has the same ones, so each gives fewer."""
 
 
 class _Collector(Collector):
@@ -40,6 +45,18 @@ class _Collector(Collector):
         for state in JobState.RUNNING, JobState.WAITING:
             jobs.add_metric([state.value], states[state])
         yield jobs
+        now, most = time.time_ns() // 1_000_000, _MOST_OF_A_NODE if vitals.node else _MOST
+        yield GaugeMetricFamily(
+            "peerfold_nodes_silent", "Members that have not been heard for a lease", _silent(replica, now)
+        )
+        yield from job_metrics(replica, now, most_tasks=most)
+        yield from queue_metrics(replica, most_queues=most // 4)
+
+
+def _silent(replica: Replica, now: int) -> int:
+    """If all have died, nobody evicts them, and their workers go on counting as ready."""
+    leases = ((name, member.lease) for name, member in replica.members.items())
+    return sum(lease is not None and now - replica.beats[name].time > lease for name, lease in leases)
 
 
 def _unclaimed(replica: Replica, node: str | None) -> int:

@@ -7,9 +7,9 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -20,13 +20,16 @@ import grpc
 from google.protobuf import descriptor_pb2, message_factory
 
 from ..client.client import Client, connect
+from ..client.endpoints import endpoints_of, follow_endpoints
 from ..client.errors import CommandRejected, NeedsArchive, UnknownJob
 from ..client.files.parse import parse_json
+from ..client.follower import Follower
 from ..client.history.moment import Moment, Past
 from ..client.lookup import find_job
-from ..log.address import Address
+from ..log.address import Address, open_log
 from ..log.protocol import LogError, OutcomeUnknown
 from ..replica.language.schema import Invalid, table_of
+from ..replica.state import Replica
 from ..replica.views.events import Filter, event
 from .access import Endpoint, admits, check_token
 
@@ -132,15 +135,17 @@ class _Service:
             self._client.close()
 
     def handler(self) -> grpc.GenericRpcHandler:
-        def method(kind: Any, name: str, behaviour: Any, reply: str) -> tuple[str, Any]:
-            return name, kind(behaviour, self._types[f"{name}Request"].FromString, self._types[reply].SerializeToString)
+        def method(kind: Any, name: str, behaviour: Any, request: str, reply: str) -> tuple[str, Any]:
+            return name, kind(behaviour, self._types[request].FromString, self._types[reply].SerializeToString)
 
         unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
         methods = [
-            method(unary, "Submit", self.submit, "Job"),
-            method(unary, "Kill", self.kill, "Job"),
-            method(unary, "Status", self.status, "Cluster"),
-            method(stream, "Watch", self.watch, "Event"),
+            method(unary, "Submit", self.submit, "SubmitRequest", "Job"),
+            method(unary, "Kill", self.kill, "KillRequest", "Job"),
+            method(unary, "Status", self.status, "StatusRequest", "Cluster"),
+            method(stream, "Watch", self.watch, "WatchRequest", "Event"),
+            method(unary, "Endpoints", self.endpoints, "EndpointsRequest", "EndpointList"),
+            method(stream, "WatchEndpoints", self.watch_endpoints, "EndpointsRequest", "EndpointList"),
         ]
         return grpc.method_handlers_generic_handler("peerfold.v1.Peerfold", dict(methods))
 
@@ -173,9 +178,7 @@ class _Service:
 
     def status(self, request: Any, context: grpc.ServicerContext) -> Any:
         with self._call(context):
-            with self._using:
-                replica = self._client.replica()
-            view = replica.to_dict()
+            view = (replica := self._replica()).to_dict()
             jobs = [find_job(replica, request.job)] if request.job else replica.jobs.values()
             return self._types["Cluster"](
                 **_part(view, "offset", "time", "digest", "at_rest"),
@@ -187,25 +190,39 @@ class _Service:
             )
 
     def watch(self, request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-        def goes_on() -> bool:
-            return context.is_active() and not self.stopping.is_set()
-
         with self._call(context):
             if request.since < 0:
                 raise Invalid("since is an offset, and so not negative")
-            with self._using:
-                since = request.since if request.HasField("since") else self._client.replica().offset + 1
-            if not self._watchers.acquire(blocking=False):
-                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"this server has {_WATCHERS} watchers already")
-            try:
+            since = request.since if request.HasField("since") else self._replica().offset + 1
+            with self._watching(context) as goes_on, Past(self._client.address) as past:
                 context.send_initial_metadata(())  # tells the client that it will miss nothing from here on
                 wanted = Filter(job=request.job or None, node=request.node or None)
-                with Past(self._client.address) as past:
-                    for step in takewhile(lambda _: goes_on(), past.follow(Moment(since), goes_on)):
-                        if found := event(step, wanted):
-                            yield self._types["Event"](**found)
-            finally:
-                self._watchers.release()
+                for step in takewhile(lambda _: goes_on(), past.follow(Moment(since), goes_on)):
+                    if found := event(step, wanted):
+                        yield self._types["Event"](**found)
+
+    def endpoints(self, request: Any, context: grpc.ServicerContext) -> Any:
+        with self._call(context):
+            return self._types["EndpointList"](**endpoints_of(self._replica(), request.job, request.task or None))
+
+    def watch_endpoints(self, request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+        with self._call(context), self._watching(context) as goes_on, closing(open_log(self._client.address)) as log:
+            for found in follow_endpoints(Follower(log, self._replica()), request.job, request.task or None, goes_on):
+                yield self._types["EndpointList"](**found)
+
+    def _replica(self) -> Replica:
+        with self._using:
+            return self._client.replica()
+
+    @contextmanager
+    def _watching(self, context: grpc.ServicerContext) -> Generator[Callable[[], bool]]:
+        """Takes one of the watchers' places, and gives the test of whether to go on."""
+        if not self._watchers.acquire(blocking=False):
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"this server has {_WATCHERS} watchers already")
+        try:
+            yield lambda: context.is_active() and not self.stopping.is_set()
+        finally:
+            self._watchers.release()
 
     def _job(self, job: dict[str, Any]) -> Any:
         slots = [

@@ -54,7 +54,7 @@ class _Demo:
         self._wait("the nodes to join", lambda: len(self._client.replica().members) == len(_NODES))
 
         say(f"2. A job of {_SHARDS} shards is submitted. Each worker signs a file:")
-        task = {"name": "shard", "function": f"{__name__}_shard:run", "peers": _SHARDS}
+        task = {"name": "shard", "function": f"{__name__}_shard:run", "peers": _SHARDS, "min_available": 1}
         self._client.submit(
             {"id": _JOB, "max_restarts": 0, "tasks": [{**task, "params": {"folder": str(self._folder)}}]}
         )

@@ -22,7 +22,7 @@ from ..options import (
 )
 from ..sending import Table, Wait, answer, connect, has_state, print_plan
 from ..show.terminal import print_json, say
-from ..show.warnings import warn_of_unoffered
+from ..show.warnings import warn_of_unfilled, warn_of_unoffered
 
 if TYPE_CHECKING:
     from ...client.client import Client
@@ -33,7 +33,8 @@ IfVersionOption = Annotated[
     typer.Option(min=0, metavar="REVISION", help="Only if nobody has changed the job since; 0 if there is none."),
 ]
 WaitReadyOption = Annotated[
-    bool, typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts.")
+    bool,
+    typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts or is reverted."),
 ]
 
 
@@ -60,11 +61,12 @@ def submit(
         earlier = (replica := client.replica()).jobs.get(spec.id)
         found = client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run)
         warn_of_unoffered(replica, (task.resources for task in spec.tasks))
+        warn_of_unfilled(replica, spec)
         updates = earlier is not None and not earlier.state.has_ended
         is_the_same = earlier is not None and earlier.spec == spec.placed_by_default(replica.settings.placement)
         tell = _revised("unchanged" if is_the_same else "updated") if updates else report
         end = _until_ended(client, spec.id, limit) if wait else None
-        answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, limit) if wait_ready else end)
+        answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, found, limit) if wait_ready else end)
 
 
 def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
@@ -77,6 +79,7 @@ def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
         earlier = (replica := client.replica()).jobs.get(spec.id)
         found = client.submit(JOB.write(spec), dry_run=True)
     warn_of_unoffered(replica, (task.resources for task in spec.tasks))
+    warn_of_unfilled(replica, spec)
     found["revision"] = earlier.deployment.revision if earlier and not earlier.state.has_ended else 0
     if as_json:
         print_json(found)
@@ -86,14 +89,9 @@ def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
 
 
 def report(job: Table) -> None:
-    from ...client.lookup import crashing
-    from ...scheduler.model.quantities import counted
-    from ..show.tables import job_note
+    from ..show.tables import job_summary
 
-    slots = counted(sum(map(len, job["tasks"].values())), "slot") + ("" if job["unavailable"] else ", all ready")
-    unrest = None if job["at_rest"] else "the cluster is not at rest, so that may yet change"
-    notes = "; ".join(filter(None, [slots, unrest, job_note(job), crashing(job)]))
-    say(f"{job['id']} {job['state']}: {job['reason'] or notes}")
+    say(job_summary(job))
 
 
 def _after(news: Callable[[Table], str]) -> Callable[[Table], None]:
@@ -116,9 +114,13 @@ def _until_ended(client: Client, job: str, limit: float | None) -> Wait:
     return Wait(partial(client.wait, job, limit), has_state("completed"))
 
 
-def _until_ready(client: Client, job: str, limit: float | None) -> Wait:
+def _until_ready(client: Client, job: str, before: Table, limit: float | None) -> Wait:
+    """`before` is what the command has returned."""
+
     def is_ready(found: Table) -> bool:
-        return found["state"] in ("running", "completed") and found["rollout"] is None
+        was_reverted = found["reverted"] and found["revision"] != before["revision"]
+        has_halted = found["rollout"] and found["rollout"]["halted"]
+        return found["state"] in ("running", "completed") and not (was_reverted or has_halted)
 
     return Wait(partial(client.wait_ready, job, limit), is_ready)
 
@@ -138,12 +140,15 @@ def scale(
     (job, task), limit = parse_task(task), seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
         found = client.scale(job, task, peers, if_version=if_version, dry_run=dry_run)
-        answer(found, _revised("scaled"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
+        answer(
+            found, _revised("scaled"), as_json, dry_run, _until_ready(client, job, found, limit) if wait_ready else None
+        )
 
 
 def rollback(
     job: JobArgument,
     log: LogOption,
+    to: Annotated[int | None, typer.Option(min=0, metavar="REVISION", help="Any that `history` lists.")] = None,
     wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
     if_version: IfVersionOption = None,
@@ -154,9 +159,36 @@ def rollback(
     """Go back to what a job was before its last update."""
     limit = seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
-        found = client.rollback(job, if_version=if_version, dry_run=dry_run)
+        found = client.rollback(job, to=to, if_version=if_version, dry_run=dry_run)
         answer(
-            found, _revised("rolled back"), as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None
+            found,
+            _revised("rolled back"),
+            as_json,
+            dry_run,
+            _until_ready(client, job, found, limit) if wait_ready else None,
+        )
+
+
+def promote(
+    job: JobArgument,
+    log: LogOption,
+    wait_ready: WaitReadyOption = False,
+    timeout: TimeoutOption = None,
+    if_version: IfVersionOption = None,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Let a rollout go on past its canaries."""
+    limit = seconds(timeout, "--wait-ready", wait_ready)
+    with connect(log, reason) as client:
+        found = client.promote(job, if_version=if_version, dry_run=dry_run)
+        answer(
+            found,
+            _revised("promoted"),
+            as_json,
+            dry_run,
+            _until_ready(client, job, found, limit) if wait_ready else None,
         )
 
 
@@ -175,7 +207,7 @@ def restart(
     with connect(log, reason) as client:
         found = client.restart(job, task, slot, dry_run=dry_run)
         tell = _after(lambda _: f"{target} is restarting")
-        answer(found, tell, as_json, dry_run, _until_ready(client, job, limit) if wait_ready else None)
+        answer(found, tell, as_json, dry_run, _until_ready(client, job, found, limit) if wait_ready else None)
 
 
 def kill(

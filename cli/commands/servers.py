@@ -81,7 +81,7 @@ def grpc(
     ] = "127.0.0.1:7071",
     token_file: TokenOption = None,
 ) -> None:
-    """Serve submit, kill, status and changes over gRPC.
+    """Serve submit, kill, status, endpoints and changes over gRPC.
 
     A second Ctrl-C stops it at once.
     """

@@ -1,20 +1,40 @@
 """Commands that show the cluster as it is, or as it was."""
 
 import time
+from typing import Annotated
+
+import typer
 
 from ..options import ArchiveOption, AtOption, JsonOption, SourceOption, moment
 from ..reading import open_past, view_at
-from ..show.terminal import print_json
+from ..show.terminal import print_json, say
 
 
-def status(log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False) -> None:
+def status(
+    log: SourceOption,
+    job: Annotated[str | None, typer.Argument(metavar="JOB", help="Only this one, slot by slot.")] = None,
+    at: AtOption = None,
+    archive: ArchiveOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Show the nodes and jobs, and why a job waits."""
-    from ..show.tables import print_status
+    from ...client.lookup import about_slots
+    from ..show.job_tables import print_slots
+    from ..show.tables import job_summary, print_silences, print_status
 
     with open_past(log, archive) as past:
         now = time.time_ns() // 1_000_000 if past.is_live and at is None else None
-        view = past.at(moment("--at", at)).to_dict()
-    print_json(view) if as_json else print_status(view, now)
+        replica = past.at(moment("--at", at))
+    if job is None:
+        print_json(replica.to_dict()) if as_json else print_status(replica.to_dict(), now)
+    elif as_json:
+        print_json(about_slots(replica, job))
+    else:
+        say(job_summary(found := about_slots(replica, job)))
+        print_slots(found["slots"])
+        members = (name for name in dict.fromkeys(each["node"] for each in found["slots"]) if name in replica.members)
+        nodes = {name: {"lease": replica.members[name].lease, "heard": replica.beats[name].time} for name in members}
+        print_silences(nodes, max(replica.time, now or 0))
 
 
 def nodes(log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False) -> None:

@@ -10,12 +10,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ...client.lookup import crashing
 from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration, format_quantity
 from .terminal import plain, say
 
 _STYLES = {
     "running": "green",
     "active": "green",
+    "unplaced": "yellow",
+    "backing-off": "red",
     "ok": "green",
     "waiting": "yellow",
     "warning": "yellow",
@@ -46,7 +49,7 @@ def print_status(view: dict[str, Any], now: int | None = None) -> None:
         say(view["trouble"])
     print()
     _print_nodes(view["nodes"])
-    _print_silences(view["nodes"], max(view["time"], now or 0))
+    print_silences(view["nodes"], max(view["time"], now or 0))
     print()
     _print_jobs(view)
 
@@ -105,7 +108,7 @@ def node_note(node: dict[str, Any]) -> str:
     return "; ".join(filter(None, [node["reason"], gpus and f"{gpus} cordoned"]))
 
 
-def _print_silences(nodes: dict[str, Any], now: int) -> None:
+def print_silences(nodes: dict[str, Any], now: int) -> None:
     """A node counts as ready until it is evicted, and if all have died, nobody evicts them."""
     for name, node in nodes.items():
         if node["lease"] and (silence := now - node["heard"]) > node["lease"] // 2:
@@ -160,18 +163,39 @@ def _print_jobs(view: dict[str, Any]) -> None:
     _print_crashes({name: jobs[name] for name in live})
 
 
+def job_summary(job: dict[str, Any]) -> str:
+    """Of a job as the client returns it."""
+    placed = {(task, each["slot"]) for task, workers in job["tasks"].items() for each in workers}
+    finished = {(each["task"], each["slot"]) for each in job["exits"] if each["status"] == 0}
+    slots = counted(len(placed | finished) + len(job["unplaced"]), "slot")
+    states = [
+        f"{count} {state}" for count, state in ((len(finished), "finished"), (job["unavailable"], "not ready")) if count
+    ]
+    unrest = None if job["at_rest"] else "the cluster is not at rest, so that may yet change"
+    notes = [", ".join([slots, *(states or ["all ready"])]), unrest, job_note(job), crashing(job)]
+    return f"{job['id']} {job['state']}: {job['reason'] or '; '.join(filter(None, notes))}"
+
+
 def job_note(job: dict[str, Any]) -> str:
-    """What a running job is busy with."""
-    notes: list[str] = []
-    if rollout := job["rollout"]:
-        progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
-        notes.append(
-            f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
-            if rollout["halted"]
-            else f"rolling out: {progress}"
-        )
-    notes += ["rebalancing"] * job["rebalancing"] + [f"avoids {node}" for node in job["avoids"]]
-    return "; ".join(notes)
+    """What a running job is busy with, or lacks."""
+    notes = [
+        job["unplaced"] and f"{counted(len(job['unplaced']), 'shard')} unplaced",
+        job["reverted"] and f"its last update was reverted, as {job['reverted']}",
+        job["rollout"] and _rollout_note(job),
+        job["rebalancing"] and "rebalancing",
+        *(f"avoids {node}" for node in job["avoids"]),
+    ]
+    return "; ".join(filter(None, notes))
+
+
+def _rollout_note(job: dict[str, Any]) -> str:
+    rollout = job["rollout"]
+    progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
+    if rollout["halted"]:
+        return f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
+    if job["awaits_promotion"]:
+        return f"its canaries run the new revision: {progress}; use promote or rollback"
+    return f"rolling out{' to its canaries' * bool(job['canaries'])}: {progress}"
 
 
 def _print_crashes(jobs: dict[str, Any]) -> None:
@@ -182,13 +206,13 @@ def _print_crashes(jobs: dict[str, Any]) -> None:
             f"{name}/{each['task']}/{each['slot']}",
             each["node"] or "-",
             each["crashes"],
-            f"signal {-each['status']}" if each["status"] < 0 else each["status"],
             format_duration(each["back_off"]) if each["back_off"] else "-",
+            each["ending"],
         ]
         for name, each in crashed[:_CRASHED_SHOWN]
     ]
     if rows:
         print()
-        print_table(["SLOT", "LAST ON", "RESTARTS", "LAST EXIT", "BACK-OFF"], rows)
+        print_table(["SLOT", "LAST ON", "RESTARTS", "BACK-OFF", "LAST WORKER"], rows)
     if len(crashed) > _CRASHED_SHOWN:
         say(f"and {len(crashed) - _CRASHED_SHOWN} more that have crashed; --json has them")

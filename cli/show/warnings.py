@@ -1,4 +1,4 @@
-"""Any name is a resource, so only the cluster can tell that one is misspelt."""
+"""Warnings of what is allowed, and is likely a typo."""
 
 from __future__ import annotations
 
@@ -8,14 +8,28 @@ from typing import TYPE_CHECKING
 from .terminal import complain
 
 if TYPE_CHECKING:
+    from ...replica.language.job_spec import JobSpec
     from ...replica.state import Replica
     from ...scheduler.model.machine import Resources
 
 
 def warn_of_unoffered(replica: Replica, requests: Iterable[Resources]) -> None:
+    """Any name is a resource, so only the cluster can tell that one is misspelt."""
     from ...replica.language.schema import suggestion
 
     offered = replica.schedule.fleet.capacity()
     for name in sorted({name for each in requests for name, _ in each} - offered.keys()) if replica.members else ():
         hint = "" if name == "gpu" else f"; {suggestion(name, offered)}"
         complain(f"warning: no node offers {name!r}{hint}")
+
+
+def warn_of_unfilled(replica: Replica, spec: JobSpec) -> None:
+    from ...replica.language.placeholders import SIZE, SLOT, as_written
+    from ...replica.rules import gates_of
+
+    fills = gates_of(replica).fills_placeholders
+    why = "which means nothing here" if fills else "which is filled in only after `peerfold upgrade`"
+    for task in spec.tasks:
+        filled = {SLOT, *[SIZE] * (task.low == task.high), *spec.references[task.name]} if fills else ()
+        for placeholder in (each for each in task.placeholders if each not in filled):
+            complain(f"warning: task {task.name} has {as_written(placeholder)}, {why}; it is left as it is")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...reactions.rest import has_work_left
 from ...replica import limits
-from ...replica.changes import Change, JobRestarted, JobStateChanged, JobUpdated, Retired
+from ...replica.changes import Change, JobRestarted, JobStateChanged, JobSubmitted, JobUpdated, Retired
 from ...replica.language.commands import Claim, Command, Ready, Release, SlotReport, Tick
 from ...replica.language.entry import Entry, encode
 from ...replica.reducer import Step, apply
@@ -14,6 +14,8 @@ from ...replica.rules import reasons_of
 from ...replica.slot import Slot
 from ...replica.state import JobState, Replica
 from ...replica.views.operations import describe_service
+from ...replica.views.revisions import changed_fields
+from ...scheduler.model.quantities import counted
 from ...scheduler.model.schedule import Cause, Move
 from ..errors import CommandRejected
 
@@ -111,14 +113,29 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
         "restart": [{"job": slot.job, "task": slot.task, "slot": slot.number} for slot in restarted],
         "wait": {name: reasons.why_waiting(name) for name in waiting},
         "drains": {node: describe_service(after, node)["reason"] for node, _ in after.operations.drains},
+        "fields": [
+            field
+            for job in _updated(first)
+            for field in changed_fields(replica.jobs[job].spec, first.replica.jobs[job].spec)
+        ],
         "warnings": list(_warnings(replica, first, after)),
     }
 
 
+def _updated(step: Step) -> list[str]:
+    return [change.job for change in step.changes if isinstance(change, JobUpdated)]
+
+
 def _warnings(before: Replica, first: Step, after: Replica) -> Iterator[str]:
-    for change in first.changes:
-        if isinstance(change, JobUpdated):
-            yield from _remaps(before, after, change.job)
+    for job in _updated(first):
+        yield from _remaps(before, after, job)
+    for name in dict.fromkeys(change.job for change in first.changes if isinstance(change, JobSubmitted | JobUpdated)):
+        job = after.jobs[name]
+        if unplaced := list(job.unplaced(after.schedule)):
+            yield f"{name} would run with {counted(len(unplaced), 'shard')} unplaced"
+        if (rollout := job.deployment.rollout) and rollout.awaits_promotion:
+            others = counted(len(rollout.behind), "more slot")
+            yield f"those are only the canaries: {others} would wait for `peerfold promote`"
     if not after.at_rest:
         yield "the work that is left meets a bug, so the cluster would not come to rest"
 

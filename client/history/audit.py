@@ -7,14 +7,14 @@ from typing import Any
 from ...replica.changes import NodeLeft, Released
 from ...replica.language.commands import Drain, Heartbeat
 from ...replica.language.job_spec import OnDisconnect
-from ...replica.language.schema import Invalid, suggestion
+from ...replica.language.schema import Invalid
 from ...replica.slot import Slot
 from ...replica.state import Holder, Replica
 from ...replica.views.events import Filter, event
 from ...replica.views.operations import describe_service
 from ...scheduler.model.quantities import format_time
 from ...scheduler.model.schedule import Cause, Move
-from ..lookup import find_job
+from ..lookup import find_job, find_task
 from .moment import END, Moment, Past
 
 Table = dict[str, Any]
@@ -45,10 +45,7 @@ def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
 
 
 def _check_task(replica: Replica, slot: Slot) -> None:
-    sizes = {task.name: task.high for task in find_job(replica, slot.job).spec.tasks}
-    if slot.task not in sizes:
-        raise Invalid(f"job {slot.job} has no task {slot.task}; {suggestion(slot.task, sizes)}")
-    if slot.number >= (size := sizes[slot.task]):
+    if slot.number >= (size := find_task(find_job(replica, slot.job), slot.task).high):
         raise Invalid(f"at offset {replica.offset}, the last slot of {slot.job}/{slot.task} is {size - 1}")
 
 
