@@ -19,8 +19,9 @@ from peerfold.cli.main import app
 from peerfold.client.files.specs import read_job, read_reservation, read_settings
 from peerfold.log.kafka_settings import security_settings
 from peerfold.replica import rules
-from peerfold.replica.language.job_spec import JobSpec, TaskSpec
+from peerfold.replica.language.job_spec import JobSpec
 from peerfold.replica.language.schema import record
+from peerfold.replica.language.task_spec import TaskSpec
 
 from support.cluster import wait_until
 from support.scenario import Scenario, task
@@ -51,7 +52,8 @@ def in_a_shell(script, folder, **variables):
     script = script.replace("& done\n", f"& done\n{UNTIL_ALL_HAVE_JOINED}\n")
     shutil.copytree(ROOT / "examples", folder / "examples")
     (folder / ".venv").symlink_to(sys.prefix)
-    env = os.environ | {"HOME": str(folder), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | variables
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = os.environ | {"HOME": str(folder), "PATH": path, "no_proxy": "*"} | variables
     with (folder / "printed").open("w") as output:
         shell = subprocess.Popen(["bash", "-ec", script], cwd=folder, env=env, stdout=output, process_group=0)
     try:
@@ -80,8 +82,9 @@ def test_no_example_is_left_out_of_these_tests():
         ("docs/python-api.md", "python"): 3,
         ("docs/resources.md", "sh"): 1,
         ("docs/resources.md", "text"): 1,
+        ("docs/services.md", "text"): 1,  # with the tests of the commands
         ("docs/servers.md", "python"): 1,  # with the tests of gRPC
-        **{(f"examples/{name}/README.md", "sh"): 1 for name in ("gpu_pool", "shards", "word_count")},
+        **{(f"examples/{name}/README.md", "sh"): 1 for name in ("gpu_pool", "kv", "shards", "word_count")},
     }
 
 
@@ -99,6 +102,7 @@ def test_the_readme_shows_the_example_and_its_walk_through_works(tmp_path):
     [
         ("shards", "shard 3 of 8, v2, works on"),
         ("gpu_pool", "job demo preempts"),
+        ("kv", "it was taken back"),
         ("word_count", "\n3 peerfold\n"),
     ],
 )
@@ -173,7 +177,7 @@ def test_links_lead_somewhere_and_commands_and_flags_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
     for program, name, rest in re.findall(r"`(peerfold )?([a-z]+)( [^`\n]*)?`", text(page)):
         if program or name in COMMANDS:
-            known = {flag for each in COMMANDS[name].params for flag in each.opts}
+            known = {flag for each in COMMANDS[name].params for flag in (*each.opts, *each.secondary_opts)}
             assert set(re.findall(r"(?<= )\[?(--?[a-z][a-z-]*)", rest)) <= known, name + rest
 
 

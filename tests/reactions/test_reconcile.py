@@ -1,7 +1,8 @@
 """What a node claims and starts, given the replica and the workers that it still has."""
 
 from peerfold.reactions.messages import Append, Identity, StartWorker, WorkerGone
-from peerfold.reactions.reconcile import Work, on_gone, reconcile
+from peerfold.reactions.reconcile import reconcile
+from peerfold.reactions.work import Work, on_gone
 from peerfold.replica.language.commands import Claim
 from peerfold.replica.language.entry import encode
 from peerfold.replica.slot import Slot
