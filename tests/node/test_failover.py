@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import peerfold
+from peerfold.node import service
 
 from support.broker import PASSWORD, USER
 from support.cluster import Cluster, cli, is_alive, wait_until
@@ -133,3 +134,9 @@ def test_under_the_systemd_unit_a_crash_is_reported_and_a_stop_is_clean(tmp_path
         assert list(cluster.client.replica().members) == ["n2"]
         assert [step.command.node for step in peerfold.replay(cluster.address) if step.reports_crash] == ["unit"]
         assert cluster.said("unit").count("told the log that node unit and its workers are dead") == 1
+
+
+@pytest.mark.parametrize(("group", "counts"), [("/node.service/peerfold-1-2", True), ("/node.service-2", False)])
+def test_a_process_in_a_group_beneath_the_units_counts_as_its_own(monkeypatch, group, counts):
+    monkeypatch.setattr(service, "_control_group", lambda pid: f"1:cpu:/\n0::{group if pid == 1 else '/other'}\n")
+    assert service._others_in("1:cpu:/\n0::/node.service\n") == [1] * counts

@@ -20,7 +20,8 @@ from peerfold.log.kafka_clients import Producer
 from peerfold.log.kafka_settings import parse_address
 from peerfold.node.messaging.frames import Frame, Header, Kind
 from peerfold.node.messaging.keys import slot_of
-from peerfold.replica.changes import Change, GpuMarked, SchedulingFailed
+from peerfold.replica import changes
+from peerfold.replica.changes import Change, SchedulingFailed
 from peerfold.replica.invariants.stability import check_still
 from peerfold.replica.language.entry import unpack
 from peerfold.replica.language.schema import Fields, Items, Options, record
@@ -124,7 +125,10 @@ def test_workers_of_two_releases_agree_on_frames_and_on_where_a_key_goes():
 
 
 RELEASED_RULES = 1
-UNRELEASED = {Cause.YIELDED, Cause.FINISHED, GpuMarked}
+UNRELEASED = {
+    *(Cause.YIELDED, Cause.FINISHED, changes.GpuMarked, changes.Located, changes.BecameUnready, changes.StoppedByNode),
+    *(changes.CanariesReady, changes.Promoted, changes.Reverted),
+}
 """The causes and kinds of change that only later rules have. They need frozen logs once those rules are released."""
 
 
@@ -155,11 +159,12 @@ def test_between_them_the_logs_use_all_that_the_rules_have(replayed):
     """So whatever is added to released rules fails here, until it has a frozen log of its own."""
     steps = [step for each in replayed.values() for step in each if not step.rejected]
     used = {word for step in steps for word in words_used(unpack(step.entry.data), step.command.name)}
-    wanted = {word for name, command in COMMANDS.items() for word in words(record(command).shape, name)}
+    released = {name: command for name, command in COMMANDS.items() if command.since <= RELEASED_RULES}
+    wanted = {word for name, command in released.items() for word in words(record(command).shape, name)}
     # No log of the first rules can have an accepted upgrade, and the nodes' three requests share one record.
     unusable = ("upgrade.",) * (RELEASED_RULES == 1) + ("claim.slots.", "ready.slots.")
     assert {word for word in wanted - used if not word.startswith(unusable)} == set()
-    assert {step.command.name for step in steps} | {"upgrade"} == set(COMMANDS)
-    changes = [change for step in steps for change in step.changes]
-    assert set(map(type, changes)) == set(get_args(Change)) - {SchedulingFailed} - UNRELEASED
-    assert {change.cause for change in changes if isinstance(change, Move)} == set(Cause) - UNRELEASED
+    assert {step.command.name for step in steps} | {"upgrade"} == set(released)
+    made = [change for step in steps for change in step.changes]
+    assert set(map(type, made)) == set(get_args(Change)) - {SchedulingFailed} - UNRELEASED
+    assert {change.cause for change in made if isinstance(change, Move)} == set(Cause) - UNRELEASED

@@ -6,6 +6,7 @@ from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.reducer import apply
 from peerfold.replica.rules import RULES
 from peerfold.replica.state import Replica, Settings
+from peerfold.scheduler.model.parts import count_unplaced
 
 from support.lines import lines_run_by
 from support.scenario import task
@@ -188,3 +189,21 @@ def test_a_finished_slot_makes_an_update_no_dearer():
         return cluster.lines(("submit", {"job": update}))
 
     assert cost(0) < 1.1 * cost(None)
+
+
+def test_ten_times_the_services_with_unplaced_shards_cost_an_entry_no_more(monkeypatch):
+    def cost(size):
+        cluster = Counted()
+        for number in range(size):
+            cluster.do("join", node=f"n{number}", peers=4)
+        cluster.do("submit", job={"id": "agent", "tasks": [task(per_node=True)]})
+        for number in range(size):
+            cluster.do("submit", job={"id": f"j{number}", "tasks": [task(peers=3, min_available=1)]})
+        for number in range(size // 2):
+            cluster.do("leave", node=f"n{number}")
+        assert sum(map(bool, map(count_unplaced, cluster.replica.schedule.jobs.values()))) > size // 2
+        joins = [("join", {"node": f"new{number}", "peers": 4}) for number in range(4)]
+        return cluster.lines(*joins, *(("kill", {"job": f"j{size - 1 - number}"}) for number in range(4)))
+
+    monkeypatch.setattr(Counted, "rules", max(RULES))
+    assert cost(300) < 1.5 * cost(30)

@@ -11,7 +11,8 @@ from peerfold.server.rpc import PROTO
 
 from support import unrest
 from support.cluster import wait_until
-from support.serving import serving
+from support.services import server
+from support.serving import fetch, serving
 
 Code = grpc.StatusCode
 
@@ -95,3 +96,19 @@ def test_the_manuals_example_runs(cluster, tmp_path_factory, monkeypatch):
     example = (PROTO.parents[1] / "docs/servers.md").read_text().partition("```python")[2].partition("```")[0]
     exec(example.replace("cluster.db", cluster.address), names := {})
     assert names["server"].wait(30)
+
+
+def test_endpoints_are_listed_and_followed(cluster, api):
+    messages, services = api
+    cluster.join("n1", peers=1)
+    cluster.client.submit({"id": "kv", "tasks": [server(peers=2, min_available=1)]})
+    with GrpcServer(cluster.address, "0") as served, channel(served.address) as line:
+        stub, request = services.PeerfoldStub(line), messages.EndpointsRequest(job="kv")
+        assert code_of(stub.Endpoints, messages.EndpointsRequest(job="kw")) == Code.NOT_FOUND
+        lists = (each.endpoints for each in stub.WatchEndpoints(request))
+        placed, unplaced = next(each for each in lists if each[0].ready)
+        assert fetch(f"http://{placed.address}:{placed.ports['http']}/")[0] == 200
+        assert (unplaced.slot, unplaced.node, unplaced.HasField("token")) == (1, "", False)
+        cluster.join("n2")
+        both = next(each for each in lists if each[1].ready)
+        assert list(stub.Endpoints(request).endpoints) == list(both) and (both[0], both[1].node) == (placed, "n2")

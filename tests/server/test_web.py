@@ -87,3 +87,11 @@ def test_a_server_goes_by_its_machines_full_name(monkeypatch):
 )
 def test_no_server_leaves_loopback_without_a_token(tmp_path, arguments):
     assert "needs a token" in cli(*arguments, "--log", tmp_path / "no.db", status=2).stderr
+
+
+def test_a_metric_shows_nodes_that_have_died_with_nobody_left_to_evict_them(cluster):
+    cluster.join("n1")
+    with serving("serve", "--log", cluster.address, "--listen", "0") as url:
+        wait_until(lambda: metrics(url)["nodes_silent"] == 0, "n1 is heard")
+        cluster.pull_the_plug("n1")
+        wait_until(lambda: metrics(url)["nodes_silent"] == 1, "a lease has passed")

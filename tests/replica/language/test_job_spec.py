@@ -25,6 +25,29 @@ def deep(levels):
         ([task(peers=2, max_peers=2)], {}, "tasks[0].peers: sets both bounds"),
         ([task(peers="2")], {}, "tasks[0].peers: expected a whole number, not '2'"),
         ([task(peers=True)], {}, "tasks[0].peers: expected a whole number, not True"),
+        ([task(min_available=1)], {}, "tasks[0].min_available: needs a fixed number of shards; set peers"),
+        ([task(peers=2, min_available=3)], {}, "tasks[0].min_available: 3 is above peers, 2"),
+        ([task(peers=100_001, min_available=3)], {}, "tasks[0].peers: must be at most 100,000"),
+        ([task(peers=2, min_available=1)], {"restart": "job"}, "tasks: 't' has min_available, but a job with restart"),
+        ([task(per_node=True, peers=2)], {}, "tasks[0].per_node: lets the nodes decide the size"),
+        ([task(per_node=True)], {"task_scheduler": "colocated"}, "tasks: 't' has per_node, which a colocated"),
+        ([task(ports=["web-ui", "Web_UI"])], {}, "tasks[0].ports[1]: two ports would both be PEERFOLD_PORT_WEB_UI"),
+        ([task(ports=["8080"])], {}, "tasks[0].ports[0]: '8080' is no name for a port"),
+        ([task(check={"http": "/"})], {}, "tasks[0].check: needs a port to ask"),
+        ([task(ports=["a"], check={"http": "/", "tcp": True})], {}, "tasks[0].check: needs exactly one of"),
+        ([task(ports=["a"], check={"http": "http://host/"})], {}, "tasks[0].check.http: 'http://host/' is no path"),
+        ([task(ports=["a"], check={"http": "/\r\nHost: b"})], {}, "tasks[0].check.http: "),
+        ([task(ports=["http"], check={"tcp": True, "port": "htp"})], {},
+         "tasks[0].check.port: the task has no port 'htp'; did you mean 'http'?"),
+        ([task(ports=["http"], env={"A": "${{port.htp}}"})], {},
+         "tasks: 't' has ${{port.htp}}, but 't' has no such port; did you mean 'http'?"),
+        ([task("a", ports=["p"], env={"B": "${{b.port.p}}"}), task("b", ports=["p"], env={"A": "${{a.port.p}}"})], {},
+         "tasks: a names a port of b names a port of a; a restart changes"),
+        ([task(memory_limit=512)], {}, "tasks[0].memory_limit: 512 is under 1Mi"),
+        ([task(memory_limit=0)], {}, "tasks[0].memory_limit: must be at least 1Mi"),
+        ([task()], {"stop_signal": "SIGKILL"}, "stop_signal: 'SIGKILL' is no option"),
+        ([task()], {"canary": 1, "update": "stop-all"}, "canary: needs a rolling update"),
+        ([task(flux="kill")], {"auto_revert": True}, "auto_revert: would come too late"),
         ([task(peers=0)], {}, "tasks[0].peers: must be at least 1"),
         ([task(command="python x.py")], {}, "tasks[0].command: expected a list, not 'python x.py'"),
         ([task(command=["sleep", 5])], {}, "tasks[0].command[1]: expected text, not 5; put it in quotes"),
@@ -85,3 +108,16 @@ def test_quantities_are_exact_and_round_against_overcommitting(resource, written
 )
 def test_durations(written, milliseconds):
     assert parse_duration(written) == parse_duration(format_duration(milliseconds)) == milliseconds
+
+
+def test_text_that_only_looks_like_a_placeholder_is_accepted_as_it_was_before_there_were_any():
+    texts = [
+        "${{port.http}}",
+        "${{ matrix.os }}",
+        "${{nobody.address}}",
+        "${{a.b.port.x}}",
+        "${{}}",
+        "${{a.b.address}}",
+    ]
+    job = JOB.read({"id": "old", "tasks": [task("a.b", command=texts)]})
+    assert job.references == {"a.b": {"a.b.address": ("a.b", None)}}

@@ -1,0 +1,190 @@
+"""Canaries, `auto_revert`, and going back to any of the last revisions."""
+
+import pytest
+
+from peerfold.client.lookup import about_revisions
+from peerfold.replica.slot import Slot
+
+from support.fleet import Fleet, run_failing
+from support.scenario import task
+
+pytestmark = pytest.mark.rules(2)
+
+
+def run_with_broken(fleet, rounds=12):
+    """Every worker of the version `broken` crashes before it is ready."""
+
+    def is_broken(slot, *_):
+        return ("VERSION", "broken") in fleet.replica.jobs[slot.job].spec_of(slot).tasks[0].env
+
+    run_failing(fleet, is_broken, rounds)
+
+
+def history(fleet):
+    return about_revisions(fleet.replica, "crawl")["revisions"]
+
+
+def test_canaries_wait_for_as_long_as_it_takes_and_the_others_follow_on_promote():
+    fleet = Fleet(nodes=3, peers=4, shards=6, canary=2)
+    assert "no canary" in fleet.refusal("promote", job="crawl")
+    fleet.deploy("v2")
+    assert "crawl/t/1 is not ready" in fleet.refusal("promote", job="crawl")
+    fleet.settle()
+    fleet.wait(86_400_000)
+    assert fleet.job("crawl")["awaits_promotion"] and fleet.versions() == ["v2"] * 2 + ["v1"] * 4
+    assert "is at revision" in fleet.refusal("promote", job="crawl", if_version=1)
+    fleet.do("promote", job="crawl")
+    fleet.settle()
+    assert (fleet.versions(), fleet.job("crawl")["rollout"], fleet.most_down) == (["v2"] * 6, None, 1)
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda fleet: fleet.crash(4),
+        lambda fleet: fleet.leave(fleet.node_of(4)),
+        lambda fleet: fleet.do("drain", node=fleet.node_of(4)),
+        lambda fleet: fleet.do("restart", job="crawl"),
+        lambda fleet: fleet.do("restart", job="crawl", task="t", slot=4),
+        lambda fleet: fleet.do("scale", job="crawl", task="t", peers=5),
+        lambda fleet: [fleet.leave("n1"), fleet.leave("n2"), fleet.join("n1", 4)],
+    ],
+    ids=["a crash", "a loss", "a drain", "a restart", "one slot's restart", "a scale", "the job stops"],
+)
+def test_nothing_but_promote_takes_another_slot_to_the_new_revision(meanwhile):
+    fleet = Fleet(nodes=3, peers=4, shards=6, canary=1)
+    fleet.deploy("v2")
+    fleet.settle()
+    meanwhile(fleet)
+    fleet.settle()
+    assert fleet.job("crawl")["awaits_promotion"] and fleet.versions()[:5] == ["v2"] + ["v1"] * 4
+
+
+def test_a_fix_goes_to_the_same_canary_and_a_rollback_needs_no_promotion():
+    fleet = Fleet(nodes=3, peers=4, shards=4, canary=1)
+    for version in "v2", "v3":
+        fleet.deploy(version)
+        fleet.settle()
+    assert fleet.versions() == ["v3", "v1", "v1", "v1"]
+    fleet.do("promote", job="crawl")
+    fleet.settle()
+    fleet.do("rollback", job="crawl")
+    fleet.settle()
+    assert (fleet.versions(), fleet.job("crawl")["rollout"]) == (["v1"] * 4, None)
+
+
+def test_a_scale_after_the_promotion_does_not_ask_for_another():
+    fleet = Fleet(nodes=3, peers=4, shards=4, canary=1)
+    fleet.deploy("v2")
+    fleet.settle()
+    fleet.do("promote", job="crawl")
+    fleet.do("scale", job="crawl", task="t", peers=5)
+    fleet.settle()
+    assert (fleet.versions(), fleet.job("crawl")["rollout"]) == (["v2"] * 5, None)
+
+
+def test_only_the_canary_moves_for_a_new_tag_however_large_the_budget_is():
+    fleet = Fleet(nodes=1, peers=4, shards=4, canary=1, max_unavailable=4)
+    fleet.join("new", 4, "ssd")
+    fleet.deploy("v1", tags=["ssd"])
+    fleet.settle()
+    assert fleet.nodes("crawl") == {"new": 1, "n1": 3} and fleet.job("crawl")["awaits_promotion"]
+    fleet.do("promote", job="crawl")
+    fleet.settle()
+    assert fleet.nodes("crawl") == {"new": 4}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"canary": 1}, {"update": "stop-all"}, {"update": "stop-all", "max_restarts": 0}, {"restart": "job"}],
+    ids=str,
+)
+def test_a_rollout_that_halts_is_taken_back(fields):
+    fleet = Fleet(nodes=3, peers=4, shards=4, auto_revert=True, **fields)
+    fleet.do("submit", job=fleet.spec("broken"), user="ana")
+    run_with_broken(fleet)
+    job, last = fleet.job("crawl"), history(fleet)[-1]
+    assert (job["state"], job["rollout"], job["unavailable"], fleet.versions()) == ("running", None, 0, ["v1"] * 4)
+    assert (last["origin"], last["user"], last["reason"]) == ("auto-revert", "ana", job["reverted"])
+    assert "exited with status 1" in job["reverted"]
+
+
+@pytest.mark.parametrize("hangs", [True, False], ids=["it hangs", "it begins to crash while it waits"])
+def test_a_canary_that_goes_wrong_is_taken_back(hangs):
+    fleet = Fleet(nodes=1, peers=4, shards=4, auto_revert=True, canary=1)
+    before = fleet.tokens()
+    fleet.deploy("v2")
+    if hangs:
+        fleet.hang(0)
+        fleet.wait(600_000)
+    else:
+        fleet.settle()
+        for _ in range(3):
+            fleet.crash(0)
+    fleet.settle()
+    assert fleet.versions() == ["v1"] * 4 and fleet.job("crawl")["reverted"]
+    assert [slot for slot, token in fleet.tokens().items() if token != before[slot]] == [0]
+
+
+def test_when_the_old_revision_fails_too_it_halts_and_does_not_go_to_and_fro():
+    fleet = Fleet(nodes=1, peers=4, shards=4, auto_revert=True)
+    fleet.deploy("v2")
+    run_failing(fleet, lambda *_: True, rounds=20)
+    assert [each["origin"] for each in history(fleet)] == ["submit", "submit", "auto-revert"]
+    assert fleet.job("crawl")["rollout"]["halted"]
+
+
+def test_a_revert_that_is_refused_leaves_the_rollout_halted_and_says_so():
+    fleet = Fleet(nodes=1, peers=4, shards=4, auto_revert=True)
+    fleet.deploy("broken", 2)
+    fleet.submit("other", task(peers=2))
+    run_with_broken(fleet, rounds=5)
+    assert fleet.job("crawl")["rollout"]["halted"].endswith("auto_revert was refused (`peerfold rollback` says why)")
+    assert "would stop job crawl" in fleet.refusal("rollback", job="crawl")
+
+
+def test_any_of_the_last_ten_revisions_can_be_gone_back_to():
+    fleet = Fleet(nodes=3, peers=8, shards=2)
+    first, good = fleet.job("crawl")["revision"], fleet.deploy("v2").replica.offset
+    fleet.settle()
+    for peers in range(3, 13):
+        fleet.do("scale", job="crawl", task="t", peers=peers, reason=f"to {peers}")
+    kept = history(fleet)
+    assert (len(kept), kept[0]["revision"], kept[-1]["reason"]) == (11, good, "to 12")
+    assert kept[-1]["fields"] == [{"field": "tasks.t.peers", "from": 11, "to": 12}]
+    assert f"has no revision {first}; it keeps {good}, " in fleet.refusal("rollback", job="crawl", to=first)
+    assert "already" in fleet.refusal("rollback", job="crawl", to=kept[-1]["revision"])
+    fleet.do("rollback", job="crawl", to=good)
+    assert (fleet.versions(), history(fleet)[-1]["origin"]) == (["v2"] * 2, "rollback")
+
+
+def test_a_failed_job_goes_back_to_any_revision_and_a_killed_one_keeps_only_its_last():
+    fleet = Fleet(nodes=1, peers=4, shards=2, update="stop-all", max_restarts=0)
+    first = fleet.job("crawl")["revision"]
+    for version in "v2", "broken":
+        fleet.deploy(version)
+        run_with_broken(fleet)
+    assert fleet.job("crawl")["state"] == "failed"
+    fleet.do("rollback", job="crawl", to=first)
+    assert (fleet.versions(), len(history(fleet))) == (["v1"] * 2, 4)
+    fleet.do("kill", job="crawl")
+    assert len(history(fleet)) == 1 and "has ended" in fleet.refusal("rollback", job="crawl", to=first)
+
+
+def test_the_revision_from_before_an_upgrade_can_be_gone_back_to():
+    fleet = Fleet(nodes=1, peers=4, shards=2, rules=1)
+    first = fleet.job("crawl")["revision"]
+    assert "run `peerfold upgrade` first" in fleet.refusal("rollback", job="crawl", to=first)
+    fleet.do("upgrade", rules=2)
+    fleet.deploy("v2")
+    fleet.do("rollback", job="crawl", to=first)
+    assert [each["origin"] for each in history(fleet)] == [None, "submit", "rollback"]
+
+
+def test_a_rollout_begins_with_the_worker_whose_port_the_others_name():
+    fleet = Fleet(nodes=1, peers=4, shards=1)
+    fleet.submit("shop", task("app", peers=2), task("db", peers=1))
+    fleet.settle()
+    app = task("app", peers=2, env={"DB": "${{db.port.sql}}"})
+    fleet.submit("shop", app, task("db", peers=1, ports=["sql"]))
+    assert [slot for slot, holder in fleet.replica.claims.items() if holder.retired] == [Slot("shop", "db", 0)]
