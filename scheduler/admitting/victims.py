@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ..base.arrays import Ints, Mask
 from ..draft.draft import Draft
-from ..draft.job import DraftJob, DraftLane
+from ..draft.job import DraftJob, DraftLane, Spot
 from ..draft.offer import Clearing, Offer
 from ..model.lanes import Need
 from ..placing.acquire import Loan, give_back, in_the_way, rivals, strip
@@ -31,7 +31,7 @@ class Victims(ABC):
     def __init__(self, ground: Ground, extras: ExtrasOnNodes) -> None:
         self.ground, self._extras = ground, extras
         self.taken: list[DraftJob] = []
-        """Every job that was stripped. Some may have been given back."""
+        """Every job that was stripped, or lost desired units. Some may have been given back."""
 
     @abstractmethod
     def keys(self, draft: Draft) -> Ints:
@@ -66,6 +66,13 @@ class Victims(ABC):
         self.taken.append(job)
         return strip(draft, job)
 
+    def _shed(self, draft: Draft, lane: DraftLane, spot: Spot) -> Loan:
+        """A job runs on without a desired unit."""
+        checkpoint = draft.checkpoint()
+        self.taken.append(lane.job)
+        draft.take_spot(lane, spot)
+        return draft.journal[checkpoint:]
+
     def _clear_nodes(self, draft: Draft, lack: Lack, allowed: Mask, keys: Ints) -> list[Loan]:
         """Extras that were of no use alone may be of use beside victims, and go before them."""
         room, need, nodes = draft.room, lack.need, draft.room.could_hold(lack.need)
@@ -85,8 +92,8 @@ class Victims(ABC):
             checkpoint = draft.checkpoint()
             if self._extras.take_from(draft, lane, node):
                 loans.append(draft.journal[checkpoint:])
-            elif lane.spot_on(room, node) and self._is_allowed(draft, lane.job):
-                loans.append(self.strip(draft, lane.job))
+            elif (spot := lane.spot_on(room, node)) and self._is_allowed(draft, lane.job):
+                loans.append(self._shed(draft, lane, spot) if lane.desired else self.strip(draft, lane.job))
             if room.cap_at(node, need) > before:
                 return loans
         draft.roll_back(start)

@@ -4,12 +4,18 @@ from ..base.bits import lowest
 from ..model.schedule import Backlog, Cause
 
 _MOVES = Cause.STEPPED_ASIDE, Cause.UPDATED, Cause.DRAINED, Cause.REBALANCED, Cause.AVOIDED
+_GROUPS = 32
+"""Each takes a bit for every shard of its task. Shards that stop when there are so many join the nearest group."""
 
 
 def with_stopped(backlog: Backlog, task: str, slots: int, cause: Cause) -> Backlog:
     """A shard that is to move stays in service, so another must not take its place."""
     if cause is Cause.FINISHED:
         return backlog
+    places = [place for place, (name, _) in enumerate(backlog) if name == task]
+    if len(places) >= _GROUPS:
+        place = places[0 if cause in _MOVES else -1]
+        return (*backlog[:place], (task, backlog[place][1] | slots), *backlog[place + 1 :])
     return ((task, slots), *backlog) if cause in _MOVES else (*backlog, (task, slots))
 
 

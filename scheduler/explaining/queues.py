@@ -6,21 +6,22 @@ from ..draft.draft import AnyDraft, Draft
 from ..draft.job import DraftJob
 from ..draft.quotas import Cap, Quotas
 from ..draft.running_table import JOB
+from ..model.machine import Resources
 from ..model.quantities import counted, format_amounts, format_duration, format_quantity
 from ..model.queues import UNSET, PriorityScope
 from ..model.schedule import Schedule
 from .trials import Trials
 
 
-def why_capped(quotas: Quotas, job: DraftJob, cap: Cap) -> str:
+def why_capped(quotas: Quotas, request: Resources, cap: Cap) -> str:
     limit: int = quotas.tree.max.item(cap.resource, cap.queue)
-    too_large = dict(job.demand.request)[quotas.tree.resources[cap.resource]] > limit
-    return "too large for its queue: " * too_large + _over("max", quotas, job, quotas.usage, cap, limit)
+    too_large = dict(request)[quotas.tree.resources[cap.resource]] > limit
+    return "too large for its queue: " * too_large + _over("max", quotas, request, quotas.usage, cap, limit)
 
 
-def _over(what: str, quotas: Quotas, job: DraftJob, usage: Ints, cap: Cap, limit: int) -> str:
+def _over(what: str, quotas: Quotas, request: Resources, usage: Ints, cap: Cap, limit: int) -> str:
     name, queue = quotas.tree.resources[cap.resource], quotas.tree.queues[cap.queue].name
-    wanted = format_amounts([(name, dict(job.demand.request)[name])])
+    wanted = format_amounts([(name, dict(request)[name])])
     used, allowed = format_quantity(name, usage.item(cap.resource, cap.queue)), format_quantity(name, limit)
     return f"needs {wanted}, and {queue} uses {used} of its {what} of {allowed}"
 
@@ -59,7 +60,8 @@ def _not_entitled(draft: Draft, quotas: Quotas, job: DraftJob) -> str:
         for resource, amount in enumerate(tree.vector(job.demand.request)):
             limit: int = tree.guaranteed.item(resource, queue)
             if amount and limit != UNSET and (excess := usage.item(resource, queue) + amount - limit) > 0:
-                return "it " + _over("guarantee", quotas, job, usage, Cap(queue, resource, excess), limit)
+                cap = Cap(queue, resource, excess)
+                return "it " + _over("guarantee", quotas, job.demand.request, usage, cap, limit)
     return f"{tree.queues[leaf].name} is guaranteed none of the {format_amounts(job.demand.request)} that it needs"
 
 

@@ -75,12 +75,12 @@ class Reasons:
         lane = draft.job(name).lanes[index]
         missing = lane.unplaced(draft.room)
         if lane.sizing is Sizing.SHARDED:
-            return f"and {counted(missing, 'shard')} unplaced, {self._no_more(name, index, share='')}"
+            return f"and {counted(missing, 'shard')} unplaced, {self._no_more(name, index)}"
         if not missing:
             return "one on every open node that suits it"
-        return f"and none on {counted(missing, 'more node')}, {self._no_more(name, index, share='')}"
+        return f"and none on {counted(missing, 'more node')}, {self._no_more(name, index)}"
 
-    def _no_more(self, name: str, lane: int, share: str = "its share under the {} job scheduler, ") -> str:
+    def _no_more(self, name: str, lane: int) -> str:
         draft = self._trials.draft(self._schedule)
         job, quotas = draft.job(name), draft.quotas
         lack = place(draft, [(job.lanes[lane], 1)])
@@ -90,12 +90,14 @@ class Reasons:
             set_aside = quotas and quotas.set_aside
             return f"and the idle room is held for job {set_aside.job}" if set_aside else "all that its job may have"
         if quotas and lack.cap:
-            return f"and for one more, {why_capped(quotas, job, lack.cap)}"
+            return f"and for one more, {why_capped(quotas, job.lanes[lane].need.amounts, lack.cap)}"
         if lack.shortage is None:
             room = _ruled_out(draft.room, lack.need, " free")
         else:
             room = _short_of_peers(draft.room, job.demand, lack, lack.shortage.needs, lack.shortage.nodes)
-        return f"{share.format(self._schedule.job_scheduler)}and no room is idle for more: {room}"
+        has_a_share = job.lanes[lane].sizing is Sizing.ELASTIC
+        share = f"its share under the {self._schedule.job_scheduler} job scheduler, " if has_a_share else ""
+        return f"{share}and no room is idle for more: {room}"
 
     def _percentages(self, scheduled: ScheduledJob) -> str | None:
         draft, table, demand = self._trials.draft(self._schedule), index_of(self._schedule).waiting, scheduled.demand
@@ -126,7 +128,8 @@ class Reasons:
         elif lack is None:
             yield "would fit now, and starts at the next change to the cluster's jobs or nodes"
         else:
-            yield why_capped(quotas, job, lack.cap) if quotas and lack.cap else self._lack(draft, demand, lack)
+            cap = lack.cap
+            yield why_capped(quotas, demand.request, cap) if quotas and cap else self._lack(draft, demand, lack)
             if set_aside and set_aside.job == demand.job:
                 yield f"it holds {_nodes(set_aside)}"
         if quotas and (

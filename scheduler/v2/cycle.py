@@ -106,6 +106,8 @@ class _Cycle:
         self.seatings = 0
         if draft.decided.moves or draft.changed.capacity:
             self._note_change(of_extras=False)
+        if draft.quotas and draft.decided.moves and draft.changed.capacity:
+            draft.reconsider()  # lost workers open no node, but they leave room under their queue's max
 
     def run(self) -> Round | None:
         """Returns what is left for the next entry."""
@@ -125,10 +127,14 @@ class _Cycle:
             elif not self._needs_another_round():
                 return None
 
-    def _untried(self) -> Waiting | None:
+    def _line_up_waiting_jobs(self) -> None:
+        """Once in a round. It also decides which of them holds nodes."""
         draft = self._draft
         if self._waiting is None and not (draft.waiting.is_empty and not (draft.quotas and draft.quotas.set_aside)):
             self._waiting = Waiting(draft, self._tried_earlier)
+
+    def _untried(self) -> Waiting | None:
+        self._line_up_waiting_jobs()
         return None if self._waiting is None or self._waiting.is_done else self._waiting
 
     def _next_minimum(self, short: DraftJob | None) -> int:
@@ -141,11 +147,13 @@ class _Cycle:
 
     def _repair(self, job: DraftJob) -> None:
         draft, name = self._draft, job.demand.job
+        was_stripped = name in draft.yielded_to
         repair(draft, job, may_stop_jobs=self._after_loss and name not in self._repaired)
         self._repaired.add(name)
-        self._note_change(of_extras=True, has_stopped_a_job=job.rank is None)
+        self._note_change(of_extras=True, has_stopped_a_job=was_stripped or job.rank is None)
 
     def _place_desired(self, lane: DraftLane) -> None:
+        self._line_up_waiting_jobs()  # shards keep off held nodes, and the last entry's hold may no longer stand
         if self._desires.serve(lane):
             self._note_change(of_extras=True)
 

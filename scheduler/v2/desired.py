@@ -64,11 +64,13 @@ class OwnShards:
     """A tier of donors for a job that has lost a worker of its minimum. It had better lose a shard than stop."""
 
     def __init__(self, job: DraftJob) -> None:
-        self._job = job
+        self._job, self._most = job, 1
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
+        """Twice as many each time, so that the cost follows the lack and not the job's size."""
+        most, self._most = self._most, 2 * self._most
         sharded = (lane for lane in self._job.lanes if lane.sizing is Sizing.SHARDED and lane.desired)
-        return [_take(draft, lane, lane.desired) for lane in sharded] or lack
+        return [_take(draft, lane, min(most, lane.desired)) for lane in sharded] or lack
 
 
 def shed_for_max(draft: OrderedDraft, lack: Lack) -> bool:

@@ -207,3 +207,22 @@ def test_ten_times_the_services_with_unplaced_shards_cost_an_entry_no_more(monke
 
     monkeypatch.setattr(Counted, "rules", max(RULES))
     assert cost(300) < 1.5 * cost(30)
+
+
+@pytest.mark.parametrize("owner", ["db", "kv"])
+def test_making_room_among_ten_times_the_shards_costs_no_more(monkeypatch, owner):
+    def cost(size):
+        cluster, one_cpu = Counted(), {"resources": {"cpu": 1}}
+        first = task("first", peers=1, **one_cpu)
+        shards = task("shard", peers=20 * size, min_available=1, **one_cpu)
+        cluster.do("join", node="small", peers=1, **one_cpu)
+        cluster.do("submit", job={"id": owner, "priority": 5, "tasks": [first]})
+        for number in range(20):
+            cluster.do("join", node=f"n{number}", peers=size, resources={"cpu": size})
+        cluster.do("submit", job={"id": "kv", "tasks": [first, shards] if owner == "kv" else [shards]})
+        lines = cluster.lines(("leave", {"node": "small"}))
+        assert count_unplaced(cluster.replica.schedule.jobs["kv"]) == 1
+        return lines
+
+    monkeypatch.setattr(Counted, "rules", max(RULES))
+    assert cost(100) < 2 * cost(10)
