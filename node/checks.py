@@ -1,7 +1,7 @@
 """A worker's health check. Each has a thread of its own, so that none delays the node's loop or another check."""
 
 import threading
-from collections.abc import Callable
+from typing import Protocol
 
 from ..replica.language.check_spec import CheckSpec
 from ..scheduler.model.quantities import format_duration
@@ -13,26 +13,26 @@ _LONGEST_PAUSE_AT_START = 1000
 """A worker that has yet to pass is asked more often, so that a rollout does not wait an interval for each."""
 
 
-class Check:
-    """It tells of its first pass, and of the failure that is one too many. Of any other probe it says nothing."""
+class Checked(Protocol):
+    """It hears each of these at most once, and nothing of any other probe."""
 
-    def __init__(
-        self,
-        spec: CheckSpec,
-        probe: Probe | None,
-        time_to_start: int,
-        on_pass: Callable[[], None],
-        on_failure: Callable[[str], None],
-    ) -> None:
+    def passed(self) -> None: ...
+
+    def is_late(self, why: str) -> None:
+        """It has yet to pass, and may still be warming up."""
+
+    def failed(self, why: str) -> None:
+        """Once too often."""
+
+
+class Check:
+    def __init__(self, spec: CheckSpec, probe: Probe | None, time_to_start: int, worker: Checked) -> None:
         """Without a probe, it is a watchdog."""
         self._spec, self._probe, self._is_watchdog = spec, probe or self._was_fed, probe is None
-        self._on_pass, self._on_failure = on_pass, on_failure
-        self._starts_until = linux.now() + time_to_start
+        self._worker, self._starts_until = worker, linux.now() + time_to_start
+        self._late_at: int | None = linux.now() + spec.interval * spec.failures
         self._has_passed = False
         self._fed, self._stopped = threading.Event(), threading.Event()
-
-    def start(self) -> None:
-        threading.Thread(target=self._run, daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -51,20 +51,28 @@ class Check:
     def _pass(self) -> None:
         if not self._has_passed:
             self._has_passed = True
-            self._on_pass()
+            self._worker.passed()
 
-    def _run(self) -> None:
+    def _tell_if_late(self, failure: Failure) -> None:
+        if self._late_at is not None and linux.now() >= self._late_at:
+            self._late_at = None
+            self._worker.is_late(failure.what)
+
+    def run(self) -> None:
         spec, failures, pause = self._spec, 0, _FIRST_PAUSE
         while not self._stopped.wait(pause / 1000):
             failure = self._probe()
             if failure is None:
                 failures, pause = 0, spec.interval
                 self._pass()
+            elif not failure.is_verdict:
+                pause = spec.interval
             elif failure.may_be_starting and not self._has_passed and linux.now() < self._starts_until:
                 pause = min(pause * 3 // 2, _LONGEST_PAUSE_AT_START, spec.interval)
+                self._tell_if_late(failure)
             elif (failures := failures + 1) < spec.failures:
                 pause = spec.interval
             elif not self._stopped.is_set():
                 times = f" {failures} times in a row" * (failures > 1)
-                self._on_failure(f"failed its check{times}: {failure.what}")
+                self._worker.failed(f"failed its check{times}: {failure.what}")
                 return

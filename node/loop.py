@@ -110,7 +110,9 @@ class _Node:
         self._report = CrashReport(follower.log.address, lineage.identity, crash_report(me.name, me.process).hex())
         self._warden, self._ports = WardenLink(me.lease, self._report), PortPool(options.ports)
         self._limits = MemoryLimits(self._warden, may_make_groups=options.control_groups)
-        self._workers = Workers(me, self._warden, self._output, self._limits, options.secrets_dir, self._events.put)
+        self._workers = Workers(
+            me, self._warden, self._output, self._limits, options.secrets_dir, self._events.put, self._spawn
+        )
         self._switchboard = Switchboard(me, self._events.put)
         self._exit: Exit | None = None
 
@@ -120,7 +122,7 @@ class _Node:
                 signal.signal(number, lambda _signal, _frame: self._events.put(AskedToLeave()))
         service.leave_report(self._folder, self._state.me.name, self._report)
         supervisor = self._spawn(self._warden.supervise)
-        for pump in self._appender, self._snapshotter, self._switchboard, self._output, self._limits:
+        for pump in self._appender, self._snapshotter, self._switchboard, self._output, self._limits, self._workers:
             self._spawn(pump.run)
         self._spawn(self._reader.fetch)
         self._spawn(self._reader.fold)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import psutil
 from attrs import define
 
 from ..scheduler.model.quantities import MEMORY, format_quantity
-from . import linux, trees
+from . import trees
 from .control_groups import ControlGroups, Group
 from .launch import label
 from .warden_link import WardenLink
@@ -28,7 +28,13 @@ class _Limit:
     mebibytes: int
     group: Group | None
     """Without one, the worker is measured."""
+    leader: int | None = None
+    """The id of its first process."""
     is_passed: bool = False
+
+    def is_exceeded_by(self, family: Sequence[psutil.Process]) -> bool:
+        """The kernel may have killed only one of a group's processes."""
+        return self.group.has_killed() if self.group else _is_over(family, self.mebibytes << 20)
 
 
 class MemoryLimits:
@@ -62,6 +68,10 @@ class MemoryLimits:
             self._has_any.notify()
         return group and group.entrance
 
+    def note_start(self, name: int, pid: int) -> None:
+        if limit := self._limits.get(name):
+            limit.leader = pid
+
     def lift(self, name: int) -> str | None:
         """Of a worker that is dead. Returns what it did, if its limit is the cause."""
         with self._has_any:
@@ -79,31 +89,41 @@ class MemoryLimits:
                 self._has_any.wait_for(lambda: self._limits)
                 limits = dict(self._limits)
             began = time.thread_time()
-            families = self._families() if any(limit.group is None for limit in limits.values()) else {}
+            families = self._families({name: limit for name, limit in limits.items() if limit.group is None})
             for name, limit in limits.items():
-                # The kernel may have killed only one of its processes.
-                if limit.group.has_killed() if limit.group else _is_over(families.get(name, ()), limit.mebibytes << 20):
+                if limit.is_exceeded_by(families.get(name, ())):
                     limit.is_passed = True
                     self._warden.stop(name, grace=0)
             time.sleep(max(_PAUSE_SECONDS, (time.thread_time() - began) * _BUSY_PART))
 
-    def _families(self) -> dict[int, list[psutil.Process]]:
-        """The processes of each worker."""
+    def _families(self, measured: Mapping[int, _Limit]) -> dict[int, list[psutil.Process]]:
+        """The processes of each of these workers."""
         found: dict[int, list[psutil.Process]] = {}
+        if not measured or (warden := self._warden.pid) is None:
+            return found
+        by_session = {limit.leader: name for name, limit in measured.items() if limit.leader}
+        by_label = {label(warden, name): name for name in measured}
         with suppress(psutil.Error):  # the warden has just died
-            for child, family in trees.families(warden).items() if (warden := self._warden.pid) else ():
-                if (its_label := linux.label_of(child)) is not None:
-                    found.setdefault(its_label - label(warden or 0, 0), []).extend(family)
+            for child, family in trees.families(warden).items():
+                if (name := trees.owner_of(child, by_session, by_label)) is not None:
+                    found.setdefault(name, []).extend(family)
         return found
 
 
 def _is_over(family: Sequence[psutil.Process], limit: int) -> bool:
     """Pages that its processes share count once. That is slow to find out, so it is done only if it could matter."""
-    resident = shares = 0
-    for process in family:
-        with suppress(psutil.Error):
-            resident += process.memory_info().rss
-    for process in family if resident > limit else ():
-        with suppress(psutil.Error):
-            shares += process.memory_full_info().pss
-    return shares > limit
+    return sum(map(_resident, family)) > limit and sum(map(_share, family)) > limit
+
+
+def _resident(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.Error:
+        return 0
+
+
+def _share(process: psutil.Process) -> int:
+    try:
+        return process.memory_full_info().pss
+    except psutil.Error:  # as of a process that has become another user's
+        return _resident(process)

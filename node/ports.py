@@ -4,6 +4,8 @@ import random
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 
 from ..replica.language.ports import Ports
 from . import linux
@@ -29,7 +31,9 @@ class PortPool:
             return ()
         # At random, so that a client with an old address is unlikely to reach another service.
         candidates = random.sample(self._numbers, min(len(self._numbers), _MOST_TRIES))
-        ports = tuple(zip(sorted(names), filter(self._promise, candidates), strict=False))
+        # One that closed connections still linger on comes last, since not every program can listen there.
+        unused, lingering = (filter(partial(self._promise, reuses=reuses), candidates) for reuses in (False, True))
+        ports = tuple(zip(sorted(names), chain(unused, lingering), strict=False))
         if len(ports) == len(names):
             return ports
         self.free(ports)
@@ -39,12 +43,13 @@ class PortPool:
         for _, number in ports:
             self._promised.pop(number).close()
 
-    def _promise(self, number: int) -> bool:
+    def _promise(self, number: int, *, reuses: bool) -> bool:
         with suppress(OSError):
             for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM:
                 with socket.socket(self._family, kind) as trial:
                     if self._family == socket.AF_INET6:
                         trial.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+                    trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuses and kind == socket.SOCK_STREAM)
                     trial.bind(("", number))
             with socket.socket(socket.AF_UNIX) as promise:
                 promise.bind(f"\0peerfold-port-{number}")

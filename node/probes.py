@@ -4,8 +4,9 @@ import http.client
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
@@ -19,12 +20,16 @@ from .launch import Launch
 from .warden_link import WardenLink
 
 _NOT_YET = HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT
+_NOT_RUN = 126, 127
+"""By which a shell says that it can't run, or can't find, a program."""
 
 
 class Failure(NamedTuple):
     what: str
     may_be_starting: bool = True
     """Whether a worker that is well, and still warming up, might fail so."""
+    is_verdict: bool = True
+    """False if the node could not ask, which says nothing of the worker."""
 
 
 Probe = Callable[[], Failure | None]
@@ -50,21 +55,37 @@ def _ask(address: str, port: int, path: str | None, timeout: int) -> Failure | N
         if path is None:
             socket.create_connection((address, port), timeout / 1000).close()
             return None
-        with closing(http.client.HTTPConnection(address, port, timeout=timeout / 1000)) as connection:
-            connection.request("GET", path, headers={"User-Agent": "peerfold", "Connection": "close"})
-            with connection.getresponse() as response:
-                status = response.status
+        status = _get(address, port, path, timeout / 1000)
     except TimeoutError:
         return Failure(f"{asking} got no answer in {format_duration(timeout)}")
     except OSError as error:
         return Failure(f"{asking} failed: {error.strerror or error}")
     except (http.client.HTTPException, UnicodeError) as error:
         return Failure(f"{asking} failed: {type(error).__name__}")
-    return (
-        None
-        if HTTPStatus.OK <= status < HTTPStatus.BAD_REQUEST
-        else Failure(f"{asking} answered {status}", status in _NOT_YET)
-    )
+    if HTTPStatus.OK <= status < HTTPStatus.BAD_REQUEST:
+        return None
+    return Failure(f"{asking} answered {status}", may_be_starting=status in _NOT_YET)
+
+
+def _get(address: str, port: int, path: str, seconds: float) -> int:
+    """A socket's timeout is for each read, so a timer hangs up on an answer that trickles."""
+    deadline = time.monotonic() + seconds
+    with closing(http.client.HTTPConnection(address, port, timeout=seconds)) as connection:
+        connection.request("GET", path, headers={"User-Agent": "peerfold", "Connection": "close"})
+        timer = threading.Timer(deadline - time.monotonic(), _hang_up, [connection.sock])
+        timer.start()
+        try:
+            with connection.getresponse() as response:
+                return response.status
+        finally:
+            timer.cancel()
+            if time.monotonic() >= deadline:
+                raise TimeoutError
+
+
+def _hang_up(link: socket.socket) -> None:
+    with suppress(OSError):
+        link.shutdown(socket.SHUT_RDWR)
 
 
 class _Command:
@@ -74,6 +95,9 @@ class _Command:
         self.ended = threading.Event()
         self.failure: Failure | None = None
 
+    def started(self, pid: int) -> None:
+        pass
+
     def rang(self) -> None:
         pass
 
@@ -81,8 +105,10 @@ class _Command:
         self.failure = Failure(f"its command cannot start: {why}", may_be_starting=False)
 
     def gone(self, status: int | None) -> None:
-        if status != 0 and self.failure is None:
-            self.failure = Failure(f"its command {'was lost' if status is None else describe_exit(status)}")
+        if status is None:
+            self.failure = Failure("its command was lost with the lease or the warden", is_verdict=False)
+        elif status and self.failure is None:
+            self.failure = Failure(f"its command {describe_exit(status)}", may_be_starting=status not in _NOT_RUN)
         self.ended.set()
 
 

@@ -2,10 +2,15 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TypeVar
 
 import psutil
+
+from . import linux
+
+T = TypeVar("T")
 
 
 def families(of: int | None = None) -> dict[int, list[psutil.Process]]:
@@ -41,6 +46,12 @@ def session_of(pid: int) -> int | None:
         return os.getsid(pid)
     except OSError:
         return None
+
+
+def owner_of(pid: int, by_session: Mapping[int, T], by_label: Mapping[int, T]) -> T | None:
+    """A program such as `su` may drop the label and keep the session, and a daemon does the opposite."""
+    owner = by_session.get(session_of(pid) or 0)
+    return by_label.get(linux.label_of(pid) or 0) if owner is None else owner
 
 
 def kill_children(is_doomed: Callable[[int], bool]) -> list[int]:

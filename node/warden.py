@@ -5,7 +5,7 @@ It reads orders from a socket and answers there, one JSON list a line:
 
     ["lease", until]   ["start", id, launch]   ["refuse", id, why]   ["stop", id, grace]
     ["report", crash report or null, env]
-    ["ready", id]      ["cannot-start", id, why]                ["gone", id, status]
+    ["started", id, pid]   ["ready", id]   ["cannot-start", id, why]   ["gone", id, status]
 
 It adopts and reaps the workers' orphans, and knows whose each is by a label that they inherit. Once the node has gone
 and every worker's tree is dead, it sends the crash report, unless the node has withdrawn that.
@@ -44,6 +44,7 @@ class _Worker:
     def __init__(self, name: int, process: subprocess.Popen[bytes], launch: Launch) -> None:
         self.name, self.process, self.keep = name, process, launch.keep
         self.stop_signal, self.signals_main_only = signal.Signals(launch.stop_signal), launch.signals_main_only
+        self.control_group = launch.control_group
         self.lifeline = linux.Lifeline(process.pid)
         self.kill_at = _FOREVER
         self.stopping = self.lapsed = False
@@ -168,9 +169,9 @@ class Warden:
                 worker.terminate(families.get(worker, []))
 
     def _owners(self) -> Callable[[int], _Worker | None]:
-        """Tells whose a child of this process is. A program such as `su` may drop the label, and keep the session."""
+        """Tells whose a child of this process is."""
         labelled = {label(os.getpid(), worker.name): worker for worker in self._workers.values()}
-        return lambda child: self._workers.get(trees.session_of(child) or 0) or labelled.get(linux.label_of(child) or 0)
+        return lambda child: trees.owner_of(child, self._workers, labelled)
 
     def _start(self, name: int, launch: Launch) -> None:
         if linux.now() >= self._until - self._margin:
@@ -210,6 +211,7 @@ class Warden:
             self._refuse(name, str(error))
         else:
             self._workers[process.pid] = _Worker(name, process, launch)
+            self._tell("started", name, process.pid)
 
     def _refuse(self, name: int, why: str) -> None:
         self._tell("cannot-start", name, why)
@@ -258,6 +260,9 @@ class Warden:
             if worker not in lingering:
                 worker.lifeline.cut()
                 del self._workers[pid]
+                if worker.control_group and self._link is None:  # a node that lives reads it first
+                    with suppress(OSError):
+                        Path(worker.control_group).parent.rmdir()
                 self._tell("gone", worker.name, None if worker.lapsed else worker.process.returncode)
 
     def _tell(self, *message: object) -> None:

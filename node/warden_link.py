@@ -28,6 +28,8 @@ _NOT_INHERITED = ENVIRONMENT_PREFIX, secrets.ENVIRONMENT_PREFIX, "CREDENTIALS_DI
 class Listener(Protocol):
     """It is told what becomes of one process, in the thread that supervises the warden."""
 
+    def started(self, pid: int) -> None: ...
+
     def rang(self) -> None:
         """The process has written to its descriptor for saying that it is ready."""
 
@@ -100,7 +102,7 @@ class WardenLink:
                 self._orders.put(self._report_order)
             if status > 0:
                 raise RuntimeError(f"the warden failed with status {status}")
-            logger.error("the warden has died, and %d workers with it; starting another", len(lost))
+            logger.error("the warden has died, and %d workers and probes with it; starting another", len(lost))
             for listener in lost.values():
                 listener.gone(None)
 
@@ -128,12 +130,15 @@ class WardenLink:
             listener = self._live.pop(name, None) if news == "gone" else self._live.get(name)
         if listener is None:
             return
-        if isinstance(detail, str):
-            listener.cannot_start(detail)
-        elif news == "gone":
-            listener.gone(detail)
-        else:
-            listener.rang()
+        match news, detail:
+            case "started", int(pid):
+                listener.started(pid)
+            case "cannot-start", str(why):
+                listener.cannot_start(why)
+            case "gone", (int() | None) as status:
+                listener.gone(status)
+            case _:
+                listener.rang()
 
     def _clean_up(self) -> None:
         """What a dead warden leaves falls to this process. Only workers live in other sessions."""

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from queue import SimpleQueue
 
 from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady, WorkerUnhealthy
 from ..replica.language.job_spec import OnDisconnect, StopScope
@@ -29,20 +30,27 @@ Post = Callable[[WorkerReady | WorkerUnhealthy | WorkerGone], None]
 
 
 class _Worker:
-    """It hears from the warden, and tells the node's loop."""
+    """It hears from the warden and from its check, and tells the node's loop."""
 
-    def __init__(self, order: StartWorker, name: int, post: Post, bury: Callable[["_Worker"], str | None]) -> None:
-        self.slot, self.token, self.name, self._post, self._bury = order.slot, order.token, name, post, bury
+    def __init__(self, order: StartWorker, name: int, post: Post, limits: MemoryLimits, dead: "_Dead") -> None:
+        self.slot, self.token, self.name = order.slot, order.token, name
+        self._post, self._limits, self._dead = post, limits, dead
         self.pipe: int | None = None
         """None for a worker that has been refused."""
         self.check: Check | None = None
         self.last_words = ""
+
+    def started(self, pid: int) -> None:
+        self._limits.note_start(self.name, pid)
 
     def rang(self) -> None:
         self.check.feed() if self.check else self.passed()
 
     def passed(self) -> None:
         self._post(WorkerReady(self.slot, self.token))
+
+    def is_late(self, why: str) -> None:
+        logger.warning("%s has yet to pass its check: %s", self.slot, why)
 
     def failed(self, why: str) -> None:
         self.last_words = f"peerfold: stopped, since it {why}\n"
@@ -53,11 +61,16 @@ class _Worker:
         self.last_words = f"peerfold: cannot start: {why}\n"
 
     def gone(self, status: int | None) -> None:
-        self._post(WorkerGone(self.slot, self.token, status, self._bury(self)))
+        if self.check:
+            self.check.stop()
+        self._dead.put((self, status))
+
+
+_Dead = SimpleQueue[tuple[_Worker, int | None]]
 
 
 class Workers:
-    """No method waits."""
+    """No method but `run` waits."""
 
     def __init__(
         self,
@@ -67,9 +80,11 @@ class Workers:
         limits: MemoryLimits,
         secrets_dir: Path | None,
         post: Post,
+        spawn: Callable[[Callable[[], None]], object],
     ) -> None:
         self._me, self._warden, self._output, self._limits = me, warden, output, limits
-        self._secrets_dir, self._post = secrets_dir, post
+        self._secrets_dir, self._post, self._spawn = secrets_dir, post, spawn
+        self._dead = _Dead()
         self._gpus = gpu_names(dict(me.machine.resources).get(GPU, 0) // WHOLE)
         self._lock = threading.Lock()
         self._live: dict[tuple[Slot, int], _Worker] = {}
@@ -83,7 +98,7 @@ class Workers:
             logger.warning("it has %d peers, but %s", me.machine.peers, self._too_many)
 
     def start(self, order: StartWorker, more_variables: dict[str, str]) -> None:
-        task, worker = order.task, _Worker(order, self._warden.new_name(), self._post, self._bury)
+        task, worker = order.task, _Worker(order, self._warden.new_name(), self._post, self._limits, self._dead)
         with self._lock:
             self._live[order.slot, order.token] = worker
         try:
@@ -105,10 +120,10 @@ class Workers:
         )
         if task.check:
             probe = probe_for(task.check, order, launch, self._warden)
-            worker.check = Check(task.check, probe, order.job.ready_timeout, worker.passed, worker.failed)
+            worker.check = Check(task.check, probe, order.job.ready_timeout, worker)
         self._warden.start(worker.name, launch, worker)
         if worker.check:
-            worker.check.start()
+            self._spawn(worker.check.run)
 
     def _check_room(self, order: StartWorker) -> None:
         # Were the last descriptors to go to workers, the node could no longer reach its log.
@@ -125,12 +140,16 @@ class Workers:
                 worker.check.stop()
             self._warden.stop(worker.name, order.grace)
 
+    def run(self) -> None:
+        """In a thread of its own, since output that is stuck must not hold up the news of other workers' checks."""
+        while True:
+            worker, status = self._dead.get()
+            self._post(WorkerGone(worker.slot, worker.token, status, self._bury(worker)))
+
     def _bury(self, worker: _Worker) -> str | None:
         """Its output is whole on the disk before anyone can learn that it has ended. Returns any limit's verdict."""
         with self._lock:
             del self._live[worker.slot, worker.token]
-        if worker.check:
-            worker.check.stop()
         if why := self._limits.lift(worker.name):
             worker.last_words = f"peerfold: killed, since it {why}\n"
         if worker.pipe is None:

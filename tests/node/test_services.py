@@ -64,6 +64,7 @@ def test_a_worker_that_names_another_waits_for_it_and_restarts_when_it_has_moved
     cluster.client.submit({"id": "shop", "tasks": [app, server("db", node="n1")]})
     waiting = wait_for_slot(cluster, "shop", lambda slot: slot["token"], "the app is claimed")
     assert "starts with token" not in cluster.said("n2")
+    assert "waits for db/0" in cluster.peerfold("status", "shop").stdout
     cluster.thaw("n1")
     first, db = ready(cluster, "shop")
     assert first["token"] == waiting["token"] and answer_of(first)[2] == f"127.0.0.1:{db['ports']['http']}"
@@ -158,6 +159,16 @@ def test_two_nodes_on_one_machine_never_promise_the_same_port():
     first.free(mine)
     second.free(theirs + (more := second.reserve(["x", "y", "z"])))
     assert len(more) == 3
+
+
+def test_a_port_on_which_a_closed_connection_lingers_is_still_to_be_had():
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        port = listener.getsockname()[1]
+        pool = PortPool(range(port, port + 1))
+        assert pool.reserve(["a"]) == ()
+        listener.accept()[0].close()
+    pool.free(ports := pool.reserve(["a"]))
+    assert ports == (("a", port),)
 
 
 def test_under_rules_1_a_placeholder_is_text_and_an_upgrade_restarts_nobody(tmp_path):

@@ -60,6 +60,26 @@ def test_a_worker_whose_processes_together_pass_its_memory_limit_is_ended(cluste
     assert cluster.helper("n1", "warden").children() == [] and not any(map(Path.exists, groups))
 
 
+def test_a_worker_that_drops_its_label_is_still_measured(cluster):
+    cluster.start("n1", "--no-control-groups")
+    command = ["bash", "-c", 'ulimit -S -x hard; exec "$@"', "-", *python(HOG)]
+    task = {"name": "t", "command": command, "peers": 1, "memory_limit": "30Mi"}
+    cluster.client.submit({"id": "hog", "restart_delay": "1h", "tasks": [task]})
+    assert wait_for_slot(cluster, "hog", lambda slot: slot["ending"], "it is ended")["ending"].endswith("of 30Mi")
+
+
+@pytest.mark.optional
+@pytest.mark.skipif(not own_group(), reason="it may make no group")
+def test_a_node_that_is_killed_leaves_no_control_group(cluster):
+    node = cluster.start("n1")
+    task = {"name": "t", "command": python(HOG), "peers": 1, "memory_limit": "1Gi"}
+    cluster.client.submit({"id": "hog", "tasks": [task]})
+    cluster.wait_to_say("n1", "small in")
+    [group] = own_group().glob(f"peerfold-{node.pid}-*")
+    node.kill()
+    wait_until(lambda: not group.exists(), "the group is gone")
+
+
 def version_2(root, *processes, controllers="cpu memory"):
     """The files of a delegated group, as far as ordinary ones can stand in for the kernel's."""
     (root / "proc/self").mkdir(parents=True)
