@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from ..log.address import Address
 from ..log.protocol import Log
 from ..reactions.rest import has_work_left
-from ..replica.budget import unavailable
+from ..replica.budget import Budget
 from ..replica.handlers.maintenance import why_unknown
 from ..replica.language import commands
 from ..replica.language.commands import Operated
 from ..replica.language.schema import record
 from ..replica.reducer import Step
+from ..replica.revisions import Origin
 from ..replica.rules import newest_rules
 from ..replica.state import Job, JobState, Replica
 from ..replica.views.cluster import describe_settings
@@ -241,4 +242,8 @@ def _is_settled(replica: Replica, job: Job) -> bool:
         return False
     if rollout := job.deployment.rollout:
         return rollout.halted is not None or rollout.awaits_promotion
-    return job.state is JobState.RUNNING and not unavailable(replica, replica.schedule, job)
+    if job.state is not JobState.RUNNING:
+        return False
+    budget = Budget(replica, replica.schedule, job)
+    # Unplaced shards may be why it was reverted, and are then not worth waiting for.
+    return not (budget.unready() if job.revisions[-1].origin is Origin.AUTO_REVERT else budget.unavailable())

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..scheduler.model.parts import count_unplaced
+from ..scheduler.base.bits import has
+from ..scheduler.model.edits import Outcome
+from ..scheduler.model.parts import count_unplaced, unplaced
 from ..scheduler.model.schedule import Cause, Move, Schedule, ScheduledJob, Worker
 from ..scheduler.model.task import Sizing
 from .language.job_spec import RestartScope, TaskScheduler
@@ -94,6 +96,26 @@ def lost_shards(before: Schedule, moves: Sequence[Move]) -> list[Slot]:
     }
     last_moves = {Slot(move.job, move.task, move.slot): move for move in moves if (move.job, move.task) in sharded}
     return [slot for slot, move in last_moves.items() if not move.started and move.cause is not Cause.PREEMPTED]
+
+
+def left_without_a_peer(name: str, outcome: Outcome) -> list[Slot]:
+    """The shards and per-node workers that an update of this job stops, still asks for, and does not start again."""
+    job, fleet = outcome.schedule.jobs.get(name), outcome.schedule.fleet
+    if job is None or job.rank is None or not job.demand.desiring_lanes:
+        return []
+    indexes = {task.name: index for index, task in enumerate(job.demand.own_tasks)}
+    unplaced_shards = {task: unplaced(job, index) for task, index in indexes.items()}
+
+    def is_missed(stop: Move) -> bool:
+        task = job.demand.tasks[indexes[stop.task]]
+        if task.sizing is not Sizing.PER_NODE:
+            return has(unplaced_shards[stop.task], stop.slot)
+        suits = task.node in (None, stop.node) and {*task.tags} <= {*fleet.host(stop.node).machine.tags}
+        present = (job.demand.tasks[each.task].name for each in fleet.workers_on(stop.node) if each.job == name)
+        return suits and stop.task not in present
+
+    stops = (move for move in outcome.moves if move.job == name and not move.started and move.task in indexes)
+    return [Slot(name, stop.task, stop.slot) for stop in stops if stop.cause is not Cause.PREEMPTED and is_missed(stop)]
 
 
 def is_per_node(schedule: Schedule, worker: Worker) -> bool:

@@ -249,6 +249,10 @@ class Job:
         rollout = self.deployment.rollout
         return rollout.specs[rollout.behind[slot]] if rollout and slot in rollout.behind else self.spec
 
+    def revision_of(self, slot: Slot) -> int:
+        latest, rollout = self.deployment.revision, self.deployment.rollout
+        return rollout.behind.get(slot, latest) if rollout else latest
+
     @property
     def revisions(self) -> tuple[Revision, ...]:
         """The last is the present one."""

@@ -20,7 +20,7 @@ def print_slots(slots: list[Table]) -> None:
     rows = [
         [
             _name(each),
-            each["state"],
+            f"waits for {each['waits_for']}" if each["waits_for"] else each["state"],
             each["node"] or "-",
             _or_dash(each["token"]),
             each["revision"],
@@ -31,7 +31,7 @@ def print_slots(slots: list[Table]) -> None:
         for each in slots
     ]
     if rows:
-        print_table(["SLOT", "STATE", "NODE", "TOKEN", "REVISION", "PORTS", "RESTARTS", "LAST WORKER"], rows)
+        print_table(["SLOT", "STATE", "NODE", "TOKEN", "REVISION", "PORTS", "RESTARTS", "LAST EXIT"], rows)
 
 
 def print_endpoints(found: Table) -> None:
@@ -75,7 +75,7 @@ def print_revisions(found: Table) -> None:
         ]
         for each in found["revisions"]
     ]
-    print_table(["REVISION", "TIME", "USER", "BY", "CHANGES", "REASON"], rows)
+    print_table(["REVISION", "TIME", "USER", "HOW", "CHANGES", "REASON"], rows)
 
 
 def _changes(fields: list[Table]) -> str:

@@ -180,6 +180,7 @@ def job_note(job: dict[str, Any]) -> str:
     """What a running job is busy with, or lacks."""
     notes = [
         job["unplaced"] and f"{counted(len(job['unplaced']), 'shard')} unplaced",
+        job["nodes_without_worker"] and f"no room on {counted(job['nodes_without_worker'], 'node')}",
         job["reverted"] and f"its last update was reverted, as {job['reverted']}",
         job["rollout"] and _rollout_note(job),
         job["rebalancing"] and "rebalancing",
@@ -195,7 +196,8 @@ def _rollout_note(job: dict[str, Any]) -> str:
         return f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
     if job["awaits_promotion"]:
         return f"its canaries run the new revision: {progress}; use promote or rollback"
-    return f"rolling out{' to its canaries' * bool(job['canaries'])}: {progress}"
+    hindrance = "; unplaced shards count against max_unavailable" if job["unplaced"] and rollout["behind"] else ""
+    return f"rolling out{' to its canaries' * bool(job['canaries'])}: {progress}{hindrance}"
 
 
 def _print_crashes(jobs: dict[str, Any]) -> None:
@@ -213,6 +215,6 @@ def _print_crashes(jobs: dict[str, Any]) -> None:
     ]
     if rows:
         print()
-        print_table(["SLOT", "LAST ON", "RESTARTS", "BACK-OFF", "LAST WORKER"], rows)
+        print_table(["SLOT", "LAST ON", "RESTARTS", "BACK-OFF", "LAST EXIT"], rows)
     if len(crashed) > _CRASHED_SHOWN:
         say(f"and {len(crashed) - _CRASHED_SHOWN} more that have crashed; --json has them")

@@ -24,7 +24,7 @@ def warn_of_unoffered(replica: Replica, requests: Iterable[Resources]) -> None:
 
 
 def warn_of_unfilled(replica: Replica, spec: JobSpec) -> None:
-    from ...replica.language.placeholders import SIZE, SLOT, as_written
+    from ...replica.language.placeholders import SIZE, SLOT, as_written, placeholders_in
     from ...replica.rules import gates_of
 
     fills = gates_of(replica).fills_placeholders
@@ -32,4 +32,13 @@ def warn_of_unfilled(replica: Replica, spec: JobSpec) -> None:
     for task in spec.tasks:
         filled = {SLOT, *[SIZE] * (task.low == task.high), *spec.references[task.name]} if fills else ()
         for placeholder in (each for each in task.placeholders if each not in filled):
-            complain(f"warning: task {task.name} has {as_written(placeholder)}, {why}; it is left as it is")
+            hint = _hint(placeholder, spec) if fills else ""
+            complain(f"warning: task {task.name} has {as_written(placeholder)}, {why}{hint}; it is left as it is")
+        for placeholder in placeholders_in([task.params, task.cwd or ""]):
+            complain(f"warning: task {task.name} has {as_written(placeholder)} in params or cwd, which take none")
+
+
+def _hint(placeholder: str, spec: JobSpec) -> str:
+    if " " in placeholder:
+        return ", since a placeholder has no spaces"
+    return ", since no task has ports" if "port." in placeholder and not spec.has_ports else ""

@@ -2,14 +2,17 @@
 
 from collections.abc import Collection
 
+from attrs import evolve
+
 from ...scheduler.base.bits import lowest
+from ...scheduler.base.maps import Map
 from ...scheduler.model.parts import held
 from ...scheduler.model.schedule import Schedule
 from ..budget import is_available
 from ..language.job_spec import JobSpec
 from ..slot import Slot
-from ..state import Job
-from ..update import Update
+from ..state import Job, Rollout
+from ..update import Rejected, Update
 
 
 def needs_canaries(spec: JobSpec, earlier: Job) -> bool:
@@ -17,8 +20,11 @@ def needs_canaries(spec: JobSpec, earlier: Job) -> bool:
     if not spec.canary or earlier.spec.stops_all:
         return False
     unfinished = earlier.deployment.rollout
-    is_new = spec.changed_since(earlier.spec, sizes=False) or _places(spec) != _places(earlier.spec)
-    return bool(is_new or (unfinished and unfinished.canaries))
+    return _has_new_workers(spec, earlier.spec) or bool(unfinished and unfinished.canaries)
+
+
+def _has_new_workers(spec: JobSpec, earlier: JobSpec) -> bool:
+    return bool(spec.changed_since(earlier, sizes=False)) or _places(spec) != _places(earlier)
 
 
 def _places(spec: JobSpec) -> list[tuple[object, ...]]:
@@ -37,9 +43,25 @@ def choose_canaries(schedule: Schedule, job: Job, tasks: Collection[str]) -> tup
     )
 
 
+def rollout_to_keep(update: Update, job: Job, spec: JobSpec) -> Rollout | None:
+    """For an update of a waiting job, which must not come back with every slot at a revision that nobody promoted."""
+    rollout = job.deployment.rollout
+    if rollout is None or not rollout.canaries:
+        return None
+    sizes = {task.name: task.high for task in spec.tasks}
+    canaries = tuple(slot for slot in rollout.canaries if slot.number < sizes.get(slot.task, 0))
+    if _has_new_workers(spec, job.spec) or update.schedule.jobs[spec.id].demand.former_parts or not canaries:
+        raise Rejected(f"job {spec.id} is waiting, with canaries that have not been promoted; use rollback first")
+    behind = Map((slot, revision) for slot, revision in rollout.behind.items() if slot.number < sizes[slot.task])
+    specs = Map((revision, rollout.specs[revision]) for revision in behind.values())
+    return evolve(rollout, behind=behind, specs=specs, canaries=canaries) if behind else None
+
+
 def unready_canary(update: Update, schedule: Schedule, job: Job) -> Slot | None:
-    """One that has lost its peer for good is not waited for."""
-    canaries = job.deployment.rollout.canaries if job.deployment.rollout else ()
-    return next(
-        (slot for slot in canaries if job.peer_of(schedule, slot) and not is_available(update, job, slot)), None
-    )
+    """One that has lost its peer is waited for only if its task has no other, and has yet to be seen ready."""
+    if (rollout := job.deployment.rollout) is None:
+        return None
+    placed = [slot for slot in rollout.canaries if job.peer_of(schedule, slot) or job.has_finished(slot)]
+    tried_tasks = {slot.task for slot in (rollout.canaries if rollout.awaits_promotion else placed)}
+    untried = [slot for slot in rollout.canaries if slot.task not in tried_tasks]
+    return next(iter([slot for slot in placed if not is_available(update, job, slot)] + untried), None)

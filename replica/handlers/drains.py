@@ -57,7 +57,9 @@ def _stop_per_node_workers(update: Update, node: str) -> None:
 
 def awaited_jobs(state: Replica | Update, outcome: Outcome) -> list[str]:
     """Those that a drain would stop, and so waits for. One that only has a worker on each node may go with the last."""
-    return [name for name in outcome.stopped_for_room if not state.jobs[name].spec.is_per_node]
+    runs_elsewhere = {move.job for move in outcome.moves if move.cause is Cause.STARVED}
+    stopped = outcome.stopped_for_room
+    return [name for name in stopped if name in runs_elsewhere or not state.jobs[name].spec.is_per_node]
 
 
 def _with_those_under_way(update: Update, node: str) -> tuple[str, ...]:

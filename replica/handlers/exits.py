@@ -12,7 +12,7 @@ from ..slot import Slot
 from ..state import Exits, Holder, Job, JobState
 from ..update import Update
 from .finishing import must_run
-from .halting import note_crash, note_early_exit
+from .halting import is_ahead_in_rollout, note_crash, note_early_exit
 from .retries import note_failure
 
 
@@ -31,14 +31,15 @@ def note_exit(update: Update, slot: Slot, holder: Holder, report: SlotReport) ->
     if earlier.streak and report.ran >= limits.HEALTHY_RUN_MS:
         job = with_exits(update, job, slot, earlier := earlier._replace(streak=0, failed_in=()))
     status, why = _ending(job, job.spec.tasks[task], report)
-    if status == 0 and job.spec.tasks[task].on_exit is OnExit.COMPLETE_JOB:
+    is_early = not holder.ready and is_ahead_in_rollout(job, slot)
+    if status == 0 and job.spec.tasks[task].on_exit is OnExit.COMPLETE_JOB and not is_early:
         job = with_exits(update, job, slot, earlier._replace(last=0, why=None))
         end(update, job, JobState.COMPLETED, f"{slot} exited with status 0, and its on_exit is complete-job")
     elif status == 0:
         if update.gates.frees_finished_slots and not must_run(update.before.schedule, job, slot):
             return False
         job = with_exits(update, job, slot, earlier._replace(last=0, why=None))
-        if not holder.ready:
+        if is_early:
             job = note_early_exit(update, job, slot)
         complete_if_finished(update, update.before.schedule, job)
     elif status is not None:
@@ -58,7 +59,7 @@ def _ending(job: Job, task: TaskSpec, report: SlotReport) -> tuple[int | None, s
     """The status to record, which is 0 only if the worker's work is done, and what it did if that does not tell."""
     if report.exit != 0:
         return report.exit, report.why
-    if report.why or task.on_exit is OnExit.RESTART:
+    if report.why or task.restarts_on_exit:
         return FAILED_WITH_ZERO, report.why or "exited with status 0"
     # A stream ends as a whole, by its last checkpoint, and needs every one of its workers until then.
     return FAILED_WITH_ZERO if job.flow else 0, None
@@ -66,7 +67,7 @@ def _ending(job: Job, task: TaskSpec, report: SlotReport) -> tuple[int | None, s
 
 def _worker_failed(update: Update, job: Job, task: TaskSpec, slot: Slot) -> None:
     # A revision that is past the limit halts its rollout, and if that is undone the job lives on.
-    is_on_trial = job.may_revert and job.spec_of(slot) is job.spec
+    is_on_trial = job.may_revert and job.revision_of(slot) == job.deployment.revision
     exits, limit = job.exits.get(slot), None if is_on_trial else job.spec.max_restarts
     if task.flux is Flux.KILL and job.state is JobState.RUNNING:
         end(update, job, JobState.KILLED, f"{slot} lost its worker, and its flux is kill", crashed=True)

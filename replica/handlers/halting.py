@@ -9,8 +9,9 @@ from ..budget import first_unavailable
 from ..changes import RolloutEnded
 from ..slot import Slot
 from ..stages import schedule_for_step
-from ..state import Exits, Job, JobState, Rollout
+from ..state import Exits, Job, Rollout
 from ..update import Update
+from .canaries import unready_canary
 from .rollouts import in_former_parts, set_rollout
 
 
@@ -45,9 +46,15 @@ def halt_if_failing(update: Update, job: Job, slot: Slot) -> None:
         _halt(update, job, rollout, f"{slot} {times}{exits.ending}")
 
 
+def is_ahead_in_rollout(job: Job, slot: Slot) -> bool:
+    """Whether a rollout has reached it, and has yet to reach others."""
+    rollout = job.deployment.rollout
+    return rollout is not None and bool(rollout.behind) and slot not in rollout.behind
+
+
 def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
     """A worker has exited 0 before it was ready. Were a rollout to go on like that, it would end a whole service."""
-    if (rollout := job.deployment.rollout) and rollout.behind and slot not in rollout.behind and not rollout.halted:
+    if (rollout := job.deployment.rollout) and not rollout.halted:
         _halt(update, job, rollout, f"{slot} exited with status 0 before it was ready")
     return update.jobs[slot.job]
 
@@ -68,10 +75,10 @@ def halt_if_overdue(update: Update, name: str) -> None:
 
 def _hindrance(update: Update, schedule: Schedule, job: Job) -> str:
     if (late := first_unavailable(update, schedule, job)) is None:
+        if canary := unready_canary(update, schedule, job):
+            return f"the canary {canary} had no peer"
         if unplaced := next(job.unplaced(schedule), None):
             return f"{unplaced} was still unplaced, which left nothing of max_unavailable,"
         if stuck := next(iter(in_former_parts(schedule, job.spec.id)), None):
             return f"{stuck} had no room to move to, within the budget,"
-        if job.state is JobState.WAITING and (rollout := job.deployment.rollout) and rollout.canaries:
-            return "the job had no room for its canaries"
     return f"{late} was not ready"

@@ -12,7 +12,7 @@ from ...scheduler.model.parts import Progress, carried_over, with_progress
 from ...scheduler.model.queues import RECOVERY_QUEUE
 from ...scheduler.model.schedule import Cause, Move, ScheduledJob
 from .. import limits
-from ..budget import is_down, unavailable
+from ..budget import is_down, left_without_a_peer, unavailable
 from ..bugs import explained
 from ..changes import JobUpdated
 from ..language.job_spec import JOB, JobSpec
@@ -23,10 +23,10 @@ from ..slot import Slot
 from ..stages import adopt, attempt, run_stages, schedule_for_step
 from ..state import Deployment, Flow, Job, JobState
 from ..update import Rejected, Update
-from .canaries import needs_canaries
+from .canaries import needs_canaries, rollout_to_keep
 from .finishing import all_to_free
 from .rollout_moves import staged
-from .rollouts import begin_rollout, drop_rollout
+from .rollouts import begin_rollout, drop_rollout, set_rollout
 from .settings import update_sharing
 
 
@@ -44,10 +44,13 @@ def revise(update: Update, job: Job, revision: Revision, queue: str) -> None:
     if stopped := outcome.stopped_for_room:
         why = explained(lambda: update.engine.reasons(outcome.schedule).why_stopped(stopped[0]))
         raise Rejected(f"the update would stop job {stopped[0]}: {why}")
-    moved = _moved(update, job, demand, outcome.moves)
+    moved, lost = _moved(update, job, demand, outcome.moves), left_without_a_peer(name, outcome)
     has_canaries = revision.origin not in (Origin.ROLLBACK, Origin.AUTO_REVERT) and needs_canaries(spec, job)
-    if not at_once and moved and len(moved) > (may_move := _may_move(update, job, spec, has_canaries)):
-        outcome, moved = _in_stages(update, job, demand, may_move) or _refuse_moves(spec, len(moved), has_canaries)
+    may_move = _may_move(update, job, spec, has_canaries) if moved else 0
+    if not at_once and (lost or len(moved) > may_move):
+        in_stages = _in_stages(update, job, demand, may_move)
+        outcome, moved = in_stages or _refuse_moves(spec, len(moved), lost, has_canaries)
+    waiting_rollout = rollout_to_keep(update, job, spec) if has_canaries and job.state is JobState.WAITING else None
     _record_update(update, job, revision, outcome.schedule.jobs[name], renewed)
     adopt(update, outcome)
     if queue == RECOVERY_QUEUE:
@@ -55,6 +58,8 @@ def revise(update: Update, job: Job, revision: Revision, queue: str) -> None:
     schedule = schedule_for_step(update)
     if job.state is JobState.RUNNING and update.jobs[name].state is JobState.RUNNING:
         begin_rollout(update, schedule, job, at_once=at_once, has_canaries=has_canaries, restarted_anyway=moved)
+    elif waiting_rollout:
+        set_rollout(update, update.jobs[name], waiting_rollout, progress=True)
     else:
         drop_rollout(update, name)
     if update.gates.frees_finished_slots and update.jobs[name].finished:
@@ -74,10 +79,13 @@ def _in_stages(update: Update, job: Job, demand: Demand, may_move: int) -> tuple
         return None
     outcome = attempt(update, Revise(gradual), RetryWaiting())
     moved = _moved(update, job, demand, outcome.moves)
-    return None if outcome.stopped_for_room or len(moved) > may_move else (outcome, moved)
+    costs_too_much = outcome.stopped_for_room or left_without_a_peer(demand.job, outcome) or len(moved) > may_move
+    return None if costs_too_much else (outcome, moved)
 
 
-def _refuse_moves(spec: JobSpec, count: int, has_canaries: bool) -> NoReturn:
+def _refuse_moves(spec: JobSpec, count: int, lost: Sequence[Slot], has_canaries: bool) -> NoReturn:
+    if lost:
+        raise Rejected(f'the update would leave {lost[0]} without a peer; make room first, or set update = "stop-all"')
     moving = f"{count} workers of {spec.id} would have to move at once"
     if has_canaries:
         raise Rejected(f"{moving}, before any canary has been promoted; leave out canary for this update")

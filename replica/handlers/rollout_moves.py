@@ -15,7 +15,7 @@ from ...scheduler.model.parts import FormerPart, former_part, former_slots, prog
 from ...scheduler.model.schedule import GAP, PEER_BITS, Schedule, ScheduledJob
 from ...scheduler.nodes.room import Room
 from .. import effort
-from ..budget import allows_all, unit_of
+from ..budget import allows_all, left_without_a_peer, unit_of
 from ..operations import Chore, ChoreKind
 from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
@@ -122,7 +122,9 @@ def _hand_over(update: Update, job: Job, units: Sequence[Unit]) -> bool:
     before = update.schedule.jobs[name].demand
     slots = [slot for part, number in units for slot in unit_of(job, before.tasks[part].name, number)]
     outcome = attempt(update, HandOver(name, tuple((slot.task, slot.number) for slot in slots)))
-    if outcome.stopped_for_room or not allows_all(update, outcome.moves, restarted=slots):
+    if outcome.stopped_for_room or left_without_a_peer(name, outcome):
+        return False
+    if not allows_all(update, outcome.moves, restarted=slots):
         return False
     adopt(update, outcome)
     run_stages(update)

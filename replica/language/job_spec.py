@@ -160,9 +160,15 @@ class JobSpec:
             if (task.min_available or task.per_node) and self.restarts_whole:
                 field = "per_node" if task.per_node else "min_available"
                 raise Invalid(f"{task.name!r} has {field}, but {whole} can't go on without a worker", "tasks")
+            if task.per_node and any(
+                task.name == each.task for named in self.references.values() for each in named.values()
+            ):
+                raise Invalid(
+                    f"a placeholder names {task.name!r}, but a task with per_node may have no slot 0", "tasks"
+                )
             if task.per_node and self.task_scheduler is TaskScheduler.COLOCATED:
                 raise Invalid(f"{task.name!r} has per_node, which a colocated task can't have", "tasks")
-            if (task.min_available or task.on_exit is not OnExit.FINISH) and self.is_stream:
+            if (task.min_available or task.on_exit not in (None, OnExit.FINISH)) and self.is_stream:
                 field = "min_available" if task.min_available else "on_exit"
                 raise Invalid(f"{task.name!r} has {field}, but a stream needs all its workers until it ends", "tasks")
         if self.canary and self.stops_all:

@@ -6,7 +6,8 @@ from .schema import Invalid, Kind, Values, integer, sequence, table_of, text, th
 Ports = tuple[tuple[str, int], ...]
 """Sorted by name."""
 
-PORT_NAME = text(r"[A-Za-z][A-Za-z0-9_-]*", "is no name for a port: use letters, digits, _ and -", 32)
+_NO_NAME = "is no name for a port, whose number the node picks: use a letter, and then letters, digits, _ and -"
+PORT_NAME = text(r"[A-Za-z][A-Za-z0-9_-]*", _NO_NAME, 32)
 PORT_NUMBER = integer(1, 65_535)
 
 

@@ -93,7 +93,7 @@ class TaskSpec:
     resources: Resources = of(resources(round_up=True), ())
     min_available: int | None = of(PEER_COUNT, None, since=2)
     per_node: bool = of(FLAG, False, since=2)
-    on_exit: OnExit = of(choice(OnExit), OnExit.FINISH, since=2)
+    on_exit: OnExit | None = of(choice(OnExit), None, since=2)
     ports: tuple[str, ...] = of(PORT_NAMES, (), since=2)
     check: CheckSpec | None = of(record(CheckSpec), None, since=2)
     memory_limit: int | None = of(MEMORY_SIZE, None, since=2)
@@ -116,6 +116,11 @@ class TaskSpec:
         if self.per_node:
             return Sizing.PER_NODE
         return Sizing.SHARDED if self.fewest < self.low else Sizing.ELASTIC
+
+    @property
+    def restarts_on_exit(self) -> bool:
+        """Unless it says otherwise, a per-node task does, since it is to be on every node for as long as it runs."""
+        return self.on_exit is OnExit.RESTART or (self.per_node and self.on_exit is None)
 
     @property
     def gpu(self) -> int:

@@ -12,6 +12,7 @@ from ..revisions import Origin
 from ..rules import engine_of
 from ..slot import Slot
 from ..state import Job, JobState, Replica, Service
+from .tasks import count_nodes_without_worker
 
 
 def describe_deployment(replica: Replica, job: Job) -> dict[str, Any]:
@@ -24,6 +25,7 @@ def describe_deployment(replica: Replica, job: Job) -> dict[str, Any]:
         "awaits_promotion": rollout is not None and rollout.awaits_promotion,
         "reverted": present.reason if (present := job.revisions[-1]).origin is Origin.AUTO_REVERT else None,
         "unplaced": [_named(slot) for slot in job.unplaced(replica.schedule)],
+        "nodes_without_worker": count_nodes_without_worker(replica, job),
         "rebalancing": job.spec.id in replica.operations.rebalancing,
         "avoids": [node for node, strikes in deployment.strikes.items() if strikes.avoided],
         "forced": [_named(slot) for slot, last in job.last_runs.items() if last.forced],

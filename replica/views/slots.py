@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ...scheduler.model.schedule import Peer
 from ..rules import gates_of
 from ..slot import Slot
-from ..state import Holder, Job, Replica
+from ..state import Job, Replica
 
 Table = dict[str, Any]
 
@@ -45,17 +44,29 @@ def describe_slots(replica: Replica, job: Job) -> list[Table]:
 
 
 def _slot(replica: Replica, job: Job, slot: Slot) -> Table:
-    rollout, exits = job.deployment.rollout, job.exits.get(slot)
+    exits = job.exits.get(slot)
+    state = _state(replica, job, slot)
     return {
         **_endpoint(replica, job, slot),
-        "state": _state(replica, job, slot, replica.claims.get(slot), job.peer_of(replica.schedule, slot)),
-        "revision": rollout.behind[slot] if rollout and slot in rollout.behind else job.deployment.revision,
+        "state": state,
+        "waits_for": _awaited(replica, job, slot) if state == "starting" else None,
+        "revision": job.revision_of(slot),
         "restarts": exits.crashes if exits else 0,
         "ending": exits and exits.ending,
     }
 
 
-def _state(replica: Replica, job: Job, slot: Slot, holder: Holder | None, peer: Peer | None) -> str:
+def _awaited(replica: Replica, job: Job, slot: Slot) -> str | None:
+    """A slot that its placeholders name, and that has no worker."""
+    if not gates_of(replica).fills_placeholders:
+        return None
+    references = job.spec_of(slot).references[slot.task].values()
+    named = (Slot(slot.job, each.task, 0) for each in references if each.task)
+    return next((f"{each.task}/0" for each in named if _state(replica, job, each) not in ("starting", "ready")), None)
+
+
+def _state(replica: Replica, job: Job, slot: Slot) -> str:
+    holder, peer = replica.claims.get(slot), job.peer_of(replica.schedule, slot)
     if holder is not None:
         has_been_ready = gates_of(replica).replaces_unready_workers and slot not in replica.starting.get(slot.job, ())
         is_unwanted = holder.retired or holder.token < job.since or peer is None or peer.node != holder.node

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...scheduler.model.schedule import ScheduledJob
 from ...scheduler.nodes.room import Room
-from ..state import Job, Replica
+from ..state import Job, JobState, Replica
 
 
 class TaskCounts(NamedTuple):
@@ -30,11 +29,10 @@ def count_slots(replica: Replica, job: Job) -> Iterator[TaskCounts]:
         finished[slot.task] += exits.last == 0
         restarts[slot.task] += exits.crashes
     for index, task in enumerate(job.spec.tasks):
-        name, scheduled = task.name, replica.schedule.jobs[job.spec.id]
-        asked = _suitable_nodes(replica, scheduled, index, placed[name]) if task.per_node else task.low - finished[name]
+        name, lacking = task.name, _lacking(replica, job, index) if task.per_node else 0
         yield TaskCounts(
             task=name,
-            wanted=max(asked, placed[name]),
+            wanted=max(task.low - finished[name], placed[name] + lacking),
             placed=placed[name],
             ready=ready[name],
             finished=finished[name],
@@ -42,8 +40,14 @@ def count_slots(replica: Replica, job: Job) -> Iterator[TaskCounts]:
         )
 
 
-def _suitable_nodes(replica: Replica, job: ScheduledJob, task: int, placed: int) -> int:
-    """For a per-node task: those that have its worker, and those that are open to one."""
-    lane = job.demand.lanes[job.demand.lane_of[task]]
-    lacking = Room(replica.schedule.fleet).open_to(lane.need).bit_count()
-    return max(lane.low, placed + min(lacking, lane.high - job.counts[task]))
+def count_nodes_without_worker(replica: Replica, job: Job) -> int:
+    """For the per-node task of a running job that lacks the most."""
+    tasks = (index for index, task in enumerate(job.spec.tasks) if task.per_node and job.state is JobState.RUNNING)
+    return max((_lacking(replica, job, task) for task in tasks), default=0)
+
+
+def _lacking(replica: Replica, job: Job, task: int) -> int:
+    """How many nodes are open to a worker of a per-node task, and have none."""
+    scheduled = replica.schedule.jobs[job.spec.id]
+    lane = scheduled.demand.lanes[scheduled.demand.lane_of[task]]
+    return min(Room(replica.schedule.fleet).open_to(lane.need).bit_count(), lane.high - scheduled.counts[task])

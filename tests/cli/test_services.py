@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cluster import cli
+from support.cluster import cli, wait_until
 from support.scenario import task
 
 SERVICES = Path(__file__).parents[2] / "docs/services.md"
@@ -97,6 +97,27 @@ def test_plan_history_and_rollback_name_fields_and_revisions(cluster):
     assert f"it keeps {first}, " in cluster.peerfold("inspect", "kv", "--revision", 99, status=1).stderr
     cluster.peerfold("rollback", "kv", "--to", first)
     assert cluster.peerfold("inspect", "kv").stdout == old
+
+
+def test_status_counts_the_nodes_that_lack_a_per_node_worker(cluster):
+    cluster.append({"command": "join", "node": "n1", "peers": 1})
+    cluster.client.submit({"id": "db", "tasks": [task(peers=1, node="n1")]})
+    cluster.append({"command": "join", "node": "n2", "peers": 1})
+    cluster.client.submit({"id": "agent", "tasks": [task(per_node=True)]})
+    assert "no room on 1 node" in cluster.peerfold("status", "agent").stdout
+
+
+def test_waiting_for_an_update_ends_when_it_is_reverted_though_a_shard_is_unplaced(cluster):
+    def spec(version):
+        shards = task("shard", peers=2, min_available=1, ports=["http"], env={"V": version})
+        return {"id": "kv", "auto_revert": True, "ready_timeout": "1ms", "tasks": [shards]}
+
+    cluster.append({"command": "join", "node": "n1", "peers": 1})
+    cluster.client.submit(spec("1"))
+    cluster.append({"command": "ready", "node": "n1", "slots": claimed(cluster, 0)})
+    cluster.client.submit(spec("2"))
+    wait_until(lambda: cluster.append({"command": "tick"}) and cluster.client.slots("kv")["reverted"], "it is reverted")
+    assert "was still unplaced" in cluster.client.wait_ready("kv", 10)["reverted"]
 
 
 @pytest.mark.parametrize("ports", ["20000", "9-8", "0-10", "1-65536", "a-b"])

@@ -28,7 +28,7 @@ def wide(cluster):
 def test_a_submit_and_status_say_that_the_cluster_is_not_at_rest(wide):
     assert "not at rest" not in wide.peerfold("status").stdout
     (path := wide.folder / "job.json").write_text(json.dumps(unrest.JOB))
-    assert "slots; the cluster is not at rest, so that may yet change" in wide.peerfold("submit", path).stdout
+    assert "not ready; the cluster is not at rest, so that may yet change" in wide.peerfold("submit", path).stdout
     assert "the cluster is not at rest" in wide.peerfold("status").stdout
     assert json.loads(wide.peerfold("status", "--json").stdout)["at_rest"] is False
 

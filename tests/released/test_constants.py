@@ -85,6 +85,11 @@ VALUES = {
         "CRASHES_TO_HALT": 3,
         "STARTS_TO_AVOID": 3,
         "HEALTHY_RUN_MS": 60_000,
+        "CANARIES": 1000,
+        "CAUSE_LENGTH": 200,
+        "EARLIER_REVISIONS": 10,
+        "PORTS": 16,
+        "SHARDS": 100_000,
     },
     "replica.update": {"LATEST_CLOCK": 2**61},
 }

@@ -63,8 +63,8 @@ def build(folder):
     _append(package / "replica/language/commands.py", _COMMAND)
     _append(package / "replica/rules.py", _RULES)
 
-    job_spec = package / "replica/language/job_spec.py"
-    _replace(job_spec, "class TaskSpec:\n", f"class TaskSpec:\n    colour: str = of(NAME, 'grey', since={VERSION})\n")
+    task_spec, job_spec = package / "replica/language/task_spec.py", package / "replica/language/job_spec.py"
+    _replace(task_spec, "class TaskSpec:\n", f"class TaskSpec:\n    colour: str = of(NAME, 'grey', since={VERSION})\n")
     _replace(job_spec, "class OnDisconnect(StrEnum):\n", "class OnDisconnect(StrEnum):\n    PAUSE = 'pause'\n")
     _replace(job_spec, "choice(OnDisconnect)", f"choice(OnDisconnect, since=dict(pause={VERSION}))")
     return folder

@@ -4,9 +4,11 @@ import pytest
 
 from peerfold.client.lookup import about_revisions
 from peerfold.replica.slot import Slot
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 
-from support.fleet import Fleet, run_failing
-from support.scenario import task
+from support.fleet import Fleet, exit_with, run_failing
+from support.scenario import Scenario, task
 
 pytestmark = pytest.mark.rules(2)
 
@@ -188,3 +190,57 @@ def test_a_rollout_begins_with_the_worker_whose_port_the_others_name():
     app = task("app", peers=2, env={"DB": "${{db.port.sql}}"})
     fleet.submit("shop", app, task("db", peers=1, ports=["sql"]))
     assert [slot for slot, holder in fleet.replica.claims.items() if holder.retired] == [Slot("shop", "db", 0)]
+
+
+def waiting_with_a_canary():
+    fleet = Fleet(nodes=2, peers=2, shards=4, canary=1)
+    fleet.deploy("v2")
+    fleet.settle()
+    fleet.leave("n2")
+    assert fleet.job("crawl")["state"] == "waiting"
+    return fleet
+
+
+def test_a_waiting_job_that_is_scaled_to_fit_comes_back_with_one_canary():
+    fleet = waiting_with_a_canary()
+    fleet.do("scale", job="crawl", task="t", peers=2)
+    fleet.settle()
+    assert fleet.versions() == ["v2", "v1"] and fleet.job("crawl")["awaits_promotion"]
+
+
+def test_a_waiting_job_takes_no_new_code_until_its_canaries_are_rolled_back():
+    fleet = waiting_with_a_canary()
+    assert "use rollback first" in fleet.refusal("submit", job=fleet.spec("v3"))
+    fleet.do("rollback", job="crawl")
+    fleet.deploy("v3", 2)
+    assert fleet.versions() == ["v3"] * 2
+
+
+def test_a_canary_that_loses_its_peer_before_it_is_ready_has_proved_nothing():
+    fleet = Fleet(nodes=4, peers=1, shards=4, canary=1, max_unavailable=2)
+    fleet.deploy("v2", min_available=1)
+    fleet.leave("n1")
+    fleet.settle()
+    assert "crawl/t/0 is not ready" in fleet.refusal("promote", job="crawl")
+    fleet.wait(600_000)
+    assert fleet.job("crawl")["rollout"]["halted"] == "the canary crawl/t/0 had no peer after 10m"
+
+
+def test_a_canary_that_exits_before_it_is_ready_does_not_complete_its_job():
+    fleet = Fleet(nodes=1, peers=3, shards=3, canary=1, auto_revert=True)
+    fleet.deploy("v2", on_exit="complete-job")
+    fleet.hang(0)
+    exit_with(fleet, 0, Slot("crawl", "t", 0))
+    fleet.settle()
+    assert fleet.versions() == ["v1"] * 3 and "before it was ready" in fleet.job("crawl")["reverted"]
+
+
+def test_a_crash_during_a_restart_means_the_same_after_a_snapshot():
+    fleet = Fleet(nodes=1, peers=3, shards=3, auto_revert=True, max_restarts=0)
+    fleet.deploy("v2")
+    fleet.hang(2)
+    fleet.do("restart", job="crawl")
+    restored = Scenario(replica=decode_snapshot(encode_snapshot(fleet.replica)))
+    for each in fleet, restored:
+        exit_with(each, 1, Slot("crawl", "t", 1))
+    assert restored.replica.digest == fleet.replica.digest and fleet.job("crawl")["state"] == "running"

@@ -160,3 +160,96 @@ def test_a_worker_that_its_node_gives_up_on_is_unready_at_once_and_is_no_failed_
     fleet.do("release", node=node, slots=[failed | {"exit": 0}])
     [ended] = fleet.job("crawl")["exits"]
     assert (ended["ending"], ended["crashes"], fleet.node_of(0)) == ("failed its check", 1, node)
+
+
+def nodes(count, peers, **more):
+    scenario = Scenario()
+    for number in range(1, count + 1):
+        scenario.join(f"n{number}", peers, **more)
+    return scenario
+
+
+def settle(scenario):
+    list(catch_up(scenario))
+
+
+@pytest.mark.parametrize("ending", [{"command": "kill", "job": "big"}, {"command": "leave", "node": "n1"}])
+def test_shards_are_not_held_back_by_a_hold_that_no_longer_stands(ending):
+    scenario = nodes(1, 8, resources={"cpu": 4})
+    scenario.do("configure", hold_after="0s")
+    scenario.submit("small", task(peers=1, resources={"cpu": 2}))
+    scenario.submit("big", task(peers=1, resources={"cpu": 4}))
+    scenario.join("n2", 8, resources={"cpu": 1})
+    scenario.submit("kv", task(peers=3, min_available=1, resources={"cpu": 1}))
+    assert (scenario.replica.schedule.set_aside.job, scenario.counts("kv")) == ("big", [1])
+    scenario.do(ending["command"], **{key: value for key, value in ending.items() if key != "command"})
+    assert scenario.replica.schedule.set_aside is None
+    assert scenario.counts("kv") == [3 if "job" in ending else 1]
+
+
+@pytest.mark.parametrize("size", [{"peers": 4, "min_available": 1}, {"min_peers": 2, "max_peers": 4}])
+def test_lost_workers_leave_room_under_their_queues_max(size):
+    scenario = Scenario()
+    scenario.do("configure", queues=[{"name": "root.a", "max": {"peers": 4}}])
+    scenario.join("n1", 2, "a")
+    scenario.join("n2", 2, "a")
+    scenario.join("n3", 4)
+    scenario.submit("kv", task(**size, tags=["a"]), queue="root.a")
+    scenario.submit("other", task(peers=2), queue="root.a")
+    scenario.leave("n2")
+    assert scenario.sizes() == [2, 2]
+
+
+@pytest.mark.parametrize("size", [{"peers": 3, "min_available": 1}, {"per_node": True}])
+@pytest.mark.parametrize("max_unavailable", [1, 3])
+def test_an_update_that_would_leave_a_worker_without_a_peer_halts_with_all_in_place(size, max_unavailable):
+    scenario = nodes(2, 4, resources={"cpu": 1})
+    scenario.join("n3", 4, resources={"cpu": 2})
+    scenario.submit("kv", task(**size, resources={"cpu": 1}))
+    settle(scenario)
+    scenario.submit("kv", task(**size, resources={"cpu": 2}), max_unavailable=max_unavailable)
+    settle(scenario)
+    scenario.time += 600_000
+    scenario.do("tick")
+    assert len(scenario.peers("kv")) == 3 and "had no room to move to" in scenario.job("kv")["rollout"]["halted"]
+
+
+def test_one_task_does_not_grow_at_the_cost_of_anothers_shards():
+    scenario = nodes(1, 5)
+    scenario.submit("kv", task("router", peers=1), task("shard", peers=4, min_available=1))
+    assert "would leave kv/shard/3 without a peer" in scenario.refusal("scale", job="kv", task="router", peers=2)
+
+
+def test_a_per_node_worker_that_exits_starts_again_and_later_nodes_get_theirs():
+    scenario = nodes(2, 1)
+    scenario.submit("agent", task(per_node=True))
+    settle(scenario)
+    exit_with(scenario, 0, Slot("agent", "t", 0))
+    scenario.join("n3", 1)
+    assert scenario.peers("agent") == {0: "n1/0", 1: "n2/0", 2: "n3/0"}
+
+
+def test_a_drain_waits_if_it_would_stop_per_node_workers_elsewhere():
+    scenario = nodes(2, 2)
+    scenario.join("g", 2, "gpu")
+    scenario.submit("agent", task("all", per_node=True), task("gpus", per_node=True, tags=["gpu"]))
+    scenario.do("drain", node="g")
+    settle(scenario)
+    assert scenario.counts("agent") == [3, 1]
+    assert "for job agent" in scenario.replica.to_dict()["nodes"]["g"]["reason"]
+
+
+def test_a_per_node_task_cannot_be_named():
+    naming = task("app", peers=1, env={"AGENT": "${{agent.address}}"})
+    job = {"id": "site", "tasks": [task("agent", per_node=True), naming]}
+    assert "may have no slot 0" in Scenario().refusal("submit", job=job)
+
+
+def test_many_losses_keep_the_record_of_unplaced_shards_small():
+    scenario = nodes(40, 1)
+    scenario.submit("kv", task(peers=40, min_available=1))
+    for number in range(40, 1, -1):
+        scenario.leave(f"n{number}")
+    assert len(scenario.replica.schedule.jobs["kv"].backlog) == 32
+    scenario.join("new", 2)
+    assert list(scenario.peers("kv")) == [0, 38, 39]
