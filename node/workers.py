@@ -44,7 +44,10 @@ class _Worker:
         self._limits.note_start(self.name, pid)
 
     def rang(self) -> None:
-        self.check.feed() if self.check else self.passed()
+        if self.check:
+            self.check.feed()
+        else:
+            self.passed()
 
     def passed(self) -> None:
         self._post(WorkerReady(self.slot, self.token))

@@ -116,7 +116,8 @@ class _Reconciler:
         for slot, (names, ports) in list(self.reserved.items()):
             if slot not in wanted or wanted[slot].task.ports != names:
                 del self.reserved[slot]
-                self.effects += [FreePorts(ports)] if ports else []
+                if ports:
+                    self.effects.append(FreePorts(ports))
 
     def serve_streams(self, wanted: dict[Slot, Duty]) -> None:
         graphs: dict[str, Graph] = {}
@@ -262,5 +263,6 @@ class _Reconciler:
 
 
 def _in_entries(reports: list[SlotReport]) -> Iterable[tuple[SlotReport, ...]]:
-    size = limits.CLAIMS_AN_ENTRY // (2 if any(report.address or report.why for report in reports) else 1)
+    are_long = any(report.address or report.why for report in reports)
+    size = limits.CLAIMS_AN_ENTRY // 2 if are_long else limits.CLAIMS_AN_ENTRY
     return (tuple(reports[start : start + size]) for start in range(0, len(reports), size))

@@ -113,26 +113,23 @@ def on_request(work: Work, request: FromWorker) -> Work:
 def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]]:
     if (run := work.live_run(slot := event.slot, event.token)) is None:
         return work, []
-    report, news = _ending(run, event, evolve(report_of(slot, run.token), ran=now - run.started))
-    effects: list[Effect] = [news, FreePorts(run.ports)] if run.ports else [news]
+    report, level, news = _ending(run, event, evolve(report_of(slot, run.token), ran=now - run.started))
+    effects: list[Effect] = [Say(level, f"{slot} {news}")]
+    if run.ports:
+        effects.append(FreePorts(run.ports))
     return work.with_run(slot, Run(run.token, Phase.OVER, report=report)), effects
 
 
-def _ending(run: Run, event: WorkerGone, report: SlotReport) -> tuple[SlotReport, Say]:
-    slot, status = event.slot, event.status
+def _ending(run: Run, event: WorkerGone, report: SlotReport) -> tuple[SlotReport, Level, str]:
+    """What the log is told, and what the node says of the slot."""
+    status = event.status
     was_killed = run.phase is Phase.STOPPING and status == _KILLED
     if run.phase is Phase.STOPPING and not run.is_unhealthy:
         if was_killed:
-            return evolve(report, forced=True, why=run.why), Say(
-                Level.WARNING, f"{slot} did not stop in time, and was killed"
-            )
-        return evolve(report, why=run.why), Say(Level.INFO, f"{slot} has stopped")
+            return evolve(report, forced=True, why=run.why), Level.WARNING, "did not stop in time, and was killed"
+        return evolve(report, why=run.why), Level.INFO, "has stopped"
     if status is None:
-        return evolve(report, lapsed=True), Say(Level.WARNING, f"{slot} was lost with the lease or warden")
+        return evolve(report, lapsed=True), Level.WARNING, "was lost with the lease or warden"
     if why := event.why or run.why:
-        return evolve(report, exit=status, forced=was_killed, why=why), Say(
-            Level.WARNING, f"{slot} has ended: it {why}"
-        )
-    return evolve(report, exit=status), Say(
-        Level.WARNING if status else Level.INFO, f"{slot} exited with status {status}"
-    )
+        return evolve(report, exit=status, forced=was_killed, why=why), Level.WARNING, f"has ended: it {why}"
+    return evolve(report, exit=status), Level.WARNING if status else Level.INFO, f"exited with status {status}"

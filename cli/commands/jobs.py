@@ -140,9 +140,8 @@ def scale(
     (job, task), limit = parse_task(task), seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
         found = client.scale(job, task, peers, if_version=if_version, dry_run=dry_run)
-        answer(
-            found, _revised("scaled"), as_json, dry_run, _until_ready(client, job, found, limit) if wait_ready else None
-        )
+        wait = _until_ready(client, job, found, limit) if wait_ready else None
+        answer(found, _revised("scaled"), as_json, dry_run, wait)
 
 
 def rollback(
@@ -160,13 +159,8 @@ def rollback(
     limit = seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
         found = client.rollback(job, to=to, if_version=if_version, dry_run=dry_run)
-        answer(
-            found,
-            _revised("rolled back"),
-            as_json,
-            dry_run,
-            _until_ready(client, job, found, limit) if wait_ready else None,
-        )
+        wait = _until_ready(client, job, found, limit) if wait_ready else None
+        answer(found, _revised("rolled back"), as_json, dry_run, wait)
 
 
 def promote(
@@ -183,13 +177,8 @@ def promote(
     limit = seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
         found = client.promote(job, if_version=if_version, dry_run=dry_run)
-        answer(
-            found,
-            _revised("promoted"),
-            as_json,
-            dry_run,
-            _until_ready(client, job, found, limit) if wait_ready else None,
-        )
+        wait = _until_ready(client, job, found, limit) if wait_ready else None
+        answer(found, _revised("promoted"), as_json, dry_run, wait)
 
 
 def restart(

@@ -46,9 +46,10 @@ def print_endpoints(found: Table) -> None:
         ]
         for each in found["endpoints"]
     ]
-    print_table(["SLOT", "NODE", "TOKEN", "READY", "ADDRESS", "PORTS"], rows) if rows else say(
-        "no slot has a peer or a worker"
-    )
+    if rows:
+        print_table(["SLOT", "NODE", "TOKEN", "READY", "ADDRESS", "PORTS"], rows)
+    else:
+        say("no slot has a peer or a worker")
 
 
 def _name(slot: Table) -> str:

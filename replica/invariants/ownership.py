@@ -37,13 +37,8 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
 
 def check_operations(replica: Replica) -> Iterator[str]:
     operations = replica.operations
-    for name in (
-        *operations.rolling,
-        *operations.rebalancing,
-        *operations.avoiding,
-        *operations.retrying,
-        *operations.reverting,
-    ):
+    deploying = *operations.rolling, *operations.reverting
+    for name in *deploying, *operations.rebalancing, *operations.avoiding, *operations.retrying:
         if name not in replica.schedule.jobs:
             yield f"{name} has ended, and is still being rolled out, rebalanced or kept off a node"
 
@@ -101,11 +96,9 @@ def check_canaries(before: Replica, step: Step) -> Iterator[str]:
     for name, job in after.jobs.items() if after.jobs is not before.jobs else ():
         earlier = before.jobs.get(name)
         was, now = earlier and earlier.deployment.rollout, job.deployment.rollout
-        if (
-            not (earlier and was and was.canaries)
-            or job.spec is not earlier.spec
-            or isinstance(step.command, Promote | Restart)
-        ):
+        if not (earlier and was and was.canaries):
+            continue
+        if job.spec is not earlier.spec or isinstance(step.command, Promote | Restart):
             continue
         others = (slot for slot in was.behind if slot not in was.canaries and job.peer_of(before.schedule, slot))
         reached = [slot for slot in others if not (now and slot in now.behind)]

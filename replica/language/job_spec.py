@@ -11,17 +11,7 @@ from ...scheduler.model.machine import WHOLE
 from ...scheduler.model.task import Placement
 from .. import limits
 from .queue_spec import QUEUE_NAME
-from .schema import (
-    FLAG,
-    NAME,
-    Invalid,
-    choice,
-    integer,
-    of,
-    record,
-    sequence,
-    then,
-)
+from .schema import FLAG, NAME, Invalid, choice, integer, of, record, sequence, then
 from .task_graph import References, check_named_ports, in_topological_order, references_of
 from .task_spec import PEER_COUNT, PERCENTAGE, Flux, OnExit, TaskSpec
 from .units import DURATION_OR_OFF, duration
@@ -160,12 +150,9 @@ class JobSpec:
             if (task.min_available or task.per_node) and self.restarts_whole:
                 field = "per_node" if task.per_node else "min_available"
                 raise Invalid(f"{task.name!r} has {field}, but {whole} can't go on without a worker", "tasks")
-            if task.per_node and any(
-                task.name == each.task for named in self.references.values() for each in named.values()
-            ):
-                raise Invalid(
-                    f"a placeholder names {task.name!r}, but a task with per_node may have no slot 0", "tasks"
-                )
+            if task.per_node and self._is_named(task):
+                problem = f"a placeholder names {task.name!r}, but a task with per_node may have no slot 0"
+                raise Invalid(problem, "tasks")
             if task.per_node and self.task_scheduler is TaskScheduler.COLOCATED:
                 raise Invalid(f"{task.name!r} has per_node, which a colocated task can't have", "tasks")
             if (task.min_available or task.on_exit not in (None, OnExit.FINISH)) and self.is_stream:
@@ -177,6 +164,9 @@ class JobSpec:
             raise Invalid(
                 "would come too late, since a crash kills a job with a task whose flux is kill", "auto_revert"
             )
+
+    def _is_named(self, task: TaskSpec) -> bool:
+        return any(each.task == task.name for named in self.references.values() for each in named.values())
 
     def _check_percentages(self) -> None:
         if unset := [task.name for task in self.tasks if task.percentage is None]:

@@ -224,12 +224,10 @@ def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
     name = job.spec.id
     places = {(task, number): tuple(map(Place._make, each)) for task, number, each in job.failed_in}
     causes = {(task, number): why for task, number, why in job.exit_causes}
+    by_slot = {stored[:2]: Exits(*stored[2:]) for stored in job.exits}
     exits = Map(
-        (
-            Slot(name, *stored[:2]),
-            Exits(*stored[2:])._replace(failed_in=places.get(stored[:2], ()), why=causes.get(stored[:2])),
-        )
-        for stored in job.exits
+        (Slot(name, *slot), each._replace(failed_in=places.get(slot, ()), why=causes.get(slot)))
+        for slot, each in by_slot.items()
     )
     tenure = Tenure(
         user=job.user,

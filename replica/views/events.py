@@ -164,9 +164,8 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             listed = "".join(f", with port {name} = {number}" for name, number in ports)
             return _of_slot("located", slot, f"is at {address}{listed}", sender)
         case changes.BecameUnready(slot, token, why):
-            return _of_slot(
-                "unready", slot, f"is no longer ready under token {token}{f': it {why}' if why else ''}", sender
-            )
+            cause = f": it {why}" if why else ""
+            return _of_slot("unready", slot, f"is no longer ready under token {token}{cause}", sender)
         case changes.StoppedByNode(slot, _, why):
             return _of_slot("stopped", slot, f"was stopped by its node: it {why}", sender)
         case changes.Released(slot, node, token):

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..rules import gates_of
 from ..slot import Slot
-from ..state import Job, Replica
+from ..state import Job, Replica, Tally
 
 Table = dict[str, Any]
 
@@ -17,10 +17,10 @@ def describe_endpoints(replica: Replica, job: Job) -> list[Table]:
 def _unfinished(replica: Replica, job: Job) -> set[Slot]:
     schedule, name = replica.schedule, job.spec.id
     slots = {slot for slot in (*job.slots(schedule), *job.unplaced(schedule)) if not job.has_finished(slot)}
-    has_others = name in replica.tallies and replica.tallies[name].claims > sum(
-        slot in replica.claims for slot in slots
-    )
-    return slots.union(slot for slot in replica.claims if slot.job == name) if has_others else slots
+    claimed = sum(slot in replica.claims for slot in slots)
+    if replica.tallies.get(name, Tally()).claims == claimed:
+        return slots
+    return slots.union(slot for slot in replica.claims if slot.job == name)  # some workers have lost their peers
 
 
 def _endpoint(replica: Replica, job: Job, slot: Slot) -> Table:

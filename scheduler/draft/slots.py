@@ -45,14 +45,9 @@ def _leave_backlog(job: DraftJob, task: int, slots: Sequence[int]) -> None:
 
 def _unplaced(job: DraftJob, part: int) -> int:
     """Of a sharded task, or of a former part of one."""
-    demand = job.demand
-    together = (
-        demand.own_tasks
-        if demand.colocated
-        else [each for each in demand.own_tasks if each.name == demand.tasks[part].name]
-    )
-    size = min(each.asked_bounds[1] for each in together)
-    return demand.tasks[part].slots & below(size) & ~bits_of(job.seats[part] != GAP)
+    demand, task = job.demand, job.demand.tasks[part]
+    size = min(each.asked_bounds[1] for each in demand.own_tasks if demand.colocated or each.name == task.name)
+    return task.slots & below(size) & ~bits_of(job.seats[part] != GAP)
 
 
 def _free_slots(job: DraftJob, task: int, count: int) -> Sequence[int]:

@@ -127,11 +127,9 @@ def unplaced(job: ScheduledJob, task: int) -> int:
 
 
 def count_unplaced(job: ScheduledJob) -> int:
-    return (
-        sum(unplaced(job, task).bit_count() for task in range(len(job.demand.own_tasks)))
-        if job.demand.desiring_lanes
-        else 0
-    )
+    if not job.demand.desiring_lanes:
+        return 0
+    return sum(unplaced(job, task).bit_count() for task in range(len(job.demand.own_tasks)))
 
 
 def _at_least(numbers: int, count: int) -> int:

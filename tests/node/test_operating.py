@@ -62,7 +62,7 @@ def test_a_broken_version_halts_its_rollout_and_a_rollback_mends_it(cluster):
         "rollout halted, as crawl/t/0 crashed 3 times in a row, and last exited with status 3: 3 slots still to"
         in halted.stdout
     )
-    assert re.search(r"\ncrawl/t/0 +n1 +\d+ +3 +\S+\n", cluster.peerfold("status").stdout)
+    assert re.search(r"\ncrawl/t/0 +n1 +\d+ +\S+ +exited with status 3\n", cluster.peerfold("status").stdout)
     cluster.peerfold("rollback", "crawl", "--wait-ready")
     after = cluster.owners("crawl")
     assert ([slot for slot in after if after[slot] != before[slot]], after[0].version) == ([0], "v1")

@@ -76,7 +76,7 @@ def servers():
     proto = (ROOT / "server/peerfold.proto").read_text()
     yield "grpc", re.findall(r"rpc (\w+)", proto)
     for name, body in re.findall(r"message (\w+) \{(.*?)\}", proto, re.DOTALL):
-        yield f"grpc.{name}", [":".join(each) for each in re.findall(r"(\w+) (\w+) = (\d+);", body)]
+        yield f"grpc.{name}", [":".join(each) for each in re.findall(r"(\w+)>? (\w+) = (\d+);", body)]
     yield "metrics", re.findall(r'"(peerfold_\w+)"', "".join(map(Path.read_text, ROOT.glob("server/*metrics.py"))))
 
 
