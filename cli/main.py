@@ -1,5 +1,7 @@
 """The `peerfold` command."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Callable
@@ -100,6 +102,7 @@ def options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python's last collection takes a sixth of a short command's time
     try:
         app(prog_name="peerfold")
     except (Error, OSError) as error:  # any other is a bug, and keeps its traceback

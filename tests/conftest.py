@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -46,6 +47,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("broker"))
         elif "replayed" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("released"))
+
+
+def pytest_collection_finish():
+    """Otherwise every full collection of garbage walks through all the modules and tests."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

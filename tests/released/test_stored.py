@@ -6,6 +6,7 @@ put the change behind a new rules version, as docs/formats.md describes.
 
 import shutil
 from contextlib import closing
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import get_args
@@ -45,7 +46,8 @@ def each_log(*, slow=()):
 
 @pytest.fixture(scope="module")
 def replayed():
-    return {path: list(peerfold.replay(path)) for path in LOGS}
+    """Gives a log's steps, and folds each log at most once."""
+    return cache(lambda path: list(peerfold.replay(path)))
 
 
 def stored(path, folder):
@@ -56,20 +58,20 @@ def stored(path, folder):
 
 @each_log()
 def test_the_readable_log_replays_to_its_digests(path, replayed):
-    assert list(map(outcome, replayed[path])) == path.with_suffix(".digests").read_text().splitlines()
+    assert list(map(outcome, replayed(path))) == path.with_suffix(".digests").read_text().splitlines()
 
 
 @each_log()
 def test_the_sqlite_log_has_the_same_entries_and_a_client_reaches_its_end(path, replayed, tmp_path):
     database, archive = stored(path, tmp_path)
-    assert [entry for entry, _ in lines(database, archive)] == [step.entry for step in replayed[path]]
+    assert [entry for entry, _ in lines(database, archive)] == [step.entry for step in replayed(path)]
     with peerfold.connect(database) as client:
         assert client.replica().digest == path.with_suffix(".digests").read_text().split()[-1]
 
 
 @each_log(slow=COSTLY)
 def test_each_snapshot_is_the_whole_replica_and_leads_on_to_the_same_digests(path, replayed, tmp_path):
-    steps, until = replayed[path], None
+    steps, until = replayed(path), None
     with closing(open_log(stored(path, tmp_path)[0])) as log:
         found = [unseal(data) for _, data in log.snapshots()]
         for snapshot in found:
@@ -90,7 +92,7 @@ def test_exchanges_between_queues_that_go_round_in_circles_come_to_rest(name):
 
 def test_exchanges_that_never_come_to_rest_are_cut_off(replayed):
     """The search for the jobs that go round in circles has a limit, and this log's last entry runs into it."""
-    last = replayed[Path(__file__).parent / "rules-1/circles-endless.jsonl"][-1]
+    last = replayed(Path(__file__).parent / "rules-1/circles-endless.jsonl")[-1]
     assert list(check_still(last.replica)) == ["scheduling again would move j11/t/1"]
 
 
@@ -98,7 +100,7 @@ def test_an_archive_opens_by_itself(replayed):
     [archive] = Path(__file__).parent.glob("rules-1/*.archive")
     steps = list(peerfold.replay(archive, check=True))
     assert steps
-    assert list(map(outcome, steps)) == list(map(outcome, islice(replayed[archive.with_suffix(".jsonl")], len(steps))))
+    assert list(map(outcome, steps)) == list(map(outcome, islice(replayed(archive.with_suffix(".jsonl")), len(steps))))
 
 
 def test_chunks_of_a_snapshot_in_kafka_are_put_together(broker):
@@ -157,7 +159,7 @@ def words_used(value, path):
 
 def test_between_them_the_logs_use_all_that_the_rules_have(replayed):
     """So whatever is added to released rules fails here, until it has a frozen log of its own."""
-    steps = [step for each in replayed.values() for step in each if not step.rejected]
+    steps = [step for each in map(replayed, LOGS) for step in each if not step.rejected]
     used = {word for step in steps for word in words_used(unpack(step.entry.data), step.command.name)}
     released = {name: command for name, command in COMMANDS.items() if command.since <= RELEASED_RULES}
     wanted = {word for name, command in released.items() for word in words(record(command).shape, name)}

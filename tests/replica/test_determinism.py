@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections import deque
 from pathlib import Path
 
 import numpy
@@ -16,22 +17,25 @@ from support.frozen import LOGS
 VECTOR_UNITS = " ".join(numpy.show_config("dicts")["SIMD Extensions"].get("found", ()))
 OTHER_PYTHONS = os.environ.get("PEERFOLD_TEST_PYTHONS", "").split()
 SCRIPT = """
-import json, sys, peerfold
-print(json.dumps([list(peerfold.replay(path))[-1].replica.to_dict() for path in sys.argv[1:]]))
+import collections, json, sys, peerfold
+print(json.dumps([collections.deque(peerfold.replay(path), 1)[0].replica.to_dict() for path in sys.argv[1:]]))
 """
 
 
 @pytest.fixture(scope="module")
 def views():
-    return [list(peerfold.replay(path))[-1].replica.to_dict() for path in LOGS]
+    return [deque(peerfold.replay(path), 1)[0].replica.to_dict() for path in LOGS]
 
 
 @pytest.mark.parametrize(
     ("python", "env"),
     [
         pytest.param(sys.executable, {"PYTHONHASHSEED": "0"}, id="hash seed 0"),
-        pytest.param(sys.executable, {"PYTHONHASHSEED": "4242"}, id="hash seed 4242"),
-        pytest.param(sys.executable, {"NPY_DISABLE_CPU_FEATURES": VECTOR_UNITS}, id="no vector instructions"),
+        pytest.param(
+            sys.executable,
+            {"PYTHONHASHSEED": "4242", "NPY_DISABLE_CPU_FEATURES": VECTOR_UNITS},
+            id="hash seed 4242 and no vector instructions",
+        ),
         *(pytest.param(python, {}, id=python) for python in OTHER_PYTHONS),
     ],
 )

@@ -25,6 +25,8 @@ from support.fleet import catch_up, report
 from support.machine import JOB_SCHEDULERS, Machine
 from support.scenario import task
 
+pytestmark = pytest.mark.slow
+
 SMALL_JOBS = st.sampled_from("abc")
 TAGS = st.sampled_from([[], [], ["ssd"], ["eu"]])
 RESOURCES = st.sampled_from([None, None, {"cpu": 1}, {"cpu": 2}, {"gpu": 1}, {"gpu": "500m"}])
@@ -400,13 +402,13 @@ class HurriedServices(Services, Hurried):
 
 
 TestServices = Services.TestCase
-TestServicesOfTeams = pytest.mark.slow(ServicesOfTeams.TestCase)
-TestHurriedServices = pytest.mark.slow(HurriedServices.TestCase)
+TestServicesOfTeams = ServicesOfTeams.TestCase
+TestHurriedServices = HurriedServices.TestCase
 TestServing = Serving.TestCase
-TestOperated = pytest.mark.slow(Operated.TestCase)
-TestOperatedUnderRules1 = pytest.mark.slow(OperatedUnderRules1.TestCase)
-TestServingTeams = pytest.mark.slow(ServingTeams.TestCase)
-TestHurried = pytest.mark.slow(Hurried.TestCase)
-TestUpgraded = pytest.mark.slow(Upgraded.TestCase)
-TestFinishing = pytest.mark.slow(Finishing.TestCase)
-TestFinishingAndUpgraded = pytest.mark.slow(FinishingAndUpgraded.TestCase)
+TestOperated = Operated.TestCase
+TestOperatedUnderRules1 = OperatedUnderRules1.TestCase
+TestServingTeams = ServingTeams.TestCase
+TestHurried = Hurried.TestCase
+TestUpgraded = Upgraded.TestCase
+TestFinishing = Finishing.TestCase
+TestFinishingAndUpgraded = FinishingAndUpgraded.TestCase

@@ -145,7 +145,7 @@ def ignore_a_failed_check(patch):
     patch.setattr(step, "on_unhealthy", lambda state, event: state)
 
 
-RARE = {accept_any_eviction: 380}
+RARE = {accept_any_eviction: 380, start_on_the_ports_of_any_claim: 130}
 """About one seed in 300 shows these, so the search begins near one that does."""
 
 
