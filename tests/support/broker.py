@@ -110,7 +110,7 @@ class Brokers:
         for broker in brokers:
             with (self.folder / f"{broker}.out").open("ab") as output:
                 command = [*JAVA, "-cp", self.class_path, "kafka.Kafka", self.folder / f"{broker}.properties"]
-                self.processes[broker] = subprocess.Popen(command, stdout=output, stderr=output)
+                self.processes[broker] = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
         self._wait_until_serving()
 
     def kill(self, *brokers):
@@ -234,7 +234,8 @@ if __name__ == "__main__":
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         sys.exit(f"cannot listen on port {port}: {error.strerror}; choose another, as in `make kafka PORT=9192`")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory() as folder, Brokers(folder, port=port) as brokers:
             print(

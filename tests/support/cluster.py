@@ -80,7 +80,10 @@ class Cluster:
         command = [*program, "node", "--log", address or self.address, "--name", name, "--peers", peers, *options]
         with (self.folder / f"{name}.node").open("ab") as output:
             env = {**os.environ, "XDG_STATE_HOME": str(self.folder / "state"), **self.env}
-            node = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, cwd=self.folder, env=env)
+            # Linux may share the CPU by session, and each worker has its own. In the tests' one, a node could starve.
+            node = subprocess.Popen(
+                list(map(str, command)), stdout=output, stderr=output, cwd=self.folder, env=env, start_new_session=True
+            )
         self.nodes[name] = node
         self._started.append(node)
         return node
