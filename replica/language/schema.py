@@ -127,6 +127,7 @@ def record(cls: type[T]) -> Kind[T]:
 def _compile(cls: type[T]) -> Kind[T]:
     fields = attrs.fields_dict(cast("type[attrs.AttrsInstance]", cls))
     readers = {name: field.metadata[Kind].read for name, field in fields.items()}
+    writers = [(name, field.default, field.metadata[Kind].write) for name, field in fields.items()]
     required = [name for name, field in fields.items() if field.default is attrs.NOTHING]
 
     def read(value: object) -> T:
@@ -146,8 +147,7 @@ def _compile(cls: type[T]) -> Kind[T]:
         return cls(**arguments)
 
     def write(instance: T) -> dict[str, object]:
-        values = ((name, field, getattr(instance, name)) for name, field in fields.items())
-        return {name: field.metadata[Kind].write(value) for name, field, value in values if value != field.default}
+        return {name: put(value) for name, default, put in writers if (value := getattr(instance, name)) != default}
 
     shapes = {name: field.metadata[Kind].shape for name, field in fields.items()}
     since = {name: version for name, field in fields.items() if (version := field.metadata["since"]) > 1}

@@ -78,6 +78,7 @@ def test_a_job_that_toml_cannot_hold_is_to_be_had_as_json(cluster):
     assert "add --json" in cluster.peerfold("inspect", "kv", status=1).stderr
 
 
+@pytest.mark.slow
 def test_plan_history_and_rollback_name_fields_and_revisions(cluster):
     cluster.append({"command": "join", "node": "n1", "peers": 8})
     first = cluster.client.submit({"id": "kv", "tasks": [task(peers=3, env={"V": "1"})]})["revision"]

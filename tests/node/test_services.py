@@ -115,6 +115,7 @@ def run(ctx):
 """
 
 
+@pytest.mark.slow
 def test_a_watchdog_a_command_and_a_port_that_never_opens(cluster):
     (cluster.folder / "feeder.py").write_text(FEEDER)
     cluster.join("n1")
@@ -171,6 +172,7 @@ def test_a_port_on_which_a_closed_connection_lingers_is_still_to_be_had():
     assert ports == (("a", port),)
 
 
+@pytest.mark.slow
 def test_under_rules_1_a_placeholder_is_text_and_an_upgrade_restarts_nobody(tmp_path):
     with Cluster(tmp_path, tmp_path / "log.db", rules=1) as cluster:
         cluster.join("n1")

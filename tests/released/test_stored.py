@@ -33,7 +33,7 @@ from peerfold.scheduler.model.schedule import Cause, Move
 from support.frozen import LOGS, outcome
 
 COSTLY = "circles-endless", "departed-cordons", "planning-effort"
-"""Folding these a second time, from their snapshots, is left to `make test-slow`."""
+"""Folding these a second time, from SQLite or their snapshots, is left to `make test-slow`."""
 
 
 def each_log(*, slow=()):
@@ -61,7 +61,7 @@ def test_the_readable_log_replays_to_its_digests(path, replayed):
     assert list(map(outcome, replayed(path))) == path.with_suffix(".digests").read_text().splitlines()
 
 
-@each_log()
+@each_log(slow=COSTLY)
 def test_the_sqlite_log_has_the_same_entries_and_a_client_reaches_its_end(path, replayed, tmp_path):
     database, archive = stored(path, tmp_path)
     assert [entry for entry, _ in lines(database, archive)] == [step.entry for step in replayed(path)]

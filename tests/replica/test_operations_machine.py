@@ -6,6 +6,7 @@ from itertools import islice
 
 import pytest
 from attrs import evolve
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
@@ -393,10 +394,16 @@ class Services(Serving):
         super().teardown()
 
 
+_FEWER_EXAMPLES = settings(max_examples=settings().max_examples // 2)
+"""One step of these may be a whole failed rollout."""
+
+
+@_FEWER_EXAMPLES
 class ServicesOfTeams(Services, ServingTeams):
     pass
 
 
+@_FEWER_EXAMPLES
 class HurriedServices(Services, Hurried):
     pass
 

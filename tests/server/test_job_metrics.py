@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -101,6 +102,7 @@ def promtool(*arguments, **options):
 
 
 @needs("promtool")
+@pytest.mark.slow
 def test_prometheus_takes_the_metrics_and_discovers_the_workers(cluster):
     cluster.join("n1")
     web = server(peers=2, ports=["http", "metrics"])

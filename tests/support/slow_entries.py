@@ -23,7 +23,7 @@ def keep_busy(cluster, leases):
     It takes rules 1, which give an entry no budget.
     """
     assert cluster.client.replica().settings.rules == 1
-    size = 80 * leases
+    size = 40 + 40 * leases
     while True:
         nodes = [f"pretend{number}" for number in range(size)]
         costly = cluster.append(
