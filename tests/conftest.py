@@ -45,6 +45,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(extra[0]))
         elif "broker" in item.fixturenames or "kafka" in parameters:
             item.add_marker(pytest.mark.xdist_group("broker"))
+            if "kafka" in parameters and item.path.parent.name != "log":  # `make test` has its twin on SQLite
+                item.add_marker(pytest.mark.slow)
         elif "replayed" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("released"))
 

@@ -138,5 +138,5 @@ class WithTagsAlone(WithResources):
     features, most_tasks = frozenset(), 1
 
 
-TestWithResources = WithResources.TestCase
+TestWithResources = pytest.mark.slow(WithResources.TestCase)
 TestWithTagsAlone = pytest.mark.slow(WithTagsAlone.TestCase)
