@@ -144,7 +144,14 @@ class _Agenda:
         """One that has begun may be over if its node has lost something. Any other may now have room to begin."""
         emptier = {change.node for change in news if isinstance(change, Move | Released | NodeLeft)}
         roomier = rescheduled or any(isinstance(change, NodeMarked) for change in news)
-        return [node for node, begun in self.update.operations.drains if (node in emptier if begun else roomier)]
+        drains = self.update.operations.drains
+        # An update can make a node's last worker a per-node one, which the drain stops and does not move.
+        if any(self._has_per_node_task(change.job) for change in news if isinstance(change, JobUpdated)):
+            emptier |= {node for node, _ in drains}
+        return [node for node, begun in drains if (node in emptier if begun else roomier)]
+
+    def _has_per_node_task(self, name: str) -> bool:
+        return name in self.update.schedule.jobs and any(task.per_node for task in self.update.jobs[name].spec.tasks)
 
     def _add_planned_work(self, jobs: Sequence[str]) -> None:
         """Drains go first, since machines are waiting on them."""

@@ -253,3 +253,24 @@ def test_many_losses_keep_the_record_of_unplaced_shards_small():
     assert len(scenario.replica.schedule.jobs["kv"].backlog) == 32
     scenario.join("new", 2)
     assert list(scenario.peers("kv")) == [0, 38, 39]
+
+
+def test_a_drain_goes_on_when_an_update_makes_its_last_worker_a_per_node_one():
+    scenario = nodes(2, 2)
+    scenario.submit("agent", task(peers=2))
+    list(catch_up(scenario, hung=[Slot("agent", "t", 1)]))
+    scenario.do("drain", node="n1")
+    assert scenario.nodes("agent") == {"n1": 1, "n2": 1}
+    scenario.submit("agent", task(per_node=True))
+    assert scenario.nodes("agent") == {"n2": 1}
+
+
+def test_a_drain_moves_a_worker_that_an_update_has_made_an_ordinary_one():
+    scenario = nodes(2, 4)
+    scenario.submit("agent", task(per_node=True))
+    scenario.submit("slow", task(peers=2))
+    list(catch_up(scenario, hung=[Slot("slow", "t", 1)]))
+    scenario.do("drain", node="n1")
+    assert scenario.nodes("agent") == {"n1": 1, "n2": 1}
+    scenario.submit("agent", task(peers=2))
+    assert scenario.nodes("agent") == {"n2": 2}
