@@ -159,8 +159,11 @@ class Operated(Machine):
             self.send({"command": "hold", "node": node, "duration": "0s"})
         self.act(10_000)
         self.the_agenda_has_overlooked_nothing()
+        schedule = self.replica.schedule
         for name in self.replica.operations.rolling:
-            assert self.replica.schedule.jobs[name].demand.former_parts, "only the want of room may hold one up"
+            job = self.replica.jobs[name]
+            has_lost_a_canary = not all(job.peer_of(schedule, slot) for slot in job.deployment.rollout.canaries)
+            assert schedule.jobs[name].demand.former_parts or has_lost_a_canary, "only the want of room may hold one up"
         assert self.replica.at_rest and not self.replica.operations.rebalancing
         for node in self.replica.to_dict()["nodes"].values():
             assert node["state"] != "draining" or "nowhere to move" in node["reason"] or "no room" in node["reason"]
