@@ -5,6 +5,7 @@ from typing import Any
 from ..reactions.rest import has_work_left
 from ..replica.language.schema import Invalid, suggestion
 from ..replica.language.task_spec import TaskSpec
+from ..replica.revisions import spec_at
 from ..replica.rules import reasons_of
 from ..replica.state import Job, Replica
 from ..replica.views.cluster import describe_job
@@ -45,10 +46,8 @@ def about_revisions(replica: Replica, job: str) -> dict[str, Any]:
 
 def as_deployed(replica: Replica, job: str, revision: int | None = None) -> dict[str, Any]:
     """As `submit` takes it."""
-    specs = {each.number: each.spec for each in find_job(replica, job).revisions}
-    if revision not in (None, *specs):
-        raise Invalid(f"job {job} has no revision {revision}; it keeps {', '.join(map(str, specs))}")
-    return as_submitted(replica, specs[max(specs) if revision is None else revision])
+    found = find_job(replica, job)
+    return as_submitted(replica, found.spec if revision is None else spec_at(found.revisions, revision))
 
 
 def crashing(job: dict[str, Any]) -> str | None:

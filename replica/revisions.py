@@ -1,9 +1,11 @@
 """What a job has been, and who made it so."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
 from .language.job_spec import JobSpec
+from .language.schema import Invalid
 
 
 class Origin(StrEnum):
@@ -24,3 +26,11 @@ class Revision(NamedTuple):
     origin: Origin | None = None
     """These two are not known of one that was made under rules that keep no revisions."""
     reason: str | None = None
+
+
+def spec_at(revisions: Sequence[Revision], number: int) -> JobSpec:
+    """Raises `Invalid` unless it is one of these, which are a job's."""
+    specs = {revision.number: revision.spec for revision in revisions}
+    if number not in specs:
+        raise Invalid(f"job {revisions[-1].spec.id} has no revision {number}; it keeps {', '.join(map(str, specs))}")
+    return specs[number]

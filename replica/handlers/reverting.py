@@ -5,7 +5,8 @@ from attrs import evolve
 from ..changes import Reverted, RolloutEnded
 from ..language.commands import Rollback
 from ..language.job_spec import JobSpec
-from ..revisions import Origin, Revision
+from ..language.schema import Invalid
+from ..revisions import Origin, Revision, spec_at
 from ..state import Flow, Job
 from ..update import Rejected, Update
 from .jobs import check_version, live
@@ -38,12 +39,13 @@ def _before_last_update(job: Job) -> JobSpec:
 
 
 def _at_revision(job: Job, number: int) -> JobSpec:
-    specs = {revision.number: revision.spec for revision in job.revisions}
-    if number not in specs:
-        raise Rejected(f"job {job.spec.id} has no revision {number}; it keeps {', '.join(map(str, specs))}")
-    if specs[number] == job.spec:
+    try:
+        spec = spec_at(job.revisions, number)
+    except Invalid as invalid:
+        raise Rejected(str(invalid)) from None
+    if spec == job.spec:
         raise Rejected(f"job {job.spec.id} is as it was at revision {number} already")
-    return specs[number]
+    return spec
 
 
 def revert_step(update: Update, name: str, tried: int) -> int | None:

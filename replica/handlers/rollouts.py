@@ -127,7 +127,7 @@ def in_former_parts(schedule: Schedule, name: str) -> dict[Slot, None]:
     return {Slot(name, part.name, number): None for part in parts for number in members(part.slots).tolist()}
 
 
-def is_in_former_part(schedule: Schedule, slot: Slot) -> bool:
+def _is_in_former_part(schedule: Schedule, slot: Slot) -> bool:
     parts = schedule.jobs[slot.job].demand.former_parts
     return any(part.name == slot.task and has(part.slots, slot.number) for part in parts)
 
@@ -170,14 +170,14 @@ def advance_rollout(update: Update, name: str, *, thorough: bool = False) -> boo
     waiting = _in_turn(job, due) if may_restart else iter(())
     suspects = due if thorough or not due else job.exits
     for slot in [slot for slot in suspects if slot in due and is_down(update, job, slot)]:
-        if not is_in_former_part(schedule, slot):
+        if not _is_in_former_part(schedule, slot):
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     while (has_effort_left := update.has_effort_left) and budget.allows() and (slot := next(waiting, None)):
         if slot in behind:
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     update.effort += effort.of_looking_at(len(suspects) + len(behind) * may_restart)
     if not behind and not budget.unready():
-        finish_rollout(update, job)
+        _finish(update, job)
     elif behind and rollout.canaries and not due and unready_canary(update, schedule, job) is None:
         set_rollout(update, job, evolve(rollout, awaits_promotion=True))
         update.changes.append(CanariesReady(name))
@@ -188,7 +188,7 @@ def advance_rollout(update: Update, name: str, *, thorough: bool = False) -> boo
 
 def _has_slots_to_move(schedule: Schedule, rollout: Rollout, name: str) -> bool:
     if rollout.canaries:
-        return any(is_in_former_part(schedule, slot) for slot in rollout.canaries)
+        return any(_is_in_former_part(schedule, slot) for slot in rollout.canaries)
     return bool(schedule.jobs[name].demand.former_parts)
 
 
@@ -218,10 +218,10 @@ def end_if_recovered(update: Update, name: str) -> None:
     """A rollout that has halted after reaching every slot is over once they are all ready."""
     rollout = (job := update.jobs[name]).deployment.rollout
     if rollout and rollout.halted and not rollout.behind and not Budget(update, update.schedule, job).unready():
-        finish_rollout(update, job)
+        _finish(update, job)
 
 
-def finish_rollout(update: Update, job: Job) -> None:
+def _finish(update: Update, job: Job) -> None:
     set_rollout(update, job, None)
     update.changes.append(RolloutEnded(job.spec.id, None))
 
