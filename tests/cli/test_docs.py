@@ -54,15 +54,27 @@ def in_a_shell(script, folder, **variables):
     (folder / ".venv").symlink_to(sys.prefix)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = os.environ | {"HOME": str(folder), "PATH": path, "no_proxy": "*"} | variables
-    with (folder / "printed").open("w") as output:
-        shell = subprocess.Popen(["bash", "-ec", script], cwd=folder, env=env, stdout=output, process_group=0)
+    printed, trace = folder / "printed", folder / "trace"
+    with printed.open("w") as output, trace.open("w") as errors:
+        shell = subprocess.Popen(
+            ["bash", "-exc", script], cwd=folder, env=env, stdout=output, stderr=errors, start_new_session=True
+        )
+
+    def goes_on_from(traced):
+        return lambda: shell.poll() is not None or trace.read_text() != traced
+
+    # Each command has its own time, so that a long script on a busy machine is not taken for one that hangs.
     try:
-        status = shell.wait(120)
+        while shell.poll() is None:
+            traced = trace.read_text()
+            wait_until(goes_on_from(traced), f"the shell goes on from:\n{traced[-600:]}", timeout=90)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
-    assert status == 0, (folder / "printed").read_text()
-    return (folder / "printed").read_text()
+        for path in printed, trace, *sorted(folder.glob("*.out")):
+            print(f"--- {path.name}\n{path.read_text()[-4000:]}")
+    assert shell.returncode == 0, trace.read_text()[-600:]
+    return printed.read_text()
 
 
 def test_no_example_is_left_out_of_these_tests():

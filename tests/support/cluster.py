@@ -1,4 +1,8 @@
-"""A cluster of real `peerfold node` processes, and what its workers record."""
+"""A cluster of real `peerfold node` processes, and what its workers record.
+
+Linux may share the CPU by session, and each worker has its own. So nodes, brokers, servers and commands get one each:
+in the session of the tests they would have only a part of one share, and miss their deadlines on a busy machine.
+"""
 
 import json
 import os
@@ -38,9 +42,9 @@ def is_alive(pid):
 
 
 def cli(*arguments, status=0, env=None, cwd=None, program=PEERFOLD):
-    command = [*program, *map(str, arguments)]
+    command, env = [*program, *map(str, arguments)], {**os.environ, **(env or {})}
     done = subprocess.run(
-        command, capture_output=True, text=True, env={**os.environ, **(env or {})}, cwd=cwd, timeout=120
+        command, capture_output=True, text=True, env=env, cwd=cwd, timeout=120, start_new_session=True
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, f"{done.stdout}\n{done.stderr}"
@@ -80,7 +84,6 @@ class Cluster:
         command = [*program, "node", "--log", address or self.address, "--name", name, "--peers", peers, *options]
         with (self.folder / f"{name}.node").open("ab") as output:
             env = {**os.environ, "XDG_STATE_HOME": str(self.folder / "state"), **self.env}
-            # Linux may share the CPU by session, and each worker has its own. In the tests' one, a node could starve.
             node = subprocess.Popen(
                 list(map(str, command)), stdout=output, stderr=output, cwd=self.folder, env=env, start_new_session=True
             )

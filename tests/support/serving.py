@@ -15,7 +15,8 @@ from support.cluster import PEERFOLD
 @contextmanager
 def serving(command, *arguments, program=PEERFOLD):
     """Yields the address that it prints, and expects it to end well on SIGTERM."""
-    with subprocess.Popen([*program, command, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as server:
+    words = [*program, command, *map(str, arguments)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, start_new_session=True) as server:
         try:
             yield server.stdout.readline().split()[-1]
         finally:
