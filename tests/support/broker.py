@@ -41,10 +41,10 @@ def jars(pom, name):
 
 
 def free_ports(count):
-    """Below the range from which the kernel numbers outgoing connections, so that none is taken meanwhile."""
+    """Below those that workers and outgoing connections are given, so that none is taken meanwhile."""
     ports = []
     while len(ports) < count:
-        port = 12_000 + uuid.uuid4().int % 20_000
+        port = 12_000 + uuid.uuid4().int % 7_000
         with socket.socket() as probe:
             if port not in ports and probe.connect_ex(("127.0.0.1", port)):
                 ports.append(port)
