@@ -24,7 +24,7 @@ def test_entries_that_take_longer_than_a_lease_to_fold_disturb_no_worker(under_r
     cluster.submit("crawl", 4)
     owners = cluster.wait_for_owners("crawl", 4)
     keep_busy(cluster, leases=2)
-    cluster.submit("after", 2)
+    cluster.append({"command": "submit", "job": cluster.job("after", 2)})  # a client would fold them too
     cluster.wait_for_owners("after", 2)
     assert (cluster.owners("crawl"), len(cluster.starts("crawl"))) == (owners, 4)
     assert "evict" not in cli("export", cluster.address).stdout, "none has even tried"

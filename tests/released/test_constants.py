@@ -3,7 +3,6 @@
 Not among them are those that only lay out a table, save time or word a message.
 """
 
-from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -129,17 +128,14 @@ def outcomes(path):
     return list(map(outcome, steps)), encode_snapshot(steps[-1].replica)
 
 
-unchanged_outcomes = cache(outcomes)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("constant", "log", "value"), [(name, log, value) for name, (log, values) in CAUGHT_BY.items() for value in values]
-)
-def test_another_value_changes_the_outcomes_of_a_frozen_log(constant, log, value, monkeypatch, tmp_path):
+@pytest.mark.parametrize("constant", CAUGHT_BY)
+def test_another_value_changes_the_outcomes_of_a_frozen_log(constant, monkeypatch, tmp_path):
+    log, values = CAUGHT_BY[constant]
     path = Path(__file__).parent / f"rules-1/{log}.jsonl"
     last = stored_snapshots(path, tmp_path)[0].replica
     frozen = path.with_suffix(".digests").read_text().splitlines(), encode_snapshot(last)
-    assert unchanged_outcomes(path) == frozen
-    monkeypatch.setattr(f"peerfold.{constant}", value)
-    assert outcomes(path) != frozen
+    assert outcomes(path) == frozen
+    for value in values:
+        monkeypatch.setattr(f"peerfold.{constant}", value)
+        assert outcomes(path) != frozen, value

@@ -19,6 +19,9 @@ def under_each_version(request, monkeypatch):
     monkeypatch.setattr(Counted, "rules", request.param)
 
 
+newest_rules_only = pytest.mark.parametrize("under_each_version", [max(RULES)], indirect=True)
+
+
 class Counted:
     rules = max(RULES)
 
@@ -191,7 +194,8 @@ def test_a_finished_slot_makes_an_update_no_dearer():
     assert cost(0) < 1.1 * cost(None)
 
 
-def test_ten_times_the_services_with_unplaced_shards_cost_an_entry_no_more(monkeypatch):
+@newest_rules_only
+def test_ten_times_the_services_with_unplaced_shards_cost_an_entry_no_more():
     def cost(size):
         cluster = Counted()
         for number in range(size):
@@ -205,12 +209,12 @@ def test_ten_times_the_services_with_unplaced_shards_cost_an_entry_no_more(monke
         joins = [("join", {"node": f"new{number}", "peers": 4}) for number in range(4)]
         return cluster.lines(*joins, *(("kill", {"job": f"j{size - 1 - number}"}) for number in range(4)))
 
-    monkeypatch.setattr(Counted, "rules", max(RULES))
     assert cost(300) < 1.5 * cost(30)
 
 
 @pytest.mark.parametrize("owner", ["db", "kv"])
-def test_making_room_among_ten_times_the_shards_costs_no_more(monkeypatch, owner):
+@newest_rules_only
+def test_making_room_among_ten_times_the_shards_costs_no_more(owner):
     def cost(size):
         cluster, one_cpu = Counted(), {"resources": {"cpu": 1}}
         first = task("first", peers=1, **one_cpu)
@@ -224,5 +228,4 @@ def test_making_room_among_ten_times_the_shards_costs_no_more(monkeypatch, owner
         assert count_unplaced(cluster.replica.schedule.jobs["kv"]) == 1
         return lines
 
-    monkeypatch.setattr(Counted, "rules", max(RULES))
     assert cost(100) < 2 * cost(10)

@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Installs peerfold for each Python version that pyproject.toml claims, and prints the interpreters.
+# Installs peerfold for each Python version that pyproject.toml claims, but that of .venv, and prints the interpreters.
 # A version comes from the PATH, from pyenv, or else from conda-forge through micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+own=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_python_version())')
 
 for version in $(sed -n 's/.*Programming Language :: Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml); do
+  if [ "$version" = "$own" ]; then continue; fi
   home=$PWD/.cache/python-$version
   if [ ! -x "$home/bin/peerfold" ]; then
     found=
