@@ -50,6 +50,7 @@ def adopt(update: Update, outcome: Outcome) -> None:
     end_jobs_killed_by_loss(update, outcome)
     jobs = _five_stages(update, outcome)
     _start_clocks_of_claimed(update, outcome.moves)
+    _forget_crashes_on_other_nodes(update, outcome.moves, jobs)
     _restart_and_complete(update, outcome, jobs)
 
 
@@ -221,6 +222,18 @@ def _start_clocks_of_claimed(update: Update, moves: Sequence[Move]) -> None:
             holder = update.claims.get(Slot(move.job, move.task, move.slot))
             if holder and holder.node == move.node and holder.token > job.since and not holder.retired:
                 update.start_clock(job)
+
+
+def _forget_crashes_on_other_nodes(update: Update, moves: Sequence[Move], jobs: list[_MovedJob]) -> None:
+    """A per-node slot's number passes from a node that has left to one that joins, which is not to blame."""
+    with_exits = (job.before.spec for job in jobs if job.before.exits)
+    per_node = {(spec.id, task.name) for spec in with_exits for task in spec.tasks if task.per_node}
+    for move in moves if per_node else ():
+        if move.started and (move.job, move.task) in per_node:
+            job, slot = update.jobs[move.job], Slot(move.job, move.task, move.slot)
+            if slot in job.exits and job.last_runs[slot].node != move.node:
+                afresh = job.exits[slot].forgiven()._replace(crashes=0)
+                update.put(evolve(job, exits=job.exits.set(slot, afresh)))
 
 
 def _restart_and_complete(update: Update, outcome: Outcome, jobs: list[_MovedJob]) -> None:

@@ -119,6 +119,25 @@ def test_the_only_node_of_a_per_node_job_can_be_drained():
     assert (cluster.replica.to_dict()["nodes"]["n1"]["state"], cluster.job("agent")["state"]) == ("drained", "waiting")
 
 
+@pytest.mark.parametrize(("joining", "crashes"), [("other", 0), ("faulty", 2)])
+def test_a_per_node_slot_that_passes_to_another_node_leaves_its_crashes_behind(joining, crashes):
+    cluster, slot = Scenario(), Slot("agent", "t0", 1)
+    cluster.join("sound", 1)
+    cluster.submit("agent", "[each]", max_restarts=2)
+    cluster.join("faulty", 1)
+    for _ in range(2):
+        list(catch_up(cluster))
+        exit_with(cluster, 1, slot)
+    cluster.leave("faulty")
+    cluster.join(joining, 1)
+    assert cluster.peers("agent")[1] == f"{joining}/0"
+    assert sum(each.streak for each in cluster.replica.jobs["agent"].exits.values()) == crashes
+
+    list(catch_up(cluster))
+    exit_with(cluster, 1, slot)
+    assert cluster.job("agent")["state"] == ("failed" if crashes else "running")
+
+
 def test_a_per_node_worker_that_keeps_failing_stays_on_its_node():
     cluster = Scenario()
     for node in "n1", "n2":
