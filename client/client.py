@@ -10,13 +10,14 @@ from ..log.protocol import Log
 from ..reactions.rest import has_work_left
 from ..replica.budget import Budget
 from ..replica.handlers.maintenance import why_unknown
+from ..replica.job_state import Job, JobState
 from ..replica.language import commands
 from ..replica.language.commands import Operated
 from ..replica.language.schema import record
 from ..replica.reducer import Step
 from ..replica.revisions import Origin
 from ..replica.rules import newest_rules
-from ..replica.state import Job, JobState, Replica
+from ..replica.state import Replica
 from ..replica.views.cluster import describe_settings
 from ..replica.views.sharing import describe_reservation
 from .connection import TIMEOUT, Connection, log_at

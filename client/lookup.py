@@ -3,11 +3,12 @@
 from typing import Any
 
 from ..reactions.rest import has_work_left
+from ..replica.job_state import Job
 from ..replica.language.schema import Invalid, suggestion
 from ..replica.language.task_spec import TaskSpec
 from ..replica.revisions import spec_at
 from ..replica.rules import reasons_of
-from ..replica.state import Job, Replica
+from ..replica.state import Replica
 from ..replica.views.cluster import describe_job
 from ..replica.views.operations import describe_service
 from ..replica.views.revisions import as_submitted, describe_revisions

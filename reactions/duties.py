@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from ..replica.job_state import Job, JobState, slot_of
 from ..replica.language.job_spec import JobSpec
 from ..replica.language.task_spec import TaskSpec
 from ..replica.slot import Slot
-from ..replica.state import Job, JobState, Replica, slot_of
+from ..replica.state import Replica
 from ..scheduler.model.machine import WHOLE, Devices
 from .messages import Identity
 

@@ -1,10 +1,11 @@
 """Where a worker is to be found, and what it is told of where others are."""
 
+from ..replica.job_state import Job
 from ..replica.language.placeholders import SIZE, SLOT, Reference
 from ..replica.language.ports import Ports
 from ..replica.rules import gates_of
 from ..replica.slot import Slot
-from ..replica.state import Job, Location, Replica
+from ..replica.state import Location, Replica
 from .duties import Duty
 from .messages import Identity
 

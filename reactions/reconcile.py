@@ -7,12 +7,13 @@ from functools import cached_property
 from attrs import evolve
 
 from ..replica import limits
+from ..replica.job_state import Job
 from ..replica.language.commands import Claim, Ready, Release, SlotReport, Unready
 from ..replica.language.placeholders import as_written
 from ..replica.language.ports import Ports
 from ..replica.language.units import OFF
 from ..replica.slot import Slot
-from ..replica.state import Job, Location, Replica, Tally
+from ..replica.state import Location, Replica, Tally
 from ..scheduler.base.maps import Map
 from ..scheduler.model.machine import GPU, WHOLE
 from .duties import Duty, duties

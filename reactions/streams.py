@@ -2,12 +2,13 @@
 
 from functools import cached_property
 
+from ..replica.job_state import Flow, Job, JobState
 from ..replica.language.commands import Checkpoint, FromWorker, Listen, Rewind
 from ..replica.language.job_spec import TaskScheduler
 from ..replica.language.task_spec import TaskSpec
 from ..replica.short_ids import Channel
 from ..replica.slot import Slot
-from ..replica.state import Flow, Job, JobState, Replica
+from ..replica.state import Replica
 from .wiring import NO_CHANNEL, Contact, Endpoint, Outlet, Wiring
 
 

@@ -9,10 +9,11 @@ from .changes import Woke
 from .handlers.halting import halt_overdue_rollouts
 from .handlers.maintenance import end_lapsed_holds
 from .handlers.reservations import review
+from .job_state import JobState
 from .lifecycle import end
 from .operations import Operations
 from .stages import schedule_for_step
-from .state import Alarm, Deadlines, JobState
+from .state import Alarm, Deadlines
 from .update import Update
 
 _AT_ONCE = 0

@@ -8,9 +8,10 @@ from ..scheduler.model.edits import Outcome
 from ..scheduler.model.parts import count_unplaced, unplaced
 from ..scheduler.model.schedule import Cause, Move, Schedule, ScheduledJob, Worker
 from ..scheduler.model.task import Sizing
+from .job_state import Job
 from .language.job_spec import RestartScope, TaskScheduler
 from .slot import Slot
-from .state import Job, Replica, Tally
+from .state import Replica, Tally
 from .update import Update
 
 _UNCLAIMED = Tally()

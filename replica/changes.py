@@ -8,9 +8,10 @@ import msgpack
 from ..scheduler.model.quantities import format_quantity, format_time
 from ..scheduler.model.schedule import Move, Peer, Preemption, SetAside
 from ..scheduler.planning.planner import Span
+from .job_state import JobState
 from .language.ports import Ports
 from .slot import Slot
-from .state import JobState, Service
+from .state import Service
 
 
 class Configured(NamedTuple):

@@ -9,8 +9,8 @@ from ..scheduler.model.parts import slots_left
 from ..scheduler.model.schedule import Cause, Schedule, ScheduledJob
 from . import limits
 from .changes import JobRestarted, JobStateChanged
+from .job_state import Job, JobState
 from .slot import Slot
-from .state import Job, JobState
 from .update import Update
 
 LOST_IMMOVABLE_WORKER = "it lost a worker of a task whose flux is kill"

@@ -14,11 +14,11 @@ from ..scheduler.model.schedule import GAP, Cause, Move, Preemption, Schedule, S
 from . import effort
 from .bugs import describe_error
 from .changes import CoordinatorChanged, JobStateChanged, SchedulingFailed, SetAsideChanged
+from .job_state import Job, JobState
 from .language.job_spec import RestartScope
 from .lifecycle import complete_if_finished, end_jobs_killed_by_loss, restarted
 from .short_ids import ShortIds
 from .slot import Slot
-from .state import Job, JobState
 from .update import Update
 
 

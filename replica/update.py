@@ -14,9 +14,10 @@ from ..scheduler.model.schedule import Peer, Schedule
 from . import effort
 from .changes import Change, Released, Retired, next_digest
 from .gates import Gates
+from .job_state import Flow, Job, LastRun
 from .language.entry import Entry
 from .slot import Slot
-from .state import Flow, Holder, Job, LastRun, Replica, Tally
+from .state import Holder, Replica, Tally
 
 LATEST_CLOCK = 1 << 61
 """So that a clock and a duration together still fit an int64."""

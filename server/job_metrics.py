@@ -6,9 +6,10 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from ..replica.budget import unavailable
+from ..replica.job_state import Job, JobState
 from ..replica.language.units import STANDARD_RESOURCES
 from ..replica.revisions import Origin
-from ..replica.state import Job, JobState, Replica
+from ..replica.state import Replica
 from ..replica.views.sharing import describe_queues
 from ..replica.views.tasks import count_slots
 from ..scheduler.model.machine import PEERS, WHOLE

@@ -10,7 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ..client.vitals import Vitals
-from ..replica.state import JobState, Replica, slot_of
+from ..replica.job_state import JobState, slot_of
+from ..replica.state import Replica
 from .job_metrics import job_metrics, queue_metrics
 from .web import answer
 

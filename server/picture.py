@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..replica.state import Replica, slot_of
+from ..replica.job_state import slot_of
+from ..replica.state import Replica
 from ..scheduler.model.quantities import format_quantity
 from ..scheduler.model.schedule import Worker
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..reactions.messages import AskedToLeave, WorkerUnhealthy
-from ..replica.state import JobState
+from ..replica.job_state import JobState
 from .cluster import GRACE, Cluster, submission
 from .process import Process
 from .world import LEASE, MAX_LAG

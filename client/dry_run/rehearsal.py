@@ -7,12 +7,13 @@ from typing import Any
 from ...reactions.rest import has_work_left
 from ...replica import limits
 from ...replica.changes import Change, JobRestarted, JobStateChanged, JobSubmitted, JobUpdated, Retired
+from ...replica.job_state import JobState
 from ...replica.language.commands import Claim, Command, Ready, Release, SlotReport, Tick
 from ...replica.language.entry import Entry, encode
 from ...replica.reducer import Step, apply
 from ...replica.rules import reasons_of
 from ...replica.slot import Slot
-from ...replica.state import JobState, Replica
+from ...replica.state import Replica
 from ...replica.views.operations import describe_service
 from ...replica.views.revisions import changed_fields
 from ...scheduler.model.quantities import counted

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from ...replica.job_state import JobState
 from ...replica.language.commands import Command, Join, Kill, Uncordon
-from ...replica.state import JobState, Replica
+from ...replica.state import Replica
 from ...scheduler.model.machine import Machine
 from ...scheduler.model.quantities import counted
 from .rehearsal import Rehearsal

@@ -10,6 +10,7 @@ from attrs import evolve, fields
 
 from ...reactions.rest import has_work_left
 from ...replica.changes import JobStateChanged, JobSubmitted, NodeLeft
+from ...replica.job_state import JobState
 from ...replica.language.commands import (
     CONFIGURE,
     Claim,
@@ -31,7 +32,7 @@ from ...replica.language.schema import Invalid
 from ...replica.language.versions import refuse_newer
 from ...replica.reducer import Step, apply
 from ...replica.slot import Slot
-from ...replica.state import JobState, Replica
+from ...replica.state import Replica
 from ...scheduler.model.schedule import Cause, Move, Preemption
 from ...scheduler.nodes.room import Room
 

@@ -10,9 +10,9 @@ from ...scheduler.model.schedule import Cause
 from .. import limits
 from ..budget import is_available, lost_shards
 from ..changes import Avoiding
+from ..job_state import Job, JobState, Strikes
 from ..slot import Slot
 from ..stages import adopt, attempt
-from ..state import Job, JobState, Strikes
 from ..update import Update
 
 _SAMPLED = 64

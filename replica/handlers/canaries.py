@@ -9,9 +9,9 @@ from ...scheduler.base.maps import Map
 from ...scheduler.model.parts import held
 from ...scheduler.model.schedule import Schedule
 from ..budget import is_available
+from ..job_state import Job, Rollout
 from ..language.job_spec import JobSpec
 from ..slot import Slot
-from ..state import Job, Rollout
 from ..update import Rejected, Update
 
 

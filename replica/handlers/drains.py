@@ -15,9 +15,10 @@ from ...scheduler.model.task import Sizing
 from .. import effort
 from ..budget import allows_all, is_per_node, lost_shards, movable, unavailable
 from ..changes import DrainBegun, NodeMarked
+from ..job_state import Job, slot_of
 from ..operations import Chore, ChoreKind
 from ..stages import adopt, attempt, run_stages, schedule_for_step
-from ..state import Job, Replica, Service, slot_of
+from ..state import Replica, Service
 from ..update import Update
 from .maintenance import mark, with_cordon, without_drain
 from .moving import Unit, batches, displacing, down_among, note_cramped

@@ -4,12 +4,13 @@ from attrs import evolve
 
 from .. import limits
 from ..exit_status import FAILED_WITH_ZERO
+from ..job_state import Exits, Job, JobState
 from ..language.commands import SlotReport
 from ..language.job_spec import RestartScope
 from ..language.task_spec import Flux, OnExit, TaskSpec
 from ..lifecycle import complete_if_finished, end, restarted
 from ..slot import Slot
-from ..state import Exits, Holder, Job, JobState
+from ..state import Holder
 from ..update import Update
 from .finishing import must_run
 from .halting import is_ahead_in_rollout, note_crash, note_early_exit

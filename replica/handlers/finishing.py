@@ -8,10 +8,10 @@ from ...scheduler.model.parts import slots_left
 from ...scheduler.model.schedule import Schedule
 from ..budget import unit_of
 from ..bugs import explained
+from ..job_state import Job
 from ..lifecycle import complete_if_finished
 from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
-from ..state import Job
 from ..update import Rejected, Update
 
 

@@ -7,9 +7,9 @@ from ...scheduler.model.schedule import Schedule
 from .. import effort, limits
 from ..budget import first_unavailable
 from ..changes import RolloutEnded
+from ..job_state import Exits, Job, Rollout
 from ..slot import Slot
 from ..stages import schedule_for_step
-from ..state import Exits, Job, Rollout
 from ..update import Update
 from .canaries import unready_canary
 from .rollouts import in_former_parts, set_rollout

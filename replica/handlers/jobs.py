@@ -1,9 +1,9 @@
 """Handlers for ending a job on request, and finding the job that a command names."""
 
+from ..job_state import Job, JobState
 from ..language.commands import Complete, Kill
 from ..language.schema import suggestion
 from ..lifecycle import end
-from ..state import Job, JobState
 from ..update import Rejected, Update
 
 

@@ -11,12 +11,13 @@ from ...scheduler.model.quantities import counted
 from ...scheduler.model.schedule import Fleet
 from .. import effort, limits
 from ..changes import DrainBegun, GpuMarked, NodeMarked
+from ..job_state import JobState
 from ..language.commands import Cordon, Drain, Hold, Uncordon
 from ..language.job_spec import RestartScope
 from ..language.schema import suggestion
 from ..lifecycle import LOST_IMMOVABLE_WORKER, end, restarted
 from ..operations import Cordoned, CordonedGpus, Operations
-from ..state import RINGING, JobState, Replica, Service
+from ..state import RINGING, Replica, Service
 from ..update import Rejected, Update
 from .avoidance import forgive
 from .reservations import note_departure

@@ -8,9 +8,9 @@ from ...scheduler.model.edits import Displace, Edit, Rerun
 from ...scheduler.model.schedule import Cause
 from .. import effort
 from ..budget import Budget, is_down, unit_of
+from ..job_state import Job
 from ..language.job_spec import RestartScope
 from ..operations import Chore
-from ..state import Job
 from ..update import Update
 
 Unit = tuple[int, int]

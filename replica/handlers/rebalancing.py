@@ -13,9 +13,9 @@ from ...scheduler.nodes.surplus import surplus
 from .. import effort
 from ..budget import Budget, allows_moving, unavailable
 from ..changes import Rebalancing
+from ..job_state import Job, JobState
 from ..language.commands import Rebalance
 from ..stages import adopt, attempt, schedule_for_step
-from ..state import Job, JobState
 from ..update import Update
 from .jobs import live
 from .moving import Unit, down_among

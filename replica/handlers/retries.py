@@ -12,10 +12,11 @@ from ...scheduler.model.machine import Devices
 from ...scheduler.model.schedule import Cause
 from .. import effort
 from ..budget import allows_all, is_available
+from ..job_state import Job, JobState, Place
 from ..language.job_spec import RestartScope
 from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
-from ..state import Holder, Job, JobState, Place
+from ..state import Holder
 from ..update import Update
 from .avoidance import consider_avoiding
 from .halting import halt_if_failing, keeps_failing

@@ -3,11 +3,11 @@
 from attrs import evolve
 
 from ..changes import Reverted, RolloutEnded
+from ..job_state import Flow, Job
 from ..language.commands import Rollback
 from ..language.job_spec import JobSpec
 from ..language.schema import Invalid
 from ..revisions import Origin, Revision, spec_at
-from ..state import Flow, Job
 from ..update import Rejected, Update
 from .jobs import check_version, live
 from .revising import check_positions, revise

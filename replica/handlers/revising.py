@@ -15,13 +15,13 @@ from .. import limits
 from ..budget import is_down, left_without_a_peer, unavailable
 from ..bugs import explained
 from ..changes import JobUpdated
+from ..job_state import Deployment, Flow, Job, JobState
 from ..language.job_spec import JOB, JobSpec
 from ..lifecycle import ALL_FINISHED, end
 from ..revisions import Origin, Revision
 from ..short_ids import ShortIds
 from ..slot import Slot
 from ..stages import adopt, attempt, run_stages, schedule_for_step
-from ..state import Deployment, Flow, Job, JobState
 from ..update import Rejected, Update
 from .canaries import needs_canaries, rollout_to_keep
 from .finishing import all_to_free

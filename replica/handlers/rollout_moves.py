@@ -16,10 +16,10 @@ from ...scheduler.model.schedule import GAP, PEER_BITS, Schedule, ScheduledJob
 from ...scheduler.nodes.room import Room
 from .. import effort
 from ..budget import allows_all, left_without_a_peer, unit_of
+from ..job_state import Job, JobState
 from ..operations import Chore, ChoreKind
 from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
-from ..state import Job, JobState
 from ..update import Update
 from .halting import halt_if_overdue
 from .moving import Unit, batches, down_among, note_cramped

@@ -13,13 +13,13 @@ from ...scheduler.model.schedule import Schedule
 from .. import effort
 from ..budget import Budget, is_down, unavailable
 from ..changes import CanariesReady, RolloutBegun, RolloutEnded
+from ..job_state import Job, JobState, Rollout
 from ..language.commands import Restart
 from ..language.job_spec import JobSpec
 from ..language.task_graph import with_named_ports
 from ..lifecycle import restarted
 from ..slot import Slot
 from ..stages import schedule_for_step
-from ..state import Job, JobState, Rollout
 from ..update import Rejected, Update
 from .canaries import choose_canaries, needs_canaries, unready_canary
 from .finishing import is_freed, make_room_to_rerun

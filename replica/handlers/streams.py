@@ -3,10 +3,10 @@
 from attrs import evolve
 
 from ..changes import Checkpointed, Listening, Rewound
+from ..job_state import Flow, Job, JobState
 from ..language.commands import Checkpoint, Fail, FromWorker, Listen, Rewind
 from ..lifecycle import end
 from ..slot import Slot
-from ..state import Flow, Job, JobState
 from ..update import Rejected, Update
 from .membership import member
 

@@ -6,12 +6,12 @@ from ...scheduler.model.demand import JobScheduler
 from ...scheduler.model.edits import AddJob
 from ...scheduler.model.queues import RECOVERY_QUEUE
 from ..changes import JobSubmitted
+from ..job_state import Deployment, Flow, Job, JobState, Tenure
 from ..language.commands import Operated, Scale, Submit
 from ..language.job_spec import JOB, JobSpec, TaskScheduler
 from ..language.schema import Invalid, suggestion
 from ..language.task_spec import TaskSpec
 from ..revisions import Origin, Revision
-from ..state import Deployment, Flow, Job, JobState, Tenure
 from ..update import Rejected, Update
 from .jobs import check_version, live
 from .reservations import find

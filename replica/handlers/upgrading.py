@@ -2,9 +2,9 @@
 
 from ...scheduler.model.edits import Finish
 from ...scheduler.model.schedule import Cause, Move
+from ..job_state import JobState
 from ..language.job_spec import RestartScope
 from ..stages import adopt, attempt, run_stages
-from ..state import JobState
 from ..update import Update
 from .finishing import all_to_free
 

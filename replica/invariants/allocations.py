@@ -8,9 +8,10 @@ from ...scheduler.model.demand import Demand, JobScheduler
 from ...scheduler.model.machine import GPU, WHOLE, Machine
 from ...scheduler.model.schedule import Column, Peer
 from ...scheduler.model.task import Sizing, TaskDemand
+from ..job_state import Job, JobState
 from ..language.job_spec import TaskScheduler
 from ..language.task_spec import TaskSpec
-from ..state import Job, JobState, Replica
+from ..state import Replica
 from .sharing import headroom, queue_usage
 
 Allocation = dict[tuple[str, int], Peer]

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from ...scheduler.model.schedule import Cause, Move
 from ..changes import Change, Retired, RolloutBegun
+from ..job_state import Job
 from ..language.commands import Promote, Restart
 from ..language.job_spec import TaskScheduler
 from ..reducer import Step
 from ..slot import Slot
-from ..state import Job, Replica
+from ..state import Replica
 from .allocations import allocation
 
 

@@ -8,13 +8,14 @@ from ...scheduler.model.demand import Demand
 from ...scheduler.model.edits import DropJob, RetryWaiting
 from ...scheduler.model.schedule import Cause, Move, Peer, Schedule
 from ..budget import lost_shards
+from ..job_state import Job
 from ..language.task_spec import Flux
 from ..reducer import Step
 from ..rules import engine_of
 from ..slot import Slot
 from ..snapshot.decoding import decode_snapshot
 from ..snapshot.encoding import encode_snapshot
-from ..state import Job, Replica
+from ..state import Replica
 from .allocations import Allocation, allocation
 
 

@@ -21,6 +21,7 @@ from ...scheduler.planning.planner import Plan, Span
 from ..alarms import next_alarm
 from ..bugs import Bug
 from ..calendar import Absence, Calendar, Reservation
+from ..job_state import Deployment, Exits, Flow, Job, JobState, LastRun, Place, Rollout, Strikes, Tenure
 from ..language.schema import Invalid
 from ..operations import Chore, Cordoned, CordonedGpus, Operations
 from ..revisions import Revision
@@ -28,26 +29,7 @@ from ..rules import RULES, UnsupportedRules
 from ..settings import configured, sharing
 from ..short_ids import ShortIds
 from ..slot import Slot
-from ..state import (
-    Beat,
-    Deployment,
-    Exits,
-    Flow,
-    Holder,
-    Job,
-    JobState,
-    LastRun,
-    Location,
-    Member,
-    Place,
-    Remembered,
-    Replica,
-    Rollout,
-    Settings,
-    Strikes,
-    Tally,
-    Tenure,
-)
+from ..state import Beat, Holder, Location, Member, Remembered, Replica, Settings, Tally
 from .stored import (
     STORED_REPLICA,
     StoredFlow,

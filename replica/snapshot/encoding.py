@@ -7,10 +7,11 @@ from ...scheduler.model.lanes import UNRESTRICTED
 from ...scheduler.model.parts import FormerPart, Progress, progress_of
 from ...scheduler.model.records import devices_of
 from ...scheduler.model.schedule import QueueState, Schedule
+from ..job_state import Flow, Job, Rollout
 from ..language.commands import Join
 from ..revisions import Revision
 from ..settings import as_command
-from ..state import Beat, Flow, Job, Member, Replica, Rollout
+from ..state import Beat, Member, Replica
 from .stored import (
     FORMAT,
     STORED_REPLICA,

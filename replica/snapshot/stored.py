@@ -9,6 +9,7 @@ from ...scheduler.model.lanes import UNRESTRICTED
 from ...scheduler.model.machine import MAX_NODE_GPUS, MAX_NODES, Devices
 from ...scheduler.model.schedule import GAP, PEER_BITS
 from .. import limits
+from ..job_state import JobState
 from ..language.commands import CONFIGURE, Configure, Join
 from ..language.job_spec import JOB, JobSpec
 from ..language.queue_spec import PERSON, QUEUE_NAME
@@ -16,7 +17,6 @@ from ..language.reservation_spec import RESERVATION, ReservationSpec
 from ..language.schema import COUNT, FLAG, NAME, NAMES, Kind, choice, integer, of, record, row, sequence, text
 from ..operations import ChoreKind
 from ..revisions import Origin
-from ..state import JobState
 from ..update import LATEST_CLOCK
 
 FORMAT = 1

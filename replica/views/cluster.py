@@ -11,10 +11,11 @@ from ...scheduler.model.quantities import format_time
 from ...scheduler.model.schedule import Column, Fleet, Peer
 from ...scheduler.nodes.efficiency import average, efficiency
 from ..bugs import explained
+from ..job_state import Exits, Flow, Job, JobState
 from ..rules import reasons_of
 from ..settings import as_command, settings_of
 from ..slot import Slot
-from ..state import Exits, Flow, Holder, Job, JobState, Replica
+from ..state import Holder, Replica
 from .operations import describe_deployment, describe_service
 from .sharing import describe_queues, describe_reservation, next_start, queue_of
 

@@ -8,10 +8,11 @@ from ...scheduler.model.schedule import Column
 from ..budget import first_unavailable, is_per_node, lost_shards, movable, unavailable
 from ..bugs import explained
 from ..handlers.drains import awaited_jobs
+from ..job_state import Job, JobState
 from ..revisions import Origin
 from ..rules import engine_of
 from ..slot import Slot
-from ..state import Job, JobState, Replica, Service
+from ..state import Replica, Service
 from .tasks import count_nodes_without_worker
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from ...scheduler.model.task import Placement
+from ..job_state import Job
 from ..language.job_spec import JOB, JobSpec
-from ..state import Job, Replica
+from ..state import Replica
 
 Table = dict[str, Any]
 

@@ -8,7 +8,8 @@ from ...scheduler.model.fair_share import ONE
 from ...scheduler.model.machine import PEERS, WHOLE
 from ...scheduler.model.queues import RECOVERY_QUEUE, ROOT
 from ...scheduler.nodes.room import Room
-from ..state import Job, JobState, Replica
+from ..job_state import Job, JobState
+from ..state import Replica
 
 
 def queue_of(replica: Replica, job: Job) -> str:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from ..job_state import Job
 from ..rules import gates_of
 from ..slot import Slot
-from ..state import Job, Replica, Tally
+from ..state import Replica, Tally
 
 Table = dict[str, Any]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...scheduler.nodes.room import Room
-from ..state import Job, JobState, Replica
+from ..job_state import Job, JobState
+from ..state import Replica
 
 
 class TaskCounts(NamedTuple):

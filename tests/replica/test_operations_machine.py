@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
 from peerfold.replica.changes import Retired
+from peerfold.replica.job_state import JobState
 from peerfold.replica.language.entry import Entry, pack
 from peerfold.replica.language.job_spec import JOB
 from peerfold.replica.operations import Chore, ChoreKind
 from peerfold.replica.reducer import apply
 from peerfold.replica.rules import reasons_of
-from peerfold.replica.state import RINGING, JobState
+from peerfold.replica.state import RINGING
 from peerfold.replica.views.slots import describe_slots
 from peerfold.replica.views.tasks import count_slots
 from peerfold.scheduler.model.schedule import Cause, Move

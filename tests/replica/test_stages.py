@@ -2,8 +2,8 @@
 
 from attrs import evolve, fields_dict
 
+from peerfold.replica.job_state import Job
 from peerfold.replica.stages import _MovedJob
-from peerfold.replica.state import Job
 
 from support.scenario import Scenario
 

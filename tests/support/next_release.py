@@ -29,7 +29,7 @@ from attrs import evolve
 from ..scheduler.model.task import Placement
 from ..scheduler.model.edits import AddJob
 from .lifecycle import end
-from .state import JobState
+from .job_state import JobState
 
 _TODAY = RULES[newest_rules()]
 
