@@ -13,8 +13,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def under_rules_1(tmp_path, address):
-    with Cluster(tmp_path, address, rules=1) as started:
+def under_rules_1(tmp_path):
+    """On SQLite. `test_all_faults.py` has such entries on Kafka."""
+    with Cluster(tmp_path, tmp_path / "log.db", rules=1) as started:
         yield started
 
 
@@ -30,7 +31,6 @@ def test_entries_that_take_longer_than_a_lease_to_fold_disturb_no_worker(under_r
     assert "evict" not in cli("export", cluster.address).stdout, "none has even tried"
 
 
-@pytest.mark.parametrize("address", ["sqlite"], indirect=True)
 def test_a_node_that_stays_behind_gives_up_its_slots_and_comes_back(under_rules_1):
     cluster = under_rules_1
     cluster.start("n1", "--max-lag", f"{cluster.lease}s")

@@ -1,9 +1,10 @@
-"""Other processes must reach the very same replicas. `make test-pythons` adds the other Python versions."""
+"""Other processes must reach the very same replicas. `make test-pythons` runs them on the other Python versions."""
 
 import json
 import os
 import sys
 from collections import deque
+from itertools import cycle
 from pathlib import Path
 
 import numpy
@@ -15,7 +16,9 @@ from support.cluster import cli
 from support.frozen import LOGS
 
 VECTOR_UNITS = " ".join(numpy.show_config("dicts")["SIMD Extensions"].get("found", ()))
-OTHER_PYTHONS = os.environ.get("PEERFOLD_TEST_PYTHONS", "").split()
+PYTHONS = os.environ.get("PEERFOLD_TEST_PYTHONS", "").split() or [sys.executable] * 2
+ENVIRONMENTS = [{"PYTHONHASHSEED": "0"}, {"PYTHONHASHSEED": "4242", "NPY_DISABLE_CPU_FEATURES": VECTOR_UNITS}]
+"""The interpreters take turns with these."""
 SCRIPT = """
 import collections, json, sys, peerfold
 print(json.dumps([collections.deque(peerfold.replay(path), 1)[0].replica.to_dict() for path in sys.argv[1:]]))
@@ -27,18 +30,7 @@ def views():
     return [deque(peerfold.replay(path), 1)[0].replica.to_dict() for path in LOGS]
 
 
-@pytest.mark.parametrize(
-    ("python", "env"),
-    [
-        pytest.param(sys.executable, {"PYTHONHASHSEED": "0"}, id="hash seed 0"),
-        pytest.param(
-            sys.executable,
-            {"PYTHONHASHSEED": "4242", "NPY_DISABLE_CPU_FEATURES": VECTOR_UNITS},
-            id="hash seed 4242 and no vector instructions",
-        ),
-        *(pytest.param(python, {}, id=python) for python in OTHER_PYTHONS),
-    ],
-)
+@pytest.mark.parametrize(("python", "env"), list(zip(PYTHONS, cycle(ENVIRONMENTS))))
 def test_another_process_reaches_the_same_replicas(views, python, env):
     assert json.loads(cli("-c", SCRIPT, *LOGS, env=env, program=[python, "-P"]).stdout) == views != []
 

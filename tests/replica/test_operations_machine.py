@@ -6,7 +6,6 @@ from itertools import islice
 
 import pytest
 from attrs import evolve
-from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
@@ -24,7 +23,7 @@ from peerfold.scheduler.model.schedule import Cause, Move
 from peerfold.strategies import Feature
 
 from support.fleet import catch_up, report
-from support.machine import JOB_SCHEDULERS, Machine
+from support.machine import JOB_SCHEDULERS, Machine, with_half_the_examples
 from support.scenario import task
 
 pytestmark = pytest.mark.slow
@@ -398,28 +397,23 @@ class Services(Serving):
         super().teardown()
 
 
-_FEWER_EXAMPLES = settings(max_examples=settings().max_examples // 2)
-"""One step of these may be a whole failed rollout."""
-
-
-@_FEWER_EXAMPLES
 class ServicesOfTeams(Services, ServingTeams):
     pass
 
 
-@_FEWER_EXAMPLES
 class HurriedServices(Services, Hurried):
     pass
 
 
-TestServices = Services.TestCase
-TestServicesOfTeams = ServicesOfTeams.TestCase
-TestHurriedServices = HurriedServices.TestCase
-TestServing = Serving.TestCase
 TestOperated = Operated.TestCase
-TestOperatedUnderRules1 = OperatedUnderRules1.TestCase
-TestServingTeams = ServingTeams.TestCase
-TestHurried = Hurried.TestCase
-TestUpgraded = Upgraded.TestCase
+TestServing = Serving.TestCase
 TestFinishing = Finishing.TestCase
-TestFinishingAndUpgraded = FinishingAndUpgraded.TestCase
+TestServices = Services.TestCase
+
+TestOperatedUnderRules1 = with_half_the_examples(OperatedUnderRules1)
+TestServingTeams = with_half_the_examples(ServingTeams)
+TestHurried = with_half_the_examples(Hurried)
+TestUpgraded = with_half_the_examples(Upgraded)
+TestFinishingAndUpgraded = with_half_the_examples(FinishingAndUpgraded)
+TestServicesOfTeams = with_half_the_examples(ServicesOfTeams)
+TestHurriedServices = with_half_the_examples(HurriedServices)

@@ -17,7 +17,7 @@ from peerfold.scheduler.model.edits import RetryWaiting
 from peerfold.scheduler.model.queues import lineage
 from peerfold.strategies import Feature, queue_trees, reservations
 
-from support.machine import Machine
+from support.machine import Machine, with_half_the_examples
 from support.model import Model, can_seat
 from support.priorities import check_hold, check_victims
 
@@ -254,9 +254,9 @@ TestAgainstTheModel = AgainstTheModel.TestCase
 TestEveryFeature = pytest.mark.slow(EveryFeature.TestCase)
 
 # Each of these goes deeper into a part of what the first two cover.
-TestResources = pytest.mark.slow(Resources.TestCase)
+TestResources = pytest.mark.slow(with_half_the_examples(Resources))
 TestSharing = pytest.mark.slow(Sharing.TestCase)
-TestOnASmallBudget = pytest.mark.slow(OnASmallBudget.TestCase)
-TestSharingPeers = pytest.mark.slow(SharingPeers.TestCase)
-TestOneQueueAgainstTheModel = pytest.mark.slow(OneQueueAgainstTheModel.TestCase)
-TestAgainstTheModelWithoutTags = pytest.mark.slow(AgainstTheModelWithoutTags.TestCase)
+TestOnASmallBudget = pytest.mark.slow(with_half_the_examples(OnASmallBudget))
+TestSharingPeers = pytest.mark.slow(with_half_the_examples(SharingPeers))
+TestOneQueueAgainstTheModel = pytest.mark.slow(with_half_the_examples(OneQueueAgainstTheModel))
+TestAgainstTheModelWithoutTags = pytest.mark.slow(with_half_the_examples(AgainstTheModelWithoutTags))

@@ -1,5 +1,6 @@
 """The base of the state machines. Every entry is checked against all invariants."""
 
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
@@ -63,3 +64,8 @@ class Machine(RuleBasedStateMachine):
     def restart_the_twin(self):
         assert encode_snapshot(self.twin) == encode_snapshot(self.scenario.replica)
         self.twin = decode_snapshot(encode_snapshot(self.twin))
+
+
+def with_half_the_examples(machine):
+    """The test of a machine that varies another, and so shares most of what it could find."""
+    return settings(max_examples=settings().max_examples // 2)(machine).TestCase
