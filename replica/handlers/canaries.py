@@ -1,6 +1,6 @@
 """The slots that try a new revision before the others."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from attrs import evolve
 
@@ -41,6 +41,24 @@ def choose_canaries(schedule: Schedule, job: Job, tasks: Collection[str]) -> tup
         if task.name in tasks
         for number in lowest(held(schedule.jobs[name], index), job.spec.canary or 0).tolist()
     )
+
+
+def shards_to_hold_back(update: Update, schedule: Schedule, earlier: Job) -> Iterator[Slot]:
+    """Those that are unplaced, or were before this entry, and must not come back as more canaries.
+
+    A shard is placed with the needs of the new revision, so it can keep an old one only if that has the same.
+    """
+    job, before = update.jobs[earlier.spec.id], update.before.schedule
+    were_unplaced, are_unplaced = dict.fromkeys(earlier.unplaced(before)), dict.fromkeys(job.unplaced(schedule))
+    for slot in were_unplaced | are_unplaced:
+        existed = slot in were_unplaced or earlier.peer_of(before, slot)
+        exists = slot in are_unplaced or job.peer_of(schedule, slot)
+        if existed and exists and _needs(earlier.spec_of(slot), slot) == _needs(job.spec, slot):
+            yield slot
+
+
+def _needs(spec: JobSpec, slot: Slot) -> list[tuple[object, ...]]:
+    return [(task.tags, task.node, task.resources) for task in spec.tasks if task.name == slot.task]
 
 
 def rollout_to_keep(update: Update, job: Job, spec: JobSpec) -> Rollout | None:

@@ -21,7 +21,7 @@ from ..lifecycle import restarted
 from ..slot import Slot
 from ..stages import schedule_for_step
 from ..update import Rejected, Update
-from .canaries import choose_canaries, needs_canaries, unready_canary
+from .canaries import choose_canaries, needs_canaries, shards_to_hold_back, unready_canary
 from .finishing import is_freed, make_room_to_rerun
 from .jobs import live
 
@@ -83,8 +83,8 @@ def begin_rollout(
     restarts_whole = at_once and (forced or changed[earlier.deployment.revision])
     behind = {slot: revisions.get(slot, earlier.deployment.revision) for slot in to_move}
     if not restarts_whole and (forced or any(changed.values())):
-        # An unplaced shard must not come back as one more canary.
-        for slot in chain(_staying(update, schedule, job.spec.id), job.unplaced(schedule) if has_canaries else ()):
+        held_back = shards_to_hold_back(update, schedule, earlier) if has_canaries else ()
+        for slot in chain(_staying(update, schedule, job.spec.id), held_back):
             revision = revisions.get(slot, earlier.deployment.revision)
             if slot not in moved and (forced or slot.task in changed[revision]):
                 behind[slot] = revision

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ...scheduler.model.schedule import Cause, Move
 from ..changes import Change, Retired, RolloutBegun
+from ..handlers.rollouts import in_former_parts
 from ..job_state import Job
 from ..language.commands import Promote, Restart
 from ..language.job_spec import TaskScheduler
@@ -101,10 +102,14 @@ def check_canaries(before: Replica, step: Step) -> Iterator[str]:
             continue
         if job.spec is not earlier.spec or isinstance(step.command, Promote | Restart):
             continue
-        others = (slot for slot in was.behind if slot not in was.canaries and job.peer_of(before.schedule, slot))
-        reached = [slot for slot in others if not (now and slot in now.behind)]
-        if reached and not job.state.has_ended:
-            yield f"{reached[0]} is no canary, and has been rolled out with no promotion"
+        if job.state.has_ended:
+            continue
+        for slot in (slot for slot in was.behind if slot not in was.canaries and not (now and slot in now.behind)):
+            # One that has lost its peer is placed with the new revision's needs, and so runs that.
+            had_peer, has_peer = job.peer_of(before.schedule, slot), job.peer_of(after.schedule, slot)
+            has_lost_its_peer = not (had_peer and has_peer) or slot in _given_up(job, step)
+            if not (has_lost_its_peer and slot in in_former_parts(before.schedule, name)):
+                yield f"{slot} is no canary, and has been rolled out with no promotion"
 
 
 def _given_up(job: Job, step: Step) -> set[Slot]:

@@ -29,6 +29,9 @@ def check_parts(replica: Replica) -> Iterator[str]:
             for slot in (Slot(name, part.name, number) for number in members(part.slots).tolist()):
                 if slot not in behind:
                     yield f"{slot} needs what an earlier revision did, and no rollout is to reach it"
+        for slot in behind:
+            if not any(task.name == slot.task and slot.number < task.high for task in job.spec_of(slot).tasks):
+                yield f"{slot} is to run a revision that has no such slot"
 
 
 def check_finished_slots(before: Replica, step: Step) -> Iterator[str]:

@@ -3,6 +3,8 @@
 import pytest
 
 from peerfold.client.lookup import about_revisions
+from peerfold.reactions.duties import duties
+from peerfold.reactions.messages import Identity
 from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
@@ -190,6 +192,58 @@ def test_a_rollout_begins_with_the_worker_whose_port_the_others_name():
     app = task("app", peers=2, env={"DB": "${{db.port.sql}}"})
     fleet.submit("shop", app, task("db", peers=1, ports=["sql"]))
     assert [slot for slot, holder in fleet.replica.claims.items() if holder.retired] == [Slot("shop", "db", 0)]
+
+
+def with_unplaced_shards():
+    """Shards 0 to 3 run, and 4 and 5 have no peer."""
+    fleet = Fleet(nodes=1, peers=4, shards=4, canary=1, max_unavailable=9)
+    fleet.deploy("v1", 6, min_available=1)
+    fleet.settle()
+    return fleet
+
+
+def programs_once_there_is_room(fleet):
+    """What the new node is to run: the task, the version and the number of shards, by task and slot."""
+    fleet.settle()
+    fleet.join("new", 9, "ssd", resources={"cpu": 9})
+    fleet.settle()
+    assert fleet.job("crawl")["awaits_promotion"]
+    machine = fleet.replica.schedule.fleet.host("new").machine
+    found = duties(Identity(machine=machine, process="p", lease=1000, rules=2), fleet.replica)
+    return {slot[1:]: (each.task.name, dict(each.task.env)["VERSION"], each.task.high) for slot, each in found.items()}
+
+
+def test_an_unplaced_shard_keeps_its_revision_and_one_with_a_new_number_starts_at_the_new():
+    fleet = with_unplaced_shards()
+    fleet.deploy("v2", 7, min_available=1)
+    expected = {("t", 4): ("t", "v1", 6), ("t", 5): ("t", "v1", 6), ("t", 6): ("t", "v2", 7)}
+    assert programs_once_there_is_room(fleet) == expected
+
+
+def test_an_unplaced_shard_of_a_new_task_runs_that_task():
+    fleet = Fleet(nodes=1, peers=5, shards=4, canary=1, max_unavailable=9)
+    job = fleet.spec("v2")
+    job["tasks"].append(task("added", peers=2, min_available=1, env={"VERSION": "v2"}))
+    fleet.do("submit", job=job)
+    assert programs_once_there_is_room(fleet)["added", 1] == ("added", "v2", 2)
+
+
+def test_a_shard_that_the_update_itself_makes_room_for_is_no_canary():
+    fleet = Fleet(nodes=1, peers=4, shards=2, canary=1, max_unavailable=9)
+    job = fleet.spec("v1", 4, min_available=1)
+    fleet.do("submit", job=job | {"tasks": [*job["tasks"], task("dropped", peers=2)]})
+    fleet.deploy("v2", 4, min_available=1)
+    fleet.settle()
+    assert fleet.versions() == ["v2", "v1", "v1", "v1"]
+
+
+@pytest.mark.parametrize("needs", [{"resources": {"cpu": 1}}, {"tags": ["ssd"]}], ids=str)
+def test_a_shard_that_is_placed_with_new_needs_runs_the_revision_that_has_them(needs):
+    fleet = with_unplaced_shards()
+    fleet.join("n2", 1, "ssd", resources={"cpu": 1})
+    fleet.deploy("v2", min_available=1, **needs)
+    programs = programs_once_there_is_room(fleet)
+    assert programs["t", 5] == ("t", "v2", 6) and fleet.versions().count("v1") == 4
 
 
 def waiting_with_a_canary():
