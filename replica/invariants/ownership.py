@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...scheduler.model.schedule import Cause, Move
-from ..changes import Change, Retired, RolloutBegun
+from ..changes import BecameUnready, Change, Retired, RolloutBegun
 from ..handlers.rollouts import in_former_parts
 from ..job_state import Job
 from ..language.commands import Promote, Restart
@@ -73,7 +73,8 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
     if isinstance(step.command, Restart) and step.command.task:
         return
     after, moves = step.replica, (change for change in step.changes if not _ends_a_drain(before, change))
-    taken = filter(None, map(_taken_down_by_plan, moves))
+    unhealthy = {change.slot for change in step.changes if isinstance(change, BecameUnready)}
+    taken = (slot for slot in map(_taken_down_by_plan, moves) if slot and slot not in unhealthy)
     for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot) and slot in after.claims):
         job, earlier = after.jobs[name], before.jobs[name]
         stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)

@@ -9,7 +9,7 @@ from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 
-from support.fleet import Fleet, exit_with, run_failing
+from support.fleet import Fleet, exit_with, report, run_failing
 from support.scenario import Scenario, task
 
 pytestmark = pytest.mark.rules(2)
@@ -192,6 +192,17 @@ def test_a_rollout_begins_with_the_worker_whose_port_the_others_name():
     app = task("app", peers=2, env={"DB": "${{db.port.sql}}"})
     fleet.submit("shop", app, task("db", peers=1, ports=["sql"]))
     assert [slot for slot, holder in fleet.replica.claims.items() if holder.retired] == [Slot("shop", "db", 0)]
+
+
+def test_replacing_a_worker_that_has_crashed_and_now_fails_its_check_costs_no_budget():
+    fleet, failing = Fleet(nodes=1, peers=3, shards=3), Slot("crawl", "t", 2)
+    fleet.crash(2)
+    fleet.settle()
+    fleet.deploy("v2")
+    fleet.hang(0)
+    fleet.time += 600_000  # so that the rollout takes a step in the same entry
+    fleet.do("unready", node="n1", slots=[report(failing, fleet.tokens()[2], why="failed its check")])
+    assert fleet.versions() == ["v2", "v1", "v2"]
 
 
 def with_unplaced_shards():
