@@ -9,7 +9,7 @@ from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 
-from support.fleet import Fleet, exit_with, report, run_failing
+from support.fleet import Fleet, catch_up, exit_with, report, run_failing
 from support.scenario import Scenario, task
 
 pytestmark = pytest.mark.rules(2)
@@ -289,6 +289,18 @@ def test_a_canary_that_loses_its_peer_before_it_is_ready_has_proved_nothing():
     assert "crawl/t/0 is not ready" in fleet.refusal("promote", job="crawl")
     fleet.wait(600_000)
     assert fleet.job("crawl")["rollout"]["halted"] == "the canary crawl/t/0 had no peer after 10m"
+
+
+def test_a_rollout_whose_last_canary_has_left_with_its_node_awaits_promotion():
+    cluster = Scenario()
+    for node in "n1", "n2", "n3":
+        cluster.join(node, 1)
+    cluster.submit("agent", task(per_node=True), canary=2)
+    list(catch_up(cluster))
+    cluster.submit("agent", task(per_node=True, env={"VERSION": "v2"}), canary=2)
+    cluster.leave("n2")
+    list(catch_up(cluster))
+    assert cluster.job("agent")["awaits_promotion"]
 
 
 def test_a_canary_that_exits_before_it_is_ready_does_not_complete_its_job():
