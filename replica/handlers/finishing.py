@@ -9,6 +9,7 @@ from ...scheduler.model.schedule import Schedule
 from ..budget import unit_of
 from ..bugs import explained
 from ..job_state import Job
+from ..language.job_spec import RestartScope
 from ..lifecycle import complete_if_finished
 from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
@@ -69,7 +70,9 @@ def _finish(schedule: Schedule, job: Job, slots: Sequence[Slot]) -> Finish | Non
     # Earlier rules have counted the exits of slots that the job no longer had, too.
     units = (unit_of(job, slot.task, slot.number) for slot in slots if has(left.get(slot.task) or 0, slot.number))
     done = {(slot.task, slot.number): None for unit in units if all(map(job.has_finished, unit)) for slot in unit}
-    return Finish(job.spec.id, tuple(done)) if done else None
+    # A job that restarts on any change would otherwise grow into the room of its finished slots, and run them again.
+    stops_growth = job.spec.restart is RestartScope.JOB
+    return Finish(job=job.spec.id, slots=tuple(done), stops_growth=stops_growth) if done else None
 
 
 def make_room_to_rerun(update: Update, job: Job, slot: Slot | None) -> None:

@@ -39,8 +39,8 @@ def _apply(draft: Draft, edit: Edit) -> None:
             jobs.avoid(draft, job, avoided)
         case edits.Displace(job, slots, cause):
             nodes.displace(draft, job, slots, cause)
-        case edits.Finish(job, slots):
-            progress.finish(draft, job, slots)
+        case edits.Finish(job, slots, stops_growth):
+            progress.finish(draft, job, slots, stops_growth=stops_growth)
         case edits.Rerun(job, slots):
             progress.rerun(draft, job, slots)
         case edits.HandOver(job, slots):

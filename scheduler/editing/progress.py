@@ -15,16 +15,16 @@ from .jobs import reshape, revise
 from .nodes import lift_if_off_closed_nodes, take_off
 
 
-def finish(draft: Draft, name: str, slots: NamedSlots) -> None:
+def finish(draft: Draft, name: str, slots: NamedSlots, *, stops_growth: bool) -> None:
     if name not in draft.jobs:
         return
     job, done = draft.job(name), _by_task(slots)
     before, progress = job.commit(), progress_of(job.demand)
     numberings = dict(progress.numberings)
     for index, task in enumerate(job.demand.own_tasks):
-        if task.name in done:
+        if (newly := done.get(task.name, 0)) or (stops_growth and task.low < task.high):
             left, finished = numbering_of(before, index)
-            numberings[task.name] = Numbering(left=left & ~done[task.name], finished=finished | done[task.name])
+            numberings[task.name] = Numbering(left=left & ~newly, finished=finished | newly)
     left = {task: numbering.left for task, numbering in numberings.items()}
     former = [part._replace(slots=part.slots & left.get(part.task, ALL)) for part in progress.former]
     _vacate(draft, job, done, range(len(job.seats)), Cause.FINISHED)
@@ -41,7 +41,8 @@ def rerun(draft: Draft, name: str, slots: NamedSlots | None) -> None:
         again = _by_task(slots)
         for task, (left, finished) in progress.numberings.items():
             wanted = finished & again.get(task, 0)
-            numberings[task] = Numbering(left=left | wanted, finished=finished & ~wanted)
+            if finished != wanted:
+                numberings[task] = Numbering(left=left | wanted, finished=finished & ~wanted)
     if progress.numberings:
         _set_progress(draft, job, progress._replace(numberings=numberings))
 

@@ -98,6 +98,8 @@ class Finish:
 
     job: str
     slots: NamedSlots
+    stops_growth: bool = False
+    """The job's other tasks take no new slot number either."""
 
 
 @frozen

@@ -18,7 +18,7 @@ from .task import UNBOUNDED, Sizing, TaskDemand
 
 
 class Numbering(NamedTuple):
-    """The slots of a task that has a finished one. Both are sets of slot numbers."""
+    """The slots of a task that takes no new number, as when one has finished. Both are sets of slot numbers."""
 
     left: int
     finished: int
@@ -45,7 +45,7 @@ def progress_of(demand: Demand) -> Progress:
     numberings = {
         task.name: Numbering(left=task.slots | _slots_of(former, task.name), finished=task.finished)
         for task in demand.own_tasks
-        if task.finished
+        if task.has_numbering
     }
     return Progress(numberings, former)
 
@@ -67,12 +67,13 @@ def with_progress(demand: Demand, progress: Progress, *, running: bool) -> Deman
 
 def _unfinished(task: TaskDemand, numbering: Numbering | None) -> TaskDemand:
     low, high = asked = task.asked_bounds
-    if numbering is None or not numbering.finished:
-        return evolve(task, low=low, high=high, slots=ALL, finished=0, asked=None)
+    if numbering is None:
+        return evolve(task, low=low, high=high, slots=ALL, finished=0, has_numbering=False, asked=None)
     # While any slot is left, one runs, or the job could never complete.
-    high = numbering.left.bit_count()
-    low = min(max(low - numbering.finished.bit_count(), 1), high)
-    return evolve(task, low=low, high=high, slots=numbering.left, finished=numbering.finished, asked=asked)
+    left, finished = numbering
+    high = left.bit_count()
+    low = min(max(low - finished.bit_count(), 1), high)
+    return evolve(task, low=low, high=high, slots=left, finished=finished, has_numbering=True, asked=asked)
 
 
 def _split_off(task: TaskDemand, former: FormerPart) -> tuple[TaskDemand, TaskDemand]:
@@ -138,17 +139,17 @@ def _at_least(numbers: int, count: int) -> int:
 
 
 def numbering_of(job: ScheduledJob, task: int) -> Numbering:
-    """Until one of its slots finishes, those that a task has left are those that it has, and at least its minimum."""
-    demand = job.demand
-    if finished := demand.tasks[task].finished:
-        return Numbering(left=demand.tasks[task].slots | former_slots(demand, task), finished=finished)
+    """While a task may take new numbers, the slots that it has left are those that it has, and at least its minimum."""
+    demand, own = job.demand, job.demand.tasks[task]
+    if own.has_numbering:
+        return Numbering(left=own.slots | former_slots(demand, task), finished=own.finished)
     return Numbering(left=_at_least(held(job, task), _bounds(demand, task)[0]), finished=0)
 
 
 def slots_left(job: ScheduledJob, task: int) -> int | None:
     """None for an elastic task that waits with no finished slot, since that may come back with any."""
     low, high = _bounds(job.demand, task)
-    is_known = job.rank is not None or low == high or job.demand.tasks[task].finished
+    is_known = job.rank is not None or low == high or job.demand.tasks[task].has_numbering
     return numbering_of(job, task).left if is_known else None
 
 
@@ -169,4 +170,7 @@ def carried_over(job: ScheduledJob, demand: Demand) -> dict[str, Numbering]:
             within = ALL if high == UNBOUNDED else below(high)
             numbers = _at_least((left | finished) & within, low)
             found[task.name] = Numbering(left=numbers & ~finished, finished=finished & within)
-    return {name: numbering for name, numbering in found.items() if numbering.finished}
+    if not any(numbering.finished for numbering in found.values()):
+        return {}
+    # A task that has dropped all its finished slots may grow again, but not one that was stopped from growing.
+    return {name: numbering for name, numbering in found.items() if numbering.finished or not known[name].finished}

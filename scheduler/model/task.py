@@ -59,6 +59,8 @@ class TaskDemand:
     slots: int = ALL
     """The set of the slot numbers that it may have. This and the fields below are the work of `parts.py`."""
     finished: int = 0
+    has_numbering: bool = False
+    """It takes no new slot number."""
     asked: tuple[int, int] | None = None
     is_former: bool = False
 

@@ -3,6 +3,8 @@
 import pytest
 
 from peerfold.replica.slot import Slot
+from peerfold.replica.snapshot.decoding import decode_snapshot
+from peerfold.replica.snapshot.encoding import encode_snapshot
 
 from support.fleet import Fleet, catch_up, exit_with, report, shard
 from support.scenario import Scenario, task
@@ -106,6 +108,28 @@ def test_a_gang_that_restarts_needs_room_for_its_finished_slots_again(taken, sta
     cluster.submit("other", task(peers=taken))
     exit_with(cluster, 1, Slot("job", "t", 1))
     assert (cluster.job("job")["state"], cluster.counts("job")) == (state, [3 * (state == "running")])
+
+
+def test_a_gang_does_not_grow_once_a_slot_has_finished_and_so_completes():
+    tasks = task("first", peers=1), task("rest")
+    cluster = running(*tasks, restart="job")
+    finish(cluster, 0, name="first")
+    before = tokens(cluster)
+    cluster.replica = decode_snapshot(encode_snapshot(cluster.replica))
+    cluster.join("n2", 4)
+    cluster.submit("job", *tasks, restart="job", priority=1)
+    list(catch_up(cluster))
+    assert (cluster.counts("job"), tokens(cluster)) == ([0, 3], before)
+    finish(cluster, 0, 1, 2, name="rest")
+    assert cluster.job("job")["state"] == "completed"
+
+
+def test_a_gang_that_restarts_may_grow_again():
+    cluster = running(task("first", peers=1), task("rest"), restart="job")
+    finish(cluster, 0, name="first")
+    cluster.join("n2", 4)
+    exit_with(cluster, 1, Slot("job", "rest", 0))
+    assert cluster.counts("job") == [1, 7]
 
 
 def test_a_drain_does_not_restart_a_gang_whose_finished_slots_would_have_no_room():
