@@ -176,14 +176,14 @@ def advance_rollout(update: Update, name: str, *, thorough: bool = False) -> boo
         if slot in behind:
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     update.effort += effort.of_looking_at(len(suspects) + len(behind) * may_restart)
-    has_reached_its_canaries = rollout.canaries and not any(slot in behind for slot in rollout.canaries)
+    advanced = evolve(rollout, behind=behind)
     if not behind and not budget.unready():
         _finish(update, job)
-    elif behind and has_reached_its_canaries and unready_canary(update, schedule, job) is None:
-        set_rollout(update, job, evolve(rollout, behind=behind, awaits_promotion=True))
+    elif behind and rollout.canaries and not advanced.due and unready_canary(update, schedule, job) is None:
+        set_rollout(update, job, evolve(advanced, awaits_promotion=True))
         update.changes.append(CanariesReady(name))
     elif behind is not rollout.behind:
-        set_rollout(update, job, evolve(rollout, behind=behind), progress=True)
+        set_rollout(update, job, advanced, progress=True)
     return has_effort_left
 
 

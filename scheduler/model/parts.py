@@ -68,12 +68,12 @@ def with_progress(demand: Demand, progress: Progress, *, running: bool) -> Deman
 def _unfinished(task: TaskDemand, numbering: Numbering | None) -> TaskDemand:
     low, high = asked = task.asked_bounds
     if numbering is None:
-        return evolve(task, low=low, high=high, slots=ALL, finished=0, has_numbering=False, asked=None)
-    # While any slot is left, one runs, or the job could never complete.
+        return evolve(task, low=low, high=high, slots=ALL, finished=0, asked=None)
     left, finished = numbering
+    # While any slot is left, one runs, or the job could never complete.
     high = left.bit_count()
     low = min(max(low - finished.bit_count(), 1), high)
-    return evolve(task, low=low, high=high, slots=left, finished=finished, has_numbering=True, asked=asked)
+    return evolve(task, low=low, high=high, slots=left, finished=finished, asked=asked)
 
 
 def _split_off(task: TaskDemand, former: FormerPart) -> tuple[TaskDemand, TaskDemand]:

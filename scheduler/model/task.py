@@ -59,8 +59,6 @@ class TaskDemand:
     slots: int = ALL
     """The set of the slot numbers that it may have. This and the fields below are the work of `parts.py`."""
     finished: int = 0
-    has_numbering: bool = False
-    """It takes no new slot number."""
     asked: tuple[int, int] | None = None
     is_former: bool = False
 
@@ -68,6 +66,11 @@ class TaskDemand:
     def asked_bounds(self) -> tuple[int, int]:
         """What `low` and `high` would be if no slot had finished, or were in a former part."""
         return self.asked or (self.low, self.high)
+
+    @property
+    def has_numbering(self) -> bool:
+        """Whether it takes no new slot number. A set that has all numbers but a few is negative."""
+        return self.slots >= 0
 
     def fixed_at(self, count: int) -> TaskDemand:
         if not self.finished:
