@@ -3,6 +3,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("support")
 
@@ -33,6 +34,15 @@ def pytest_addoption(parser):
 def state_home(tmp_path_factory):
     """Nodes that are given no data directory must not write to the home of whoever runs the tests."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def seeded_examples():
+    """Hypothesis also draws constants from the modules imported so far, which vary by run. It has no setting for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        if settings().derandomize:
+            patch.setattr(providers, "_get_local_constants", lambda: providers._local_constants)
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)
