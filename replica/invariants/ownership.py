@@ -73,8 +73,8 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
     if isinstance(step.command, Restart) and step.command.task:
         return
     after, moves = step.replica, (change for change in step.changes if not _ends_a_drain(before, change))
-    unhealthy = {change.slot for change in step.changes if isinstance(change, BecameUnready)}
-    taken = (slot for slot in map(_taken_down_by_plan, moves) if slot and slot not in unhealthy)
+    down_anyway = set(map(_gone_down_unplanned, step.changes))
+    taken = (slot for slot in map(_taken_down_by_plan, moves) if slot and slot not in down_anyway)
     for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot) and slot in after.claims):
         job, earlier = after.jobs[name], before.jobs[name]
         stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
@@ -127,6 +127,18 @@ def _taken_down_by_plan(change: Change) -> Slot | None:
         case Move(started=False, cause=Cause.DRAINED | Cause.REBALANCED):
             return Slot(change.job, change.task, change.slot)
         case Retired():
+            return change.slot
+        case _:
+            return None
+
+
+def _gone_down_unplanned(change: Change) -> Slot | None:
+    match change:
+        case Move(cause=Cause.DRAINED | Cause.REBALANCED | Cause.AVOIDED | Cause.UPDATED):
+            return None
+        case Move(started=False):
+            return Slot(change.job, change.task, change.slot)
+        case BecameUnready():
             return change.slot
         case _:
             return None

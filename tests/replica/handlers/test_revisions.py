@@ -5,6 +5,7 @@ import pytest
 from peerfold.client.lookup import about_revisions
 from peerfold.reactions.duties import duties
 from peerfold.reactions.messages import Identity
+from peerfold.replica.invariants.checks import BrokenInvariant
 from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
@@ -203,6 +204,25 @@ def test_replacing_a_worker_that_has_crashed_and_now_fails_its_check_costs_no_bu
     fleet.time += 600_000  # so that the rollout takes a step in the same entry
     fleet.do("unready", node="n1", slots=[report(failing, fleet.tokens()[2], why="failed its check")])
     assert fleet.versions() == ["v2", "v1", "v2"]
+
+
+def test_updating_a_worker_that_steps_aside_for_another_job_costs_no_budget():
+    fleet = Fleet(nodes=1, peers=2, shards=2)
+    fleet.crash(1)  # so that the rollout looks at it before its turn
+    fleet.settle()
+    fleet.deploy("v2")
+    fleet.hang(0)
+    fleet.do("join", node="spare", peers=1, rules=2)
+    fleet.do("submit", job={"id": "pinned", "tasks": [task(peers=1, node="n1")]})
+    assert fleet.replica.jobs["crawl"].peer_of(fleet.replica.schedule, Slot("crawl", "t", 1)).node == "spare"
+    assert fleet.versions() == ["v2", "v2"]
+
+
+def test_the_invariants_catch_a_rollout_that_ignores_its_budget(monkeypatch):
+    fleet = Fleet(nodes=1, peers=2, shards=2)
+    monkeypatch.setattr("peerfold.replica.budget.Budget.allows", lambda *_: True)
+    with pytest.raises(BrokenInvariant, match="crawl has 2 slots down, and allows 1"):
+        fleet.deploy("v2")
 
 
 def with_unplaced_shards():
