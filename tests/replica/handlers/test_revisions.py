@@ -9,6 +9,7 @@ from peerfold.replica.invariants.checks import BrokenInvariant
 from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.decoding import decode_snapshot
 from peerfold.replica.snapshot.encoding import encode_snapshot
+from peerfold.scheduler.model.schedule import Move
 
 from support.fleet import Fleet, catch_up, exit_with, report, run_failing
 from support.scenario import Scenario, task
@@ -216,6 +217,18 @@ def test_updating_a_worker_that_steps_aside_for_another_job_costs_no_budget():
     fleet.do("submit", job={"id": "pinned", "tasks": [task(peers=1, node="n1")]})
     assert fleet.replica.jobs["crawl"].peer_of(fleet.replica.schedule, Slot("crawl", "t", 1)).node == "spare"
     assert fleet.versions() == ["v2", "v2"]
+
+
+def test_a_slot_that_an_update_takes_from_an_elastic_job_and_gives_back_costs_no_budget():
+    cluster = Scenario()
+    cluster.join("n1", 8, rules=2, resources={"cpu": 8})
+    cluster.do("submit", job={"id": "other", "tasks": [task(max_peers=2, resources={"cpu": 4})]})
+    cluster.do("submit", job={"id": "web", "tasks": [task(min_peers=3, max_peers=4)]})
+    list(catch_up(cluster))
+    # It has no claim to room for a fourth worker, so it shrinks. The room that its third then takes is enough for both.
+    step = cluster.do("submit", job={"id": "web", "tasks": [task(min_peers=3, max_peers=4, resources={"cpu": 1})]})
+    moves = [(each.slot, each.started) for each in step.changes if isinstance(each, Move) and each.job == "web"]
+    assert moves == [(0, False), (1, False), (0, True), (1, True)]
 
 
 def test_the_invariants_catch_a_rollout_that_ignores_its_budget(monkeypatch):
