@@ -74,6 +74,18 @@ class Compared(Scenario):
         return self.replica.schedule.jobs[name].rank
 
 
+def test_a_repair_wins_a_job_the_ties_of_the_next_round():
+    cluster, gpu = Compared(), {"gpu": 1}
+    cluster.join("lost", 2, resources={"gpu": 2})
+    cluster.join("cpus", 2, resources={"cpu": 2})
+    tasks = [task("g", max_peers=2, percentage=90, resources=gpu), task("c", percentage=10, resources={"cpu": 1})]
+    cluster.do("submit", job={"id": "a", "task_scheduler": "percentage", "tasks": tasks})
+    cluster.join("gpus", 4, resources={"gpu": 4})
+    cluster.do("submit", job={"id": "b", "tasks": [task(resources=gpu)]})
+    assert cluster.compare("leave", node="lost")
+    assert [cluster.replica.schedule.jobs[name].counts for name in "ab"] == [(2, 2), (2,)]
+
+
 class WithResources(RuleBasedStateMachine):
     features, most_tasks = frozenset({Feature.RESOURCES}), 3
 

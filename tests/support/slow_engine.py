@@ -109,15 +109,15 @@ class SlowEngine:
         for job in sorted(self.running, key=lambda job: -job.priority):
             if job.missing() and not self.acquire(Ask(job, job.missing(), is_minimum=True)):
                 raise StopsWholeJobs
-        by_name, has_changed = {job.name: job for job in self.jobs}, True
+        by_name, has_changed, is_first_round = {job.name: job for job in self.jobs}, True, True
         while has_changed:
-            has_changed = bool(late)
+            has_changed = is_first_round  # in the second, ties favour what the repairs have added
             for job in [by_name[name] for name in waiting if by_name[name].rank is None and name not in late]:
                 has_changed |= self.policy == "greedy" and self.serve_wants()
                 has_changed |= self.start(job)
             has_changed |= self.serve_wants()
             self.begin_round()
-            late = ()
+            late, is_first_round = (), False
 
     def begin_round(self):
         self.sitting_out = set()
