@@ -19,6 +19,8 @@ class Gates:
     """An update that moves more workers than the budget allows is rolled out, and not refused."""
     retries_elsewhere: bool
     """A slot that fails to start, or keeps failing, is tried on another node or GPU."""
+    retires_outdated_claims: bool
+    """A slot that comes back to the node which still holds it is claimed afresh, if its revision has changed since."""
     frees_finished_slots: bool
     """A slot that has finished gives up its peer and its resources, and no longer counts as demand."""
     times_from_first_claim: bool

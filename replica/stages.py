@@ -49,6 +49,7 @@ def adopt(update: Update, outcome: Outcome) -> None:
     _record_decisions(update, outcome)
     end_jobs_killed_by_loss(update, outcome)
     jobs = _five_stages(update, outcome)
+    _retire_outdated_claims(update, outcome.moves)
     _start_clocks_of_claimed(update, outcome.moves)
     _forget_crashes_on_other_nodes(update, outcome.moves, jobs)
     _restart_and_complete(update, outcome, jobs)
@@ -213,6 +214,15 @@ def _record_preemptions(update: Update, preemptions: Sequence[Preemption]) -> No
     for by, names in victims.items():
         note(by, victims=tuple(names))
     update.changes += preemptions
+
+
+def _retire_outdated_claims(update: Update, moves: Sequence[Move]) -> None:
+    """A rollout passes over a slot that has no peer. If that is back before its node has acted, the worker runs on."""
+    for move in moves if update.claims and update.gates.retires_outdated_claims else ():
+        if move.started and move.job in update.tallies:
+            holder = update.claims.get(slot := Slot(move.job, move.task, move.slot))
+            if holder and holder.node == move.node and holder.token < update.jobs[move.job].revision_of(slot):
+                update.set_holder(slot, holder._replace(ready=False, retired=True))
 
 
 def _start_clocks_of_claimed(update: Update, moves: Sequence[Move]) -> None:

@@ -231,6 +231,23 @@ def test_a_slot_that_an_update_takes_from_an_elastic_job_and_gives_back_costs_no
     assert moves == [(0, False), (1, False), (0, True), (1, True)]
 
 
+@pytest.mark.parametrize("order", [("shrink", "deploy"), ("deploy", "shrink"), ("shrink",)], ids="-".join)
+def test_a_slot_that_is_back_before_its_node_has_acted_keeps_no_worker_of_an_old_revision(order):
+    def web(version):
+        return {"id": "web", "tasks": [task(max_peers=2, env={"V": version})]}
+
+    cluster, second = Scenario(), Slot("web", "t", 1)
+    cluster.join("n1", 2, rules=2)
+    cluster.do("submit", job=web("1"))
+    list(catch_up(cluster))
+    token = cluster.replica.claims[second].token
+    for step in order:
+        cluster.do("submit", job=web("2") if step == "deploy" else {"id": "brief", "tasks": [task(peers=1)]})
+    cluster.do("kill", job="brief")
+    list(catch_up(cluster))
+    assert (cluster.replica.claims[second].token > token) == ("deploy" in order)
+
+
 def test_the_invariants_catch_a_rollout_that_ignores_its_budget(monkeypatch):
     fleet = Fleet(nodes=1, peers=2, shards=2)
     monkeypatch.setattr("peerfold.replica.budget.Budget.allows", lambda *_: True)
