@@ -38,18 +38,26 @@ class Extras:
         if lack.cap:
             self._stop_enough(rivals(draft, lack), running.traits[AMOUNTS + lack.cap.resource], lack.cap.excess, None)
         elif shortage := lack.shortage:
-            rows = self._in_the_way(rivals(draft, lack), shortage)
-            # Counting first spares a hopeless ask the work of stopping and rolling back.
-            if shortage.peers > 1 and (peers := running.extra_peers(self._donors.offered(rows))) < shortage.peers:
-                return lack._replace(have=lack.have + peers)
-            self._stop_enough(rows, running.table[UNIT], shortage.peers, draft.room.mask(shortage.nodes))
-        elif self._asker:
+            lack = self._free_peers(lack, shortage)
+        # A fixed unit that can't have a peer where there is room for it may yet have room made on another node.
+        has_other_nodes = not lack.shortage or (not lack.need.floats and lack.shortage.nodes != draft.room.live)
+        if self._asker and not lack.cap and has_other_nodes and not draft.journal[checkpoint:]:
             clear_nodes(draft, self._donors, self._asker, lack)
         if not (taken := draft.journal[checkpoint:]):
             return lack
         self._draft.budget.take(draft, on_nodes=taken[0][2] is not None)
         # Without queues, floating units that were not needed find their own way back, by their keys.
         return [[(lane, change, spot)] for lane, change, spot in taken if spot or draft.quotas]
+
+    def _free_peers(self, lack: Lack, shortage: Shortage) -> Lack:
+        """Stop extras on the nodes whose peers are short. Returns what is lacking, should it stop none."""
+        draft = self._draft
+        rows, running = self._in_the_way(rivals(draft, lack), shortage), draft.running
+        # Counting first spares a hopeless ask the work of stopping and rolling back.
+        if shortage.peers > 1 and (peers := running.extra_peers(self._donors.offered(rows))) < shortage.peers:
+            return lack._replace(have=lack.have + peers)
+        self._stop_enough(rows, running.table[UNIT], shortage.peers, draft.room.mask(shortage.nodes))
+        return lack
 
     def _in_the_way(self, rows: Ints, shortage: Shortage) -> Ints:
         """Less the fixed lanes that have no unit on the nodes whose peers are short."""
