@@ -79,7 +79,7 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
         job, earlier = after.jobs[name], before.jobs[name]
         stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
         staying = {Slot(name, *key) for key in allocation(after, job).keys() & allocation(before, earlier).keys()}
-        staying -= _given_up(job, step, (Cause.DRAINED, Cause.UPDATED))
+        staying -= _given_up(job, step, (Cause.SHARE, Cause.UPDATED))
         unfinished = (slot for slot in staying if not earlier.has_finished(slot))
         down = sum(not (job.has_finished(slot) or _is_ready(after, slot)) for slot in unfinished)
         one_set = len(job.spec.tasks) if job.spec.task_scheduler is TaskScheduler.COLOCATED else 0
@@ -109,20 +109,20 @@ def check_canaries(before: Replica, step: Step) -> Iterator[str]:
         for slot in (slot for slot in was.behind if slot not in was.canaries and not (now and slot in now.behind)):
             # One that has lost its peer is placed with the new revision's needs, and so runs that.
             had_peer, has_peer = job.peer_of(before.schedule, slot), job.peer_of(after.schedule, slot)
-            has_lost_its_peer = not (had_peer and has_peer) or slot in _given_up(job, step, (Cause.DRAINED,))
+            has_lost_its_peer = not (had_peer and has_peer) or slot in _given_up(job, step, (Cause.SHARE,))
             if not (has_lost_its_peer and slot in in_former_parts(before.schedule, name)):
                 yield f"{slot} is no canary, and has been rolled out with no promotion"
 
 
-def _given_up(job: Job, step: Step, planned: Collection[Cause]) -> set[Slot]:
+def _given_up(job: Job, step: Step, causes: Collection[Cause]) -> set[Slot]:
     """The slots that the job may have shrunk by. If a later cycle of the entry gives one back, that is growth.
 
-    Of the stops with a `planned` cause, that may be any but the last.
+    Those are the stops with these causes, and any of a drain's but the last.
     """
     elastic = {task.name for task in job.spec.tasks if task.low < task.high}
     stops = [each for each in step.changes if isinstance(each, Move) and not each.started and each.job == job.spec.id]
-    shrinking = [move for move in stops if move.cause is Cause.SHARE]
-    shrinking += [move for move in stops if move.cause in planned][:-1]
+    shrinking = [move for move in stops if move.cause in causes]
+    shrinking += [move for move in stops if move.cause is Cause.DRAINED][:-1]
     return {Slot(move.job, move.task, move.slot) for move in shrinking if move.task in elastic}
 
 
