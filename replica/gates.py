@@ -21,6 +21,8 @@ class Gates:
     """A slot that fails to start, or keeps failing, is tried on another node or GPU."""
     retires_outdated_claims: bool
     """A slot that comes back to the node which still holds it is claimed afresh, if its revision has changed since."""
+    orders_zones_by_joining: bool
+    """Of equally crowded zones, rebalancing begins with that of the earliest node, and not with the lowest number."""
     frees_finished_slots: bool
     """A slot that has finished gives up its peer and its resources, and no longer counts as demand."""
     times_from_first_claim: bool

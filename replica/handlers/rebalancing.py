@@ -45,7 +45,7 @@ def _move_some(update: Update, name: str, tried: int) -> int | None:
     schedule = schedule_for_step(update)
     job = update.jobs[name]
     if job.state is JobState.RUNNING and not job.spec.restarts_whole:
-        crowded = list(most_crowded(schedule, schedule.jobs[name]))
+        crowded = list(most_crowded(schedule, schedule.jobs[name], by_join_order=update.gates.orders_zones_by_joining))
         update.effort += effort.STEP * len(job.spec.tasks) * len(schedule.fleet.zones)
         if update.gates.replaces_unready_workers and unavailable(update, schedule, job):
             crowded = [_or_one_that_is_down(update, job, unit) for unit in crowded]

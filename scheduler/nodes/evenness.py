@@ -24,16 +24,17 @@ def unevenness(schedule: Schedule, scheduled: ScheduledJob, task: int) -> tuple[
     return int(in_zone @ in_zone), int(on_node @ on_node), int(idle @ idle)
 
 
-def most_crowded(schedule: Schedule, scheduled: ScheduledJob) -> Iterator[tuple[int, int]]:
+def most_crowded(schedule: Schedule, scheduled: ScheduledJob, *, by_join_order: bool) -> Iterator[tuple[int, int]]:
     """For each task and zone, the highest slot on the fullest node, if some node with room would be better."""
     demand, room = scheduled.demand, Room(schedule.fleet)
     zones, idle = room.columns[Column.ZONE], room.columns[Column.IDLE]
     if demand.placement is not Placement.SPREAD:
         return
+    in_turn = room.zones_in_join_order() if by_join_order else sorted(room.zones.values())
     for task in demand.leading_parts:
         on_node, in_zone = _counts(schedule, scheduled, task)
         targets = where(room.caps(demand.lanes[demand.lane_of[task]].need, idle))
-        for zone in sorted(where(in_zone).tolist(), key=lambda zone: -in_zone.item(zone)):
+        for zone in sorted(filter(in_zone.item, in_turn), key=lambda zone: -in_zone.item(zone)):
             rows = where((zones == zone) & (on_node > 0))
             row: int = rows.item(np.lexsort((-room.columns[Column.POSITION][rows], idle[rows], -on_node[rows]))[0])
             # What each of the three sums would fall by, halved. The first that is not zero decides.

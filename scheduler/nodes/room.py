@@ -169,6 +169,10 @@ class Room:
             self._masks[bits] = mask_of(bits, self.size)
         return self._masks[bits]
 
+    def zones_in_join_order(self) -> list[int]:
+        """For breaking ties, which their numbers must not: a replica that starts from a snapshot may have others."""
+        return list(dict.fromkeys(self.columns[Column.ZONE].take(self.order).tolist()))
+
     def in_zone(self, zone: int) -> Mask:
         return (self.columns[Column.ZONE] == zone) & self.mask(self.present)
 

@@ -118,10 +118,10 @@ def _zones(draft: Draft, asker: Asker, need: Need) -> Iterator[Mask]:
         yield everything(room.size)
         return
     zone_of = room.columns[Column.ZONE]
-    own = np.unique(zone_of.take(np.concatenate([lane.rows() for lane in job.lanes])))
+    own = set[int](np.unique(zone_of.take(np.concatenate([lane.rows() for lane in job.lanes]))).tolist())
     fitting = sums_by(zone_of, room.caps(need, room.columns[Column.OPEN]), int(zone_of.max()) + 1)
-    zones: list[int] = (own if len(own) else zone_of.take(room.order)).tolist()
-    yield from map(room.in_zone, sorted(dict.fromkeys(zones), key=lambda zone: -fitting.item(zone)))
+    zones = [zone for zone in room.zones_in_join_order() if zone in own or not own]
+    yield from map(room.in_zone, sorted(zones, key=lambda zone: -fitting.item(zone)))
 
 
 class _Search(NamedTuple):
