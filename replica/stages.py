@@ -49,8 +49,7 @@ def adopt(update: Update, outcome: Outcome) -> None:
     _record_decisions(update, outcome)
     end_jobs_killed_by_loss(update, outcome)
     jobs = _five_stages(update, outcome)
-    _retire_outdated_claims(update, outcome.moves)
-    _start_clocks_of_claimed(update, outcome.moves)
+    _keep_or_retire_claims(update, outcome.moves)
     _forget_crashes_on_other_nodes(update, outcome.moves, jobs)
     _restart_and_complete(update, outcome, jobs)
 
@@ -216,22 +215,21 @@ def _record_preemptions(update: Update, preemptions: Sequence[Preemption]) -> No
     update.changes += preemptions
 
 
-def _retire_outdated_claims(update: Update, moves: Sequence[Move]) -> None:
-    """A rollout passes over a slot that has no peer. If that is back before its node has acted, the worker runs on."""
-    for move in moves if update.claims and update.gates.retires_outdated_claims else ():
-        if move.started and move.job in update.tallies:
-            holder = update.claims.get(slot := Slot(move.job, move.task, move.slot))
-            if holder and holder.node == move.node and holder.token < update.jobs[move.job].revision_of(slot):
-                update.set_holder(slot, holder._replace(ready=False, retired=True))
-
-
-def _start_clocks_of_claimed(update: Update, moves: Sequence[Move]) -> None:
-    """A slot that comes to the node which still holds it needs no new claim."""
-    for move in moves if update.claims and update.gates.times_from_first_claim else ():
-        if move.started and move.job in update.tallies and (job := update.jobs[move.job]).tenure.awaits_claim:
-            holder = update.claims.get(Slot(move.job, move.task, move.slot))
-            if holder and holder.node == move.node and holder.token > job.since and not holder.retired:
-                update.start_clock(job)
+def _keep_or_retire_claims(update: Update, moves: Sequence[Move]) -> None:
+    """A slot that comes to the node which still holds it needs no new claim, unless it has missed an update."""
+    gates = update.gates
+    if not (update.claims and (gates.retires_outdated_claims or gates.times_from_first_claim)):
+        return
+    for move in (move for move in moves if move.started and move.job in update.tallies):
+        job, slot = update.jobs[move.job], Slot(move.job, move.task, move.slot)
+        if (holder := update.claims.get(slot)) is None or holder.node != move.node:
+            continue
+        is_usable = holder.token > job.since and not holder.retired
+        # A rollout passes over a slot that has no peer, whose old worker would now run on.
+        if gates.retires_outdated_claims and holder.token < job.revision_of(slot):
+            update.set_holder(slot, holder._replace(ready=False, retired=True))
+        elif gates.times_from_first_claim and job.tenure.awaits_claim and is_usable:
+            update.start_clock(job)
 
 
 def _forget_crashes_on_other_nodes(update: Update, moves: Sequence[Move], jobs: list[_MovedJob]) -> None:

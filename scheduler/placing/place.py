@@ -141,10 +141,10 @@ class _Packer:
         own_zones = np.unique(zone_of[np.concatenate([lane.rows() for lane in self.job.lanes])])
         if len(own_zones) > 1:
             return self._within(None)
-        zones = own_zones if len(own_zones) else zone_of[self.room.order]
+        zones: list[int] = own_zones.tolist() or self.room.zones_in_join_order()
         best: tuple[Fraction, int] | None = None
         lacks: list[Lack] = []
-        for zone in dict.fromkeys(zones.tolist()):
+        for zone in zones:
             checkpoint = self.draft.checkpoint()
             if lack := self._within(self.room.in_zone(zone)):
                 lacks.append(lack)
