@@ -12,6 +12,14 @@ GROWING_LANES = 32
 TASK_PEERS = 10_000_000
 SHARDS = 100_000
 """Of a task with `min_available`. Those that have no peer are listed one by one, however small the cluster is."""
+ITEMS = 1_000_000_000
+FAILING_ITEMS = 100_000
+"""Each takes a record in the replica, so an array fails once more than so many have crashed and not succeeded."""
+DEPENDENCIES = 1000
+SCHEDULED_NAME_LENGTH = 100
+"""A run's name is its job's, and its time."""
+LATEST_DUE_TIME = 253_402_300_799_999
+"""The end of the year 9999."""
 PORTS = 16
 CANARIES = 1000
 QUANTITY = 1 << 54

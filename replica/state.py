@@ -17,7 +17,7 @@ from .calendar import Calendar
 from .job_state import Job
 from .language.commands import Join
 from .language.ports import Ports
-from .language.queue_spec import QueueTree
+from .language.queue_spec import Acl, QueueTree
 from .language.units import OFF
 from .operations import Operations
 from .slot import Slot
@@ -102,6 +102,7 @@ class Settings:
     hold_after: int = OFF
     priority_scope: PriorityScope | None = None
     placement: Placement | None = None
+    admins: Acl | None = None
 
 
 Deadlines = tuple[tuple[int, str], ...]

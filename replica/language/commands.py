@@ -12,7 +12,7 @@ from .. import limits
 from ..slot import Slot
 from .job_spec import JOB, JobSpec
 from .ports import PORTS, Ports
-from .queue_spec import ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, QueueTree
+from .queue_spec import ACL, ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, Acl, QueueTree
 from .reservation_spec import RESERVATION, ReservationSpec
 from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, row, sequence, text
 from .units import DURATION_OR_OFF, duration, resources
@@ -63,6 +63,7 @@ class Configure(Operated):
     hold_after: int | None = of(DURATION_OR_OFF, None)
     priority_scope: PriorityScope | None = of(choice(PriorityScope), None, since=2)
     placement: Placement | None = of(choice(Placement), None, since=2)
+    admins: Acl | None = of(ACL, None, since=2)
 
 
 CONFIGURE = record(Configure)
@@ -167,6 +168,18 @@ class Kill(Operated):
 @frozen(kw_only=True)
 class Complete(Operated):
     job: str = of(NAME)
+
+
+@frozen(kw_only=True)
+class Due(Command):
+    """A node has worked out that a run of a scheduled job is due."""
+
+    since = 2
+    job: str = of(NAME)
+    revision: int = of(COUNT)
+    """Whose schedule it has gone by."""
+    at: int = of(integer(0, limits.LATEST_DUE_TIME))
+    """A timestamp."""
 
 
 @frozen(kw_only=True)

@@ -11,7 +11,7 @@ from ...scheduler.model.machine import WHOLE
 from ...scheduler.model.task import Placement
 from .. import limits
 from .queue_spec import QUEUE_NAME
-from .schema import FLAG, NAME, Invalid, choice, integer, of, record, sequence, then
+from .schema import FLAG, NAME, Invalid, choice, integer, of, record, sequence, text, then
 from .task_graph import References, check_named_ports, in_topological_order, references_of
 from .task_spec import PEER_COUNT, PERCENTAGE, Flux, OnExit, TaskSpec
 from .units import DURATION_OR_OFF, duration
@@ -59,6 +59,20 @@ class StopScope(StrEnum):
     MAIN = "main"
 
 
+class OnOverlap(StrEnum):
+    """What happens when a scheduled job is due, and its last run has not ended."""
+
+    SKIP = "skip"
+    ALLOW = "allow"
+    REPLACE = "replace"
+
+
+# What a cron expression means, and which time zones there are, is for clients and nodes to know.
+_CRON = text(r"@[a-z]+|[!-~]+( +[!-~]+){4}", "is no cron expression: give five fields, as in '30 2 * * *'", 256)
+_TIME_ZONE = text(r"[A-Za-z][A-Za-z0-9_+/-]*", "is no time zone: give one such as Europe/Stockholm")
+_JOB_NAMES = then(sequence(NAME, limits.DEPENDENCIES), lambda names: tuple(sorted(set(names))))
+
+
 @frozen(kw_only=True)
 class JobSpec:
     id: str = of(NAME)
@@ -89,6 +103,10 @@ class JobSpec:
     auto_revert: bool = of(FLAG, False, since=2)
     stop_signal: StopSignal = of(choice(StopSignal), StopSignal.TERM, since=2)
     stop_scope: StopScope = of(choice(StopScope), StopScope.ALL, since=2)
+    depends_on: tuple[str, ...] = of(_JOB_NAMES, (), since=2)
+    schedule: str | None = of(_CRON, None, since=2)
+    time_zone: str = of(_TIME_ZONE, "UTC", since=2)
+    on_overlap: OnOverlap = of(choice(OnOverlap), OnOverlap.SKIP, since=2)
 
     @property
     def restarts_whole(self) -> bool:
@@ -126,6 +144,11 @@ class JobSpec:
     def has_ports(self) -> bool:
         return any(task.ports for task in self.tasks)
 
+    @cached_property
+    def arrays(self) -> dict[str, TaskSpec]:
+        """Its tasks that have items, by name."""
+        return {task.name: task for task in self.tasks if task.items}
+
     @property
     def is_per_node(self) -> bool:
         """Whether all its tasks are. Such a job stops no other, and no drain waits for it."""
@@ -137,10 +160,11 @@ class JobSpec:
         elif self.task_scheduler is TaskScheduler.COLOCATED:
             self._check_sets()
         lanes = self.demand().lanes if len(self.tasks) > limits.GROWING_LANES else ()
-        if sum(lane.can_have_extras for lane in lanes) > limits.GROWING_LANES:
+        if sum(lane.can_grow for lane in lanes) > limits.GROWING_LANES:
             kinds = "that can grow and have resources, a node or tags of their own"
             raise Invalid(f"at most {limits.GROWING_LANES} may be tasks {kinds}; give the others a fixed size", "tasks")
         self._check_services()
+        self._check_batch()
         if self.has_ports:
             check_named_ports(self.tasks, self.references)
 
@@ -164,6 +188,22 @@ class JobSpec:
             raise Invalid(
                 "would come too late, since a crash kills a job with a task whose flux is kill", "auto_revert"
             )
+
+    def _check_batch(self) -> None:
+        for task in self.arrays.values():
+            if self.restarts_whole or self.is_stream or self.task_scheduler is TaskScheduler.COLOCATED:
+                together = "a job that restarts whole, a stream or a colocated job runs its workers together"
+                raise Invalid(f"{task.name!r} has items, which run one by one, but {together}", "tasks")
+            if self._is_named(task):
+                raise Invalid(f"a placeholder names {task.name!r}, but a task with items may have no slot 0", "tasks")
+        if self.id in self.depends_on:
+            raise Invalid("a job can't wait for itself", "depends_on")
+        if self.schedule is None and (self.time_zone != "UTC" or self.on_overlap is not OnOverlap.SKIP):
+            raise Invalid("is required in a job that has a time_zone or on_overlap", "schedule")
+        if self.schedule and self.depends_on:
+            raise Invalid("can't be set in a job with a schedule, whose runs start by the clock", "depends_on")
+        if self.schedule and len(self.id) > limits.SCHEDULED_NAME_LENGTH:
+            raise Invalid(f"may have {limits.SCHEDULED_NAME_LENGTH} characters in a job with a schedule", "id")
 
     def _is_named(self, task: TaskSpec) -> bool:
         return any(each.task == task.name for named in self.references.values() for each in named.values())

@@ -17,7 +17,7 @@ from ...scheduler.model.quantities import format_quantity
 from ...scheduler.model.queues import MAX_FACTOR, RECOVERY_QUEUE, ROOT, Queue, lineage, with_implied
 from .. import limits
 from .schema import FLAG, Invalid, Kind, Plain, of, record, sequence, shown, text, then
-from .units import QUOTA, parse_quantity
+from .units import QUOTA, duration, parse_quantity
 
 ANONYMOUS_USER, ANONYMOUS_GROUP = "nobody", "nogroup"
 _PART = re.compile(r"[0-9A-Za-z_#@/:-]{1,64}")
@@ -73,7 +73,7 @@ def _read_factor(value: object) -> int:
     return factor
 
 
-_ACL = Kind(Plain.TEXT, _read_acl, lambda acl: " ".join(map(",".join, acl)).rstrip(" "))
+ACL = Kind(Plain.TEXT, _read_acl, lambda acl: " ".join(map(",".join, acl)).rstrip(" "))
 
 
 @frozen(kw_only=True)
@@ -82,8 +82,10 @@ class QueueSpec:
     guaranteed: Resources = of(then(QUOTA, lambda amounts: amounts if any(dict(amounts).values()) else ()), ())
     max: Resources = of(QUOTA, ())
     priority_factor: int = of(Kind(Plain.QUANTITY, _read_factor, lambda factor: format_quantity("", factor)), WHOLE)
-    submit_acl: Acl | None = of(_ACL, None)
+    submit_acl: Acl | None = of(ACL, None)
     preempt_within: bool = of(FLAG, False, since=2)
+    max_per_user: Resources = of(QUOTA, (), since=2)
+    max_time_limit: int | None = of(duration(least=1), None, since=2)
 
 
 @frozen

@@ -10,6 +10,7 @@ from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, WHOLE, Resources, Tag
 from ...scheduler.model.task import UNBOUNDED, Sizing, TaskDemand
 from .. import limits
 from .check_spec import CheckSpec
+from .item_ranges import ITEM_RANGES, Ranges, count_items
 from .placeholders import placeholders_in
 from .ports import PORT_NAMES
 from .schema import (
@@ -97,14 +98,27 @@ class TaskSpec:
     ports: tuple[str, ...] = of(PORT_NAMES, (), since=2)
     check: CheckSpec | None = of(record(CheckSpec), None, since=2)
     memory_limit: int | None = of(MEMORY_SIZE, None, since=2)
+    items: int | None = of(integer(1, limits.ITEMS), None, since=2)
+    only_items: Ranges | None = of(ITEM_RANGES, None, since=2)
+    distributed: bool = of(FLAG, False, since=2)
 
     @property
     def low(self) -> int:
-        return self.peers or self.min_peers or 1
+        return 1 if self.items else self.peers or self.min_peers or 1
 
     @property
     def high(self) -> int:
-        return self.peers or self.max_peers or UNBOUNDED
+        return min(self.peers or self.max_peers or UNBOUNDED, self.items or UNBOUNDED)
+
+    @property
+    def size(self) -> int | None:
+        """What its workers are told: how many items there are, or how many slots if that is fixed."""
+        return self.items or (self.low if self.low == self.high else None)
+
+    @property
+    def item_ranges(self) -> Ranges:
+        """The items that it is to run."""
+        return self.only_items or (((0, self.items),) if self.items else ())
 
     @property
     def fewest(self) -> int:
@@ -115,6 +129,8 @@ class TaskSpec:
     def sizing(self) -> Sizing:
         if self.per_node:
             return Sizing.PER_NODE
+        if self.items:
+            return Sizing.ITEMS
         return Sizing.SHARDED if self.fewest < self.low else Sizing.ELASTIC
 
     @property
@@ -139,7 +155,7 @@ class TaskSpec:
         return placeholders_in([*(self.command or ()), *dict(self.env).values(), *(checking or ())])
 
     def demand(self, *, weighted: bool) -> TaskDemand:
-        return TaskDemand(
+        demand = TaskDemand(
             name=self.name,
             low=self.fewest,
             high=self.high,
@@ -150,6 +166,7 @@ class TaskSpec:
             resources=self.resources,
             immovable=self.flux is Flux.KILL,
         )
+        return demand.with_items_left(count_items(self.item_ranges)) if self.items else demand
 
     def __attrs_post_init__(self) -> None:
         if (self.command is None) == (self.function is None):
@@ -158,6 +175,8 @@ class TaskSpec:
             raise Invalid("is the interpreter of a function, and this task has a command", "python")
         if both := sorted(dict(self.env).keys() & self.secrets):
             raise Invalid(f"{both[0]} is set in env as well", "secrets")
+        if self.items or self.only_items:
+            self._check_items()
         if self.peers and (self.min_peers or self.max_peers):
             raise Invalid("sets both bounds, so leave out min_peers and max_peers", "peers")
         if self.low > self.high:
@@ -172,6 +191,21 @@ class TaskSpec:
             self._check_shards(self.min_available)
         if self.check and self.check.uses_a_port:
             self._check_checked_port(self.check.port)
+
+    def _check_items(self) -> None:
+        if self.items is None:
+            raise Invalid("chooses among the items of an array; set items", "only_items")
+        if (last := self.item_ranges[-1][1] - 1) >= self.items:
+            raise Invalid(f"there is no item {last}: {self.items} items are 0 to {self.items - 1}", "only_items")
+        given = {
+            "min_peers": self.min_peers not in (None, 1),
+            "min_available": self.min_available,
+            "per_node": self.per_node,
+            "on_exit": self.on_exit not in (None, OnExit.FINISH),
+            "flux": self.flux is not Flux.CONTINUE,
+        }
+        if field := next(filter(given.get, given), None):
+            raise Invalid("can't be set in a task with items, each of which runs by itself until it succeeds", field)
 
     def _check_shards(self, min_available: int) -> None:
         if self.peers is None:

@@ -77,6 +77,11 @@ class Lane:
     def can_have_extras(self) -> bool:
         return self.low < self.high and self.sizing is Sizing.ELASTIC
 
+    @property
+    def can_grow(self) -> bool:
+        """Whether it has wants, which take their turns in the order."""
+        return self.low < self.high and self.sizing in (Sizing.ELASTIC, Sizing.ITEMS)
+
 
 @lru_cache(maxsize=1024)
 def floating(tags: Tags) -> Need:

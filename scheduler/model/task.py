@@ -32,7 +32,7 @@ class Placement(StrEnum):
 
 
 class Sizing(IntEnum):
-    """What a task's workers above its minimum are. Unless they are extras, they are *desired*."""
+    """What a task's workers above its minimum are. Once placed, those that are no extras are *desired*."""
 
     ELASTIC = 0
     """Extras, if it can have any."""
@@ -40,6 +40,8 @@ class Sizing(IntEnum):
     """The rest of a fixed number of shards."""
     PER_NODE = 2
     """One on each further node that suits it."""
+    ITEMS = 3
+    """Each runs one item of an array after another. They are wanted as extras are, and kept as desired ones are."""
 
 
 @frozen(kw_only=True)
@@ -61,16 +63,22 @@ class TaskDemand:
     finished: int = 0
     asked: tuple[int, int] | None = None
     is_former: bool = False
+    items_left: int | None = None
+    """Of an array, which has no more workers than that."""
 
     @property
     def asked_bounds(self) -> tuple[int, int]:
-        """What `low` and `high` would be if no slot had finished, or were in a former part."""
+        """What `low` and `high` would be if no slot or item had finished, and no slot were in a former part."""
         return self.asked or (self.low, self.high)
 
     @property
     def has_numbering(self) -> bool:
         """Whether it takes no new slot number. A set that has all numbers but a few is negative."""
         return self.slots >= 0
+
+    def with_items_left(self, left: int) -> TaskDemand:
+        low, high = asked = self.asked_bounds
+        return evolve(self, low=min(low, left), high=min(high, left), asked=asked, items_left=left)
 
     def fixed_at(self, count: int) -> TaskDemand:
         if not self.finished:
