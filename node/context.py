@@ -42,7 +42,9 @@ class Context:
         """Higher than that of any earlier worker of this slot. Give it to stores that check fencing tokens."""
         self.node = environment["PEERFOLD_NODE"]
         self.size = int(environment["PEERFOLD_SIZE"]) if "PEERFOLD_SIZE" in environment else None
-        """How many slots the task has, if that is fixed."""
+        """How many items the task has, or how many slots if that is fixed."""
+        self.item = int(environment["PEERFOLD_ITEM"]) if "PEERFOLD_ITEM" in environment else None
+        """In an array, the item that this worker is to run."""
         self.leader = environment.get("PEERFOLD_LEADER")
         """If the size is fixed, the address of the node that had slot 0 when this worker started."""
         self.address = environment.get("PEERFOLD_ADDRESS", "127.0.0.1")

@@ -35,8 +35,10 @@ def variables(order: StartWorker, node: str, gpus: Sequence[str]) -> dict[str, s
         STOP_SIGNAL_VARIABLE: order.job.stop_signal.value,
         **{variable_of(name): str(number) for name, number in ports},
     }
-    if task.low == task.high:
-        found["PEERFOLD_SIZE"] = str(task.low)
+    if task.size is not None:
+        found["PEERFOLD_SIZE"] = str(task.size)
+    if order.item is not None:
+        found["PEERFOLD_ITEM"] = str(order.item)
     if order.leader is not None:
         found["PEERFOLD_LEADER"] = order.leader
     if gpus:

@@ -35,6 +35,7 @@ from .ports import PortPool
 from .pumps import Appender, Snapshotter
 from .reader import Reader
 from .switchboard import Switchboard
+from .timekeeper import Timekeeper
 from .warden_link import WardenLink
 from .workers import Workers
 
@@ -114,6 +115,7 @@ class _Node:
             me, self._warden, self._output, self._limits, options.secrets_dir, self._events.put, self._spawn
         )
         self._switchboard = Switchboard(me, self._events.put)
+        self._timekeeper = Timekeeper(me)
         self._exit: Exit | None = None
 
     def run(self) -> bool:
@@ -142,6 +144,8 @@ class _Node:
             self._state, effects = step(self._state, linux.now(), *events)
             for effect in effects:
                 self._carry_out(effect)
+            for due in () if self._state.is_behind else self._timekeeper.due(self._state.replica, linux.now()):
+                self._appender.append(due)
             if self._vitals:
                 self._note(self._vitals, events)
         return self._exit

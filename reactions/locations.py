@@ -1,7 +1,7 @@
 """Where a worker is to be found, and what it is told of where others are."""
 
 from ..replica.job_state import Job
-from ..replica.language.placeholders import SIZE, SLOT, Reference
+from ..replica.language.placeholders import ITEM, SIZE, SLOT, Reference
 from ..replica.language.ports import Ports
 from ..replica.rules import gates_of
 from ..replica.slot import Slot
@@ -20,10 +20,10 @@ def own_values(replica: Replica, slot: Slot, duty: Duty, location: Location) -> 
     """Of the placeholders that are about the worker itself."""
     if not gates_of(replica).fills_placeholders:
         return {}
-    size = {SIZE: str(duty.task.low)} if duty.task.low == duty.task.high else {}
+    numbers = {SLOT: slot.number, SIZE: duty.task.size, ITEM: replica.claims[slot].item}
     references = duty.spec.references[slot.task].items()
     own = {placeholder: _value(location, each) for placeholder, each in references if each.task is None}
-    return {SLOT: str(slot.number), **size, **{name: value for name, value in own.items() if value}}
+    return {name: str(value) for name, value in (numbers | own).items() if value is not None}
 
 
 def named_values(replica: Replica, slot: Slot, duty: Duty) -> dict[str, str | None]:

@@ -178,6 +178,7 @@ class StartWorker:
     location: Location
     values: Mapping[str, str]
     """Of the task's placeholders."""
+    item: int | None = None
 
 
 @frozen

@@ -7,6 +7,7 @@ from functools import cached_property
 from attrs import evolve
 
 from ..replica import limits
+from ..replica.handlers.items import items_on_offer
 from ..replica.job_state import Job
 from ..replica.language.commands import Claim, Ready, Release, SlotReport, Unready
 from ..replica.language.placeholders import as_written
@@ -59,7 +60,7 @@ class _Reconciler:
         self.runs = dict(work.runs.items())
         self.reserved = dict(work.reserved.items())
         self.asked_at: dict[tuple[str, Slot, int], int] = {}
-        self.crash_read_at: dict[tuple[Slot, int], int] = {}
+        self.back_offs: dict[tuple[Slot, int], int] = {}
         self.requests: dict[_Request, list[SlotReport]] = {Release: [], Unready: [], Ready: [], Claim: []}
         self.effects: list[Effect] = []
         self.wakes: list[int] = []
@@ -135,11 +136,12 @@ class _Reconciler:
 
     def start_or_claim(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
         due = {slot: duty for slot, duty in wanted.items() if slot not in self.runs}
-        due = {slot: duty for slot, duty in due.items() if not self._backing_off(slot, duty.job)}
+        due = {slot: duty for slot, duty in due.items() if not self._backing_off(slot, duty.job, held)}
         for slot, duty in due.items():
             if slot in held:
                 self._start_if_able(slot, held[slot], duty)
         unclaimed = {slot: duty for slot, duty in due.items() if slot not in self.replica.claims}
+        unclaimed = self._with_items(unclaimed | self._between_items(wanted))
         # A claim that starts a job's time_limit waits until its worker could start, after the others that are claimed.
         timed = {slot for slot, (job, *_) in unclaimed.items() if job.spec.time_limit and job.tenure.awaits_claim}
         for slot, duty in unclaimed.items() if timed else ():
@@ -148,6 +150,19 @@ class _Reconciler:
         for slot, duty in unclaimed.items():
             if slot not in timed or self._take_room(duty):
                 self._claim(slot, duty)
+
+    def _between_items(self, wanted: dict[Slot, Duty]) -> dict[Slot, Duty]:
+        """An array's slot is claimed right behind its release, which saves each item a round trip through the log."""
+        released = (Slot(report.job, report.task, report.slot) for report in self.requests[Release])
+        return {slot: wanted[slot] for slot in released if slot in wanted and wanted[slot].task.items}
+
+    def _with_items(self, slots: dict[Slot, Duty]) -> dict[Slot, Duty]:
+        """Less those of arrays that have no item to give."""
+        return {
+            slot: duty
+            for slot, duty in slots.items()
+            if not duty.task.items or items_on_offer(self.replica, duty.job, slot.task)
+        }
 
     def _claim(self, slot: Slot, duty: Duty) -> None:
         """The claim has the ports, so no worker can be ready before the log knows them."""
@@ -193,6 +208,7 @@ class _Reconciler:
             devices=duty.devices,
             leader=leader(self.replica, duty),
             location=location,
+            item=self.replica.claims[slot].item,
             values=own_values(self.replica, slot, duty, location) | known,
         )
         self.effects += [start, Say(Level.INFO, f"{slot} starts with token {token}")]
@@ -223,17 +239,20 @@ class _Reconciler:
             self._awaited[name] = self.replica.tallies.get(name, Tally()).claims > current
         return self._awaited.get(name, False)
 
-    def _backing_off(self, slot: Slot, job: Job) -> bool:
-        exits = job.exits.get(slot)
-        if exits is None or not exits.back_off:
-            return False
-        delay = exits.delay(job.spec.restart_delay)
-        read_at = self.crash_read_at[slot, exits.back_off] = self.work.crash_read_at.get(
-            (slot, exits.back_off), self.now
-        )
-        if self.now < read_at + delay:
-            self.wakes.append(read_at + delay)
-        return self.now < read_at + delay
+    def _backing_off(self, slot: Slot, job: Job, held: dict[Slot, int]) -> bool:
+        """A slot backs off before its claim. An item does so after, since only the claim says which it is."""
+        if (exits := job.exits.get(slot)) and exits.back_off:
+            return self._waits_out(slot, exits.back_off, exits.delay(job.spec.restart_delay))
+        item = self.replica.claims[slot].item if slot in held else None
+        crash = None if item is None else job.arrays[slot.task].crashed.get(item)
+        return crash is not None and self._waits_out(slot, held[slot], (crash.retry_at or 0) - self.replica.clock)
+
+    def _waits_out(self, slot: Slot, offset: int, delay: int) -> bool:
+        """The delay runs from when this node first came upon the entry at that offset."""
+        until = self.back_offs[slot, offset] = self.work.back_offs.get((slot, offset), self.now + delay)
+        if self.now < until:
+            self.wakes.append(until)
+        return self.now < until
 
     def _ask(self, command: _Request, slot: Slot, report: SlotReport) -> None:
         if self._is_due(command.name, slot, report.token or 0):
@@ -256,7 +275,7 @@ class _Reconciler:
         work = Work(
             runs=Map(self.runs.items()),
             asked_at=Map(self.asked_at.items()),
-            crash_read_at=Map(self.crash_read_at.items()),
+            back_offs=Map(self.back_offs.items()),
             reserved=Map(self.reserved.items()),
             wake_at=min(self.wakes, default=None),
         )

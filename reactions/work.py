@@ -61,8 +61,8 @@ class Work:
     runs: Map[Slot, Run] = field(factory=Map[Slot, Run])
     asked_at: Map[tuple[str, Slot, int], int] = field(factory=Map[tuple[str, Slot, int], int])
     """When each outstanding request, by command, slot and token, was last sent."""
-    crash_read_at: Map[tuple[Slot, int], int] = field(factory=Map[tuple[Slot, int], int])
-    """When this node learnt of the crash, by slot and offset, from which a back-off runs."""
+    back_offs: Map[tuple[Slot, int], int] = field(factory=Map[tuple[Slot, int], int])
+    """When each ends, by its slot and the offset from which it runs."""
     reserved: Map[Slot, Reserved] = field(factory=Map[Slot, Reserved])
     wake_at: int | None = None
 

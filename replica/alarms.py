@@ -21,7 +21,7 @@ _AT_ONCE = 0
 
 def next_alarm(engine_wakes_at: int, calendar: Calendar, deadlines: Deadlines, operations: Operations) -> Alarm:
     clocks = [engine_wakes_at, *(due for due, _ in deadlines[:1]), *(each.until for each in calendar.absences)]
-    if operations.agenda:
+    if operations.agenda or operations.ended_dependencies:
         clocks.append(_AT_ONCE)
     else:
         clocks += [*operations.held.values(), *operations.rolling.values(), *operations.timeouts.values()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ..scheduler.base.bits import has
 from ..scheduler.model.edits import Outcome
-from ..scheduler.model.parts import count_unplaced, unplaced
+from ..scheduler.model.parts import count_unplaced, count_without_items, unplaced
 from ..scheduler.model.schedule import Cause, Move, Schedule, ScheduledJob, Worker
 from ..scheduler.model.task import Sizing
 from .job_state import Job
@@ -24,7 +24,7 @@ class Budget:
         scheduled = schedule.jobs[job.spec.id]
         self._state, self._job = state, job
         may_hold_room = job.finished and job.finished > scheduled.demand.finished
-        self._unfinished = sum(scheduled.counts) - (_count_finished(job, scheduled) if may_hold_room else 0)
+        self._unfinished = count_without_items(scheduled) - (_count_finished(job, scheduled) if may_hold_room else 0)
         self._unplaced = count_unplaced(scheduled)
         self._unit = len(job.spec.tasks) if scheduled.demand.colocated else 1
 
@@ -67,6 +67,11 @@ def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
     return not holder.ready and ((exits is not None and exits.streak > 0) or _has_had_its_time(state, job, slot))
 
 
+def spends_budget(state: Replica | Update, job: Job, slot: Slot) -> bool:
+    """Whether stopping its worker does. An item serves nobody, and merely runs again."""
+    return slot.task not in job.arrays and not is_down(state, job, slot)
+
+
 def _has_had_its_time(state: Replica | Update, job: Job, slot: Slot) -> bool:
     """Rules that wait for such a worker for ever keep no record of which are starting."""
     starting, rollout = state.starting.get(slot.job), job.deployment.rollout
@@ -82,7 +87,7 @@ def allows_all(update: Update, moves: Sequence[Move], restarted: Sequence[Slot] 
     started = {Slot(move.job, move.task, move.slot) for move in moves if move.started}
     stopped = (Slot(move.job, move.task, move.slot) for move in moves if not move.started)
     taken_down = dict.fromkeys([*(slot for slot in stopped if slot in started), *restarted])
-    moved = Counter(slot.job for slot in taken_down if not is_down(update, update.jobs[slot.job], slot))
+    moved = Counter(slot.job for slot in taken_down if spends_budget(update, update.jobs[slot.job], slot))
     return all(Budget(update, update.schedule, update.jobs[name]).allows(count) for name, count in moved.items())
 
 
@@ -123,6 +128,10 @@ def is_per_node(schedule: Schedule, worker: Worker) -> bool:
     return schedule.jobs[worker.job].demand.sizing_of(worker.task) is Sizing.PER_NODE
 
 
+def runs_items(schedule: Schedule, worker: Worker) -> bool:
+    return schedule.jobs[worker.job].demand.sizing_of(worker.task) is Sizing.ITEMS
+
+
 def unit_of(job: Job, task: str, number: int) -> list[Slot]:
     """A slot, with the rest of its colocated set."""
     if job.spec.task_scheduler is TaskScheduler.COLOCATED:
@@ -139,7 +148,7 @@ def movable(state: Replica | Update, schedule: Schedule, node: str) -> Iterator[
     """For each job on a node, the tasks and slots that its budget lets go next, if any."""
     by_job: dict[str, list[tuple[int, int]]] = {}
     for worker in schedule.fleet.workers_on(node):
-        if not is_per_node(schedule, worker):
+        if not (is_per_node(schedule, worker) or runs_items(schedule, worker)):
             by_job.setdefault(worker.job, []).append((worker.task, worker.slot))
     for name, workers in by_job.items():
         job, tasks = state.jobs[name], schedule.jobs[name].demand.tasks
@@ -155,4 +164,5 @@ def is_available(state: Replica | Update, job: Job, slot: Slot) -> bool:
 
 
 def first_unavailable(state: Replica | Update, schedule: Schedule, job: Job) -> Slot | None:
-    return next((slot for slot in job.slots(schedule) if not is_available(state, job, slot)), None)
+    slots = (slot for slot in job.slots(schedule) if slot.task not in job.arrays)
+    return next((slot for slot in slots if not is_available(state, job, slot)), None)

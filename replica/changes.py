@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from ..scheduler.model.quantities import format_quantity, format_time
-from ..scheduler.model.schedule import Move, Peer, Preemption, SetAside
+from ..scheduler.model.schedule import Hold, Move, Peer, Preemption
 from ..scheduler.planning.planner import Span
 from .job_state import JobState
 from .language.ports import Ports
@@ -129,6 +129,33 @@ class Reverted(NamedTuple):
     job: str
 
 
+class ItemTaken(NamedTuple):
+    """It follows the claim."""
+
+    slot: Slot
+    item: int
+
+
+class ItemFailed(NamedTuple):
+    """It is past `max_restarts`. This follows the release."""
+
+    slot: Slot
+    item: int
+
+
+class Unblocked(NamedTuple):
+    """All that it depends on have completed."""
+
+    job: str
+
+
+class CameDue(NamedTuple):
+    job: str
+    at: int
+    run: str | None
+    """The job that it starts. None if it is skipped."""
+
+
 class Rebalancing(NamedTuple):
     job: str
     begun: bool
@@ -200,7 +227,7 @@ class ReservationDropped(NamedTuple):
 
 
 class SetAsideChanged(NamedTuple):
-    set_aside: SetAside | None
+    set_aside: Hold | None
 
 
 class Woke(NamedTuple):
@@ -233,6 +260,10 @@ Change = (
     | CanariesReady
     | Promoted
     | Reverted
+    | ItemTaken
+    | ItemFailed
+    | Unblocked
+    | CameDue
     | Rebalancing
     | Avoiding
     | NodeMarked
@@ -288,6 +319,10 @@ _CODES: dict[type, int] = {
     CanariesReady: 34,
     Promoted: 35,
     Reverted: 36,
+    ItemTaken: 37,
+    ItemFailed: 38,
+    Unblocked: 39,
+    CameDue: 40,
 }
 
 

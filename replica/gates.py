@@ -35,3 +35,9 @@ class Gates:
     """A stream keeps the clock of its last checkpoint."""
     fills_placeholders: bool
     """Nodes fill in `${{...}}`. Without it, that is text like any other."""
+    backfills: bool
+    """The engine is told how long each job with a `time_limit` has left."""
+    keeps_times: bool
+    """A job keeps the timestamps of its submission, its first start and its end."""
+    charges_the_sender: bool
+    """A job's user is whoever sent its latest revision, and not its first."""

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..scheduler.base.bits import members
 from ..scheduler.base.maps import Map
+from ..scheduler.model.demand import Demand
+from ..scheduler.model.lanes import UNRESTRICTED, Restrictions
 from ..scheduler.model.machine import Devices
 from ..scheduler.model.parts import unplaced
 from ..scheduler.model.schedule import Peer, Schedule, Worker
 from .exit_status import describe_exit
+from .items import Array
 from .language.job_spec import JobSpec
 from .revisions import Revision
 from .short_ids import ShortIds
@@ -28,10 +31,12 @@ class JobState(StrEnum):
     COMPLETED = "completed"
     KILLED = "killed"
     FAILED = "failed"
+    SCHEDULED = "scheduled"
+    """It never runs itself. Each due time of its schedule starts a copy of it."""
 
     @property
     def has_ended(self) -> bool:
-        return self not in (JobState.WAITING, JobState.RUNNING)
+        return self not in (JobState.WAITING, JobState.RUNNING, JobState.SCHEDULED)
 
 
 class LastRun(NamedTuple):
@@ -73,13 +78,19 @@ class Exits(NamedTuple):
 
     def delay(self, first: int) -> int:
         """How long the back-off after the last crash is."""
-        return min(first << min(max(self.streak - 1, 0), 32), max(first, _LONGEST_BACK_OFF))
+        return back_off(first, self.streak)
+
+
+def back_off(first: int, crashes: int) -> int:
+    """After so many in a row. It doubles with each."""
+    return min(first << min(max(crashes - 1, 0), 32), max(first, _LONGEST_BACK_OFF))
 
 
 class Tenure(NamedTuple):
     """A job's dealings with the others that share its cluster. Times are by the replica's clock."""
 
     user: str
+    """Who is charged for it."""
     queue: str
     entered: int
     """When it last began to wait or to run."""
@@ -90,6 +101,16 @@ class Tenure(NamedTuple):
     """Both are of the latest preemption that it had that part in."""
     awaits_claim: bool = False
     """It has its allocation, and its time begins to count at its first claim."""
+    submitter: str | None = None
+    """Who submitted it, once someone else has been its `user`."""
+    submitted_at: int | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+    """These three are timestamps, of its first start and of its end. Not all rules keep them."""
+
+    @property
+    def owner(self) -> str:
+        return self.submitter or self.user
 
 
 @frozen(eq=False)
@@ -170,6 +191,21 @@ class Job:
     """Why it ended."""
     flow: Flow | None = None
     last_runs: Map[Slot, LastRun] = field(factory=Map[Slot, LastRun])
+    arrays: Map[str, Array] = field(factory=Map[str, Array])
+    """By task."""
+    awaits: tuple[str, ...] = ()
+    """Those in its `depends_on` that have yet to complete."""
+
+    def demand(self, restrictions: Restrictions = UNRESTRICTED) -> Demand:
+        """What it asks of the scheduler, but for its finished slots."""
+        is_blocked = bool(self.awaits or self.spec.schedule)
+        demand = self.spec.demand(self.tenure.queue, restrictions, user=self.tenure.user, is_blocked=is_blocked)
+        for task, array in self.arrays.items():
+            demand = demand.with_items_left(task, array.left, running=False)
+        return demand
+
+    def with_array(self, task: str, array: Array) -> Job:
+        return evolve(self, arrays=self.arrays.set(task, array))
 
     def spec_of(self, slot: Slot) -> JobSpec:
         """What a worker of this slot is to run now."""
@@ -202,7 +238,7 @@ class Job:
         """When it reaches the limit on its present state, if it has one."""
         if self.state is JobState.RUNNING and self.spec.time_limit and not self.tenure.awaits_claim:
             return self.tenure.entered + self.spec.time_limit - self.tenure.ran
-        if self.state is JobState.WAITING and self.spec.wait_limit:
+        if self.state is JobState.WAITING and self.spec.wait_limit and not self.awaits:
             return self.tenure.entered + self.spec.wait_limit
         return None
 

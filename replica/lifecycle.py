@@ -5,16 +5,20 @@ from attrs import evolve
 from ..scheduler.base.bits import members
 from ..scheduler.base.maps import Map
 from ..scheduler.model.edits import DropJob, Outcome, Rerun
-from ..scheduler.model.parts import slots_left
+from ..scheduler.model.parts import count_without_items, slots_left
+from ..scheduler.model.quantities import counted
 from ..scheduler.model.schedule import Cause, Schedule, ScheduledJob
 from . import limits
 from .changes import JobRestarted, JobStateChanged
+from .items import Array
 from .job_state import Job, JobState
+from .language.item_ranges import format_ranges
 from .slot import Slot
 from .update import Update
 
 LOST_IMMOVABLE_WORKER = "it lost a worker of a task whose flux is kill"
-ALL_FINISHED = "all its workers exited 0"
+_ALL_FINISHED = "all its workers exited 0"
+_RANGES_NAMED = 20
 
 
 def end(update: Update, job: Job, state: JobState, why: str, *, crashed: bool = False) -> None:
@@ -35,9 +39,16 @@ def _record_end(update: Update, job: Job, state: JobState, why: str, *, revertib
     deployment = evolve(job.deployment, rollout=None, strikes=Map())
     if not (revertible and update.gates.rolls_back_failed_jobs):
         deployment = evolve(deployment, previous=None, revisions=deployment.revisions[-1:])
-    update.retime(job, update.put(evolve(job, state=state, ending=why, deployment=deployment)))
-    if operations.is_busy or operations.avoiding:
+    tenure = job.tenure._replace(ended_at=update.time) if update.gates.keeps_times else job.tenure
+    update.retime(
+        job, update.put(evolve(job, state=state, ending=why, deployment=deployment, tenure=tenure, awaits=()))
+    )
+    if operations.is_busy or operations.avoiding or job.spec.schedule:
         update.operations = operations.without_job(name)
+    if job.awaits:
+        update.operations = update.operations.without_dependent(name, job.awaits)
+    if name in operations.dependents:
+        update.operations = update.operations.with_ended_dependency(name, state.value, update.offset)
     update.ended = (*update.ended, name)
     update.changes.append(JobStateChanged(name, state))
 
@@ -51,18 +62,32 @@ def _why_killed(job: Job, outcome: Outcome) -> str:
 
 
 def complete_if_finished(update: Update, schedule: Schedule, job: Job) -> None:
-    """End a job once the worker of every slot that it has in the schedule has exited 0."""
-    if not job.finished or job.state.has_ended:
+    """End a job once the worker of every slot that it has in the schedule has exited 0, and no item is left."""
+    if not (job.finished or job.arrays) or job.state.has_ended or any(array.left for array in job.arrays.values()):
         return
     scheduled = schedule.jobs[job.spec.id]
-    if job.finished - scheduled.demand.finished < sum(scheduled.counts):
+    if job.finished - scheduled.demand.finished < count_without_items(scheduled):
         return
     if update.gates.frees_finished_slots:
-        is_done = all(_has_none_left(job, scheduled, task) for task in range(len(job.spec.tasks)))
+        tasks = (index for index, task in enumerate(job.spec.tasks) if not task.items)
+        is_done = all(_has_none_left(job, scheduled, task) for task in tasks)
     else:
         is_done = job.state is JobState.RUNNING and all(map(job.has_finished, job.slots(schedule)))
     if is_done:
-        end(update, job, JobState.COMPLETED, ALL_FINISHED)
+        end_with_no_work_left(update, job)
+
+
+def end_with_no_work_left(update: Update, job: Job) -> None:
+    if failures := [_failed_items(task, array) for task, array in job.arrays.items() if array.failed]:
+        end(update, job, JobState.FAILED, "; ".join(failures[:_RANGES_NAMED]))
+    else:
+        end(update, job, JobState.COMPLETED, _ALL_FINISHED)
+
+
+def _failed_items(task: str, array: Array) -> str:
+    ranges = array.failed_items()
+    named = format_ranges(ranges[:_RANGES_NAMED]) + " and more" * (len(ranges) > _RANGES_NAMED)
+    return f"{array.failed} of the {counted(array.total, 'item')} of {task} failed: {named}"
 
 
 def _has_none_left(job: Job, scheduled: ScheduledJob, task: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -44,6 +45,21 @@ class Chore(NamedTuple):
     name: str
 
 
+class EndedDependency(NamedTuple):
+    dependent: str
+    dependency: str
+    state: str
+    offset: int
+
+
+class Recurrence(NamedTuple):
+    """How far a job's schedule has come."""
+
+    last_due: int
+    """The timestamp of the last due time that was accepted, or else of when the schedule was set."""
+    last_run: str | None = None
+
+
 @frozen(kw_only=True)
 class Operations:
     """Times are by the replica's clock."""
@@ -71,6 +87,12 @@ class Operations:
     timeouts: Map[str, int] = field(factory=Map[str, int])
     """For a job that is being moved or rolled out, when one of its workers may next have had its `ready_timeout`."""
 
+    dependents: Map[str, Map[str, bool]] = field(factory=Map[str, Map[str, bool]])
+    """For a job that has not ended, those that wait for it."""
+    ended_dependencies: tuple[EndedDependency, ...] = ()
+    """Those that the jobs which wait for them have yet to learn of, oldest first."""
+    schedules: Map[str, Recurrence] = field(factory=Map[str, Recurrence])
+
     @property
     def is_busy(self) -> bool:
         planned = self.drains or self.rolling or self.rebalancing or self.reverting
@@ -88,4 +110,24 @@ class Operations:
             retrying=self.retrying.discard(job),
             reverting=self.reverting.discard(job),
             timeouts=self.timeouts.discard(job),
+            schedules=self.schedules.discard(job),
+        )
+
+    def with_dependent(self, job: str, dependencies: Iterable[str]) -> Operations:
+        changed = {name: self.dependents.get(name, Map[str, bool]()).set(job, True) for name in dependencies}
+        return evolve(self, dependents=self.dependents.update(changed))
+
+    def without_dependent(self, job: str, dependencies: Iterable[str]) -> Operations:
+        dependents = self.dependents
+        for name in filter(dependents.__contains__, dependencies):
+            others = dependents[name].discard(job)
+            dependents = dependents.set(name, others) if others else dependents.discard(name)
+        return evolve(self, dependents=dependents)
+
+    def with_ended_dependency(self, job: str, state: str, offset: int) -> Operations:
+        ended = (
+            EndedDependency(dependent=name, dependency=job, state=state, offset=offset) for name in self.dependents[job]
+        )
+        return evolve(
+            self, dependents=self.dependents.discard(job), ended_dependencies=(*self.ended_dependencies, *ended)
         )

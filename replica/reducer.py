@@ -11,6 +11,8 @@ from .agenda import carry_on
 from .alarms import next_alarm, wake
 from .bugs import Bug, describe_error
 from .changes import Change
+from .handlers.dependencies import tell_dependents
+from .handlers.permissions import authorize
 from .handlers.upgrading import take_over
 from .language.commands import Command, Leave
 from .language.conventions import CRASH_ID
@@ -66,6 +68,7 @@ def apply(replica: Replica, entry: Entry) -> Step:
             if (envelope := pop_envelope(table)) is not NO_ENVELOPE:
                 _check_fresh(update, envelope)
             command = pop_command(table, COMMANDS, rules.version)
+            authorize(update, command)
             rules.handlers[type(command)](update, command)
         except (Invalid, Rejected) as rejection:
             return Step(update.commit(), entry, envelope.id, command, str(rejection), (), None)
@@ -87,14 +90,23 @@ def _follow_up(update: Update) -> None:
         return
     if ringing:
         wake(update)
-    run_stages(update)
+    _schedule_with_dependents(update)
     if update.operations.is_busy:
         (carry_on if update.gates.bounds_each_entry else advance)(update)
-        run_stages(update)
+        _schedule_with_dependents(update)
     before = update.before
     is_as_before = update.schedule is before.schedule and update.operations is before.operations
     if ringing or not is_as_before or update.deadlines is not before.deadlines:
         _set_alarm(update)
+
+
+def _schedule_with_dependents(update: Update) -> None:
+    """A job that has waited for another has its turn at the room which that leaves. Scheduling may end more jobs."""
+    while True:
+        tell_dependents(update)
+        run_stages(update)
+        if not (update.operations.ended_dependencies and update.has_effort_left):
+            return
 
 
 def _follow_upgrade(update: Update) -> None:

@@ -15,6 +15,7 @@ class Origin(StrEnum):
     SCALE = "scale"
     ROLLBACK = "rollback"
     AUTO_REVERT = "auto-revert"
+    SCHEDULE = "schedule"
 
 
 class Revision(NamedTuple):

@@ -24,6 +24,7 @@ from .handlers import (
     reservations,
     reverting,
     rollouts,
+    schedules,
     settings,
     streams,
     submissions,
@@ -108,12 +109,20 @@ _RULES_1 = Rules(
         keeps_revisions=False,
         times_checkpoints=False,
         fills_placeholders=False,
+        backfills=False,
+        keeps_times=False,
+        charges_the_sender=False,
     ),
 )
 
 _RULES_2 = Rules(
     version=2,
-    handlers={**_RULES_1.handlers, commands.Promote: promotion.promote, commands.Unready: claims.unready},
+    handlers={
+        **_RULES_1.handlers,
+        commands.Promote: promotion.promote,
+        commands.Unready: claims.unready,
+        commands.Due: schedules.due,
+    },
     engine=EngineV2(),
     gates=Gates(
         steps_ahead_of_edits=False,
@@ -129,6 +138,9 @@ _RULES_2 = Rules(
         keeps_revisions=True,
         times_checkpoints=True,
         fills_placeholders=True,
+        backfills=True,
+        keeps_times=True,
+        charges_the_sender=True,
     ),
 )
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import evolve
 
-from ..scheduler.model.edits import Edit, Outcome
+from ..scheduler.model.edits import Edit, Outcome, SetRunTime
 from ..scheduler.model.schedule import GAP, Cause, Move, Preemption, Schedule, ScheduledJob
 from . import effort
 from .bugs import describe_error
@@ -24,7 +24,7 @@ from .update import Update
 
 def run_stages(update: Update) -> None:
     """Schedule the pending edits. That may complete a job, which is an edit in its turn."""
-    while edits := update.take_edits():
+    while edits := update.take_edits() or _corrected_run_times(update):
         adopt(update, _ask_engine(update, edits))
 
 
@@ -52,6 +52,8 @@ def adopt(update: Update, outcome: Outcome) -> None:
     _keep_or_retire_claims(update, outcome.moves)
     _forget_crashes_on_other_nodes(update, outcome.moves, jobs)
     _restart_and_complete(update, outcome, jobs)
+    for name in outcome.starved:  # one that has started again at once has the same state, and may have no moves
+        update.note_retimed(update.jobs[name])
 
 
 # The five stages.
@@ -98,6 +100,8 @@ class _MovedJob:
             ending=before.ending,
             flow=before.flow,
             last_runs=before.last_runs,
+            arrays=before.arrays,
+            awaits=before.awaits,
         )
 
 
@@ -132,6 +136,8 @@ def deallocate_starved_jobs(update: Update, jobs: list[_MovedJob]) -> None:
             awaits_claim = state is JobState.RUNNING and update.gates.times_from_first_claim
             job.state, job.tenure = state, job.tenure._replace(entered=update.clock, ran=ran, awaits_claim=awaits_claim)
             update.changes.append(JobStateChanged(job.name, state))
+            if update.gates.keeps_times and state is JobState.RUNNING and job.tenure.started_at is None:
+                job.tenure = job.tenure._replace(started_at=update.time)
 
 
 def assign_coordinators(update: Update, jobs: list[_MovedJob]) -> None:
@@ -185,6 +191,20 @@ def _ask_engine(update: Update, edits: Sequence[Edit]) -> Outcome:
         except Exception as error:
             fault = describe_error(error)
     return evolve(engine.edit_only(schedule, update.clock, edits), fault=fault)
+
+
+def _corrected_run_times(update: Update) -> list[Edit]:
+    """The engine takes a job to run from its allocation, and knows nothing of claims or of its earlier runs."""
+    if not update.retimed:
+        return []
+    edits: list[Edit] = []
+    for name in filter(update.schedule.jobs.__contains__, update.retimed):
+        job, age = update.jobs[name], update.schedule.jobs[name].age
+        started = job.tenure.entered if job.state is JobState.RUNNING else age.started
+        if (age.started, age.ran) != (started, job.tenure.ran):
+            edits.append(SetRunTime(job=name, started=started, ran=job.tenure.ran))
+    update.retimed = {}
+    return edits
 
 
 def _record_decisions(update: Update, outcome: Outcome) -> None:

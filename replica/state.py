@@ -51,6 +51,13 @@ class Holder(NamedTuple):
     retired: bool = False
     """Its worker is to stop, so that the slot can start again."""
     location: Location | None = None
+    item: int | None = None
+    """Which one it runs, if the slot is an array's."""
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it counts towards its job's budget, which is not for items."""
+        return self.ready and self.item is None
 
 
 class Tally(NamedTuple):
@@ -58,6 +65,8 @@ class Tally(NamedTuple):
 
     claims: int = 0
     ready: int = 0
+    """How many are serving."""
+    items: int = 0
 
 
 class Member(NamedTuple):

@@ -58,6 +58,7 @@ class Update:
         "members",
         "offset",
         "operations",
+        "retimed",
         "settings",
         "starting",
         "tallies",
@@ -81,6 +82,8 @@ class Update:
         self.changes: list[Change] = []
         self.effort = 0
         """What the entry has cost so far, as `effort.py` counts it."""
+        self.retimed: dict[str, None] = {}
+        """The jobs with a time limit of which the engine may have the wrong run time."""
         self._edits: list[Edit] = []
         self.fault: str | None = None
         """The bug that scheduling has met in this entry."""
@@ -147,13 +150,13 @@ class Update:
     def peer_of(self, job: Job, slot: Slot) -> Peer | None:
         return job.peer_of(self.schedule, slot)
 
-    def count_claims(self, job: str, claims: int = 0, ready: int = 0) -> None:
+    def count_claims(self, job: str, claims: int = 0, ready: int = 0, items: int = 0) -> None:
         before = self.tallies.get(job, Tally())
-        tally = Tally(before.claims + claims, before.ready + ready)
+        tally = Tally(before.claims + claims, before.ready + ready, before.items + items)
         self.tallies = self.tallies.set(job, tally) if tally.claims else self.tallies.discard(job)
 
     def set_holder(self, slot: Slot, holder: Holder) -> None:
-        self.count_claims(slot.job, ready=holder.ready - self.claims[slot].ready)
+        self.count_claims(slot.job, ready=holder.is_serving - self.claims[slot].is_serving)
         self.claims = self.claims.set(slot, holder)
         if holder.ready:
             self._end_starting(slot)
@@ -181,8 +184,8 @@ class Update:
     def withdraw_all(self, job: str, slots: Iterable[Slot]) -> None:
         holders = ((slot, self.claims.get(slot)) for slot in slots)
         withdrawn = {slot: each._replace(ready=False) for slot, each in holders if each and each.ready}
+        self.count_claims(job, ready=-sum(self.claims[slot].is_serving for slot in withdrawn))
         self.claims = self.claims.update(withdrawn)
-        self.count_claims(job, ready=-len(withdrawn))
         self.effort += len(withdrawn)
 
     def retire(self, slot: Slot, revision: int | None) -> None:
@@ -193,11 +196,11 @@ class Update:
         self.effort += 1
 
     def end_claim(self, slot: Slot, status: int | None = None, *, forced: bool = False, lapsed: bool = False) -> None:
-        node, token, ready, *_ = self.claims[slot]
+        node, token, *_ = holder = self.claims[slot]
         held = self.claims_by_node[node].discard(slot)
         self.claims = self.claims.discard(slot)
         self.claims_by_node = self.claims_by_node.set(node, held) if held else self.claims_by_node.discard(node)
-        self.count_claims(slot.job, -1, -ready)
+        self.count_claims(slot.job, claims=-1, ready=-holder.is_serving, items=-(holder.item is not None))
         self._end_starting(slot)
         self.changes.append(Released(slot, node, token, status, forced, lapsed))
         if (job := self.jobs.get(slot.job)) is not None:
@@ -210,12 +213,17 @@ class Update:
 
     def retime(self, before: Job | None, after: Job) -> None:
         """Keep the deadlines in step with a job's change of state."""
+        self.note_retimed(after)
         if before is not None and (due := before.due) is not None:
             at = bisect_left(self.deadlines, (due, after.spec.id))
             self.deadlines = self.deadlines[:at] + self.deadlines[at + 1 :]
         if (due := after.due) is not None:
             at = bisect_left(self.deadlines, (due, after.spec.id))
             self.deadlines = (*self.deadlines[:at], (due, after.spec.id), *self.deadlines[at:])
+
+    def note_retimed(self, job: Job) -> None:
+        if job.spec.time_limit and self.gates.backfills:
+            self.retimed[job.spec.id] = None
 
     def start_clock(self, job: Job) -> None:
         """A job that has awaited its first claim runs from now."""

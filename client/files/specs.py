@@ -32,7 +32,15 @@ def _read(kind: Kind[T], given: Written) -> T:
 
 
 def read_job(given: Written) -> JobSpec:
-    return _read(JOB, given)
+    return _read(Kind(JOB.shape, _with_known_schedule), given)
+
+
+def _with_known_schedule(value: object) -> JobSpec:
+    if (spec := JOB.read(value)).schedule:
+        from ..cron import check_schedule  # other jobs don't pay for the imports
+
+        check_schedule(spec, time.time_ns() // 1_000_000)
+    return spec
 
 
 def read_settings(given: Written) -> Configure:

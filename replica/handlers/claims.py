@@ -1,4 +1,4 @@
-"""Handlers for the right to run a slot. Who gets a claim never depends on the allocation, so nor does exclusion."""
+"""Handlers for the right to run a slot. A slot that is held is never given, whatever the allocation says."""
 
 from ...scheduler.base.maps import Map
 from ..changes import BecameReady, BecameUnready, Claimed, Located, StoppedByNode
@@ -10,6 +10,7 @@ from ..update import Rejected, Update
 from .avoidance import avoid_if_proven, consider_avoiding, note_failed_start, note_ready
 from .exits import note_exit, with_exits
 from .finishing import free_just_finished, is_on_trial
+from .items import claimable, end_item, give_item, offer_slots
 from .membership import member
 from .rollouts import end_if_recovered
 
@@ -17,9 +18,11 @@ from .rollouts import end_if_recovered
 def claim(update: Update, command: Claim) -> None:
     member(update, command.node, command.process)
     slots = [_slot(report) for report in command.slots]
-    free = {slot: update.offset for slot in slots if slot not in update.claims}
-    if not free:
+    unheld = [slot for slot in dict.fromkeys(slots) if slot not in update.claims]
+    if not unheld:
         raise Rejected(f"{slots[0]} is held by {update.claims[slots[0]].node}")
+    if not (free := dict.fromkeys(claimable(update, unheld, command.node), update.offset)):
+        raise Rejected(f"{unheld[0]} has no item for {command.node}")
     update.claims = update.claims.update(dict.fromkeys(free, Holder(command.node, update.offset)))
     held = update.claims_by_node.get(command.node, Map[Slot, int]())
     update.claims_by_node = update.claims_by_node.set(command.node, held.update(free))
@@ -28,6 +31,7 @@ def claim(update: Update, command: Claim) -> None:
     for slot in free:
         update.count_claims(slot.job, claims=1)
         update.changes.append(Claimed(slot, command.node, update.offset))
+        give_item(update, slot)
         if (job := update.jobs.get(slot.job)) and (exits := job.exits.get(slot)) and exits.back_off:
             job = with_exits(update, job, slot, exits._replace(back_off=0))
         if job and job.tenure.awaits_claim and (peer := update.peer_of(job, slot)) and peer.node == command.node:
@@ -72,13 +76,19 @@ def release(update: Update, command: Release) -> None:
     """Every exit happened before this entry, so all are judged by the schedule as it was then."""
     failed_starts: dict[tuple[str, str], Slot] = {}
     finished: dict[str, list[Slot]] = {}
+    ended_items: dict[tuple[str, str], list[int]] = {}
     for slot, report in _held(update, command).items():
         holder = _end_claim(update, slot, report)
-        if note_exit(update, slot, holder, report) and not holder.ready:
+        if holder.item is not None:
+            if end_item(update, slot, holder, report):
+                ended_items.setdefault((slot.job, slot.task), []).append(slot.number)
+        elif note_exit(update, slot, holder, report) and not holder.ready:
             note_failed_start(update, update.jobs[slot.job], slot, command.node)
             failed_starts[slot[:2]] = slot
         elif report.exit == 0 and _may_free(update, slot, holder):
             finished.setdefault(slot.job, []).append(slot)
+    for (name, task), numbers in ended_items.items():
+        offer_slots(update, name, task, numbers)
     for name, slots in finished.items():
         free_just_finished(update, name, slots)
     # With `retries_elsewhere` the agenda does this, since one release may name hundreds of jobs.

@@ -104,7 +104,9 @@ def vacate_step(update: Update, name: str, tried: int) -> int | None:
 def _next_to_vacate(update: Update, job: Job) -> Iterator[Sequence[Unit]]:
     """Node by node, in the order in which the drains were asked for."""
     scheduled, fleet = update.schedule.jobs[job.spec.id], update.schedule.fleet
-    parts = (part for part in scheduled.demand.leading_parts if scheduled.demand.sizing_of(part) is not Sizing.PER_NODE)
+    # A per-node worker is stopped last, and an item is left to end.
+    staying = Sizing.PER_NODE, Sizing.ITEMS
+    parts = (part for part in scheduled.demand.leading_parts if scheduled.demand.sizing_of(part) not in staying)
     if not (rows := {part: scheduled.seats[part] >> PEER_BITS for part in parts}):
         return
     occupied = set[int](np.unique(np.concatenate(list(rows.values()))).tolist()) - {GAP}

@@ -11,6 +11,7 @@ from ..language.entry import to_table
 from ..state import Beat, Member
 from ..update import Rejected, Update
 from .avoidance import forgive
+from .items import end_item
 from .maintenance import follow_marks, give_up, keep_slots
 from .reservations import note_arrival
 
@@ -86,7 +87,9 @@ def _depart(update: Update, node: str, *, evicted: bool) -> None:
     update.members, update.beats = update.members.discard(node), update.beats.discard(node)
     update.changes.append(NodeLeft(node, evicted))
     for slot in update.claims_by_node.get(node, ()):
+        holder = update.claims[slot]
         update.end_claim(slot)
+        end_item(update, slot, holder, report=None)
     if update.operations.held.get(node, 0) > update.clock:
         keep_slots(update, node)
     else:

@@ -12,12 +12,12 @@ from ...scheduler.model.parts import Progress, carried_over, with_progress
 from ...scheduler.model.queues import RECOVERY_QUEUE
 from ...scheduler.model.schedule import Cause, Move, ScheduledJob
 from .. import limits
-from ..budget import is_down, left_without_a_peer, unavailable
+from ..budget import left_without_a_peer, spends_budget, unavailable
 from ..bugs import explained
 from ..changes import JobUpdated
-from ..job_state import Deployment, Flow, Job, JobState
+from ..job_state import Deployment, Flow, Job, JobState, Tenure
 from ..language.job_spec import JOB, JobSpec
-from ..lifecycle import ALL_FINISHED, end
+from ..lifecycle import end_with_no_work_left
 from ..revisions import Origin, Revision
 from ..short_ids import ShortIds
 from ..slot import Slot
@@ -35,10 +35,11 @@ def revise(update: Update, job: Job, revision: Revision, queue: str) -> None:
     spec, name = revision.spec, job.spec.id
     # New code gets a new chance on the nodes that the old has failed on.
     renewed = spec.changed_since(job.spec, sizes=False)
-    demand, at_once = _next_demand(update, job, spec, queue, avoids=not renewed), spec.stops_all or job.spec.stops_all
+    tenure = _next_tenure(update, job, revision, queue)
+    demand, at_once = _next_demand(update, job, spec, tenure, avoids=not renewed), spec.stops_all or job.spec.stops_all
     if not any(task.high for task in demand.tasks):  # it has dropped all the slots that had not finished
         _record_update(update, job, revision, evolve(update.schedule.jobs[name], demand=demand), renewed)
-        end(update, update.jobs[name], JobState.COMPLETED, ALL_FINISHED)
+        end_with_no_work_left(update, update.jobs[name])
         return
     outcome = attempt(update, Revise(demand), RetryWaiting())
     if stopped := outcome.stopped_for_room:
@@ -122,7 +123,7 @@ def _revised(update: Update, job: Job, scheduled: ScheduledJob, revision: Revisi
     return evolve(
         job,
         spec=spec,
-        tenure=job.tenure._replace(queue=scheduled.demand.terms.queue),
+        tenure=_next_tenure(update, job, revision, scheduled.demand.terms.queue),
         deployment=Deployment(
             revision=revision.number,
             previous=previous,
@@ -150,11 +151,28 @@ def check_positions(job: Job, spec: JobSpec) -> None:
             raise Rejected(f"the positions of input {name} fit only its present size; kill the job to start afresh")
 
 
-def _next_demand(update: Update, job: Job, spec: JobSpec, queue: str, *, avoids: bool) -> Demand:
+def _next_tenure(update: Update, job: Job, revision: Revision, queue: str) -> Tenure:
+    tenure = job.tenure._replace(queue=queue)
+    if revision.user == tenure.user or not update.gates.charges_the_sender:
+        return tenure
+    return tenure._replace(user=revision.user, submitter=tenure.owner)
+
+
+def _check_kind(job: Job, spec: JobSpec) -> None:
+    def items(spec: JobSpec) -> dict[str, object]:
+        return {name: task.item_ranges for name, task in spec.arrays.items()}
+
+    if items(spec) != items(job.spec):
+        raise Rejected(f"the items of job {spec.id} can't change until it has ended; kill it, or use another name")
+    if bool(spec.schedule) != bool(job.spec.schedule):
+        raise Rejected(f"job {spec.id} can't gain or lose a schedule until it has ended; kill it, or use another name")
+
+
+def _next_demand(update: Update, job: Job, spec: JobSpec, tenure: Tenure, *, avoids: bool) -> Demand:
+    _check_kind(job, spec)
     scheduled = update.schedule.jobs[spec.id]
-    demand = spec.demand(
-        queue, scheduled.demand.restrictions if avoids else scheduled.demand.restrictions._replace(avoided=())
-    )
+    restrictions = scheduled.demand.restrictions
+    demand = evolve(job, spec=spec, tenure=tenure).demand(restrictions if avoids else restrictions._replace(avoided=()))
     check_positions(job, spec)
     is_running = scheduled.rank is not None
     if is_running and (demand.has_immovable_task or scheduled.demand.has_immovable_task):
@@ -178,4 +196,4 @@ def _moved(update: Update, job: Job, demand: Demand, moves: Sequence[Move]) -> l
         )
 
     slots = (Slot(move.job, move.task, move.slot) for move in own if not move.started and is_still_wanted(move))
-    return [slot for slot in slots if not is_down(update, job, slot)]
+    return [slot for slot in slots if spends_budget(update, job, slot)]

@@ -34,7 +34,7 @@ def staged(schedule: Schedule, demand: Demand) -> Demand | None:
         return None
     if demand.colocated and tasks.keys() != {task.name for task in old.demand.tasks}:
         return None
-    parts = [(part,) for part, task in enumerate(old.demand.tasks) if task.name in tasks]
+    parts = [(part,) for part, task in enumerate(old.demand.tasks) if task.name in tasks and task.items_left is None]
     former: list[FormerPart] = []
     for together in [lane.tasks for lane in old.demand.lanes] if demand.colocated else parts:
         pairs = sorted((tasks[old.demand.tasks[part].name], part) for part in together)

@@ -29,12 +29,15 @@ from .jobs import live
 def restart(update: Update, command: Restart) -> None:
     job = live(update, command.job)
     if job.state is not JobState.RUNNING:
-        raise Rejected(f"job {command.job} is waiting, and has no worker to restart")
+        raise Rejected(f"job {command.job} is {job.state}, and has no worker to restart")
     if command.task is None or command.slot is None:
         freed = [slot for slot in job.exits if is_freed(update.schedule, job, slot)]
         make_room_to_rerun(update, job, None)
         for slot in freed:
             _restart_slot(update, update.jobs[command.job], slot)
+        for task, array in job.arrays.items():
+            for number in array.running.values():
+                update.retire(Slot(command.job, task, number), None)
         has_canaries = needs_canaries(job.spec, job)
         begin_rollout(update, update.schedule, job, at_once=job.spec.stops_all, has_canaries=has_canaries, forced=True)
         return
@@ -113,12 +116,12 @@ def begin_rollout(
 
 
 def _staying(update: Update, schedule: Schedule, name: str) -> Iterator[Slot]:
-    """The slots that a job had before this entry, and still has."""
+    """The slots that a job had before this entry, and still has. An array's next items run the new revision."""
     old, new = update.before.schedule.jobs[name], schedule.jobs[name]
     present = {task.name: held(new, index) for index, task in enumerate(new.demand.own_tasks)}
     for index, task in enumerate(old.demand.own_tasks):
         numbers: list[int] = members(held(old, index) & present.get(task.name, 0)).tolist()
-        yield from (Slot(name, task.name, number) for number in numbers)
+        yield from (Slot(name, task.name, number) for number in numbers if task.items_left is None)
 
 
 def in_former_parts(schedule: Schedule, name: str) -> dict[Slot, None]:

@@ -14,6 +14,8 @@ def configure(update: Update, command: Configure) -> None:
     settings, scheduler = update.settings, command.job_scheduler
     if command.rules not in (None, settings.rules) and update.offset > 0:
         raise Rejected(f"the log is at rules version {settings.rules}; only `upgrade` changes that")
+    if command.admins is not None and not command.admins.admits(command.user, command.groups):
+        raise Rejected(f'admins would lock out {command.user}, who is sending it; list them, or set "*" for everybody')
     if scheduler is JobScheduler.PERCENTAGE:
         for job, scheduled in update.schedule.jobs.items():
             if not scheduled.demand.percentage:

@@ -2,17 +2,22 @@
 
 from attrs import evolve
 
+from ...scheduler.base.maps import Map
 from ...scheduler.model.demand import JobScheduler
 from ...scheduler.model.edits import AddJob
+from ...scheduler.model.quantities import format_duration
 from ...scheduler.model.queues import RECOVERY_QUEUE
 from ..changes import JobSubmitted
+from ..items import Array
 from ..job_state import Deployment, Flow, Job, JobState, Tenure
 from ..language.commands import Operated, Scale, Submit
 from ..language.job_spec import JOB, JobSpec, TaskScheduler
 from ..language.schema import Invalid, suggestion
 from ..language.task_spec import TaskSpec
+from ..operations import Recurrence
 from ..revisions import Origin, Revision
 from ..update import Rejected, Update
+from .dependencies import check_dependencies, follow_update, start_waiting
 from .jobs import check_version, live
 from .reservations import find
 from .revising import kept_revisions, revise
@@ -21,6 +26,8 @@ from .settings import update_sharing
 
 def submit(update: Update, command: Submit) -> None:
     spec = command.job.placed_by_default(update.settings.placement)
+    if spec.time_limit is None and (longest := update.settings.queues.max_time_limit(spec.queue)):
+        spec = evolve(spec, time_limit=longest[0])
     earlier = update.jobs.get(spec.id)
     if earlier is not None and not earlier.state.has_ended:
         check_version(earlier, command.if_version, update.offset)
@@ -33,7 +40,20 @@ def submit(update: Update, command: Submit) -> None:
 
 def enter(update: Update, spec: JobSpec, sender: Operated, flow: Flow, revisions: tuple[Revision, ...] = ()) -> None:
     """As a new job, in place of any of its name that has ended. The flow is for a stream."""
-    queue, number = _admit(update, spec, sender), update.offset
+    add_job(update, _revision(update, spec, sender), _admit(update, spec, sender), flow, revisions)
+
+
+def add_job(
+    update: Update,
+    revision: Revision,
+    queue: str,
+    flow: Flow,
+    revisions: tuple[Revision, ...] = (),
+    *,
+    submitter: str | None = None,
+) -> None:
+    """One that has been admitted to this queue."""
+    spec, number = revision.spec, update.offset
     if queue == RECOVERY_QUEUE:
         update_sharing(update)
     if spec.id in update.jobs:
@@ -42,16 +62,35 @@ def enter(update: Update, spec: JobSpec, sender: Operated, flow: Flow, revisions
         spec=spec,
         number=number,
         since=number,
-        state=JobState.WAITING,
+        state=JobState.SCHEDULED if spec.schedule else JobState.WAITING,
         version=number,
-        tenure=Tenure(sender.user, queue, update.clock),
-        deployment=Deployment(number, revisions=kept_revisions(update, revisions, _revision(update, spec, sender))),
+        tenure=Tenure(
+            user=revision.user,
+            queue=queue,
+            entered=update.clock,
+            submitter=submitter,
+            submitted_at=update.time if update.gates.keeps_times else None,
+        ),
+        deployment=Deployment(number, revisions=kept_revisions(update, revisions, revision)),
         flow=flow if spec.is_stream else None,
+        arrays=Map((name, Array.of(task.item_ranges)) for name, task in spec.arrays.items()),
+        awaits=spec.depends_on,
     )
     update.put(job)
     update.retime(None, job)
-    update.changes.append(JobSubmitted(spec.id, JOB.write(spec), sender.user, queue))
-    update.edit(AddJob(spec.demand(queue), number))
+    update.changes.append(JobSubmitted(spec.id, JOB.write(spec), revision.user, queue))
+    update.edit(AddJob(job.demand(), number))
+    if spec.depends_on:
+        start_waiting(update, spec.id, spec.depends_on)
+    if spec.schedule:
+        _start_schedule(update, spec.id)
+
+
+def _start_schedule(update: Update, name: str) -> None:
+    """Its first due time is the next from now."""
+    schedules = update.operations.schedules
+    recurrence = schedules.get(name, Recurrence(0))._replace(last_due=update.time)
+    update.operations = evolve(update.operations, schedules=schedules.set(name, recurrence))
 
 
 def scale(update: Update, command: Scale) -> None:
@@ -75,8 +114,12 @@ def _sized(task: TaskSpec, peers: int) -> TaskSpec:
 
 
 def update_job(update: Update, job: Job, spec: JobSpec, sender: Operated) -> None:
-    if spec != job.spec:
-        revise(update, job, _revision(update, spec, sender), _admit(update, spec, sender, job))
+    if spec == job.spec:
+        return
+    revise(update, job, _revision(update, spec, sender), _admit(update, spec, sender, job))
+    follow_update(update, job)
+    if (spec.schedule, spec.time_zone) != (job.spec.schedule, job.spec.time_zone):
+        _start_schedule(update, spec.id)
 
 
 def _revision(update: Update, spec: JobSpec, sender: Operated) -> Revision:
@@ -92,6 +135,23 @@ def _admit(update: Update, spec: JobSpec, sender: Operated, earlier: Job | None 
         raise Rejected(f"job {spec.id} has no percentage, which the percentage job scheduler needs")
     if spec.reservation not in (None, earlier and earlier.spec.reservation):
         find(update, spec.reservation or "")
+    check_dependencies(update, spec, earlier)
+    queue = _queue_for(update, spec, sender, earlier)
+    if earlier is None or (spec.time_limit, queue) != (earlier.spec.time_limit, earlier.tenure.queue):
+        _check_time_limit(update, spec, queue)
+    return queue
+
+
+def _check_time_limit(update: Update, spec: JobSpec, queue: str) -> None:
+    if queue == RECOVERY_QUEUE or (longest := update.settings.queues.max_time_limit(queue)) is None:
+        return
+    limit, whose = longest
+    if spec.time_limit is None or spec.time_limit > limit:
+        asked = f"a time_limit of {format_duration(spec.time_limit)}" if spec.time_limit else "no time_limit"
+        raise Rejected(f"job {spec.id} has {asked}, and the max_time_limit of {whose} is {format_duration(limit)}")
+
+
+def _queue_for(update: Update, spec: JobSpec, sender: Operated, earlier: Job | None) -> str:
     queue, tree = spec.queue, update.settings.queues
     if queue in tree.leaves and tree.admits(queue, sender.user, sender.groups):
         return queue

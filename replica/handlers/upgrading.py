@@ -13,6 +13,8 @@ def take_over(update: Update) -> None:
     if update.gates.replaces_unready_workers:
         # Nobody knows when they were claimed, so each gets all its `ready_timeout` from now.
         update.note_starting([slot for slot, holder in update.claims.items() if not holder.ready])
+    for name in update.before.schedule.jobs:
+        update.note_retimed(update.jobs[name])
     if update.gates.frees_finished_slots:
         _free_finished_slots(update)
 

@@ -72,7 +72,8 @@ def _within_bounds(job: Job, demand: Demand, held: Allocation) -> Iterator[str]:
     for task, scheduled in zip(job.spec.tasks, demand.own_tasks, strict=True):
         slots = nodes[task.name]
         count = len(slots) + scheduled.finished.bit_count()
-        if not task.fewest <= count <= task.high or max(slots, default=0) >= task.high:
+        fewest = min(task.fewest, job.arrays[task.name].left) if task.items else task.fewest
+        if not fewest <= count <= task.high or max(slots, default=0) >= task.high:
             yield f"{job.spec.id}/{task.name} has slots {sorted(slots)}, outside its bounds"
         if task.per_node and len(set(slots.values())) < len(slots):
             yield f"{job.spec.id}/{task.name} has two workers on one node"
@@ -110,12 +111,14 @@ def check_nothing_stranded(replica: Replica, allocations: dict[str, Allocation])
         spec = replica.jobs[name].spec
         if spec.task_scheduler is TaskScheduler.COLOCATED or scheduled.demand.placement.needs_one_zone:
             continue
+        if scheduled.demand.terms.is_blocked:
+            continue
         if not allocations[name] and (len(scheduled.counts) > 1 or schedule.job_scheduler is JobScheduler.PERCENTAGE):
             continue
         if not allocations[name] and schedule.set_aside and schedule.set_aside.job != name:
             continue
         for task, count in zip(scheduled.demand.tasks, scheduled.counts, strict=True):
-            if task.sizing is Sizing.SHARDED and schedule.set_aside and count:
+            if task.sizing in (Sizing.SHARDED, Sizing.ITEMS) and schedule.set_aside and count:
                 continue
             nodes = _open_to(scheduled.demand, task, allocations[name], [host.machine for _, host in idle])
             room = sum(_room_for(replica, fleet.rows[node], task) for node in nodes)
@@ -140,7 +143,7 @@ def check_desired_come_first(replica: Replica, allocations: dict[str, Allocation
     ]
     for job in (job for job in desiring if not (job.demand.colocated or job.demand.placement.needs_one_zone)):
         for task, count in zip(job.demand.tasks, job.counts, strict=True):
-            is_lacking = task.sizing is not Sizing.ELASTIC and count < task.high and not task.resources
+            is_lacking = task.sizing in (Sizing.SHARDED, Sizing.PER_NODE) and count < task.high and not task.resources
             if is_lacking and (nodes := _open_to(job.demand, task, allocations[job.demand.job], with_extras)):
                 yield f"{job.demand.job}/{task.name} lacks a worker while an extra has a peer of {nodes[0]}"
 

@@ -6,9 +6,10 @@ from ...errors import Error
 from ..reducer import Step
 from ..state import Replica
 from .allocations import allocation, check_desired_come_first, check_nothing_stranded, check_valid
+from .batch import check_dependencies, check_items, check_running_items_stay
 from .ownership import check_budgets, check_canaries, check_claims, check_closed_nodes, check_operations
 from .progress import check_cordoned_gpus, check_finished_slots, check_parts
-from .sharing import check_plans, check_within_max
+from .sharing import check_plans, check_within_max, check_within_max_per_user
 from .stability import check_placed_shards_stay, check_stable_names, check_still
 
 
@@ -43,11 +44,15 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
     yield from check_budgets(before, step)
     yield from check_canaries(before, step)
     yield from check_finished_slots(before, step)
+    yield from check_items(after)
+    yield from check_running_items_stay(before, step)
+    yield from check_dependencies(after)
     if after.schedule is not before.schedule or after.jobs is not before.jobs:
         allocations = {name: allocation(after, job) for name, job in after.jobs.items()}
         yield from check_valid(after, allocations)
         yield from check_parts(after)
         yield from check_within_max(after)
+        yield from check_within_max_per_user(after)
         yield from check_nothing_stranded(after, allocations)
         yield from check_desired_come_first(after, allocations)
         yield from check_placed_shards_stay(before, step)

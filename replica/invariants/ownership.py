@@ -19,8 +19,12 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
     held = {slot: (node, token) for node, slots in after.claims_by_node.items() for slot, token in slots.items()}
     if held != {slot: holder[:2] for slot, holder in after.claims.items()}:
         yield "the claims by slot and by node differ"
-    claims, ready = Counter(slot.job for slot in held), Counter(slot.job for slot in held if after.claims[slot].ready)
-    if dict(after.tallies.items()) != {job: (count, ready[job]) for job, count in claims.items()}:
+    claims, ready = (
+        Counter(slot.job for slot in held),
+        Counter(slot.job for slot in held if after.claims[slot].is_serving),
+    )
+    items = Counter(slot.job for slot in held if after.claims[slot].item is not None)
+    if dict(after.tallies.items()) != {job: (count, ready[job], items[job]) for job, count in claims.items()}:
         yield "the jobs' counts of claims are wrong"
     for slot in (slot for slots in after.starting.values() for slot in slots):
         if slot not in after.claims or after.claims[slot].ready:
@@ -80,7 +84,7 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
         stops_all = RolloutBegun(name, 0) in step.changes and (job.spec.stops_all or earlier.spec.stops_all)
         staying = {Slot(name, *key) for key in allocation(after, job).keys() & allocation(before, earlier).keys()}
         staying -= _given_up(job, step, (Cause.SHARE, Cause.UPDATED))
-        unfinished = (slot for slot in staying if not earlier.has_finished(slot))
+        unfinished = (slot for slot in staying if not earlier.has_finished(slot) and slot.task not in job.arrays)
         down = sum(not (job.has_finished(slot) or _is_ready(after, slot)) for slot in unfinished)
         one_set = len(job.spec.tasks) if job.spec.task_scheduler is TaskScheduler.COLOCATED else 0
         if not (stops_all or job.spec.restarts_whole) and down > max(job.spec.max_unavailable, one_set):
@@ -149,4 +153,4 @@ def _gone_down_unplanned(change: Change) -> Slot | None:
 
 
 def _is_ready(replica: Replica, slot: Slot) -> bool:
-    return (holder := replica.claims.get(slot)) is not None and holder.ready
+    return (holder := replica.claims.get(slot)) is not None and holder.is_serving

@@ -35,6 +35,40 @@ def headroom(replica: Replica, usage: Counter[tuple[str, str]], job: str, task: 
     asked = {PEERS: 1, **dict(task.resources)}
     for queue in _path(replica, job):
         yield from ((most - usage[queue.name, name]) // asked[name] for name, most in queue.max if name in asked)
+    for queue in _limiting_users(replica, job):
+        used = _user_usage(replica, queue, replica.jobs[job].tenure.user)
+        yield from ((most - used[name]) // asked[name] for name, most in queue.max_per_user if name in asked)
+
+
+def _limiting_users(replica: Replica, job: str) -> list[Queue]:
+    queue_state = replica.schedule.queue_state
+    return (
+        [each for each in (*_path(replica, job), queue_state.tree.queues[0]) if each.max_per_user]
+        if queue_state
+        else []
+    )
+
+
+def _user_usage(replica: Replica, queue: Queue, user: str) -> Counter[str]:
+    usage: Counter[str] = Counter()
+    for name, scheduled in replica.schedule.jobs.items():
+        if replica.jobs[name].tenure.user == user and queue in _limiting_users(replica, name):
+            for task, count in zip(scheduled.demand.tasks, scheduled.counts, strict=True):
+                usage.update({each: amount * count for each, amount in ((PEERS, 1), *task.resources)})
+    return usage
+
+
+def check_within_max_per_user(replica: Replica) -> Iterator[str]:
+    limited = (
+        (queue, replica.jobs[job].tenure.user)
+        for job in replica.schedule.jobs
+        for queue in _limiting_users(replica, job)
+    )
+    for queue, user in dict.fromkeys(limited):
+        used = _user_usage(replica, queue, user)
+        for name, most in queue.max_per_user:
+            if used[name] > most:
+                yield f"{user} uses {used[name]} {name} in {queue.name}, over its max per user of {most}"
 
 
 def check_within_max(replica: Replica) -> Iterator[str]:

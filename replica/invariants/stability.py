@@ -86,6 +86,10 @@ def check_still(replica: Replica) -> Iterator[str]:
     schedule = replica.schedule
     if schedule.index is not None and schedule.index != restored.schedule.index:
         yield "the engine's index differs from one built afresh"
+    kept, afresh = schedule.queue_state, restored.schedule.queue_state
+    if kept and afresh and kept.user_usage != afresh.user_usage:
+        yield "the users' usage differs from that counted afresh"
+
     if (restored.alarm, restored.deadlines) != (replica.alarm, replica.deadlines):
         yield "the alarm differs from one set afresh"
     if schedule.round is not None:

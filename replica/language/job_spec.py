@@ -68,7 +68,7 @@ class OnOverlap(StrEnum):
 
 
 # What a cron expression means, and which time zones there are, is for clients and nodes to know.
-_CRON = text(r"@[a-z]+|[!-~]+( +[!-~]+){4}", "is no cron expression: give five fields, as in '30 2 * * *'", 256)
+_CRON = text(r"@[a-z]+|[!-~]+( +[!-~]+){4,5}", "is no cron expression: give five fields, as in '30 2 * * *'", 256)
 _TIME_ZONE = text(r"[A-Za-z][A-Za-z0-9_+/-]*", "is no time zone: give one such as Europe/Stockholm")
 _JOB_NAMES = then(sequence(NAME, limits.DEPENDENCIES), lambda names: tuple(sorted(set(names))))
 
@@ -233,7 +233,14 @@ class JobSpec:
     def task_index(self, name: str) -> int | None:
         return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
 
-    def demand(self, queue: str | None = None, restrictions: Restrictions = UNRESTRICTED) -> Demand:
+    def demand(
+        self,
+        queue: str | None = None,
+        restrictions: Restrictions = UNRESTRICTED,
+        *,
+        user: str = "",
+        is_blocked: bool = False,
+    ) -> Demand:
         """In its own queue, unless it was forced into another."""
         weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
         tasks = [task.demand(weighted=weighted) for task in self.tasks]
@@ -242,6 +249,9 @@ class JobSpec:
             reservation=self.reservation,
             preemptible=self.preemptible,
             may_preempt=self.may_preempt and not self.is_per_node,
+            user=user,
+            time_limit=self.time_limit,
+            is_blocked=is_blocked,
         )
         return compile_demand(
             self.id,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]{1,200})\}\}")
-SLOT, SIZE, ADDRESS = "slot", "size", "address"
+SLOT, SIZE, ITEM, ADDRESS = "slot", "size", "item", "address"
 _PORT = "port."
 
 

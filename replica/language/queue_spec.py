@@ -106,7 +106,14 @@ class QueueTree:
     @cached_property
     def queues(self) -> tuple[Queue, ...]:
         return tuple(
-            Queue(spec.name, spec.guaranteed, spec.max, spec.priority_factor, spec.preempt_within)
+            Queue(
+                name=spec.name,
+                guaranteed=spec.guaranteed,
+                max=spec.max,
+                factor=spec.priority_factor,
+                preempt_within=spec.preempt_within,
+                max_per_user=spec.max_per_user,
+            )
             for spec in self.specs
         )
 
@@ -117,6 +124,11 @@ class QueueTree:
         """Any list on the queue's path may let someone in. A path without one is open."""
         acls = [acl for name in (*lineage(queue), ROOT) if (acl := self._by_name[name].submit_acl) is not None]
         return not acls or any(acl.admits(user, groups) for acl in acls)
+
+    def max_time_limit(self, queue: str) -> tuple[int, str] | None:
+        """The shortest on the queue's path, and whose it is."""
+        specs = (self._by_name[name] for name in (*lineage(queue), ROOT) if name in self)
+        return min(((spec.max_time_limit, spec.name) for spec in specs if spec.max_time_limit), default=None)
 
     def __attrs_post_init__(self) -> None:
         names = Counter(spec.name for spec in self.specs)

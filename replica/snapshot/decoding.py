@@ -16,14 +16,15 @@ from ...scheduler.model.machine import Devices
 from ...scheduler.model.parts import FormerPart, Numbering, Progress, with_progress
 from ...scheduler.model.queues import Sharing
 from ...scheduler.model.records import NodeRecord, QueueRecords, Records
-from ...scheduler.model.schedule import GAP, Peer, Round, Schedule, ScheduledJob, SetAside
+from ...scheduler.model.schedule import GAP, Peer, Promise, Round, ScheduledJob, SetAside
 from ...scheduler.planning.planner import Plan, Span
 from ..alarms import next_alarm
 from ..bugs import Bug
 from ..calendar import Absence, Calendar, Reservation
+from ..items import Array, Crash
 from ..job_state import Deployment, Exits, Flow, Job, JobState, LastRun, Place, Rollout, Strikes, Tenure
 from ..language.schema import Invalid
-from ..operations import Chore, Cordoned, CordonedGpus, Operations
+from ..operations import Chore, Cordoned, CordonedGpus, EndedDependency, Operations, Recurrence
 from ..revisions import Revision
 from ..rules import RULES, UnsupportedRules
 from ..settings import configured, sharing
@@ -32,6 +33,7 @@ from ..slot import Slot
 from ..state import Beat, Holder, Location, Member, Remembered, Replica, Settings, Tally
 from .stored import (
     STORED_REPLICA,
+    StoredArray,
     StoredFlow,
     StoredJob,
     StoredNode,
@@ -61,12 +63,16 @@ def decode_snapshot(data: bytes) -> Replica:
 def _revive(stored: StoredReplica) -> Replica:
     settings, calendar = configured(Settings(stored.rules), stored.settings), _revive_calendar(stored)
     engine = RULES[stored.rules].engine
-    schedule = engine.restore(_schedule_records(stored, sharing(settings, calendar)))
-    jobs = {job.spec.id: _revive_job(job, schedule) for job in stored.jobs}
+    jobs = {job.spec.id: _revive_job(job) for job in stored.jobs}
+    schedule = engine.restore(_schedule_records(stored, jobs, sharing(settings, calendar)))
+    for name in [name for name, job in jobs.items() if job.state is JobState.RUNNING]:
+        jobs[name] = evolve(jobs[name], short_ids=ShortIds(jobs[name].spec, schedule.jobs[name]))
     deadlines = tuple(sorted((due, name) for name, job in jobs.items() if (due := job.due) is not None))
     claims = {Slot(*claim[:3]): Holder(*claim[3:]) for claim in stored.claims}
     for *slot, address, ports in stored.locations:
         claims[Slot(*slot)] = claims[Slot(*slot)]._replace(location=Location(address, ports))
+    for *slot, item in stored.items:
+        claims[Slot(*slot)] = claims[Slot(*slot)]._replace(item=item)
     members = {
         node.join.node: Member.of(node.join, joined=node.joined) for node in stored.nodes if node.joined is not None
     }
@@ -95,13 +101,13 @@ def _revive(stored: StoredReplica) -> Replica:
     )
 
 
-def _schedule_records(stored: StoredReplica, shared: Sharing) -> Records:
+def _schedule_records(stored: StoredReplica, jobs: dict[str, Job], shared: Sharing) -> Records:
     live = [job for job in stored.jobs if not job.state.has_ended]
     gpus_out = {node: devices for node, _, devices in stored.cordoned_gpus}
     return Records(
         job_scheduler=stored.settings.job_scheduler or JobScheduler.BALANCED,
         nodes=[_node_record(node, gpus_out.get(node.join.node, ())) for node in stored.nodes],
-        jobs=list(map(_scheduled_job, live)),
+        jobs=[_scheduled_job(job, jobs[job.spec.id]) for job in live],
         devices={seat: devices for job in live for seat, devices in job.devices},
         queues=stored.ledger and _queue_records(stored.ledger, shared),
         starts=stored.starts,
@@ -118,7 +124,9 @@ def _node_record(node: StoredNode, closed_gpus: Devices) -> NodeRecord:
 
 def _queue_records(stored: StoredQueueState, shared: Sharing) -> QueueRecords:
     history = ((name, History(int(value, 16), since, int(usage, 16))) for name, value, since, usage in stored.history)
-    return QueueRecords(sharing=shared, history=Map(history), set_aside=stored.hold and SetAside(*stored.hold))
+    start = stored.promised_start
+    hold = stored.hold and (SetAside(*stored.hold) if start is None else Promise(*stored.hold, start))
+    return QueueRecords(sharing=shared, history=Map(history), set_aside=hold)
 
 
 def _last_beat(node: StoredNode) -> Beat:
@@ -142,8 +150,9 @@ def _by_job(rows: Iterable[tuple[str, str, int, T]]) -> Map[str, Map[Slot, T]]:
 
 def _tallies(claims: dict[Slot, Holder]) -> Map[str, Tally]:
     counts = Counter(slot.job for slot in claims)
-    ready = Counter(slot.job for slot, holder in claims.items() if holder.ready)
-    return Map((job, Tally(claims=count, ready=ready[job])) for job, count in counts.items())
+    ready = Counter(slot.job for slot, holder in claims.items() if holder.is_serving)
+    items = Counter(slot.job for slot, holder in claims.items() if holder.item is not None)
+    return Map((job, Tally(claims=count, ready=ready[job], items=items[job])) for job, count in counts.items())
 
 
 def _revive_operations(stored: StoredReplica) -> Operations:
@@ -160,6 +169,9 @@ def _revive_operations(stored: StoredReplica) -> Operations:
         cramped=Map((Chore(kind, name), True) for kind, name in stored.cramped),
         timeouts=Map(stored.timeouts),
         reverting=Map((job, True) for job in stored.reverting),
+        dependents=Map((job, Map((name, True) for name in waiting)) for job, waiting in stored.dependents),
+        ended_dependencies=tuple(map(EndedDependency._make, stored.ended_dependencies)),
+        schedules=Map((each.job, Recurrence(each.last_due, each.last_run)) for each in stored.schedules),
     )
 
 
@@ -175,8 +187,8 @@ def _revive_reservation(stored: StoredReservation) -> Reservation:
     return Reservation(spec, plan, stored.accepted, stored.over_at)
 
 
-def _scheduled_job(job: StoredJob) -> ScheduledJob:
-    demand = job.spec.demand(job.queue, Restrictions(*job.binding))
+def _scheduled_job(job: StoredJob, revived: Job) -> ScheduledJob:
+    demand = revived.demand(Restrictions(*job.binding))
     demand = demand.frozen_at(job.rooted) if job.rooted else demand
     if job.numberings or job.former:
         demand = with_progress(demand, _revive_progress(job), running=job.rank is not None)
@@ -188,7 +200,7 @@ def _scheduled_job(job: StoredJob) -> ScheduledJob:
         rank=job.rank,
         seats=tuple(sealed(ints(task)) for task in seats),
         counts=counts,
-        age=Age(*job.age, after_loss=job.after_loss),
+        age=Age(*job.age, after_loss=job.after_loss, started=job.run_time[0], ran=job.run_time[1]),
         backlog=tuple((task, int(slots, 16)) for task, slots in job.backlog),
     )
 
@@ -202,7 +214,7 @@ def _revive_progress(job: StoredJob) -> Progress:
     return Progress(numberings, former)
 
 
-def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
+def _revive_job(job: StoredJob) -> Job:
     name = job.spec.id
     places = {(task, number): tuple(map(Place._make, each)) for task, number, each in job.failed_in}
     causes = {(task, number): why for task, number, why in job.exit_causes}
@@ -219,6 +231,10 @@ def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
         preempted_by=job.preempted_by,
         victims=job.victims,
         awaits_claim=job.awaits_claim,
+        submitter=job.submitter,
+        submitted_at=job.submitted_at,
+        started_at=job.started_at,
+        ended_at=job.ended_at,
     )
     return Job(
         spec=job.spec,
@@ -229,12 +245,28 @@ def _revive_job(job: StoredJob, schedule: Schedule) -> Job:
         tenure=tenure,
         deployment=_revive_deployment(job),
         coordinator=Peer(*job.coordinator) if job.coordinator else None,
-        short_ids=ShortIds(job.spec, schedule.jobs[name]) if job.state is JobState.RUNNING else None,
         exits=exits,
         finished=sum(each.last == 0 for each in exits.values()),
         ending=job.ending,
         flow=job.flow and _revive_flow(name, job.flow),
         last_runs=Map((Slot(name, *stored[:2]), LastRun(*stored[2:])) for stored in job.last_runs),
+        arrays=Map((array.task, _revive_array(array)) for array in job.arrays),
+        awaits=job.awaits,
+    )
+
+
+def _revive_array(stored: StoredArray) -> Array:
+    crashed = {
+        each.item: Crash(crashes=each.crashes, status=each.status, node=each.node, why=each.why, retry_at=each.retry_at)
+        for each in stored.crashed
+    }
+    return Array(
+        total=stored.total,
+        queue=stored.queue,
+        running=Map(stored.running),
+        succeeded=stored.succeeded,
+        failed=sum(crash.retry_at is None for crash in crashed.values()),
+        crashed=Map(crashed.items()),
     )
 
 

@@ -6,7 +6,8 @@ from attrs import evolve
 from ...scheduler.model.lanes import UNRESTRICTED
 from ...scheduler.model.parts import FormerPart, Progress, progress_of
 from ...scheduler.model.records import devices_of
-from ...scheduler.model.schedule import QueueState, Schedule
+from ...scheduler.model.schedule import Promise, QueueState, Schedule
+from ..items import Array
 from ..job_state import Flow, Job, Rollout
 from ..language.commands import Join
 from ..revisions import Revision
@@ -15,6 +16,8 @@ from ..state import Beat, Member, Replica
 from .stored import (
     FORMAT,
     STORED_REPLICA,
+    StoredArray,
+    StoredCrash,
     StoredFlow,
     StoredFormerPart,
     StoredJob,
@@ -24,6 +27,7 @@ from .stored import (
     StoredReservation,
     StoredRevision,
     StoredRollout,
+    StoredSchedule,
 )
 
 
@@ -71,13 +75,22 @@ def encode_snapshot(replica: Replica) -> bytes:
         timeouts=tuple(operations.timeouts.items()),
         reverting=tuple(operations.reverting),
         locations=tuple((*slot, *holder.location) for slot, holder in claims if holder.location),
+        items=tuple((*slot, holder.item) for slot, holder in claims if holder.item is not None),
+        dependents=tuple((job, tuple(waiting)) for job, waiting in operations.dependents.items()),
+        ended_dependencies=operations.ended_dependencies,
+        schedules=tuple(StoredSchedule(job=job, **each._asdict()) for job, each in operations.schedules.items()),
     )
     return msgpack.packb(STORED_REPLICA.write(stored))
 
 
 def _store_queue_state(queue_state: QueueState) -> StoredQueueState:
     history = ((name, f"{each.value:x}", each.since, f"{each.usage:x}") for name, each in queue_state.history.items())
-    return StoredQueueState(history=tuple(history), hold=queue_state.set_aside)
+    hold = queue_state.set_aside
+    return StoredQueueState(
+        history=tuple(history),
+        hold=hold and (hold.job, hold.nodes),
+        promised_start=hold.start if isinstance(hold, Promise) else None,
+    )
 
 
 def _store_node(replica: Replica, row: int) -> StoredNode:
@@ -126,6 +139,9 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
         flow=job.flow and _store_flow(job.flow),
         age=scheduled.age[:2] if scheduled else (0, 0),
         after_loss=scheduled is not None and scheduled.age.after_loss,
+        run_time=(scheduled.age.started, scheduled.age.ran) if scheduled else (0, 0),
+        arrays=tuple(_store_array(task, array) for task, array in job.arrays.items()),
+        awaits=job.awaits,
         **job.tenure._asdict(),
     )
     if scheduled is None or scheduled.rank is None:
@@ -144,6 +160,17 @@ def _store_job(schedule: Schedule, job: Job) -> StoredJob:
 def _store_revision(job: Job, revision: Revision) -> StoredRevision:
     stored = StoredRevision(**revision._asdict())
     return evolve(stored, spec=None) if revision.number == job.deployment.revision else stored
+
+
+def _store_array(task: str, array: Array) -> StoredArray:
+    return StoredArray(
+        task=task,
+        total=array.total,
+        queue=array.queue,
+        running=tuple(array.running.items()),
+        succeeded=array.succeeded,
+        crashed=tuple(StoredCrash(item=item, **crash._asdict()) for item, crash in array.crashed.items()),
+    )
 
 
 def _store_former_part(part: FormerPart) -> StoredFormerPart:

@@ -31,6 +31,7 @@ _DEVICES = sequence(COUNT, MAX_NODE_GPUS)
 _CHORE = choice(ChoreKind), NAME
 _AMOUNTS = sequence(row(NAME, COUNT), _MANY)
 _HEARD = row(COUNT, _SIGNED)
+_PAIRS = sequence(row(COUNT, COUNT), _MANY)
 _IDS = sequence(row(NAME, COUNT), limits.ID_WINDOW)
 
 
@@ -89,6 +90,33 @@ class StoredFormerPart:
 
 
 @frozen(kw_only=True)
+class StoredCrash:
+    item: int = of(COUNT)
+    crashes: int = of(COUNT)
+    status: int = of(_SIGNED)
+    node: str = of(NAME)
+    why: str | None = of(_TEXT, None)
+    retry_at: int | None = of(COUNT, None)
+
+
+@frozen(kw_only=True)
+class StoredArray:
+    task: str = of(NAME)
+    total: int = of(COUNT)
+    queue: tuple[tuple[int, int], ...] = of(_PAIRS)
+    running: tuple[tuple[int, int], ...] = of(_PAIRS)
+    succeeded: int = of(COUNT)
+    crashed: tuple[StoredCrash, ...] = of(sequence(record(StoredCrash), _MANY))
+
+
+@frozen(kw_only=True)
+class StoredSchedule:
+    job: str = of(NAME)
+    last_due: int = of(_SIGNED)
+    last_run: str | None = of(NAME, None)
+
+
+@frozen(kw_only=True)
 class StoredJob:
     spec: JobSpec = of(JOB)
     number: int = of(COUNT)
@@ -125,6 +153,14 @@ class StoredJob:
     backlog: tuple[tuple[str, str], ...] = of(sequence(row(NAME, _SLOT_SET), _MANY), ())
     exit_causes: tuple[tuple[str, int, str], ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY), ())
     revisions: tuple[StoredRevision, ...] = of(sequence(record(StoredRevision), _MANY), ())
+    arrays: tuple[StoredArray, ...] = of(sequence(record(StoredArray), MAX_TASKS), ())
+    awaits: tuple[str, ...] = of(sequence(NAME, limits.DEPENDENCIES), ())
+    submitter: str | None = of(PERSON, None)
+    submitted_at: int | None = of(_SIGNED, None)
+    started_at: int | None = of(_SIGNED, None)
+    ended_at: int | None = of(_SIGNED, None)
+    run_time: tuple[int, int] = of(row(_CLOCK, _CLOCK), (0, 0))
+    """As the engine has it: when the job started, and how long it had run before."""
 
 
 @frozen(kw_only=True)
@@ -140,6 +176,7 @@ class StoredQueueState:
     history: tuple[Any, ...] = of(sequence(row(_TEXT, _HEXADECIMAL, _CLOCK, _HEXADECIMAL), _MANY))
     """Its numbers are too large for msgpack's."""
     hold: tuple[str, tuple[str, ...]] | None = of(row(NAME, sequence(NAME, MAX_NODES)), None)
+    promised_start: int | None = of(COUNT, None)
 
 
 @frozen(kw_only=True)
@@ -183,6 +220,11 @@ class StoredReplica:
     reverting: tuple[str, ...] = of(sequence(NAME, _MANY), ())
     locations: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, _AMOUNTS), _MANY), ())
     """Of the claims that have one: the slot, the address and the ports."""
+    items: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, COUNT), _MANY), ())
+    """Of the claims that have one: the slot and the item."""
+    dependents: tuple[tuple[str, tuple[str, ...]], ...] = of(sequence(row(NAME, sequence(NAME, _MANY)), _MANY), ())
+    ended_dependencies: tuple[Any, ...] = of(sequence(row(NAME, NAME, NAME, COUNT), _MANY), ())
+    schedules: tuple[StoredSchedule, ...] = of(sequence(record(StoredSchedule), _MANY), ())
 
 
 STORED_REPLICA: Kind[StoredReplica] = record(StoredReplica)

@@ -8,7 +8,7 @@ from attrs import evolve
 from ...scheduler.engine import Reasons
 from ...scheduler.model.machine import GPU
 from ...scheduler.model.quantities import format_time
-from ...scheduler.model.schedule import Column, Fleet, Peer
+from ...scheduler.model.schedule import Column, Fleet, Peer, Promise
 from ...scheduler.nodes.efficiency import average, efficiency
 from ..bugs import explained
 from ..job_state import Exits, Flow, Job, JobState
@@ -16,12 +16,16 @@ from ..rules import reasons_of
 from ..settings import as_command, settings_of
 from ..slot import Slot
 from ..state import Holder, Replica
+from .batch import describe_batch
+from .forecast import as_timestamp, estimated_starts
 from .operations import describe_deployment, describe_service
 from .sharing import describe_queues, describe_reservation, next_start, queue_of
 
+_JOBS_NAMED = 8
+
 
 def describe(replica: Replica) -> dict[str, Any]:
-    reasons, fleet = reasons_of(replica), replica.schedule.fleet
+    reasons, fleet, starts = reasons_of(replica), replica.schedule.fleet, estimated_starts(replica)
     used = {
         host.machine.name: (host.machine, efficiency(host.machine, row, fleet.free))
         for row, host in fleet.hosts.items()
@@ -39,10 +43,10 @@ def describe(replica: Replica) -> dict[str, Any]:
         "trouble": replica.trouble,
         "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
         "efficiency": _rounded(average(list(used.values()))),
-        "jobs": {name: describe_job(replica, job, reasons) for name, job in replica.jobs.items()},
+        "jobs": {name: describe_job(replica, job, reasons, starts.get(name)) for name, job in replica.jobs.items()},
         "claims": [_claim(slot, holder) for slot, holder in replica.claims.items()],
         "queues": describe_queues(replica),
-        "hold": (aside := replica.schedule.set_aside) and {"job": aside.job, "nodes": list(aside.nodes)},
+        "hold": _hold(replica),
         "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
     }
 
@@ -52,9 +56,16 @@ def describe_settings(replica: Replica) -> dict[str, Any]:
     return settings_of(evolve(as_command(replica), rules=None))
 
 
+def _hold(replica: Replica) -> dict[str, Any] | None:
+    if (hold := replica.schedule.set_aside) is None:
+        return None
+    start = as_timestamp(replica, hold.start) if isinstance(hold, Promise) else None
+    return {"job": hold.job, "nodes": list(hold.nodes), "start": start}
+
+
 def _claim(slot: Slot, holder: Holder) -> dict[str, Any]:
     held = {"node": holder.node, "token": holder.token, "ready": holder.ready, "retired": holder.retired}
-    return {"job": slot.job, "task": slot.task, "slot": slot.number, **held}
+    return {"job": slot.job, "task": slot.task, "slot": slot.number, **held, "item": holder.item}
 
 
 def _rounded(parts: dict[str, Fraction]) -> dict[str, float]:
@@ -87,7 +98,7 @@ def _free(fleet: Fleet, row: int, resource: str) -> int:
     return int(fleet.columns[Column.DEVICES][row].sum()) if resource == GPU else fleet.free[resource].item(row)
 
 
-def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]:
+def describe_job(replica: Replica, job: Job, reasons: Reasons, estimated_start: int | None = None) -> dict[str, Any]:
     name, running = job.spec.id, job.state is JobState.RUNNING
     return {
         "state": job.state.value,
@@ -105,12 +116,17 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons) -> dict[str, Any]
             for index, task in enumerate(job.spec.tasks)
         },
         **describe_deployment(replica, job),
+        **describe_batch(replica, job),
+        "estimated_start": estimated_start,
         "stream": job.flow and _stream(job, job.flow),
         "exits": [_exit(job, slot, exits) for slot, exits in job.exits.items()],
     }
 
 
 def _why_waiting(replica: Replica, job: Job, reasons: Reasons) -> str:
+    if job.awaits:
+        more = f" and {len(job.awaits) - _JOBS_NAMED} more" * (len(job.awaits) > _JOBS_NAMED)
+        return f"waits for {', '.join(job.awaits[:_JOBS_NAMED])}{more} to complete"
     parts = [explained(lambda: reasons.why_waiting(job.spec.id))]
     if by := job.tenure.preempted_by:
         parts.insert(0, f"last preempted by {by}")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
-from ...scheduler.model.quantities import counted
-from ...scheduler.model.schedule import Cause, Move, Preemption
+from ...scheduler.model.quantities import counted, format_time
+from ...scheduler.model.schedule import Cause, Move, Preemption, Promise
 from .. import changes
 from ..changes import Change
 from ..exit_status import describe_exit
@@ -12,6 +12,7 @@ from ..language.commands import Evict, Heartbeat, Leave, Operated
 from ..language.conventions import PADDING, ends_recovery
 from ..reducer import Step
 from ..slot import Slot
+from .forecast import as_timestamp
 
 _STOP_RULES = {
     Cause.SHARE: "its task's share has fallen",
@@ -200,6 +201,15 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_job("rollout", job, "is promoted, so its rollout goes on")
         case changes.Reverted(job):
             return _of_job("reverted", job, "goes back to the revision before its rollout, as its auto_revert says")
+        case changes.ItemTaken(slot, item):
+            return _of_slot("item", slot, f"takes item {item}", sender)
+        case changes.ItemFailed(slot, item):
+            return _of_slot("item", slot, f"gives up item {item}, which is past max_restarts", sender)
+        case changes.Unblocked(job):
+            return _of_job("unblocked", job, "waits for no other job any more")
+        case changes.CameDue(job, at, run):
+            outcome = f"starts {run}" if run else "skips it, since its last run has not ended"
+            return _of_job("due", job, f"has a run due at {format_time(at)}, and {outcome}")
         case changes.Rebalancing(job, begun):
             return _of_job("rebalancing", job, "begins to rebalance" if begun else "has finished rebalancing")
         case changes.Avoiding(job, nodes):
@@ -211,6 +221,9 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
         case changes.SetAsideChanged(aside):
             if aside is None:
                 return Told("hold", "the hold ends")
+            if isinstance(aside, Promise):
+                start = format_time(as_timestamp(step.replica, aside.start))
+                return _of_job("hold", aside.job, f"is promised a start by {start}")
             return _of_job("hold", aside.job, f"holds {', '.join(aside.nodes)}")
         case changes.NodeJoined(node, join):
             return _of_node("joined", node, f"joins with {counted(join['peers'], 'peer')}")

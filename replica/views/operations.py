@@ -5,7 +5,7 @@ from typing import Any
 from ...scheduler.model.edits import EmptyNodes
 from ...scheduler.model.quantities import counted, format_duration
 from ...scheduler.model.schedule import Column
-from ..budget import first_unavailable, is_per_node, lost_shards, movable, unavailable
+from ..budget import first_unavailable, is_per_node, lost_shards, movable, runs_items, unavailable
 from ..bugs import explained
 from ..handlers.drains import awaited_jobs
 from ..job_state import Job, JobState
@@ -76,12 +76,15 @@ def _why_draining(replica: Replica, node: str) -> str:
         return f"nowhere to move its work: {room}; for job {stopped[0]}: {why}"
     if not jobs:
         return "its last workers are stopping"
+    if (items := sum(runs_items(schedule, worker) for worker in schedule.fleet.workers_on(node))) == len(jobs):
+        return f"waiting for {counted(items, 'item')} to end"
     if lost := lost_shards(schedule, outcome.moves):
         return f"nowhere to move its work: {counted(len(lost), 'shard')} would be left unplaced, such as {lost[0]}"
     left = f"{counted(len(jobs), 'worker')} left"
     if any(movable(replica, schedule, node)):
         return f"{left}, with no room for the next until others have moved, or max_unavailable lets more move at once"
-    job = replica.jobs[jobs[0]]
+    moving = (each for each in schedule.fleet.workers_on(node) if not is_per_node(schedule, each))
+    job = replica.jobs[next(worker.job for worker in moving if not runs_items(schedule, worker))]
     budget = f"{unavailable(replica, replica.schedule, job)} unavailable of {job.spec.max_unavailable} allowed"
     late = first_unavailable(replica, schedule, job) or next(job.unplaced(schedule), None)
     return f"{left}; waiting for {late} to be ready ({budget})"

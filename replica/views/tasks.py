@@ -29,6 +29,8 @@ def count_slots(replica: Replica, job: Job) -> Iterator[TaskCounts]:
     for slot, exits in job.exits.items():
         finished[slot.task] += exits.last == 0
         restarts[slot.task] += exits.crashes
+    for name, array in job.arrays.items():
+        finished[name] = array.succeeded
     for index, task in enumerate(job.spec.tasks):
         name, lacking = task.name, _lacking(replica, job, index) if task.per_node else 0
         yield TaskCounts(

@@ -5,10 +5,11 @@ import numpy as np
 from ..base.arrays import Ints, Mask, any_row, everything, where, zeros
 from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
-from ..draft.job import DraftJob
+from ..draft.job import Asks, DraftJob
 from ..draft.quotas import Quotas
+from ..draft.user_limits import would_pass_a_limit
 from ..model.demand import JobScheduler
-from ..model.queues import AMOUNTS, leaves_in
+from ..model.queues import AMOUNTS, USER, leaves_in, user_of
 from ..model.schedule import Column
 from ..placing.place import Lack, try_when_empty
 
@@ -17,7 +18,23 @@ def has_headroom(draft: Draft, quotas: Quotas) -> Mask:
     """The waiting jobs that would fit under every max on their path, if all extras gave way."""
     traits = draft.waiting.table[waiting_table.TRAITS :]
     headroom = quotas.headroom(quotas.minimums(draft.running)).take(leaves_in(traits), axis=1)
-    return ~any_row(traits[AMOUNTS:] > headroom)
+    minimums = draft.running.table[running_table.LOW]
+    return ~any_row(traits[AMOUNTS:] > headroom) & _within_max_per_user(draft, quotas, minimums)
+
+
+def _within_max_per_user(draft: Draft, quotas: Quotas, peers: Ints) -> Mask:
+    """The waiting jobs that would be, if the running lanes had so many peers."""
+    running, waiting = draft.running, draft.waiting.table[waiting_table.TRAITS :]
+    if not quotas.tree.limits_users:
+        return everything(waiting.shape[1])
+    return ~would_pass_a_limit(quotas.tree, running.traits, peers // running.table[running_table.UNIT], waiting)
+
+
+def under_the_same_limits(draft: Draft, failed: Asks, traits: Ints) -> Mask:
+    """Of these lanes or jobs, those for which a failure may stand. If a max was in its way, only its user's."""
+    if (quotas := draft.quotas) is None or not quotas.tree.limits_users or quotas.cap(failed) is None:
+        return everything(traits.shape[1])
+    return traits[USER] == user_of(failed[0][0].job.demand.terms)
 
 
 def past_a_max(draft: Draft) -> list[DraftJob]:
@@ -74,6 +91,7 @@ def eligible(draft: Draft) -> Mask:
     if quotas := draft.quotas:
         maxes = quotas.headroom(np.zeros_like(quotas.usage)).take(queues, axis=1)
         unseen &= ~any_row(table[waiting_table.TRAITS + AMOUNTS :] > maxes)
+        unseen &= _within_max_per_user(draft, quotas, zeros(len(draft.running.held)))
     fitting: set[int] = set()
     while (unseen := unseen & (table[waiting_table.PERCENT] <= left.take(queues))).any():
         row = int(unseen.argmax())

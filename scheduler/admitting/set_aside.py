@@ -14,7 +14,7 @@ from ..draft.running_table import LOW, NEED
 from ..model.demand import Demand
 from ..model.lanes import floating
 from ..model.queues import AMOUNTS, SUBMITTED
-from ..model.schedule import Column, SetAside
+from ..model.schedule import Column, Hold, Promise, SetAside
 from ..nodes.room import Room
 from ..nodes.tag_matching import Matching
 from ..placing.acquire import Donors, acquire
@@ -28,8 +28,17 @@ def oldest(table: Ints) -> int:
     return int(table[waiting_table.JOB].min())
 
 
-def renew_set_aside(draft: Draft, quotas: Quotas, eligible: Mask, first: Callable[[Ints], int] = oldest) -> None:
-    """Set nodes aside for the `first` eligible waiting job that has waited long enough and fits the empty cluster."""
+def renew_set_aside(
+    draft: Draft,
+    quotas: Quotas,
+    eligible: Mask,
+    first: Callable[[Ints], int] = oldest,
+    promise_for: Callable[[Demand], Promise | None] = lambda _: None,
+) -> None:
+    """Set nodes aside for the `first` eligible waiting job that has waited long enough and fits the empty cluster.
+
+    If it can be promised a start, it gets that instead.
+    """
     after, table, set_aside = quotas.tree.sharing.hold_after, draft.waiting.table, None
     if after is not None:
         traits, totals = table[waiting_table.TRAITS :], ints([[quotas.totals[name]] for name in quotas.tree.resources])
@@ -37,8 +46,8 @@ def renew_set_aside(draft: Draft, quotas: Quotas, eligible: Mask, first: Callabl
         while set_aside is None and starving.any():
             demand = draft.jobs[draft.numbered[first(table[:, starving])]].demand
             old = quotas.set_aside
-            still_stands = old and old.job == demand.job and all(map(draft.room.has, old.nodes))
-            set_aside = old if still_stands else _choose(draft, demand)
+            still_stands = isinstance(old, SetAside) and old.job == demand.job and all(map(draft.room.has, old.nodes))
+            set_aside = promise_for(demand) or (old if still_stands else _choose(draft, demand))
             starving &= table[waiting_table.SHAPE] != demand.shape
     if set_aside != quotas.set_aside:
         quotas.set_aside, quotas.set_aside_passed, draft.changed.opened = set_aside, True, None
@@ -75,7 +84,7 @@ def _fullness(room: Room, demand: Demand) -> Ints:
     return np.maximum.reduce([(total - free) * _FULL // np.maximum(total, 1) for total, free in pairs])
 
 
-def acquire_beside(set_aside: SetAside, draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
+def acquire_beside(set_aside: Hold, draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
     """`acquire` a new minimum, or desired units, leaving alone the nodes that are set aside.
 
     Floating workers are on no node in particular, so for them the rule is one of counting: no more of their minimums

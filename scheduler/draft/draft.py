@@ -86,15 +86,16 @@ class Draft(Bookings):
         self.jobs = self.jobs.set(demand.job, ScheduledJob.waiting(demand, number, age))
         self.numbered = self.numbered.set(number, demand.job)
         self._wait(demand, number, age)
-        self.changed.newcomers.append(demand.job)
+        if not demand.terms.is_blocked:
+            self.changed.newcomers.append(demand.job)
         self.gpu_requests = with_requests_of(self.gpu_requests, demand)
 
     def drop_job(self, name: str, cause: Cause = Cause.JOB_ENDED) -> None:
         job = self.job(name)
-        if job.rank is None:
-            self.waiting.remove(job.demand, job.number)
-        else:
+        if job.rank is not None:
             self._stop(job, cause)
+        elif not job.demand.terms.is_blocked:
+            self.waiting.remove(job.demand, job.number)
         self._forget(job)
 
     def compact(self) -> None:
@@ -190,8 +191,9 @@ class Draft(Bookings):
         return [tree.traits(demand, job.age, lane.need.amounts) for lane in demand.lanes] if tree else []
 
     def _wait(self, demand: Demand, number: int, age: Age) -> None:
-        traits = self.quotas.tree.traits(demand, age, demand.request) if self.quotas else []
-        self.waiting.add(demand, number, age, traits)
+        if not demand.terms.is_blocked:
+            traits = self.quotas.tree.traits(demand, age, demand.request) if self.quotas else []
+            self.waiting.add(demand, number, age, traits)
 
     def starve(self, job: DraftJob, cause: Cause = Cause.STARVED) -> None:
         """Stop a running job whole. It waits again, unless it had an immovable task running."""
@@ -259,7 +261,7 @@ class Draft(Bookings):
         for index, lane in enumerate(job.lanes):
             if not lane.need.floats:
                 self._all_units.note(lane_id(rank, index), lane)
-            if self.quotas and self.keeps_elastic_tasks and lane.can_have_extras:
+            if self.quotas and self.keeps_elastic_tasks and lane.can_grow:
                 self._elastic_tasks.note(lane_id(rank, index), lane)
 
     def favour_the_granted(self) -> bool:

@@ -150,7 +150,7 @@ class DraftJob:
             lane.posted, lane.moved, peers = lane.units, False, lane.need.peers
             held, want, give = lane.units * peers, NO_WANT, NO_GIVE
             last, following = positions[index] if positions else (held - peers, held)
-            if lane.units < lane.high and lane.can_have_extras and not short:
+            if lane.units < lane.high and lane.can_grow and not short:
                 want = key(percentage, rank, following, peers, survivors)
             if lane.units > lane.low and lane.can_have_extras:
                 give = key(percentage, rank, last, peers, survivors)
@@ -171,11 +171,7 @@ class DraftJob:
         ]
 
     def _edges(self) -> list[tuple[int, int]]:
-        """For each lane, the task keys of its last extra worker and of its next one."""
-        return [
-            lane.task_order.edges(lane.units) if lane.low <= lane.units and lane.can_have_extras else (-1, -1)
-            for lane in self.lanes
-        ]
+        return [lane.edges() for lane in self.lanes]
 
     def _others_before(self, lane: DraftLane, task_key: int, edges: list[tuple[int, int]]) -> int:
         """How many workers of the job's other lanes come before a task key."""
@@ -214,6 +210,7 @@ class DraftLane:
         "_task_order",
         "added",
         "bounds",
+        "can_grow",
         "can_have_extras",
         "dropped",
         "high",
@@ -233,7 +230,7 @@ class DraftLane:
     def __init__(self, job: DraftJob, lane: Lane) -> None:
         self.job, self.bounds = job, lane.bounds
         self.need, self.tasks, self.low, self.high = lane.need, lane.tasks, lane.low, lane.high
-        self.sizing, self.can_have_extras = lane.sizing, lane.can_have_extras
+        self.sizing, self.can_grow, self.can_have_extras = lane.sizing, lane.can_grow, lane.can_have_extras
         peers = job.survivors if len(lane.tasks) == len(job.kept) else sum([job.kept[i] for i in lane.tasks])
         self.units = self.posted = peers // lane.need.peers
         """What it is granted, and what the running table knows of."""
@@ -260,7 +257,7 @@ class DraftLane:
 
     def unplaced(self, room: Room) -> int:
         """How many more units a lane with desired ones lacks."""
-        missing = self.high - self.units
+        missing = 0 if self.sizing is Sizing.ITEMS else self.high - self.units
         return min(missing, room.open_to(self.need).bit_count()) if self.sizing is Sizing.PER_NODE else missing
 
     @property
@@ -273,6 +270,13 @@ class DraftLane:
     def row(self) -> int:
         """In the running table, while its job runs."""
         return (self.job.row or 0) + self.job.lanes.index(self)
+
+    def edges(self) -> tuple[int, int]:
+        """The task keys of its last extra worker and of its next one, or -1 where it has none."""
+        if self.units < self.low or not self.can_grow:
+            return -1, -1
+        last, following = self.task_order.edges(self.units)
+        return last if self.can_have_extras else -1, following
 
     def forget_task_keys(self) -> None:
         self._task_order = None

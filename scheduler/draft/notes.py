@@ -2,6 +2,7 @@
 
 from attrs import Factory, define
 
+from ..model.edits import EndItems
 from ..model.schedule import Move, Preemption
 
 
@@ -27,4 +28,5 @@ class Changed:
     """The rows on which fixed units have given way, which may have freed more than was needed."""
     newcomers: list[str] = Factory(list[str])
     """The waiting jobs that have yet to be tried."""
+    ended_items: list[EndItems] = Factory(list[EndItems])
     capacity: bool = False

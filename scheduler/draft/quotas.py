@@ -4,7 +4,6 @@ from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,20 +15,14 @@ from ..model.quantities import CPU
 from ..model.queues import AMOUNTS, UNSET, leaves_in
 from ..model.schedule import QueueState
 from ..nodes.room import Room
+from .cap import Cap
 from .job import Asks, DraftLane
 from .running_table import JOB, LOW, TRAITS, RunningTable
+from .user_limits import UserLimits
 
 _LOAD_BITS = 40
 """The whole cluster weighs under 2 to this power, so that a load with the largest factor fits an int64."""
 _AMOUNT_BITS = 24
-
-
-class Cap(NamedTuple):
-    """A queue's limit on one resource, by column and row in the tree, and by how much an ask would pass it."""
-
-    queue: int
-    resource: int
-    excess: int
 
 
 def _within(slack: Ints, amounts: Ints, more: Ints | int) -> Mask:
@@ -63,6 +56,7 @@ class Quotas:
         self.changed_leaves: set[int] = set()
         """The leaves in which a job has gained or lost something during this entry."""
         self._room, self._usage, self._limits = room, queue_state.usage, self.tree.max
+        self._users = UserLimits(self.tree, queue_state.user_usage)
         self._charges: dict[DraftLane, int] = {}
         self._slacks: dict[tuple[int, ...], Ints] = {}
         self._priorities: dict[int, int] = {}
@@ -73,6 +67,15 @@ class Quotas:
 
     @property
     def usage(self) -> Ints:
+        self._post_charges()
+        return self._usage
+
+    @property
+    def users(self) -> UserLimits:
+        self._post_charges()
+        return self._users
+
+    def _post_charges(self) -> None:
         if self._charges:
             usage = self._usage.copy()
             for lane, units in filter(itemgetter(1), self._charges.items()):
@@ -80,9 +83,11 @@ class Quotas:
                 for resource, amount in enumerate(self.tree.vector(lane.need.amounts)):
                     for queue in self.tree.lineages[leaf]:
                         usage[resource, queue] += amount * units
+                if self.tree.limits_users:
+                    amounts = [amount * units for amount in self.tree.vector(lane.need.amounts)]
+                    self._users.charge(lane.job.demand.terms, amounts)
             self._usage, self.peak = usage, np.maximum(self.peak, usage)
             self._charges, self._slacks = {}, {}
-        return self._usage
 
     def minimums(self, running: RunningTable) -> Ints:
         """What each queue would use without its extras."""
@@ -120,18 +125,18 @@ class Quotas:
     def cap(self, asks: Asks) -> Cap | None:
         """The nearest limit that the asks would pass."""
         lineage, usage = self.tree.lineages[self.leaf(asks[0][0])], self.usage
-        for resource, amount in enumerate(self._sums(asks)):
+        for resource, amount in enumerate(amounts := self._sums(asks)):
             for queue in lineage if amount else ():
                 limit: int = self._limits.item(resource, queue)
                 if limit != UNSET and (excess := usage.item(resource, queue) + amount - limit) > 0:
                     return Cap(queue, resource, excess)
-        return None
+        return self.users.cap(asks[0][0].job.demand.terms, amounts) if self.tree.limits_users else None
 
     def excess(self) -> Cap | None:
         """A max that is passed already, as when it has just been lowered."""
         over = self.usage - self._limits
         resource, queue = divmod(int(over.argmax()), over.shape[1])
-        return Cap(queue, resource, over.item(resource, queue)) if over[resource, queue] > 0 else None
+        return Cap(queue, resource, over.item(resource, queue)) if over[resource, queue] > 0 else self.users.excess()
 
     def headroom(self, usage: Ints) -> Ints:
         """The least that is left under a max on each queue's path."""
@@ -229,7 +234,13 @@ class Quotas:
         self.history = self.history.update(steps)
 
     def commit(self) -> QueueState:
-        return QueueState(tree=self.tree, usage=sealed(self.usage), history=self.history, set_aside=self.set_aside)
+        return QueueState(
+            tree=self.tree,
+            usage=sealed(self.usage),
+            history=self.history,
+            set_aside=self.set_aside,
+            user_usage=self.users.usage,
+        )
 
 
 def _by_peers(totals: dict[str, int]) -> Scarcity:

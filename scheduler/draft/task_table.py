@@ -17,7 +17,10 @@ def _columns_of(lane_id: int, lane: DraftLane) -> Ints:
     units = max(lane.units, lane.low)
     counts = TaskOrder(lane.bounds, _NO_SURVIVORS).counts(units) if len(lane.bounds) > 1 else [units]
     tasks = zip(lane.bounds, counts, strict=True)
-    return ints([(lane_id, task, weight, low, count, high) for (task, low, high, weight), count in tasks]).T
+    # What an array holds is no extra, and counts with the minimums.
+    return ints(
+        [(lane_id, task, weight, low + lane.desired, count, high) for (task, low, high, weight), count in tasks]
+    ).T
 
 
 class TaskTable(LaneTable):

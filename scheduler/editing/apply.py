@@ -45,6 +45,10 @@ def _apply(draft: Draft, edit: Edit) -> None:
             progress.rerun(draft, job, slots)
         case edits.HandOver(job, slots):
             progress.hand_over(draft, job, slots)
+        case edits.EndItems():
+            progress.end_items(draft, edit)
+        case edits.SetRunTime():
+            jobs.set_run_time(draft, edit)
         case edits.SetJobScheduler(job_scheduler):
             queues.set_job_scheduler(draft, job_scheduler)
         case edits.SetSharing(sharing):

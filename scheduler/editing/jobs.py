@@ -11,6 +11,7 @@ from ..draft.backlog import with_stopped
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..model.demand import Demand
+from ..model.edits import SetRunTime
 from ..model.lanes import Lane, Restrictions
 from ..model.machine import GPU, Devices, Tags
 from ..model.parts import unplaced
@@ -27,6 +28,12 @@ def drop_job(draft: Draft, name: str) -> None:
 def avoid(draft: Draft, name: str, nodes: tuple[str, ...]) -> None:
     if name in draft.jobs:
         restrict(draft, name, draft.job(name).demand.restrictions._replace(avoided=nodes))
+
+
+def set_run_time(draft: Draft, edit: SetRunTime) -> None:
+    job = draft.job(edit.job)
+    job.age = job.age._replace(started=edit.started, ran=edit.ran)
+    revise(draft, job.demand)
 
 
 def revise(draft: Draft, demand: Demand) -> None:

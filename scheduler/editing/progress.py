@@ -1,4 +1,4 @@
-"""Slots that finish, run again, or are reached by a rollout that moves them. None of it costs the size of the job."""
+"""Items and slots that finish, and slots that run again or are moved by a rollout. None costs the size of the job."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,10 +7,10 @@ from ..draft.draft import Draft
 from ..draft.job import DraftJob, Spot
 from ..draft.slots import put_back
 from ..model.demand import Demand
-from ..model.edits import NamedSlots
+from ..model.edits import EndItems, NamedSlots
 from ..model.machine import GPU, Devices
 from ..model.parts import Numbering, Progress, numbering_of, progress_of, seated, with_progress
-from ..model.schedule import PEER_BITS, Cause, Move
+from ..model.schedule import GAP, PEER_BITS, Cause, Move
 from .jobs import reshape, revise
 from .nodes import lift_if_off_closed_nodes, take_off
 
@@ -30,6 +30,29 @@ def finish(draft: Draft, name: str, slots: NamedSlots, *, stops_growth: bool) ->
     _vacate(draft, job, done, range(len(job.seats)), Cause.FINISHED)
     _set_progress(draft, job, Progress(numberings, former))
     lift_if_off_closed_nodes(draft, [name])
+
+
+def end_items(draft: Draft, edit: EndItems) -> None:
+    """The idle slots keep their seats until `offer_idle_slots`, so that later edits find the job as it is seated."""
+    if edit.job not in draft.jobs:
+        return
+    job = draft.job(edit.job)
+    demand = job.demand.with_items_left(edit.task, edit.left, running=job.rank is not None)
+    if demand is not job.demand:
+        _set_demand(draft, job, demand)
+    draft.changed.ended_items.append(edit)
+
+
+def offer_idle_slots(draft: Draft) -> None:
+    """Give up their room without stopping them. One that its job wins back has never moved."""
+    for ended in (each for each in draft.changed.ended_items if each.job in draft.jobs):
+        job = draft.job(ended.job)
+        lane = next(lane for lane in job.lanes if job.demand.tasks[lane.tasks[0]].name == ended.task)
+        seats = job.seats[lane.tasks[0]]
+        spots = [lane.spot(draft.room, slot) for slot in ended.idle if slot < len(seats) and seats[slot] != GAP]
+        for spot in spots:
+            draft.take_spot(lane, spot)
+        draft.open(spot.row for spot in spots)
 
 
 def rerun(draft: Draft, name: str, slots: NamedSlots | None) -> None:
@@ -83,10 +106,14 @@ def _vacate(draft: Draft, job: DraftJob, slots: dict[str, int], parts: Iterable[
 
 
 def _set_progress(draft: Draft, job: DraftJob, progress: Progress) -> None:
+    _set_demand(draft, job, with_progress(job.demand, progress, running=job.rank is not None))
+
+
+def _set_demand(draft: Draft, job: DraftJob, demand: Demand) -> None:
     if job.rank is None:
-        revise(draft, with_progress(job.demand, progress, running=False))
+        revise(draft, demand)
     else:
-        reshape(draft, [with_progress(job.demand, progress, running=True)])
+        reshape(draft, [demand])
 
 
 def _with_the_same_gpus(demand: Demand, stops: Sequence[Move]) -> list[Move]:

@@ -1,11 +1,14 @@
 """Following a change in how the cluster is shared: its job scheduler, its queues or its active reservations."""
 
+from attrs import evolve
+
 from ..base.arrays import Ints, ints, zeros
 from ..base.maps import Map
 from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
 from ..draft.job_order import JOB_ORDERS
 from ..draft.quotas import Quotas
+from ..draft.user_limits import usage_by_user
 from ..model.demand import Age, Demand, JobScheduler
 from ..model.fair_share import History
 from ..model.machine import PEERS
@@ -34,12 +37,15 @@ def compute_quotas(draft: Draft) -> None:
         draft.running.set_traits(tree.with_leaves(draft.running.traits))
         draft.waiting.set_traits(tree.with_leaves(draft.waiting.table[waiting_table.TRAITS :]))
     usage = tree.summed(draft.running.traits, draft.running.held)
+    queue_state = QueueState(tree=tree, usage=usage)
     if old:
         history = _carried_over(old, tree, usage, draft.clock)
-        queue_state = QueueState(tree=tree, usage=usage, history=history, set_aside=old.set_aside)
-        draft.quotas = Quotas(queue_state, draft.room)
-    else:
-        draft.quotas = Quotas(QueueState(tree=tree, usage=usage), draft.room)
+        queue_state = evolve(queue_state, history=history, set_aside=old.set_aside)
+    if tree.limits_users:
+        units = draft.running.held // draft.running.table[running_table.UNIT]
+        queue_state = evolve(queue_state, user_usage=usage_by_user(tree, draft.running.traits, units))
+    draft.quotas = Quotas(queue_state, draft.room)
+    draft.quotas.users.distrust_all()
     draft.changed.opened, draft.changed.capacity = None, True
     for number in () if old else dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
         if number in draft.numbered:

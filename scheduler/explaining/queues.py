@@ -2,9 +2,10 @@
 
 from ..admitting.grounds import Borrowers, Ground, LowerInQueue, grounds
 from ..base.arrays import Ints
+from ..draft.cap import Cap
 from ..draft.draft import AnyDraft, Draft
 from ..draft.job import DraftJob
-from ..draft.quotas import Cap, Quotas
+from ..draft.quotas import Quotas
 from ..draft.running_table import JOB
 from ..model.machine import Resources
 from ..model.quantities import counted, format_amounts, format_duration, format_quantity
@@ -14,9 +15,16 @@ from .trials import Trials
 
 
 def why_capped(quotas: Quotas, request: Resources, cap: Cap) -> str:
-    limit: int = quotas.tree.max.item(cap.resource, cap.queue)
-    too_large = dict(request)[quotas.tree.resources[cap.resource]] > limit
-    return "too large for its queue: " * too_large + _over("max", quotas, request, quotas.usage, cap, limit)
+    tree = quotas.tree
+    limit: int = (tree.max if cap.user is None else tree.max_per_user).item(cap.resource, cap.queue)
+    too_large = "too large for its queue: " * (dict(request)[tree.resources[cap.resource]] > limit)
+    if cap.user is None:
+        return too_large + _over("max", quotas, request, quotas.usage, cap, limit)
+    name = tree.resources[cap.resource]
+    wanted = dict(request)[name]
+    used, allowed = (format_quantity(name, amount) for amount in (limit + cap.excess - wanted, limit))
+    in_use = f"its user has {used} of the max_per_user of {allowed} in {tree.queues[cap.queue].name}"
+    return f"{too_large}needs {format_amounts([(name, wanted)])}, and {in_use}"
 
 
 def _over(what: str, quotas: Quotas, request: Resources, usage: Ints, cap: Cap, limit: int) -> str:

@@ -18,7 +18,7 @@ from ..model.demand import Demand, JobScheduler
 from ..model.lanes import Need
 from ..model.machine import GPU, WHOLE, Tags
 from ..model.quantities import counted, format_amounts, format_quantity
-from ..model.schedule import Column, Schedule, ScheduledJob, SetAside
+from ..model.schedule import Column, Hold, Promise, Schedule, ScheduledJob
 from ..model.task import Sizing
 from ..nodes.room import Room
 from ..placing.place import Lack, place, try_when_empty
@@ -51,7 +51,8 @@ class Reasons:
         if queue_state:
             due = scheduled.age.waits_since + queue_state.tree.sharing.preemption_delay <= self._schedule.clock
             has_set_aside = queue_state.set_aside and queue_state.set_aside.job == name
-            alike = alike, demand.terms, demand.priority, due, has_set_aside
+            user = demand.terms.user if queue_state.tree.limits_users else ""
+            alike = alike, demand.terms._replace(user=user, time_limit=None), demand.priority, due, has_set_aside
         if alike not in self._found:
             self._found[alike] = "; ".join(self._reasons(demand))
         return self._found[alike]
@@ -62,8 +63,12 @@ class Reasons:
         for index, (task, count) in enumerate(zip(scheduled.demand.tasks, scheduled.counts, strict=True)):
             lane = scheduled.demand.lane_of[index]
             if count >= task.high:
-                why = "its maximum"
-            elif scheduled.demand.sizing_of(index) is Sizing.ELASTIC:
+                why = (
+                    "its maximum"
+                    if count >= task.asked_bounds[1] or task.items_left is None
+                    else "one for each item left"
+                )
+            elif scheduled.demand.lanes[lane].can_grow:
                 why = self._no_more(name, lane)
             else:
                 why = self._why_unplaced(name, lane)
@@ -95,7 +100,7 @@ class Reasons:
             room = _ruled_out(draft.room, lack.need, " free")
         else:
             room = _short_of_peers(draft.room, job.demand, lack, lack.shortage.needs, lack.shortage.nodes)
-        has_a_share = job.lanes[lane].sizing is Sizing.ELASTIC
+        has_a_share = job.lanes[lane].can_grow
         share = f"its share under the {self._schedule.job_scheduler} job scheduler, " if has_a_share else ""
         return f"{share}and no room is idle for more: {room}"
 
@@ -121,7 +126,10 @@ class Reasons:
             held_for = (
                 f"held for job {set_aside.job}, which has {'a higher priority' if is_higher else 'waited longer'}"
             )
-            yield f"the room that it needs is {held_for}: {_nodes(set_aside)}"
+            if isinstance(set_aside, Promise):
+                yield f"the room that it needs is {held_for}; no time_limit ends it by that job's promised start"
+            else:
+                yield f"the room that it needs is {held_for}: {_nodes(set_aside)}"
         elif lack is None and self._schedule.round is not None:
             yield "would fit now, and has its turn once the scheduler has caught up"
             return
@@ -131,7 +139,7 @@ class Reasons:
             cap = lack.cap
             yield why_capped(quotas, demand.request, cap) if quotas and cap else self._lack(draft, demand, lack)
             if set_aside and set_aside.job == demand.job:
-                yield f"it holds {_nodes(set_aside)}"
+                yield "it is promised a start" if isinstance(set_aside, Promise) else f"it holds {_nodes(set_aside)}"
         if quotas and (
             refusal := why_not_preempt(self._trials, self._schedule, demand.job, _never_fits(draft, demand))
         ):
@@ -205,6 +213,6 @@ def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]
     yield np.greater_equal(room.columns[Column.OPEN], need.peers), f"has {short}", f"have {short}"
 
 
-def _nodes(set_aside: SetAside) -> str:
+def _nodes(set_aside: Hold) -> str:
     more = ", ..." if len(set_aside.nodes) > _NODES_NAMED else ""
     return f"{counted(len(set_aside.nodes), 'node')} ({', '.join(set_aside.nodes[:_NODES_NAMED])}{more})"

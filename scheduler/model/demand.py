@@ -32,6 +32,10 @@ class Terms(NamedTuple):
     reservation: str | None = None
     preemptible: bool = True
     may_preempt: bool = True
+    user: str = ""
+    time_limit: int | None = None
+    is_blocked: bool = False
+    """It waits for something other than room, and is not tried."""
 
 
 class Age(NamedTuple):
@@ -42,6 +46,9 @@ class Age(NamedTuple):
     """When it was submitted, or last stopped whole."""
     after_loss: bool = False
     """It was stopped because of a lost node, and has not run since."""
+    started: int = 0
+    ran: int = 0
+    """Of a job with a time limit: when its present run began, and how long those before it took."""
 
 
 DEFAULT_TERMS = Terms()
@@ -125,6 +132,10 @@ class Demand:
         sized = zip(self.tasks, counts, strict=True)
         tasks = [task.fixed_at(count) if task.immovable else task for task, count in sized]
         return evolve(self, tasks=tuple(tasks)).restricted(self.restrictions, running=True)
+
+    def with_items_left(self, task: str, left: int, *, running: bool) -> Demand:
+        tasks = tuple(each.with_items_left(left) if each.name == task else each for each in self.tasks)
+        return self if tasks == self.tasks else evolve(self, tasks=tasks).restricted(self.restrictions, running=running)
 
     def restricted(self, restrictions: Restrictions, *, running: bool) -> Demand:
         return compile_demand(

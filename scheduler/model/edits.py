@@ -118,6 +118,27 @@ class HandOver:
     slots: NamedSlots | None = None
 
 
+@frozen(kw_only=True)
+class EndItems:
+    """Some of an array's items are over. Nothing happens if the job has gone."""
+
+    job: str
+    task: str
+    left: int
+    """How many items run, or have yet to."""
+    idle: tuple[int, ...]
+    """The slots that have no item now. Their room goes to whoever is first in the order, which may be their own job."""
+
+
+@frozen(kw_only=True)
+class SetRunTime:
+    """A job's time limit counts from elsewhere than the engine has assumed. `Age` explains the fields."""
+
+    job: str
+    started: int
+    ran: int
+
+
 @frozen
 class SetJobScheduler:
     job_scheduler: JobScheduler
@@ -152,6 +173,8 @@ Edit = (
     | Finish
     | Rerun
     | HandOver
+    | EndItems
+    | SetRunTime
     | SetJobScheduler
     | SetSharing
     | RetryWaiting

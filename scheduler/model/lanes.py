@@ -115,9 +115,10 @@ def separate_lanes(
     groups: dict[Tags | int, tuple[Need, list[Bounds]]] = {}
     for index, task in enumerate(tasks):
         bounds = Bounds(index, task.low, task.high, task.weight)
+        cannot_step_aside = task.sizing is Sizing.ITEMS or (running and task.immovable)
         if task.sizing is Sizing.PER_NODE:
             groups[index] = _one_per_node(_fixed([task], scope, restrictions), f"{job}/{task.name}"), [bounds]
-        elif all_fixed or needs_more_than_tags[index] or (running and task.immovable):
+        elif all_fixed or needs_more_than_tags[index] or cannot_step_aside:
             groups[index] = _fixed([task], scope, restrictions), [bounds]
         elif task.sizing is Sizing.SHARDED:
             groups[index] = floating(task.tags), [bounds]

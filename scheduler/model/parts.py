@@ -67,6 +67,8 @@ def with_progress(demand: Demand, progress: Progress, *, running: bool) -> Deman
 
 def _unfinished(task: TaskDemand, numbering: Numbering | None) -> TaskDemand:
     low, high = asked = task.asked_bounds
+    if task.items_left is not None:
+        return task
     if numbering is None:
         return evolve(task, low=low, high=high, slots=ALL, finished=0, asked=None)
     left, finished = numbering
@@ -131,6 +133,13 @@ def count_unplaced(job: ScheduledJob) -> int:
     if not job.demand.desiring_lanes:
         return 0
     return sum(unplaced(job, task).bit_count() for task in range(len(job.demand.own_tasks)))
+
+
+def count_without_items(job: ScheduledJob) -> int:
+    """Of its workers."""
+    if not job.demand.desiring_lanes:
+        return sum(job.counts)
+    return sum(count for task, count in zip(job.demand.tasks, job.counts, strict=True) if task.items_left is None)
 
 
 def _at_least(numbers: int, count: int) -> int:

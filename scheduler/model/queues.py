@@ -23,12 +23,13 @@ UNSET = 1 << 62
 """In place of a guarantee or a max. No cluster has so much of anything."""
 MAX_FACTOR = 1000 * WHOLE
 
-LEAF, QUEUE, RESERVATION, PINNED, SUBMITTED, ASKS_FROM, AMOUNTS = range(7)
+LEAF, QUEUE, RESERVATION, USER, PINNED, SUBMITTED, ASKS_FROM, STARTED, TIME_LEFT, AMOUNTS = range(10)
 """The *traits* that the tables of running lanes and waiting jobs gain once the cluster has queues.
 
 LEAF is the job's column in the present tree, found from the fingerprints of the QUEUE and RESERVATION that it names.
-ASKS_FROM is when it began to wait, or UNSET if it may not preempt. From AMOUNTS on there is a row for each resource:
-of one unit of a lane, or of a waiting job's minimum.
+USER is a fingerprint too. ASKS_FROM is when it began to wait, or UNSET if it may not preempt. TIME_LEFT is how long it
+may run from when it has STARTED, or UNSET. From AMOUNTS on there is a row for each resource: of one unit of a lane, or
+of a waiting job's minimum.
 """
 
 
@@ -46,6 +47,13 @@ class Queue(NamedTuple):
     max: Resources = ()
     factor: int = WHOLE
     preempt_within: bool = False
+    max_per_user: Resources = ()
+
+
+UserInQueue = tuple[int, int]
+"""The fingerprint of a user, and the column of a queue that has a max per user."""
+UserUsage = Map[UserInQueue, tuple[int, ...]]
+"""By resource. Those who use nothing are left out."""
 
 
 @frozen
@@ -64,6 +72,19 @@ class Sharing:
 
 def leaves_in(traits: Ints) -> Ints:
     return traits[LEAF]
+
+
+def ends_in(traits: Ints) -> Ints:
+    """When running lanes reach their jobs' time limits. Without one, no sooner than UNSET."""
+    return traits[STARTED] + traits[TIME_LEFT]
+
+
+def time_left(demand: Demand, age: Age) -> int:
+    return UNSET if demand.terms.time_limit is None else max(0, demand.terms.time_limit - age.ran)
+
+
+def user_of(terms: Terms) -> int:
+    return _key(terms.user)
 
 
 def lineage(name: str) -> list[str]:
@@ -87,7 +108,7 @@ def _key(name: str) -> int:
 
 
 class Tree:
-    """Immutable. The root is column 0, has no limits, and pads the paths; its usage is not kept."""
+    """Immutable. The root is column 0, has no guarantee or max, and pads the paths; its usage is not kept."""
 
     def __init__(self, sharing: Sharing, resources: tuple[str, ...]) -> None:
         self.sharing, self.resources = sharing, resources
@@ -104,6 +125,8 @@ class Tree:
         """For each depth and queue, the queue so many steps above it."""
         self.guaranteed = self._amounts([queue.guaranteed for queue in self.queues])
         self.max = self._amounts([queue.max for queue in self.queues])
+        self.max_per_user = self._amounts([queue.max_per_user for queue in self.queues])
+        self.limits_users = any(queue.max_per_user for queue in self.queues)
         self.has_guarantee: Mask = np.array([bool(queue.guaranteed) for queue in self.queues])
         self.is_guarded = any_row(self.has_guarantee.take(self.paths))
         """Whether there is a guarantee anywhere on its path."""
@@ -168,9 +191,21 @@ class Tree:
         decayed = history.get(self.queues[leaf].name, History()).at(clock, self.sharing.half_life)
         return priority(decayed, self.factors.item(leaf))
 
+    def user_limiters(self, leaf: int) -> list[int]:
+        """The queues on a leaf's path that have a max per user, as the root may."""
+        return [queue for queue in (*self.lineages[leaf], 0) if self.queues[queue].max_per_user]
+
+    def with_user_limiters(self, traits: Ints) -> tuple[Ints, Ints]:
+        """Each pair of a column of these traits and one of its `user_limiters`, as the columns and the queues."""
+        is_limiter = any_row(self.max_per_user != UNSET)
+        paths: Ints = self.paths[:, leaves_in(traits)]
+        on_path = np.vstack([is_limiter.take(paths) & (paths > 0), np.full(paths.shape[1], is_limiter[0])])
+        depths, columns = on_path.nonzero()
+        return columns, np.vstack([paths, zeros(paths.shape[1])])[depths, columns]
+
     def under(self, queue: int) -> Mask:
         """The queue and all below it."""
-        return (self.paths == queue).any(axis=0)
+        return (self.paths == queue).any(axis=0) | (queue == 0)
 
     def vector(self, amounts: Resources) -> list[int]:
         """The amounts in the order of this tree's resources."""
@@ -181,8 +216,8 @@ class Tree:
         """One column of traits, in the order of the rows named above."""
         terms = demand.terms
         reservation = 0 if terms.reservation is None else _key(reservation_queue(terms.reservation))
-        times = age.submitted, age.waits_since if terms.may_preempt else UNSET
-        place = self.leaf(terms), _key(terms.queue), reservation
+        times = age.submitted, age.waits_since if terms.may_preempt else UNSET, age.started, time_left(demand, age)
+        place = self.leaf(terms), _key(terms.queue), reservation, user_of(terms)
         return [*place, bool(demand.pins), *times, *self.vector(amounts)]
 
     def summed(self, traits: Ints, peers: Ints) -> Ints:

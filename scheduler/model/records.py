@@ -10,7 +10,7 @@ from .demand import JobScheduler
 from .fair_share import History
 from .machine import Devices, Machine
 from .queues import Sharing
-from .schedule import GAP, Fleet, GpuRequests, Round, Schedule, ScheduledJob, SetAside
+from .schedule import GAP, Fleet, GpuRequests, Hold, Round, Schedule, ScheduledJob
 
 SeatedDevices = Mapping[int, Devices]
 """The GPUs of the worker on each seat, where it has any."""
@@ -26,7 +26,7 @@ class NodeRecord(NamedTuple):
 class QueueRecords(NamedTuple):
     sharing: Sharing
     history: Map[str, History]
-    set_aside: SetAside | None
+    set_aside: Hold | None
 
 
 @frozen(kw_only=True, eq=False)

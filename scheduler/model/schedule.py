@@ -13,7 +13,7 @@ from ..base.maps import Map
 from .demand import Age, Demand, JobScheduler
 from .fair_share import History
 from .machine import PEERS, Devices, Machine, Tags
-from .queues import Tree
+from .queues import Tree, UserInQueue, UserUsage
 
 PEER_BITS = 16
 """A seat is one integer: its node's row above these bits, the peer's index on that node in them."""
@@ -93,6 +93,19 @@ class SetAside(NamedTuple):
 
     job: str
     nodes: tuple[str, ...]
+
+
+class Promise(NamedTuple):
+    """A hold that is a time, and not whole nodes. Other jobs may start if they don't delay it."""
+
+    job: str
+    nodes: tuple[str, ...]
+    """Those that its fixed units are to have."""
+    start: int
+    """The earliest clock at which the job fits, if the running ones end at their time limits."""
+
+
+Hold = SetAside | Promise
 
 
 class Round(NamedTuple):
@@ -240,7 +253,8 @@ class QueueState:
     usage: Ints
     """By resource and queue."""
     history: Map[str, History] = field(factory=Map[str, History])
-    set_aside: SetAside | None = None
+    set_aside: Hold | None = None
+    user_usage: UserUsage = field(factory=Map[UserInQueue, tuple[int, ...]])
 
 
 @frozen(eq=False, kw_only=True)
@@ -264,7 +278,7 @@ class Schedule:
     """What the engine that made it keeps for speed, and only that engine reads. Equal records give equal indexes."""
 
     @property
-    def set_aside(self) -> SetAside | None:
+    def set_aside(self) -> Hold | None:
         return self.queue_state and self.queue_state.set_aside
 
     def peer_of(self, name: str, task: int, slot: int) -> Peer | None:

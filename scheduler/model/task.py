@@ -64,7 +64,7 @@ class TaskDemand:
     asked: tuple[int, int] | None = None
     is_former: bool = False
     items_left: int | None = None
-    """Of an array, which has no more workers than that."""
+    """Of an array, counted no further than the most workers that it asks for."""
 
     @property
     def asked_bounds(self) -> tuple[int, int]:
@@ -78,7 +78,7 @@ class TaskDemand:
 
     def with_items_left(self, left: int) -> TaskDemand:
         low, high = asked = self.asked_bounds
-        return evolve(self, low=min(low, left), high=min(high, left), asked=asked, items_left=left)
+        return evolve(self, low=min(low, left), high=min(high, left), asked=asked, items_left=min(high, left))
 
     def fixed_at(self, count: int) -> TaskDemand:
         if not self.finished:

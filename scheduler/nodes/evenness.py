@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base.arrays import Ints, where
 from ..model.schedule import GAP, PEER_BITS, Column, Schedule, ScheduledJob
-from ..model.task import Placement
+from ..model.task import Placement, Sizing
 from .room import Room
 
 
@@ -31,7 +31,7 @@ def most_crowded(schedule: Schedule, scheduled: ScheduledJob, *, by_join_order: 
     if demand.placement is not Placement.SPREAD:
         return
     in_turn = room.zones_in_join_order() if by_join_order else sorted(room.zones.values())
-    for task in demand.leading_parts:
+    for task in (part for part in demand.leading_parts if demand.sizing_of(part) is not Sizing.ITEMS):
         on_node, in_zone = _counts(schedule, scheduled, task)
         targets = where(room.caps(demand.lanes[demand.lane_of[task]].need, idle))
         for zone in sorted(filter(in_zone.item, in_turn), key=lambda zone: -in_zone.item(zone)):

@@ -30,6 +30,7 @@ class Room:
         self._matching: Matching | None = None
         self._masks: dict[int, Mask] = {}
         self._allowed: Mask | None = None
+        self._spare: Room | None = None
 
     def add(self, machine: Machine, row: int | None = None) -> int:
         """Give a node this row, or else the lowest that is free, and return it."""
@@ -152,6 +153,15 @@ class Room:
         finally:
             self._allowed = None
 
+    @contextmanager
+    def limited_to(self, spare: "Room") -> Generator[None]:
+        """Meanwhile, a node has room for no more fixed units of one need than it has in this other room."""
+        self._spare = spare
+        try:
+            yield
+        finally:
+            self._spare = None
+
     def capacity(self) -> dict[str, int]:
         return capacity(self.columns, self.total)
 
@@ -185,6 +195,8 @@ class Room:
             caps = np.minimum(caps, 1)
         for name, amount in need.resources:
             caps = np.minimum(caps, self.caps_by(name, amount))
+        if self._spare:
+            caps = np.minimum(caps, self._spare.caps(need, self._spare.columns[Column.OPEN]))
         return caps if self._allowed is None else caps * self._allowed
 
     def caps_by(self, name: str, amount: int) -> Ints:
@@ -219,6 +231,8 @@ class Room:
             able &= self.total[name] >= amount if name in self.total else False
         for row, closed in self.closed_gpus.items() if need.gpu else ():
             able[row] &= self.total[GPU].item(row) - len(closed) * WHOLE >= need.gpu
+        if self._spare:
+            able &= self._spare.caps(need, self._spare.columns[Column.OPEN]) > 0
         return able if self._allowed is None else able & self._allowed
 
     def devices_at(self, row: int) -> list[int]:

@@ -9,7 +9,7 @@ from ..draft.bookings import Booking
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftJob
 from ..model.lanes import floating
-from ..model.queues import AMOUNTS
+from ..model.queues import AMOUNTS, USER
 from ..model.task import Sizing
 from .place import Lack, place, retake
 
@@ -94,6 +94,8 @@ def rivals(draft: Draft, lack: Lack) -> Ints:
     running = draft.running
     if lack.cap and (quotas := draft.quotas):
         capped = quotas.tree.under(lack.cap.queue).take(running.leaves)
+        if lack.cap.user is not None:
+            capped &= running.traits[USER] == lack.cap.user
         return (capped & (running.traits[AMOUNTS + lack.cap.resource] > 0)).nonzero()[0][::-1]
     return running.rivals([floating(tags).key for tags in lack.shortage.needs] if lack.shortage else ())
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, Mask, everything, zeros
+from ..draft.cap import Cap
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftJob, DraftLane, Spot
-from ..draft.quotas import Cap
 from ..model.demand import Age, Demand
 from ..model.lanes import Need
-from ..model.schedule import Column, Schedule, ScheduledJob
-from ..model.task import Placement
+from ..model.schedule import Column, Fleet, Schedule, ScheduledJob
+from ..model.task import Placement, Sizing
 from ..nodes.efficiency import FULLEST, efficiency
 from ..nodes.strategies import Batch, Strategy
 from ..nodes.tag_matching import Matching, Shortage
@@ -64,9 +64,14 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
 
 def try_when_empty(draft: Draft, demand: Demand, rows: Ints | None = None) -> Draft | Lack:
     """Book a job's minimum as if nothing else ran, and there were no queues, and no other nodes than these."""
-    empty = type(draft)(Schedule(fleet=draft.room.emptied(rows)))
-    job = DraftJob(ScheduledJob.waiting(demand, number=0, age=Age(0, 0)), empty.job_order, row=None)
-    return place(empty, job.missing()) or empty
+    return try_in(draft.room.emptied(rows), type(draft), demand)
+
+
+def try_in(fleet: Fleet, kind: type[Draft], demand: Demand) -> Draft | Lack:
+    """Book a job's minimum in a new draft that has this room, and no jobs or queues."""
+    trial = kind(Schedule(fleet=fleet))
+    job = DraftJob(ScheduledJob.waiting(demand, number=0, age=Age(0, 0)), trial.job_order, row=None)
+    return place(trial, job.missing()) or trial
 
 
 def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
@@ -81,11 +86,17 @@ def _book_fixed(draft: Draft, asks: Asks) -> Lack | None:
 
 def _retake_dropped(draft: Draft, lane: DraftLane, units: int) -> int:
     """Take back spots given up earlier in this draft, whose workers then never stop."""
-    before = lane.units
-    for _, spot in sorted(lane.dropped.items()):
+    before, spots = lane.units, [spot for _, spot in sorted(lane.dropped.items())]
+    for spot in _open_to_new_workers(draft, lane, spots) if spots and lane.sizing is Sizing.ITEMS else spots:
         if lane.units - before < units:
             retake(draft, lane, spot)
     return lane.units - before
+
+
+def _open_to_new_workers(draft: Draft, lane: DraftLane, spots: list[Spot]) -> list[Spot]:
+    """An array's next item is a new worker, even in the slot of the last."""
+    nodes, closed_gpus = draft.room.could_hold(lane.need), draft.room.closed_gpus
+    return [spot for spot in spots if nodes[spot.row] and not {*spot.devices} & {*closed_gpus.get(spot.row, ())}]
 
 
 def retake(draft: Draft, lane: DraftLane, spot: Spot) -> bool:

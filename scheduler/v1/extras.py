@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..base.arrays import Ints, Mask, ints
+from ..draft.cap import Cap
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftLane
 from ..draft.offer import Offer
-from ..draft.quotas import Cap, Quotas
+from ..draft.quotas import Quotas
 from ..draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
 from ..model.lanes import Need, floating
 from ..model.queues import AMOUNTS

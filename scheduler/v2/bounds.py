@@ -12,7 +12,7 @@ from ..draft.quotas import Quotas
 from ..model.demand import JobScheduler
 from ..model.lanes import Need
 from ..model.queues import leaves_in
-from ..model.schedule import Column
+from ..model.schedule import Column, SetAside
 from ..placing.place import Lack
 from .clearing import Shortfall, holdings_of
 from .draft import OrderedDraft
@@ -33,7 +33,7 @@ def too_large(draft: Draft, table: Ints, hopeful: Mask, kept_off_hold: Mask) -> 
         for row in (PEERS, *AMOUNTS.values())
     }
     set_aside = draft.quotas and draft.quotas.set_aside
-    held = room.mask(room.bits(set_aside.nodes if set_aside else ()))
+    held = room.mask(room.bits(set_aside.nodes if isinstance(set_aside, SetAside) else ()))
     keys, examples, jobs = np.unique(needs.take(rows), return_index=True, return_counts=True)
     for at in (-jobs).argsort(kind="stable")[:_NEEDS_BOUNDED].tolist():
         lanes = draft.jobs[draft.numbered[table.item(waiting_table.JOB, rows[examples[at]])]].demand.lanes

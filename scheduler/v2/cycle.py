@@ -10,7 +10,8 @@ Why it ends:
 - A repair brings a job back to its minimum or stops it. Only a job's first repair may leave others to repair.
 - A start takes a job out of waiting, and only two kinds of start put others back. A job preempts at most once, since
   being stopped begins its delay anew. A job that comes back stops only lower priorities.
-- So from some point on the same jobs run, and nothing takes a desired unit. Each that is placed leaves one fewer.
+- So from some point on the same jobs run, and nothing takes a desired unit or an item's. Each that is placed leaves
+  one fewer.
 - From then on, a want that is served takes only from later places in the order (`order.py`). It leaves every earlier
   place as it was and fills one more, so the sorted list of the filled places falls, and there are finitely many such
   lists.
@@ -28,11 +29,13 @@ from ..draft.job import DraftJob, DraftLane
 from ..draft.running_table import NEED, NO_WANT, UNPLACED
 from ..editing.apply import edited
 from ..editing.jobs import freeze_immovable_tasks
+from ..editing.progress import offer_idle_slots
 from ..editing.queues import compute_quotas
 from ..model.demand import MAX_TASKS, JobScheduler
 from ..model.edits import Edit, Outcome, Wake
 from ..model.lanes import floating
-from ..model.schedule import Cause, Round, Schedule, net_moves
+from ..model.schedule import Cause, Promise, Round, Schedule, net_moves
+from ..placing.acquire import in_the_way, rivals
 from ..placing.place import Lack
 from ..placing.seat import seat_everyone
 from .desired import Desires, shed_for_max
@@ -47,6 +50,7 @@ from .wants import Wants
 def reschedule(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
     draft = edited(OrderedDraft(schedule), clock, edits)
     compute_quotas(draft)
+    offer_idle_slots(draft)
     _enforce_limits(draft)
     resumed = schedule.round
     if resumed is not None and not (all(isinstance(edit, Wake) for edit in edits) and clock < next_right(schedule)):
@@ -79,7 +83,8 @@ def _enforce_limits(draft: OrderedDraft) -> None:
     while draft.quotas and (cap := draft.quotas.excess()):
         lack = Lack(floating(()), want=0, have=0, cap=cap)
         if isinstance(Extras(draft, None).relieve(draft, lack), Lack) and not shed_for_max(draft, lack):
-            raise AssertionError(f"{draft.quotas.tree.queues[cap.queue].name} is over its max, and has no extras")
+            newest = next(in_the_way(draft, lack, rivals(draft, lack)))
+            draft.stop_whole(newest, Cause.QUEUE_MAX)
 
 
 def _freeze_immovable_tasks(draft: OrderedDraft) -> bool:
@@ -187,8 +192,10 @@ class _Cycle:
         elif draft.is_by_tags_alone:
             return
         self._has_changed |= self._turns.some_sit_out or (self._waiting is not None and not draft.waiting.is_empty)
-        # Between queues, any change may leave other extras outside their guarantee.
-        if has_stopped_a_job or of_extras or (draft.quotas and draft.running.has_extras.any()):
+        # Between queues, any change may leave other extras outside their guarantee, or a promise with other room.
+        quotas = draft.quotas
+        has_wider_effects = quotas and (draft.running.has_extras.any() or isinstance(quotas.set_aside, Promise))
+        if has_stopped_a_job or of_extras or has_wider_effects:
             draft.reconsider()
 
     def _needs_another_round(self) -> bool:

@@ -8,11 +8,13 @@ from itertools import islice
 
 import numpy as np
 
+from ..admitting.limits import under_the_same_limits
 from ..base.arrays import Ints, Mask, where
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
 from ..draft.running_table import NEED, PRIORITY, SIZING, UNPLACED
-from ..model.queues import AMOUNTS
+from ..model.queues import AMOUNTS, ends_in
+from ..model.schedule import Promise
 from ..model.task import Sizing
 from ..placing.acquire import Loan, acquire, rivals
 from ..placing.place import Lack
@@ -57,7 +59,12 @@ class Desires:
         """Those that need the same in the same leaf have the same donors, and no higher priority."""
         running = self._draft.running
         alike: Mask = (running.table[NEED] == lane.need.key) & (running.table[UNPLACED] > 0)
-        return alike & (running.leaves == running.leaves[lane.row]) if self._draft.quotas else alike
+        if self._draft.quotas is None:
+            return alike
+        alike &= under_the_same_limits(self._draft, [(lane, 1)], running.traits)
+        if isinstance(self._draft.quotas.set_aside, Promise):
+            alike &= ends_in(running.traits) >= ends_in(running.traits)[lane.row]  # an earlier end may be in time
+        return alike & (running.leaves == running.leaves[lane.row])
 
 
 class OwnShards:

@@ -41,7 +41,14 @@ class OrderedDraft(Draft):
         """Whichever would be the last to stop has the first choice of the room that is left."""
         return 0 if self.priorities_are_local else -job.demand.priority, job.demand.terms.preemptible
 
+    def start(self, job: DraftJob) -> None:
+        if job.demand.terms.time_limit:
+            job.age = job.age._replace(started=self.clock)
+        super().start(job)
+
     def why_dropped(self, lane: DraftLane) -> Cause:
+        if lane.sizing is Sizing.ITEMS:
+            return self._shed_for.get(lane.job.demand.job, Cause.FINISHED)
         if lane.sizing is not Sizing.ELASTIC and lane.units < lane.job.counts[lane.tasks[0]]:
             return self._shed_for.get(lane.job.demand.job, Cause.YIELDED)
         return Cause.SHARE if lane.can_have_extras else Cause.STEPPED_ASIDE

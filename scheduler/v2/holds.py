@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..admitting.grounds import entitled
 from ..admitting.set_aside import acquire_beside, oldest
 from ..base.arrays import Ints, Mask, everything, highest, ints, zeros
-from ..draft.job import Asks
+from ..draft.job import Asks, DraftLane
+from ..draft.quotas import Quotas
 from ..draft.waiting_table import JOB, ORDER, TRAITS, column_of
-from ..model.queues import leaves_in
+from ..model.queues import TIME_LEFT, ends_in, leaves_in
+from ..model.schedule import Promise
+from ..model.task import Sizing
 from ..placing.acquire import Donors, acquire
 from ..placing.place import Lack
+from .backfill import acquire_in_spare_room
 from .draft import OrderedDraft
 
 
@@ -21,6 +27,21 @@ def holder_among(draft: OrderedDraft, jobs: Ints) -> int:
 
 
 def kept_off_hold(draft: OrderedDraft, jobs: Ints) -> Mask:
+    """Those that come after the holder, unless they would have ended by its promised start."""
+    behind, hold = _behind_the_holder(draft, jobs), draft.quotas and draft.quotas.set_aside
+    return behind & (draft.clock + jobs[TRAITS + TIME_LEFT] > hold.start) if isinstance(hold, Promise) else behind
+
+
+def in_backfill_order(draft: OrderedDraft, jobs: Ints, columns: Ints) -> Ints:
+    """Behind a promise, the shortest time limit is tried first. That lets the most jobs through."""
+    if not isinstance(draft.quotas and draft.quotas.set_aside, Promise):
+        return columns
+    chosen = jobs.take(columns, axis=1)
+    limits = np.where(_behind_the_holder(draft, chosen), chosen[TRAITS + TIME_LEFT], -1)
+    return columns.take(limits.argsort(kind="stable"))
+
+
+def _behind_the_holder(draft: OrderedDraft, jobs: Ints) -> Mask:
     """All but the holder, those of a higher priority, and those that would stand within their guarantee."""
     if (quotas := draft.quotas) is None or quotas.set_aside is None:
         return ~everything(jobs.shape[1])
@@ -32,12 +53,22 @@ def kept_off_hold(draft: OrderedDraft, jobs: Ints) -> Mask:
 
 
 def acquire_minding_hold(draft: OrderedDraft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
-    """For a waiting job's minimum, or for a running job's shards, which are judged as one of them would be."""
-    if (quotas := draft.quotas) and quotas.set_aside:
-        lane, _ = asks[0]
-        demand, number, age = lane.job.demand, lane.job.number, lane.job.age
-        amounts = demand.request if lane.job.rank is None else lane.need.amounts
-        column = column_of(demand, number, age) + quotas.tree.traits(demand, age, amounts)
-        if kept_off_hold(draft, ints(column)[:, None]).item():
-            return acquire_beside(quotas.set_aside, draft, asks, tiers)
-    return acquire(draft, asks, tiers)
+    """For a waiting job's minimum, or for a running job's shards or items, which are judged as such a job would be."""
+    quotas = draft.quotas
+    if quotas is None or (hold := quotas.set_aside) is None or not _is_kept_off(draft, quotas, asks[0][0]):
+        return acquire(draft, asks, tiers)
+    if isinstance(hold, Promise):
+        return acquire_in_spare_room(hold, quotas, draft, asks, tiers)
+    return acquire_beside(hold, draft, asks, tiers)
+
+
+def _is_kept_off(draft: OrderedDraft, quotas: Quotas, lane: DraftLane) -> bool:
+    job, hold = lane.job, quotas.set_aside
+    amounts = job.demand.request if job.rank is None else lane.need.amounts
+    column = ints(column_of(job.demand, job.number, job.age) + quotas.tree.traits(job.demand, job.age, amounts))[
+        :, None
+    ]
+    if job.rank is None:
+        return kept_off_hold(draft, column).item()
+    ends_in_time = isinstance(hold, Promise) and ends_in(column[TRAITS:]).item() <= hold.start
+    return _behind_the_holder(draft, column).item() and (lane.sizing is Sizing.ITEMS or not ends_in_time)

@@ -66,7 +66,10 @@ def repair(draft: OrderedDraft, job: DraftJob, *, may_stop_jobs: bool) -> None:
     name, checkpoint, extras = job.demand.job, draft.checkpoint(), _extras_for(draft, job)
     is_per_node = all(lane.sizing is Sizing.PER_NODE for lane, _ in job.missing())
     victims = [AfterLoss(WouldStopFirst(draft.quotas, job), extras)] if may_stop_jobs and not is_per_node else []
-    if not (acquire(draft, job.missing(), [extras, *victims, OwnShards(job)]) or job.has_lost_immovable_worker):
+    if all(lane.sizing is Sizing.ITEMS for lane, _ in job.missing()):
+        acquire_minding_hold(draft, job.missing(), [extras])  # or an array's last worker might never leave held room
+    lack = acquire(draft, job.missing(), [extras, *victims, OwnShards(job)]) if job.is_short else None
+    if not (lack or job.has_lost_immovable_worker):
         draft.note_yielded(victims[0].taken if victims else (), job)
         draft.note_shed(checkpoint, Cause.YIELDED, by=job)
         draft.yielded_to.pop(name, None)

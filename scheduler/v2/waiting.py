@@ -8,7 +8,7 @@ import numpy as np
 
 from ..admitting.bounds import might_use, no_smaller
 from ..admitting.grounds import askers
-from ..admitting.limits import eligible, has_headroom
+from ..admitting.limits import eligible, has_headroom, under_the_same_limits
 from ..admitting.order import QueueOrder
 from ..admitting.set_aside import renew_set_aside
 from ..base.arrays import HIGHEST, Mask, everything, ints, where
@@ -19,9 +19,10 @@ from ..draft.waiting_table import AFTER_LOSS, JOB, ORDER, SHAPE, TRAITS, row_of,
 from ..model.demand import JobScheduler
 from ..model.queues import leaves_in
 from ..placing.place import Lack
+from .backfill import promise_for
 from .bounds import fail_in_other_leaves, too_large
 from .draft import OrderedDraft
-from .holds import holder_among, kept_off_hold
+from .holds import holder_among, in_backfill_order, kept_off_hold
 
 
 class Turn(NamedTuple):
@@ -72,7 +73,9 @@ class Waiting:
         return chances | several_lanes(table) if has_changed else chances
 
     def _renew_hold(self, quotas: Quotas, allowed: Mask) -> None:
-        renew_set_aside(self._draft, quotas, allowed, partial(holder_among, self._draft))
+        renew_set_aside(
+            self._draft, quotas, allowed, partial(holder_among, self._draft), partial(promise_for, self._draft, quotas)
+        )
 
     @property
     def _untried(self) -> Mask:
@@ -87,7 +90,10 @@ class Waiting:
 
     def next(self) -> Turn:
         draft, untried = self._draft, self._untried
-        row = self._order.first(where(untried)) if self._order else int(untried.argmax())
+        if self._order:
+            row = self._order.first(in_backfill_order(draft, self._table, where(untried)))
+        else:
+            row = int(untried.argmax())
         job = draft.job(draft.numbered[self._table.item(JOB, row)])
         turn = Turn(job=job, row=row, comes_back=self._coming_back.item(row), preempts=self._preempting.item(row))
         self._hopeful[row] = self._preempting[row] = self._coming_back[row] = False
@@ -108,7 +114,9 @@ class Waiting:
         if quotas := draft.quotas:
             leaves, kept_off = leaves_in(table[TRAITS:]), kept_off_hold(draft, table)
             same_leaf: Mask = leaves == leaves[turn.row]
-            no_more_nodes = kept_off | ~kept_off[turn.row]
+            no_more_nodes = (kept_off | ~kept_off[turn.row]) & under_the_same_limits(
+                draft, turn.job.missing(), table[TRAITS:]
+            )
             failing = no_more_nodes & (
                 (failing & same_leaf) | fail_in_other_leaves(draft, quotas, table, turn.job, lack)
             )

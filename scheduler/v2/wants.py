@@ -2,13 +2,17 @@
 
 import numpy as np
 
+from ..admitting.limits import under_the_same_limits
+from ..base.arrays import where
 from ..draft.job import DraftLane
-from ..draft.running_table import NO_WANT
+from ..draft.running_table import LANE, NO_WANT
 from ..model.lanes import floating
+from ..model.task import Sizing
 from ..placing.acquire import acquire
 from ..placing.place import Lack
 from .draft import OrderedDraft
 from .extras import Extras, order_of
+from .holds import acquire_minding_hold
 from .one_queue import OneQueue
 from .order import Asker
 from .turns import Turns
@@ -35,13 +39,15 @@ class Wants:
         draft = self._draft
         draft.budget.decide(draft, on_nodes=not lane.need.floats)
         limit = self._turns.stride(lane)
-        units = min(limit, max(1, lane.units // _STRIDE_PART), lane.high - lane.units, draft.budget.affords(lane))
+        units = min(limit, self._longest_stride(lane), lane.high - lane.units, draft.budget.affords(lane))
         asks = [(lane, units)]
         extras = Extras(draft, Asker(lane.job, asks, is_minimum=False))
         victims: list[AfterLoss] = []
         if after_loss and isinstance(order_of(draft), OneQueue):
             victims.append(AfterLoss(NewerAndWouldStopFirst(draft.quotas, lane.job), extras))
-        if lack := acquire(draft, asks, [extras, *victims]):
+        # An extra gives held room back when its holder can start, but an item would not.
+        book = acquire_minding_hold if lane.sizing is Sizing.ITEMS else acquire
+        if lack := book(draft, asks, [extras, *victims]):
             self._turns.note_failure(lane, units)
             if units == 1:
                 self._sit_out(lane, lack)
@@ -52,10 +58,19 @@ class Wants:
             draft.note_yielded(each.taken, lane.job)
         return True
 
+    def _longest_stride(self, lane: DraftLane) -> int:
+        """Nobody could take back what an array has had too much, so it goes one by one unless it has no rival."""
+        if lane.sizing is not Sizing.ITEMS:
+            return max(1, lane.units // _STRIDE_PART)
+        running = self._draft.running
+        return 1 if running.has_extras.any() or len(where(running.wants != NO_WANT)) > 1 else lane.high
+
     def _sit_out(self, lane: DraftLane, lack: Lack) -> None:
         """So do the later wants that compete for the same room, and have no donor that this one lacked."""
         draft = self._draft
         competing = lack.shortage.needs if lack.shortage and draft.is_by_tags_alone else ()
         alike = draft.running.with_needs([lane.need.key, *(floating(tags).key for tags in competing)])
-        alike &= draft.running.wants != NO_WANT
+        alike &= (draft.running.wants != NO_WANT) & under_the_same_limits(draft, [(lane, 1)], draft.running.traits)
+        if lane.sizing is Sizing.ITEMS and draft.quotas and draft.quotas.set_aside:
+            alike &= draft.running.table[LANE] == draft.running.table[LANE, lane.row]  # others may pass the hold
         self._turns.sit_out(alike & order_of(draft).no_better_off(lane, lack))
