@@ -16,7 +16,7 @@ from typing import Any, cast
 
 from hypothesis import strategies as st
 
-from .replica.language.job_spec import TaskScheduler
+from .replica.language.job_spec import OnOverlap, TaskScheduler
 from .replica.language.task_spec import Flux, OnExit
 from .scheduler.model.demand import JobScheduler
 from .scheduler.model.task import Placement
@@ -43,6 +43,8 @@ class Feature(StrEnum):
     """With repeated ids, expired commands and leaping clocks."""
     SERVICES = "services"
     """Shards that run in part, per-node tasks, `on_exit`, ports, canaries and `auto_revert`. They need rules 2."""
+    BATCH = "batch"
+    """Arrays, dependencies, schedules, time limits, users, admins and limits for each user. They need rules 2."""
 
 
 EVERYTHING = frozenset(Feature)
@@ -52,6 +54,7 @@ _LEAVES = ["root.a.x", "root.a.y", "root.b", "root.default"]
 _RESERVATIONS = st.sampled_from(["r0", "r1"])
 _TIMES = st.integers(0, 30).map(lambda steps: steps * 10_000)
 _GPUS = st.integers(0, 3)
+_USERS = st.sampled_from([None, "ada", "bo"])
 _OFFSETS = st.integers(0, 60)
 _PLAIN: st.SearchStrategy[Any] = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text(max_size=8),
@@ -109,7 +112,23 @@ def jobs(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
         job["max_restarts"] = draw(_rarely(st.integers(0, 1)))
     if Feature.SERVICES in features and draw(st.booleans()):
         _make_a_service(draw, job)
+    elif Feature.BATCH in features and draw(st.booleans()):
+        _make_batch_work(draw, job)
     return job
+
+
+def _make_batch_work(draw: st.DrawFn, job: Table) -> None:
+    job["time_limit"] = draw(st.sampled_from([None, "30s", "1m", "3m"]))
+    timetable = {"schedule": st.just("* * * * *"), "on_overlap": st.sampled_from([each.value for each in OnOverlap])}
+    job |= draw(
+        _rarely(
+            st.fixed_dictionaries({"depends_on": st.lists(_JOBS, max_size=2)}) | st.fixed_dictionaries(timetable), {}
+        )
+    )
+    if job["task_scheduler"] != TaskScheduler.COLOCATED and draw(st.booleans()):
+        job["restart"] = None
+        for task in job["tasks"]:
+            task |= {"flux": None, **draw(st.sampled_from([{}, {"min_peers": None, "items": draw(st.integers(1, 9))}]))}
 
 
 def _make_a_service(draw: st.DrawFn, job: Table) -> None:
@@ -164,6 +183,8 @@ def queue_trees(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> 
     queues: list[Table] = [{"name": "root.a", "guaranteed": draw(amounts(2, 3)), "max": draw(_rarely(amounts(3, 4)))}]
     for name in _LEAVES:
         limits = {"guaranteed": draw(amounts(0, 1)), "max": draw(_rarely(amounts(1, 2)))}
+        if Feature.BATCH in features:
+            limits |= {"max_per_user": draw(_rarely(amounts(1, 1))), "max_time_limit": draw(_rarely(st.just("3m")))}
         queues.append({"name": name, **limits, "priority_factor": draw(st.sampled_from([1, 1, 1.5, 4]))})
     return queues[: draw(_rarely(st.integers(0, len(queues))))]
 
@@ -212,6 +233,14 @@ def _services() -> list[st.SearchStrategy[Table]]:
     return [_command("promote", job=_JOBS) | _command("rollback", job=_JOBS, to=_OFFSETS)]
 
 
+def _batch(features: Collection[Feature]) -> list[st.SearchStrategy[Table]]:
+    return [
+        _command("submit", job=jobs(features), user=_USERS),
+        _command("configure", admins=st.sampled_from(["nobody", "ada", "*"]), user=_USERS),
+        _command("due", job=_JOBS, revision=_OFFSETS, at=_TIMES),
+    ]
+
+
 def _protocol() -> st.SearchStrategy[Table]:
     slot = {"job": _JOBS, "task": st.sampled_from(["t0", "t1"]), "slot": st.integers(0, 2)}
     ending = {"token": _OFFSETS, "exit": st.sampled_from([None, 0, 1])}
@@ -256,6 +285,7 @@ def commands(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Ta
     choices += _sharing(features) if Feature.SHARING in features else []
     choices += _operations() if Feature.OPERATIONS in features else []
     choices += _services() if Feature.SERVICES in features else []
+    choices += _batch(features) if Feature.BATCH in features else []
     plain = st.sampled_from(choices).flatmap(lambda choice: choice)
     if Feature.GARBAGE not in features:
         return plain

@@ -7,6 +7,7 @@ from typing import Any
 from ...reactions.rest import has_work_left
 from ...replica import limits
 from ...replica.changes import Change, JobRestarted, JobStateChanged, JobSubmitted, JobUpdated, Retired
+from ...replica.handlers.items import items_on_offer
 from ...replica.job_state import JobState
 from ...replica.language.commands import Claim, Command, Ready, Release, SlotReport, Tick
 from ...replica.language.entry import Entry, encode
@@ -70,7 +71,8 @@ class Rehearsal:
         peer = job and job.peer_of(replica.schedule, slot)
         node = peer.node if job and peer and peer.node in replica.members and not job.has_finished(slot) else None
         if holder is None:
-            return None if node is None else (Claim, node)
+            lacks_an_item = job and slot.task in job.arrays and not items_on_offer(replica, job, slot.task)
+            return None if node is None or lacks_an_item else (Claim, node)
         if holder.node != node or holder.retired or (job and holder.token < job.since):
             return Release, holder.node
         return None if holder.ready else (Ready, holder.node)

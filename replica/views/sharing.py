@@ -40,6 +40,9 @@ def describe_queues(replica: Replica) -> dict[str, Any]:
                 if queue.name in tree.leaves
                 else None,
             }
+    for spec in replica.settings.queues.specs:
+        if spec.name in described:
+            described[spec.name] |= {"max_per_user": dict(spec.max_per_user), "max_time_limit": spec.max_time_limit}
     counts = Counter((queue_of(replica, job), job.state) for job in replica.jobs.values() if not job.state.has_ended)
     for (leaf, state), count in counts.items():
         for name in leaf, *parents[leaf]:
@@ -53,12 +56,15 @@ def _queue(usage: dict[str, int]) -> dict[str, Any]:
     return {
         "guaranteed": {},
         "max": {},
+        "max_per_user": {},
+        "max_time_limit": None,
         "usage": {name: amount for name, amount in usage.items() if amount},
         "priority_factor": 1,
         "preempt_within": False,
         "priority": None,
         JobState.RUNNING.value: 0,
         JobState.WAITING.value: 0,
+        JobState.SCHEDULED.value: 0,
     }
 
 

@@ -45,6 +45,8 @@ class Reasons:
     def why_waiting(self, name: str) -> str:
         scheduled, queue_state = self._schedule.jobs[name], self._schedule.queue_state
         demand = scheduled.demand
+        if demand.terms.is_blocked:
+            return "waits for other jobs, or for its schedule"
         if self._schedule.job_scheduler is JobScheduler.PERCENTAGE and (reason := self._percentages(scheduled)):
             return reason
         alike: Hashable = demand.shape

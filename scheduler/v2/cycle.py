@@ -35,7 +35,7 @@ from ..model.demand import MAX_TASKS, JobScheduler
 from ..model.edits import Edit, Outcome, Wake
 from ..model.lanes import floating
 from ..model.schedule import Cause, Promise, Round, Schedule, net_moves
-from ..placing.acquire import in_the_way, rivals
+from ..placing.acquire import rivals
 from ..placing.place import Lack
 from ..placing.seat import seat_everyone
 from .desired import Desires, shed_for_max
@@ -83,7 +83,9 @@ def _enforce_limits(draft: OrderedDraft) -> None:
     while draft.quotas and (cap := draft.quotas.excess()):
         lack = Lack(floating(()), want=0, have=0, cap=cap)
         if isinstance(Extras(draft, None).relieve(draft, lack), Lack) and not shed_for_max(draft, lack):
-            newest = next(in_the_way(draft, lack, rivals(draft, lack)))
+            # Only a max per user is left to this, since `past_a_max` has seen to the queues' minimums.
+            rows = rivals(draft, lack)
+            newest = draft.lane_at(rows[draft.running.held.take(rows) > 0].item(0)).job
             draft.stop_whole(newest, Cause.QUEUE_MAX)
 
 

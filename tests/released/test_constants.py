@@ -89,6 +89,11 @@ VALUES = {
         "EARLIER_REVISIONS": 10,
         "PORTS": 16,
         "SHARDS": 100_000,
+        "ITEMS": 1_000_000_000,
+        "FAILING_ITEMS": 100_000,
+        "DEPENDENCIES": 1000,
+        "SCHEDULED_NAME_LENGTH": 100,
+        "LATEST_DUE_TIME": 253_402_300_799_999,
     },
     "replica.update": {"LATEST_CLOCK": 2**61},
 }

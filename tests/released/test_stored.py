@@ -130,6 +130,7 @@ RELEASED_RULES = 1
 UNRELEASED = {
     *(Cause.YIELDED, Cause.FINISHED, changes.GpuMarked, changes.Located, changes.BecameUnready, changes.StoppedByNode),
     *(changes.CanariesReady, changes.Promoted, changes.Reverted),
+    *(changes.ItemTaken, changes.ItemFailed, changes.Unblocked, changes.CameDue),
 }
 """The causes and kinds of change that only later rules have. They need frozen logs once those rules are released."""
 

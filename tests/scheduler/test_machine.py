@@ -26,7 +26,7 @@ def says_what_it_lacks(reason):
     """In a number that counts something. The digits in a name, or in why it does not preempt, won't do."""
     return (
         re.search(
-            r"needs \d|asks for \d+%|has (waited longer|a higher priority): \d+ node",
+            r"needs \d|asks for \d+%|has (waited longer|a higher priority)(: \d+ node|; no time_limit)",
             reason.partition("; preemption")[0],
         )
         is not None
@@ -56,7 +56,9 @@ class Explained(Lawful):
     @rule()
     def waiting_jobs_say_why(self):
         view = self.scenario.replica.to_dict()
-        for reason in (job["reason"] for job in view["jobs"].values() if job["state"] == "waiting"):
+        for reason in (
+            job["reason"] for job in view["jobs"].values() if job["state"] == "waiting" and not job["waits_for"]
+        ):
             awaits_its_turn = not view["at_rest"] and reason.endswith("once the scheduler has caught up")
             assert awaits_its_turn or says_what_it_lacks(reason), reason
 

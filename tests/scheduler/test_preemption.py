@@ -160,7 +160,7 @@ def test_nodes_that_are_set_aside_are_named_let_extras_in_and_are_freed_with_the
     pool.gang("fits-no-node", 1, 9)
     pool.gang("gang", 1, 8)
     pool.wait(MINUTE)
-    assert pool.replica.to_dict()["hold"] == {"job": "gang", "nodes": ["g2"]}
+    assert pool.replica.to_dict()["hold"] == {"job": "gang", "nodes": ["g2"], "start": None}
     assert pool.reason("gang").endswith("it holds 1 node (g2)")
     pool.gang("late", 1, 2)
     assert pool.reason("late") == "the room that it needs is held for job gang, which has waited longer: 1 node (g2)"

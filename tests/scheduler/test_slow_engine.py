@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from peerfold.strategies import Feature, queue_trees
 
-from support.machine import JOB_SCHEDULERS
+from support.machine import JOB_SCHEDULERS, with_half_the_examples
 from support.scenario import Scenario, task
 from support.slow_engine import SlowEngine, StopsWholeJobs
 
@@ -127,7 +127,8 @@ class WithResources(RuleBasedStateMachine):
             "percentage": data.draw(st.sampled_from([10, 20, 30])),
             "priority": data.draw(st.sampled_from([0, 0, 0, 1])),
         }
-        self.send("submit", job=job, if_version=0)
+        user = data.draw(st.sampled_from(["ada", "bo"])) if Feature.BATCH in self.features else None
+        self.send("submit", job=job, user=user, if_version=0)
 
     @rule(data=st.data())
     def submit_another(self, data):
@@ -144,6 +145,13 @@ class WithResources(RuleBasedStateMachine):
         self.send("kill", job=job)
 
 
+class WithArraysAndUsers(WithResources):
+    features = frozenset({Feature.RESOURCES, Feature.BATCH})
+
+    def task(self, data, name):
+        return super().task(data, name) | data.draw(st.sampled_from([{}, {"min_peers": None, "items": 50}]))
+
+
 class WithTagsAlone(WithResources):
     """`model.py` has the tasks that share a lane."""
 
@@ -152,3 +160,4 @@ class WithTagsAlone(WithResources):
 
 TestWithResources = pytest.mark.slow(WithResources.TestCase)
 TestWithTagsAlone = pytest.mark.slow(WithTagsAlone.TestCase)
+TestWithArraysAndUsers = pytest.mark.slow(with_half_the_examples(WithArraysAndUsers))

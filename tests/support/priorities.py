@@ -1,7 +1,7 @@
 """What priorities allow one entry to do under the newest rules, judged from the jobs as their authors wrote them."""
 
 from peerfold.replica.views.sharing import queue_of
-from peerfold.scheduler.model.schedule import Cause, Move, Preemption
+from peerfold.scheduler.model.schedule import Cause, Move, Preemption, Promise
 
 from .slow_order import path
 
@@ -43,11 +43,18 @@ def check_hold(before, step):
         return
     jobs, holder = replica.schedule.jobs, replica.schedule.jobs[hold.job]
     for name, job in jobs.items():
-        is_due = job.rank is None and job.age.submitted + replica.settings.hold_after <= replica.schedule.clock
+        is_due = (
+            job.rank is None
+            and not job.demand.terms.is_blocked
+            and job.age.submitted + replica.settings.hold_after <= replica.schedule.clock
+        )
         is_alike = (job.demand.shape, leaf(replica, name)) == (holder.demand.shape, leaf(replica, hold.job))
+        is_alike &= (
+            job.demand.terms.user == holder.demand.terms.user or not replica.schedule.queue_state.tree.limits_users
+        )
         if is_due and is_alike and replica.schedule.job_scheduler != "percentage":
             assert (-job.demand.priority, job.number) >= (-holder.demand.priority, holder.number)
-    if before.schedule.set_aside != hold:
+    if before.schedule.set_aside != hold or isinstance(hold, Promise):
         return
     for move in step.changes:
         if isinstance(move, Move) and move.cause is Cause.ADMITTED and move.node in hold.nodes and move.job in jobs:

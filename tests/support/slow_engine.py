@@ -40,10 +40,11 @@ class Task:
     stopped: list = field(default_factory=list)
     kept: int = 0
     stride: float | None = None
+    is_array: bool = False
 
     @property
     def floats(self):
-        return list(self.need) == ["peers"]
+        return list(self.need) == ["peers"] and not self.is_array
 
 
 class Job:
@@ -51,14 +52,26 @@ class Job:
         """As it is in the replica, less its workers on nodes that have gone."""
         spec, scheduled, schedule = replica.jobs[name].spec, replica.schedule.jobs[name], replica.schedule
         self.name, self.rank, self.percentage, self.priority = name, scheduled.rank, spec.percentage, spec.priority
-        self.queue, self.tasks = spec.queue, []
+        self.queue, self.user, self.tasks = spec.queue, replica.jobs[name].tenure.user, []
         for index, task in enumerate(spec.tasks):
             peers = {slot: peer for slot, peer in schedule.peers_of(name, index).items() if peer.node in nodes}
             devices = {slot: schedule.fleet.host(at.node).workers[at.number].devices for slot, at in peers.items()}
             workers = [Worker(peer.node, devices[slot], slot) for slot, peer in peers.items()]
             weight = task.percentage if spec.task_scheduler == "percentage" else 1
             need = {"peers": 1, **dict(task.resources)}
-            self.tasks.append(Task(self, index, task.low, task.high, weight, frozenset(task.tags), need, workers))
+            self.tasks.append(
+                Task(
+                    self,
+                    index,
+                    task.low,
+                    task.high,
+                    weight,
+                    frozenset(task.tags),
+                    need,
+                    workers,
+                    is_array=bool(task.items),
+                )
+            )
 
     def missing(self):
         return [(task, task.low - len(task.workers)) for task in self.tasks if len(task.workers) < task.low]
@@ -137,7 +150,7 @@ class SlowEngine:
         while tasks := [task for task in self.wanting() if task not in self.sitting_out]:
             task = min(tasks, key=self.want_order())
             count, most = len(task.workers), task.stride or 1
-            units = min(most, max(1, count // 8), task.high - count)
+            units = 1 if task.is_array else min(most, max(1, count // 8), task.high - count)
             if self.acquire(Ask(task.job, [(task, units)], is_minimum=False)):
                 has_served, task.stride = True, 2 * task.stride if task.stride else float("inf")
                 continue
@@ -157,6 +170,13 @@ class SlowEngine:
 
     def is_no_better_off(self, other, failed):
         if (other.need, other.tags) != (failed.need, failed.tags):
+            return False
+        limits_users = any(spec.max_per_user for spec in self.queues.specs.values())
+        if (
+            limits_users
+            and other.job.user != failed.job.user
+            and self.max_in_the_way(Ask(failed.job, [(failed, 1)], False))
+        ):
             return False
         if other.job.queue == failed.job.queue:
             return True
@@ -248,12 +268,18 @@ class SlowEngine:
                 under = (task for task in self.tasks() if queue in path(task.job.queue))
                 used = sum(task.need.get(name, 0) * len(task.workers) for task in under)
                 if used + wanted > self.queues.field(queue, "max").get(name, used + wanted):
-                    return queue, name
+                    return queue, name, None
+        for queue in path(ask.job.queue):
+            limits = self.queues.field(queue, "max_per_user")
+            for name, most in ((name, limits[name]) for name in self.queues.totals if name in limits):
+                own = (task for task in self.tasks() if queue in path(task.job.queue) and task.job.user == ask.job.user)
+                if sum(task.need.get(name, 0) * len(task.workers) for task in own) + total_of(ask)[name] > most:
+                    return queue, name, ask.job.user
         return None
 
-    def one_under(self, ask, queue, resource):
+    def one_under(self, ask, queue, resource, user):
         for _, task, _ in self.donors(ask):
-            if queue in path(task.job.queue) and resource in task.need:
+            if queue in path(task.job.queue) and resource in task.need and user in (None, task.job.user):
                 newest = max((worker.node for worker in task.workers), key=[None, *self.nodes].index)
                 return [self.stop(task, newest)]
         return []

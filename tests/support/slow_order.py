@@ -52,7 +52,8 @@ class Order:
         self.left = {job.queue: queues.own_guarantee(queues.guarantor(job.queue)) for job in jobs}
         self.left = {queues.guarantor(leaf): left for leaf, left in self.left.items()}
         for task in tasks:
-            for _ in range(min(task.low, self.counts[task])):
+            # What an array has is no extra.
+            for _ in range(self.counts[task] if task.is_array else min(task.low, self.counts[task])):
                 self.give(task)
         elastic = [task for task in tasks if task.low < task.high]
         for tier in (0, 1) if many_leaves else (1,):
