@@ -13,6 +13,7 @@ A job reaches the scheduler as a *demand*: its tasks' bounds, and what their wor
 *lanes*, and a lane grows by a *unit*: one worker, or in a colocated job, which has one lane, a worker of each task.
 The units that a job can't run without are its *minimum*, which it gets whole or not at all. The rest are *extras*,
 unless the task has `min_available` or `per_node`: then they are *desired*, come before all extras, and yield to none.
+The units of an array are wanted as extras are, and once placed are kept as desired ones are, until an item ends.
 While a rollout changes what a task needs, the slots that it has yet to move are a *former part* (`model/parts.py`).
 
 A lane is *floating* if any peer with the right tags will do. Its units are merely counted, and get their seats last,

@@ -7,6 +7,7 @@ from ..base.arrays import where
 from ..draft.job import DraftLane
 from ..draft.running_table import LANE, NO_WANT
 from ..model.lanes import floating
+from ..model.machine import PEERS
 from ..model.task import Sizing
 from ..placing.acquire import acquire
 from ..placing.place import Lack
@@ -63,7 +64,8 @@ class Wants:
         if lane.sizing is not Sizing.ITEMS:
             return max(1, lane.units // _STRIDE_PART)
         running = self._draft.running
-        return 1 if running.has_extras.any() or len(where(running.wants != NO_WANT)) > 1 else lane.high
+        has_rivals = running.has_extras.any() or len(where(running.wants != NO_WANT)) > 1
+        return 1 if has_rivals else max(1, self._draft.room.unbooked(PEERS))
 
     def _sit_out(self, lane: DraftLane, lack: Lack) -> None:
         """So do the later wants that compete for the same room, and have no donor that this one lacked."""
