@@ -3,6 +3,8 @@
 The engine itself is run forward, so an estimate follows the same holds, promises and queues as the real start does.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from heapq import heapify, heappop, heappush
 
 from ...scheduler.base.arrays import HIGHEST
@@ -29,7 +31,9 @@ def estimated_starts(replica: Replica) -> dict[str, int]:
     ends = [(_end(job, job.tenure.entered), job.spec.id) for job in running]
     if not waiting or not ends or replica.schedule.unsettled is not None:
         return {}
-    starts = _run_forward(replica, waiting, ends)
+    starts: dict[str, int] = {}
+    with suppress(Exception):  # a bug that only the future would meet must not hide the present
+        starts.update(_run_forward(replica, waiting, ends))
     if isinstance(promise := replica.schedule.set_aside, Promise):
         starts.setdefault(promise.job, promise.start)
     return {name: as_timestamp(replica, clock) for name, clock in starts.items()}
@@ -39,22 +43,22 @@ def _end(job: Job, started: int) -> int:
     return started + (job.spec.time_limit or 0) - job.tenure.ran
 
 
-def _run_forward(replica: Replica, waiting: set[str], ends: list[tuple[int, str]]) -> dict[str, int]:
+def _run_forward(replica: Replica, waiting: set[str], ends: list[tuple[int, str]]) -> Iterator[tuple[str, int]]:
+    """The jobs as they start, each with its clock."""
     engine, schedule, clock = engine_of(replica), replica.schedule, replica.clock
-    starts: dict[str, int] = {}
     heapify(ends)
     for _ in range(_MOST_CYCLES):
         due = min(ends[0][0] if ends else HIGHEST, engine.wake_at(schedule))
-        if len(starts) == len(waiting) or due == HIGHEST:
+        if not waiting or due == HIGHEST:
             break
         clock = max(clock, due)
         outcome = engine.reschedule(schedule, clock, _ended_by(clock, ends) or [Wake()])
         schedule = outcome.schedule
         for name in dict.fromkeys(move.job for move in outcome.moves if move.started and move.job in waiting):
-            if name not in starts and replica.jobs[name].spec.time_limit:
+            waiting.remove(name)
+            if replica.jobs[name].spec.time_limit:
                 heappush(ends, (_end(replica.jobs[name], clock), name))
-            starts.setdefault(name, clock)
-    return starts
+            yield name, clock
 
 
 def _ended_by(clock: int, ends: list[tuple[int, str]]) -> list[Edit]:

@@ -33,7 +33,10 @@ def avoid(draft: Draft, name: str, nodes: tuple[str, ...]) -> None:
 def set_run_time(draft: Draft, edit: SetRunTime) -> None:
     job = draft.job(edit.job)
     job.age = job.age._replace(started=edit.started, ran=edit.ran)
-    revise(draft, job.demand)
+    if job.rank is None:
+        revise(draft, job.demand)
+    else:
+        _reshape_and_open(draft, [job.demand])
 
 
 def revise(draft: Draft, demand: Demand) -> None:

@@ -7,6 +7,7 @@ from peerfold.replica.reducer import apply
 from peerfold.replica.rules import RULES
 from peerfold.replica.state import Replica, Settings
 from peerfold.scheduler.model.parts import count_unplaced
+from peerfold.scheduler.model.schedule import Promise
 
 from support.lines import lines_run_by
 from support.scenario import task
@@ -229,3 +230,30 @@ def test_making_room_among_ten_times_the_shards_costs_no_more(owner):
         return lines
 
     assert cost(100) < 2 * cost(10)
+
+
+def batch_cost(size):
+    """A wide job has a promised start, an array runs beside timed jobs, and each user has a max."""
+    cluster, cpu = Counted(), {"cpu": 1}
+    cluster.do("configure", hold_after="0s", queues=[{"name": "root", "max_per_user": {"cpu": 4 * size}}])
+    for number in range(size):
+        cluster.do("join", node=f"n{number}", peers=4, resources={"cpu": 4})
+    for number in range(size):
+        timed = {"id": f"j{number}", "time_limit": f"{number + 60}m", "tasks": [task(peers=3, resources=cpu)]}
+        cluster.do("submit", job=timed, user=f"u{number}")
+    cluster.do("submit", job={"id": "sweep", "tasks": [task(items=10**6, max_peers=size // 2, resources=cpu)]})
+    cluster.do("submit", job={"id": "wide", "tasks": [task(peers=2, resources={"cpu": 4})]})
+    assert isinstance(cluster.replica.schedule.set_aside, Promise)
+    node, slot = cluster.replica.schedule.peer_of("sweep", 0, 0).node, {"job": "sweep", "task": "t", "slot": 0}
+    return cluster.lines(
+        ("claim", {"node": node, "slots": [slot]}),
+        ("release", {"node": node, "slots": [slot | {"token": cluster.replica.offset + 1, "exit": 0}]}),
+        ("submit", {"job": {"id": "short", "time_limit": "1m", "tasks": [task(peers=1, resources=cpu)]}}),
+        ("submit", {"job": {"id": "long", "tasks": [task(peers=1, resources=cpu)]}}),
+        ("kill", {"job": "short"}),
+    )
+
+
+@newest_rules_only
+def test_backfill_items_and_users_limits_cost_the_same_in_a_larger_cluster():
+    assert batch_cost(160) < 1.5 * batch_cost(16)
