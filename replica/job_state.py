@@ -18,6 +18,7 @@ from ..scheduler.model.schedule import Peer, Schedule, Worker
 from .exit_status import describe_exit
 from .items import Array
 from .language.job_spec import JobSpec
+from .language.ports import Ports
 from .revisions import Revision
 from .short_ids import ShortIds
 from .slot import Slot
@@ -42,6 +43,8 @@ class JobState(StrEnum):
 class LastRun(NamedTuple):
     node: str
     forced: bool
+    location: tuple[str, Ports] | None = None
+    """Only of rank 0 of a distributed task, which may finish before the other ranks have been told where it is."""
 
 
 class Place(NamedTuple):
@@ -257,6 +260,9 @@ class Job:
     def peer_of(self, schedule: Schedule, slot: Slot) -> Peer | None:
         task = self.spec.task_index(slot.task) if slot.job in schedule.jobs else None
         return None if task is None else schedule.peer_of(slot.job, task, slot.number)
+
+    def is_rank_0(self, slot: Slot) -> bool:
+        return slot.number == 0 and any(task.distributed and task.name == slot.task for task in self.spec.tasks)
 
     def has_finished(self, slot: Slot) -> bool:
         return self.finished > 0 and (exits := self.exits.get(slot)) is not None and exits.last == 0

@@ -204,7 +204,8 @@ class Update:
         self._end_starting(slot)
         self.changes.append(Released(slot, node, token, status, forced, lapsed))
         if (job := self.jobs.get(slot.job)) is not None:
-            job = self.put(evolve(job, last_runs=job.last_runs.set(slot, LastRun(node, forced))))
+            last = LastRun(node, forced, holder.location if job.is_rank_0(slot) else None)
+            job = self.put(evolve(job, last_runs=job.last_runs.set(slot, last)))
             if job.flow and slot in job.flow.endpoints:
                 self.set_flow(job, evolve(job.flow, changed=self.offset, endpoints=job.flow.endpoints.discard(slot)))
 

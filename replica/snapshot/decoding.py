@@ -223,6 +223,7 @@ def _revive_job(job: StoredJob) -> Job:
         (Slot(name, *slot), each._replace(failed_in=places.get(slot, ()), why=causes.get(slot)))
         for slot, each in by_slot.items()
     )
+    locations = {stored[:2]: stored[2:] for stored in job.last_locations}
     tenure = Tenure(
         user=job.user,
         queue=job.queue,
@@ -249,7 +250,10 @@ def _revive_job(job: StoredJob) -> Job:
         finished=sum(each.last == 0 for each in exits.values()),
         ending=job.ending,
         flow=job.flow and _revive_flow(name, job.flow),
-        last_runs=Map((Slot(name, *stored[:2]), LastRun(*stored[2:])) for stored in job.last_runs),
+        last_runs=Map(
+            (Slot(name, task, number), LastRun(node, forced, locations.get((task, number))))
+            for task, number, node, forced in job.last_runs
+        ),
         arrays=Map((array.task, _revive_array(array)) for array in job.arrays),
         awaits=job.awaits,
     )

@@ -151,6 +151,7 @@ class StoredJob:
     """Of each task with a finished slot, the slots that it has left and those that have finished."""
     former: tuple[StoredFormerPart, ...] = of(sequence(record(StoredFormerPart), MAX_TASKS), ())
     backlog: tuple[tuple[str, str], ...] = of(sequence(row(NAME, _SLOT_SET), _MANY), ())
+    last_locations: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, _AMOUNTS), MAX_TASKS), ())
     exit_causes: tuple[tuple[str, int, str], ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY), ())
     revisions: tuple[StoredRevision, ...] = of(sequence(record(StoredRevision), _MANY), ())
     arrays: tuple[StoredArray, ...] = of(sequence(record(StoredArray), MAX_TASKS), ())

@@ -64,6 +64,7 @@ def _awaited(replica: Replica, job: Job, slot: Slot) -> str | None:
         return None
     references = job.spec_of(slot).references[slot.task].values()
     named = (Slot(slot.job, each.task, 0) for each in references if each.task)
+    named = (each for each in named if not (job.is_rank_0(each) and job.has_finished(each)))
     return next((f"{each.task}/0" for each in named if _state(replica, job, each) not in ("starting", "ready")), None)
 
 
