@@ -5,8 +5,10 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from ..reactions.messages import StartWorker
+from ..replica.language.distributed import RANK_VARIABLES
 from ..replica.language.placeholders import fill
 from ..replica.language.ports import variable_of
+from . import ranks
 from .context import PORTS_VARIABLE, STOP_SIGNAL_VARIABLE
 
 
@@ -41,6 +43,8 @@ def variables(order: StartWorker, node: str, gpus: Sequence[str]) -> dict[str, s
         found["PEERFOLD_ITEM"] = str(order.item)
     if order.leader is not None:
         found["PEERFOLD_LEADER"] = order.leader
+    if rank := order.rank:
+        found = ranks.defaults(order, rank) | found | dict(zip(RANK_VARIABLES, map(str, rank.variables), strict=True))
     if gpus:
-        found["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device] for device in order.devices)
+        found["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device] for device in (rank.visible if rank else order.devices))
     return found

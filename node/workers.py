@@ -12,7 +12,7 @@ from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, 
 from ..replica.language.job_spec import OnDisconnect, StopScope
 from ..replica.slot import Slot
 from ..scheduler.model.machine import GPU, WHOLE
-from . import environment, linux, secrets
+from . import environment, linux, ranks, secrets
 from .checks import Check
 from .hardware import gpu_names
 from .launch import Launch
@@ -106,6 +106,8 @@ class Workers:
             self._live[order.slot, order.token] = worker
         try:
             self._check_room(order)
+            if order.rank:
+                ranks.check_reach(order.rank)
             values = {secret: secrets.resolve(secret, self._secrets_dir) for secret in task.secrets}
             worker.pipe = self._output.open(order.slot, list(map(os.fsencode, values.values())))
         except (secrets.MissingSecret, OSError) as problem:

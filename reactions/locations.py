@@ -30,7 +30,7 @@ def named_values(replica: Replica, slot: Slot, duty: Duty) -> dict[str, str | No
     """Of the placeholders that are about slot 0 of a task. None while that has no worker that is to stay."""
     references = duty.spec.references[slot.task].items() if gates_of(replica).fills_placeholders else ()
     return {
-        placeholder: _value(_location(replica, duty.job, Slot(slot.job, each.task, 0)), each)
+        placeholder: _value(location_of(replica, duty.job, Slot(slot.job, each.task, 0)), each)
         for placeholder, each in references
         if each.task is not None
     }
@@ -47,7 +47,10 @@ def leader(replica: Replica, duty: Duty) -> str | None:
     return (member and member.address) or first.node
 
 
-def _location(replica: Replica, job: Job, slot: Slot) -> Location | None:
+def location_of(replica: Replica, job: Job, slot: Slot) -> Location | None:
+    """Of its worker, if that is to stay. Rank 0 of a distributed task keeps its location when it finishes."""
+    if job.has_finished(slot) and (last := job.last_runs.get(slot)) and last.location:
+        return Location(*last.location)
     holder, peer = replica.claims.get(slot), job.peer_of(replica.schedule, slot)
     if holder is None or holder.retired or holder.token < job.since or peer is None or peer.node != holder.node:
         return None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from attrs import frozen
 
 from ..replica.language.commands import Command, FromWorker
+from ..replica.language.distributed import RankVariables
 from ..replica.language.job_spec import JobSpec
 from ..replica.language.ports import Ports
 from ..replica.language.task_spec import TaskSpec
@@ -166,6 +167,16 @@ class FreePorts:
     ports: Ports
 
 
+class Rank(NamedTuple):
+    """A worker's place in a task with `distributed`."""
+
+    variables: RankVariables
+    visible: Devices
+    """The GPUs of the ranks that are local to it, in their order."""
+    confined_to: str | None
+    """The host name of rank 0's machine, if no other can reach it."""
+
+
 @frozen
 class StartWorker:
     slot: Slot
@@ -179,6 +190,7 @@ class StartWorker:
     values: Mapping[str, str]
     """Of the task's placeholders."""
     item: int | None = None
+    rank: Rank | None = None
 
 
 @frozen

@@ -32,6 +32,7 @@ from .messages import (
     StopWorker,
     Wire,
 )
+from .ranks import Ranks, rank_of, ranks_by_task
 from .streams import Graph, is_settled
 from .work import Phase, Reserved, Run, Work, as_cause, report_of
 
@@ -138,8 +139,10 @@ class _Reconciler:
         due = {slot: duty for slot, duty in wanted.items() if slot not in self.runs}
         due = {slot: duty for slot, duty in due.items() if not self._backing_off(slot, duty.job, held)}
         for slot, duty in due.items():
-            if slot in held:
+            if slot in held and not duty.task.distributed:
                 self._start_if_able(slot, held[slot], duty)
+        for ranks in ranks_by_task(wanted):
+            self._start_together(ranks, {slot: held[slot] for slot in ranks if slot in due and slot in held})
         unclaimed = {slot: duty for slot, duty in due.items() if slot not in self.replica.claims}
         unclaimed = self._with_items(unclaimed | self._between_items(wanted))
         # A claim that starts a job's time_limit waits until its worker could start, after the others that are claimed.
@@ -179,7 +182,17 @@ class _Reconciler:
             return ()
         return self.reserved[slot].ports if slot in self.reserved else None
 
-    def _start_if_able(self, slot: Slot, token: int, duty: Duty) -> None:
+    def _start_together(self, ranks: Ranks, tokens: dict[Slot, int]) -> None:
+        """All of this node's, or none: each is shown the others' GPUs, whose last holders must have exited."""
+        others = (self.runs.get(slot) for slot in ranks if slot not in tokens)
+        if not all(run and run.phase is Phase.RUNNING for run in others):
+            return
+        uses = sum((Counter(dict(ranks[slot].uses())) for slot in tokens), Counter[tuple[str, str | int]]())
+        if all(self._room[what] >= amount for what, amount in uses.items()):
+            for slot, token in tokens.items():
+                self._start_if_able(slot, token, ranks[slot], ranks)
+
+    def _start_if_able(self, slot: Slot, token: int, duty: Duty, ranks: Ranks | None = None) -> None:
         location = self.replica.claims[slot].location or Location(self.me.worker_address, ())
         if location.ports != self._ports_for(slot, duty):
             # A claim that was made long ago has landed, and its ports may be another worker's by now.
@@ -188,7 +201,9 @@ class _Reconciler:
             return
         named = named_values(self.replica, slot, duty)
         known = {placeholder: value for placeholder, value in named.items() if value is not None}
-        if len(known) < len(named) or not self._take_room(duty):
+        # One that is short of ports might be waiting for its own. It is started, so that it fails and says why.
+        waits = len(known) < len(named) and len(location.ports) == len(duty.task.ports)
+        if waits or not self._take_room(duty):
             return
         self.reserved.pop(slot, None)
         self.runs[slot] = Run(
@@ -210,6 +225,7 @@ class _Reconciler:
             location=location,
             item=self.replica.claims[slot].item,
             values=own_values(self.replica, slot, duty, location) | known,
+            rank=rank_of(self.replica, slot, ranks) if ranks else None,
         )
         self.effects += [start, Say(Level.INFO, f"{slot} starts with token {token}")]
 

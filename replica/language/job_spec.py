@@ -11,7 +11,7 @@ from ...scheduler.model.machine import WHOLE
 from ...scheduler.model.task import Placement
 from .. import limits
 from .queue_spec import QUEUE_NAME
-from .schema import FLAG, NAME, Invalid, choice, integer, of, record, sequence, text, then
+from .schema import FLAG, NAME, Invalid, Kind, choice, integer, of, record, sequence, table_of, text, then
 from .task_graph import References, check_named_ports, in_topological_order, references_of
 from .task_spec import PEER_COUNT, PERCENTAGE, Flux, OnExit, TaskSpec
 from .units import DURATION_OR_OFF, duration
@@ -150,11 +150,17 @@ class JobSpec:
         return {task.name: task for task in self.tasks if task.items}
 
     @property
+    def is_distributed(self) -> bool:
+        return any(task.distributed for task in self.tasks)
+
+    @property
     def is_per_node(self) -> bool:
         """Whether all its tasks are. Such a job stops no other, and no drain waits for it."""
         return all(task.per_node for task in self.tasks)
 
     def __attrs_post_init__(self) -> None:
+        if self.is_distributed:  # ranks can't take a newcomer into their group
+            object.__setattr__(self, "restart", RestartScope.JOB)
         if self.task_scheduler is TaskScheduler.PERCENTAGE:
             self._check_percentages()
         elif self.task_scheduler is TaskScheduler.COLOCATED:
@@ -170,6 +176,7 @@ class JobSpec:
 
     def _check_services(self) -> None:
         whole = 'a job with restart = "job", or with a task whose flux is kill,'
+        whole = "a job with a distributed task" if self.is_distributed else whole
         for task in self.tasks:
             if (task.min_available or task.per_node) and self.restarts_whole:
                 field = "per_node" if task.per_node else "min_available"
@@ -265,4 +272,12 @@ class JobSpec:
         )
 
 
-JOB = record(JobSpec)
+def _read_job(value: object) -> JobSpec:
+    """Only here can `restart = "slot"` be told from the default."""
+    job = record(JobSpec).read(value)
+    if job.is_distributed and table_of(value).get("restart") == RestartScope.SLOT:
+        raise Invalid("a job with a distributed task restarts whole, so leave this out", "restart")
+    return job
+
+
+JOB = Kind(record(JobSpec).shape, _read_job, record(JobSpec).write)

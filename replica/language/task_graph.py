@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 
+from .distributed import MASTER_PORT
 from .placeholders import Reference, as_reference, as_written
 from .schema import Invalid, suggestion
 from .task_spec import TaskSpec
@@ -34,6 +35,8 @@ def references_of(tasks: Sequence[TaskSpec]) -> References:
     for task in tasks:
         read = {placeholder: as_reference(placeholder, names) for placeholder in task.placeholders}
         found[task.name] = {name: each for name, each in read.items() if each and (has_ports or each.port is None)}
+        if task.distributed:  # its ranks wait for slot 0's port, just as if they named it
+            found[task.name][f"{task.name}.port.{MASTER_PORT}"] = Reference(task.name, MASTER_PORT)
     return found
 
 

@@ -10,9 +10,10 @@ from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, WHOLE, Resources, Tag
 from ...scheduler.model.task import UNBOUNDED, Sizing, TaskDemand
 from .. import limits
 from .check_spec import CheckSpec
+from .distributed import MASTER_PORT, RANK_VARIABLES
 from .item_ranges import ITEM_RANGES, Ranges, count_items
 from .placeholders import placeholders_in
-from .ports import PORT_NAMES
+from .ports import PORT_NAMES, variable_of
 from .schema import (
     ARGUMENT,
     COMMAND,
@@ -146,7 +147,7 @@ class TaskSpec:
     def process(self) -> tuple[object, ...]:
         """All that a worker can't take on without being started again."""
         program = self.command, self.function, self.params, self.python, self.cwd, self.env, self.secrets
-        return *program, self.resources, self.ports, self.check, self.memory_limit
+        return *program, self.resources, self.ports, self.check, self.memory_limit, self.distributed
 
     @cached_property
     def placeholders(self) -> tuple[str, ...]:
@@ -175,6 +176,9 @@ class TaskSpec:
             raise Invalid("is the interpreter of a function, and this task has a command", "python")
         if both := sorted(dict(self.env).keys() & self.secrets):
             raise Invalid(f"{both[0]} is set in env as well", "secrets")
+        if self.distributed:
+            self._check_ranks()
+            self._add_master_port()
         if self.items or self.only_items:
             self._check_items()
         if self.peers and (self.min_peers or self.max_peers):
@@ -191,6 +195,27 @@ class TaskSpec:
             self._check_shards(self.min_available)
         if self.check and self.check.uses_a_port:
             self._check_checked_port(self.check.port)
+
+    def _check_ranks(self) -> None:
+        given = {"items": self.items, "per_node": self.per_node, "min_available": self.min_available}
+        if field := next(filter(given.get, given), None):
+            raise Invalid("can't be set in a distributed task, whose ranks are fixed and all run together", field)
+        if self.low != self.high:
+            raise Invalid("needs a fixed number of ranks; set peers", "distributed")
+        for field, names in ("env", dict(self.env)), ("secrets", self.secrets):
+            if taken := next((name for name in RANK_VARIABLES if name in names), None):
+                raise Invalid(f"{taken} is set by the node in a distributed task, so leave it out", field)
+        if self.check and self.check.uses_a_port and (self.check.port or (*self.ports, MASTER_PORT)[0]) == MASTER_PORT:
+            raise Invalid(f"needs a port other than {MASTER_PORT!r}, at which only rank 0 listens", "check")
+
+    def _add_master_port(self) -> None:
+        """As if its author had listed it, so that it is picked, logged and shown as any other."""
+        if MASTER_PORT in self.ports:
+            return
+        if variable_of(MASTER_PORT) in map(variable_of, self.ports) or len(self.ports) == limits.PORTS:
+            problem = f"a distributed task has the port {MASTER_PORT!r}, and up to {limits.PORTS - 1} of other names"
+            raise Invalid(problem, "ports")
+        object.__setattr__(self, "ports", (*self.ports, MASTER_PORT))
 
     def _check_items(self) -> None:
         if self.items is None:
