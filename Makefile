@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT := 9092
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-pythons test-install test-long lint kafka benchmark clean
+.PHONY: demo test test-slow test-pythons test-install test-long training-software lint kafka benchmark clean
 
 demo: .venv/.run  ## Three real nodes on a temporary SQLite log; one is killed
 	$(BIN)/peerfold demo
@@ -23,6 +23,8 @@ test-install: .venv/.dev  ## A wheel and a git URL, each in a clean environment
 test-long: .venv/.dev  ## The property tests, with many more examples and fresh seeds
 	$(BIN)/pytest -n auto -m hypothesis --hypothesis-profile long --timeout 0
 
+training-software: .cache/training/bin/dask  ## PyTorch and Dask, without which their slow tests skip; needs micromamba
+
 lint: .venv/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -37,6 +39,11 @@ benchmark: .venv/.dev
 
 clean:
 	rm -rf .venv .cache build *.egg-info
+
+# From conda-forge, whose PyTorch for CPUs is a small part of the size of PyPI's.
+.cache/training/bin/dask:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/training" --override-channels --channel conda-forge \
+		python=3.12 'pytorch=*=cpu_generic*' distributed
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -96,6 +96,8 @@ def test_no_example_is_left_out_of_these_tests():
         ("docs/resources.md", "text"): 1,
         ("docs/services.md", "text"): 1,  # with the tests of the commands
         ("docs/servers.md", "python"): 1,  # with the tests of gRPC
+        ("examples/dask/README.md", "sh"): 1,  # with the tests of distributed tasks
+        ("examples/pytorch/README.md", "sh"): 1,  # likewise
         **{(f"examples/{name}/README.md", "sh"): 1 for name in ("gpu_pool", "kv", "shards", "word_count")},
     }
 
