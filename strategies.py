@@ -44,7 +44,7 @@ class Feature(StrEnum):
     SERVICES = "services"
     """Shards that run in part, per-node tasks, `on_exit`, ports, canaries and `auto_revert`. They need rules 2."""
     BATCH = "batch"
-    """Arrays, dependencies, schedules, time limits, users, admins and limits for each user. They need rules 2."""
+    """Arrays, distributed tasks, dependencies, schedules, admins and limits for each user. They need rules 2."""
 
 
 EVERYTHING = frozenset(Feature)
@@ -125,7 +125,11 @@ def _make_batch_work(draw: st.DrawFn, job: Table) -> None:
             st.fixed_dictionaries({"depends_on": st.lists(_JOBS, max_size=2)}) | st.fixed_dictionaries(timetable), {}
         )
     )
-    if job["task_scheduler"] != TaskScheduler.COLOCATED and draw(st.booleans()):
+    kind, first = draw(st.sampled_from(["as it is", "arrays", "arrays", "distributed"])), job["tasks"][0]
+    if kind == "distributed":
+        job["restart"] = None
+        first |= {"distributed": True, "max_peers": first["min_peers"]}
+    elif kind == "arrays" and job["task_scheduler"] != TaskScheduler.COLOCATED:
         job["restart"] = None
         for task in job["tasks"]:
             task |= {"flux": None, **draw(st.sampled_from([{}, {"min_peers": None, "items": draw(st.integers(1, 9))}]))}

@@ -60,7 +60,8 @@ class Batch(Serving):
     @rule(data=st.data())
     def submit(self, data):
         arrays = [{"items": 3}, {"items": 7, "max_peers": 3}, {"items": 40}, {"items": 40, "peers": 2}]
-        sizes = st.sampled_from([*arrays, {"peers": 2}, {"peers": 7}, {}, {"peers": 6, "min_available": 2}])
+        ranks = {"peers": 2, "distributed": True}
+        sizes = st.sampled_from([*arrays, ranks, {"peers": 7}, {}, {"peers": 6, "min_available": 2}])
         count = data.draw(st.sampled_from([1, 1, 2]))
         job = {
             "id": data.draw(JOBS),
