@@ -62,7 +62,7 @@ class Past:
 
     def at(self, moment: Moment = END) -> Replica:
         """The replica after the last entry that is no later than this."""
-        offset = self._offset_of(moment)
+        offset = self.offset_of(moment)
         replica = self._snapshot_before(offset)
         if replica.offset != offset:
             replica = last_replica(self.after(replica, offset), replica)
@@ -83,7 +83,7 @@ class Past:
         return self._meter(fold(replica, takewhile(lambda line: until is None or line[0].offset <= until, entries)))
 
     def between(self, since: Moment, until: Moment = END) -> Iterable[Step]:
-        replica, last = self.before(since), self._offset_of(until)
+        replica, last = self.before(since), self.offset_of(until)
         if last is not None and last < replica.offset:
             raise Invalid("the stretch ends before it begins")
         return self.after(replica, last)
@@ -104,7 +104,8 @@ class Past:
         start = self._log.bounds().start if self.is_live and not self._archive else 0
         return start and start + 1
 
-    def _offset_of(self, moment: Moment) -> int | None:
+    def offset_of(self, moment: Moment) -> int | None:
+        """Of the last entry that is no later than this. None stands for the log's end."""
         if moment.time is None:
             return moment.offset
         if (offset := self._last_until(moment.time)) < 0:
