@@ -46,7 +46,7 @@ def describe(replica: Replica) -> dict[str, Any]:
         "jobs": {name: describe_job(replica, job, reasons, starts.get(name)) for name, job in replica.jobs.items()},
         "claims": [_claim(slot, holder) for slot, holder in replica.claims.items()],
         "queues": describe_queues(replica),
-        "hold": _hold(replica),
+        "hold": describe_hold(replica),
         "reservations": {name: describe_reservation(replica, name) for name in replica.calendar.reservations},
     }
 
@@ -56,7 +56,7 @@ def describe_settings(replica: Replica) -> dict[str, Any]:
     return settings_of(evolve(as_command(replica), rules=None))
 
 
-def _hold(replica: Replica) -> dict[str, Any] | None:
+def describe_hold(replica: Replica) -> dict[str, Any] | None:
     if (hold := replica.schedule.set_aside) is None:
         return None
     start = as_timestamp(replica, hold.start) if isinstance(hold, Promise) else None
@@ -102,7 +102,7 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons, estimated_start: 
     name, running = job.spec.id, job.state is JobState.RUNNING
     return {
         "state": job.state.value,
-        "reason": _why_waiting(replica, job, reasons) if job.state is JobState.WAITING else job.ending,
+        "reason": why_waiting(replica, job, reasons) if job.state is JobState.WAITING else job.ending,
         "queue": queue_of(replica, job),
         "user": job.tenure.user,
         "preempted_by": job.tenure.preempted_by,
@@ -123,7 +123,7 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons, estimated_start: 
     }
 
 
-def _why_waiting(replica: Replica, job: Job, reasons: Reasons) -> str:
+def why_waiting(replica: Replica, job: Job, reasons: Reasons) -> str:
     if job.awaits:
         more = f" and {len(job.awaits) - _JOBS_NAMED} more" * (len(job.awaits) > _JOBS_NAMED)
         return f"waits for {', '.join(job.awaits[:_JOBS_NAMED])}{more} to complete"
