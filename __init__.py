@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .client.errors import UnknownJob as UnknownJob
     from .client.history.replay import replay as replay
     from .client.history.replay import verify as verify
+    from .client.history.usage import usage as usage
     from .errors import Error as Error
     from .log.protocol import LogError as LogError
     from .log.protocol import OutcomeUnknown as OutcomeUnknown
@@ -49,6 +50,7 @@ _HOMES = {
     "connect": "client.client",
     "init": "client.creation",
     "replay": "client.history.replay",
+    "usage": "client.history.usage",
     "verify": "client.history.replay",
 }
 

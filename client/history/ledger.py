@@ -1,0 +1,172 @@
+"""What each job has held, and how long it has waited, as a log goes by."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from attrs import define, field
+
+from ...replica.changes import Change, JobStateChanged, JobSubmitted, JobUpdated, Retired, Unblocked
+from ...replica.job_state import Job, JobState
+from ...replica.reducer import Step
+from ...replica.state import Replica
+from ...scheduler.model.machine import PEERS
+from ...scheduler.model.schedule import Move, Preemption, ScheduledJob
+
+
+class Payer(NamedTuple):
+    """Who has sent a revision, and the queue that it went to."""
+
+    user: str
+    queue: str
+
+
+@define
+class Charge:
+    held: Counter[str] = field(factory=Counter[str])
+    """By resource, the amount times the milliseconds for which it was allocated."""
+    waited: int = 0
+    preemptions: int = 0
+
+
+@define(kw_only=True)
+class Account:
+    """Of one submission of a job. A job that takes an ended one's id has an account of its own."""
+
+    job: str
+    number: int
+    """The offset of its submission."""
+    owner: str
+    payer: Payer
+    """Of the revision in force."""
+    state: JobState
+    is_schedule: bool
+    reason: str | None = None
+    """Why it ended."""
+    submitted: int | None = None
+    started: int | None = None
+    ended: int | None = None
+    """Timestamps. One that came before the ledger began is known only if the replica had it."""
+    charges: dict[Payer, Charge] = field(factory=dict[Payer, Charge])
+    charged_until: int
+    """By the replica's clock, on which a leap of the timestamps weighs nothing."""
+    holds: Counter[str] = field(factory=Counter[str])
+    waits: bool = False
+
+    @property
+    def charge(self) -> Charge:
+        return self.charges.setdefault(self.payer, Charge())
+
+    def charge_until(self, clock: int) -> None:
+        if passed := clock - self.charged_until:
+            self.charge.held.update({resource: amount * passed for resource, amount in self.holds.items()})
+            self.charge.waited += passed * self.waits
+            self.charged_until = clock
+
+    def look_at(self, replica: Replica) -> None:
+        """Take from the replica what the job holds from now on, and whether it waits."""
+        job, scheduled = replica.jobs[self.job], replica.schedule.jobs.get(self.job)
+        self.holds = Counter() if scheduled is None else _held_by(scheduled)
+        self.waits = job.state is JobState.WAITING and not job.awaits
+
+
+def _held_by(scheduled: ScheduledJob) -> Counter[str]:
+    held = Counter[str]()
+    for task, workers in zip(scheduled.demand.tasks, scheduled.counts, strict=True):
+        held.update({resource: amount * workers for resource, amount in ((PEERS, 1), *task.resources)})
+    return +held
+
+
+class Ledger:
+    def __init__(self, replica: Replica) -> None:
+        """It begins with the jobs that are live in this replica."""
+        self._ended: list[Account] = []
+        self._live = {name: account_of(replica, job) for name, job in replica.jobs.items() if not job.state.has_ended}
+        for account in self._live.values():
+            account.look_at(replica)
+
+    def begin_period(self, clock: int) -> None:
+        """Forget all that was charged before, and the jobs that have ended."""
+        self._ended.clear()
+        for account in self._live.values():
+            account.charges.clear()
+            account.charged_until = clock
+
+    def end_period(self, clock: int) -> list[Account]:
+        """The accounts, in order of submission."""
+        for account in self._live.values():
+            account.charge_until(clock)
+        return sorted([*self._ended, *self._live.values()], key=lambda account: (account.number, account.job))
+
+    def note(self, step: Step) -> None:
+        touched = set[str]()
+        for change in step.changes:
+            if isinstance(change, JobSubmitted):
+                self._live[change.job] = _opened(change, step)
+            if (name := _job_of(change)) and (account := self._live.get(name)):
+                account.charge_until(step.replica.clock)
+                self._enter(account, change, step)
+                touched.add(name)
+        for name in touched & self._live.keys():
+            self._live[name].look_at(step.replica)
+
+    def _enter(self, account: Account, change: Change, step: Step) -> None:
+        match change:
+            case JobSubmitted() | JobUpdated():
+                account.payer = Payer(user=change.user, queue=change.queue)
+                account.charges.setdefault(account.payer, Charge())
+            case Preemption():
+                account.charge.preemptions += 1
+            case JobStateChanged(name, state):
+                account.state = state
+                if state is JobState.RUNNING and account.started is None:
+                    account.started = step.entry.time
+                if state.has_ended:
+                    job = step.replica.jobs.get(name)
+                    account.ended, account.reason = step.entry.time, job and job.ending
+                    self._ended.append(self._live.pop(name))
+            case _:
+                pass
+
+
+def _job_of(change: Change) -> str | None:
+    """The job for which it may mean another payer, state or allocation."""
+    match change:
+        case JobSubmitted() | JobUpdated() | JobStateChanged() | Unblocked() | Move():
+            return change.job
+        case Retired():  # a rollout may give a slot its new needs where it is
+            return change.slot.job
+        case Preemption():
+            return change.victim
+        case _:
+            return None
+
+
+def _opened(change: JobSubmitted, step: Step) -> Account:
+    job, is_schedule = step.replica.jobs.get(change.job), "schedule" in change.spec
+    return Account(
+        job=change.job,
+        number=step.entry.offset,
+        owner=job.tenure.owner if job else change.user,
+        payer=Payer(user=change.user, queue=change.queue),
+        state=JobState.SCHEDULED if is_schedule else JobState.WAITING,
+        is_schedule=is_schedule,
+        submitted=step.entry.time,
+        charged_until=step.replica.clock,
+    )
+
+
+def account_of(replica: Replica, job: Job) -> Account:
+    """With all that the replica knows of it, and nothing charged."""
+    return Account(
+        job=job.spec.id,
+        number=job.number,
+        owner=job.tenure.owner,
+        payer=Payer(user=job.revisions[-1].user, queue=job.tenure.queue),
+        state=job.state,
+        is_schedule=job.spec.schedule is not None,
+        reason=job.ending,
+        submitted=job.tenure.submitted_at,
+        started=job.tenure.started_at,
+        ended=job.tenure.ended_at,
+        charged_until=replica.clock,
+    )

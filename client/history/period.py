@@ -1,0 +1,81 @@
+"""The jobs' accounts for a stretch of a log."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...replica.job_state import Job
+from ...replica.language.schema import Invalid
+from ...replica.state import Replica
+from ...scheduler.model.quantities import format_time
+from .ledger import Account, Ledger
+from .moment import END, Moment, Past
+
+
+class Period(NamedTuple):
+    since: int | None
+    until: int | None
+    """Timestamps, cut down to what the log covers. None if it has no entry."""
+    accounts: list[Account]
+    """Of the jobs that were live at any time in it."""
+    replica: Replica
+    """At its end."""
+
+
+def read_period(
+    past: Past, since: Moment | None, until: Moment = END, *, needs_from: Callable[[Job], int | None]
+) -> Period:
+    """By default it begins where the log does. It ends just before a time, so that adjoining periods add up.
+
+    A replica does not keep all that there is to know of a job. `needs_from` gives the offset of an entry that tells
+    the rest, and reading begins there if the log goes back so far.
+    """
+    if since and since.time is not None and until.time is not None and until.time <= since.time:
+        raise Invalid(f"the period ends at {format_time(until.time)}, which is not after it begins")
+    last = past.offset_of(until if until.time is None else Moment(time=until.time - 1))
+    before = past.before(since or Moment(past.earliest()))
+    if last is not None and last < before.offset:
+        raise Invalid("the period ends before it begins")
+    ledger = _ledger_at(past, before, needs_from)
+
+    replica, following, began = before, None, None
+    for step in past.after(before, None if last is None else last + 1):
+        if began is None:
+            began = _edge(before, step.replica, since.time if since else before.time)
+            ledger.begin_period(began.clock)
+        if last is not None and step.entry.offset > last:
+            following = step.replica
+            break
+        ledger.note(step)
+        replica = step.replica
+
+    if began is None:
+        return Period(since=None, until=None, accounts=[], replica=replica)
+    ended = _Edge(replica.time, replica.clock)
+    if following is not None and until.time is not None:
+        ended = _edge(replica, following, until.time)
+    accounts = ledger.end_period(max(ended.clock, began.clock))
+    return Period(since=began.time, until=max(ended.time, began.time), accounts=accounts, replica=replica)
+
+
+def _ledger_at(past: Past, replica: Replica, needs_from: Callable[[Job], int | None]) -> Ledger:
+    needed = (needs_from(job) for job in replica.jobs.values() if not job.state.has_ended)
+    earliest = past.earliest()
+    first = min((offset for offset in needed if offset is not None and offset >= earliest), default=None)
+    if first is None:
+        return Ledger(replica)
+    ledger = Ledger(start := past.before(Moment(first)))
+    for step in past.after(start, replica.offset):
+        ledger.note(step)
+    return ledger
+
+
+class _Edge(NamedTuple):
+    time: int
+    clock: int
+
+
+def _edge(earlier: Replica, later: Replica, time: int | None) -> _Edge:
+    """A time between two entries, or for none the later entry. A log's first entry has nothing before it."""
+    if time is None or earlier.offset < 0:
+        return _Edge(time=later.time, clock=later.clock)
+    return _Edge(time=time, clock=min(earlier.clock + max(time - earlier.time, 0), later.clock))
