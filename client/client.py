@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -28,6 +29,10 @@ from .files import spelling
 from .files.specs import Written, read_job, read_reservation, read_settings
 from .identity import signed
 from .lookup import about_job, about_node, about_revisions, about_slots, as_deployed, crashing, find_job
+from .retrying import job_to_retry
+from .takeover import takeover
+
+logger = logging.getLogger("peerfold")
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -101,6 +106,10 @@ class Client:
         """End a job. Its workers stop soon after, each within the job's grace time."""
         command = _command(commands.Kill, job=job)
         return self._on_job(command.job, command, dry_run)
+
+    def retry(self, job: str, *, dry_run: bool = False) -> Table:
+        """Submit an ended array job again, with `only_items` set to those that have not succeeded."""
+        return self.submit(job_to_retry(self.replica(), job), if_version=0, dry_run=dry_run)
 
     def wait(self, job: str, timeout: float | None = None) -> Table:
         """Wait for a job to end. Raises `TimeoutError`, as all waits do."""
@@ -231,7 +240,12 @@ class Client:
 
     def _operate(self, command: Operated, dry_run: bool, answer: Callable[[Replica], Table]) -> Table:
         command = signed(command, self.reason)
-        return rehearse(self.replica(), command) if dry_run else answer(self._connection.send(command).replica)
+        if dry_run:
+            return rehearse(self.replica(), command)
+        step = self._connection.send(command)
+        if warning := takeover(step):
+            logger.warning("warning: %s", warning)
+        return answer(step.replica)
 
 
 def _command(kind: type[T], **fields: object) -> T:
@@ -244,7 +258,7 @@ def _is_settled(replica: Replica, job: Job) -> bool:
     if rollout := job.deployment.rollout:
         return rollout.halted is not None or rollout.awaits_promotion
     if job.state is not JobState.RUNNING:
-        return False
+        return job.state is JobState.SCHEDULED
     budget = Budget(replica, replica.schedule, job)
     # Unplaced shards may be why it was reverted, and are then not worth waiting for.
     return not (budget.unready() if job.revisions[-1].origin is Origin.AUTO_REVERT else budget.unavailable())

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from ..log.protocol import Log, LogError
 from ..reactions.messages import BEATS_A_LEASE
+from ..replica.job_state import JobState
 from ..replica.language.commands import Configure, Tick
 from ..replica.language.schema import Invalid
-from ..replica.language.units import format_duration
+from ..replica.language.units import OFF, format_duration
 from ..replica.language.versions import refuse_newer
 from ..replica.state import Replica, Settings
 from ..scheduler.model.queues import PriorityScope
@@ -58,6 +59,8 @@ def examine(log: Log) -> Iterator[Check]:
     yield check_lease(replica, replica.settings.lease or default_lease(log), on_kafka="://" in log.address)
     if any(queue.guaranteed for queue in replica.settings.queues.specs):
         yield check_priorities(replica.settings)
+    if check := check_arrays(replica):
+        yield check
     if replica.trouble:
         yield Check("scheduling", Verdict.FAILED, replica.trouble)
 
@@ -104,3 +107,18 @@ def check_priorities(settings: Settings) -> Check:
         advice = f"run `peerfold upgrade`, and then {advice}"
     risk = "a job of higher priority can keep what another queue is guaranteed"
     return Check("priorities", Verdict.WARNING, f"{risk}; to prevent that, {advice}")
+
+
+def check_arrays(replica: Replica) -> Check | None:
+    """None unless jobs wait for room while an array has items yet to start."""
+    jobs = [replica.jobs[name] for name in replica.schedule.jobs]
+    waiting = [job.spec.id for job in jobs if job.state is JobState.WAITING and not job.awaits]
+    running = (job for job in jobs if job.state is JobState.RUNNING)
+    arrays = [job.spec.id for job in running if any(array.waiting for array in job.arrays.values())]
+    if not (waiting and arrays):
+        return None
+    if replica.settings.hold_after != OFF:
+        return Check("arrays", Verdict.OK, "hold_after is set, so no job waits for the whole of an array")
+    others = f" and {len(waiting) - 1} more wait" if waiting[1:] else " waits"
+    risk = f"{waiting[0]}{others} while the array {arrays[0]} runs, whose items don't yield and end one at a time"
+    return Check("arrays", Verdict.WARNING, f'{risk}; to keep their room for a wider job, configure hold_after = "10m"')

@@ -16,17 +16,23 @@ from ..replica.language.schema import Invalid, record
 C = TypeVar("C", bound=Operated)
 
 
+def own_name() -> str:
+    """By `PEERFOLD_USER`, or else by the operating system."""
+    user = os.environ.get("PEERFOLD_USER")
+    names = _checked("PEERFOLD_USER", [user]) if user else _valid(_own_user())
+    return names[0] if names else ANONYMOUS_USER
+
+
 def signed(command: C, reason: str | None = None) -> C:
     """The sender is by `PEERFOLD_USER` and `PEERFOLD_GROUPS`, or else by the operating system."""
     user, groups = os.environ.get("PEERFOLD_USER"), os.environ.get("PEERFOLD_GROUPS")
-    names = _checked("PEERFOLD_USER", [user]) if user else _valid(_own_user())
     if groups:
         memberships = _checked("PEERFOLD_GROUPS", [group.strip() for group in groups.split(",")])
     else:
         memberships = () if user else _valid(_own_groups())
     return evolve(
         command,
-        user=names[0] if names else ANONYMOUS_USER,
+        user=own_name(),
         groups=memberships[: limits.GROUPS] or (ANONYMOUS_GROUP,),
         reason=record(Operated).read({"reason": reason or None}).reason,
     )

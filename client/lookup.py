@@ -9,12 +9,14 @@ from ..replica.language.task_spec import TaskSpec
 from ..replica.revisions import spec_at
 from ..replica.rules import reasons_of
 from ..replica.state import Replica
-from ..replica.views.cluster import describe_job
+from ..replica.views.cluster import describe_hold, describe_job
+from ..replica.views.forecast import estimated_starts
 from ..replica.views.operations import describe_service
 from ..replica.views.revisions import as_submitted, describe_revisions
 from ..replica.views.slots import describe_slots
 from ..scheduler.model.quantities import counted
 from .errors import UnknownJob
+from .outlook import next_run
 
 
 def find_job(replica: Replica, job: str) -> Job:
@@ -25,9 +27,16 @@ def find_job(replica: Replica, job: str) -> Job:
 
 def about_job(replica: Replica, job: str) -> dict[str, Any]:
     found = {"id": job, **describe_job(replica, find_job(replica, job), reasons_of(replica))}
-    if found["state"] == "waiting" and has_work_left(replica):
+    if found["state"] == "waiting" and not found["waits_for"] and has_work_left(replica):
         found["reason"] = f"the cluster is not at rest, and may yet start it; so far: {found['reason']}"
-    return found | {"at_rest": replica.at_rest}
+    return found | {"at_rest": replica.at_rest, "next_run": next_run(replica, replica.jobs[job])}
+
+
+def about_prospects(replica: Replica, job: str) -> dict[str, Any]:
+    """With its `estimated_start`, which costs too much to work out after every command, and its `hold`, if any."""
+    found, hold = about_job(replica, job), describe_hold(replica)
+    found["estimated_start"] = estimated_starts(replica).get(job) if found["state"] == "waiting" else None
+    return found | {"hold": hold if hold and hold["job"] == job else None}
 
 
 def find_task(job: Job, task: str) -> TaskSpec:
@@ -38,7 +47,7 @@ def find_task(job: Job, task: str) -> TaskSpec:
 
 
 def about_slots(replica: Replica, job: str) -> dict[str, Any]:
-    return about_job(replica, job) | {"slots": describe_slots(replica, find_job(replica, job))}
+    return about_prospects(replica, job) | {"slots": describe_slots(replica, find_job(replica, job))}
 
 
 def about_revisions(replica: Replica, job: str) -> dict[str, Any]:

@@ -15,11 +15,15 @@ from ...replica.reducer import Step, apply
 from ...replica.rules import reasons_of
 from ...replica.slot import Slot
 from ...replica.state import Replica
+from ...replica.views.cluster import why_waiting
 from ...replica.views.operations import describe_service
 from ...replica.views.revisions import changed_fields
-from ...scheduler.model.quantities import counted
+from ...scheduler.engine import Reasons
+from ...scheduler.model.quantities import counted, format_time
 from ...scheduler.model.schedule import Cause, Move
 from ..errors import CommandRejected
+from ..outlook import next_run
+from ..takeover import takeover
 
 
 class Rehearsal:
@@ -90,14 +94,15 @@ class Rehearsal:
                     pass
 
 
-def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
-    """What would have started, stopped and restarted once all that it sets going is done, and what would wait."""
+def rehearse(replica: Replica, *commands: Command) -> dict[str, Any]:
+    """What would have started, stopped and restarted once all that they set going is done, and what would wait."""
     rehearsal = Rehearsal(replica)
-    replica = rehearsal.come_to_rest()  # what earlier commands have left to do is not this one's doing
-    first = rehearsal.send(command)
+    replica = rehearsal.come_to_rest()  # what earlier commands have left to do is not their doing
+    sent = [rehearsal.send(command) for command in commands]
+    first = [change for step in sent for change in step.changes]
     starting = [slot for slot, holder in replica.claims.items() if not holder.ready]
     exits = [slot for job in replica.jobs.values() for slot in job.exits]
-    steps = [first, *rehearsal.follow_through([*rehearsal.touched(first.changes), *starting, *exits])]
+    steps = [*sent, *rehearsal.follow_through([*rehearsal.touched(first), *starting, *exits])]
     changes, after = [change for step in steps for change in step.changes], rehearsal.replica
     # A finished slot that gives up its room has no worker to stop.
     moves = [change for change in changes if isinstance(change, Move) and change.cause is not Cause.FINISHED]
@@ -114,26 +119,35 @@ def rehearse(replica: Replica, command: Command) -> dict[str, Any]:
         "start": [_move(move._replace(cause=causes.get(move[1:4], move.cause))) for move in moves if move.started],
         "stop": [_move(move) for move in moves if not move.started],
         "restart": [{"job": slot.job, "task": slot.task, "slot": slot.number} for slot in restarted],
-        "wait": {name: reasons.why_waiting(name) for name in waiting},
+        "wait": {name: _why_waiting(after, name, reasons) for name in waiting},
         "drains": {node: describe_service(after, node)["reason"] for node, _ in after.operations.drains},
         "fields": [
             field
             for job in _updated(first)
-            for field in changed_fields(replica.jobs[job].spec, first.replica.jobs[job].spec)
+            for field in changed_fields(replica.jobs[job].spec, sent[-1].replica.jobs[job].spec)
         ],
-        "warnings": list(_warnings(replica, first, after)),
+        "warnings": [*filter(None, map(takeover, sent)), *_warnings(replica, first, after)],
     }
 
 
-def _updated(step: Step) -> list[str]:
-    return [change.job for change in step.changes if isinstance(change, JobUpdated)]
+def _why_waiting(replica: Replica, name: str, reasons: Reasons) -> str:
+    job = replica.jobs[name]
+    return why_waiting(replica, job, reasons) if job.awaits else reasons.why_waiting(name)
 
 
-def _warnings(before: Replica, first: Step, after: Replica) -> Iterator[str]:
+def _updated(changes: list[Change]) -> list[str]:
+    return [change.job for change in changes if isinstance(change, JobUpdated)]
+
+
+def _warnings(before: Replica, first: list[Change], after: Replica) -> Iterator[str]:
     for job in _updated(first):
         yield from _remaps(before, after, job)
-    for name in dict.fromkeys(change.job for change in first.changes if isinstance(change, JobSubmitted | JobUpdated)):
+    for name in dict.fromkeys(change.job for change in first if isinstance(change, JobSubmitted | JobUpdated)):
         job = after.jobs[name]
+        if job.state is JobState.FAILED:
+            yield f"{name} would fail at once: {job.ending}"
+        if due := next_run(after, job):
+            yield f"{name} would start nothing itself; its next run would be due at {format_time(due)}"
         if unplaced := list(job.unplaced(after.schedule)):
             yield f"{name} would run with {counted(len(unplaced), 'shard')} unplaced"
         if (rollout := job.deployment.rollout) and rollout.awaits_promotion:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from attrs import evolve
+
 from ...replica.job_state import JobState
 from ...replica.language.commands import Command, Join, Kill, Uncordon
 from ...replica.state import Replica
@@ -15,7 +17,8 @@ _MOST_NODES = 64
 
 
 def remedies(replica: Replica, job: str) -> Iterator[str]:
-    replica = Rehearsal(replica).come_to_rest()
+    # The question is what would help, and not who may do it.
+    replica = Rehearsal(evolve(replica, settings=evolve(replica.settings, admins=None))).come_to_rest()
     if replica.jobs[job].state is JobState.RUNNING:
         yield "the cluster came to rest, which it does by itself"
         return

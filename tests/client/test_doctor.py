@@ -89,3 +89,19 @@ def test_a_cluster_with_guarantees_is_advised_to_keep_priorities_inside_queues(t
     assert before_the_upgrade.endswith('run `peerfold upgrade`, and then configure priority_scope = "queue"')
     assert after_it.startswith("warning") and after_it.endswith('that, configure priority_scope = "queue"')
     assert advice()[0].startswith("ok")
+
+
+def test_jobs_that_wait_behind_an_array_bring_the_advice_to_set_hold_after(cluster):
+    def advice():
+        with closing(open_log(cluster.address)) as log:
+            return [f"{each.verdict}: {each.detail}" for each in doctor.examine(log) if each.subject == "arrays"]
+
+    cluster.append({"command": "join", "node": "n1", "peers": 2})
+    cluster.submit("sweep", 2, task={"items": 100})
+    cluster.submit("report", 1, depends_on=["sweep"])
+    assert advice() == []
+    cluster.submit("wide", 2)
+    [warning] = advice()
+    assert warning.startswith("warning: wide waits while the array sweep runs") and "hold_after" in warning
+    cluster.client.configure({"hold_after": "10m"})
+    assert advice()[0].startswith("ok")
