@@ -118,4 +118,6 @@ def _hint(text: str, complaint: str) -> str:
     for number in (int(named) - back for named in re.findall(r"line (\d+)", complaint) for back in (0, 1)):
         if what := stray_in(lines.get(number, "")):
             return f"; line {number} has {what}"
+        if re.match(r"\s*schedule: +[*@]", lines.get(number, "")):
+            return "; put the schedule in quotes, since * and @ mean something else in YAML"
     return ""

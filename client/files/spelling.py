@@ -132,7 +132,15 @@ def _fields(value: Any, shape: Fields, outer: Fields | None) -> Any:
                 raise Invalid(f"{key} belongs in one of the {name}")
         raise unknown_key(key, shape.shapes)
 
-    return _table(value, name_of, lambda name, item: tidy(item, shape.shapes[name], shape))
+    def item_of(name: str, item: Any) -> Any:
+        return tidy(_joined(item) if name == "only_items" else item, shape.shapes[name], shape)
+
+    return _table(value, name_of, item_of)
+
+
+def _joined(value: Any) -> Any:
+    """A list of items and ranges stands for the text that has commas between them."""
+    return ",".join(map(str, cast("list[object]", value))) if isinstance(value, list | tuple) else value
 
 
 def _items(value: Any, each: Shape, outer: Fields | None) -> Any:

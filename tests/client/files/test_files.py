@@ -194,3 +194,45 @@ def test_leniency_changes_the_meaning_of_no_valid_job(job):
             return str(invalid)
 
     assert outcome(lambda job: spelling.read(JOB, job)) == outcome(JOB.read)
+
+
+BATCH = {
+    "toml": """id = "7"\nschedule = "*/5 1 * * *"\ntime_zone = "Europe/Oslo"\non_overlap = "replace"
+[[tasks]]\nname = "t"\ncommand = ["true"]\nitems = 1_000\nonly_items = "17-20, 3"\ndistributed = false""",
+    "yaml": """id: 7\nschedule: "*/5 1 * * *"\ntime-zone: Europe/Oslo\non-overlap: Replace
+tasks:\n- {name: t, command: [true], items: 1_000, only-items: "3,17-20", distributed: no}""",
+    "json": """{"id": "7", "schedule": "*/5 1 * * *", "timeZone": "Europe/Oslo", "onOverlap": "replace",
+"tasks": [{"name": "t", "command": ["true"], "items": 1000.0, "onlyItems": "3,17-19,20"}]}""",
+}
+LIMITS = {
+    "toml": 'admins = "ann,bob ops"\n[[queues]]\nname = "root.a"\nmax_per_user = { gpu = 0.5 }\nmax_time_limit = "1d"',
+    "yaml": "admins: ann,bob ops\nqueues:\n- {name: root.a, max-per-user: {GPUs: 0.5}, max-time-limit: 24 hours}",
+    "json": """{"admins": "ann,bob ops",
+"queues": {"name": "root.a", "maxPerUser": {"gpu": "500m"}, "maxTimeLimit": "1d"}}""",
+}
+
+
+@pytest.mark.parametrize(("read", "texts"), [(read_job, BATCH), (read_settings, LIMITS)], ids=["job", "settings"])
+def test_the_fields_of_batch_work_read_alike_in_each_format(saved, read, texts):
+    toml, *others = (read(saved(f"batch.{suffix}", text)) for suffix, text in texts.items())
+    assert others == [toml, toml]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "line", "ranges"),
+    [
+        ("yaml", "only_items: 3,17-20", ((3, 4), (17, 21))),
+        ("yaml", "only_items: 010", ((10, 11),)),
+        ("yaml", "only_items: [3, 17-20]", ((3, 4), (17, 21))),
+        ("toml", 'only_items = [3, "17-20"]', ((3, 4), (17, 21))),
+        ("toml", "only_items = 3", ((3, 4),)),
+    ],
+)
+def test_items_may_be_chosen_by_text_a_number_or_a_list(saved, suffix, line, ranges):
+    items = "items = 50\n" if suffix == "toml" else "items: 50\n    "
+    assert read_job(saved(*with_line(suffix, items + line))).tasks[0].only_items == ranges
+
+
+@pytest.mark.parametrize("schedule", ["*/5 * * * *", "@daily"])
+def test_a_schedule_that_yaml_trips_over_gets_the_advice_to_quote_it(saved, schedule):
+    assert "put the schedule in quotes" in refusal(read_job, saved("job.yaml", f"schedule: {schedule}\n{YAML}"))
