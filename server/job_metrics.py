@@ -22,13 +22,16 @@ _RESOURCES_A_QUEUE = 8
 
 def job_metrics(replica: Replica, now: int, most_tasks: int) -> Iterator[Metric]:
     """`now` is in milliseconds since 1970."""
-    live, listed, tasks = [replica.jobs[name] for name in replica.schedule.jobs], list[Job](), 0
+    # A schedule wants no slots, and would look like a job that lacks them all.
+    live = [job for name in replica.schedule.jobs if (job := replica.jobs[name]).state is not JobState.SCHEDULED]
+    listed, tasks = list[Job](), 0
     for job in sorted(live, key=lambda job: _urgency(replica, job)):
         if tasks + len(job.spec.tasks) <= most_tasks:
             listed.append(job)
             tasks += len(job.spec.tasks)
     yield GaugeMetricFamily("peerfold_jobs_omitted", "Jobs that have no metrics of their own", len(live) - len(listed))
     yield from _by_task(replica, listed)
+    yield _items(listed)
     yield from _by_job(replica, listed, clock=replica.clock + max(0, now - replica.time))
 
 
@@ -50,8 +53,20 @@ def _by_task(replica: Replica, jobs: list[Job]) -> Iterator[Metric]:
     for job in jobs:
         for task, *counts in count_slots(replica, job):
             for family, count in zip(families, counts, strict=True):
-                family.add_metric([job.spec.id, task], count)
+                # A short item ends before it counts as ready, which is no cause for an alert.
+                if not (family is ready and task in job.arrays):
+                    family.add_metric([job.spec.id, task], count)
     yield from families
+
+
+def _items(jobs: list[Job]) -> Metric:
+    items = GaugeMetricFamily("peerfold_items", "Of an array", labels=[*_OF_TASK, "state"])
+    for job in jobs:
+        for task, array in job.arrays.items():
+            unfinished = {"waiting": array.waiting, "running": len(array.running)}
+            for state, count in (unfinished | {"succeeded": array.succeeded, "failed": array.failed}).items():
+                items.add_metric([job.spec.id, task, state], count)
+    return items
 
 
 def _by_job(replica: Replica, jobs: list[Job], clock: int) -> Iterator[Metric]:
@@ -78,7 +93,7 @@ def queue_metrics(replica: Replica, most_queues: int) -> Iterator[Metric]:
     for name in listed:
         for resource in resources:
             usage.add_metric([name, resource], _in_base_units(resource, queues[name]["usage"].get(resource, 0)))
-        for state in JobState.RUNNING.value, JobState.WAITING.value:
+        for state in JobState.RUNNING.value, JobState.WAITING.value, JobState.SCHEDULED.value:
             jobs.add_metric([name, state], queues[name][state])
     yield GaugeMetricFamily(
         "peerfold_queues_omitted", "Queues that have no metrics of their own", len(queues) - len(listed)

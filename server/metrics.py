@@ -43,7 +43,7 @@ class _Collector(Collector):
         yield GaugeMetricFamily("peerfold_nodes", "Members of the cluster", len(replica.members))
         states = Counter(job.state for job in replica.jobs.values())
         jobs = GaugeMetricFamily("peerfold_jobs", "Jobs that have not ended", labels=["state"])
-        for state in JobState.RUNNING, JobState.WAITING:
+        for state in JobState.RUNNING, JobState.WAITING, JobState.SCHEDULED:
             jobs.add_metric([state.value], states[state])
         yield jobs
         now, most = time.time_ns() // 1_000_000, _MOST_OF_A_NODE if vitals.node else _MOST

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..client.outlook import next_run
 from ..replica.job_state import slot_of
 from ..replica.state import Replica
 from ..scheduler.model.quantities import format_quantity
@@ -42,7 +43,9 @@ def _worker(replica: Replica, node: str, worker: Worker) -> tuple[str, str, int,
 def _job(replica: Replica, name: str, job: dict[str, Any]) -> dict[str, Any]:
     return {
         "id": name,
-        **{key: job[key] for key in ("state", "reason", "queue", "user", "unavailable", "rollout")},
+        **{key: job[key] for key in ("state", "reason", "queue", "user", "unavailable", "rollout", "estimated_start")},
+        "schedule": job["schedule"] and job["schedule"] | {"next_run": next_run(replica, replica.jobs[name])},
+        "items": [{key: items[key] for key in ("total", "succeeded", "failed")} for items in job["items"].values()],
         "tasks": [
             {"name": task.name, "after": task.after, "slots": len(job["tasks"][task.name])}
             for task in replica.jobs[name].spec.tasks

@@ -228,8 +228,10 @@ class _Service:
         slots = [
             {"task": task, **_part(each, "slot", "peer")} for task, given in job["tasks"].items() for each in given
         ]
+        counts = "total", "succeeded", "running", "waiting", "failed", "failed_items"
+        arrays = [{"task": task, **_part(items, *counts)} for task, items in job["items"].items()]
         return self._types["Job"](
-            **_part(job, "id", "state", "reason", "queue", "revision", "unavailable"), slots=slots
+            **_part(job, "id", "state", "reason", "queue", "revision", "unavailable"), slots=slots, arrays=arrays
         )
 
 

@@ -3,7 +3,7 @@
 import { clip, colour, count, dim, html, svg, utc } from "./dom.js";
 
 const MOST_ROWS = 100;
-const STATES = ["waiting", "running", "failed", "completed", "killed"];
+const STATES = ["waiting", "running", "scheduled", "failed", "completed", "killed"];
 
 const row = (tag, ...cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
 const named = (name) =>
@@ -48,9 +48,17 @@ function graph(tasks) {
   return svg("svg", { class: "graph", width: filled.length * across - 12, height: Math.max(...filled) * down - 2 }, shapes);
 }
 
-function note({ reason, rollout, unavailable }) {
+function condition({ reason, rollout, unavailable }) {
   if (rollout) return rollout.halted ? `rollout halted: ${rollout.halted}` : `rolling out, ${rollout.behind} to go`;
   return reason ?? (unavailable ? `${count(unavailable)} not ready` : "");
+}
+
+function note(job) {
+  const { schedule, items, estimated_start: start } = job;
+  if (schedule) return `${schedule.cron} in ${schedule.time_zone}${schedule.next_run ? `; next run due at ${utc(schedule.next_run)}` : ""}`;
+  const progress = ({ total, succeeded, failed }) =>
+    `${count(succeeded)} of ${count(total)} items succeeded${failed ? `, ${count(failed)} failed` : ""}`;
+  return [condition(job), start && `estimated start ${utc(start)}`, ...items.map(progress)].filter(Boolean).join("; ");
 }
 
 export function jobs(all, search) {

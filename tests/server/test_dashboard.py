@@ -144,3 +144,18 @@ def test_a_badge_shows_while_the_cluster_is_not_at_rest(page, tmp_path):
         expect(page.get_by_text("not at rest")).to_be_visible()
         page.get_by_label("One entry back").click()
         expect(page.get_by_text("not at rest")).to_be_hidden()
+
+
+def test_it_shows_an_arrays_progress_a_schedules_next_run_and_an_estimated_start(page, tmp_path):
+    commands = [
+        {"command": "configure", "rules": 2, "time": NOON},
+        {"command": "join", "node": "n1", "peers": 2},
+        submit("sweep", task(items=5000), time_limit="1h"),
+        submit("wide", task(peers=2)),
+        submit("nightly", task(), schedule="@daily"),
+    ]
+    with showing(tmp_path, commands) as url:
+        page.goto(url)
+        expect(page.locator("#jobs tr", has_text="sweep")).to_contain_text("0 of 5,000 items succeeded")
+        expect(page.locator("#jobs tr", has_text="wide")).to_contain_text("estimated start 2030-03-18")
+        expect(page.locator("#jobs tr").last).to_contain_text("@daily in UTC; next run due at 2030-03-19")

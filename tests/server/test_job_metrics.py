@@ -9,9 +9,10 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from peerfold.replica.slot import Slot
 from peerfold.server.job_metrics import job_metrics, queue_metrics
 
-from support.fleet import Fleet, catch_up, run_failing
+from support.fleet import Fleet, catch_up, exit_with, run_failing
 from support.scenario import Scenario, task
 from support.services import needs, server
 from support.serving import fetch, serving
@@ -159,3 +160,21 @@ def test_each_alert_fires_when_it_should_and_not_before(tmp_path):
     tests = {"rule_files": [str(EXAMPLE / "alerts.yml")], "tests": [case(*each) for each in ALERTS.items()]}
     (path := tmp_path / "tests.yml").write_text(yaml.safe_dump(tests))
     assert "SUCCESS" in promtool("test", "rules", path)
+
+
+def test_an_array_counts_its_items_and_a_schedule_lacks_no_slots():
+    cluster = Scenario()
+    cluster.join("n1", 2)
+    cluster.submit("sweep", task(items=10), max_restarts=0)
+    cluster.submit("nightly", task(peers=1), schedule="@daily")
+    list(catch_up(cluster))
+    exit_with(cluster, 1, Slot("sweep", "t", 0))
+    found = of_jobs(cluster)
+    assert [found["items", "sweep", "t", state] for state in ("waiting", "running", "succeeded", "failed")] == [
+        8,
+        1,
+        0,
+        1,
+    ]
+    assert [key for key in found if "nightly" in key or key[0] == "slots_ready"] == []
+    assert samples(queue_metrics(cluster.replica, 10))["queue_jobs", "root.default", "scheduled"] == 1

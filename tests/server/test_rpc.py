@@ -112,3 +112,15 @@ def test_endpoints_are_listed_and_followed(cluster, api):
         cluster.join("n2")
         both = next(each for each in lists if each[1].ready)
         assert list(stub.Endpoints(request).endpoints) == list(both) and (both[0], both[1].node) == (placed, "n2")
+
+
+def test_arrays_and_schedules_are_submitted_and_shown(cluster, api):
+    messages, services = api
+    cluster.append({"command": "join", "node": "n1", "peers": 2})
+    with GrpcServer(cluster.address, "tcp://127.0.0.1:0") as running, channel(running.address) as line:
+        stub = services.PeerfoldStub(line)
+        for job in cluster.job("sweep", 2, task={"items": 10**9}), cluster.job("nightly", 1, schedule="@daily"):
+            stub.Submit(messages.SubmitRequest(job_json=json.dumps(job)))
+        jobs = {job.id: job for job in stub.Status(messages.StatusRequest()).jobs}
+    assert (jobs["nightly"].state, jobs["sweep"].state) == ("scheduled", "running")
+    assert [(each.task, each.total, each.waiting) for each in jobs["sweep"].arrays] == [("t", 10**9, 10**9)]
