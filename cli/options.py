@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import time
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +9,14 @@ import typer
 
 if TYPE_CHECKING:
     from ..client.history.moment import Moment
+    from ..client.selection import Selection
     from ..replica.language.schema import Kind
 
 T = TypeVar("T")
 
 _ADDRESS = "kafka://host:port[,host:port]/topic, or the path of an SQLite file"
 SOURCE = f"{_ADDRESS}, a .jsonl file or an archive."
-MOMENT = "An offset, a time with its zone, or how long ago, as in -2h."
+MOMENT = "An offset, a time with its zone, or how long ago, as in 2h or 30d."
 LogOption = Annotated[str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}.")]
 SourceOption = Annotated[str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=SOURCE)]
 AtOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=f"{MOMENT} By default the log's end.")]
@@ -31,6 +31,13 @@ DryRunOption = Annotated[
 ]
 TimeoutOption = Annotated[
     str | None, typer.Option(metavar="DURATION", help="Wait no longer than this, and then exit with 3.")
+]
+UsersOption = Annotated[list[str] | None, typer.Option("--user", metavar="USER", help="Only this one's. Repeatable.")]
+QueuesOption = Annotated[
+    list[str] | None, typer.Option("--queue", metavar="QUEUE", help="Only in it or under it. Repeatable.")
+]
+StatesOption = Annotated[
+    list[str] | None, typer.Option("--state", metavar="STATE", help="Only in this one, such as waiting. Repeatable.")
 ]
 
 
@@ -74,16 +81,28 @@ def seconds(timeout: str | None, flag: str = "", waits: bool = True) -> float | 
 
 
 def moment(option: str, value: str | None) -> "Moment":
-    """Digits are an offset, and anything else is a time."""
-    from ..client.files.times import parse_time
-    from ..client.history.moment import Moment
+    from ..client.history.named_moment import read_moment
 
-    if value is not None and value.isdecimal():
-        return Moment(offset=count(option, value))
-    if value is not None and value.startswith("+"):
-        raise typer.BadParameter(f"the log has only the past; did you mean -{value[1:]}?", param_hint=option)
     with blaming(option):
-        return Moment(time=None if value is None else parse_time(value, time.time_ns() // 1_000_000))
+        return read_moment(value)
+
+
+def listed(given: list[str] | None) -> list[str]:
+    """The values of an option that may be repeated, and may have commas between several."""
+    return [each for value in given or () for each in value.split(",")]
+
+
+def selection(
+    *, users: list[str] | None = None, queues: list[str] | None, states: list[str] | None = None, mine: bool = False
+) -> "Selection":
+    from ..client.identity import own_name
+    from ..client.selection import Selection
+
+    with blaming("--queue"):
+        by_queue = Selection.of(queues=listed(queues))
+    with blaming("--state"):
+        by_the_rest = Selection.of(users=listed(users), states=listed(states))
+    return by_the_rest._replace(queues=by_queue.queues, owner=own_name() if mine else None)
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

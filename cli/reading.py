@@ -55,6 +55,12 @@ def open_past(log: str, archive: Path | None) -> Past:
     return Past(log, archive, Onlooker() if is_export(log) else with_progress)
 
 
+def note_trimming(past: Past) -> int:
+    if earliest := past.earliest():
+        complain(f"the log has been trimmed; for what came before offset {earliest}, add --archive")
+    return earliest
+
+
 def replica_at(log: str, at: str | None, archive: Path | None) -> Replica:
     with open_past(log, archive) as past:
         return past.at(moment("--at", at))

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ..options import MOMENT, ArchiveOption, AtOption, JobArgument, JsonOption, SourceOption, moment, parse_slot
-from ..reading import open_past
+from ..reading import note_trimming, open_past
 from ..show.progress import with_progress
 from ..show.terminal import complain, print_json, say
-
-if TYPE_CHECKING:
-    from ...client.history.moment import Past
 
 SinceOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=MOMENT)]
 _DOUBTS = {"unconfirmed": "not yet confirmed by a later heartbeat", "unknown": "whether its worker ran is unknown"}
@@ -27,25 +24,31 @@ def explain(
     For a job that waits, it also tries what would let it start.
     """
     from ...client.dry_run.remedies import remedies
-    from ...client.lookup import about_job
+    from ...client.lookup import about_prospects
     from ...replica.rules import reasons_of
+    from ..show.batch import details
     from .jobs import report
 
     with open_past(log, archive) as past:
-        found = about_job(replica := past.at(moment("--at", at)), job)
-    found["would_start_if"] = list(remedies(replica, job)) if found["state"] == "waiting" else []
+        found = about_prospects(replica := past.at(moment("--at", at)), job)
+    waits_for_room = found["state"] == "waiting" and not found["waits_for"]
+    found["would_start_if"] = list(remedies(replica, job)) if waits_for_room else []
     found["not_larger"] = reasons_of(replica).why_not_larger(job) if found["state"] == "running" else {}
     if as_json:
         print_json(found)
         return
     report(found)
+    for line in details(found):
+        say(f"  {line}")
+    for other in found["waits_for"]:
+        say(f"  {other} is {replica.jobs[other].state if other in replica.jobs else 'over'}")
     for task, reason in found["not_larger"].items():
         say(f"  {task} {reason}")
     for remedy in found["would_start_if"]:
         say(f"  it would start if {remedy}")
-    if found["state"] == "waiting" and not replica.members:
+    if waits_for_room and not replica.members:
         say("  the cluster has no nodes")
-    elif found["state"] == "waiting" and not found["would_start_if"]:
+    elif waits_for_room and not found["would_start_if"]:
         say("  neither more nodes like the present ones nor the end of one of the largest jobs would let it start")
     for node in sorted({each["peer"].rpartition("/")[0] for slots in found["tasks"].values() for each in slots}):
         if node not in replica.members:
@@ -99,7 +102,7 @@ def why(
     first = None if since is None else moment("--since", since)
     with open_past(log, archive) as past:
         if since is None:
-            _note_trimming(past)
+            note_trimming(past)
         found = audit.why(past, slot.job if slot else target, slot, first, moment("--until", until))
     if as_json:
         print_json({"events": found})
@@ -139,19 +142,13 @@ def events(
     start, matches = moment("--since", since), 0
     with Past(log, archive, iter if follow else with_progress) as past:
         if since is None and not follow:
-            start = Moment(_note_trimming(past))
+            start = Moment(note_trimming(past))
         for step in past.follow(start) if follow else past.between(start, moment("--until", until)):
             if found := event(step, wanted):
                 matches += 1
                 print(json.dumps(found), flush=True) if as_json else _print_event(found)
     if not matches:
         complain("no entry matches")
-
-
-def _note_trimming(past: Past) -> int:
-    if earliest := past.earliest():
-        complain(f"the log has been trimmed; for what came before offset {earliest}, add --archive")
-    return earliest
 
 
 def _print_event(event: dict[str, Any]) -> None:

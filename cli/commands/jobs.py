@@ -32,6 +32,7 @@ IfVersionOption = Annotated[
     int | None,
     typer.Option(min=0, metavar="REVISION", help="Only if nobody has changed the job since; 0 if there is none."),
 ]
+WaitOption = Annotated[bool, typer.Option("--wait", help="Wait for it to end; exit 0 only if it completes.")]
 WaitReadyOption = Annotated[
     bool,
     typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts or is reverted."),
@@ -41,7 +42,7 @@ WaitReadyOption = Annotated[
 def submit(
     file: JobFile,
     log: LogOption,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for it to end; exit 0 only if it completes.")] = False,
+    wait: WaitOption = False,
     wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
     if_version: IfVersionOption = None,
@@ -57,13 +58,15 @@ def submit(
         raise typer.BadParameter("give one of --wait and --wait-ready")
     # First, so that a mistake is reported even without a log.
     limit, spec = seconds(timeout, "--wait or --wait-ready", wait or wait_ready), read_job(file)
+    if wait and spec.schedule:
+        raise typer.BadParameter("a job with a schedule never completes; only its runs do", param_hint="--wait")
     with connect(log, reason) as client:
         earlier = (replica := client.replica()).jobs.get(spec.id)
         found = client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run)
         warn_of_unoffered(replica, (task.resources for task in spec.tasks))
         warn_of_unfilled(replica, spec)
         updates = earlier is not None and not earlier.state.has_ended
-        is_the_same = earlier is not None and earlier.spec == spec.placed_by_default(replica.settings.placement)
+        is_the_same = earlier is not None and earlier.deployment.revision == found.get("revision")
         tell = _revised("unchanged" if is_the_same else "updated") if updates else report
         end = _until_ended(client, spec.id, limit) if wait else None
         answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, found, limit) if wait_ready else end)
@@ -120,7 +123,7 @@ def _until_ready(client: Client, job: str, before: Table, limit: float | None) -
     def is_ready(found: Table) -> bool:
         was_reverted = found["reverted"] and found["revision"] != before["revision"]
         has_halted = found["rollout"] and found["rollout"]["halted"]
-        return found["state"] in ("running", "completed") and not (was_reverted or has_halted)
+        return found["state"] in ("running", "completed", "scheduled") and not (was_reverted or has_halted)
 
     return Wait(partial(client.wait_ready, job, limit), is_ready)
 
@@ -181,6 +184,22 @@ def promote(
         answer(found, _revised("promoted"), as_json, dry_run, wait)
 
 
+def retry(
+    job: JobArgument,
+    log: LogOption,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = None,
+    reason: ReasonOption = None,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Submit an ended array again, with only the items that have not succeeded."""
+    limit = seconds(timeout, "--wait", wait)
+    with connect(log, reason) as client:
+        found = client.retry(job, dry_run=dry_run)
+        answer(found, report, as_json, dry_run, _until_ended(client, job, limit) if wait else None)
+
+
 def restart(
     target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]")],
     log: LogOption,
@@ -197,15 +216,3 @@ def restart(
         found = client.restart(job, task, slot, dry_run=dry_run)
         tell = _after(lambda _: f"{target} is restarting")
         answer(found, tell, as_json, dry_run, _until_ready(client, job, found, limit) if wait_ready else None)
-
-
-def kill(
-    job: JobArgument,
-    log: LogOption,
-    reason: ReasonOption = None,
-    dry_run: DryRunOption = False,
-    as_json: JsonOption = False,
-) -> None:
-    """End a job and stop its workers."""
-    with connect(log, reason) as client:
-        answer(client.kill(job, dry_run=dry_run), lambda _: say(f"{job} killed"), as_json, dry_run)

@@ -19,6 +19,8 @@ def status(
 ) -> None:
     """Show the nodes and jobs, and why a job waits."""
     from ...client.lookup import about_slots
+    from ...client.outlook import next_runs
+    from ..show.batch import details
     from ..show.job_tables import print_slots
     from ..show.tables import job_summary, print_silences, print_status
 
@@ -26,11 +28,13 @@ def status(
         now = time.time_ns() // 1_000_000 if past.is_live and at is None else None
         replica = past.at(moment("--at", at))
     if job is None:
-        print_json(replica.to_dict()) if as_json else print_status(replica.to_dict(), now)
+        print_json(replica.to_dict()) if as_json else print_status(replica.to_dict(), now, next_runs(replica))
     elif as_json:
         print_json(about_slots(replica, job))
     else:
         say(job_summary(found := about_slots(replica, job)))
+        for line in details(found):
+            say(f"  {line}")
         print_slots(found["slots"])
         members = (name for name in dict.fromkeys(each["node"] for each in found["slots"]) if name in replica.members)
         nodes = {name: {"lease": replica.members[name].lease, "heard": replica.beats[name].time} for name in members}

@@ -17,9 +17,11 @@ _LONGEST_VALUE, _FIELDS_SHOWN = 100, 4
 
 
 def print_slots(slots: list[Table]) -> None:
+    has_items = any(each["item"] is not None for each in slots)
     rows = [
         [
             _name(each),
+            *[_or_dash(each["item"])] * has_items,
             f"waits for {each['waits_for']}" if each["waits_for"] else each["state"],
             each["node"] or "-",
             _or_dash(each["token"]),
@@ -31,7 +33,8 @@ def print_slots(slots: list[Table]) -> None:
         for each in slots
     ]
     if rows:
-        print_table(["SLOT", "STATE", "NODE", "TOKEN", "REVISION", "PORTS", "RESTARTS", "LAST EXIT"], rows)
+        headings = ["STATE", "NODE", "TOKEN", "REVISION", "PORTS", "RESTARTS", "LAST EXIT"]
+        print_table(["SLOT", *["ITEM"] * has_items, *headings], rows)
 
 
 def print_endpoints(found: Table) -> None:

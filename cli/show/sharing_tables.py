@@ -28,6 +28,7 @@ def print_queues(view: dict[str, Any]) -> None:
         for name, queue in view["queues"].items()
     ]
     print_table(["QUEUE", "GUARANTEED", "MAX", "USAGE", "FACTOR", "PRIORITY", "RUNNING", "WAITING"], rows)
+    _print_limits(view["queues"])
     _print_priorities(view["settings"])
     jobs: dict[str, Any] = view["jobs"]
     if waiting := sorted(
@@ -35,6 +36,17 @@ def print_queues(view: dict[str, Any]) -> None:
     ):
         print()
         print_table(["QUEUE", "WAITING JOB", "REASON"], waiting)
+
+
+def _print_limits(queues: dict[str, Any]) -> None:
+    rows = [
+        [name, _amounts(queue["max_per_user"]), format_duration(limit) if (limit := queue["max_time_limit"]) else "-"]
+        for name, queue in queues.items()
+        if queue["max_per_user"] or queue["max_time_limit"]
+    ]
+    if rows:
+        print()
+        print_table(["QUEUE", "MAX PER USER", "MAX TIME LIMIT"], rows)
 
 
 def _print_priorities(settings: dict[str, Any]) -> None:

@@ -12,7 +12,10 @@ from rich.text import Text
 
 from ...client.lookup import crashing
 from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration, format_quantity
+from .batch import failure_lines, hold_note, items_note, schedule_note, start_note
 from .terminal import plain, say
+
+NextRuns = dict[str, int | None]
 
 _STYLES = {
     "running": "green",
@@ -21,6 +24,7 @@ _STYLES = {
     "backing-off": "red",
     "ok": "green",
     "waiting": "yellow",
+    "scheduled": "cyan",
     "warning": "yellow",
     "failed": "red",
 }
@@ -40,7 +44,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def print_status(view: dict[str, Any], now: int | None = None) -> None:
+def print_status(view: dict[str, Any], now: int | None = None, next_runs: NextRuns | None = None) -> None:
     """Nodes are silent as of `now`, or else as of the last entry."""
     say(f"offset {view['offset']}, digest {view['digest']}, {view['job_scheduler']} job scheduler")
     if not view["at_rest"]:
@@ -51,7 +55,7 @@ def print_status(view: dict[str, Any], now: int | None = None) -> None:
     _print_nodes(view["nodes"])
     print_silences(view["nodes"], max(view["time"], now or 0))
     print()
-    _print_jobs(view)
+    _print_jobs(view, next_runs or {})
 
 
 def print_efficiency(view: dict[str, Any]) -> None:
@@ -134,14 +138,14 @@ def _used(node: dict[str, Any]) -> str:
     )
 
 
-def _print_jobs(view: dict[str, Any]) -> None:
+def _print_jobs(view: dict[str, Any], next_runs: NextRuns) -> None:
     jobs: dict[str, Any] = view["jobs"]
     if not jobs:
         say("no jobs")
         return
     claims = Counter(claim["job"] for claim in view["claims"])
     ready = Counter(claim["job"] for claim in view["claims"] if claim["ready"])
-    live = [name for name, job in jobs.items() if job["state"] in ("running", "waiting")]
+    live = [name for name, job in jobs.items() if job["state"] in ("running", "waiting", "scheduled")]
     ended = sorted(jobs.keys() - live, key=lambda name: (-jobs[name]["version"], name))
     rows = [
         [
@@ -153,27 +157,55 @@ def _print_jobs(view: dict[str, Any]) -> None:
             claims[name],
             ready[name],
             sum(each["crashes"] for each in job["exits"]),
-            job["reason"] or job_note(job),
+            _joined(job["reason"] or job_note(job), _batch_note(job, next_runs.get(name))),
         ]
         for name in [*live, *ended[:_ENDED_SHOWN]]
     ]
     print_table(["JOB", "STATE", "QUEUE", "REVISION", "SLOTS", "CLAIMED", "READY", "RESTARTS", "REASON"], rows)
     if len(ended) > _ENDED_SHOWN:
         say(f"and {len(ended) - _ENDED_SHOWN} more that have ended; --json has them")
+    if view["hold"]:
+        say(hold_note(view["hold"]))
+    _print_failed_items({name: jobs[name] for name in live})
     _print_crashes({name: jobs[name] for name in live})
+
+
+def _joined(*notes: str | None) -> str:
+    return "; ".join(filter(None, notes))
+
+
+def _batch_note(job: dict[str, Any], next_run: int | None) -> str:
+    """The reason of an array that has run to its end has its count already."""
+    has_more_to_say = any(items["running"] or items["waiting"] for items in job["items"].values())
+    return _joined(start_note(job), schedule_note(job, next_run), items_note(job) if has_more_to_say else None)
+
+
+def _print_failed_items(jobs: dict[str, Any]) -> None:
+    lines = [f"{name}: {line}" for name, job in jobs.items() for line in failure_lines(job)]
+    for line in lines[:_CRASHED_SHOWN]:
+        say(line)
+    if len(lines) > _CRASHED_SHOWN:
+        say("more items have failed; `peerfold status JOB` has them")
 
 
 def job_summary(job: dict[str, Any]) -> str:
     """Of a job as the client returns it."""
-    placed = {(task, each["slot"]) for task, workers in job["tasks"].items() for each in workers}
+    about = job["reason"] or (_running_note(job) if job["state"] == "running" else None)
+    return f"{job['id']} {job['state']}: {_joined(about, _batch_note(job, job['next_run']))}"
+
+
+def _running_note(job: dict[str, Any]) -> str:
+    """An array's slots are left out, since its items tell how it is doing."""
+    tasks = {task: workers for task, workers in job["tasks"].items() if task not in job["items"]}
+    placed = {(task, each["slot"]) for task, workers in tasks.items() for each in workers}
     finished = {(each["task"], each["slot"]) for each in job["exits"] if each["status"] == 0}
     slots = counted(len(placed | finished) + len(job["unplaced"]), "slot")
     states = [
         f"{count} {state}" for count, state in ((len(finished), "finished"), (job["unavailable"], "not ready")) if count
     ]
     unrest = None if job["at_rest"] else "the cluster is not at rest, so that may yet change"
-    notes = [", ".join([slots, *(states or ["all ready"])]), unrest, job_note(job), crashing(job)]
-    return f"{job['id']} {job['state']}: {job['reason'] or '; '.join(filter(None, notes))}"
+    readiness = ", ".join([slots, *(states or ["all ready"])]) if tasks else None
+    return _joined(readiness, unrest, job_note(job), crashing(job))
 
 
 def job_note(job: dict[str, Any]) -> str:

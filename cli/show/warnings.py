@@ -24,13 +24,14 @@ def warn_of_unoffered(replica: Replica, requests: Iterable[Resources]) -> None:
 
 
 def warn_of_unfilled(replica: Replica, spec: JobSpec) -> None:
-    from ...replica.language.placeholders import SIZE, SLOT, as_written, placeholders_in
+    from ...replica.language.placeholders import ITEM, SIZE, SLOT, as_written, placeholders_in
     from ...replica.rules import gates_of
 
     fills = gates_of(replica).fills_placeholders
     why = "which means nothing here" if fills else "which is filled in only after `peerfold upgrade`"
     for task in spec.tasks:
-        filled = {SLOT, *[SIZE] * (task.low == task.high), *spec.references[task.name]} if fills else ()
+        numbers = (name for name, number in ((SIZE, task.size), (ITEM, task.items)) if number)
+        filled = {SLOT, *numbers, *spec.references[task.name]} if fills else ()
         for placeholder in (each for each in task.placeholders if each not in filled):
             hint = _hint(placeholder, spec) if fills else ""
             complain(f"warning: task {task.name} has {as_written(placeholder)}, {why}{hint}; it is left as it is")
@@ -39,6 +40,8 @@ def warn_of_unfilled(replica: Replica, spec: JobSpec) -> None:
 
 
 def _hint(placeholder: str, spec: JobSpec) -> str:
+    if placeholder == "item":
+        return ", since the task has no items"
     if " " in placeholder:
         return ", since a placeholder has no spaces"
     return ", since no task has ports" if "port." in placeholder and not spec.has_ports else ""

@@ -93,5 +93,6 @@ def test_all_that_was_released_is_still_there_and_nothing_is_public_by_accident(
     lines = map(str.split, Path(__file__).with_name("surface.txt").read_text().splitlines())
     released = {(name, word) for name, *words in lines for word in ("", *words)}
     present = {(name, word) for name, words in surface.items() for word in ("", *words)}
-    assert released - present == set(), "this would break programs"
+    optional = {(name, word.replace(":False", ":True")) for name, word in present}  # an argument may become so
+    assert released - present - optional == set(), "this would break programs"
     assert present - released == set(), "if this is meant to stay for ever, add it to surface.txt"

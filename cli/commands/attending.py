@@ -1,0 +1,111 @@
+"""Staying with a job that `run` has submitted: showing how it goes, and exiting as it ends."""
+
+from __future__ import annotations
+
+import math
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from ..sending import Table
+from ..show.progress import ProgressLine
+from ..show.terminal import complain
+from .output import has_left, print_chunks
+
+if TYPE_CHECKING:
+    from ...client.client import Client
+    from ...client.connection import Connection
+    from ...replica.language.job_spec import JobSpec
+    from ...replica.slot import Slot
+    from ...replica.state import Replica
+
+_TIMED_OUT = 124
+"""As the `timeout` command exits. Any lower status could be the command's own."""
+
+
+def attend(client: Client, connection: Connection, spec: JobSpec, since: float, limit: float | None) -> None:
+    """The job has one task, and was submitted at `since`. It is killed after `limit` seconds."""
+    from ...client.errors import CommandRejected
+    from ...replica.slot import Slot
+    from ...scheduler.model.quantities import format_duration
+
+    name, [task] = spec.id, spec.tasks
+    deadline = math.inf if limit is None else time.monotonic() + limit
+    try:
+        if task.items:
+            _show_progress(connection, name, deadline)
+        else:
+            _show_output(client, connection, Slot(name, task.name, 0), since, deadline)
+        job = client.wait(name, _left(deadline))
+    except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
+        with suppress(CommandRejected):
+            client.kill(name)
+        hint = f"; {_retry_hint(name)}" if task.items else ""
+        if isinstance(error, TimeoutError) and limit is not None:
+            complain(f"{name} had not ended after {format_duration(round(limit * 1000))}, and has been killed{hint}")
+            raise typer.Exit(_TIMED_OUT) from None
+        complain(f"{name} has been killed{hint}")
+        raise
+    if job["state"] != "completed":
+        _fail_with_items(job) if task.items else _fail_with_status(job)
+
+
+def _left(deadline: float) -> float:
+    return max(0, deadline - time.monotonic())
+
+
+def _show_output(client: Client, connection: Connection, slot: Slot, since: float, deadline: float) -> None:
+    """Of one slot, if that is on this machine."""
+    from ...client import output
+    from ...client.errors import NoOutput
+
+    def has_begun(replica: Replica) -> bool:
+        found = replica.jobs[slot.job]
+        return slot in replica.claims or slot in found.last_runs or found.state.has_ended
+
+    replica = connection.follow(has_begun, _left(deadline))
+    if slot not in replica.claims and slot not in replica.jobs[slot.job].last_runs:
+        return
+    try:
+        path, node = output.locate(replica, client.address, slot, previous=False)
+        print_chunks(output.follow(path, lambda: not _left(deadline) or has_left(client, slot, node), since))
+    except NoOutput as elsewhere:
+        if _left(deadline):
+            complain(elsewhere)
+
+
+def _show_progress(connection: Connection, name: str, deadline: float) -> None:
+    from ...client.lookup import about_job, find_job
+    from ..show.batch import items_note
+
+    def has_ended(replica: Replica) -> bool:
+        return find_job(replica, name).state.has_ended
+
+    with ProgressLine() as line:
+        while True:
+            replica = connection.follow(has_ended, min(line.interval, _left(deadline)))
+            line.show(f"{name}: {items_note(about_job(replica, name))}")
+            if has_ended(replica) or not _left(deadline):
+                return
+
+
+def _fail_with_status(job: Table) -> NoReturn:
+    failed = next((each for each in job["exits"] if each["status"]), {"slot": 0, "status": 1})
+    hint = f"; see `peerfold logs {job['id']}/{failed['task']}/{failed['slot']}`" if failed["slot"] else ""
+    complain(f"{job['id']} {job['state']}: {job['reason']}{hint}")
+    raise typer.Exit(failed["status"] if failed["status"] > 0 else 128 - failed["status"])
+
+
+def _fail_with_items(job: Table) -> NoReturn:
+    from ..show.batch import failure_lines
+
+    complain(f"{job['id']} {job['state']}: {job['reason']}")
+    for line in *failure_lines(job), _retry_hint(job["id"]):
+        complain(line)
+    raise typer.Exit(1)
+
+
+def _retry_hint(name: str) -> str:
+    return f"`peerfold retry {name}` runs the items that have not succeeded"

@@ -1,0 +1,131 @@
+"""The command that runs a program without a job file."""
+
+from __future__ import annotations
+
+import signal
+import time
+import uuid
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..options import LogOption, ReasonOption, listed, pairs, seconds
+from ..sending import Table
+from ..show.terminal import complain, say
+from ..show.warnings import warn_of_unfilled, warn_of_unoffered
+
+if TYPE_CHECKING:
+    from ...replica.language.job_spec import JobSpec
+
+_OPTIONS = {
+    "tags": "--tag",
+    "resources": "--resource",
+    "secrets": "--secret",
+    "max_peers": "--peers",
+    "command": "COMMAND",
+}
+"""For the fields of a job whose options are not named as they are."""
+
+
+def _text(metavar: str, meaning: str) -> Any:
+    return typer.Option(metavar=metavar, help=meaning)
+
+
+def _number(least: int, meaning: str) -> Any:
+    return typer.Option(metavar="N", min=least, help=meaning)
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="With its arguments. No shell reads it.")],
+    log: LogOption,
+    name: Annotated[str | None, typer.Option("--id", metavar="JOB", help="By default a new one.")] = None,
+    peers: Annotated[int | None, _number(1, "How many copies to run, or with --items the most at once.")] = None,
+    items: Annotated[int | None, _number(1, "Run it for each item from 0 to N-1, which is in PEERFOLD_ITEM.")] = None,
+    only_items: Annotated[str | None, _text("ITEMS", "Only these of the items, as in 3,17-20.")] = None,
+    distributed: Annotated[bool, typer.Option("--distributed", help="Set RANK, MASTER_ADDR and the like.")] = False,
+    max_restarts: Annotated[int, _number(0, "After a crash; with --items, for each item.")] = 0,
+    resource: Annotated[list[str] | None, _text("NAME=AMOUNT", "For each. Repeatable.")] = None,
+    tag: Annotated[list[str] | None, _text("TAG", "That its node must have. Repeatable.")] = None,
+    node: Annotated[str | None, _text("NODE", "Run it on this one.")] = None,
+    placement: Annotated[str | None, _text("STRATEGY", "Such as spread or tightly-pack.")] = None,
+    queue: Annotated[str | None, _text("QUEUE", "By default root.default.")] = None,
+    priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first. By default 0.")] = None,
+    time_limit: Annotated[str | None, _text("DURATION", "How long the job may run.")] = None,
+    depends_on: Annotated[list[str] | None, _text("JOB", "Start once that has completed. Repeatable.")] = None,
+    env: Annotated[list[str] | None, _text("NAME=VALUE", "Repeatable.")] = None,
+    secret: Annotated[list[str] | None, _text("NAME", "Repeatable.")] = None,
+    cwd: Annotated[str | None, _text("DIR", "On its node.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and leave it to run.")] = False,
+    timeout: Annotated[str | None, _text("DURATION", "Then kill it, and exit with 124.")] = None,
+    reason: ReasonOption = None,
+) -> None:
+    """Run a command once, or for each of many items.
+
+    It exits with the command's status, or with 1 if an item has failed. Ctrl-C or the timeout kills the job.
+    """
+    from ...client.client import Client
+    from ...client.connection import Connection
+    from ...log.address import open_log
+    from .attending import attend
+
+    if detach and timeout is not None:
+        raise typer.BadParameter("it can't be given with --detach; use --time-limit", param_hint="--timeout")
+    if only_items is not None and items is None:
+        raise typer.BadParameter("it needs --items", param_hint="--only-items")
+    name, limit = name or f"run-{uuid.uuid4().hex[:8]}", seconds(timeout)
+    task = {
+        "name": "main",
+        "command": command,
+        "peers": None if items else peers or 1,
+        "max_peers": peers if items else None,
+        "items": items,
+        "only_items": only_items,
+        "distributed": distributed,
+        "resources": pairs("--resource", resource),
+        "tags": tag,
+        "node": node,
+        "env": pairs("--env", env),
+        "secrets": secret,
+        "cwd": cwd,
+    }
+    job = {
+        "id": name,
+        "tasks": [task],
+        "max_restarts": max_restarts,
+        "placement": placement,
+        "queue": queue,
+        "priority": priority,
+        "time_limit": time_limit,
+        "depends_on": listed(depends_on),
+    }
+    spec = _checked(job)
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    with closing(open_log(log)) as opened:
+        client, since = Client(connection := Connection(opened), reason), time.time()
+        found = client.submit(job, if_version=0)
+        warn_of_unoffered(replica := client.replica(), [spec.tasks[0].resources])
+        warn_of_unfilled(replica, spec)
+        if found["state"] == "waiting":
+            complain(f"{name} is waiting: {found['reason']}")
+        if detach and found["state"] != "failed":
+            say(name)
+            return
+        attend(client, connection, spec, since, limit)
+
+
+def _checked(job: Table) -> JobSpec:
+    """A mistake is put down to the option that was typed, and not to a field."""
+    from ...client.files.specs import read_job
+    from ...replica.language.schema import Invalid
+
+    try:
+        return read_job(job)
+    except Invalid as invalid:
+        fields = [each for each in invalid.path if isinstance(each, str) and each != "tasks"]
+        if not fields:
+            raise
+        option = _OPTIONS.get(fields[0], f"--{fields[0].replace('_', '-')}")
+        raise Invalid(f"{' '.join([option, *fields[1:]])}: {invalid.problem}") from None

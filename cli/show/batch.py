@@ -1,0 +1,82 @@
+"""Words on batch work: an array's items, a schedule's runs, and when a job that waits may start."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...replica.language.item_ranges import format_ranges, ranges_of
+from ...scheduler.model.quantities import counted
+from .times import to_the_second
+
+Table = dict[str, Any]
+
+_CAUSES_SHOWN, _RANGES_SHOWN, _NODES_SHOWN = 10, 20, 3
+
+
+def items_note(job: Table) -> str:
+    """As in `120 of 500 items succeeded, 20 running, 358 waiting, 2 failed`. Empty for a job with no array."""
+    notes: list[str] = []
+    for task, items in job["items"].items() if job["state"] != "scheduled" else ():
+        if job["state"] in ("running", "waiting"):
+            others = {"running": items["running"], "waiting": items["waiting"], "failed": items["failed"]}
+        else:
+            others = {"unfinished": items["running"] + items["waiting"], "failed": items["failed"]}
+        counts = [f"{items['succeeded']} of {counted(items['total'], 'item')} succeeded"]
+        counts += [f"{count} {state}" for state, count in others.items() if count]
+        crashed = f" ({items['retrying']} crashed with restarts left)" if items["retrying"] else ""
+        notes.append(_of_task(job, task) + ", ".join(counts) + crashed)
+    return "; ".join(notes)
+
+
+def failure_lines(job: Table) -> Iterator[str]:
+    """One for each way in which items have failed, the most common first."""
+    for task, items in job["items"].items():
+        by_cause: dict[str, list[Table]] = {}
+        for failure in items["failures"]:
+            by_cause.setdefault(failure["ending"], []).append(failure)
+        causes = sorted(by_cause.items(), key=lambda cause: -len(cause[1]))[:_CAUSES_SHOWN]
+        for ending, failures in causes:
+            numbers = _first_ranges(format_ranges(ranges_of(each["item"] for each in failures)))
+            nodes = _first_nodes(sorted({each["node"] for each in failures if each["node"]}))
+            yield f"{_of_task(job, task)}item{'s' * (len(failures) > 1)} {numbers} {ending}{nodes}"
+        if sum(len(failures) for _, failures in causes) < items["failed"]:
+            yield f"{_of_task(job, task)}in all, items {_first_ranges(items['failed_items'])} have failed"
+
+
+def _of_task(job: Table, task: str) -> str:
+    return f"{task}: " if len(job["items"]) > 1 else ""
+
+
+def _first_ranges(written: str) -> str:
+    ranges = written.split(",")
+    return ",".join(ranges[:_RANGES_SHOWN]) + " and more" * (len(ranges) > _RANGES_SHOWN)
+
+
+def _first_nodes(nodes: list[str]) -> str:
+    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
+    return f", on {', '.join(nodes[:_NODES_SHOWN])}{more}" if nodes else ""
+
+
+def start_note(job: Table) -> str:
+    start = job["estimated_start"]
+    return "" if start is None else f"estimated start {to_the_second(start)}"
+
+
+def schedule_note(job: Table, next_run: int | None) -> str:
+    if (schedule := job["schedule"]) is None:
+        return ""
+    upcoming = "" if next_run is None else f"; next run due at {to_the_second(next_run)}"
+    last = f"last run {schedule['last_run']}" if schedule["last_run"] else "no run yet"
+    return f"'{schedule['cron']}' in {schedule['time_zone']}{upcoming}; {last}"
+
+
+def hold_note(hold: Table) -> str:
+    if hold["start"] is None:
+        return f"{hold['job']} holds {counted(len(hold['nodes']), 'node')}, with no promised start"
+    return f"{hold['job']} is promised a start by {to_the_second(hold['start'])}"
+
+
+def details(job: Table) -> Iterator[str]:
+    """What the summary of one job leaves out."""
+    if job["hold"]:
+        yield hold_note(job["hold"])
+    yield from failure_lines(job)

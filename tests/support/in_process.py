@@ -1,0 +1,45 @@
+"""The command line without a process of its own, which would cost more than most commands do."""
+
+import io
+import json
+import logging
+import signal
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import typer
+
+from peerfold.cli import main
+
+_built = cache(lambda: typer.main.get_command(main.app))
+
+
+def typed(*arguments, status=0):
+    """As `cli` in cluster.py."""
+    streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+    logger, command = logging.getLogger("peerfold"), _built()
+    level = logger.level
+    with (
+        redirect_stdout(streams[0]),
+        redirect_stderr(streams[1]),
+        patch.object(sys, "argv", ["peerfold", *map(str, arguments)]),
+        patch.object(main, "app", command),
+        patch.object(logger, "handlers", []),
+        patch.object(signal, "signal"),
+    ):
+        try:
+            main.main()
+        except SystemExit as exit:
+            code = exit.code
+        finally:
+            logger.setLevel(level)
+    stdout, stderr = (stream.buffer.getvalue().decode() for stream in streams)
+    assert code == status, f"{stdout}\n{stderr}"
+    return SimpleNamespace(stdout=stdout, stderr=stderr)
+
+
+def shown(*arguments, **options):
+    return json.loads(typed(*arguments, "--json", **options).stdout)
