@@ -10,7 +10,7 @@ from ..base.arrays import Ints, Mask, everything, highest, ints, zeros
 from ..draft.job import Asks, DraftLane
 from ..draft.quotas import Quotas
 from ..draft.waiting_table import JOB, ORDER, TRAITS, column_of
-from ..model.queues import TIME_LEFT, ends_in, leaves_in
+from ..model.queues import SUBMITTED, TIME_LEFT, ends_in, leaves_in
 from ..model.schedule import Promise
 from ..model.task import Sizing
 from ..placing.acquire import Donors, acquire
@@ -23,7 +23,10 @@ def holder_among(draft: OrderedDraft, jobs: Ints) -> int:
     """The number of the one with the highest priority, then the oldest, of these columns of the waiting table."""
     groups = leaves_in(jobs[TRAITS:]) if draft.priorities_are_local else zeros(jobs.shape[1])
     priorities: Ints = -jobs[ORDER]
-    return oldest(jobs[:, priorities == highest(groups, priorities, int(groups.max()) + 1).take(groups)])
+    firsts = jobs[:, priorities == highest(groups, priorities, int(groups.max()) + 1).take(groups)]
+    # A job that has waited for others counts as submitted when they completed, and so takes nobody's hold.
+    submitted: Ints = firsts[TRAITS + SUBMITTED]
+    return oldest(firsts[:, submitted == submitted.min()])
 
 
 def kept_off_hold(draft: OrderedDraft, jobs: Ints) -> Mask:

@@ -37,6 +37,10 @@ def check_victims(step):
             assert replica.jobs[victim].spec.preemptible >= replica.jobs[by].spec.preemptible
 
 
+def _place_in_line(job):
+    return -job.demand.priority, job.age.submitted, job.number
+
+
 def check_hold(before, step):
     replica, hold = step.replica, step.replica.schedule.set_aside
     if hold is None or replica.schedule.round is not None:
@@ -53,7 +57,7 @@ def check_hold(before, step):
             job.demand.terms.user == holder.demand.terms.user or not replica.schedule.queue_state.tree.limits_users
         )
         if is_due and is_alike and replica.schedule.job_scheduler != "percentage":
-            assert (-job.demand.priority, job.number) >= (-holder.demand.priority, holder.number)
+            assert _place_in_line(job) >= _place_in_line(holder)
     if before.schedule.set_aside != hold or isinstance(hold, Promise):
         return
     for move in step.changes:

@@ -63,6 +63,17 @@ def test_a_job_that_ends_early_brings_the_promise_forward():
     assert promised(pool) == ("wide", 10)
 
 
+def test_an_older_job_that_has_waited_for_another_joins_the_line_behind_the_holder():
+    pool = Pool(4, hold_after="0s")
+    pool.run("first", peers=2, time_limit="5m")
+    pool.run("second", peers=2, time_limit="10m")
+    pool.run("follower", peers=2, time_limit="1h", depends_on=["first"])
+    pool.run("wide", peers=4)
+    pool.wait(1)
+    pool.do("complete", job="first")
+    assert pool.states("follower") == ["waiting"] and promised(pool) == ("wide", 10)
+
+
 def test_nodes_are_held_only_if_a_job_in_the_way_has_no_limit():
     pool = Pool(4, hold_after="0s")
     pool.run("service", peers=1)
