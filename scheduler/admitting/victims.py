@@ -92,12 +92,16 @@ class Victims(ABC):
             checkpoint = draft.checkpoint()
             if self._extras.take_from(draft, lane, node):
                 loans.append(draft.journal[checkpoint:])
-            elif (spot := lane.spot_on(room, node)) and self._is_allowed(draft, lane.job):
+            elif (spot := lane.spot_on(room, node)) and self.may_take(draft, lane):
                 loans.append(self._shed(draft, lane, spot) if lane.desired else self.strip(draft, lane.job))
             if room.cap_at(node, need) > before:
                 return loans
         draft.roll_back(start)
         return []
+
+    def may_take(self, draft: Draft, lane: DraftLane) -> bool:
+        """Whether it still may, now that others have gone."""
+        return self._is_allowed(draft, lane.job)
 
     def _is_allowed(self, draft: Draft, job: DraftJob) -> bool:
         rows = slice(job.row, (job.row or 0) + len(job.lanes))

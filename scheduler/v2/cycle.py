@@ -10,13 +10,13 @@ Why it ends:
 - A repair brings a job back to its minimum or stops it. Only a job's first repair may leave others to repair.
 - A start takes a job out of waiting, and only two kinds of start put others back. A job preempts at most once, since
   being stopped begins its delay anew. A job that comes back stops only lower priorities.
-- So from some point on the same jobs run, and nothing takes a desired unit or an item's. Each that is placed leaves
-  one fewer.
+- So from some point on the same jobs run, and nothing takes a desired unit. Each that is placed leaves one fewer.
+- Only a want inside a guarantee takes an item's unit, and only one outside every guarantee, whose place is later.
 - From then on, a want that is served takes only from later places in the order (`order.py`). It leaves every earlier
   place as it was and fills one more, so the sorted list of the filled places falls, and there are finitely many such
   lists.
 
-Any further mask on nodes or donors, and any other order of serving, keeps all five true. Ending is not ending soon, so
+Any further mask on nodes or donors, and any other order of serving, keeps all six true. Ending is not ending soon, so
 there is also a budget. Repairs are outside it, since a schedule must always be valid.
 """
 

@@ -68,7 +68,7 @@ class Desires:
 
 
 class OwnShards:
-    """A tier of donors for a job that has lost a worker of its minimum. It had better lose a shard than stop."""
+    """A tier of donors for a job that has lost a worker of its minimum: the shards and items that it can spare."""
 
     def __init__(self, job: DraftJob) -> None:
         self._job, self._most = job, 1
@@ -76,8 +76,8 @@ class OwnShards:
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
         """Twice as many each time, so that the cost follows the lack and not the job's size."""
         most, self._most = self._most, 2 * self._most
-        sharded = (lane for lane in self._job.lanes if lane.sizing is Sizing.SHARDED and lane.desired)
-        return [_take(draft, lane, min(most, lane.desired)) for lane in sharded] or lack
+        sparing = (lane for lane in self._job.lanes if lane.sizing is not Sizing.PER_NODE and lane.desired)
+        return [_take(draft, lane, min(most, lane.desired)) for lane in sparing] or lack
 
 
 def shed_for_max(draft: OrderedDraft, lack: Lack) -> bool:

@@ -48,10 +48,19 @@ class OrderedDraft(Draft):
 
     def why_dropped(self, lane: DraftLane) -> Cause:
         if lane.sizing is Sizing.ITEMS:
-            return self._shed_for.get(lane.job.demand.job, Cause.FINISHED)
+            return (
+                Cause.FINISHED
+                if self._has_dropped_only_idle_slots(lane)
+                else self._shed_for.get(lane.job.demand.job, Cause.YIELDED)
+            )
         if lane.sizing is not Sizing.ELASTIC and lane.units < lane.job.counts[lane.tasks[0]]:
             return self._shed_for.get(lane.job.demand.job, Cause.YIELDED)
         return Cause.SHARE if lane.can_have_extras else Cause.STEPPED_ASIDE
+
+    def _has_dropped_only_idle_slots(self, lane: DraftLane) -> bool:
+        named = lane.job.demand.job, lane.job.demand.tasks[lane.tasks[0]].name
+        idle = {slot for each in self.changed.ended_items if (each.job, each.task) == named for slot in each.idle}
+        return lane.dropped.keys() <= idle
 
     def note_yielded(self, stripped: Iterable[DraftJob], to: DraftJob) -> None:
         self.yielded_to |= {job.demand.job: to.demand.job for job in stripped if job.is_short}

@@ -11,7 +11,7 @@ from ..draft.job import Asks, DraftLane
 from ..draft.quotas import Quotas
 from ..draft.waiting_table import JOB, ORDER, TRAITS, column_of
 from ..model.queues import SUBMITTED, TIME_LEFT, ends_in, leaves_in
-from ..model.schedule import Promise
+from ..model.schedule import Hold, Promise
 from ..model.task import Sizing
 from ..placing.acquire import Donors, acquire
 from ..placing.place import Lack
@@ -58,11 +58,17 @@ def _behind_the_holder(draft: OrderedDraft, jobs: Ints) -> Mask:
 def acquire_minding_hold(draft: OrderedDraft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
     """For a waiting job's minimum, or for a running job's shards or items, which are judged as such a job would be."""
     quotas = draft.quotas
-    if quotas is None or (hold := quotas.set_aside) is None or not _is_kept_off(draft, quotas, asks[0][0]):
+    hold = quotas and quotas.set_aside
+    if not (quotas and hold and _still_stands(draft, hold) and _is_kept_off(draft, quotas, asks[0][0])):
         return acquire(draft, asks, tiers)
     if isinstance(hold, Promise):
         return acquire_in_spare_room(hold, quotas, draft, asks, tiers)
     return acquire_beside(hold, draft, asks, tiers)
+
+
+def _still_stands(draft: OrderedDraft, hold: Hold) -> bool:
+    """The hold is renewed only after the repairs, and until then may be for a job or a node that has gone."""
+    return hold.job in draft.jobs and all(node in draft.room.rows for node in hold.nodes)
 
 
 def _is_kept_off(draft: OrderedDraft, quotas: Quotas, lane: DraftLane) -> bool:

@@ -5,12 +5,14 @@ import numpy as np
 from ..admitting.limits import under_the_same_limits
 from ..base.arrays import where
 from ..draft.job import DraftLane
-from ..draft.running_table import LANE, NO_WANT
+from ..draft.running_table import NO_WANT
 from ..model.lanes import floating
 from ..model.machine import PEERS
+from ..model.schedule import Cause
 from ..model.task import Sizing
-from ..placing.acquire import acquire
+from ..placing.acquire import Donors, acquire
 from ..placing.place import Lack
+from .borrowed_items import BorrowedItems, may_stop_items
 from .draft import OrderedDraft
 from .extras import Extras, order_of
 from .holds import acquire_minding_hold
@@ -48,16 +50,27 @@ class Wants:
             victims.append(AfterLoss(NewerAndWouldStopFirst(draft.quotas, lane.job), extras))
         # An extra gives held room back when its holder can start, but an item would not.
         book = acquire_minding_hold if lane.sizing is Sizing.ITEMS else acquire
-        if lack := book(draft, asks, [extras, *victims]):
+        checkpoint, items = draft.checkpoint(), self._borrowed_items(lane, extras) if units == 1 else []
+        if lack := book(draft, asks, [extras, *items, *victims]):
             self._turns.note_failure(lane, units)
             if units == 1:
                 self._sit_out(lane, lack)
             return False
         self._turns.note_success(lane)
         draft.budget.start(lane, units)
+        if items:
+            draft.note_shed(checkpoint, Cause.PREEMPTED, by=lane.job)
         for each in victims:
             draft.note_yielded(each.taken, lane.job)
         return True
+
+    def _borrowed_items(self, lane: DraftLane, extras: Extras) -> list[Donors]:
+        quotas, may_preempt = self._draft.quotas, lane.job.demand.terms.may_preempt
+        return (
+            [BorrowedItems(quotas, lane.job, extras)]
+            if quotas and may_preempt and may_stop_items(self._draft)[lane.row]
+            else []
+        )
 
     def _longest_stride(self, lane: DraftLane) -> int:
         """Nobody could take back what an array has had too much, so it goes one by one unless it has no rival."""
@@ -73,6 +86,8 @@ class Wants:
         competing = lack.shortage.needs if lack.shortage and draft.is_by_tags_alone else ()
         alike = draft.running.with_needs([lane.need.key, *(floating(tags).key for tags in competing)])
         alike &= (draft.running.wants != NO_WANT) & under_the_same_limits(draft, [(lane, 1)], draft.running.traits)
-        if lane.sizing is Sizing.ITEMS and draft.quotas and draft.quotas.set_aside:
-            alike &= draft.running.table[LANE] == draft.running.table[LANE, lane.row]  # others may pass the hold
+        # Others may pass a hold that has kept this one off, or stop items that it could not.
+        was_held_off = lane.sizing is Sizing.ITEMS and draft.quotas is not None and draft.quotas.set_aside is not None
+        alike &= ~(may_stop_items(draft) | was_held_off)
+        alike[lane.row] = True
         self._turns.sit_out(alike & order_of(draft).no_better_off(lane, lack))

@@ -75,6 +75,7 @@ def test_output_is_capped_and_the_previous_run_is_kept(cluster):
     assert [int(line.split()[1]) for line in latest[1:]] == list(range(3501 - len(latest), 3500))
     assert len(latest) > 1000 and int(previous[-1].split()[0]) < int(latest[-1].split()[0])
 
+    cluster.freeze("n1")  # or its next bookmark would make the folder anew
     (cluster.folder / "data").rename(cluster.folder / "on another machine")
     assert "the output of loud/t/0 is on node n1 at " in cluster.peerfold("logs", "loud/t/0", status=1).stderr
 

@@ -154,10 +154,17 @@ class SlowEngine:
             if self.acquire(Ask(task.job, [(task, units)], is_minimum=False)):
                 has_served, task.stride = True, 2 * task.stride if task.stride else float("inf")
                 continue
+            if units == 1 and self.may_stop_items(task):
+                raise StopsWholeJobs
             task.stride = max(1, units // 4)
             if units == 1:
                 self.sitting_out |= {other for other in tasks if self.is_no_better_off(other, task)}
         return has_served
+
+    def may_stop_items(self, task):
+        """That is a preemption, which this engine leaves undefined."""
+        has_spare = any(each.is_array and len(each.workers) > 1 for each in self.tasks())
+        return has_spare and (order := self.order()).many_leaves and order.wants[task][0] == 0
 
     def want_order(self):
         order, in_leaf = self.order(), self.order(many_leaves=False)

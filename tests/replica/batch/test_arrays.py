@@ -130,12 +130,42 @@ def test_a_guarantee_stops_as_many_items_as_it_needs_and_they_run_again():
     assert sorted(pool.run_to_the_end("sweep")) == list(range(6))
 
 
+@pytest.mark.parametrize("resources", [None, {"gpu": 1}])
+@pytest.mark.parametrize("size", [{}, {"items": 99}])
+def test_a_job_grows_to_its_guarantee_at_the_cost_of_borrowed_items_and_no_further(size, resources):
+    queues = [{"name": "root.team", "guaranteed": {"peers": 3}}, {"name": "root.other", "guaranteed": {"peers": 4}}]
+    pool = Pool(5, 5, resources={"gpu": 5}, queues=queues)
+    pool.run("sweep", items=99, queue="other", resources=resources)
+    pool.run("entitled", queue="team", resources=resources, **size)
+    pool.wait(1)
+    assert pool.sizes() == [7, 3]
+    pool.do("configure", queues=[queues[0] | {"guaranteed": {"peers": 9}}, queues[1]])
+    assert pool.sizes() == [4, 6]
+
+
 def test_items_keep_off_held_nodes_so_a_gang_gets_in():
     pool = Pool(2, 2, hold_after="0s")
     pool.run("sweep", items=99, time_limit="9h")
     pool.run("gang", peers=2)
     pool.end_items("sweep", *pool.items("sweep"))
     assert pool.sizes() == [2, 2]
+
+
+@pytest.mark.parametrize("time_limit", [None, "1h"])
+def test_an_array_is_repaired_in_the_entry_that_takes_a_held_node_away(time_limit):
+    pool = Pool(1, 1, 1, hold_after="0s")
+    pool.run("sweep", items=9, max_peers=1, time_limit=time_limit)
+    pool.run("gang", peers=3)
+    pool.leave("n1")
+    assert pool.nodes("sweep") == {"n2": 1}
+
+
+def test_a_job_that_has_lost_a_worker_gives_up_an_item_for_it():
+    pool = Pool(1, 3)
+    pool.submit("sweep", task("server", peers=2), task(items=9))
+    pool.settle()
+    pool.leave("n1")
+    assert pool.counts("sweep") == [2, 1]
 
 
 def test_a_drain_waits_for_the_items_that_run_and_starts_no_more_there():
