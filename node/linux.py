@@ -7,13 +7,16 @@ import re
 import resource
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _TIMER_ABSTIME = 1
+_prctl, _KILL = _libc.prctl, ctypes.c_ulong(signal.SIGKILL)
+"""Looked up once, and not by each child of the warden."""
 _RLIMIT_LOCKS = 10
+_ALL_KINDS = 0x40000000
+_P_PID, _ONLY_LOOK = os.P_PID, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_KINDS
 
 
 def now() -> int:
@@ -28,7 +31,12 @@ def _checked(result: int) -> None:
 
 def adopt_orphans() -> None:
     """Become the parent of any descendant whose own parent dies, so that none can slip away."""
-    _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0))
+    _checked(_prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0))
+
+
+def is_child(pid: int) -> bool:
+    """Not by `os.waitid`, which takes several times as long to raise its error for all the others."""
+    return _libc.waitid(_P_PID, pid, None, _ONLY_LOOK) == 0
 
 
 def set_label(label: int) -> None:
@@ -36,8 +44,9 @@ def set_label(label: int) -> None:
 
     It is kept as the limit on file locks, which Linux stores and has not enforced since 2.4.
     """
-    with suppress(ValueError):  # an administrator has set a lower hard limit
-        resource.setrlimit(_RLIMIT_LOCKS, (label, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+    most = resource.getrlimit(_RLIMIT_LOCKS)[1]
+    if most == resource.RLIM_INFINITY or label <= most:  # an administrator may have set a lower hard limit
+        resource.setrlimit(_RLIMIT_LOCKS, (label, most))
 
 
 def label_of(pid: int) -> int | None:
@@ -50,7 +59,7 @@ def label_of(pid: int) -> int | None:
 
 
 def die_with(parent: int) -> None:
-    _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0))
+    _checked(_prctl(_PR_SET_PDEATHSIG, _KILL, 0, 0, 0))
     if os.getppid() != parent:
         os.kill(os.getpid(), signal.SIGKILL)
 

@@ -13,6 +13,11 @@ from . import linux
 T = TypeVar("T")
 
 
+def children() -> set[int]:
+    """The ids of this process's children, dead or alive. It opens no file of any process, and so is quick."""
+    return set(filter(linux.is_child, map(int, filter(str.isdigit, os.listdir("/proc")))))  # noqa: PTH208
+
+
 def families(of: int | None = None) -> dict[int, list[psutil.Process]]:
     """Each child of that process, or of this one, by its id, with itself and all below it. It reads all of /proc."""
     root = psutil.Process(of)

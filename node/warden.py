@@ -13,14 +13,12 @@ and every worker's tree is dead, it sends the crash report, unless the node has 
 
 import json
 import os
-import resource
 import selectors
 import signal
 import socket
-import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -31,26 +29,31 @@ from . import linux, trees
 from .context import READY_VARIABLE
 from .crash_report import CrashReport
 from .launch import Launch, label
+from .spawning import Spawner
 
 _IDLE_MS = 1000
 _SWEEP_MS = 5
+_STARTING_MS = 5
 _WATCHDOG_MS = 5000
 _REPORTING_MS = 15_000
 _CANNOT_START = 127
 _FOREVER = 1 << 62
+_STDOUT, _STDERR = 1, 2
 
 
 class _Worker:
-    def __init__(self, name: int, process: subprocess.Popen[bytes], launch: Launch) -> None:
-        self.name, self.process, self.keep = name, process, launch.keep
+    def __init__(self, name: int, pid: int, launch: Launch) -> None:
+        self.name, self.pid, self.keep = name, pid, launch.keep
+        self.status: int | None = None
+        """Of its first process, once that has been reaped."""
         self.stop_signal, self.signals_main_only = signal.Signals(launch.stop_signal), launch.signals_main_only
         self.control_group = launch.control_group
-        self.lifeline = linux.Lifeline(process.pid)
+        self.lifeline = linux.Lifeline(pid)
         self.kill_at = _FOREVER
         self.stopping = self.lapsed = False
 
     def terminate(self, family: list[psutil.Process]) -> None:
-        self.stopping, leader = True, self.process.pid
+        self.stopping, leader = True, self.pid
         with suppress(OSError):  # as for a worker that has become another user's
             (os.kill if self.signals_main_only else os.killpg)(leader, self.stop_signal)
         for process in () if self.signals_main_only else family:
@@ -75,10 +78,11 @@ class Warden:
         """For the log. They enter this process's environment only when no worker can inherit them."""
         self._inbox, self._outbox = b"", b""
         self._timer, self._selector = linux.DeathTimer(), selectors.DefaultSelector()
-        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
+        self._spawner = Spawner()
+        linux.allow_all_files()
         linux.adopt_orphans()
         link.setblocking(False)
+        link.set_inheritable(False)
         self._selector.register(link, selectors.EVENT_READ, self._listen)
         wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
@@ -95,10 +99,8 @@ class Warden:
             self._terminate()
             self._enforce()
             self._reap()
-            # One at a time, so that a long queue of them delays no deadline.
-            if self._starts:
-                self._start(*self._starts.popleft())
             self._flush()
+            self._start_some()
         if self._report:
             self._send(self._report)
 
@@ -119,7 +121,7 @@ class Warden:
     def _patience(self) -> int:
         if self._starts:
             return 0
-        if self._outbox or any(worker.process.returncode is not None for worker in self._workers.values()):
+        if self._outbox or any(worker.status is not None for worker in self._workers.values()):
             return _SWEEP_MS
         deadlines = [worker.kill_at for worker in self._workers.values()]
         deadlines += [self._until - self._margin] if self._leased() else []
@@ -160,7 +162,7 @@ class Warden:
 
     def _terminate(self) -> None:
         """Send their stop signal to the workers that have been given a time to die."""
-        alive = (worker for worker in self._workers.values() if worker.process.returncode is None)
+        alive = (worker for worker in self._workers.values() if worker.status is None)
         if due := [worker for worker in alive if worker.kill_at < _FOREVER and not (worker.stopping or worker.lapsed)]:
             owner_of, families = self._owners(), dict[_Worker | None, list[psutil.Process]]()
             for child, family in trees.families().items():
@@ -173,22 +175,18 @@ class Warden:
         labelled = {label(os.getpid(), worker.name): worker for worker in self._workers.values()}
         return lambda child: trees.owner_of(child, self._workers, labelled)
 
+    def _start_some(self) -> None:
+        """Several in a row cost less, but a long queue of them must delay no deadline."""
+        until = linux.now() + _STARTING_MS
+        while self._starts and linux.now() < until:
+            self._start(*self._starts.popleft())
+
     def _start(self, name: int, launch: Launch) -> None:
         if linux.now() >= self._until - self._margin:
             self._tell("gone", name, None)
             return
         self._arm(starting=not launch.keep)
-        warden = os.getpid()
-
-        def prepare() -> None:
-            os.dup2(bell, self._low_descriptor)
-            linux.die_with(warden)
-            linux.set_label(label(warden, name))
-            signal.signal(launch.stop_signal, signal.SIG_DFL)  # a shell has its background jobs ignore SIGQUIT
-            if launch.control_group:
-                Path(launch.control_group).write_text("0")
-            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
-
+        launch.env[READY_VARIABLE] = str(self._low_descriptor)
         try:
             with ExitStack() as files:
                 ready, bell = os.pipe()
@@ -196,22 +194,13 @@ class Warden:
                 self._selector.register(ready, selectors.EVENT_READ, lambda: self._hear_ready(name, ready))
                 # For reading too: with the node gone, a write end alone could not be opened, and would kill its writer.
                 files.callback(os.close, sink := os.open(launch.output, os.O_RDWR))
-                process = subprocess.Popen(
-                    launch.argv,
-                    stdin=subprocess.DEVNULL,
-                    stdout=sink,
-                    stderr=sink,
-                    env={**os.environ, **launch.env, READY_VARIABLE: str(self._low_descriptor)},
-                    cwd=launch.cwd,
-                    pass_fds=[self._low_descriptor],
-                    start_new_session=True,
-                    preexec_fn=prepare,  # safe here: the warden has one thread
-                )
-        except (OSError, ValueError, subprocess.SubprocessError) as error:
+                descriptors = {_STDOUT: sink, _STDERR: sink, self._low_descriptor: bell}
+                pid = self._spawner.spawn(launch, label(os.getpid(), name), descriptors)
+        except (OSError, ValueError) as error:
             self._refuse(name, str(error))
         else:
-            self._workers[process.pid] = _Worker(name, process, launch)
-            self._tell("started", name, process.pid)
+            self._workers[pid] = _Worker(name, pid, launch)
+            self._tell("started", name, pid)
 
     def _refuse(self, name: int, why: str) -> None:
         self._tell("cannot-start", name, why)
@@ -228,7 +217,7 @@ class Warden:
         now = linux.now()
         for worker in self._workers.values():
             if not worker.keep and now >= self._until - self._margin:
-                worker.lapsed |= worker.process.returncode is None
+                worker.lapsed |= worker.status is None
                 worker.kill_at = now
             if now >= worker.kill_at:
                 worker.lifeline.cut()
@@ -238,24 +227,13 @@ class Warden:
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if worker := self._workers.get(reaped[0]):
-                    worker.process.returncode = os.waitstatus_to_exitcode(reaped[1])
-        dead = {pid: worker for pid, worker in self._workers.items() if worker.process.returncode is not None}
+                    worker.status = os.waitstatus_to_exitcode(reaped[1])
+        dead = {pid: worker for pid, worker in self._workers.items() if worker.status is not None}
         if not dead:
             return
-        # A shell may die of SIGTERM at once, while its children still have their grace time, if they were told too.
-        stopping = (worker for worker in dead.values() if worker.stopping and not worker.signals_main_only)
-        graced = {worker for worker in stopping if linux.now() < worker.kill_at}
-        owner_of, lingering = self._owners(), set[_Worker]()
-
-        def is_doomed(child: int) -> bool:
-            if (owner := owner_of(child)) is None:
-                # It may be any dead worker's. But one that can't be killed would keep them all for ever.
-                lingering.update(dead.values() if trees.may_signal(child) else ())
-                return True
-            lingering.add(owner)
-            return owner.process.returncode is not None and owner not in graced
-
-        trees.kill_children(is_doomed)
+        # Telling whose each process is means reading all of /proc, and most workers leave none behind.
+        has_orphans = not trees.children() <= self._workers.keys() - dead.keys()
+        lingering = self._kill_orphans(dead.values()) if has_orphans else ()
         for pid, worker in dead.items():
             if worker not in lingering:
                 worker.lifeline.cut()
@@ -263,7 +241,25 @@ class Warden:
                 if worker.control_group and self._link is None:  # a node that lives reads it first
                     with suppress(OSError):
                         Path(worker.control_group).parent.rmdir()
-                self._tell("gone", worker.name, None if worker.lapsed else worker.process.returncode)
+                self._tell("gone", worker.name, None if worker.lapsed else worker.status)
+
+    def _kill_orphans(self, dead: Collection[_Worker]) -> set[_Worker]:
+        """Those that these workers have left. Returns the workers that still have any process."""
+        # A shell may die of SIGTERM at once, while its children still have their grace time, if they were told too.
+        stopping = (worker for worker in dead if worker.stopping and not worker.signals_main_only)
+        graced = {worker for worker in stopping if linux.now() < worker.kill_at}
+        owner_of, lingering = self._owners(), set[_Worker]()
+
+        def is_doomed(child: int) -> bool:
+            if (owner := owner_of(child)) is None:
+                # It may be any dead worker's. But one that can't be killed would keep them all for ever.
+                lingering.update(dead if trees.may_signal(child) else ())
+                return True
+            lingering.add(owner)
+            return owner.status is not None and owner not in graced
+
+        trees.kill_children(is_doomed)
+        return lingering
 
     def _tell(self, *message: object) -> None:
         self._outbox += json.dumps(message).encode() + b"\n"

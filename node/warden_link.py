@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -155,6 +155,9 @@ class WardenLink:
 
 def _relay(orders: SimpleQueue[list[object] | None], link: socket.socket) -> None:
     with suppress(OSError):
-        while (order := orders.get()) is not None:
-            link.sendall(json.dumps(order).encode() + b"\n")
+        is_open = True
+        while is_open:
+            waiting = [orders.get(), *(orders.get() for _ in range(orders.qsize()))]
+            is_open = None not in waiting
+            link.sendall(b"".join(json.dumps(order).encode() + b"\n" for order in takewhile(bool, waiting)))
         link.shutdown(socket.SHUT_WR)
