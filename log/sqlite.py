@@ -25,6 +25,8 @@ class SqliteLog:
         self._inode = 0
         self._last: Record | None = None
         self._writing, self._reading = threading.Lock(), threading.Lock()
+        self._has_appended = threading.Event()
+        """A reader need not poll for what this process has written."""
 
     def _query(self, statement: str, *parameters: int) -> list[Any]:
         with self._reading, sqlite_file.translated(self._path):
@@ -54,7 +56,9 @@ class SqliteLog:
 
     def append(self, entries: Sequence[bytes]) -> int:
         with self._writing:
-            return self._writer.append(entries)
+            last = self._writer.append(entries)
+        self._has_appended.set()
+        return last
 
     def read(self, offset: int, timeout: float) -> Sequence[Record]:
         deadline = time.monotonic() + timeout
@@ -64,7 +68,8 @@ class SqliteLog:
                 if offset > (end := self.bounds().stop):
                     raise Diverged(self.address, f"it ends at offset {end}, before {offset}")
                 return ()
-            time.sleep(_POLL_SECONDS)
+            self._has_appended.wait(_POLL_SECONDS)
+            self._has_appended.clear()
         if rows[-1][0] != offset + len(rows) - 1:
             if offset < (start := self.bounds().start):
                 raise Trimmed(self.address, offset, start)

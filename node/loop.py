@@ -23,7 +23,7 @@ from ..log.protocol import Log, LogError
 from ..reactions import messages
 from ..reactions.messages import AskedToLeave, Effect, Event, Exit, Identity, Read, Restored, WorkerGone
 from ..reactions.step import initial, step
-from ..replica.language.commands import Join
+from ..replica.language.commands import Command, Join
 from ..replica.language.conventions import crash_report
 from ..replica.rules import newest_rules
 from . import linux, service
@@ -105,7 +105,7 @@ class _Node:
         self._state, self._folder, self._vitals = initial(me, follower.replica, linux.now()), folder, vitals
         self._events: SimpleQueue[Event | Exception] = SimpleQueue()
         self._reader = Reader(me, follower, Bookmarker(me, folder, lineage), self._events.put)
-        self._appender = Appender(follower.log, stale_after=me.beat * 2)
+        self._appender = Appender(follower.log, stale_after=me.beat * 2, on_append=self._reader.hurry)
         self._snapshotter = Snapshotter(follower.log)
         self._output = Output(folder, me.name, options.output_size, echo=options.echo)
         self._report = CrashReport(follower.log.address, lineage.identity, crash_report(me.name, me.process).hex())
@@ -116,6 +116,8 @@ class _Node:
         )
         self._switchboard = Switchboard(me, self._events.put)
         self._timekeeper = Timekeeper(me)
+        self._to_append: list[Command] = []
+        """Those of one step, which share a write."""
         self._exit: Exit | None = None
 
     def run(self) -> bool:
@@ -144,8 +146,11 @@ class _Node:
             self._state, effects = step(self._state, linux.now(), *events)
             for effect in effects:
                 self._carry_out(effect)
-            for due in () if self._state.is_behind else self._timekeeper.due(self._state.replica, linux.now()):
-                self._appender.append(due)
+            if not self._state.is_behind:
+                self._to_append += self._timekeeper.due(self._state.replica, linux.now())
+            if self._to_append:
+                self._appender.append(self._to_append)
+                self._to_append = []
             if self._vitals:
                 self._note(self._vitals, events)
         return self._exit
@@ -190,7 +195,7 @@ class _Node:
     def _carry_out(self, effect: Effect) -> None:
         match effect:
             case messages.Append(command):
-                self._appender.append(command)
+                self._to_append.append(command)
             case messages.ExtendLease(until):
                 self._warden.extend_lease(until)
             case messages.ReservePorts(slot, names):

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections import deque
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from ..client import snapshots
@@ -33,14 +34,16 @@ class Outage:
 class Appender:
     """Appends in order, and tries each command once: the step function repeats what still matters."""
 
-    def __init__(self, log: Log, stale_after: int) -> None:
-        self._log, self._stale_after = log, stale_after
+    def __init__(self, log: Log, stale_after: int, on_append: Callable[[], None]) -> None:
+        self._log, self._stale_after, self._on_append = log, stale_after, on_append
         self._waiting: deque[tuple[int, bytes]] = deque()
         self._filled = threading.Condition()
 
-    def append(self, command: Command) -> None:
+    def append(self, commands: Sequence[Command]) -> None:
+        """They go in one write."""
+        entries = [(linux.now(), encode(command)) for command in commands]
         with self._filled:
-            self._waiting.append((linux.now(), encode(command)))
+            self._waiting += entries
             self._filled.notify()
 
     def run(self) -> None:
@@ -54,6 +57,7 @@ class Appender:
             try:
                 if entries:
                     self._log.append(entries)
+                    self._on_append()
                     outage.note(None)
             except LogError as error:
                 outage.note(error)

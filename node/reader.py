@@ -12,8 +12,10 @@ from ..client.history.replay import read_entry
 from ..log.protocol import BATCH, LogError, Trimmed, Unavailable
 from ..reactions.messages import Fetched, Identity, Read, Restored
 from ..reactions.preview import mentions_of
+from ..replica.language.commands import Release
 from ..replica.language.conventions import PADDING
 from ..replica.language.entry import Entry
+from ..replica.reducer import Step
 from . import linux
 from .bookmarker import Bookmarker
 from .pumps import Outage
@@ -21,7 +23,7 @@ from .pumps import Outage
 logger = logging.getLogger("peerfold")
 
 _STEPS_AHEAD = 512
-"""Of the loop. Each keeps a replica alive."""
+"""Of the loop. Each keeps a replica alive, or two."""
 _BYTES_AHEAD = 256 << 20
 """Of the fold."""
 _OVERHEAD_BYTES = 150
@@ -47,10 +49,15 @@ class Reader:
         """Each with when it was fetched."""
         self._fetched_bytes = self._folded_bytes = 0
         self._credit = threading.Semaphore(_STEPS_AHEAD)
+        self._has_appended = threading.Event()
 
     def taken(self) -> None:
         """The loop has taken a `Read`."""
         self._credit.release()
+
+    def hurry(self) -> None:
+        """The node has appended something, and may be waiting to read it back."""
+        self._has_appended.set()
 
     def fetch(self) -> None:
         outage, paid_until = Outage("read"), 0.0
@@ -65,8 +72,10 @@ class Reader:
                 outage.note(None)
                 self._pass_on(entries)
             if 0 < len(entries) < BATCH:
-                paid_until = max(paid_until, time.monotonic() - _BURST * _PACE_SECONDS) + _PACE_SECONDS
-                time.sleep(max(0, paid_until - time.monotonic()))
+                now = time.monotonic()
+                paid_until = min(max(paid_until, now - _BURST * _PACE_SECONDS), now) + _PACE_SECONDS
+                self._has_appended.wait(max(0, paid_until - now))
+                self._has_appended.clear()
 
     def _next_entries(self) -> list[Entry]:
         try:
@@ -100,14 +109,19 @@ class Reader:
     def fold(self) -> None:
         while True:
             entries, fetched_at = self._batches.get()
+            steps: list[Step] = []
             for entry in entries:
                 began = linux.now()
                 step = self._follower.fold(entry)
                 if (took := linux.now() - began) > _SLOW_MS:
                     logger.warning("the entry at offset %d took %.1f s to fold", entry.offset, took / 1000)
                 self._bookmarker.note(step)
-                self._credit.acquire()
-                self._post(Read([step], fetched_at, has_more=entry.offset + 1 < self._position))
+                steps.append(step)
+                # An array's claim follows its release, and one step of the loop does for both.
+                if len(steps) > 1 or entry is entries[-1] or not isinstance(step.command, Release):
+                    self._credit.acquire()
+                    self._post(Read(steps, fetched_at, has_more=entry.offset + 1 < self._position))
+                    steps = []
             self._folded_bytes += _size_of(entries)
             self._batches.task_done()
 
