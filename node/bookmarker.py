@@ -1,21 +1,34 @@
 """Keeping a node's bookmark ahead of every token that it hands to a worker."""
 
 import logging
+from pathlib import Path
+from typing import NamedTuple
 
 from ..client.data_dir import DataDir
-from ..client.recovery import bookmarks
+from ..client.recovery import advances, bookmarks
+from ..client.recovery.advances import Advance
 from ..client.recovery.bookmarks import Bookmark, Lineage
 from ..client.snapshots import anchor_of
 from ..reactions.messages import Identity
 from ..replica.changes import Claimed, NodeJoined, NodeLeft
 from ..replica.language.entry import Entry
 from ..replica.reducer import Step
-from ..replica.state import Replica
+from ..replica.state import Member, Replica
+from ..scheduler.base.maps import Map
 from . import linux
 
 logger = logging.getLogger("peerfold")
 
 _PAUSE_MS = 1000
+
+
+class _OnDisk(NamedTuple):
+    """The bookmark that this process last wrote whole. While the members stay the same, it is only moved on."""
+
+    path: Path
+    anchor: str
+    members: Map[str, Member]
+    advances: int
 
 
 class Bookmarker:
@@ -25,6 +38,7 @@ class Bookmarker:
         self._me, self._folder, self._lineage = me, folder, lineage
         self._is_stale = self._has_failed = False
         self._written_at = 0
+        self._on_disk: _OnDisk | None = None
 
     def note(self, step: Step) -> None:
         """An idle cluster writes nothing. A process that waits for its name leaves the bookmark to the member."""
@@ -41,22 +55,30 @@ class Bookmarker:
             self.write(step.replica, step.entry)
 
     def write(self, replica: Replica, entry: Entry) -> None:
-        bookmark = Bookmark(
-            node=self._me.name,
-            log=self._lineage.identity,
-            origin=self._lineage.origin,
-            offset=entry.offset,
-            anchor=anchor_of(entry).hex(),
-            members=tuple(replica.members),
-            data_dirs=bookmarks.data_dirs_of(replica),
-        )
+        advance = Advance(entry.offset, anchor_of(entry).hex())
         try:
-            self._folder.create(self._me.name)
-            bookmarks.write(self._folder, bookmark)
+            if (last := self._on_disk) and last.members is replica.members and last.path.exists():
+                advances.write(last.path, last.anchor, advance, last.advances)
+                self._on_disk = last._replace(advances=last.advances + 1)
+            else:
+                self._on_disk = _OnDisk(self._replace(replica, advance), advance.anchor, replica.members, advances=0)
             self._is_stale = self._has_failed = False
         except OSError as error:  # a full disk must not stop the workers
             if not self._has_failed:
                 risk = "a restore of the log may go unnoticed, and `recover` needs --highest-token"
                 logger.warning("cannot write a bookmark in %s: %s; %s", self._folder.path, error.strerror, risk)
-            self._has_failed = True
+            self._on_disk, self._has_failed = None, True
         self._written_at = linux.now()
+
+    def _replace(self, replica: Replica, advance: Advance) -> Path:
+        bookmark = Bookmark(
+            node=self._me.name,
+            log=self._lineage.identity,
+            origin=self._lineage.origin,
+            offset=advance.offset,
+            anchor=advance.anchor,
+            members=tuple(replica.members),
+            data_dirs=bookmarks.data_dirs_of(replica),
+        )
+        self._folder.create(self._me.name)
+        return bookmarks.write(self._folder, bookmark)

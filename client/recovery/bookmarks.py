@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...log.protocol import Diverged, Log, LogError
 from ...replica.language.conventions import ends_recovery
@@ -19,6 +19,7 @@ from ..data_dir import DataDir, default_folders
 from ..durable import replacing
 from ..history.replay import read_entry, read_range
 from ..snapshots import anchor_of
+from . import advances
 
 logger = logging.getLogger("peerfold")
 
@@ -62,11 +63,12 @@ def _hash(data: bytes) -> str:
     return blake2b(data, digest_size=_HASH_BYTES).hexdigest()
 
 
-def write(folder: DataDir, bookmark: Bookmark) -> None:
-    """It replaces that of the same node and log."""
+def write(folder: DataDir, bookmark: Bookmark) -> Path:
+    """It replaces that of the same node and log. Returns its file."""
     name = _hash(f"{bookmark.log} {bookmark.node}".encode())
-    with replacing(folder.bookmarks / f"{name}.json") as (file, _):
+    with replacing(path := folder.bookmarks / f"{name}.json") as (file, _):
         file.write(json.dumps(record(Bookmark).write(bookmark)).encode())
+    return path
 
 
 def read(folder: DataDir, lineage: Lineage) -> list[Bookmark]:
@@ -77,10 +79,12 @@ def read(folder: DataDir, lineage: Lineage) -> list[Bookmark]:
 
 def _load(path: Path) -> Bookmark:
     try:
-        return record(Bookmark).read(json.loads(path.read_bytes()))
+        bookmark = record(Bookmark).read(json.loads(path.read_bytes()))
     except ValueError as error:
         advice = "Delete that file, and if the log has been restored, run `peerfold recover` with --highest-token"
         raise LogError(f"{path} is damaged: {error}. {advice}") from None
+    advance = advances.latest(path, bookmark.anchor)
+    return evolve(bookmark, offset=advance.offset, anchor=advance.anchor) if advance else bookmark
 
 
 def in_default_folders(lineage: Lineage) -> list[Bookmark]:
