@@ -1,7 +1,7 @@
 """Closing the gap between what a node should run, what it holds, and what it runs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from attrs import evolve
@@ -37,6 +37,9 @@ from .streams import Graph, is_settled
 from .work import Phase, Reserved, Run, Work, as_cause, report_of
 
 _Request = type[Claim | Ready | Unready | Release]
+
+_GATHERING_MS = 20
+"""The longest that an item's release waits for others."""
 
 
 def reconcile(
@@ -87,8 +90,27 @@ class _Reconciler:
         for slot, token in held.items():
             if slot not in self.runs and slot not in useful:
                 self.runs[slot] = Run(token, Phase.OVER, report=report_of(slot, token))
-            if (run := self.runs.get(slot)) and run.report:
+        gathering = self._gathering(wanted)
+        for slot in held:
+            if (run := self.runs.get(slot)) and run.report and slot not in gathering:
                 self._ask(Release, slot, run.report)
+
+    def _gathering(self, wanted: dict[Slot, Duty]) -> Collection[Slot]:
+        """Items that have just ended wait a moment for others, with which to share their entries.
+
+        They go once half of the node's have ended, so that one half runs while the other waits for the log.
+        """
+        ended_at = {
+            slot: run.ended_at
+            for slot, run in self.runs.items()
+            if run.ended_at is not None and (Release.name, slot, run.token) not in self.work.asked_at
+        }
+        if not ended_at or 2 * len(ended_at) >= sum(duty.task.items is not None for duty in wanted.values()):
+            return ()
+        if self.now >= (until := min(ended_at.values()) + _GATHERING_MS):
+            return ()
+        self.wakes.append(until)
+        return ended_at
 
     def _tend(self, slot: Slot, run: Run, duty: Duty) -> None:
         """Of a worker that the log wants here."""
@@ -156,7 +178,7 @@ class _Reconciler:
 
     def _between_items(self, wanted: dict[Slot, Duty]) -> dict[Slot, Duty]:
         """An array's slot is claimed right behind its release, which saves each item a round trip through the log."""
-        released = (Slot(report.job, report.task, report.slot) for report in self.requests[Release])
+        released = (slot for command, slot, _ in self.asked_at if command == Release.name)
         return {slot: wanted[slot] for slot in released if slot in wanted and wanted[slot].task.items}
 
     def _with_items(self, slots: dict[Slot, Duty]) -> dict[Slot, Duty]:
@@ -214,6 +236,7 @@ class _Reconciler:
             started=self.now,
             ports=location.ports,
             named=tuple(known.items()),
+            item=self.replica.claims[slot].item,
         )
         start = StartWorker(
             slot=slot,
@@ -227,7 +250,9 @@ class _Reconciler:
             values=own_values(self.replica, slot, duty, location) | known,
             rank=rank_of(self.replica, slot, ranks) if ranks else None,
         )
-        self.effects += [start, Say(Level.INFO, f"{slot} starts with token {token}")]
+        self.effects.append(start)
+        if start.item is None:
+            self.effects.append(Say(Level.INFO, f"{slot} starts with token {token}"))
 
     def _take_room(self, duty: Duty) -> bool:
         """Whether its worker could start now. Whatever it takes over, the worker that had it must have exited."""

@@ -46,6 +46,9 @@ class Run:
     """What it did for this node to stop it of its own accord."""
     is_unhealthy: bool = False
     """Then its end counts as a crash."""
+    item: int | None = None
+    ended_at: int | None = None
+    """Only of an item."""
 
 
 class Reserved(NamedTuple):
@@ -114,10 +117,15 @@ def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]
     if (run := work.live_run(slot := event.slot, event.token)) is None:
         return work, []
     report, level, news = _ending(run, event, evolve(report_of(slot, run.token), ran=now - run.started))
-    effects: list[Effect] = [Say(level, f"{slot} {news}")]
+    effects: list[Effect] = []
+    if run.item is None:
+        effects.append(Say(level, f"{slot} {news}"))
+    elif report.exit != 0 or report.why:  # a line for each success would bury all else
+        effects.append(Say(level, f"item {run.item} in {slot} {news}"))
     if run.ports:
         effects.append(FreePorts(run.ports))
-    return work.with_run(slot, Run(run.token, Phase.OVER, report=report)), effects
+    over = Run(run.token, Phase.OVER, report=report, ended_at=None if run.item is None else now)
+    return work.with_run(slot, over), effects
 
 
 def _ending(run: Run, event: WorkerGone, report: SlotReport) -> tuple[SlotReport, Level, str]:

@@ -80,3 +80,35 @@ def test_a_worker_that_a_rollout_has_yet_to_move_starts_again_as_it_was():
     assert reconcile(node.work, node.me, cluster.replica, 0, leased=True, leaving=False)[1] == []
     _, effects = reconcile(Work(), node.me, cluster.replica, 0, leased=True, leaving=False)
     assert [effect.task.env for effect in effects if isinstance(effect, StartWorker)] == [(("V", "1"),)] * 2
+
+
+class ArrayNode(Node):
+    """It runs items in eight slots. What it sends lands only when it is told so."""
+
+    def __init__(self):
+        super().__init__(Scenario(rules=2), "n1", 8)
+        self.cluster.submit("job", task(items=100))
+        self.act()
+
+    def sends(self, now, ended=()):
+        for slot in (Slot("job", "t", number) for number in ended):
+            self.work, _ = on_gone(self.work, WorkerGone(slot, self.started[slot].token, 0), now)
+        self.work, effects = reconcile(self.work, self.me, self.cluster.replica, now, leased=True, leaving=False)
+        return [effect.command for effect in effects if isinstance(effect, Append)]
+
+
+def test_items_that_end_together_share_one_release_and_one_claim():
+    node = ArrayNode()
+    assert node.sends(0, ended=[0, 1]) == node.sends(1, ended=[2]) == []
+    release, claim = node.sends(2, ended=[3])
+    assert [report.slot for report in release.slots] == [report.slot for report in claim.slots] == [0, 1, 2, 3]
+    assert node.sends(3) == []
+    node.cluster.append(encode(release))
+    assert node.sends(4) == []
+
+
+def test_an_item_that_ends_alone_waits_only_a_moment():
+    node = ArrayNode()
+    assert node.sends(1000, ended=[5]) == []
+    assert node.work.wake_at == 1020
+    assert [command.name for command in node.sends(1020)] == ["release", "claim"]
