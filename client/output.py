@@ -33,6 +33,11 @@ class SlotFiles(NamedTuple):
     def previous(self) -> Path:
         return self.current.with_suffix(".previous.log")
 
+    @property
+    def failures(self) -> "SlotFiles":
+        """Of an array's slot. They have the last lines of items that crashed, where no success can push them out."""
+        return SlotFiles(self.current.with_suffix(".failed.log"))
+
     def begin_run(self) -> None:
         for folder in self.current.parents[1], self.current.parent:
             folder.mkdir(mode=0o700, exist_ok=True)

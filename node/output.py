@@ -9,8 +9,10 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
+from functools import cached_property
+from typing import NamedTuple
 
+from ..client import item_output
 from ..client.data_dir import DataDir
 from ..client.output import SlotFiles
 from ..replica.slot import Slot
@@ -21,8 +23,17 @@ BLANK = b"[secret]"
 _SHORTEST_LINE = 8
 """A secret's lines are blanked one by one too, but for those as short as a brace."""
 _LONGEST_LINE = 1 << 17
+_KEPT_OF_A_FAILURE = 1 << 14
 _KEPT_SECONDS = 7 * 86_400
 _TIDY_SECONDS = 3600
+
+
+class Source(NamedTuple):
+    """Whose output it is."""
+
+    slot: Slot
+    token: int
+    item: int | None = None
 
 
 class Redactor:
@@ -63,12 +74,39 @@ def _open_pipe() -> int:
         os.close(writer)
 
 
+class _ItemLines:
+    """Puts an item's label before each of its lines. Only whole ones go on, so that the next item's stay apart."""
+
+    def __init__(self, label: bytes) -> None:
+        self._label, self._unfinished = label, b""
+        self._latest = bytearray()
+
+    def feed(self, data: bytes, *, is_last: bool) -> bytes:
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        if self._unfinished and (is_last or len(self._unfinished) > _LONGEST_LINE):
+            lines, self._unfinished = [*lines, self._unfinished], b""
+        labelled = self._label + (b"\n" + self._label).join(lines) + b"\n" if lines else b""
+        self._latest += labelled
+        if len(self._latest) > _KEPT_OF_A_FAILURE:
+            del self._latest[: self._latest.find(b"\n", -_KEPT_OF_A_FAILURE - 1) + 1]
+        return labelled
+
+    @property
+    def latest(self) -> bytes:
+        return bytes(self._latest)
+
+
 class _Tap:
     """The output of one worker."""
 
-    def __init__(self, files: SlotFiles, secrets: Collection[bytes]) -> None:
-        self.files, self.redactor = files, Redactor(secrets)
-        self.is_new, self.has_failed, self._unfinished = True, False, b""
+    def __init__(self, folder: DataDir, source: Source, secrets: Collection[bytes]) -> None:
+        self._folder, self._slot, self.redactor = folder, source.slot, Redactor(secrets)
+        self.lines = None if source.item is None else _ItemLines(item_output.label(source.item, source.token))
+        self.is_new, self.has_failed, self._unfinished = source.item is None, False, b""
+
+    @cached_property
+    def files(self) -> SlotFiles:
+        return SlotFiles(self._folder.output(self._slot))
 
     def echo(self, data: bytes, *, is_last: bool) -> None:
         """In whole lines, since all workers share the node's own output."""
@@ -88,10 +126,10 @@ class Output:
         self._selector, self._lock = selectors.EpollSelector(), threading.Lock()
         self._taps: dict[int, _Tap] = {}
 
-    def open(self, slot: Slot, secrets: Collection[bytes]) -> int:
+    def open(self, source: Source, secrets: Collection[bytes]) -> int:
         """Returns a descriptor of this process, through which the worker is to write."""
         pipe = _open_pipe()
-        self._taps[pipe] = _Tap(SlotFiles(self._folder.output(slot)), secrets)
+        self._taps[pipe] = _Tap(self._folder, source, secrets)
         self._selector.register(pipe, selectors.EVENT_READ)
         return pipe
 
@@ -99,20 +137,27 @@ class Output:
     def open_pipes(self) -> int:
         return len(self._taps)
 
-    def record(self, slot: Slot, text: str) -> None:
+    def record(self, source: Source, text: str) -> None:
         """As the whole output of a worker that never started."""
         with self._lock:
-            self._write(_Tap(SlotFiles(self._folder.output(slot)), ()), text.encode(), is_last=True)
+            self._finish(_Tap(self._folder, source, ()), text)
 
     def close(self, pipe: int, last_words: str = "") -> None:
-        """Once its worker is gone."""
+        """Once its worker is gone. An item has last words only if it has crashed."""
         with self._lock:
             self._selector.unregister(pipe)
             tap = self._taps.pop(pipe)
             while self._pump(pipe, tap):
                 pass
-            self._write(tap, tap.redactor.rest() + last_words.encode(), is_last=True)
+            self._finish(tap, last_words)
             os.close(pipe)
+
+    def _finish(self, tap: _Tap, last_words: str) -> None:
+        self._write(tap, tap.redactor.rest(), is_last=True)
+        if last_words:
+            self._write(tap, last_words.encode(errors="backslashreplace"), is_last=True)
+            if tap.lines:
+                self._store(tap, tap.files.failures, tap.lines.latest)
 
     def run(self) -> None:
         tidy_at = 0.0
@@ -134,14 +179,19 @@ class Output:
         return True
 
     def _write(self, tap: _Tap, data: bytes, *, is_last: bool = False) -> None:
+        if tap.lines and not (data := tap.lines.feed(data, is_last=is_last)):
+            return  # so an item that prints nothing costs the disk nothing
         if self._echo:
             tap.echo(data, is_last=is_last)
+        self._store(tap, tap.files, data)
+
+    def _store(self, tap: _Tap, files: SlotFiles, data: bytes) -> None:
         try:
-            if tap.is_new or not tap.files.current.parent.is_dir():  # someone may have cleared up
+            if tap.is_new or not files.current.parent.is_dir():  # someone may have cleared up
                 self._folder.create(self._node)
-                tap.files.begin_run()
+                files.begin_run()
                 tap.is_new = False
-            tap.files.append(data, self._file_size)
+            files.append(data, self._file_size)
         except OSError as error:
             if not tap.has_failed:
                 logger.warning("output for %s is being lost: %s", tap.files.current, error.strerror)
@@ -157,6 +207,6 @@ class Output:
                     shutil.rmtree(job, ignore_errors=True)
 
 
-def path_of(pipe: int) -> Path:
+def path_of(pipe: int) -> str:
     """By which another process can open one of this one's."""
-    return Path(f"/proc/{os.getpid()}/fd/{pipe}")
+    return f"/proc/{os.getpid()}/fd/{pipe}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady, WorkerUnhealthy
+from ..replica.exit_status import describe_exit
 from ..replica.language.job_spec import OnDisconnect, StopScope
 from ..replica.slot import Slot
 from ..scheduler.model.machine import GPU, WHOLE
@@ -17,7 +18,7 @@ from .checks import Check
 from .hardware import gpu_names
 from .launch import Launch
 from .memory import MemoryLimits
-from .output import Output, path_of
+from .output import Output, Source, path_of
 from .probes import probe_for
 from .warden_link import WardenLink
 
@@ -34,6 +35,7 @@ class _Worker:
 
     def __init__(self, order: StartWorker, name: int, post: Post, limits: MemoryLimits, dead: "_Dead") -> None:
         self.slot, self.token, self.name = order.slot, order.token, name
+        self.source, self.was_stopped = Source(order.slot, order.token, order.item), False
         self._post, self._limits, self._dead = post, limits, dead
         self.pipe: int | None = None
         """None for a worker that has been refused."""
@@ -109,7 +111,7 @@ class Workers:
             if order.rank:
                 ranks.check_reach(order.rank)
             values = {secret: secrets.resolve(secret, self._secrets_dir) for secret in task.secrets}
-            worker.pipe = self._output.open(order.slot, list(map(os.fsencode, values.values())))
+            worker.pipe = self._output.open(worker.source, list(map(os.fsencode, values.values())))
         except (secrets.MissingSecret, OSError) as problem:
             self._warden.refuse(worker.name, str(problem), worker)
             return
@@ -117,7 +119,7 @@ class Workers:
             argv=environment.arguments(order),
             env=environment.variables(order, self._me.name, self._gpus) | more_variables | values,
             cwd=task.cwd,
-            output=str(path_of(worker.pipe)),
+            output=path_of(worker.pipe),
             keep=order.job.on_disconnect is OnDisconnect.KEEP,
             stop_signal=signal.Signals[order.job.stop_signal],
             signals_main_only=order.job.stop_scope is StopScope.MAIN,
@@ -141,6 +143,7 @@ class Workers:
         with self._lock:
             worker = self._live.get((order.slot, order.token))
         if worker is not None:
+            worker.was_stopped = True
             if worker.check:
                 worker.check.stop()
             self._warden.stop(worker.name, order.grace)
@@ -149,16 +152,18 @@ class Workers:
         """In a thread of its own, since output that is stuck must not hold up the news of other workers' checks."""
         while True:
             worker, status = self._dead.get()
-            self._post(WorkerGone(worker.slot, worker.token, status, self._bury(worker)))
+            self._post(WorkerGone(worker.slot, worker.token, status, self._bury(worker, status)))
 
-    def _bury(self, worker: _Worker) -> str | None:
+    def _bury(self, worker: _Worker, status: int | None) -> str | None:
         """Its output is whole on the disk before anyone can learn that it has ended. Returns any limit's verdict."""
         with self._lock:
             del self._live[worker.slot, worker.token]
         if why := self._limits.lift(worker.name):
             worker.last_words = f"peerfold: killed, since it {why}\n"
+        if worker.source.item is not None and status and not (worker.last_words or worker.was_stopped):
+            worker.last_words = f"peerfold: {describe_exit(status)}\n"
         if worker.pipe is None:
-            self._output.record(worker.slot, worker.last_words)
+            self._output.record(worker.source, worker.last_words)
         else:
             self._output.close(worker.pipe, worker.last_words)
         return why

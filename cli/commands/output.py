@@ -35,6 +35,9 @@ def logs(
     log: LogOption,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing what comes.")] = False,
     previous: Annotated[bool, typer.Option("--previous", help="Of the run before the latest.")] = False,
+    item: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Of this item of an array. Then name only JOB or JOB/TASK.")
+    ] = None,
     data_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The node's, if it had its own and has left the cluster.")
     ] = None,
@@ -43,19 +46,39 @@ def logs(
 
     It is kept on the worker's node. On another machine, this names that node.
     """
-    from ...client import output
+    from ...client import item_output, output
     from ...client.errors import NoOutput
     from ...replica.slot import Slot
 
+    if item is not None:
+        if follow or previous:
+            raise typer.BadParameter("--item prints all of an item's runs so far, so leave out --follow and --previous")
+        _item_logs(slot, item, log, data_dir)
+        return
     wanted = Slot(*parse_slot(slot))
     with connect(log) as client:
-        path, node = output.locate(client.replica(), client.address, wanted, previous=previous, given=data_dir)
+        job = (replica := client.replica()).jobs.get(wanted.job)
+        array = job if job and wanted.task in job.arrays else None
+        if array and previous:
+            raise NoOutput(f"{wanted} has run many items; `peerfold logs {wanted.job} --item N` prints the runs of one")
+        path, node = output.locate(replica, client.address, wanted, previous=previous, given=data_dir)
         if previous and not path.exists():
             raise NoOutput(f"node {node} has no earlier run of {wanted}")
-        if follow and not previous:
-            print_chunks(output.follow(path, lambda: has_left(client, wanted, node)))
-        else:
-            print_chunks(output.read(path))
+        is_followed = follow and not previous
+        chunks = output.follow(path, lambda: has_left(client, wanted, node)) if is_followed else output.read(path)
+        print_chunks(item_output.with_items(chunks, array) if array else chunks)
+
+
+def _item_logs(array: str, item: int, log: str, data_dir: Path | None) -> None:
+    from ...client.item_output import read_item
+    from ...client.lookup import find_job
+
+    name, _, task = array.partition("/")
+    if "/" in task:
+        raise typer.BadParameter(f"an item may run in any slot, so with --item name only the job, as in {name}")
+    with connect(log) as client:
+        replica = client.replica()
+        print_chunks([read_item(replica, client.address, find_job(replica, name), task or None, item, data_dir)])
 
 
 def has_left(client: Client, slot: Slot, node: str) -> bool:

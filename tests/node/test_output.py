@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from peerfold.client.data_dir import DataDir
 from peerfold.client.output import SlotFiles, follow, read
-from peerfold.node.output import BLANK, Output, Redactor
+from peerfold.node.output import BLANK, Output, Redactor, Source
 from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 
@@ -139,7 +139,7 @@ def test_each_line_of_a_secret_is_blanked_however_the_lines_are_joined():
 def test_workers_that_print_at_once_are_echoed_in_whole_lines(tmp_path, capfd):
     (folder := DataDir(tmp_path)).create("n1")
     output = Output(folder, "n1", 1 << 20, echo=True)
-    first, second = (output.open(Slot("job", "t", number), []) for number in range(2))
+    first, second = (output.open(Source(Slot("job", "t", number), 1), []) for number in range(2))
     threading.Thread(target=output.run, daemon=True).start()
     os.write(first, b"one, ")
     wait_until(folder.output(Slot("job", "t", 0)).exists, "half a line is taken in")
