@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..client.cron import last_due, next_due
 from ..reactions.messages import Identity
-from ..reactions.rest import sends_the_ticks
+from ..reactions.rest import real_processes
 from ..replica.language.commands import Due
 from ..replica.language.job_spec import JobSpec
 from ..replica.language.schema import Invalid
@@ -35,22 +35,28 @@ class Timekeeper:
         self._schedules = Map[str, Recurrence]()
         self._next_due: dict[_Question, int] = {}
         self._earliest = HIGHEST
-        self._sent_at: dict[_Question, int] = {}
+        self._send_at: dict[_Question, int] = {}
 
     def due(self, replica: Replica, now: int) -> list[Due]:
-        """One node sends them, and again every beat until it has read them back. If it dies, the next takes over."""
+        """The first node sends them, and again every beat until it has read them back.
+
+        Each further one waits a beat longer, so a node that has died delays no run until its eviction.
+        """
         if replica.operations.schedules is not self._schedules:
             self._follow(replica)
-        if replica.time < self._earliest or not sends_the_ticks(self._me, replica):
+        if replica.time < self._earliest or (turn := self._turn(replica)) is None:
             return []
         commands: list[Due] = []
         for question, first in self._next_due.items():
-            was_just_sent = question in self._sent_at and now < self._sent_at[question] + self._me.beat
-            if first <= replica.time and not was_just_sent:
-                job, self._sent_at[question] = replica.jobs[question.job], now
+            if first <= replica.time and now >= self._send_at.setdefault(question, now + turn * self._me.beat):
+                job, self._send_at[question] = replica.jobs[question.job], now + self._me.beat
                 latest = max(first, last_due(job.spec, replica.time) or first)  # the others were missed
                 commands.append(Due(job=question.job, revision=job.deployment.revision, at=latest))
         return commands
+
+    def _turn(self, replica: Replica) -> int | None:
+        """None if this process is no member."""
+        return next((turn for turn, process in enumerate(real_processes(replica)) if process == self._me.process), None)
 
     def _follow(self, replica: Replica) -> None:
         known, self._next_due, self._schedules = self._next_due, {}, replica.operations.schedules
@@ -58,7 +64,7 @@ class Timekeeper:
             spec = replica.jobs[name].spec
             question = _Question(job=name, schedule=spec.schedule, time_zone=spec.time_zone, after=recurrence.last_due)
             self._next_due[question] = known.get(question) or _next_or_never(spec, recurrence.last_due)
-        self._sent_at = {question: at for question, at in self._sent_at.items() if question in self._next_due}
+        self._send_at = {question: at for question, at in self._send_at.items() if question in self._next_due}
         self._earliest = min(self._next_due.values(), default=HIGHEST)
 
 

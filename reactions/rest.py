@@ -4,6 +4,8 @@ Any accepted entry goes on with the work that an earlier one had no budget for. 
 heartbeats, one node appends a `tick` after each. If that node is dead or behind, the heartbeats still do it.
 """
 
+from collections.abc import Iterator
+
 from ..replica.state import Replica
 from .lease import Lease
 from .messages import Identity
@@ -16,10 +18,13 @@ def has_work_left(replica: Replica) -> bool:
     return not (replica.at_rest or last_entry_met_a_bug or scheduling_failed)
 
 
+def real_processes(replica: Replica) -> Iterator[str]:
+    """Of the members by name, leaving aside those that a file or a test merely describes."""
+    return (member.process for member in replica.members.values() if member.process and member.lease)
+
+
 def sends_the_ticks(me: Identity, replica: Replica) -> bool:
-    """The first member by name does, leaving aside those that a file or a test merely describes."""
-    processes = (member.process for member in replica.members.values() if member.process and member.lease)
-    return next(processes, None) == me.process
+    return next(real_processes(replica), None) == me.process
 
 
 def is_in_flight(tick_sent_at: int | None, lease: Lease) -> bool:

@@ -109,6 +109,13 @@ def test_the_next_node_takes_over():
     assert cluster.runs_until("2031-01-01T01:00") == ["2031-01-01T01:00:00Z"]
 
 
+def test_the_next_node_stands_in_a_beat_later_for_one_that_has_yet_to_be_evicted():
+    cluster = WithNodes("2031-01-01T00:10", "@hourly")
+    del cluster.timekeepers[0]
+    assert cluster.runs_until("2031-01-01T01:00") == []
+    assert cluster.runs_until("2031-01-01T01:00:01") == ["2031-01-01T01:00:00Z"]
+
+
 def test_a_schedule_that_no_client_has_checked_stops_no_node(caplog):
     assert WithNodes("2031-01-01T00:10", "99 * * * *").runs_until("2031-01-02T00:00") == []
     assert "job report will never be due" in caplog.text
