@@ -8,6 +8,7 @@ from .referee import Referee
 from .world import LEASE, World
 
 GRACE = LEASE // 5
+ARRAY, ITEMS = "sweep", 12
 
 
 class Cluster:
@@ -23,15 +24,19 @@ class Cluster:
         """Then job a runs in part, has a port and a check, and each of its shards names the port of the first."""
         self.has_agents = self.draw.random() < 0.3
         """Then job `agent` has a worker on each node, on a further peer."""
+        self.has_array = seed % 4 == 3
+        """Then job `sweep` is an array, for which each node has a further peer."""
         self.nodes = {name: Process(self.world, self.referee, self.machine(name)) for name in names}
         self.may_stay_dead = True
         self.calm_log_from = self.calm_folds_from = 0
 
     def machine(self, name: str) -> Machine:
-        return Machine(name, self.peers + self.has_agents)
+        return Machine(name, self.peers + self.has_agents + self.has_array)
 
     def submission_of(self, job: str, **variables: str) -> dict[str, object]:
-        """Of job a or b."""
+        """Of job a, job b or the array."""
+        if job == ARRAY:
+            return submission(job, {"items": ITEMS, "max_peers": 3, "env": variables})
         task: dict[str, object] = {"peers": self.shards[job], "env": variables}
         if job == "a" and self.is_a_service:
             task |= {"min_available": 1, "on_exit": "restart", "ports": ["main"], "check": {"tcp": True}}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..reactions.messages import AskedToLeave, WorkerUnhealthy
 from ..replica.job_state import JobState
-from .cluster import GRACE, Cluster, submission
+from .cluster import ARRAY, GRACE, Cluster, submission
 from .process import Process
 from .world import LEASE, MAX_LAG
 
@@ -172,14 +172,20 @@ def leap(cluster: Cluster) -> None:
 
 
 def resubmit(cluster: Cluster) -> None:
-    cluster.world.tell("FAULT job a is killed and submitted again")
-    cluster.operate(0, {"command": "kill", "job": "a"})
-    cluster.operate(cluster.draw.choice([0, 50, GRACE]), cluster.submission_of("a"))
+    job = _job_to_disturb(cluster)
+    cluster.world.tell(f"FAULT job {job} is killed and submitted again")
+    cluster.operate(0, {"command": "kill", "job": job})
+    cluster.operate(cluster.draw.choice([0, 50, GRACE]), cluster.submission_of(job))
 
 
 def deploy(cluster: Cluster) -> None:
-    cluster.world.tell("FAULT job a is updated")
-    cluster.operate(0, cluster.submission_of("a", BUILD=str(cluster.world.now)))
+    job = _job_to_disturb(cluster)
+    cluster.world.tell(f"FAULT job {job} is updated")
+    cluster.operate(0, cluster.submission_of(job, BUILD=str(cluster.world.now)))
+
+
+def _job_to_disturb(cluster: Cluster) -> str:
+    return cluster.draw.choice(["a", ARRAY]) if cluster.has_array else "a"
 
 
 def drain(cluster: Cluster) -> None:

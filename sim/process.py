@@ -123,11 +123,20 @@ class Process:
 
     def _start(self, order: messages.StartWorker) -> None:
         worker = Worker(order.slot, order.token, self.name, self._me.process, order.location.ports, order.values)
+        worker.item = order.item
         self.workers.append(worker)
         self._referee.started(worker, self._me.machine.peers)
         self._enforce_lease()
         if order.task.check:
             self._soon(WorkerReady(order.slot, order.token))
+        if order.item is not None:
+            ends = self._world.now + self._draw.randint(1, self._draw.choice([_LATENCY, LEASE, 2 * LEASE]))
+            self._world.at(ends, partial(self._finish_item, worker))
+
+    def _finish_item(self, worker: Worker) -> None:
+        if worker in self.workers:
+            self._referee.succeeded(worker)
+            self.end(worker, "succeeds", 0)
 
     def _soon(self, event: Event) -> None:
         self._world.at(self._world.now + self._draw.randint(1, _LATENCY), partial(self.handle, event))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from attrs import define
 
 from ..replica.changes import JobStateChanged, NodeLeft, Retired
+from ..replica.job_state import JobState
 from ..replica.language.ports import Ports
 from ..replica.reducer import Step
 from ..replica.slot import Slot
@@ -26,6 +27,7 @@ class Worker:
     values: Mapping[str, str]
     """Of its placeholders."""
     is_hung: bool = False
+    item: int | None = None
 
 
 class Referee:
@@ -33,6 +35,9 @@ class Referee:
         self._world = world
         self._live: dict[Slot, Worker] = {}
         self._tokens: dict[Slot, int] = {}
+        self._last_of_item: dict[int, Worker] = {}
+        self._successes: dict[int | None, int] = {}
+        """By item, the token of the last worker that ran it to its end."""
         self._taken_down: set[Slot] = set()
         """By a rollout, a drain or rebalancing, and not yet up again."""
         self._ports: dict[str, set[int]] = {}
@@ -54,18 +59,40 @@ class Referee:
 
     def started(self, worker: Worker, peers: int) -> None:
         slot = worker.slot
-        self._world.tell(f"{worker.node} starts {slot} with token {worker.token}")
+        item = "" if worker.item is None else f" for item {worker.item}"
+        self._world.tell(f"{worker.node} starts {slot} with token {worker.token}{item}")
         if rival := self._live.get(slot):
             raise PromiseBroken(f"{slot} has two live workers, on {rival.node} and {worker.node}")
         if worker.token <= self._tokens.get(slot, -1):
             raise PromiseBroken(f"the token of {slot} went from {self._tokens[slot]} to {worker.token}")
         if any(number not in self._ports.get(worker.process, ()) for _, number in worker.ports):
             raise PromiseBroken(f"{slot} starts on a port that its node has not reserved")
+        if worker.item is not None:
+            self._check_item(worker.item, worker)
         self._live[slot], self._tokens[slot] = worker, worker.token
         self.starts += 1
         self._taken_down.discard(slot)
         if sum(each.process == worker.process for each in self._live.values()) > peers:
             raise PromiseBroken(f"{worker.node} runs more workers than it has peers")
+
+    def _check_item(self, item: int, worker: Worker) -> None:
+        if last := self._last_of_item.get(item):
+            if self._live.get(last.slot) is last:
+                raise PromiseBroken(f"item {item} has two live workers, in {last.slot} and {worker.slot}")
+            if worker.token <= last.token:
+                raise PromiseBroken(f"the token of item {item} went from {last.token} to {worker.token}")
+        self._last_of_item[item] = worker
+
+    def succeeded(self, worker: Worker) -> None:
+        self._successes[worker.item] = worker.token
+
+    def check_no_item_is_lost(self, name: str, items: int) -> None:
+        """Runs for an earlier job of the same name do not count."""
+        job = self._world.replica.jobs[name]
+        if job.state is not JobState.COMPLETED:
+            raise PromiseBroken(f"{name} is {job.state.value} long after the last fault")
+        if lost := [item for item in range(items) if self._successes.get(item, -1) < job.number]:
+            raise PromiseBroken(f"{name} has completed, but item {lost[0]} never ran to its end")
 
     def died(self, worker: Worker, how: str) -> None:
         self._world.tell(f"{worker.slot} on {worker.node} {how}")

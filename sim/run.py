@@ -8,7 +8,7 @@ from attrs import frozen
 
 from ..replica.slot import Slot
 from ..replica.state import Replica
-from .cluster import Cluster, submission
+from .cluster import ARRAY, ITEMS, Cluster, submission
 from .faults import FAULTS
 from .referee import PromiseBroken
 from .world import LEASE
@@ -58,7 +58,7 @@ def _play(cluster: Cluster, kinds: Sequence[str], inflicted: Counter[str]) -> No
 
     if cluster.has_agents:
         cluster.operate(0, submission("agent", {"per_node": True, "on_exit": "restart"}))
-    for job in cluster.shards:
+    for job in [*cluster.shards, *[ARRAY] * cluster.has_array]:
         world.at(draw.randrange(LEASE // 4), partial(cluster.submit, job))
     # Each run draws its own mix, so that some have one kind of fault again and again.
     kinds = kinds or draw.sample(list(FAULTS), draw.choice([1, 2, 4, len(FAULTS)]))
@@ -66,6 +66,8 @@ def _play(cluster: Cluster, kinds: Sequence[str], inflicted: Counter[str]) -> No
         world.disturb(time := draw.randint(LEASE // 10, 3 * LEASE))
         world.at(time, partial(inflict, draw.choice(kinds)))
     world.run_until(lambda: world.disturbed_until + 2 * LEASE)
+    if cluster.has_array:
+        _let_the_array_end(cluster)
     for _ in range(_LEASES_FOR_A_ROLLOUT):
         if world.replica.operations.is_busy:
             world.run_until(lambda end=world.now + LEASE: end)
@@ -75,6 +77,16 @@ def _play(cluster: Cluster, kinds: Sequence[str], inflicted: Counter[str]) -> No
         slots |= cluster.referee.check_one_on_each("agent", _with_room_for_an_agent(world.replica))
     cluster.referee.check_all_run(slots)
     cluster.referee.check_services()
+
+
+def _let_the_array_end(cluster: Cluster) -> None:
+    """An item takes two leases at most. Other jobs may have been waiting for its room, and get a moment to start."""
+    world = cluster.world
+    for _ in range(2 * ITEMS + 1):
+        if not world.replica.jobs[ARRAY].state.has_ended:
+            world.run_until(lambda end=world.now + LEASE: end)
+    world.run_until(lambda end=world.now + LEASE // 2: end)
+    cluster.referee.check_no_item_is_lost(ARRAY, ITEMS)
 
 
 def _with_room_for_an_agent(replica: Replica) -> list[str]:

@@ -5,7 +5,8 @@ from attrs import evolve
 
 from peerfold.reactions import duties, lease, preview, reconcile, step, watch, work
 from peerfold.replica import budget
-from peerfold.replica.handlers import membership
+from peerfold.replica.handlers import items, membership
+from peerfold.replica.items import Array
 from peerfold.replica.language.commands import Evict, Leave
 from peerfold.replica.rules import RULES, newest_rules
 from peerfold.sim import process
@@ -145,6 +146,15 @@ def ignore_a_failed_check(patch):
     patch.setattr(step, "on_unhealthy", lambda state, event: state)
 
 
+def take_a_stopped_item_for_a_success(patch):
+    patch.setattr(Array, "after_interruption", Array.after_success)
+
+
+def hand_out_items_that_an_earlier_job_still_runs(patch):
+    for module in items, reconcile:
+        patch.setattr(module, "items_on_offer", lambda state, job, task: job.arrays[task].waiting)
+
+
 RARE = {accept_any_eviction: 380, start_on_the_ports_of_any_claim: 130}
 """About one seed in 300 shows these, so the search begins near one that does."""
 
@@ -168,6 +178,8 @@ RARE = {accept_any_eviction: 380, start_on_the_ports_of_any_claim: 130}
         (start_on_the_ports_of_any_claim, ["garble", "resubmit"], "a port that its node has not reserved"),
         (keep_a_worker_whose_neighbour_has_moved, ["crash"], "still names a port"),
         (ignore_a_failed_check, ["hang"], "has not been replaced"),
+        (take_a_stopped_item_for_a_success, ["kill_warden"], "never ran to its end"),
+        (hand_out_items_that_an_earlier_job_still_runs, ["resubmit"], "two live workers, in sweep/"),
         (lag_for_ever, ["fall_behind"], "though it stays far behind"),
         (report_a_crash_before_the_workers_are_dead, ["crash_node"], "reported dead while a worker of its lived"),
         (
