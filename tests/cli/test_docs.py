@@ -98,7 +98,7 @@ def test_no_example_is_left_out_of_these_tests():
         ("docs/servers.md", "python"): 1,  # with the tests of gRPC
         ("examples/dask/README.md", "sh"): 1,  # with the tests of distributed tasks
         ("examples/pytorch/README.md", "sh"): 1,  # likewise
-        **{(f"examples/{name}/README.md", "sh"): 1 for name in ("gpu_pool", "kv", "shards", "word_count")},
+        **{(f"examples/{name}/README.md", "sh"): 1 for name in ("gpu_pool", "kv", "shards", "sweep", "word_count")},
     }
 
 
@@ -117,6 +117,7 @@ def test_the_readme_shows_the_example_and_its_walk_through_works(tmp_path):
         ("shards", "shard 3 of 8, v2, works on"),
         ("gpu_pool", "job demo preempts"),
         ("kv", "it was taken back"),
+        pytest.param("sweep", '\nloss 0.1017\n{"rate": 0.036', marks=pytest.mark.slow),
         ("word_count", "\n3 peerfold\n"),
     ],
 )
