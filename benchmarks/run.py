@@ -12,6 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its real bro
 import assignors
 import costly
 import gpu_trace
+import items
 import messaging
 import on_kafka
 import reducer
@@ -27,6 +28,7 @@ BENCHMARKS = {
     "sharing-against-1": versions.shared_pool,
     "costly-logs": costly.costly_logs,
     "messaging": messaging.one_hop,
+    "items": items.trivial_items,
     "rivals": assignors.rivals,
     "failover": partial(on_kafka.on_a_broker, on_kafka.failover),
     "heartbeats": partial(on_kafka.on_a_broker, on_kafka.thousand_nodes),
