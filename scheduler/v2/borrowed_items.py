@@ -32,7 +32,8 @@ def may_stop_items(draft: OrderedDraft) -> Mask:
 
 def _has_spare_items(lanes: Ints) -> Mask:
     """An array's last item is its minimum."""
-    return (lanes[SIZING] == Sizing.ITEMS) & (lanes[HELD] > lanes[UNIT])
+    is_array: Mask = lanes[SIZING] == Sizing.ITEMS
+    return is_array & np.greater(lanes[HELD], lanes[UNIT])
 
 
 class _BorrowingArrays(Ground):
