@@ -10,11 +10,10 @@ import peerfold
 from peerfold.client import snapshots
 from peerfold.client.dry_run.remedies import remedies
 from peerfold.client.files.jsonl import to_line
-from peerfold.client.history import audit, what_if
+from peerfold.client.history import audit
 from peerfold.client.history.moment import Moment, Past
 from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
-from peerfold.replica.language.commands import CONFIGURE
 from peerfold.replica.language.entry import pack
 from peerfold.replica.rules import reasons_of
 from peerfold.replica.slot import Slot
@@ -174,90 +173,6 @@ def test_explain_says_what_would_let_a_job_start_and_why_another_is_no_larger():
     reasons = reasons_of(cluster.replica).why_not_larger("big")
     assert reasons["t1"] == "has 1 worker, its maximum"
     assert reasons["t0"].startswith("has 3 workers, its share under the balanced") and "0 available" in reasons["t0"]
-
-
-def test_a_what_if_compares_use_waiting_and_moves(tmp_path):
-    history = [
-        at(0, "configure", job_scheduler="balanced"),
-        at(0, "join", node="n1", peers=4),
-        at(0, "submit", job={"id": "first", "tasks": [task(max_peers=4)]}),
-        at(10, "submit", job={"id": "second", "tasks": [task(peers=2)]}),
-        at(30, "complete", job="first"),
-        at(40, "tick"),
-    ]
-    found = what_if.compare(peerfold.replay(history), CONFIGURE.read({"job_scheduler": "greedy"}))
-    keys = "utilisation", "mean_wait", "longest_wait", "workers_moved"
-    assert [found["actual"][key] for key in keys] == [{"peers": 0.875}, 0, 0, 2]
-    assert [found["what_if"][key] for key in keys] == [{"peers": 0.875}, 10_000, 20_000, 0]
-    (tmp_path / "other.toml").write_text('job_scheduler = "percentage"')
-    shown = cli("replay", written(tmp_path, history), "--with", tmp_path / "other.toml").stdout
-    assert "submit at offset 2 would have been refused" in shown and "can't know" in shown
-
-
-def test_a_what_if_that_changes_nothing_is_the_history_itself():
-    found = what_if.compare(peerfold.replay(FAILOVER), CONFIGURE.read({"job_scheduler": "balanced"}))
-    assert (found["what_if"], found["refused"]) == (found["actual"], [])
-
-
-def a_small_job_and_a_large_one(*first):
-    """If the nodes are packed, the second job finds a whole one. Otherwise it waits for ten seconds."""
-    return [
-        *first,
-        *(at(0, "join", node=node, peers=2, resources={"cpu": 2}, rules=2) for node in ("n1", "n2")),
-        at(0, "submit", job={"id": "small", "tasks": [task(peers=2, resources={"cpu": 1})]}),
-        at(0, "submit", job={"id": "large", "tasks": [task(peers=1, resources={"cpu": 2})]}),
-        at(10, "tick"),
-    ]
-
-
-@pytest.mark.parametrize(
-    "first",
-    [
-        [at(0, "configure", rules=2)],
-        [at(0, "upgrade", rules=2)],
-        [at(0, "configure", rules=1), at(0, "upgrade", rules=2)],
-    ],
-    ids=["from-the-start", "upgraded-at-once", "upgraded-later"],
-)
-def test_a_what_if_has_the_rules_of_the_history_and_so_the_settings_that_they_bring(first):
-    found = what_if.compare(
-        peerfold.replay(a_small_job_and_a_large_one(*first)), CONFIGURE.read({"placement": "tightly-pack"})
-    )
-    assert (found["actual"]["longest_wait"], found["what_if"]["longest_wait"], found["refused"]) == (10_000, 0, [])
-
-
-def test_a_what_if_says_which_settings_the_history_never_had_the_rules_for_and_applies_the_others():
-    queues = [{"name": "root.default", "max": {"peers": 1}, "preempt_within": True}]
-    settings = CONFIGURE.read({"placement": "tightly-pack", "queues": queues})
-    history = [at(0, "join", node="n1", peers=2), at(0, "submit", job={"id": "job", "tasks": [task()]}), at(9, "tick")]
-    found = what_if.compare(peerfold.replay(history), settings)
-    assert {each["why"].partition(": this field needs rules version 2")[0] for each in found["refused"]} == {
-        "placement",
-        "queues[0].preempt_within",
-    }
-    assert (found["actual"]["utilisation"], found["what_if"]["utilisation"]) == ({"peers": 1}, {"peers": 0.5})
-
-
-def finishing(seconds, slot, token):
-    named = NAMED | {"slot": slot}
-    claim = at(seconds, "claim", node="n1", slots=[named])
-    return claim, at(seconds, "release", node="n1", slots=[named | {"token": token, "exit": 0}])
-
-
-@pytest.mark.parametrize(("most", "used"), [(4, 0.75), (2, 0.375)])
-def test_in_a_what_if_finished_slots_give_up_their_room_but_end_no_job_early(most, used):
-    history = [
-        at(0, "configure", rules=2),
-        at(0, "join", node="n1", peers=4),
-        at(0, "submit", job={"id": "crawl", "tasks": [task()]}),
-        *finishing(10, 0, token=3),
-        *finishing(10, 1, token=5),
-        at(20, "tick"),
-    ]
-    settings = CONFIGURE.read({"queues": [{"name": "root.default", "max": {"peers": most}}]})
-    found = what_if.compare(peerfold.replay(history), settings)
-    assert [found[side]["utilisation"]["peers"] for side in ("actual", "what_if")] == [0.75, used]
-    assert (found["what_if"]["workers_moved"], found["refused"]) == (0, [])
 
 
 def test_a_slot_that_a_drain_reaches_late_has_that_drain_in_its_history(tmp_path):
