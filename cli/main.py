@@ -30,6 +30,7 @@ from .commands import (
     sharing,
     simulation,
     status,
+    what_if,
 )
 from .show.terminal import complain, log_to_stderr
 
@@ -61,7 +62,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         audit.who,
     ],
     "Accounting": [accounting.jobs, accounting.usage],
-    "History": [audit.why, audit.events, audit.diff, history.replay, history.verify, history.export],
+    "History": [audit.why, audit.events, audit.diff, history.replay, what_if.what_if, history.verify, history.export],
     "Upkeep": [servers.serve, servers.grpc, cluster.doctor, cluster.trim, cluster.upgrade, simulation.sim],
     "After a failure": [recovery.recover, recovery.report_crash],
 }

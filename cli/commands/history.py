@@ -12,6 +12,7 @@ import typer
 from ..options import SOURCE, ArchiveOption, JsonOption
 from ..reading import Onlooker
 from ..show.terminal import print_json, say
+from .what_if import what_if
 
 LogArgument = Annotated[str | None, typer.Argument(metavar="LOG", help=f"{SOURCE} By default PEERFOLD_LOG.")]
 SameLogOption = Annotated[str | None, typer.Option("--log", metavar="LOG", help="In place of the argument.")]
@@ -29,24 +30,21 @@ def replay(
     source: LogArgument = None,
     settings: Annotated[
         Path | None,
-        typer.Option("--with", metavar="FILE", help="Compare what these settings, as for configure, would have done."),
+        typer.Option("--with", metavar="FILE", help="The same as `what-if --with FILE`."),
     ] = None,
     log: SameLogOption = None,
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Fold a whole log, and show where that leads."""
-    from ...client.files.specs import read_settings
-    from ...client.history import what_if
     from ...client.history.replay import last_replica, replay
-    from ..show.sharing_tables import print_comparison
     from ..show.tables import print_status
 
-    steps = Onlooker(thorough=settings is None)(replay(_source(source, log), archive=archive))
     if settings is None:
+        steps = Onlooker(thorough=True)(replay(_source(source, log), archive=archive))
         (print_json if as_json else print_status)(last_replica(steps).to_dict())
     else:
-        (print_json if as_json else print_comparison)(what_if.compare(steps, read_settings(settings)))
+        what_if(_source(source, log), settings, archive=archive, as_json=as_json)
 
 
 def verify(

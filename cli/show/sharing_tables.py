@@ -5,10 +5,10 @@ from typing import Any
 from ...scheduler.model.machine import PEERS
 from ...scheduler.model.quantities import format_amounts, format_duration, format_time
 from ...scheduler.model.queues import PriorityScope
-from .tables import print_table, roughly
+from .tables import print_table
 from .terminal import say
 
-_SPANS_SHOWN, _REFUSALS_SHOWN = 12, 10
+_SPANS_SHOWN = 12
 
 
 def _amounts(amounts: dict[str, int]) -> str:
@@ -68,20 +68,3 @@ def print_reservations(reservations: dict[str, Any]) -> None:
         if len(each["plan"]) > _SPANS_SHOWN:
             rows.append([*heading, "...", format_time(each["plan"][-1][1]), "more; --json has them"])
     print_table(["RESERVATION", "STATE", "EVERY", "FROM", "UNTIL", "HOLDS"], rows)
-
-
-def print_comparison(found: dict[str, Any]) -> None:
-    sides = found["actual"], found["what_if"]
-    rows = [
-        [f"{name} in use", *(f"{side['utilisation'].get(name, 0):.1%}" for side in sides)]
-        for name in found["actual"]["utilisation"]
-    ]
-    for key, show in ("jobs", str), ("mean_wait", roughly), ("longest_wait", roughly):
-        rows.append([key.replace("_", " "), *(show(side[key]) for side in sides)])
-    rows += [[key.replace("_", " "), *(side[key] for side in sides)] for key in ("workers_moved", "preemptions")]
-    print_table(["", "ACTUAL", "WHAT IF"], rows)
-    for each in found["refused"][:_REFUSALS_SHOWN]:
-        say(f"the {each['command']} at offset {each['offset']} would have been refused: {each['why']}")
-    if more := len(found["refused"][_REFUSALS_SHOWN:]):
-        say(f"and so would {more} more")
-    say(found["caveat"])
