@@ -18,6 +18,7 @@ import on_kafka
 import reducer
 import sharing
 import versions
+import what_if
 
 BENCHMARKS = {
     "entries": reducer.entries,
@@ -27,6 +28,9 @@ BENCHMARKS = {
     "entries-against-1": versions.plain_entries,
     "sharing-against-1": versions.shared_pool,
     "costly-logs": costly.costly_logs,
+    "what-if": what_if.generated_week,
+    "what-if-arrays": what_if.with_arrays,
+    "what-if-start-over": what_if.without_checkpoints,
     "messaging": messaging.one_hop,
     "items": items.trivial_items,
     "rivals": assignors.rivals,
