@@ -33,7 +33,7 @@ def check_schedule(spec: JobSpec, now: int) -> None:
 
 
 def _due_times(spec: JobSpec, start: int, *, backwards: bool) -> Iterator[int]:
-    written = spec.schedule or ""
+    written = (spec.schedule or "").strip().lower()
     if written.startswith("@") and written not in _NICKNAMES:
         raise Invalid(f"{shown(written)} is unknown; {suggestion(written, _NICKNAMES)}", "schedule")
     try:

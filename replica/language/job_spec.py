@@ -68,7 +68,11 @@ class OnOverlap(StrEnum):
 
 
 # What a cron expression means, and which time zones there are, is for clients and nodes to know.
-_CRON = text(r"@[a-z]+|[!-~]+( +[!-~]+){4,5}", "is no cron expression: give five fields, as in '30 2 * * *'", 256)
+_CRON = text(
+    r"[ \t]*(@[A-Za-z]+|[!-~]+([ \t]+[!-~]+){4,5})[ \t]*",
+    "is no cron expression: give five fields, as in '30 2 * * *'",
+    256,
+)
 _TIME_ZONE = text(r"[A-Za-z][A-Za-z0-9_+/-]*", "is no time zone: give one such as Europe/Stockholm")
 _JOB_NAMES = then(sequence(NAME, limits.DEPENDENCIES), lambda names: tuple(sorted(set(names))))
 

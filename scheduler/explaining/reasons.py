@@ -129,7 +129,7 @@ class Reasons:
                 f"held for job {set_aside.job}, which has {'a higher priority' if is_higher else 'waited longer'}"
             )
             if isinstance(set_aside, Promise):
-                yield f"the room that it needs is {held_for}; no time_limit ends it by that job's promised start"
+                yield f"the room that it needs is {held_for}, and it could run past that job's promised start"
             else:
                 yield f"the room that it needs is {held_for}: {_nodes(set_aside)}"
         elif lack is None and self._schedule.round is not None:

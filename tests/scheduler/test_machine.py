@@ -26,7 +26,7 @@ def says_what_it_lacks(reason):
     """In a number that counts something. The digits in a name, or in why it does not preempt, won't do."""
     return (
         re.search(
-            r"needs \d|asks for \d+%|has (waited longer|a higher priority)(: \d+ node|; no time_limit)",
+            r"needs \d|asks for \d+%|has (waited longer|a higher priority)(: \d+ node|, and it could run past)",
             reason.partition("; preemption")[0],
         )
         is not None

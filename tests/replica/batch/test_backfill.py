@@ -40,7 +40,7 @@ def test_a_job_may_start_if_it_ends_by_then_or_takes_only_room_that_is_spare_the
     pool.run("spare", peers=1)
     pool.run("none-spare", peers=1)
     assert pool.states("too-long", "in-time", "spare", "none-spare") == ["waiting", "running", "running", "waiting"]
-    assert "no time_limit ends it by that job's promised start" in pool.job("none-spare")["reason"]
+    assert "could run past that job's promised start" in pool.job("none-spare")["reason"]
     assert promised(pool) == ("wide", 10)
 
 

@@ -103,6 +103,11 @@ def test_after_an_outage_only_the_latest_missed_time_is_made_up():
     assert cluster.runs_until("2031-01-01T00:59", "2031-01-04T07:00", "2031-01-04T07:30") == ["2031-01-04T07:00:00Z"]
 
 
+@pytest.mark.parametrize("schedule", [" 0\t2  * * * ", "0 2 * * WED", "0 0 2 * * *"])
+def test_a_schedule_may_be_pasted_from_a_crontab(schedule):
+    assert WithNodes("2031-01-01T00:10", schedule).runs_until("2031-01-01T03:00") == ["2031-01-01T01:00:00Z"]
+
+
 def test_the_next_node_takes_over():
     cluster = WithNodes("2031-01-01T00:10", "@hourly")
     cluster.leave("n1", process="n1")
