@@ -25,7 +25,7 @@ class Ours(NamedTuple):
     rate: float
     entries: float
     cpu_ms: float
-    """Both are for each item. The time is that of the node, its helpers, the items and the client that waits."""
+    """Both are for each item. The time is that of the node, its warden, the items and the client that waits."""
 
 
 def ours() -> Ours:

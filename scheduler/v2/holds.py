@@ -74,9 +74,8 @@ def _still_stands(draft: OrderedDraft, hold: Hold) -> bool:
 def _is_kept_off(draft: OrderedDraft, quotas: Quotas, lane: DraftLane) -> bool:
     job, hold = lane.job, quotas.set_aside
     amounts = job.demand.request if job.rank is None else lane.need.amounts
-    column = ints(column_of(job.demand, job.number, job.age) + quotas.tree.traits(job.demand, job.age, amounts))[
-        :, None
-    ]
+    traits = column_of(job.demand, job.number, job.age) + quotas.tree.traits(job.demand, job.age, amounts)
+    column = ints(traits)[:, None]
     if job.rank is None:
         return kept_off_hold(draft, column).item()
     ends_in_time = isinstance(hold, Promise) and ends_in(column[TRAITS:]).item() <= hold.start

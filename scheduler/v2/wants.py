@@ -66,11 +66,9 @@ class Wants:
 
     def _borrowed_items(self, lane: DraftLane, extras: Extras) -> list[Donors]:
         quotas, may_preempt = self._draft.quotas, lane.job.demand.terms.may_preempt
-        return (
-            [BorrowedItems(quotas, lane.job, extras)]
-            if quotas and may_preempt and may_stop_items(self._draft)[lane.row]
-            else []
-        )
+        if quotas and may_preempt and may_stop_items(self._draft)[lane.row]:
+            return [BorrowedItems(quotas, lane.job, extras)]
+        return []
 
     def _longest_stride(self, lane: DraftLane) -> int:
         """Nobody could take back what an array has had too much, so it goes one by one unless it has no rival."""
