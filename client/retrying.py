@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..replica import limits
 from ..replica.state import Replica
 from .errors import CommandRejected
 from .lookup import about_job, as_deployed, find_job
@@ -23,6 +24,11 @@ def job_to_retry(replica: Replica, name: str) -> Table:
     done = {task for task, items in unfinished.items() if not items}
     if done == unfinished.keys():
         raise CommandRejected(f"job {name} has nothing to retry: all its items have succeeded")
+    if any(len(items) > limits.TEXT_LENGTH for items in unfinished.values() if items):
+        raise CommandRejected(
+            f"the list of job {name}'s unfinished items is over {limits.TEXT_LENGTH:,} characters long, which is too "
+            f"long for one job; submit parts of it as only_items, from `peerfold status {name} --json`"
+        )
 
     written = as_deployed(replica, name)
     tasks = [task for task in written["tasks"] if task["name"] not in done]

@@ -9,6 +9,7 @@ import pytest
 
 import peerfold
 from peerfold.cli.show.progress import ProgressLine
+from peerfold.replica import limits
 
 from support.histories import HOUR, MIDNIGHT, at, hour, submit, written
 from support.in_process import shown, typed
@@ -114,6 +115,15 @@ def test_a_retry_leaves_out_finished_arrays_and_the_dependencies_that_were_met(l
     again = client.inspect("job")
     assert "depends_on" not in again
     assert {each["name"]: each.get("only_items") for each in again["tasks"]} == {"left": "2-4", "helper": None}
+
+
+def test_a_retry_of_more_scattered_items_than_a_job_can_list_says_where_to_find_them(log, monkeypatch):
+    log.client.submit({"id": "job", "tasks": [task(items=9, only_items="1,3,5,7")]})
+    log.client.kill("job")
+    with monkeypatch.context() as patched:
+        patched.setattr(limits, "TEXT_LENGTH", 6)
+        assert "as only_items, from `peerfold status job --json`" in typed("retry", "job", status=1).stderr
+    assert '"unfinished_items": "1,3,5,7"' in typed("status", "job", "--json").stdout
 
 
 def test_progress_on_a_terminal_is_written_over_and_its_last_state_stays(monkeypatch):
