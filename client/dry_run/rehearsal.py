@@ -21,6 +21,7 @@ from ...replica.views.revisions import changed_fields
 from ...scheduler.engine import Reasons
 from ...scheduler.model.quantities import counted, format_time
 from ...scheduler.model.schedule import Cause, Move
+from ..allocated import must_release, node_of
 from ..errors import CommandRejected
 from ..outlook import next_run
 from ..takeover import takeover
@@ -71,13 +72,11 @@ class Rehearsal:
 
     def _next_request(self, slot: Slot) -> tuple[type[Claim | Ready | Release], str] | None:
         replica = self.replica
-        job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
-        peer = job and job.peer_of(replica.schedule, slot)
-        node = peer.node if job and peer and peer.node in replica.members and not job.has_finished(slot) else None
-        if holder is None:
+        if (holder := replica.claims.get(slot)) is None:
+            job, node = replica.jobs.get(slot.job), node_of(replica, slot)
             lacks_an_item = job and slot.task in job.arrays and not items_on_offer(replica, job, slot.task)
             return None if node is None or lacks_an_item else (Claim, node)
-        if holder.node != node or holder.retired or (job and holder.token < job.since):
+        if must_release(replica, slot, holder):
             return Release, holder.node
         return None if holder.ready else (Ready, holder.node)
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ....replica import limits
 from ....replica.changes import JobRestarted, NodeJoined, Released, Retired
-from ....replica.job_state import JobState, slot_of
+from ....replica.job_state import slot_of
 from ....replica.language.commands import Claim, Ready, Release, SlotReport
 from ....replica.reducer import Step
 from ....replica.slot import Slot
 from ....replica.state import Replica
 from ....scheduler.model.schedule import Move
+from ...allocated import must_release, node_of
 from .imagined import ImaginedLog
 
 _Request = type[Claim | Ready | Release]
@@ -63,15 +64,12 @@ class PretendNodes:
     def _to_release(self, slots: Iterable[Slot]) -> Iterator[tuple[str, Slot]]:
         replica = self._log.replica
         for slot in slots:
-            if (holder := replica.claims.get(slot)) is None:
-                continue
-            is_in_place = _node_of(replica, slot) == holder.node
-            if not is_in_place or holder.retired or holder.token < replica.jobs[slot.job].since:
+            if (holder := replica.claims.get(slot)) and must_release(replica, slot, holder):
                 yield holder.node, slot
 
     def _to_claim(self, slots: Iterable[Slot]) -> Iterator[tuple[str, Slot]]:
         replica = self._log.replica
-        return ((node, slot) for slot in slots if slot not in replica.claims and (node := _node_of(replica, slot)))
+        return ((node, slot) for slot in slots if slot not in replica.claims and (node := node_of(replica, slot)))
 
     def _not_ready(self, slots: Iterable[Slot]) -> Iterator[tuple[str, Slot]]:
         """Being ready matters only for a job's budget, which is not for items."""
@@ -97,12 +95,3 @@ def report(
         return SlotReport(job=slot.job, task=slot.task, slot=slot.number, token=holder and holder.token, exit=status)
 
     return request(node=node, slots=tuple(map(about, slots)))
-
-
-def _node_of(replica: Replica, slot: Slot) -> str | None:
-    """The member that should be running it."""
-    job = replica.jobs.get(slot.job)
-    if job is None or job.state is not JobState.RUNNING or job.has_finished(slot):
-        return None
-    peer = job.peer_of(replica.schedule, slot)
-    return peer.node if peer and peer.node in replica.members else None
