@@ -112,7 +112,7 @@ def check_priorities(settings: Settings) -> Check:
 def check_arrays(replica: Replica) -> Check | None:
     """None unless jobs wait for room while an array has items yet to start."""
     jobs = [replica.jobs[name] for name in replica.schedule.jobs]
-    waiting = [job.spec.id for job in jobs if job.state is JobState.WAITING and not job.awaits]
+    waiting = [job.spec.id for job in jobs if job.waits_for_room]
     running = (job for job in jobs if job.state is JobState.RUNNING)
     arrays = [job.spec.id for job in running if any(array.waiting for array in job.arrays.values())]
     if not (waiting and arrays):

@@ -54,7 +54,7 @@ def read_item(replica: Replica, log: str, job: Job, task: str | None, item: int,
 
 
 def _array_with(job: Job, task: str | None, item: int) -> TaskSpec:
-    name, arrays = job.spec.id, {each.name: each for each in job.spec.tasks if each.items}
+    name, arrays = job.spec.id, job.spec.arrays
     if not arrays:
         raise NoOutput(f"job {name} has no items")
     if task is None and len(arrays) > 1:

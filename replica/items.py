@@ -24,6 +24,10 @@ class Crash(NamedTuple):
     """The clock at which its back-off ends. None if it is past `max_restarts`, and so has failed."""
 
     @property
+    def has_failed(self) -> bool:
+        return self.retry_at is None
+
+    @property
     def ending(self) -> str:
         return self.why or describe_exit(self.status)
 
@@ -53,7 +57,7 @@ class Array:
         return self.left - len(self.running)
 
     def failed_items(self) -> Ranges:
-        return ranges_of(item for item, crash in self.crashed.items() if crash.retry_at is None)
+        return ranges_of(item for item, crash in self.crashed.items() if crash.has_failed)
 
     def unfinished_items(self) -> Ranges:
         """All that have not succeeded."""
@@ -76,7 +80,7 @@ class Array:
     def after_crash(self, item: int, crash: Crash) -> Array:
         """It runs again last, so that a few bad items can't keep all the slots."""
         crashed = evolve(self, running=self.running.discard(item), crashed=self.crashed.set(item, crash))
-        if crash.retry_at is None:
+        if crash.has_failed:
             return evolve(crashed, failed=self.failed + 1)
         return evolve(crashed, queue=_joined(self.queue, ((item, item + 1),)))
 

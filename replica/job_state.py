@@ -237,11 +237,16 @@ class Job:
         return max(self.version, self.since, self.flow.changed if self.flow else 0)
 
     @property
+    def waits_for_room(self) -> bool:
+        """And not for other jobs."""
+        return self.state is JobState.WAITING and not self.awaits
+
+    @property
     def due(self) -> int | None:
         """When it reaches the limit on its present state, if it has one."""
         if self.state is JobState.RUNNING and self.spec.time_limit and not self.tenure.awaits_claim:
             return self.tenure.entered + self.spec.time_limit - self.tenure.ran
-        if self.state is JobState.WAITING and self.spec.wait_limit and not self.awaits:
+        if self.waits_for_room and self.spec.wait_limit:
             return self.tenure.entered + self.spec.wait_limit
         return None
 

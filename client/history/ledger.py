@@ -66,7 +66,7 @@ class Account:
         """Take from the replica what the job holds from now on, and whether it waits."""
         job, scheduled = replica.jobs[self.job], replica.schedule.jobs.get(self.job)
         self.holds = Counter() if scheduled is None else _held_by(scheduled)
-        self.waits = job.state is JobState.WAITING and not job.awaits
+        self.waits = job.waits_for_room
 
 
 def _held_by(scheduled: ScheduledJob) -> Counter[str]:

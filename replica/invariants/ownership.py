@@ -19,10 +19,8 @@ def check_claims(before: Replica, after: Replica) -> Iterator[str]:
     held = {slot: (node, token) for node, slots in after.claims_by_node.items() for slot, token in slots.items()}
     if held != {slot: holder[:2] for slot, holder in after.claims.items()}:
         yield "the claims by slot and by node differ"
-    claims, ready = (
-        Counter(slot.job for slot in held),
-        Counter(slot.job for slot in held if after.claims[slot].is_serving),
-    )
+    claims = Counter(slot.job for slot in held)
+    ready = Counter(slot.job for slot in held if after.claims[slot].is_serving)
     items = Counter(slot.job for slot in held if after.claims[slot].item is not None)
     if dict(after.tallies.items()) != {job: (count, ready[job], items[job]) for job, count in claims.items()}:
         yield "the jobs' counts of claims are wrong"

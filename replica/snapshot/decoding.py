@@ -269,7 +269,7 @@ def _revive_array(stored: StoredArray) -> Array:
         queue=stored.queue,
         running=Map(stored.running),
         succeeded=stored.succeeded,
-        failed=sum(crash.retry_at is None for crash in crashed.values()),
+        failed=sum(crash.has_failed for crash in crashed.values()),
         crashed=Map(crashed.items()),
     )
 

@@ -30,7 +30,7 @@ def _schedule(replica: Replica, job: Job) -> dict[str, Any] | None:
 
 
 def describe_array(array: Array) -> dict[str, Any]:
-    failed = ((item, crash) for item, crash in array.crashed.items() if crash.retry_at is None)
+    failed = ((item, crash) for item, crash in array.crashed.items() if crash.has_failed)
     return {
         "total": array.total,
         "succeeded": array.succeeded,

@@ -26,7 +26,7 @@ def as_timestamp(replica: Replica, clock: int) -> int:
 def estimated_starts(replica: Replica) -> dict[str, int]:
     """Timestamps, for those jobs that have one. A job behind one without a time limit has none."""
     jobs = [replica.jobs[name] for name in replica.schedule.jobs]
-    waiting = {job.spec.id for job in jobs if job.state is JobState.WAITING and not job.awaits}
+    waiting = {job.spec.id for job in jobs if job.waits_for_room}
     running = (job for job in jobs if job.state is JobState.RUNNING and job.spec.time_limit)
     ends = [(_end(job, job.tenure.entered), job.spec.id) for job in running]
     if not waiting or not ends or replica.schedule.unsettled is not None:

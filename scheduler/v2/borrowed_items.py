@@ -48,21 +48,17 @@ class _BorrowingArrays(Ground):
         guarantors = tree.nearest_guarantors.take(leaves)
         is_foreign = guarantors != tree.nearest_guarantors[tree.leaf(self.asker.demand.terms)]
         is_covered = covers(self._left_of_guarantees(running).take(guarantors, axis=1), lanes[TRAITS + AMOUNTS :])
-        is_higher = (lanes[PRIORITY] > self.asker.demand.priority) & compares_priorities(
-            self._quotas, self.asker, leaves
-        )
+        compares = compares_priorities(self._quotas, self.asker, leaves)
+        is_higher = compares & (lanes[PRIORITY] > self.asker.demand.priority)
         return _has_spare_items(lanes) & is_foreign & ~is_covered & ~is_higher
 
     def _left_of_guarantees(self, running: RunningTable) -> Ints:
         """By the minimums and items of the leaves that draw on each."""
         tree, table = self._quotas.tree, running.table
-        guarantors, units = (
-            tree.nearest_guarantors.take(running.leaves),
-            np.minimum(table[LOW], table[HELD]) // table[UNIT],
-        )
-        used = np.stack(
-            [sums_by(guarantors, amounts * units, len(tree.queues)) for amounts in running.traits[AMOUNTS:]]
-        )
+        guarantors = tree.nearest_guarantors.take(running.leaves)
+        units = np.minimum(table[LOW], table[HELD]) // table[UNIT]
+        by_lane = running.traits[AMOUNTS:] * units
+        used = np.stack([sums_by(guarantors, amounts, len(tree.queues)) for amounts in by_lane])
         return np.where(tree.own_guarantees == UNSET, UNSET, tree.own_guarantees - used)
 
 

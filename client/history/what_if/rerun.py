@@ -6,6 +6,7 @@ from ....replica.language.commands import Join, Tick
 from ....replica.rules import newest_rules
 from ....replica.state import Replica
 from ....scheduler.base.maps import Map
+from ....scheduler.model.quantities import TIME_UNITS
 from .imagined import ImaginedLog
 from .jobs import ImaginedJobs
 from .nodes import PretendNodes
@@ -14,7 +15,7 @@ from .retelling import Refusal, Retelling
 from .score import Score
 from .variation import Variation
 
-_WEEK = 7 * 24 * 3_600_000
+_WEEK = 7 * TIME_UNITS["d"]
 
 
 def rerun(recording: Recording, variation: Variation) -> tuple[Score, list[Refusal]]:

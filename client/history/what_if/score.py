@@ -29,7 +29,7 @@ class Score:
         """When a job last started, stopped or ended, or the end of the log if that is later."""
         for name, job in start.jobs.items():
             if not (job.state.has_ended or job.spec.schedule):
-                self._add(name, start.clock, waits=job.state is JobState.WAITING and not job.awaits)
+                self._add(name, start.clock, waits=job.waits_for_room)
 
     def note(self, step: Step) -> None:
         replica = step.replica
