@@ -17,11 +17,15 @@ if TYPE_CHECKING:
     from .client.history.replay import replay as replay
     from .client.history.replay import verify as verify
     from .client.history.usage import usage as usage
+    from .client.watching import Watch as Watch
     from .errors import Error as Error
     from .log.protocol import LogError as LogError
     from .log.protocol import OutcomeUnknown as OutcomeUnknown
     from .node.context import Context as Context
     from .node.context import Interrupted as Interrupted
+    from .node.embedded.async_node import AsyncEmbeddedNode as AsyncEmbeddedNode
+    from .node.embedded.node import EmbeddedNode as EmbeddedNode
+    from .node.embedded.owning import Ownership as Ownership
     from .replica.invariants.checks import BrokenInvariant as BrokenInvariant
     from .replica.language.schema import Invalid as Invalid
     from .replica.reducer import Step as Step
@@ -32,10 +36,12 @@ if TYPE_CHECKING:
     __version__: str
 
 _HOMES = {
+    "AsyncEmbeddedNode": "node.embedded.async_node",
     "BrokenInvariant": "replica.invariants.checks",
     "Client": "client.client",
     "CommandRejected": "client.errors",
     "Context": "node.context",
+    "EmbeddedNode": "node.embedded.node",
     "Error": "errors",
     "GrpcServer": "server.rpc",
     "Interrupted": "node.context",
@@ -43,10 +49,12 @@ _HOMES = {
     "InvalidFile": "client.errors",
     "LogError": "log.protocol",
     "OutcomeUnknown": "log.protocol",
+    "Ownership": "node.embedded.owning",
     "Replica": "replica.state",
     "Step": "replica.reducer",
     "UnknownJob": "client.errors",
     "UnsupportedRules": "replica.rules",
+    "Watch": "client.watching",
     "connect": "client.client",
     "init": "client.creation",
     "replay": "client.history.replay",
@@ -54,8 +62,9 @@ _HOMES = {
     "verify": "client.history.replay",
 }
 
-__all__ = sorted(_HOMES.keys() - {"GrpcServer"})  # pyright: ignore[reportUnsupportedDunderAll]
-"""A star import must work without the extras."""
+_NOT_EVERYWHERE = {"GrpcServer", "AsyncEmbeddedNode", "EmbeddedNode", "Ownership"}
+"""A star import must work without the extras, and without Linux."""
+__all__ = sorted(_HOMES.keys() - _NOT_EVERYWHERE)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
 def __getattr__(name: str) -> object:

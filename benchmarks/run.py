@@ -13,6 +13,7 @@ import assignors
 import costly
 import gpu_trace
 import items
+import laptop
 import messaging
 import on_kafka
 import reducer
@@ -35,6 +36,7 @@ BENCHMARKS = {
     "items": items.trivial_items,
     "rivals": assignors.rivals,
     "failover": partial(on_kafka.on_a_broker, on_kafka.failover),
+    "run-code": partial(on_kafka.on_a_broker, laptop.first_output),
     "heartbeats": partial(on_kafka.on_a_broker, on_kafka.thousand_nodes),
     "long-log": partial(on_kafka.on_a_broker, on_kafka.long_log),
 }

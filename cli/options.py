@@ -125,3 +125,14 @@ def parse_slot(text: str) -> tuple[str, str, int]:
             return job, task, count("SLOT", slot)
         case _:
             raise typer.BadParameter(f"{text!r} is not of the form JOB/TASK/SLOT, as in crawl/fetch/17")
+
+
+def parse_slots(text: str) -> tuple[str, str | None, int | None]:
+    """Those of a job or of a task, or one."""
+    match text.split("/"):
+        case [job] if job:
+            return job, None, None
+        case [job, task] if job and task:
+            return job, task, None
+        case _:
+            return parse_slot(text)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
 
-from .show.terminal import print_json, say
+from .show.terminal import complain, print_json, say
 
 if TYPE_CHECKING:
     from ..client.client import Client
+    from ..client.submission import Submission
 
 Table = dict[str, Any]
 
@@ -20,6 +21,11 @@ def connect(log: str, reason: str | None = None) -> Client:
     from ..client import client
 
     return client.connect(log, reason=reason)
+
+
+def tell_of_code(submission: Submission, *, dry_run: bool) -> None:
+    if what := submission.describe_code():
+        complain(f"would send {what}" if dry_run else f"sending {what}")
 
 
 class Wait(NamedTuple):

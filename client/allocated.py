@@ -1,5 +1,8 @@
 """What the allocation asks of the nodes, for the dry run and the what-if, which both play their part."""
 
+from collections.abc import Iterator
+
+from ..replica.language.commands import Prepared
 from ..replica.slot import Slot
 from ..replica.state import Holder, Replica
 
@@ -16,3 +19,11 @@ def node_of(replica: Replica, slot: Slot) -> str | None:
 def must_release(replica: Replica, slot: Slot, holder: Holder) -> bool:
     """Whether the claim is on the wrong node, or was made for an earlier revision or run."""
     return holder.node != node_of(replica, slot) or holder.retired or holder.token < replica.jobs[slot.job].since
+
+
+def preparations(replica: Replica) -> Iterator[Prepared]:
+    """What the nodes would send if they had at once all the code for which rollouts wait."""
+    for job in map(replica.jobs.__getitem__, replica.operations.rolling):
+        if (rollout := job.deployment.rollout) and (code := job.spec.code):
+            for node in rollout.unprepared:
+                yield Prepared(node=node, process=replica.members[node].process, job=job.spec.id, code=code)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from ..log.address import Address
 from ..log.protocol import Log
@@ -14,6 +15,7 @@ from ..replica.handlers.maintenance import why_unknown
 from ..replica.job_state import Job, JobState
 from ..replica.language import commands
 from ..replica.language.commands import Operated
+from ..replica.language.job_spec import OutputMode
 from ..replica.language.schema import record
 from ..replica.reducer import Step
 from ..replica.revisions import Origin
@@ -26,11 +28,14 @@ from .dry_run.rehearsal import Rehearsal, rehearse
 from .endpoints import endpoints_of, follow_endpoints
 from .errors import CommandRejected
 from .files import spelling
-from .files.specs import Written, read_job, read_reservation, read_settings
+from .files.specs import Written, read_reservation, read_settings
+from .follower import Follower
 from .identity import signed
 from .lookup import about_job, about_node, about_revisions, about_slots, as_deployed, crashing, find_job
 from .retrying import job_to_retry
+from .submission import Submission, provide_for, read_submission, require_output_store
 from .takeover import takeover
+from .watching import GoesOn, Watch, steps_from
 
 logger = logging.getLogger("peerfold")
 
@@ -61,6 +66,7 @@ class Client:
 
     def __init__(self, connection: Connection, reason: str | None = None) -> None:
         self._connection, self.address = connection, connection.log.address
+        self._watches = WeakSet[Watch[Any]]()
         self.reason = reason
         """Recorded with each command, beside who has sent it."""
 
@@ -71,14 +77,19 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """This also ends its watches, from whichever thread it is called."""
+        for watch in list(self._watches):
+            watch.close()
         self._connection.log.close()
 
     # Jobs. Each of these returns the job's `id` and its part of `status`.
 
-    def submit(self, job: Written, *, if_version: int | None = None, dry_run: bool = False) -> Table:
-        """Submit or update a job, given as a table or a file's path."""
-        spec = read_job(job)
-        return self._on_job(spec.id, commands.Submit(job=spec, if_version=if_version), dry_run)
+    def submit(self, job: Written | Submission, *, if_version: int | None = None, dry_run: bool = False) -> Table:
+        """Submit or update a job, given as a table or a file's path. If its `code` is a folder, that is sent first."""
+        submission = job if isinstance(job, Submission) else read_submission(job, self.address)
+        if not dry_run:
+            provide_for(submission, self._connection)
+        return self._on_job(submission.spec.id, commands.Submit(job=submission.spec, if_version=if_version), dry_run)
 
     def scale(self, job: str, task: str, peers: int, *, if_version: int | None = None, dry_run: bool = False) -> Table:
         """Give a task a fixed size, and leave its other slots alone."""
@@ -149,9 +160,10 @@ class Client:
         """As `endpoints`, each slot's node, token, readiness, address and ports."""
         return endpoints_of(self.replica(), job, task)
 
-    def watch_endpoints(self, job: str, task: str | None = None) -> Iterator[Table]:
-        """The same at once, and again after every change, without end."""
-        return follow_endpoints(self._connection.new_follower(), job, task)
+    def watch_endpoints(self, job: str, task: str | None = None, *, timeout: float | None = None) -> Watch[Table]:
+        """The same at once, and again after every change. It ends as `watch` does."""
+        replica = self.replica()
+        return self._watch(lambda log, goes_on: follow_endpoints(Follower(log, replica), job, task, goes_on), timeout)
 
     # Nodes. All but the last of these return the node's `name`, `state`, `reason` and `cordoned_gpus`.
 
@@ -190,7 +202,9 @@ class Client:
 
     def configure(self, settings: Written, *, dry_run: bool = False) -> Table:
         """Change the settings that a table or a file names, and return them all. `queues` replaces the whole tree."""
-        return self._operate(read_settings(settings), dry_run, describe_settings)
+        if (command := read_settings(settings)).output is OutputMode.SHARED:
+            require_output_store(self._connection.log)
+        return self._operate(command, dry_run, describe_settings)
 
     def reserve(self, reservation: Written, *, update: bool = False, dry_run: bool = False) -> Table:
         """Reserve capacity, or with `update` replace a reservation. Returns its `id` and its part of `status`.
@@ -223,9 +237,17 @@ class Client:
         """The replica at the log's present end."""
         return self._connection.replica()
 
-    def watch(self) -> Iterator[Step]:
-        """The step of every entry from now on, without end."""
-        return self._connection.watch()
+    def watch(self, since: int | None = None, *, timeout: float | None = None) -> Watch[Step]:
+        """The step of every entry from the offset `since`, or else from now on.
+
+        To miss none after `status`, give one more than its `offset`. It ends after `timeout` seconds, or when it or
+        this client is closed.
+        """
+        return self._watch(steps_from(since, self.replica()), timeout)
+
+    def _watch(self, follow: Callable[[Log, GoesOn], Iterator[T]], timeout: float | None) -> Watch[T]:
+        self._watches.add(watch := Watch(self._connection.log, follow, timeout))
+        return watch
 
     def _on_job(self, job: str, command: Operated, dry_run: bool) -> Table:
         try:

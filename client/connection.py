@@ -1,11 +1,10 @@
 """A log, a replica that follows it, and sending commands to it at most once."""
 
-import itertools
 import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ..log.address import Address, open_log
 from ..log.protocol import Log, LogError, OutcomeUnknown, Unavailable
@@ -19,11 +18,11 @@ from .follower import Follower
 TIMEOUT = 15.0
 
 
-def log_at(log: Address | Log | None) -> Log:
+def log_at(log: Address | Log | None, *, unfreezable: bool = False) -> Log:
     """By default the one that `PEERFOLD_LOG` names."""
     if log is None and not (log := os.environ.get("PEERFOLD_LOG")):
         raise LogError("no log was given, and PEERFOLD_LOG is not set")
-    return open_log(log) if isinstance(log, str | os.PathLike) else log
+    return open_log(log, unfreezable=unfreezable) if isinstance(log, str | os.PathLike) else log
 
 
 class Connection:
@@ -41,14 +40,6 @@ class Connection:
             any(condition(step.replica) for step in self._follower.poll_patiently())
             replica = self._follower.replica
         return replica
-
-    def watch(self) -> Iterator[Step]:
-        follower = self.new_follower()
-        return (step for _ in itertools.count() for step in follower.poll_patiently())
-
-    def new_follower(self) -> Follower:
-        """From the log's present end. Whatever goes on reading needs its own, or other calls would take its steps."""
-        return Follower(self.log, self.replica())
 
     def send(self, command: Command) -> Step:
         """Append a command and fold up to it. It is sent again if need be, and takes effect at most once."""

@@ -1,9 +1,10 @@
 """Creating a log, with the settings that a cluster begins with."""
 
-from contextlib import ExitStack
+import logging
+from contextlib import ExitStack, closing
 
 from ..log.address import Address, refuse_if_unsafe
-from ..log.protocol import Log
+from ..log.protocol import Log, LogError, Section, Unavailable
 from ..replica.language.commands import CONFIGURE
 from ..replica.language.schema import Invalid, Kind, Plain, shown
 from ..replica.rules import RULES, newest_rules
@@ -11,6 +12,8 @@ from ..scheduler.model.quantities import format_duration
 from .connection import Connection, log_at
 from .files import spelling
 from .identity import signed
+
+logger = logging.getLogger("peerfold")
 
 KAFKA_LEASE = 20_000
 """Long enough to outlast the failover of a broker."""
@@ -38,7 +41,7 @@ def init(
     job_scheduler: str | None = None,
     rules: int | None = None,
 ) -> bool:
-    """Create what is missing of a log that loses nothing, and write its first entry.
+    """Create what is missing of a log that loses nothing and of its store, and write its first entry.
 
     The log is of the newest rules version, unless `rules` names another. Returns False, and leaves its settings as
     they are, if it has entries already.
@@ -56,6 +59,22 @@ def init(
         first = signed(spelling.read(CONFIGURE, settings))
         opened.create()
         refuse_if_unsafe(opened)
+        _add_stores(opened)
         if is_new := not opened.bounds().stop:
             Connection(opened).send(first)
         return is_new
+
+
+def _add_stores(log: Log) -> None:
+    """A cluster runs without these, and an administrator may have allowed only the topics that it needs."""
+    for section in Section.CODE, Section.OUTPUT:
+        try:
+            with closing(log.store(section)) as store:
+                store.create()
+                problems = [finding.problem for finding in store.inspect() if finding.fatal]
+        except Unavailable:
+            raise
+        except LogError as refusal:
+            problems = [str(refusal)]
+        for problem in problems:
+            logger.warning("warning: the store for %s is not ready: %s", section, problem)

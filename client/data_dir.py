@@ -61,6 +61,10 @@ class DataDir(NamedTuple):
     def crash_reports(self) -> Path:
         return self.path / "crash-reports"
 
+    def code_of(self, node: str) -> Path:
+        """For the code that it has fetched, and the environments that it has built."""
+        return self.path / "code" / file_name(node)
+
     def jobs(self) -> list[Path]:
         """The folders of their output."""
         return list((self.path / "workers").iterdir())

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..log.protocol import Log, LogError
+from ..log.protocol import Log, LogError, Section
 from ..reactions.messages import BEATS_A_LEASE
 from ..replica.job_state import JobState
 from ..replica.language.commands import Configure, Tick
@@ -55,6 +56,7 @@ def examine(log: Log) -> Iterator[Check]:
     except LogError as error:
         yield Check(subject, Verdict.FAILED, str(error))
         return
+    yield from (check_store(log, section) for section in (Section.CODE, Section.OUTPUT))
     yield check_clock(sent, replica.time, read)
     yield check_lease(replica, replica.settings.lease or default_lease(log), on_kafka="://" in log.address)
     if any(queue.guaranteed for queue in replica.settings.queues.specs):
@@ -63,6 +65,19 @@ def examine(log: Log) -> Iterator[Check]:
         yield check
     if replica.trouble:
         yield Check("scheduling", Verdict.FAILED, replica.trouble)
+
+
+def check_store(log: Log, section: Section) -> Check:
+    """Only some jobs need it, so its absence is no failure."""
+    try:
+        with closing(log.store(section)) as store:
+            findings = store.inspect()
+    except LogError as error:
+        return Check(section.value, Verdict.WARNING, str(error))
+    if not findings:
+        return Check(section.value, Verdict.OK, "its store is there")
+    verdict = Verdict.FAILED if any(finding.fatal for finding in findings) else Verdict.WARNING
+    return Check(section.value, verdict, "; ".join(finding.problem for finding in findings))
 
 
 def check_clock(sent: int, stamped: int, read: int) -> Check:

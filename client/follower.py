@@ -54,13 +54,18 @@ class Follower:
         except Unavailable:
             time.sleep(_POLL_SECONDS)
 
+    def poll_surely(self) -> Iterator[Step]:
+        """One `poll` of a log that is known to have more."""
+        before = self.replica.offset
+        yield from self.poll(READ_TIMEOUT)
+        if self.replica.offset == before:
+            raise Unavailable(f"no answer from {self.log.address}")
+
     def catch_up(self) -> Replica:
         """Fold all that was in the log when this was called."""
         end = self.log.bounds().stop
-        while (before := self.replica.offset) < end - 1:
-            deque(self.poll(READ_TIMEOUT), maxlen=0)
-            if self.replica.offset == before:
-                raise Unavailable(f"no answer from {self.log.address}")
+        while self.replica.offset < end - 1:
+            deque(self.poll_surely(), maxlen=0)
         return self.replica
 
     def leap(self, trimmed: Trimmed) -> None:

@@ -2,12 +2,14 @@
 
 import logging
 import zlib
+from collections.abc import Iterator
+from contextlib import closing
 from hashlib import blake2b
 from typing import NamedTuple
 
 import msgpack
 
-from ..log.protocol import Diverged, Log, Record, Trimmed, Unavailable
+from ..log.protocol import Blob, Diverged, Log, Record, Section, Trimmed, Unavailable
 from ..replica.language.entry import Entry
 from ..replica.language.schema import Invalid
 from ..replica.snapshot.decoding import decode_snapshot
@@ -54,8 +56,26 @@ def save(log: Log, replica: Replica, entry: Entry, most_bytes: int | None = None
     """Returns False, and saves nothing, if it would be larger than that."""
     data = seal(Snapshot(replica, log.identity(), anchor_of(entry)))
     if fits := most_bytes is None or len(data) <= most_bytes:
-        log.put_snapshot(replica.offset, data)
+        put(log, replica.offset, data)
     return fits
+
+
+def put(log: Log, offset: int, data: bytes) -> None:
+    with closing(log.store(Section.SNAPSHOTS)) as store:
+        store.put([Blob(name=str(offset), data=data)])
+
+
+def stored(log: Log) -> Iterator[tuple[int, bytes | None]]:
+    """The newest first, each with its offset. One of which only a part was written has no data."""
+    with closing(log.store(Section.SNAPSHOTS)) as store:
+        yield from ((int(each.name), each.read()) for each in store.newest_first())
+
+
+def drop_before(log: Log, offset: int) -> None:
+    """Those that were saved before the first which is at this offset or later."""
+    with closing(log.store(Section.SNAPSHOTS)) as store:
+        if kept := [each.position for each in store.newest_first() if int(each.name) >= offset]:
+            store.drop_before(min(kept))
 
 
 def load_newest(log: Log, until: int | None = None, *, is_restored: bool = False) -> Replica | None:
@@ -65,7 +85,7 @@ def load_newest(log: Log, until: int | None = None, *, is_restored: bool = False
     it `is_restored`. Older ones that it does not continue are what a recovery has left behind.
     """
     is_newest = not is_restored
-    for offset, data in log.snapshots():
+    for offset, data in stored(log):
         if until is not None and offset > until:
             is_newest = False
             continue

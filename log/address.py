@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from .protocol import Log, LogError
+from .protocol import Log, LogError, Section
 
 Address = str | os.PathLike[str]
 
@@ -33,6 +33,14 @@ def open_log(address: Address, *, unfreezable: bool = False) -> Log:
 
 def is_export(address: Address) -> bool:
     return "://" not in os.fspath(address) and Path(address).suffix.lower() == ".jsonl"
+
+
+def files_of(address: str) -> set[Path]:
+    """All that an SQLite log and its store may have."""
+    if "://" in address:
+        return set()
+    bases = [real := Path(address).resolve(), *(f"{real}.{section}" for section in Section)]
+    return {Path(f"{base}{suffix}") for base in bases for suffix in ("", "-wal", "-shm", "-lock", "-writer")}
 
 
 def refuse_if_unsafe(log: Log) -> None:

@@ -1,14 +1,15 @@
 """A log in one partition of a Kafka topic."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .kafka_admin import Admin, TopicFacts
 from .kafka_clients import Consumer, OutOfRange, Producer
 from .kafka_settings import parse_address
-from .kafka_snapshots import SnapshotTopic
+from .kafka_snapshots import SnapshotTopic, topic_of
+from .kafka_store import StoreTopic
 from .kafka_topics import Topics
-from .protocol import Diverged, Finding, LogError, Record, StoredSnapshot, Trimmed, check_trim
+from .protocol import Diverged, Finding, LogError, Record, Section, Store, Trimmed, check_trim
 
 _SILENCE_SECONDS = 0.1
 _RECHECK_SECONDS = 5.0
@@ -20,20 +21,20 @@ class KafkaLog:
         self._topic, self._server = location.topic, location.servers[0]
         self._admin, self._producer = Admin(location), Producer(location)
         self._consumer = Consumer(location, self._topic, address)
-        self._snapshots = SnapshotTopic(location, self._admin)
+        self._location, self._snapshots = location, topic_of(location, Section.SNAPSHOTS)
         self._topics = Topics(self._admin, self._server)
         self._topic_id: str | None = None
         self._last: Record | None = None
         self._heard = self._checked = 0.0
 
     def create(self) -> None:
-        self._topics.create_missing([self._topic, self._snapshots.topic])
+        self._topics.create_missing([self._topic, self._snapshots])
 
     def inspect(self) -> Sequence[Finding]:
         findings = list(self._topics.inspect(self._topic, self._describe(self._topic)))
-        if (facts := self._admin.describe(self._snapshots.topic)) is None:
-            return [*findings, Finding(f"{self._snapshots.topic} is missing (`peerfold init` makes it)", True)]
-        return [*findings, *self._topics.inspect(self._snapshots.topic, facts)]
+        if (facts := self._admin.describe(self._snapshots)) is None:
+            return [*findings, Finding(f"{self._snapshots} is missing (`peerfold init` makes it)", True)]
+        return [*findings, *self._topics.inspect(self._snapshots, facts)]
 
     def _describe(self, topic: str) -> TopicFacts:
         facts = self._admin.describe(topic)
@@ -95,17 +96,17 @@ class KafkaLog:
             raise Diverged(self.address, "its topic has a new id")
         self._checked = time.monotonic()
 
-    def put_snapshot(self, offset: int, data: bytes) -> None:
-        self._snapshots.put(offset, data)
+    def reopened(self) -> "KafkaLog":
+        return KafkaLog(self.address)
 
-    def snapshots(self) -> Iterator[StoredSnapshot]:
-        self._describe(self._snapshots.topic)
-        return self._snapshots.newest_first()
+    def store(self, section: Section) -> Store:
+        if section is Section.SNAPSHOTS:
+            return SnapshotTopic(self._location, self._admin)
+        return StoreTopic(self._location, section)
 
     def trim(self, start: int) -> None:
         check_trim(self, start)
         self._admin.delete_before(self._topic, start)
-        self._snapshots.trim(start)
 
     def close(self) -> None:
         for client in self._producer, self._consumer, self._admin:

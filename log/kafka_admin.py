@@ -57,11 +57,11 @@ class Admin(Client):
 
         return self._ask(count)
 
-    def create(self, topic: str, replicas: int, configs: Mapping[str, str]) -> None:
+    def create(self, topic: str, partitions: int, replicas: int, configs: Mapping[str, str]) -> None:
         """Raises `NotCreated`."""
 
         def create(admin: Any) -> None:
-            options = {"num_partitions": 1, "replication_factor": replicas, "configs": configs}
+            options = {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}
             [result] = admin.create_topics({topic: options}, raise_errors=False)["topics"]
             error = errors.for_code(result["error_code"])
             if issubclass(error, errors.RetriableError):
@@ -104,17 +104,17 @@ class Admin(Client):
 
         return _look_up(lambda: self._ask(configs))
 
-    def bounds(self, topic: str) -> range:
-        partition = kafka.TopicPartition(topic, 0)
+    def bounds(self, topic: str, number: int = 0) -> range:
+        partition = kafka.TopicPartition(topic, number)
 
         def offset(end: int) -> int:
             return self._ask(lambda admin: admin.list_partition_offsets({partition: end})[partition].offset)
 
         return range(offset(_EARLIEST), offset(_LATEST))
 
-    def delete_before(self, topic: str, start: int) -> None:
+    def delete_before(self, topic: str, start: int, number: int = 0) -> None:
         if start > 0:  # to Kafka, -1 means everything
-            partition = kafka.TopicPartition(topic, 0)
+            partition = kafka.TopicPartition(topic, number)
             self._ask(lambda admin: admin.delete_records({partition: start}), Access("Delete", topic))
 
 

@@ -1,7 +1,7 @@
 """kafka-python's producer and consumer, typed, with its errors made ours."""
 
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -103,9 +103,10 @@ class Producer(Client):
             metrics_enabled=False,
         )
 
-    def send(self, topic: str, values: Sequence[bytes]) -> int:
+    def send(self, topic: str, values: Sequence[bytes], partition: int = 0) -> int:
+        """Returns the offset of the last."""
         with self._using(Access("Write", topic), OutcomeUnknown) as producer:
-            answers = [producer.send(topic, value, partition=0) for value in values]
+            answers = [producer.send(topic, value, partition=partition) for value in values]
             return [answer.get(TIMEOUT_MS / 1000 + 2) for answer in answers][-1].offset
 
     def _close(self, client: Any) -> None:
@@ -116,9 +117,11 @@ class Producer(Client):
 
 
 class Consumer(Client):
-    """Of one topic's only partition, in no group."""
+    """Of one partition at a time, in no group."""
 
-    def __init__(self, location: Location, topic: str, address: str, wait_ms: int = 500) -> None:
+    def __init__(
+        self, location: Location, topic: str, address: str, wait_ms: int = 500, fetch_bytes: int = 4 << 20
+    ) -> None:
         super().__init__(
             location,
             kafka.KafkaConsumer,
@@ -133,7 +136,7 @@ class Consumer(Client):
             fetch_max_wait_ms=wait_ms,
             # `poll` sleeps this long between two fetches whenever its caller was slower than the network.
             retry_backoff_ms=10,
-            max_partition_fetch_bytes=4 << 20,
+            max_partition_fetch_bytes=fetch_bytes,
             metrics_enabled=False,
         )
         self._partition, self._address = kafka.TopicPartition(topic, 0), address
@@ -147,8 +150,9 @@ class Consumer(Client):
     def stands_at(self, offset: int) -> bool:
         return self._client is not None and self._position == offset
 
-    def fetch(self, offset: int, timeout: float) -> list[Record]:
-        must_seek = not self.stands_at(offset)
+    def fetch(self, offset: int, timeout: float, partition: int = 0) -> list[Record]:
+        must_seek = not self.stands_at(offset) or partition != self._partition.partition
+        self._partition = self._partition._replace(partition=partition)
         with self._using(Access("Read", self._partition.topic)) as consumer:
             if must_seek:
                 consumer.assign([self._partition])
@@ -165,3 +169,18 @@ class Consumer(Client):
                 raise
             self._position = records[-1].offset + 1 if records else offset
             return records
+
+    def read_from(self, offset: int, partition: int = 0) -> list[Record]:
+        """At least the record at this offset, which the partition is known to have had."""
+        if not (records := self.fetch(offset, TIMEOUT_MS / 1000, partition)):
+            raise Unavailable(f"no answer from Kafka for the topic {self._partition.topic}")
+        return records
+
+    def backwards(self, offsets: range, window: int, partition: int = 0) -> Iterator[Record]:
+        """Kafka reads only forwards, so this goes by windows of so many records. It ends at any that are gone."""
+        with suppress(OutOfRange):
+            for stop in range(offsets.stop, offsets.start, -window):
+                start, records = max(stop - window, offsets.start), list[Record]()
+                while start + len(records) < stop:
+                    records += self.read_from(start + len(records), partition)
+                yield from reversed(records[: stop - start])

@@ -1,14 +1,14 @@
-"""Snapshots in a topic of their own, in chunks that fit a Kafka record."""
+"""Snapshots in a topic of their own, in chunks that fit a Kafka record. Every release reads and writes this format."""
 
 import struct
 import uuid
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from .kafka_admin import Admin
-from .kafka_clients import TIMEOUT_MS, Consumer, OutOfRange, Producer
+from .kafka_admin import Admin, TopicFacts
+from .kafka_clients import Consumer, Producer
 from .kafka_settings import Location
-from .protocol import Record, StoredSnapshot, Unavailable
+from .kafka_topics import Topics
+from .protocol import Blob, Finding, NoStore, Section, Stored
 
 CHUNK_BYTES = 512 * 1024
 HEADER = struct.Struct(">16sqII")
@@ -16,71 +16,58 @@ HEADER = struct.Struct(">16sqII")
 _WINDOW = 4
 
 
-class _Chunk(NamedTuple):
-    position: int
-    writing: bytes
-    offset: int
-    number: int
-    of: int
-    data: bytes
+def topic_of(location: Location, section: Section) -> str:
+    return f"{location.topic}.{section}"
 
 
 class SnapshotTopic:
     def __init__(self, location: Location, admin: Admin) -> None:
-        self.topic, self._location, self._admin = f"{location.topic}.snapshots", location, admin
-        # Its own producer, so that no heartbeat queues behind a snapshot.
-        self._producer = Producer(location)
+        self._topic, self._admin = topic_of(location, Section.SNAPSHOTS), admin
+        self._topics = Topics(admin, location.servers[0])
+        self._producer, self._consumer = Producer(location), Consumer(location, self._topic, self._topic, wait_ms=10)
 
-    def put(self, offset: int, data: bytes) -> None:
-        starts, writing = range(0, len(data) or 1, CHUNK_BYTES), uuid.uuid4().bytes
-        try:
+    def create(self) -> None:
+        self._topics.create_missing([self._topic])
+
+    def require(self) -> None:
+        self._describe()
+
+    def _describe(self) -> TopicFacts:
+        if (facts := self._admin.describe(self._topic)) is None:
+            raise NoStore(Section.SNAPSHOTS, self._topic)
+        return facts
+
+    def inspect(self) -> Sequence[Finding]:
+        return list(self._topics.inspect(self._topic, self._describe()))
+
+    def put(self, blobs: Sequence[Blob]) -> None:
+        for name, data, _ in blobs:
+            starts, writing = range(0, len(data) or 1, CHUNK_BYTES), uuid.uuid4().bytes
             for number, start in enumerate(starts):
-                header = HEADER.pack(writing, offset, number, len(starts))
-                self._producer.send(self.topic, [header + data[start : start + CHUNK_BYTES]])
-        finally:
-            self._producer.close()
+                header = HEADER.pack(writing, int(name), number, len(starts))
+                self._producer.send(self._topic, [header + data[start : start + CHUNK_BYTES]])
 
-    def newest_first(self) -> Iterator[StoredSnapshot]:
+    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
         """Two nodes may write at once, so chunks are gathered by the id of their writing."""
-        gathering: dict[bytes, dict[int, bytes]] = {}
-        for chunk in self._backwards():
-            if chunk.number == chunk.of - 1:
-                gathering[chunk.writing] = {}
-            if chunk.writing in gathering:
-                gathering[chunk.writing][chunk.number] = chunk.data
-            if chunk.number == 0:
-                parts = gathering.pop(chunk.writing, {})
-                whole = len(parts) == chunk.of
-                yield StoredSnapshot(chunk.offset, b"".join(parts[i] for i in sorted(parts)) if whole else None)
+        self.require()
+        bounds, gathering = self._admin.bounds(self._topic), dict[bytes, dict[int, bytes]]()
+        for record in self._consumer.backwards(range(max(bounds.start, after + 1), bounds.stop), _WINDOW):
+            if len(record.data) < HEADER.size:
+                continue
+            writing, offset, number, count = HEADER.unpack_from(record.data)
+            if number == count - 1:
+                gathering[writing] = {}
+            if writing in gathering:
+                gathering[writing][number] = record.data[HEADER.size :]
+            if number == 0:
+                parts = gathering.pop(writing, {})
+                data = b"".join(parts[each] for each in sorted(parts)) if len(parts) == count else None
+                size = len(data or b"")
+                yield Stored(record.offset, time=record.time, name=str(offset), size=size, read=lambda data=data: data)
 
-    def trim(self, start: int) -> None:
-        kept = self._admin.bounds(self.topic).stop
-        for chunk in self._backwards():
-            if chunk.offset >= start:
-                kept = chunk.position
-        self._admin.delete_before(self.topic, kept)
+    def drop_before(self, position: int) -> None:
+        self._admin.delete_before(self._topic, position)
 
-    def _backwards(self) -> Iterator[_Chunk]:
-        bounds, consumer = (
-            self._admin.bounds(self.topic),
-            Consumer(self._location, self.topic, self.topic, wait_ms=10),
-        )
-        try:
-            for stop in range(bounds.stop, bounds.start, -_WINDOW):
-                for record in reversed(self._read(consumer, max(stop - _WINDOW, bounds.start), stop)):
-                    if len(record.data) >= HEADER.size:
-                        writing, offset, number, of = HEADER.unpack_from(record.data)
-                        yield _Chunk(record.offset, writing, offset, number, of, record.data[HEADER.size :])
-        except OutOfRange:
-            return  # trimmed meanwhile
-        finally:
-            consumer.close()
-
-    def _read(self, consumer: Consumer, start: int, stop: int) -> list[Record]:
-        records: list[Record] = []
-        while start < stop:
-            if not (found := consumer.fetch(start, TIMEOUT_MS / 1000)):
-                raise Unavailable(f"no answer from Kafka for the topic {self.topic}")
-            records += [record for record in found if record.offset < stop]
-            start = found[-1].offset + 1
-        return records
+    def close(self) -> None:
+        self._producer.close()
+        self._consumer.close()

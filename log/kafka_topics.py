@@ -1,10 +1,11 @@
 """What a log's topics must be like: making them so, and finding where they are not."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from .kafka_admin import Admin, NotCreated, TopicFacts
 from .kafka_records import missing_package
-from .protocol import Finding, LogError
+from .protocol import Finding, LogError, Retention
 
 REQUIRED = {
     "cleanup.policy": "delete",
@@ -18,27 +19,43 @@ _AS_SENT = {"compression.type": "producer"}
 _REPLICAS = 3
 
 
+class Shape(NamedTuple):
+    partitions: int = 1
+    retention: Retention | None = None
+    """Of the whole topic. Without one, it must lose nothing."""
+
+    def configs(self, replicas: int) -> dict[str, str]:
+        if self.retention is None:
+            # With no second copy, only a flush makes an acknowledgement mean anything.
+            durability = {"min.insync.replicas": "2"} if replicas > 1 else {"flush.messages": "1"}
+            return REQUIRED | _AS_SENT | durability
+        size, age = self.retention.size // self.partitions, self.retention.milliseconds
+        # Kafka drops whole segments, and never the one that it is writing.
+        limits = {"retention.bytes": size, "retention.ms": age, "segment.bytes": size // 8, "segment.ms": age // 8}
+        return REQUIRED | _AS_SENT | {key: str(limit) for key, limit in limits.items()}
+
+
+_LIKE_A_LOG = Shape()
+
+
 class Topics:
     def __init__(self, admin: Admin, server: str) -> None:
         self._admin, self._server = admin, server
 
-    def create_missing(self, topics: Sequence[str]) -> None:
+    def create_missing(self, topics: Sequence[str], shape: Shape = _LIKE_A_LOG) -> None:
         if not (missing := [topic for topic in topics if self._admin.glance_at(topic) is None]):
             return
         replicas = min(self._admin.brokers(), _REPLICAS)
-        # With no second copy, only a flush makes an acknowledgement mean anything.
-        durability = {"min.insync.replicas": "2"} if replicas > 1 else {"flush.messages": "1"}
-        configs = REQUIRED | _AS_SENT | durability
         refusals: dict[str, NotCreated] = {}
         for topic in missing:
             try:
-                self._admin.create(topic, replicas, configs)
+                self._admin.create(topic, shape.partitions, replicas, shape.configs(replicas))
             except NotCreated as refusal:
                 if self._admin.describe(topic) is None:  # an administrator may have made it a moment ago
                     refusals[topic] = refusal
         if refusals:
             reasons = "; ".join(dict.fromkeys(map(str, refusals.values())))
-            commands = " && ".join(self._create_command(topic, replicas, configs) for topic in refusals)
+            commands = " && ".join(self._create_command(topic, shape, replicas) for topic in refusals)
             raise LogError(
                 f"cannot create {' and '.join(refusals)}: {reasons}. "
                 f"Run `peerfold init` again once that is mended, or once an administrator has run: {commands}"
@@ -48,6 +65,9 @@ class Topics:
         if facts.partitions != 1:
             fix = "partitions can't be removed, so run `peerfold init` on a new topic"
             yield Finding(f"{topic} has {facts.partitions} partitions, and order needs exactly one ({fix})", fatal=True)
+        yield from self.inspect_durability(topic, facts)
+
+    def inspect_durability(self, topic: str, facts: TopicFacts) -> Iterator[Finding]:
         if not (configs := self._admin.configs(topic)):
             yield Finding(f"the settings of {topic} can't be read (grant DescribeConfigs on it)", fatal=True)
             return
@@ -68,10 +88,10 @@ class Topics:
             fix = f"run `pip install {package}` on every machine, or: {self._alter_command(topic, _AS_SENT)}"
             yield Finding(f"{topic} has compression.type={codec}, which can't be read here ({fix})", fatal=True)
 
-    def _create_command(self, topic: str, replicas: int, configs: Mapping[str, str]) -> str:
-        settings = " ".join(f"--config {key}={value}" for key, value in configs.items())
-        shape = f"--partitions 1 --replication-factor {replicas}"
-        return f"kafka-topics.sh --bootstrap-server {self._server} --create --topic {topic} {shape} {settings}"
+    def _create_command(self, topic: str, shape: Shape, replicas: int) -> str:
+        settings = " ".join(f"--config {key}={value}" for key, value in shape.configs(replicas).items())
+        counts = f"--partitions {shape.partitions} --replication-factor {replicas}"
+        return f"kafka-topics.sh --bootstrap-server {self._server} --create --topic {topic} {counts} {settings}"
 
     def _alter_command(self, topic: str, configs: Mapping[str, str]) -> str:
         settings = ",".join(f"{key}={value}" for key, value in configs.items())

@@ -1,11 +1,26 @@
 """A log in one process's memory, for tests."""
 
+import itertools
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 
-from .protocol import BATCH, Diverged, Finding, Record, StoredSnapshot, Trimmed, check_trim
+from .protocol import (
+    BATCH,
+    RETENTION,
+    Blob,
+    Diverged,
+    Finding,
+    Record,
+    Retention,
+    Section,
+    Store,
+    Stored,
+    Trimmed,
+    check_trim,
+)
 
 
 class MemoryLog:
@@ -14,7 +29,7 @@ class MemoryLog:
         self._grown = threading.Condition()
         self._start = 0
         self._records: list[Record] = []
-        self._snapshots: list[StoredSnapshot] = []
+        self._stores = {section: _MemoryStore(RETENTION.get(section)) for section in Section}
 
     def create(self) -> None:
         """It exists from the start."""
@@ -45,18 +60,58 @@ class MemoryLog:
                 raise Trimmed(self.address, offset, self._start)
             return self._records[offset - self._start : offset - self._start + BATCH]
 
-    def put_snapshot(self, offset: int, data: bytes) -> None:
-        with self._grown:
-            self._snapshots.append(StoredSnapshot(offset, data))
+    def reopened(self) -> "MemoryLog":
+        return self
 
-    def snapshots(self) -> Iterator[StoredSnapshot]:
-        return iter(self._snapshots[::-1])
+    def store(self, section: Section) -> Store:
+        return self._stores[section]
 
     def trim(self, start: int) -> None:
         with self._grown:
             check_trim(self, start)
             self._records, self._start = self._records[start - self._start :], start
-            self._snapshots = [snapshot for snapshot in self._snapshots if snapshot.offset >= start]
 
     def close(self) -> None:
         """Readers that share it may go on."""
+
+
+class _MemoryStore:
+    def __init__(self, retention: Retention | None) -> None:
+        self._retention, self._lock, self._positions = retention, threading.Lock(), itertools.count()
+        self._blobs: deque[tuple[str, Stored]] = deque()
+        """Each with its group."""
+        self._size = 0
+
+    def create(self) -> None:
+        """It exists from the start."""
+
+    def require(self) -> None:
+        """It exists from the start."""
+
+    def inspect(self) -> Sequence[Finding]:
+        return ()
+
+    def put(self, blobs: Sequence[Blob]) -> None:
+        now = time.time_ns() // 1_000_000
+        with self._lock:
+            for name, data, group in blobs:
+                stored = Stored(next(self._positions), time=now, name=name, size=len(data), read=lambda data=data: data)
+                self._blobs.append((group, stored))
+                self._size += len(data)
+            if limit := self._retention:
+                self._drop_while(lambda oldest: self._size > limit.size or oldest.time < now - limit.milliseconds)
+
+    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
+        with self._lock:
+            return reversed([stored for its, stored in self._blobs if its == group and stored.position > after])
+
+    def drop_before(self, position: int) -> None:
+        with self._lock:
+            self._drop_while(lambda oldest: oldest.position < position)
+
+    def _drop_while(self, must_go: Callable[[Stored], bool]) -> None:
+        while self._blobs and must_go(self._blobs[0][1]):
+            self._size -= self._blobs.popleft()[1].size
+
+    def close(self) -> None:
+        """Others that share it may go on."""

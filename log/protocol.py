@@ -1,6 +1,7 @@
-"""What every log promises, and the ways in which one can fail."""
+"""What every log promises, and the store beside it, and the ways in which they can fail."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from ..errors import Error
@@ -14,12 +15,6 @@ class Record(NamedTuple):
     time: int
     """Milliseconds since 1970, by the log's clock and not the sender's."""
     data: bytes
-
-
-class StoredSnapshot(NamedTuple):
-    offset: int
-    data: bytes | None
-    """None if only part of it was written."""
 
 
 class LogError(Error):
@@ -55,13 +50,86 @@ class Finding(NamedTuple):
     fatal: bool
 
 
+class Section(StrEnum):
+    """Of the store, which has what is too large or too plentiful to be an entry."""
+
+    SNAPSHOTS = "snapshots"
+    CODE = "code"
+    OUTPUT = "output"
+
+
+class Retention(NamedTuple):
+    """Past either limit, the oldest blobs go by themselves."""
+
+    size: int
+    milliseconds: int
+
+
+RETENTION = {Section.OUTPUT: Retention(size=1 << 30, milliseconds=7 * 86_400_000)}
+"""The other sections lose nothing but by `drop_before`."""
+
+
+class Blob(NamedTuple):
+    name: str
+    """It need not be unique. That of a snapshot is its offset."""
+    data: bytes
+    group: str = ""
+    """Blobs are listed by group. Snapshots have none."""
+
+
+class Stored(NamedTuple):
+    """A blob as it is listed. Its data is fetched only when it is asked for."""
+
+    position: int
+    """Higher for each later blob of its group, and never used twice."""
+    time: int
+    """Milliseconds since 1970, by the log's clock. 0 for a snapshot in an SQLite file."""
+    name: str
+    size: int
+    read: Callable[[], bytes | None]
+    """None if only part of it was written, or it has been dropped since."""
+
+
+class NoStore(LogError):
+    def __init__(self, section: Section, address: str) -> None:
+        super().__init__(f"there is no store for {section} at {address}; `peerfold init` makes it")
+
+
+class Store(Protocol):
+    """One section, for one thread. Until it has been created, all methods but `create` raise `NoStore`."""
+
+    def create(self) -> None: ...
+
+    def require(self) -> None:
+        """Only make sure that it is there."""
+        ...
+
+    def inspect(self) -> Sequence[Finding]:
+        """What is wrong with its settings."""
+        ...
+
+    def put(self, blobs: Sequence[Blob]) -> None:
+        """In order. After a failure, some of them may be there."""
+        ...
+
+    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
+        """The group's blobs whose positions are higher than `after`."""
+        ...
+
+    def drop_before(self, position: int) -> None:
+        """In a section without groups, drop the blobs whose positions are lower."""
+        ...
+
+    def close(self) -> None: ...
+
+
 class Log(Protocol):
     """Offsets are dense from 0. One thread may read while others use the rest."""
 
     address: str
 
     def create(self) -> None:
-        """Make the log if it doesn't exist, so that it loses nothing."""
+        """Make the log and its store for snapshots if they don't exist, so that they lose nothing."""
         ...
 
     def inspect(self) -> Sequence[Finding]:
@@ -84,14 +152,16 @@ class Log(Protocol):
         """Records from `offset` on, or none if there are none within `timeout` seconds."""
         ...
 
-    def put_snapshot(self, offset: int, data: bytes) -> None: ...
+    def reopened(self) -> "Log":
+        """Another handle on it, for a second reader."""
+        ...
 
-    def snapshots(self) -> Iterator[StoredSnapshot]:
-        """The newest first."""
+    def store(self, section: Section) -> Store:
+        """A new handle on it, which the caller closes. However busy that is, the log does not wait for it."""
         ...
 
     def trim(self, start: int) -> None:
-        """Drop the entries and snapshots before `start`, which must be one of the log's offsets."""
+        """Drop the entries before `start`, which must be one of the log's offsets."""
         ...
 
     def close(self) -> None: ...

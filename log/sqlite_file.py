@@ -1,27 +1,34 @@
-"""Opening an SQLite log's file, and writing to it in turn with other processes."""
+"""Opening the files of an SQLite log and its store, and writing to them in turn with other processes."""
 
 import os
+import shutil
 import sqlite3
 import time
-import uuid
 from collections.abc import Generator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from .protocol import LogError, OutcomeUnknown, Unavailable
+from .protocol import Blob, Finding, LogError, OutcomeUnknown, Retention, Unavailable
 
 FORMAT = 1
 LOCK_TIMEOUT = 5.0
 _APPLICATION_ID = int.from_bytes(b"pfld")
-_SCHEMA = (
+LOG_SCHEMA = (
     "CREATE TABLE identity (id TEXT NOT NULL)",
+    "INSERT INTO identity VALUES (lower(hex(randomblob(16))))",
     "CREATE TABLE entries (position INTEGER PRIMARY KEY, time INTEGER NOT NULL, data BLOB NOT NULL)",
     "CREATE TABLE snapshots (position INTEGER NOT NULL, data BLOB NOT NULL)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
 )
+STORE_SCHEMA = (
+    "CREATE TABLE blobs (position INTEGER PRIMARY KEY AUTOINCREMENT, time INTEGER NOT NULL, "
+    "in_group TEXT NOT NULL, name TEXT NOT NULL, data BLOB NOT NULL)",
+    "CREATE INDEX blobs_by_group ON blobs (in_group)",
+)
+_STAMP = f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"
+_ROW_BYTES = 256
+"""About what a blob takes beside its data."""
 _PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")
 
 
@@ -57,21 +64,29 @@ def connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def create(path: Path) -> None:
+def create(path: Path, schema: Sequence[str], like: Path | None = None) -> None:
+    """A new file is private, or has the mode of the file that it is `like`."""
     with translated(path):
         # SQLite gives its side files the mode of this one. A file that exists must not be opened: closing any
         # descriptor of it drops the locks of all this process's connections, and others then delete their WAL.
         with suppress(FileExistsError):
             path.resolve().touch(mode=0o600, exist_ok=False)
+            if like:
+                shutil.copymode(like, path)
         with _turn(path), closing(_connect(path)) as connection:
             if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 return
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("BEGIN IMMEDIATE")
-            for statement in _SCHEMA:
+            for statement in *schema, *_STAMP:
                 connection.execute(statement)
-            connection.execute("INSERT INTO identity VALUES (?)", [uuid.uuid4().hex])
             connection.execute("COMMIT")
+
+
+def inspect_mode(path: Path, risk: str) -> Sequence[Finding]:
+    if os.name == "posix" and (mode := path.stat().st_mode & 0o777) & 0o007:
+        return [Finding(f"the file's mode is {mode:o}, and {risk} (chmod 600)", fatal=False)]
+    return ()
 
 
 @contextmanager
@@ -131,7 +146,28 @@ class Writer:
     def drop_before(self, start: int) -> None:
         with self._transaction() as connection:
             connection.execute("DELETE FROM entries WHERE position < ?", [start])
-            connection.execute("DELETE FROM snapshots WHERE position < ?", [start])
+
+    def drop_snapshots(self, before: int) -> None:
+        with self._transaction() as connection:
+            connection.execute("DELETE FROM snapshots WHERE rowid < ?", [before])
+
+    def put_blobs(self, blobs: Sequence[Blob], retention: Retention | None) -> None:
+        """A blob's position counts the bytes up to its end, so the newest so many bytes are a range of positions."""
+        with self._transaction() as connection:
+            [(position,)] = connection.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")
+            now = time.time_ns() // 1_000_000
+            for name, data, group in blobs:
+                position += len(data) + _ROW_BYTES
+                connection.execute("INSERT INTO blobs VALUES (?, ?, ?, ?, ?)", [position, now, group, name, data])
+            if retention:
+                size, milliseconds = retention
+                kept = "SELECT position FROM blobs WHERE position - length(data) >= ? AND time >= ?"
+                dropping = f"DELETE FROM blobs WHERE position < ({kept} ORDER BY position LIMIT 1)"
+                connection.execute(dropping, [position - size, now - milliseconds])
+
+    def drop_blobs(self, before: int) -> None:
+        with self._transaction() as connection:
+            connection.execute("DELETE FROM blobs WHERE position < ?", [before])
 
     def close(self) -> None:
         if self._connection is not None:

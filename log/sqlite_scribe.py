@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 
 import msgpack
 
-from .protocol import LogError, OutcomeUnknown, Unavailable
+from .protocol import Blob, LogError, OutcomeUnknown, Retention, Unavailable
 from .sqlite_file import Writer
 
 _ERRORS = {error.__name__: error for error in (LogError, Unavailable, OutcomeUnknown)}
@@ -35,6 +35,15 @@ class Scribe:
 
     def drop_before(self, start: int) -> None:
         self._call("drop_before", start)
+
+    def drop_snapshots(self, before: int) -> None:
+        self._call("drop_snapshots", before)
+
+    def put_blobs(self, blobs: Sequence[Blob], retention: Retention | None) -> None:
+        self._call("put_blobs", blobs, retention)
+
+    def drop_blobs(self, before: int) -> None:
+        self._call("drop_blobs", before)
 
     def _call(self, *request: object) -> Any:
         try:

@@ -9,6 +9,7 @@ from ..client.recovery import advances, bookmarks
 from ..client.recovery.advances import Advance
 from ..client.recovery.bookmarks import Bookmark, Lineage
 from ..client.snapshots import anchor_of
+from ..log.protocol import Log, LogError
 from ..reactions.messages import Identity
 from ..replica.changes import Claimed, NodeJoined, NodeLeft
 from ..replica.language.entry import Entry
@@ -20,6 +21,17 @@ from . import linux
 logger = logging.getLogger("peerfold")
 
 _PAUSE_MS = 1000
+
+
+def check_log(log: Log, folder: DataDir) -> Lineage:
+    """Refuse a log that has not begun, or that has gone back since a node last used this folder."""
+    lineage = Lineage.of(log)
+    known = bookmarks.read(folder, lineage) or bookmarks.in_default_folders(lineage)
+    bookmarks.refuse_if_gone_back(log, known)
+    if not log.bounds().stop:
+        raise LogError(f"{log.address} has no first entry; `peerfold init` writes it")
+    # A trim has taken the first entry, but a backup may bring it back.
+    return lineage._replace(origin=lineage.origin or next((each.origin for each in known if each.origin), None))
 
 
 class _OnDisk(NamedTuple):

@@ -116,3 +116,12 @@ def allow_files(count: int) -> int:
 
 def allow_all_files() -> int:
     return allow_files(resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+
+
+def sync_file_system(path: Path) -> None:
+    """Have all that was written to its file system on the disk. For many small files, this beats an fsync of each."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        _checked(_libc.syncfs(descriptor))
+    finally:
+        os.close(descriptor)

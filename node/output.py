@@ -1,4 +1,4 @@
-"""Taking in what workers print: secrets are blanked out, and the rest goes to files of a capped size."""
+"""Taking in what workers print: secrets are blanked out, and the rest goes to capped files, or the store too."""
 
 import logging
 import os
@@ -12,10 +12,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from ..client import item_output
 from ..client.data_dir import DataDir
-from ..client.output import SlotFiles
+from ..client.output import items
+from ..client.output.files import SlotFiles
 from ..replica.slot import Slot
+from .shipper import Backlog, Shipper
 
 logger = logging.getLogger("peerfold")
 
@@ -34,6 +35,8 @@ class Source(NamedTuple):
     slot: Slot
     token: int
     item: int | None = None
+    shared: Backlog | None = None
+    """If it goes to the store too."""
 
 
 class Redactor:
@@ -101,7 +104,8 @@ class _Tap:
 
     def __init__(self, folder: DataDir, source: Source, secrets: Collection[bytes]) -> None:
         self._folder, self._slot, self.redactor = folder, source.slot, Redactor(secrets)
-        self.lines = None if source.item is None else _ItemLines(item_output.label(source.item, source.token))
+        self.lines = None if source.item is None else _ItemLines(items.label(source.item, source.token))
+        self.shared = source.shared
         self.is_new, self.has_failed, self._unfinished = source.item is None, False, b""
 
     @cached_property
@@ -121,7 +125,8 @@ class _Tap:
 class Output:
     """Only `run`, `close` and `record` touch the disk, so a slow one never holds up the node's loop."""
 
-    def __init__(self, folder: DataDir, node: str, file_size: int, *, echo: bool) -> None:
+    def __init__(self, folder: DataDir, node: str, file_size: int, shipper: Shipper, *, echo: bool) -> None:
+        self._shipper = shipper
         self._folder, self._node, self._file_size, self._echo = folder, node, file_size, echo
         self._selector, self._lock = selectors.EpollSelector(), threading.Lock()
         self._taps: dict[int, _Tap] = {}
@@ -158,6 +163,8 @@ class Output:
             self._write(tap, last_words.encode(errors="backslashreplace"), is_last=True)
             if tap.lines:
                 self._store(tap, tap.files.failures, tap.lines.latest)
+        if tap.shared:
+            self._shipper.finish(tap.shared)
 
     def run(self) -> None:
         tidy_at = 0.0
@@ -179,6 +186,8 @@ class Output:
         return True
 
     def _write(self, tap: _Tap, data: bytes, *, is_last: bool = False) -> None:
+        if tap.shared:
+            self._shipper.write(tap.shared, data)
         if tap.lines and not (data := tap.lines.feed(data, is_last=is_last)):
             return  # so an item that prints nothing costs the disk nothing
         if self._echo:

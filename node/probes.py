@@ -88,33 +88,12 @@ def _hang_up(link: socket.socket) -> None:
         link.shutdown(socket.SHUT_RDWR)
 
 
-class _Command:
-    """One run of a check's command. It is the warden's child, so that nothing of it can outlive the node."""
-
-    def __init__(self) -> None:
-        self.ended = threading.Event()
-        self.failure: Failure | None = None
-
-    def started(self, pid: int) -> None:
-        pass
-
-    def rang(self) -> None:
-        pass
-
-    def cannot_start(self, why: str) -> None:
-        self.failure = Failure(f"its command cannot start: {why}", may_be_starting=False)
-
-    def gone(self, status: int | None) -> None:
-        if status is None:
-            self.failure = Failure("its command was lost with the lease or the warden", is_verdict=False)
-        elif status and self.failure is None:
-            self.failure = Failure(f"its command {describe_exit(status)}", may_be_starting=status not in _NOT_RUN)
-        self.ended.set()
-
-
 def _run(warden: WardenLink, launch: Launch, timeout: int) -> Failure | None:
-    warden.start(name := warden.new_name(), launch, command := _Command())
-    if command.ended.wait(timeout / 1000):
-        return command.failure
-    warden.stop(name, grace=0)
-    return Failure(f"its command did not end in {format_duration(timeout)}")
+    if (ending := warden.run(launch, timeout)) is None:
+        return Failure(f"its command did not end in {format_duration(timeout)}")
+    status, refusal = ending
+    if status is None:
+        return Failure("its command was lost with the lease or the warden", is_verdict=False)
+    if refusal:
+        return Failure(f"its command cannot start: {refusal}", may_be_starting=False)
+    return Failure(f"its command {describe_exit(status)}", may_be_starting=status not in _NOT_RUN) if status else None

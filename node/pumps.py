@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from ..client import snapshots
+from ..errors import Error
 from ..log.protocol import Log, LogError
 from ..reactions.messages import SaveSnapshot
 from ..replica.bugs import describe_error
@@ -23,11 +24,11 @@ class Outage:
     def __init__(self, doing: str) -> None:
         self._doing, self._last = doing, ""
 
-    def note(self, error: LogError | None) -> None:
+    def note(self, error: Error | None) -> None:
         if error is not None and str(error) != self._last:
-            logger.warning("cannot %s the log: %s", self._doing, error)
+            logger.warning("cannot %s: %s", self._doing, error)
         elif error is None and self._last:
-            logger.info("can %s the log again", self._doing)
+            logger.info("can %s again", self._doing)
         self._last = str(error or "")
 
 
@@ -38,6 +39,7 @@ class Appender:
         self._log, self._stale_after, self._on_append = log, stale_after, on_append
         self._waiting: deque[tuple[int, bytes]] = deque()
         self._filled = threading.Condition()
+        self._is_stopped = False
 
     def append(self, commands: Sequence[Command]) -> None:
         """They go in one write."""
@@ -46,11 +48,16 @@ class Appender:
             self._waiting += entries
             self._filled.notify()
 
+    def stop(self) -> None:
+        with self._filled:
+            self._is_stopped = True
+            self._filled.notify()
+
     def run(self) -> None:
-        outage = Outage("append to")
-        while True:
+        outage = Outage("append to the log")
+        while not self._is_stopped:
             with self._filled:
-                self._filled.wait_for(lambda: self._waiting)
+                self._filled.wait_for(lambda: self._waiting or self._is_stopped)
                 oldest = linux.now() - self._stale_after
                 entries = [entry for queued, entry in self._waiting if queued >= oldest]
                 self._waiting.clear()
@@ -66,17 +73,20 @@ class Appender:
 class Snapshotter:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._due: SimpleQueue[SaveSnapshot] = SimpleQueue()
+        self._due: SimpleQueue[SaveSnapshot | None] = SimpleQueue()
 
     def save(self, order: SaveSnapshot) -> None:
         self._due.put(order)
 
+    def stop(self) -> None:
+        self._due.put(None)
+
     def run(self) -> None:
-        while True:
-            order = self._due.get()
+        while order := self._due.get():
             while not self._due.empty():
                 # Only the latest is worth saving, and it may take the room of those that it replaces.
-                later = self._due.get()
+                if (later := self._due.get()) is None:
+                    return
                 order = SaveSnapshot(later.step, max(order.most_bytes, later.most_bytes))
             try:
                 if snapshots.save(self._log, order.step.replica, order.step.entry, order.most_bytes):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from queue import Queue
 
 from ..client.follower import Follower
@@ -40,16 +41,17 @@ class Reader:
         self,
         me: Identity,
         follower: Follower,
-        bookmarker: Bookmarker,
+        bookmarker: Bookmarker | None,
         post: Callable[[Fetched | Read | Restored], None],
     ) -> None:
         self._me, self._follower, self._bookmarker, self._post = me, follower, bookmarker, post
         self._position = follower.replica.offset + 1
-        self._batches: Queue[tuple[Sequence[Entry], int]] = Queue()
-        """Each with when it was fetched."""
+        self._batches: Queue[tuple[Sequence[Entry], int] | None] = Queue()
+        """Each with when it was fetched. None follows the last."""
         self._fetched_bytes = self._folded_bytes = 0
         self._credit = threading.Semaphore(_STEPS_AHEAD)
         self._has_appended = threading.Event()
+        self._is_stopped = False
 
     def taken(self) -> None:
         """The loop has taken a `Read`."""
@@ -59,9 +61,19 @@ class Reader:
         """The node has appended something, and may be waiting to read it back."""
         self._has_appended.set()
 
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._credit.release()
+
     def fetch(self) -> None:
-        outage, paid_until = Outage("read"), 0.0
-        while True:
+        try:
+            self._fetch()
+        finally:
+            self._batches.put(None)
+
+    def _fetch(self) -> None:
+        outage, paid_until = Outage("read the log"), 0.0
+        while not self._is_stopped:
             try:
                 entries = self._next_entries()
             except Unavailable as error:
@@ -90,7 +102,7 @@ class Reader:
         self._batches.join()
         self._follower.leap(trimmed)
         replica = self._follower.replica
-        if self._me.is_member(replica):  # the snapshot may have new claims of this node
+        if self._bookmarker and self._me.is_member(replica):  # the snapshot may have new claims of this node
             self._bookmarker.write(replica, read_entry(self._follower.log, replica.offset))
         self._position = replica.offset + 1
         self._post(Restored(replica))
@@ -107,15 +119,15 @@ class Reader:
             self._batches.join()
 
     def fold(self) -> None:
-        while True:
-            entries, fetched_at = self._batches.get()
+        for entries, fetched_at in iter(self._batches.get, None):
             steps: list[Step] = []
-            for entry in entries:
+            for entry in takewhile(lambda _: not self._is_stopped, entries):
                 began = linux.now()
                 step = self._follower.fold(entry)
                 if (took := linux.now() - began) > _SLOW_MS:
                     logger.warning("the entry at offset %d took %.1f s to fold", entry.offset, took / 1000)
-                self._bookmarker.note(step)
+                if self._bookmarker:
+                    self._bookmarker.note(step)
                 steps.append(step)
                 # An array's claim follows its release, and one step of the loop does for both.
                 if len(steps) > 1 or entry is entries[-1] or not isinstance(step.command, Release):

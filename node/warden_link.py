@@ -10,8 +10,8 @@ import threading
 import time
 from contextlib import suppress
 from itertools import count, takewhile
-from queue import SimpleQueue
-from typing import Protocol
+from queue import Empty, SimpleQueue
+from typing import NamedTuple, Protocol
 
 from ..log.kafka_settings import ENVIRONMENT_PREFIX
 from . import linux, secrets, trees
@@ -39,8 +39,35 @@ class Listener(Protocol):
         """It and all its descendants are dead. With None, it was lost with the lease or the warden."""
 
 
+class Ending(NamedTuple):
+    status: int | None
+    """None if it was lost with the lease or the warden."""
+    refusal: str | None
+    """Why it could not start."""
+
+
+class _Command:
+    """The listener for a process that is only waited for."""
+
+    def __init__(self) -> None:
+        self.endings: SimpleQueue[Ending] = SimpleQueue()
+        self._refusal: str | None = None
+
+    def started(self, pid: int) -> None:
+        pass
+
+    def rang(self) -> None:
+        pass
+
+    def cannot_start(self, why: str) -> None:
+        self._refusal = why
+
+    def gone(self, status: int | None) -> None:
+        self.endings.put(Ending(status, self._refusal))
+
+
 class WardenLink:
-    """Starts and stops processes through a warden, and replaces a warden that dies. No method but `supervise` waits."""
+    """Starts and stops processes through a warden, and replaces a warden that dies. Only `supervise` and `run` wait."""
 
     def __init__(self, lease: int, report: CrashReport) -> None:
         self._margin = min(lease // 10, 500)
@@ -67,6 +94,15 @@ class WardenLink:
 
     def start(self, name: int, launch: Launch, listener: Listener) -> None:
         self._order(["start", name, launch], name, listener)
+
+    def run(self, launch: Launch, timeout: int) -> Ending | None:
+        """A process that is no worker. Returns None, and has it killed, if it takes more milliseconds than that."""
+        self.start(name := self.new_name(), launch, command := _Command())
+        try:
+            return command.endings.get(timeout=timeout / 1000)
+        except Empty:
+            self.stop(name, grace=0)
+            return None
 
     def refuse(self, name: int, why: str, listener: Listener) -> None:
         """Have it end as one that the warden can't start does."""

@@ -5,10 +5,13 @@ import os
 import signal
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
-from ..reactions.messages import Identity, StartWorker, StopWorker, WorkerGone, WorkerReady, WorkerUnhealthy
+from ..client.output.shared import Run
+from ..reactions.messages import Identity, Setback, StartWorker, StopWorker, WorkerGone, WorkerReady, WorkerUnhealthy
+from ..reactions.work import as_cause
 from ..replica.exit_status import describe_exit
 from ..replica.language.job_spec import OnDisconnect, StopScope
 from ..replica.slot import Slot
@@ -20,12 +23,14 @@ from .launch import Launch
 from .memory import MemoryLimits
 from .output import Output, Source, path_of
 from .probes import probe_for
+from .shipper import Backlog
 from .warden_link import WardenLink
 
 logger = logging.getLogger("peerfold")
 
 _FILES_A_WORKER, _FILES_BESIDES = 3, 24
 """That the warden keeps open. The node keeps fewer."""
+_SHARING_SECONDS = 2
 
 Post = Callable[[WorkerReady | WorkerUnhealthy | WorkerGone], None]
 
@@ -33,9 +38,10 @@ Post = Callable[[WorkerReady | WorkerUnhealthy | WorkerGone], None]
 class _Worker:
     """It hears from the warden and from its check, and tells the node's loop."""
 
-    def __init__(self, order: StartWorker, name: int, post: Post, limits: MemoryLimits, dead: "_Dead") -> None:
-        self.slot, self.token, self.name = order.slot, order.token, name
-        self.source, self.was_stopped = Source(order.slot, order.token, order.item), False
+    def __init__(self, source: Source, name: int, post: Post, limits: MemoryLimits, dead: "_Dead") -> None:
+        self.slot, self.token, self.name = source.slot, source.token, name
+        self.source, self.was_stopped = source, False
+        self.setback: Setback | None = None
         self._post, self._limits, self._dead = post, limits, dead
         self.pipe: int | None = None
         """None for a worker that has been refused."""
@@ -63,7 +69,8 @@ class _Worker:
 
     def cannot_start(self, why: str) -> None:
         logger.warning("%s cannot start: %s", self.slot, why)
-        self.last_words = f"peerfold: cannot start: {why}\n"
+        details = self.setback.details if self.setback else ""
+        self.last_words = f"{details}peerfold: cannot start: {why}\n"
 
     def gone(self, status: int | None) -> None:
         if self.check:
@@ -103,9 +110,15 @@ class Workers:
             logger.warning("it has %d peers, but %s", me.machine.peers, self._too_many)
 
     def start(self, order: StartWorker, more_variables: dict[str, str]) -> None:
-        task, worker = order.task, _Worker(order, self._warden.new_name(), self._post, self._limits, self._dead)
+        run = Run(slot=order.slot, token=order.token, node=self._me.name, item=order.item)
+        source = Source(order.slot, order.token, order.item, shared=Backlog(run) if order.job.shares_output else None)
+        task, worker = order.task, _Worker(source, self._warden.new_name(), self._post, self._limits, self._dead)
         with self._lock:
             self._live[order.slot, order.token] = worker
+        if isinstance(order.code, Setback):
+            worker.setback = order.code
+            self._warden.refuse(worker.name, f"it {order.code.why}", worker)
+            return
         try:
             self._check_room(order)
             if order.rank:
@@ -118,7 +131,7 @@ class Workers:
         launch = Launch(
             argv=environment.arguments(order),
             env=environment.variables(order, self._me.name, self._gpus) | more_variables | values,
-            cwd=task.cwd,
+            cwd=environment.folder(order),
             output=path_of(worker.pipe),
             keep=order.job.on_disconnect is OnDisconnect.KEEP,
             stop_signal=signal.Signals[order.job.stop_signal],
@@ -152,10 +165,19 @@ class Workers:
         """In a thread of its own, since output that is stuck must not hold up the news of other workers' checks."""
         while True:
             worker, status = self._dead.get()
-            self._post(WorkerGone(worker.slot, worker.token, status, self._bury(worker, status)))
+            gone = WorkerGone(worker.slot, worker.token, status, self._bury(worker, status))
+            if (shared := worker.source.shared) and not shared.is_sent.is_set():
+                self._spawn(partial(self._post_once_sent, gone, shared))
+            else:
+                self._post(gone)
+
+    def _post_once_sent(self, gone: WorkerGone, shared: Backlog) -> None:
+        """So whoever learns of its end can read all its output, unless the store is slow."""
+        shared.is_sent.wait(_SHARING_SECONDS)
+        self._post(gone)
 
     def _bury(self, worker: _Worker, status: int | None) -> str | None:
-        """Its output is whole on the disk before anyone can learn that it has ended. Returns any limit's verdict."""
+        """Its output is whole on the disk before anyone can learn that it has ended. Returns why, if the node knows."""
         with self._lock:
             del self._live[worker.slot, worker.token]
         if why := self._limits.lift(worker.name):
@@ -166,4 +188,4 @@ class Workers:
             self._output.record(worker.source, worker.last_words)
         else:
             self._output.close(worker.pipe, worker.last_words)
-        return why
+        return as_cause(worker.setback.why) if worker.setback else why

@@ -96,6 +96,28 @@ class PortsReserved:
     """Empty if too few are free. The worker then fails to start, and says so."""
 
 
+class Workplace(NamedTuple):
+    """Where a node has put a job's code."""
+
+    folder: str
+    environment: str | None
+    """None if the code declares no dependencies."""
+
+
+class Setback(NamedTuple):
+    """Why a node has no workplace for a job's code."""
+
+    why: str
+    """One line, as in "could not fetch the code"."""
+    details: str = ""
+
+
+@frozen
+class CodeDone:
+    code: str
+    outcome: Workplace | Setback
+
+
 @frozen
 class WorkerReady:
     slot: Slot
@@ -136,7 +158,16 @@ class AskedToLeave:
 
 
 Event = (
-    Fetched | Read | Restored | PortsReserved | WorkerReady | WorkerUnhealthy | WorkerGone | WorkerAsks | AskedToLeave
+    Fetched
+    | Read
+    | Restored
+    | PortsReserved
+    | CodeDone
+    | WorkerReady
+    | WorkerUnhealthy
+    | WorkerGone
+    | WorkerAsks
+    | AskedToLeave
 )
 
 
@@ -167,6 +198,18 @@ class FreePorts:
     ports: Ports
 
 
+@frozen
+class PrepareCode:
+    """Fetch it, and build its environment. It is answered by `CodeDone`, and kept until `FreeCode`."""
+
+    code: str
+
+
+@frozen
+class FreeCode:
+    code: str
+
+
 class Rank(NamedTuple):
     """A worker's place in a task with `distributed`."""
 
@@ -191,6 +234,8 @@ class StartWorker:
     """Of the task's placeholders."""
     item: int | None = None
     rank: Rank | None = None
+    code: Workplace | Setback | None = None
+    """With a setback, the worker fails to start, and says why."""
 
 
 @frozen
@@ -236,4 +281,6 @@ class Exit:
     """False if the log could not be told."""
 
 
-Effect = Append | ExtendLease | ReservePorts | FreePorts | StartWorker | StopWorker | Wire | SaveSnapshot | Say | Exit
+WorkEffect = ExtendLease | ReservePorts | FreePorts | PrepareCode | FreeCode | StartWorker | StopWorker | Wire
+"""Those that a node with worker processes and an embedded one carry out differently."""
+Effect = WorkEffect | Append | SaveSnapshot | Say | Exit

@@ -1,15 +1,14 @@
 """Closing the gap between what a node should run, what it holds, and what it runs."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cached_property
 
 from attrs import evolve
 
-from ..replica import limits
 from ..replica.handlers.items import items_on_offer
 from ..replica.job_state import Job
-from ..replica.language.commands import Claim, Ready, Release, SlotReport, Unready
+from ..replica.language.commands import Claim, Ready, Release, Unready
 from ..replica.language.placeholders import as_written
 from ..replica.language.ports import Ports
 from ..replica.language.units import OFF
@@ -17,8 +16,8 @@ from ..replica.slot import Slot
 from ..replica.state import Location, Replica, Tally
 from ..scheduler.base.maps import Map
 from ..scheduler.model.machine import GPU, WHOLE
+from .code import awaits_code, follow_code, reports_to_rollouts
 from .duties import Duty, duties
-from .lease import NEVER
 from .locations import leader, location_to_claim, named_values, own_values
 from .messages import (
     Append,
@@ -33,10 +32,9 @@ from .messages import (
     Wire,
 )
 from .ranks import Ranks, rank_of, ranks_by_task
+from .requests import Requests
 from .streams import Graph, is_settled
 from .work import Phase, Reserved, Run, Work, as_cause, report_of
-
-_Request = type[Claim | Ready | Unready | Release]
 
 _GATHERING_MS = 20
 """The longest that an item's release waits for others."""
@@ -49,7 +47,10 @@ def reconcile(
     member = me.is_member(replica)
     wanted = duties(me, replica) if member and not leaving else {}
     held = dict(replica.claims_by_node.get(me.name, Map[Slot, int]()).items()) if member else {}
+    work, about_code = follow_code(work, me, replica, wanted)
     reconciler = _Reconciler(work, me, replica, now)
+    reconciler.effects += about_code
+    reconciler.report_code()
     reconciler.stop_unwanted(wanted, held)
     reconciler.free_unwanted_ports(wanted)
     reconciler.serve_streams(wanted)
@@ -63,9 +64,8 @@ class _Reconciler:
         self.work, self.me, self.replica, self.now = work, me, replica, now
         self.runs = dict(work.runs.items())
         self.reserved = dict(work.reserved.items())
-        self.asked_at: dict[tuple[str, Slot, int], int] = {}
         self.back_offs: dict[tuple[Slot, int], int] = {}
-        self.requests: dict[_Request, list[SlotReport]] = {Release: [], Unready: [], Ready: [], Claim: []}
+        self.requests = Requests(me, work.asked_at, now)
         self.effects: list[Effect] = []
         self.wakes: list[int] = []
         self._awaited: dict[str, bool] = {}
@@ -82,18 +82,25 @@ class _Reconciler:
             elif lost and (run.phase is Phase.RUNNING or run.grace):
                 self._stop(slot, evolve(run, grace=0))  # someone else may hold the slot already
             elif run.phase is Phase.RUNNING and (slot not in useful or wanted[slot].uses() != run.uses):
-                self._stop(slot, run)
+                if not self._awaits_new_code(run, wanted.get(slot)):
+                    self._stop(slot, run)
             elif run.phase is Phase.RUNNING:
                 self._tend(slot, run, wanted[slot])
             if (run := self.runs.get(slot)) and run.why and not lost and self.replica.claims[slot].ready:
-                self._ask(Unready, slot, evolve(report_of(slot, run.token), why=run.why))
+                self.requests.ask(Unready, slot, evolve(report_of(slot, run.token), why=run.why))
         for slot, token in held.items():
             if slot not in self.runs and slot not in useful:
                 self.runs[slot] = Run(token, Phase.OVER, report=report_of(slot, token))
         gathering = self._gathering(wanted)
         for slot in held:
             if (run := self.runs.get(slot)) and run.report and slot not in gathering:
-                self._ask(Release, slot, run.report)
+                self.requests.ask(Release, slot, run.report)
+
+    def _awaits_new_code(self, run: Run, duty: Duty | None) -> bool:
+        """No rollout holds back an update that stops all workers. So the old one goes on, if it is in nobody's way."""
+        return (
+            duty is not None and duty.spec.code != run.code and awaits_code(self.work, duty) and duty.uses() == run.uses
+        )
 
     def _gathering(self, wanted: dict[Slot, Duty]) -> Collection[Slot]:
         """Items that have just ended wait a moment for others, with which to share their entries.
@@ -118,7 +125,7 @@ class _Reconciler:
             self.effects.append(Say(Level.WARNING if run.is_unhealthy else Level.INFO, f"{slot} is replaced: it {why}"))
             self._stop(slot, evolve(run, why=why))
         elif not self.replica.claims[slot].ready and self._is_ready(run, duty):
-            self._ask(Ready, slot, report_of(slot, run.token))
+            self.requests.ask(Ready, slot, report_of(slot, run.token))
 
     def _what_has_moved(self, slot: Slot, run: Run, duty: Duty) -> str | None:
         """While the worker that it names has no successor, it runs on."""
@@ -127,7 +134,7 @@ class _Reconciler:
         return next((as_cause(f"names {as_written(name)}, which has changed") for name in moved), None)
 
     def _is_ready(self, run: Run, duty: Duty) -> bool:
-        if run.ready or duty.task.check or duty.spec.ready_after == OFF:
+        if run.ready or duty.task.check or duty.task.embedded or duty.spec.ready_after == OFF:
             return run.ready
         if self.now < (due := run.started + duty.spec.ready_after):
             self.wakes.append(due)
@@ -150,7 +157,9 @@ class _Reconciler:
             if job.flow is None or (run := self.runs.get(slot)) is None or run.phase is not Phase.RUNNING:
                 continue
             requests = tuple(request for request in run.requests if not is_settled(request, job))
-            self.effects += [Append(request) for request in requests if self._is_due(request.name, slot, run.token)]
+            self.effects += [
+                Append(request) for request in requests if self.requests.is_due(request.name, slot, run.token)
+            ]
             if run.epoch != job.epoch and slot in job.flow.endpoints:
                 graph = graphs.setdefault(slot.job, Graph(self.replica, job, job.flow))
                 self.effects.append(Wire(slot, run.token, graph.wiring(slot, task)))
@@ -158,7 +167,7 @@ class _Reconciler:
                 self.runs[slot] = evolve(run, requests=requests, epoch=job.epoch)
 
     def start_or_claim(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
-        due = {slot: duty for slot, duty in wanted.items() if slot not in self.runs}
+        due = {slot: duty for slot, duty in wanted.items() if not (slot in self.runs or awaits_code(self.work, duty))}
         due = {slot: duty for slot, duty in due.items() if not self._backing_off(slot, duty.job, held)}
         for slot, duty in due.items():
             if slot in held and not duty.task.distributed:
@@ -178,8 +187,9 @@ class _Reconciler:
 
     def _between_items(self, wanted: dict[Slot, Duty]) -> dict[Slot, Duty]:
         """An array's slot is claimed right behind its release, which saves each item a round trip through the log."""
-        released = (slot for command, slot, _ in self.asked_at if command == Release.name)
-        return {slot: wanted[slot] for slot in released if slot in wanted and wanted[slot].task.items}
+        released = (slot for command, slot, _ in self.requests.asked_at if command == Release.name)
+        arrays = {slot: wanted[slot] for slot in released if slot in wanted and wanted[slot].task.items}
+        return {slot: duty for slot, duty in arrays.items() if not awaits_code(self.work, duty)}
 
     def _with_items(self, slots: dict[Slot, Duty]) -> dict[Slot, Duty]:
         """Less those of arrays that have no item to give."""
@@ -196,7 +206,9 @@ class _Reconciler:
             self.effects.append(ReservePorts(slot, duty.task.ports))
         if (ports := self._ports_for(slot, duty)) is not None:
             report, location = report_of(slot), location_to_claim(self.me, self.replica, duty, ports)
-            self._ask(Claim, slot, evolve(report, address=location.address, ports=ports) if location else report)
+            self.requests.ask(
+                Claim, slot, evolve(report, address=location.address, ports=ports) if location else report
+            )
 
     def _ports_for(self, slot: Slot, duty: Duty) -> Ports | None:
         """None until they are reserved."""
@@ -219,7 +231,7 @@ class _Reconciler:
         if location.ports != self._ports_for(slot, duty):
             # A claim that was made long ago has landed, and its ports may be another worker's by now.
             self.runs[slot] = Run(token, Phase.OVER, report=(report := report_of(slot, token)))
-            self._ask(Release, slot, report)
+            self.requests.ask(Release, slot, report)
             return
         named = named_values(self.replica, slot, duty)
         known = {placeholder: value for placeholder, value in named.items() if value is not None}
@@ -237,6 +249,7 @@ class _Reconciler:
             ports=location.ports,
             named=tuple(known.items()),
             item=self.replica.claims[slot].item,
+            code=duty.spec.code,
         )
         start = StartWorker(
             slot=slot,
@@ -249,6 +262,7 @@ class _Reconciler:
             item=self.replica.claims[slot].item,
             values=own_values(self.replica, slot, duty, location) | known,
             rank=rank_of(self.replica, slot, ranks) if ranks else None,
+            code=self.work.code[duty.spec.code] if duty.spec.code else None,
         )
         self.effects.append(start)
         if start.item is None:
@@ -295,35 +309,18 @@ class _Reconciler:
             self.wakes.append(until)
         return self.now < until
 
-    def _ask(self, command: _Request, slot: Slot, report: SlotReport) -> None:
-        if self._is_due(command.name, slot, report.token or 0):
-            self.requests[command].append(report)
-
-    def _is_due(self, command: str, slot: Slot, token: int) -> bool:
-        """A request is sent at once, and again every beat until reading it back makes it needless."""
-        asked_at = self.work.asked_at.get(key := (command, slot, token), NEVER)
-        due = self.now >= asked_at + self.me.beat
-        self.asked_at[key] = self.now if due else asked_at
-        self.wakes.append(self.asked_at[key] + self.me.beat)
-        return due
+    def report_code(self) -> None:
+        for report, revision in reports_to_rollouts(self.work, self.me, self.replica):
+            if self.requests.is_due(report.name, Slot(report.job, "", 0), revision):
+                self.effects.append(Append(report))
 
     def finish(self) -> tuple[Work, list[Effect]]:
-        appends = [
-            Append(command(node=self.me.name, process=self.me.process, slots=slots))
-            for command, reports in self.requests.items()
-            for slots in _in_entries(reports)
-        ]
         work = Work(
             runs=Map(self.runs.items()),
-            asked_at=Map(self.asked_at.items()),
+            asked_at=Map(self.requests.asked_at.items()),
             back_offs=Map(self.back_offs.items()),
             reserved=Map(self.reserved.items()),
-            wake_at=min(self.wakes, default=None),
+            code=self.work.code,
+            wake_at=min([*self.wakes, *self.requests.wakes()], default=None),
         )
-        return work, [*self.effects, *appends]
-
-
-def _in_entries(reports: list[SlotReport]) -> Iterable[tuple[SlotReport, ...]]:
-    are_long = any(report.address or report.why for report in reports)
-    size = limits.CLAIMS_AN_ENTRY // 2 if are_long else limits.CLAIMS_AN_ENTRY
-    return (tuple(reports[start : start + size]) for start in range(0, len(reports), size))
+        return work, [*self.effects, *self.requests.appends()]

@@ -13,6 +13,7 @@ from .lease import NEVER, Lease, heard, renewed, send_beat
 from .messages import (
     Append,
     AskedToLeave,
+    CodeDone,
     Effect,
     Event,
     Exit,
@@ -35,7 +36,7 @@ from .preview import last_sure_beat, may_be_member
 from .reconcile import reconcile
 from .rest import has_work_left, is_in_flight, sends_the_ticks
 from .watch import Watch, evictions
-from .work import Phase, Work, on_gone, on_ports, on_ready, on_request, on_unhealthy
+from .work import Phase, Work, on_code, on_gone, on_ports, on_ready, on_request, on_unhealthy
 
 
 @frozen
@@ -105,6 +106,8 @@ def _absorb(state: NodeState, now: int, event: Event, effects: list[Effect]) -> 
             work, news = on_ports(state.work, event)
             effects += news
             return evolve(state, work=work)
+        case CodeDone():
+            return evolve(state, work=on_code(state.work, event))
         case WorkerUnhealthy():
             return evolve(state, work=on_unhealthy(state.work, event))
         case WorkerReady():

@@ -11,7 +11,20 @@ from ..replica.language.ports import Ports
 from ..replica.slot import Slot
 from ..scheduler.base.maps import Map
 from .duties import Use
-from .messages import Effect, FreePorts, Level, PortsReserved, Say, WorkerGone, WorkerReady, WorkerUnhealthy
+from .messages import (
+    CodeDone,
+    Effect,
+    FreePorts,
+    Level,
+    PortsReserved,
+    PrepareCode,
+    Say,
+    Setback,
+    WorkerGone,
+    WorkerReady,
+    WorkerUnhealthy,
+    Workplace,
+)
 
 _KILLED = -9
 
@@ -49,6 +62,7 @@ class Run:
     item: int | None = None
     ended_at: int | None = None
     """Only of an item."""
+    code: str | None = None
 
 
 class Reserved(NamedTuple):
@@ -67,6 +81,8 @@ class Work:
     back_offs: Map[tuple[Slot, int], int] = field(factory=Map[tuple[Slot, int], int])
     """When each ends, by its slot and the offset from which it runs."""
     reserved: Map[Slot, Reserved] = field(factory=Map[Slot, Reserved])
+    code: Map[str, Workplace | Setback | None] = field(factory=Map[str, Workplace | Setback | None])
+    """By hash, all that it needs. None while that is being prepared."""
     wake_at: int | None = None
 
     def with_run(self, slot: Slot, run: Run) -> "Work":
@@ -87,6 +103,10 @@ def on_ports(work: Work, event: PortsReserved) -> tuple[Work, list[Effect]]:
     return evolve(work, reserved=work.reserved.set(event.slot, Reserved(event.names, event.ports))), []
 
 
+def on_code(work: Work, event: CodeDone) -> Work:
+    return evolve(work, code=work.code.set(event.code, event.outcome)) if event.code in work.code else work
+
+
 def on_ready(work: Work, event: WorkerReady) -> Work:
     run = work.live_run(event.slot, event.token)
     return work.with_run(event.slot, evolve(run, ready=True)) if run else work
@@ -99,9 +119,10 @@ def on_unhealthy(work: Work, event: WorkerUnhealthy) -> Work:
     return work.with_run(event.slot, evolve(run, why=as_cause(event.why), is_unhealthy=True))
 
 
-def as_cause(why: str) -> str:
+def as_cause(why: str, longest: int = limits.CAUSE_LENGTH) -> str:
     """As the log takes it. Were it refused, so would be the release that has it."""
-    return "".join(char if char.isprintable() else "?" for char in why[: limits.CAUSE_LENGTH])
+    short = why if len(why) <= longest else f"{why[: longest - 3]}..."
+    return "".join(char if char.isprintable() else "?" for char in short)
 
 
 def on_request(work: Work, request: FromWorker) -> Work:
@@ -125,6 +146,10 @@ def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]
     if run.ports:
         effects.append(FreePorts(run.ports))
     over = Run(run.token, Phase.OVER, report=report, ended_at=None if run.item is None else now)
+    if run.code and report.exit and work.code.get(run.code):
+        # A failed build may succeed next time, and a folder may have been removed. If all is there, this is quick.
+        work = evolve(work, code=work.code.set(run.code, None))
+        effects.append(PrepareCode(run.code))
     return work.with_run(slot, over), effects
 
 

@@ -4,7 +4,7 @@ This sets no bound on an entry. Rules that do use `agenda.py` in its place.
 """
 
 from ..scheduler.model.schedule import Cause, Move
-from .changes import BecameReady, Change, JobStateChanged, JobUpdated, Rebalancing, Released, RolloutBegun
+from .changes import BecameReady, Change, CodePrepared, JobStateChanged, JobUpdated, Rebalancing, Released, RolloutBegun
 from .handlers.drains import advance_drains
 from .handlers.rebalancing import advance_rebalancing
 from .handlers.rollouts import advance_rollout, note_other_progress
@@ -37,7 +37,7 @@ def job_of(change: Change) -> str | None:
     match change:
         case BecameReady() | Released():
             return change.slot.job
-        case Move() | JobStateChanged() | JobUpdated() | RolloutBegun() | Rebalancing():
+        case Move() | JobStateChanged() | JobUpdated() | RolloutBegun() | Rebalancing() | CodePrepared():
             return change.job
         case _:
             return None

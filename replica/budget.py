@@ -116,7 +116,7 @@ def left_without_a_peer(name: str, outcome: Outcome) -> list[Slot]:
         task = job.demand.tasks[indexes[stop.task]]
         if task.sizing is not Sizing.PER_NODE:
             return has(unplaced_shards[stop.task], stop.slot)
-        suits = task.node in (None, stop.node) and {*task.tags} <= {*fleet.host(stop.node).machine.tags}
+        suits = fleet.host(stop.node).machine.suits(task.tags, task.node)
         present = (job.demand.tasks[each.task].name for each in fleet.workers_on(stop.node) if each.job == name)
         return suits and stop.task not in present
 

@@ -119,6 +119,13 @@ class CanariesReady(NamedTuple):
     job: str
 
 
+class CodePrepared(NamedTuple):
+    """The job's rollout waits for this node no longer."""
+
+    job: str
+    node: str
+
+
 class Promoted(NamedTuple):
     job: str
 
@@ -258,6 +265,7 @@ Change = (
     | RolloutBegun
     | RolloutEnded
     | CanariesReady
+    | CodePrepared
     | Promoted
     | Reverted
     | ItemTaken
@@ -323,6 +331,7 @@ _CODES: dict[type, int] = {
     ItemFailed: 38,
     Unblocked: 39,
     CameDue: 40,
+    CodePrepared: 41,
 }
 
 

@@ -56,6 +56,10 @@ class Array:
     def waiting(self) -> int:
         return self.left - len(self.running)
 
+    def is_to_run(self, item: int) -> bool:
+        """Whether it runs or waits."""
+        return item in self.running or any(start <= item < stop for start, stop in self.queue)
+
     def failed_items(self) -> Ranges:
         return ranges_of(item for item, crash in self.crashed.items() if crash.has_failed)
 

@@ -145,6 +145,8 @@ class Rollout:
     canaries: tuple[Slot, ...] = ()
     """Until it is promoted, it reaches only these."""
     awaits_promotion: bool = False
+    unprepared: Map[str, bool] = field(factory=Map[str, bool])
+    """The nodes that have yet to fetch the job's new code and build its environment. It waits for them all."""
 
     @property
     def due(self) -> Map[Slot, int]:

@@ -38,7 +38,7 @@ Handler = Callable[[Update, Any], None]
 
 _FROM_NODES = (
     *(commands.Join, commands.Heartbeat, commands.Leave, commands.Evict, commands.Tick),
-    *(commands.Claim, commands.Ready, commands.Unready, commands.Release),
+    *(commands.Claim, commands.Ready, commands.Unready, commands.Release, commands.Prepared),
     *(commands.Listen, commands.Checkpoint, commands.Rewind, commands.Fail),
 )
 _WAYS_OUT = commands.Kill, commands.Complete, commands.Uncordon, commands.Upgrade
@@ -122,6 +122,7 @@ _RULES_2 = Rules(
         commands.Promote: promotion.promote,
         commands.Unready: claims.unready,
         commands.Due: schedules.due,
+        commands.Prepared: membership.prepared,
     },
     engine=EngineV2(),
     gates=Gates(

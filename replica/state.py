@@ -16,6 +16,7 @@ from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
 from .job_state import Job
 from .language.commands import Join
+from .language.job_spec import OutputMode
 from .language.ports import Ports
 from .language.queue_spec import Acl, QueueTree
 from .language.units import OFF
@@ -112,6 +113,7 @@ class Settings:
     priority_scope: PriorityScope | None = None
     placement: Placement | None = None
     admins: Acl | None = None
+    output: OutputMode | None = None
 
 
 Deadlines = tuple[tuple[int, str], ...]

@@ -23,9 +23,11 @@ from ..client.client import Client, connect
 from ..client.endpoints import endpoints_of, follow_endpoints
 from ..client.errors import CommandRejected, NeedsArchive, UnknownJob
 from ..client.files.parse import parse_json
+from ..client.files.specs import read_job
 from ..client.follower import Follower
 from ..client.history.moment import Moment, Past
 from ..client.lookup import find_job
+from ..client.submission import Submission
 from ..log.address import Address, open_log
 from ..log.protocol import LogError, OutcomeUnknown
 from ..replica.language.schema import Invalid, table_of
@@ -169,7 +171,8 @@ class _Service:
                 raise Invalid(f"job_json is not valid JSON: {error}") from None
             self._client.reason = request.reason
             if_version = request.if_version if request.HasField("if_version") else None
-            return self._job(self._client.submit(table_of(job), if_version=if_version))
+            # A caller may name code by its hash, and never a folder of this machine.
+            return self._job(self._client.submit(Submission(read_job(table_of(job))), if_version=if_version))
 
     def kill(self, request: Any, context: grpc.ServicerContext) -> Any:
         with self._call(context), self._using:

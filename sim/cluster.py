@@ -1,6 +1,9 @@
 """The nodes and jobs of one run, and the means to operate on them."""
 
+from hashlib import sha256
+
 from ..replica.language.entry import pack
+from ..replica.language.job_spec import CODE_PREFIX
 from ..replica.rules import newest_rules
 from ..scheduler.model.machine import Machine
 from .process import Process
@@ -26,6 +29,8 @@ class Cluster:
         """Then job `agent` has a worker on each node, on a further peer."""
         self.has_array = seed % 4 == 3
         """Then job `sweep` is an array, for which each node has a further peer."""
+        self.has_code = seed % 4 == 1
+        """Then the revisions of jobs a and b each have code of their own, which takes a node some time to prepare."""
         self.nodes = {name: Process(self.world, self.referee, self.machine(name)) for name in names}
         self.may_stay_dead = True
         self.calm_log_from = self.calm_folds_from = 0
@@ -41,7 +46,7 @@ class Cluster:
         if job == "a" and self.is_a_service:
             task |= {"min_available": 1, "on_exit": "restart", "ports": ["main"], "check": {"tcp": True}}
             task["env"] = variables | {"FIRST": "${{t.port.main}}"}
-        return submission(job, task)
+        return submission(job, task, code=CODE_PREFIX + sha256(pack(variables)).hexdigest() if self.has_code else None)
 
     def victim(self, what: str) -> tuple[Process, int]:
         """A node, and when its trouble ends."""
@@ -87,7 +92,7 @@ class Cluster:
             self.world.at(time, start_again)
 
 
-def submission(job: str, size: dict[str, object]) -> dict[str, object]:
+def submission(job: str, size: dict[str, object], code: str | None = None) -> dict[str, object]:
     tasks = [{"name": "t", "command": ["true"], **size}]
     times = {"grace": f"{GRACE}ms", "restart_delay": "10ms", "ready_after": "200ms"}
-    return {"command": "submit", "job": {"id": job, "tasks": tasks, **times}}
+    return {"command": "submit", "job": {"id": job, "tasks": tasks, "code": code, **times}}

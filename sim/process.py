@@ -107,6 +107,9 @@ class Process:
                 self._soon(PortsReserved(slot, names, ports))
             case messages.FreePorts(ports):
                 self._referee.free_ports(self._me.process, ports)
+            case messages.PrepareCode(code):
+                done = messages.CodeDone(code, messages.Workplace(folder=code, environment=None))
+                self._world.at(self._world.now + self._draw.randint(1, LEASE // 5), partial(self.handle, done))
             case messages.StartWorker():
                 self._start(effect)
             case messages.StopWorker(slot, token, grace):
@@ -122,6 +125,8 @@ class Process:
                 pass
 
     def _start(self, order: messages.StartWorker) -> None:
+        if order.job.code and order.code != messages.Workplace(folder=order.job.code, environment=None):
+            raise PromiseBroken(f"{self.name} starts {order.slot} before it has the code")
         worker = Worker(order.slot, order.token, self.name, self._me.process, order.location.ports, order.values)
         worker.item = order.item
         self.workers.append(worker)

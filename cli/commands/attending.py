@@ -12,11 +12,12 @@ import typer
 from ..sending import Table
 from ..show.progress import ProgressLine
 from ..show.terminal import complain
-from .output import has_left, print_chunks
+from .output import print_chunks
 
 if TYPE_CHECKING:
     from ...client.client import Client
     from ...client.connection import Connection
+    from ...client.output.request import Request
     from ...replica.language.job_spec import JobSpec
     from ...replica.slot import Slot
     from ...replica.state import Replica
@@ -27,17 +28,23 @@ _TIMED_OUT = 124
 
 def attend(client: Client, connection: Connection, spec: JobSpec, since: float, limit: float | None) -> None:
     """The job has one task, and was submitted at `since`. It is killed after `limit` seconds."""
-    from ...client.errors import CommandRejected
+    from ...client.errors import CommandRejected, NoOutput
+    from ...client.output import from_store
+    from ...client.output.request import Request
     from ...replica.slot import Slot
     from ...scheduler.model.quantities import format_duration
 
     name, [task] = spec.id, spec.tasks
     deadline = math.inf if limit is None else time.monotonic() + limit
+    request = Request(job=name, task=task.name, number=0, follow=True, deadline=deadline)
     try:
         if task.items:
             _show_progress(connection, name, deadline)
+        elif connection.replica().jobs[name].spec.shares_output:
+            with suppress(NoOutput):  # as when it fails before any worker has started
+                print_chunks(from_store.read(connection, request if task.high == 1 else request._replace(number=None)))
         else:
-            _show_output(client, connection, Slot(name, task.name, 0), since, deadline)
+            _show_local_output(connection, request, Slot(name, task.name, 0), since)
         job = client.wait(name, _left(deadline))
     except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
         with suppress(CommandRejected):
@@ -56,24 +63,23 @@ def _left(deadline: float) -> float:
     return max(0, deadline - time.monotonic())
 
 
-def _show_output(client: Client, connection: Connection, slot: Slot, since: float, deadline: float) -> None:
+def _show_local_output(connection: Connection, request: Request, slot: Slot, since: float) -> None:
     """Of one slot, if that is on this machine."""
-    from ...client import output
     from ...client.errors import NoOutput
+    from ...client.output import from_files
 
     def has_begun(replica: Replica) -> bool:
         found = replica.jobs[slot.job]
         return slot in replica.claims or slot in found.last_runs or found.state.has_ended
 
-    replica = connection.follow(has_begun, _left(deadline))
+    replica = connection.follow(has_begun, _left(request.deadline))
     if slot not in replica.claims and slot not in replica.jobs[slot.job].last_runs:
         return
     try:
-        path, node = output.locate(replica, client.address, slot, previous=False)
-        print_chunks(output.follow(path, lambda: not _left(deadline) or has_left(client, slot, node), since))
+        print_chunks(from_files.of_slot(connection, request, slot, since))
     except NoOutput as elsewhere:
-        if _left(deadline):
-            complain(elsewhere)
+        if _left(request.deadline):
+            complain(f"{elsewhere}, or next time give --output shared")
 
 
 def _show_progress(connection: Connection, name: str, deadline: float) -> None:

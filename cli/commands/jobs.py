@@ -20,7 +20,7 @@ from ..options import (
     parse_task,
     seconds,
 )
-from ..sending import Table, Wait, answer, connect, has_state, print_plan
+from ..sending import Table, Wait, answer, connect, has_state, print_plan, tell_of_code
 from ..show.terminal import print_json, say
 from ..show.warnings import warn_of_unfilled, warn_of_unoffered
 
@@ -51,18 +51,19 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Submit a job, or update the one with its id."""
-    from ...client.files.specs import read_job
-    from ...replica.language.job_spec import JOB
+    from ...client.submission import read_submission
 
     if wait and wait_ready:
         raise typer.BadParameter("give one of --wait and --wait-ready")
     # First, so that a mistake is reported even without a log.
-    limit, spec = seconds(timeout, "--wait or --wait-ready", wait or wait_ready), read_job(file)
+    limit, submission = seconds(timeout, "--wait or --wait-ready", wait or wait_ready), read_submission(file, log)
+    spec = submission.spec
     if wait and spec.schedule:
         raise typer.BadParameter("a job with a schedule never completes; only its runs do", param_hint="--wait")
     with connect(log, reason) as client:
         earlier = (replica := client.replica()).jobs.get(spec.id)
-        found = client.submit(JOB.write(spec), if_version=if_version, dry_run=dry_run)
+        tell_of_code(submission, dry_run=dry_run)
+        found = client.submit(submission, if_version=if_version, dry_run=dry_run)
         warn_of_unoffered(replica, (task.resources for task in spec.tasks))
         warn_of_unfilled(replica, spec)
         updates = earlier is not None and not earlier.state.has_ended
@@ -74,13 +75,14 @@ def submit(
 
 def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
     """Show what submitting a job would start and stop."""
-    from ...client.files.specs import read_job
-    from ...replica.language.job_spec import JOB
+    from ...client.submission import read_submission
 
-    spec = read_job(file)
+    submission = read_submission(file, log)
+    spec = submission.spec
     with connect(log) as client:
         earlier = (replica := client.replica()).jobs.get(spec.id)
-        found = client.submit(JOB.write(spec), dry_run=True)
+        tell_of_code(submission, dry_run=True)
+        found = client.submit(submission, dry_run=True)
     warn_of_unoffered(replica, (task.resources for task in spec.tasks))
     warn_of_unfilled(replica, spec)
     found["revision"] = earlier.deployment.revision if earlier and not earlier.state.has_ended else 0

@@ -89,7 +89,7 @@ def node(
     from ...client.files import spelling
     from ...log.address import open_log
     from ...node import hardware
-    from ...node.loop import Options, run_node
+    from ...node.standalone import Options, run_node
     from ...replica.language.commands import Join
     from ...replica.language.schema import Invalid, Plain, record
     from ...replica.language.units import parse_quantity

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..options import LogOption, ReasonOption, listed, pairs, seconds
-from ..sending import Table
+from ..sending import Table, tell_of_code
 from ..show.terminal import complain, say
 from ..show.warnings import warn_of_unfilled, warn_of_unoffered
 
 if TYPE_CHECKING:
-    from ...replica.language.job_spec import JobSpec
+    from ...client.submission import Submission
 
 _OPTIONS = {
     "tags": "--tag",
@@ -55,7 +55,9 @@ def run(
     depends_on: Annotated[list[str] | None, _text("JOB", "Start once that has completed. Repeatable.")] = None,
     env: Annotated[list[str] | None, _text("NAME=VALUE", "Repeatable.")] = None,
     secret: Annotated[list[str] | None, _text("NAME", "Repeatable.")] = None,
-    cwd: Annotated[str | None, _text("DIR", "On its node.")] = None,
+    code: Annotated[str | None, _text("DIR", "Send this folder, and run the command in it.")] = None,
+    output: Annotated[str | None, _text("MODE", "local, or shared to see it from anywhere, as with --code.")] = None,
+    cwd: Annotated[str | None, _text("DIR", "On its node, or within the --code.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and leave it to run.")] = False,
     timeout: Annotated[str | None, _text("DURATION", "Then kill it, and exit with 124.")] = None,
     reason: ReasonOption = None,
@@ -64,9 +66,12 @@ def run(
 
     It exits with the command's status, or with 1 if an item has failed. Ctrl-C or the timeout kills the job.
     """
+    from attrs import evolve
+
     from ...client.client import Client
     from ...client.connection import Connection
     from ...log.address import open_log
+    from ...replica.language.job_spec import OutputMode
     from .attending import attend
 
     if detach and timeout is not None:
@@ -98,14 +103,20 @@ def run(
         "priority": priority,
         "time_limit": time_limit,
         "depends_on": listed(depends_on),
+        "code": code,
+        "output": output,
     }
-    spec = _checked(job)
+    submission = _checked(job, log)
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     with closing(open_log(log)) as opened:
         client, since = Client(connection := Connection(opened), reason), time.time()
-        found = client.submit(job, if_version=0)
+        if code and output is None and client.replica().settings.output is None:
+            # Whoever sends code is likely to be on another machine.
+            submission = submission._replace(spec=evolve(submission.spec, output=OutputMode.SHARED))
+        tell_of_code(submission, dry_run=False)
+        found, spec = client.submit(submission, if_version=0), submission.spec
         warn_of_unoffered(replica := client.replica(), [spec.tasks[0].resources])
         warn_of_unfilled(replica, spec)
         if found["state"] == "waiting":
@@ -116,13 +127,13 @@ def run(
         attend(client, connection, spec, since, limit)
 
 
-def _checked(job: Table) -> JobSpec:
+def _checked(job: Table, log: str) -> Submission:
     """A mistake is put down to the option that was typed, and not to a field."""
-    from ...client.files.specs import read_job
+    from ...client.submission import read_submission
     from ...replica.language.schema import Invalid
 
     try:
-        return read_job(job)
+        return read_submission(job, log)
     except Invalid as invalid:
         fields = [each for each in invalid.path if isinstance(each, str) and each != "tasks"]
         if not fields:

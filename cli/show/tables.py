@@ -226,6 +226,9 @@ def _rollout_note(job: dict[str, Any]) -> str:
     progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
     if rollout["halted"]:
         return f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
+    if nodes := job["unprepared"]:
+        others = f" and {counted(len(nodes) - 1, 'more node')}" if nodes[1:] else ""
+        return f"its new code is being prepared on {nodes[0]}{others}: {progress}"
     if job["awaits_promotion"]:
         return f"its canaries run the new revision: {progress}; use promote or rollback"
     hindrance = "; unplaced shards count against max_unavailable" if job["unplaced"] and rollout["behind"] else ""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from ...reactions.rest import has_work_left
@@ -21,7 +22,7 @@ from ...replica.views.revisions import changed_fields
 from ...scheduler.engine import Reasons
 from ...scheduler.model.quantities import counted, format_time
 from ...scheduler.model.schedule import Cause, Move
-from ..allocated import must_release, node_of
+from ..allocated import must_release, node_of, preparations
 from ..errors import CommandRejected
 from ..outlook import next_run
 from ..takeover import takeover
@@ -53,8 +54,8 @@ class Rehearsal:
     def follow_through(self, slots: Iterable[Slot]) -> Iterator[Step]:
         """Bring these slots' workers up where they belong, and then those of whatever that sets off."""
         unsettled = dict.fromkeys(slots)
-        while unsettled or has_work_left(self.replica):
-            for step in self.ticks_to_rest():
+        while unsettled or has_work_left(self.replica) or any(preparations(self.replica)):
+            for step in chain(map(self.append, preparations(self.replica)), self.ticks_to_rest()):
                 yield step
                 unsettled |= dict.fromkeys(self.touched(step.changes))
             requests: dict[tuple[type[Claim | Ready | Release], str], list[SlotReport]] = {}

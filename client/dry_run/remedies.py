@@ -47,7 +47,6 @@ def _joins(replica: Replica, like: Machine, job: str) -> int | None:
     rehearsal = Rehearsal(replica)
     for count in range(1, _MOST_NODES + 1):
         name = f"imagined-{replica.offset}-{count}"
-        join = Join(node=name, peers=like.peers, tags=like.tags, zone=like.zone, resources=like.resources)
-        if _starts(rehearsal, join, job):
+        if _starts(rehearsal, Join.offering(evolve(like, name=name)), job):
             return count
     return None

@@ -19,7 +19,7 @@ T = TypeVar("T")
 Written = Mapping[str, Any] | Address
 
 
-def _read(kind: Kind[T], given: Written) -> T:
+def read_written(kind: Kind[T], given: Written) -> T:
     if isinstance(given, Mapping):
         return spelling.read(kind, dict(given))
     parsed = parse_file(path := Path(given))
@@ -32,10 +32,10 @@ def _read(kind: Kind[T], given: Written) -> T:
 
 
 def read_job(given: Written) -> JobSpec:
-    return _read(Kind(JOB.shape, _with_known_schedule), given)
+    return read_written(Kind(JOB.shape, with_known_schedule), given)
 
 
-def _with_known_schedule(value: object) -> JobSpec:
+def with_known_schedule(value: object) -> JobSpec:
     if (spec := JOB.read(value)).schedule:
         from ..cron import check_schedule  # other jobs don't pay for the imports
 
@@ -46,7 +46,7 @@ def _with_known_schedule(value: object) -> JobSpec:
 def read_settings(given: Written) -> Configure:
     shapes = cast("Fields", CONFIGURE.shape).shapes
     settable = Fields({name: shape for name, shape in shapes.items() if name not in (*SIGNATURE, "rules")})
-    return _read(Kind(settable, _some_settings), given)
+    return read_written(Kind(settable, _some_settings), given)
 
 
 def _some_settings(value: object) -> Configure:
@@ -56,7 +56,7 @@ def _some_settings(value: object) -> Configure:
 
 
 def read_reservation(given: Written) -> ReservationSpec:
-    return _read(Kind(RESERVATION.shape, _with_times), given)
+    return read_written(Kind(RESERVATION.shape, _with_times), given)
 
 
 def _with_times(value: object) -> ReservationSpec:

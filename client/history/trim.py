@@ -38,6 +38,7 @@ def trim(log: Log, folder: Path) -> range:
     if stored is None or stored.offset < replica.offset:
         raise LogError("the snapshot could not be read back, so nothing was trimmed")
     log.trim(replica.offset)
+    snapshots.drop_before(log, replica.offset)
     return offsets
 
 

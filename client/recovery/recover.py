@@ -83,7 +83,7 @@ def _last_replica_kept(log: Log, archive: Path | None) -> Replica:
 
 
 def _newest_snapshot(log: Log) -> Replica | None:
-    for _, data in log.snapshots():
+    for _, data in snapshots.stored(log):
         with suppress(Invalid):
             return snapshots.unseal(data or b"").replica
     return None

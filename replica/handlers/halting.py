@@ -15,7 +15,7 @@ from .canaries import unready_canary
 from .rollouts import in_former_parts, set_rollout
 
 
-def _halt(update: Update, job: Job, rollout: Rollout, why: str) -> None:
+def halt(update: Update, job: Job, rollout: Rollout, why: str) -> None:
     set_rollout(update, job, evolve(rollout, halted=why, awaits_promotion=False))
     update.changes.append(RolloutEnded(job.spec.id, why))
     if job.may_revert:
@@ -43,7 +43,7 @@ def halt_if_failing(update: Update, job: Job, slot: Slot) -> None:
     rollout, exits = job.deployment.rollout, job.exits[slot]
     if rollout and not rollout.halted and slot not in rollout.behind and keeps_failing(job, exits):
         times = f"crashed {exits.streak} times in a row, and last " * (exits.streak > 1)
-        _halt(update, job, rollout, f"{slot} {times}{exits.ending}")
+        halt(update, job, rollout, f"{slot} {times}{exits.ending}")
 
 
 def is_ahead_in_rollout(job: Job, slot: Slot) -> bool:
@@ -55,7 +55,7 @@ def is_ahead_in_rollout(job: Job, slot: Slot) -> bool:
 def note_early_exit(update: Update, job: Job, slot: Slot) -> Job:
     """A worker has exited 0 before it was ready. Were a rollout to go on like that, it would end a whole service."""
     if (rollout := job.deployment.rollout) and not rollout.halted:
-        _halt(update, job, rollout, f"{slot} exited with status 0 before it was ready")
+        halt(update, job, rollout, f"{slot} exited with status 0 before it was ready")
     return update.jobs[slot.job]
 
 
@@ -70,10 +70,13 @@ def halt_if_overdue(update: Update, name: str) -> None:
     if (rollout := job.deployment.rollout) is None or due is None or due > update.clock:
         return
     update.effort += effort.of_looking_at(sum(schedule.jobs[name].counts))
-    _halt(update, job, rollout, f"{_hindrance(update, schedule, job)} after {format_duration(job.spec.ready_timeout)}")
+    hindrance = _hindrance(update, schedule, job, rollout)
+    halt(update, job, rollout, f"{hindrance} after {format_duration(job.spec.ready_timeout)}")
 
 
-def _hindrance(update: Update, schedule: Schedule, job: Job) -> str:
+def _hindrance(update: Update, schedule: Schedule, job: Job, rollout: Rollout) -> str:
+    if rollout.unprepared:
+        return f"node {next(iter(rollout.unprepared))} had not prepared its code"
     if (late := first_unavailable(update, schedule, job)) is None:
         if canary := unready_canary(update, schedule, job):
             return f"the canary {canary} had no peer"

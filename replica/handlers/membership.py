@@ -6,13 +6,14 @@ from ...scheduler.model.edits import AddNode, SetClosedGpus
 from ...scheduler.model.machine import MAX_CLUSTER_PEERS, MAX_NODES, Machine
 from .. import limits
 from ..changes import NodeJoined, NodeLeft
-from ..language.commands import Evict, Heartbeat, Join, Leave
+from ..language.commands import Evict, Heartbeat, Join, Leave, Prepared
 from ..language.entry import to_table
 from ..state import Beat, Member
 from ..update import Rejected, Update
 from .avoidance import forgive
 from .items import end_item
 from .maintenance import follow_marks, give_up, keep_slots
+from .preparing import note_prepared, stop_waiting_for
 from .reservations import note_arrival
 
 
@@ -72,6 +73,11 @@ def leave(update: Update, command: Leave) -> None:
     _depart(update, command.node, evicted=False)
 
 
+def prepared(update: Update, command: Prepared) -> None:
+    member(update, command.node, command.process)
+    note_prepared(update, command.node, command.job, command.code, command.why)
+
+
 def evict(update: Update, command: Evict) -> None:
     node = command.node
     if (present := update.members.get(node)) is None:
@@ -86,6 +92,7 @@ def evict(update: Update, command: Evict) -> None:
 def _depart(update: Update, node: str, *, evicted: bool) -> None:
     update.members, update.beats = update.members.discard(node), update.beats.discard(node)
     update.changes.append(NodeLeft(node, evicted))
+    stop_waiting_for(update, node)
     for slot in update.claims_by_node.get(node, ()):
         holder = update.claims[slot]
         update.end_claim(slot)

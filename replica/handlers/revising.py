@@ -162,6 +162,9 @@ def _check_kind(job: Job, spec: JobSpec) -> None:
     def items(spec: JobSpec) -> dict[str, object]:
         return {name: task.item_ranges for name, task in spec.arrays.items()}
 
+    programs = {task.name: task.embedded for task in job.spec.tasks}
+    if moved := [task.name for task in spec.tasks if programs.get(task.name, task.embedded) != task.embedded]:
+        raise Rejected(f"what {spec.id}/{moved[0]} is embedded in can't change; give the task another name")
     if items(spec) != items(job.spec):
         raise Rejected(f"the items of job {spec.id} can't change until it has ended; kill it, or use another name")
     if bool(spec.schedule) != bool(job.spec.schedule):

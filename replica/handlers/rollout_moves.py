@@ -75,7 +75,8 @@ def _step(update: Update, name: str, tried: int, *, thorough: bool) -> int | Non
     run_stages(update)
     job, count = update.jobs[name], 0
     is_rolling = name in update.operations.rolling and job.state is JobState.RUNNING
-    if is_rolling and update.schedule.jobs[name].demand.former_parts:
+    awaits_code = job.deployment.rollout is not None and bool(job.deployment.rollout.unprepared)
+    if is_rolling and not awaits_code and update.schedule.jobs[name].demand.former_parts:
         for count, units in islice(enumerate(_next_to_hand_over(update, job, thorough=thorough), 1), tried, None):
             if _hand_over(update, job, units):
                 return 0

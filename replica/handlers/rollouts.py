@@ -110,9 +110,24 @@ def begin_rollout(
         is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
         job = _restart_slot(update, job, slot) if forced or is_suspect or not job.has_finished(slot) else job
     kept = Map((revision, specs[revision]) for revision in behind.values())
-    rollout = Rollout(behind=Map(behind.items()), specs=kept, forced=forced, is_update=is_update, canaries=canaries)
+    rollout = Rollout(
+        behind=Map(behind.items()),
+        specs=kept,
+        forced=forced,
+        is_update=is_update,
+        canaries=canaries,
+        unprepared=_lacking_the_code(update, job, behind, kept),
+    )
     set_rollout(update, job, rollout, progress=True)
     update.changes.append(RolloutBegun(job.spec.id, len(behind)))
+
+
+def _lacking_the_code(update: Update, job: Job, behind: dict[Slot, int], specs: Map[int, JobSpec]) -> Map[str, bool]:
+    """The nodes that run other code in slots that are behind."""
+    if job.spec.code is None:
+        return Map()
+    outdated = (slot for slot, revision in behind.items() if specs[revision].code != job.spec.code)
+    return Map((update.claims[slot].node, True) for slot in outdated if slot in update.claims)
 
 
 def _staying(update: Update, schedule: Schedule, name: str) -> Iterator[Slot]:
@@ -168,7 +183,7 @@ def advance_rollout(update: Update, name: str, *, thorough: bool = False) -> boo
         return True
     budget = Budget(update, schedule, job)
     # The slots that must move go first, since they are the likeliest to find that the update can't be done.
-    may_restart = budget.allows() and not _has_slots_to_move(schedule, rollout, name)
+    may_restart = budget.allows() and not (rollout.unprepared or _has_slots_to_move(schedule, rollout, name))
     behind, due = rollout.behind, rollout.due
     waiting = _in_turn(job, due) if may_restart else iter(())
     suspects = due if thorough or not due else job.exits
@@ -180,9 +195,10 @@ def advance_rollout(update: Update, name: str, *, thorough: bool = False) -> boo
             job, behind = _roll(update, schedule, job, slot), behind.discard(slot)
     update.effort += effort.of_looking_at(len(suspects) + len(behind) * may_restart)
     advanced = evolve(rollout, behind=behind)
+    has_reached_its_canaries = rollout.canaries and not (advanced.due or rollout.unprepared)
     if not behind and not budget.unready():
         _finish(update, job)
-    elif behind and rollout.canaries and not advanced.due and unready_canary(update, schedule, job) is None:
+    elif behind and has_reached_its_canaries and unready_canary(update, schedule, job) is None:
         set_rollout(update, job, evolve(advanced, awaits_promotion=True))
         update.changes.append(CanariesReady(name))
     elif behind is not rollout.behind:

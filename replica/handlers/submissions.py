@@ -25,7 +25,7 @@ from .settings import update_sharing
 
 
 def submit(update: Update, command: Submit) -> None:
-    spec = command.job.placed_by_default(update.settings.placement)
+    spec = command.job.with_defaults(update.settings.placement, update.settings.output)
     if spec.time_limit is None and (longest := update.settings.queues.max_time_limit(spec.queue)):
         spec = evolve(spec, time_limit=longest[0])
     earlier = update.jobs.get(spec.id)

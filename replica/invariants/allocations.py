@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ...scheduler.base.bits import has
 from ...scheduler.model.demand import Demand, JobScheduler
-from ...scheduler.model.machine import GPU, WHOLE, Machine
+from ...scheduler.model.machine import GPU, WHOLE, Machine, with_program
 from ...scheduler.model.schedule import Column, Peer
 from ...scheduler.model.task import Sizing, TaskDemand
 from ..job_state import Job, JobState
@@ -29,7 +29,8 @@ def _gpu(task: TaskSpec | TaskDemand) -> int:
 
 
 def _suits(machine: Machine, task: TaskSpec | TaskDemand) -> bool:
-    return set(task.tags) <= set(machine.tags) and task.node in (None, machine.name)
+    tags = with_program(task.tags, task.embedded) if isinstance(task, TaskSpec) else task.tags
+    return machine.suits(tags, task.node)
 
 
 def check_valid(replica: Replica, allocations: dict[str, Allocation]) -> Iterator[str]:

@@ -5,12 +5,12 @@ from typing import ClassVar
 from attrs import fields_dict, frozen
 
 from ...scheduler.model.demand import JobScheduler
-from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, Machine, Resources, Tags
+from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, Machine, Resources, Tags, with_program
 from ...scheduler.model.queues import PriorityScope
 from ...scheduler.model.task import Placement
 from .. import limits
 from ..slot import Slot
-from .job_spec import JOB, JobSpec
+from .job_spec import CODE, JOB, JobSpec, OutputMode
 from .ports import PORTS, Ports
 from .queue_spec import ACL, ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, Acl, QueueTree
 from .reservation_spec import RESERVATION, ReservationSpec
@@ -64,6 +64,7 @@ class Configure(Operated):
     priority_scope: PriorityScope | None = of(choice(PriorityScope), None, since=2)
     placement: Placement | None = of(choice(Placement), None, since=2)
     admins: Acl | None = of(ACL, None, since=2)
+    output: OutputMode | None = of(choice(OutputMode), None, since=2)
 
 
 CONFIGURE = record(Configure)
@@ -212,6 +213,8 @@ class Join(Command):
     beat: int = of(COUNT, 0)
     rules: int = of(_VERSION, 1)
     """The newest rules version that the process supports."""
+    embedded: str | None = of(NAME, None, since=2)
+    """The program that it is part of. It then gets only the tasks that name this."""
 
     def __attrs_post_init__(self) -> None:
         gpus, fraction = divmod(dict(self.resources).get(GPU, 0), WHOLE)
@@ -222,17 +225,18 @@ class Join(Command):
     def offering(
         machine: Machine,
         *,
-        address: str | None,
-        data_dir: str | None,
-        process: str | None,
-        lease: int | None,
-        beat: int,
-        rules: int,
+        address: str | None = None,
+        data_dir: str | None = None,
+        process: str | None = None,
+        lease: int | None = None,
+        beat: int = 0,
+        rules: int = 1,
     ) -> "Join":
         return Join(
             node=machine.name,
             peers=machine.peers,
-            tags=machine.tags,
+            tags=machine.plain_tags,
+            embedded=machine.program,
             zone=machine.zone,
             resources=machine.resources,
             address=address,
@@ -249,7 +253,7 @@ class Join(Command):
         return self.process is not None and self.lease is not None
 
     def machine(self) -> Machine:
-        return Machine(self.node, self.peers, self.tags, self.zone, self.resources)
+        return Machine(self.node, self.peers, with_program(self.tags, self.embedded), self.zone, self.resources)
 
 
 @frozen(kw_only=True)
@@ -330,6 +334,18 @@ class Unready(_AboutSlots):
 @frozen(kw_only=True)
 class Release(_AboutSlots):
     """The workers with these tokens are dead, or were never started."""
+
+
+@frozen(kw_only=True)
+class Prepared(Command):
+    """A node for which a rollout waits has the job's new code and its environment, or says `why` it can't have them."""
+
+    since = 2
+    node: str = of(NAME)
+    process: str | None = of(NAME, None)
+    job: str = of(NAME)
+    code: str = of(CODE)
+    why: str | None = of(_LINE, None)
 
 
 @frozen(kw_only=True)

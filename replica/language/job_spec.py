@@ -67,6 +67,15 @@ class OnOverlap(StrEnum):
     REPLACE = "replace"
 
 
+class OutputMode(StrEnum):
+    """Where workers' output is kept, beside their own nodes."""
+
+    LOCAL = "local"
+    SHARED = "shared"
+
+
+CODE_PREFIX = "sha256:"
+CODE = text(CODE_PREFIX + "[0-9a-f]{64}", "is no hash of code; only `peerfold submit` and Client.submit send a folder")
 # What a cron expression means, and which time zones there are, is for clients and nodes to know.
 _CRON = text(
     r"[ \t]*(@[A-Za-z]+|[!-~]+([ \t]+[!-~]+){4,5})[ \t]*",
@@ -85,7 +94,7 @@ class JobSpec:
     percentage: int | None = of(PERCENTAGE, None)
     task_scheduler: TaskScheduler = of(choice(TaskScheduler), TaskScheduler.BALANCED)
     placement: Placement | None = of(choice(Placement), None)
-    """Until `placed_by_default`, None stands for the cluster's setting. From then on it stands for `spread`."""
+    """Until `with_defaults`, None stands for the cluster's setting. From then on it stands for `spread`."""
     on_disconnect: OnDisconnect = of(choice(OnDisconnect), OnDisconnect.STOP)
     grace: int = of(duration(), 10_000)
     restart: RestartScope = of(choice(RestartScope), RestartScope.SLOT)
@@ -111,6 +120,10 @@ class JobSpec:
     schedule: str | None = of(_CRON, None, since=2)
     time_zone: str = of(_TIME_ZONE, "UTC", since=2)
     on_overlap: OnOverlap = of(choice(OnOverlap), OnOverlap.SKIP, since=2)
+    code: str | None = of(CODE, None, since=2)
+    """The hash under which the store has the folder that its workers run in."""
+    output: OutputMode | None = of(choice(OutputMode), None, since=2)
+    """Like `placement`, None stands first for the cluster's setting, and then for `local`."""
 
     @property
     def restarts_whole(self) -> bool:
@@ -127,10 +140,14 @@ class JobSpec:
 
         def workers(job: JobSpec) -> set[tuple[str, object]]:
             shapes = {task.name: (task.low == task.high and task.low, task.after, task.group_by) for task in job.tasks}
-            ending = job.on_disconnect, job.stop_signal, job.stop_scope
-            return {(task.name, (task.process, ending, sizes and shapes[task.name])) for task in job.tasks}
+            of_all = job.on_disconnect, job.stop_signal, job.stop_scope, job.code, job.output
+            return {(task.name, (task.process, of_all, sizes and shapes[task.name])) for task in job.tasks}
 
         return {name for name, _ in workers(self) ^ workers(earlier)}
+
+    @property
+    def shares_output(self) -> bool:
+        return self.output is OutputMode.SHARED
 
     @property
     def is_stream(self) -> bool:
@@ -175,6 +192,8 @@ class JobSpec:
             raise Invalid(f"at most {limits.GROWING_LANES} may be tasks {kinds}; give the others a fixed size", "tasks")
         self._check_services()
         self._check_batch()
+        if any(task.embedded for task in self.tasks):
+            self._check_embedded()
         if self.has_ports:
             check_named_ports(self.tasks, self.references)
 
@@ -216,6 +235,16 @@ class JobSpec:
         if self.schedule and len(self.id) > limits.SCHEDULED_NAME_LENGTH:
             raise Invalid(f"may have {limits.SCHEDULED_NAME_LENGTH} characters in a job with a schedule", "id")
 
+    def _check_embedded(self) -> None:
+        if self.code:
+            raise Invalid("can't be set in a job with an embedded task, whose program has its own", "code")
+        if self.on_disconnect is OnDisconnect.KEEP:
+            raise Invalid(
+                "can't be keep in a job with an embedded task, whose slots end with the lease", "on_disconnect"
+            )
+        if self.task_scheduler is TaskScheduler.COLOCATED and len({task.embedded for task in self.tasks}) > 1:
+            raise Invalid("colocated tasks share a node, so all or none must be embedded in one program", "tasks")
+
     def _is_named(self, task: TaskSpec) -> bool:
         return any(each.task == task.name for named in self.references.values() for each in named.values())
 
@@ -235,11 +264,13 @@ class JobSpec:
         if sum(task.gpu for task in self.tasks) > WHOLE and any(task.gpu % WHOLE for task in self.tasks):
             raise Invalid("a colocated set shares one GPU, or each of its tasks takes whole ones", "tasks")
 
-    def placed_by_default(self, default: Placement | None) -> "JobSpec":
-        """As the cluster keeps it, so that a later change of the setting moves no job."""
-        placement = self.placement or default
+    def with_defaults(self, placement: Placement | None, output: OutputMode | None) -> "JobSpec":
+        """As the cluster keeps it, so that a later change of these settings changes no job."""
+        placement, output = self.placement or placement, self.output or output
         placement = None if placement is Placement.SPREAD else placement
-        return self if placement is self.placement else evolve(self, placement=placement)
+        output = None if output is OutputMode.LOCAL else output
+        is_the_same = placement is self.placement and output is self.output
+        return self if is_the_same else evolve(self, placement=placement, output=output)
 
     def task_index(self, name: str) -> int | None:
         return next((index for index, task in enumerate(self.tasks) if task.name == name), None)

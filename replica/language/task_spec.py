@@ -6,7 +6,7 @@ from functools import cached_property
 from attrs import frozen
 
 from ...scheduler.model.demand import MAX_TASKS
-from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, WHOLE, Resources, Tags
+from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, WHOLE, Resources, Tags, with_program
 from ...scheduler.model.task import UNBOUNDED, Sizing, TaskDemand
 from .. import limits
 from .check_spec import CheckSpec
@@ -60,6 +60,10 @@ _VARIABLE = text(r"(?!PEERFOLD_)[A-Za-z_][A-Za-z0-9_]*", "is no name for a varia
 _WORD = r"[0-9A-Za-z_\xa1-\ud7ff\ue000-\U0010ffff]+"
 _DOTTED = rf"{_WORD}(\.{_WORD})*"
 _FUNCTION = text(f"{_DOTTED}:{_DOTTED}", "is not of the form module:name", 512)
+_OF_A_PROCESS = (
+    *("command", "function", "python", "cwd", "env", "secrets"),
+    *("on_exit", "ports", "check", "memory_limit", "items", "distributed"),
+)
 
 
 def _read_environment(value: object) -> tuple[tuple[str, str], ...]:
@@ -102,6 +106,8 @@ class TaskSpec:
     items: int | None = of(integer(1, limits.ITEMS), None, since=2)
     only_items: Ranges | None = of(ITEM_RANGES, None, since=2)
     distributed: bool = of(FLAG, False, since=2)
+    embedded: str | None = of(NAME, None, since=2)
+    """The program whose embedded nodes own its slots, with no worker process."""
 
     @property
     def low(self) -> int:
@@ -162,7 +168,7 @@ class TaskSpec:
             high=self.high,
             sizing=self.sizing,
             weight=self.percentage if weighted and self.percentage else 1,
-            tags=self.tags,
+            tags=with_program(self.tags, self.embedded),
             node=self.node,
             resources=self.resources,
             immovable=self.flux is Flux.KILL,
@@ -170,7 +176,9 @@ class TaskSpec:
         return demand.with_items_left(count_items(self.item_ranges)) if self.items else demand
 
     def __attrs_post_init__(self) -> None:
-        if (self.command is None) == (self.function is None):
+        if self.embedded:
+            self._check_embedded()
+        elif (self.command is None) == (self.function is None):
             raise Invalid("needs either a command or a function" + (", not both" if self.command else ""))
         if self.python and not self.function:
             raise Invalid("is the interpreter of a function, and this task has a command", "python")
@@ -195,6 +203,10 @@ class TaskSpec:
             self._check_shards(self.min_available)
         if self.check and self.check.uses_a_port:
             self._check_checked_port(self.check.port)
+
+    def _check_embedded(self) -> None:
+        if field := next((name for name in _OF_A_PROCESS if getattr(self, name)), None):
+            raise Invalid("can't be set in an embedded task, for which no process is started", field)
 
     def _check_ranks(self) -> None:
         given = {"items": self.items, "per_node": self.per_node, "min_available": self.min_available}

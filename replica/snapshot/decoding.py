@@ -287,6 +287,7 @@ def _revive_deployment(job: StoredJob) -> Deployment:
             halted=stored.halted,
             canaries=tuple(Slot(name, *slot) for slot in stored.canaries),
             awaits_promotion=stored.awaits_promotion,
+            unprepared=Map((node, True) for node in stored.unprepared),
         )
     strikes = (
         (node, Strikes(failures, tuple(Slot(name, *slot) for slot in slots), avoided))

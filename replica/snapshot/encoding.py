@@ -189,6 +189,7 @@ def _store_rollout(rollout: Rollout) -> StoredRollout:
         halted=rollout.halted,
         canaries=tuple((slot.task, slot.number) for slot in rollout.canaries),
         awaits_promotion=rollout.awaits_promotion,
+        unprepared=tuple(rollout.unprepared),
     )
 
 

@@ -14,7 +14,7 @@ from ..language.commands import CONFIGURE, Configure, Join
 from ..language.job_spec import JOB, JobSpec
 from ..language.queue_spec import PERSON, QUEUE_NAME
 from ..language.reservation_spec import RESERVATION, ReservationSpec
-from ..language.schema import COUNT, FLAG, NAME, NAMES, Kind, choice, integer, of, record, row, sequence, text
+from ..language.schema import COUNT, FLAG, NAME, Kind, choice, integer, of, record, row, sequence, text
 from ..operations import ChoreKind
 from ..revisions import Origin
 from ..update import LATEST_CLOCK
@@ -67,6 +67,7 @@ class StoredRollout:
     halted: str | None = of(_TEXT, None)
     canaries: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY), ())
     awaits_promotion: bool = of(FLAG, False)
+    unprepared: tuple[str, ...] = of(sequence(NAME, MAX_NODES), ())
 
 
 @frozen(kw_only=True)
@@ -83,7 +84,7 @@ class StoredRevision:
 @frozen(kw_only=True)
 class StoredFormerPart:
     task: str = of(NAME)
-    tags: tuple[str, ...] = of(NAMES, ())
+    tags: tuple[str, ...] = of(sequence(_TEXT, _MANY), ())
     node: str | None = of(NAME, None)
     resources: tuple[tuple[str, int], ...] = of(_AMOUNTS, ())
     slots: str = of(_SLOT_SET)

@@ -195,6 +195,8 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_job("rollout", job, f"begins a rollout, with {counted(slots, 'slot')} to go")
         case changes.RolloutEnded(job, halted):
             return _of_job("rollout", job, f"halts its rollout: {halted}" if halted else "has finished its rollout")
+        case changes.CodePrepared(job, node):
+            return _of_job("rollout", job, f"no longer waits for node {node} to prepare its code")
         case changes.CanariesReady(job):
             return _of_job("rollout", job, "has its canaries ready, and waits to be promoted")
         case changes.Promoted(job):

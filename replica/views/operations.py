@@ -24,6 +24,7 @@ def describe_deployment(replica: Replica, job: Job) -> dict[str, Any]:
         "rollout": rollout and {"behind": len(rollout.behind), "halted": rollout.halted},
         "canaries": [_named(slot) for slot in rollout.canaries] if rollout else [],
         "awaits_promotion": rollout is not None and rollout.awaits_promotion,
+        "unprepared": list(rollout.unprepared) if rollout and not rollout.halted else [],
         "reverted": present.reason if (present := job.revisions[-1]).origin is Origin.AUTO_REVERT else None,
         "unplaced": [_named(slot) for slot in job.unplaced(replica.schedule)],
         "nodes_without_worker": count_nodes_without_worker(replica, job),

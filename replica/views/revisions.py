@@ -5,17 +5,19 @@ from typing import Any, cast
 
 from ...scheduler.model.task import Placement
 from ..job_state import Job
-from ..language.job_spec import JOB, JobSpec
+from ..language.job_spec import JOB, JobSpec, OutputMode
 from ..state import Replica
 
 Table = dict[str, Any]
 
 
 def as_submitted(replica: Replica, spec: JobSpec) -> Table:
-    """A table that gives this very job again, whatever the cluster's default placement has become."""
+    """A table that gives this very job again, whatever the cluster's defaults have become."""
     written: Table = JOB.write(spec)
-    if spec.placed_by_default(replica.settings.placement) != spec:
+    if spec.with_defaults(replica.settings.placement, None) != spec:
         written["placement"] = Placement.SPREAD.value
+    if spec.with_defaults(None, replica.settings.output) != spec:
+        written["output"] = OutputMode.LOCAL.value
     tasks = written.pop("tasks")
     return written | {"tasks": tasks}
 

@@ -16,7 +16,7 @@ from ..draft.draft import Draft
 from ..draft.index import index_of
 from ..model.demand import Demand, JobScheduler
 from ..model.lanes import Need
-from ..model.machine import GPU, WHOLE, Tags
+from ..model.machine import GPU, WHOLE, Tags, program_in
 from ..model.quantities import counted, format_amounts, format_quantity
 from ..model.schedule import Column, Hold, Promise, Schedule, ScheduledJob
 from ..model.task import Sizing
@@ -194,14 +194,18 @@ def _ruled_out(room: Room, need: Need, free: str) -> str:
 
 def _tests(room: Room, need: Need, free: str) -> Iterator[tuple[Mask, str, str]]:
     if need.node is not None:
-        yield room.mask(room.suitable((), need.node)), f"is not {need.node}", f"are not {need.node}"
+        pinned = room.bits([need.node] if need.node in room.rows else [])
+        yield room.mask(pinned), f"is not {need.node}", f"are not {need.node}"
     yield room.mask(room.live), "is out of service", "are out of service"
-    yield room.mask(room.eligible((), None, need.avoided)), "is avoided after failures", "are avoided after failures"
+    if program_in(need.tags) is None:
+        yield ~room.mask(room.embedded), "is embedded in a program", "are embedded in programs"
+    avoided = room.bits(name for name in need.avoided if name in room.rows)
+    yield ~room.mask(avoided), "is avoided after failures", "are avoided after failures"
     if need.one_per_node:
         having_one = room.one_per_node.get(need.one_per_node, 0)
         yield ~room.mask(having_one), "has one already", "have one already"
     for tag in need.tags:
-        yield room.mask(room.eligible((tag,))), f"lacks tag {tag}", f"lack tag {tag}"
+        yield room.mask(room.tagged.get(tag, 0)), f"lacks tag {tag}", f"lack tag {tag}"
     for name, amount in need.resources:
         short = f"under {format_quantity(name, amount)} {name}{free}"
         if name == GPU and free:

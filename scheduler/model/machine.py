@@ -22,6 +22,20 @@ MAX_CLUSTER_PEERS = 1 << 24
 
 MAX_NODE_GPUS = 1024
 
+EMBEDDED = "embedded/"
+"""Before a program's name, it is the tag of the nodes that are embedded in that program, and of the tasks for them.
+
+Such a node suits no task without the tag. No tag that a user gives has a slash.
+"""
+
+
+def with_program(tags: Tags, program: str | None) -> Tags:
+    return tags if program is None else tuple(sorted((*tags, EMBEDDED + program)))
+
+
+def program_in(tags: Tags) -> str | None:
+    return next((tag.removeprefix(EMBEDDED) for tag in tags if tag.startswith(EMBEDDED)), None)
+
 
 @frozen
 class Machine:
@@ -34,3 +48,16 @@ class Machine:
     @property
     def capacity(self) -> Resources:
         return (PEERS, self.peers), *self.resources
+
+    @property
+    def program(self) -> str | None:
+        """That it is embedded in."""
+        return program_in(self.tags)
+
+    @property
+    def plain_tags(self) -> Tags:
+        """Those that it was given."""
+        return tuple(tag for tag in self.tags if not tag.startswith(EMBEDDED))
+
+    def suits(self, tags: Tags, node: str | None) -> bool:
+        return {*tags} <= {*self.tags} and node in (None, self.name) and program_in(tags) == self.program

@@ -43,3 +43,12 @@ def format_quantity(resource: str, amount: int) -> str:
         if amount and amount % size == 0:
             return f"{amount // size}{unit}"
     return f"{amount}Mi"
+
+
+def format_bytes(count: int) -> str:
+    """Rounded up to a tenth of its unit."""
+    for unit, size in ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10):
+        if count >= size:
+            whole, tenths = divmod(-(-count * 10 // size), 10)
+            return f"{whole}.{tenths} {unit}" if tenths else f"{whole} {unit}"
+    return counted(count, "byte")

@@ -9,11 +9,16 @@ import numpy as np
 from ..base.arrays import Ints, Mask, ints, mask_of, row_sums, sealed, where, writable, zeros
 from ..base.bits import has
 from ..model.lanes import Need
-from ..model.machine import GPU, PEERS, WHOLE, Devices, Machine, Tags
+from ..model.machine import EMBEDDED, GPU, PEERS, WHOLE, Devices, Machine, Tags, program_in
 from ..model.schedule import Column, Fleet, Host, Worker, capacity
 from .tag_matching import Matching, Pools, Shortage
 
 _ROWS_AT_A_TIME = 16
+
+
+def _indexed(machine: Machine) -> Tags:
+    """The keys of `Room.tagged` that have this node."""
+    return machine.tags if machine.program is None else (*machine.tags, EMBEDDED)
 
 
 class Room:
@@ -42,7 +47,7 @@ class Room:
         self.hosts = self.hosts.set(row, Host(machine, (None,) * machine.peers))
         self.rows = self.rows.set(machine.name, row)
         self.live |= 1 << row
-        self.tagged = self.tagged.update({tag: self.tagged.get(tag, 0) | 1 << row for tag in machine.tags})
+        self.tagged = self.tagged.update({tag: self.tagged.get(tag, 0) | 1 << row for tag in _indexed(machine)})
         if machine.zone not in self.zones:
             taken = set(self.zones.values())
             self.zones = {**self.zones, machine.zone: next(zone for zone in count() if zone not in taken)}
@@ -81,7 +86,7 @@ class Room:
         self.hosts, self.rows = self.hosts.discard(row), self.rows.discard(machine.name)
         self.live, self.closed = self.live & ~(1 << row), self.closed & ~(1 << row)
         self.closed_gpus = self.closed_gpus.discard(row)
-        for tag in machine.tags:
+        for tag in _indexed(machine):
             others = self.tagged[tag] & self.present
             self.tagged = self.tagged.set(tag, others) if others else self.tagged.discard(tag)
         positions = self.columns[Column.POSITION]
@@ -103,6 +108,11 @@ class Room:
     def present(self) -> int:
         """The rows that have a node, as bits."""
         return self.live | self.closed
+
+    @property
+    def embedded(self) -> int:
+        """The rows whose nodes are embedded in some program, as bits."""
+        return self.tagged.get(EMBEDDED, 0)
 
     def set_closed(self, row: int, *, closed: bool) -> None:
         present, self._matching = self.present, None
@@ -129,8 +139,8 @@ class Room:
         return self.one_per_node.get(need.one_per_node, 0) if need.one_per_node else 0
 
     def suitable(self, tags: Tags, node: str | None = None) -> int:
-        """The rows that have these tags and this name."""
-        bits = self.present
+        """The rows that have these tags and this name. It is `Machine.suits` for all at once."""
+        bits = self.present & ~self.embedded if self.embedded and program_in(tags) is None else self.present
         for tag in tags:
             bits &= self.tagged.get(tag, 0)
         if node is not None:
@@ -189,7 +199,7 @@ class Room:
     def caps(self, need: Need, peers: Ints) -> Ints:
         """How many units each node has room for, if it may use `peers` peers."""
         caps = peers // need.peers if need.peers > 1 else peers
-        if need.tags or need.node or need.avoided or need.one_per_node or self.closed:
+        if need.tags or need.node or need.avoided or need.one_per_node or self.closed or self.embedded:
             caps = caps * self.mask(self.open_to(need))
         if need.one_per_node:
             caps = np.minimum(caps, 1)

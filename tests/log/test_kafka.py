@@ -10,6 +10,7 @@ import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 
+from peerfold.client import snapshots
 from peerfold.log.address import open_log, refuse_if_unsafe
 from peerfold.log.kafka_admin import Admin, NotCreated
 from peerfold.log.kafka_clients import Producer
@@ -67,7 +68,7 @@ def test_a_setting_that_brokers_lack_is_a_warning_and_a_wrong_one_a_refusal(brok
 def test_brokers_that_refuse_to_make_a_topic_are_quoted(broker):
     location = parse_address(broker.new_address())
     with closing(Admin(location)) as admin, pytest.raises(NotCreated, match=r"^Unknown topic config name: colour$"):
-        admin.create(location.topic, 1, {"colour": "red"})
+        admin.create(location.topic, 1, 1, {"colour": "red"})
 
 
 def test_a_log_of_the_first_release_needs_no_compression_setting(broker):
@@ -100,7 +101,7 @@ def test_a_broker_that_has_not_heard_of_a_topic_yet_is_not_believed(broker, monk
         monkeypatch.setattr(KafkaAdminClient, question, ask_any_broker)
         assert [finding.problem for finding in log.inspect() if finding.fatal] == []
         assert [record.data for record in log.read(log.append([b"entry"]), 5)] == [b"entry"]
-        assert list(log.snapshots()) == []
+        assert list(snapshots.stored(log)) == []
 
 
 def test_a_reader_learns_that_its_topic_has_been_deleted(broker):
@@ -142,7 +143,7 @@ def test_interleaved_and_half_written_snapshots_are_told_apart(broker):
         records = [HEADER.pack(*chunk[:4]) + chunk[4] for chunk in [*chunks, (b"c", 30, 0, 2, b"cut sh")]]
         with closing(Producer(location)) as producer:
             producer.send(f"{location.topic}.snapshots", [*records, b"junk"])
-        assert list(log.snapshots()) == [(30, None), (20, b"world"), (10, b"hello")]
+        assert list(snapshots.stored(log)) == [(30, None), (20, b"world"), (10, b"hello")]
 
 
 def test_after_reconnecting_the_last_record_is_read_again_and_compared(broker):

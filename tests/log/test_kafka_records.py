@@ -7,6 +7,7 @@ from kafka import KafkaProducer
 from kafka.admin import ConfigResource
 
 import peerfold
+from peerfold.client import snapshots
 from peerfold.log.address import open_log
 from peerfold.log.kafka_topics import REQUIRED
 from peerfold.log.protocol import Diverged, LogError, Unavailable
@@ -62,8 +63,8 @@ def transact(broker, topic, value, *, commit):
 
 def test_the_codec_of_the_brokers_does_not_apply_to_a_new_log(log):
     assert peerfold.init(log)
-    log.put_snapshot(0, b"state")
-    assert (refusals(log), list(log.snapshots())) == ([], [(0, b"state")])
+    snapshots.put(log, 0, b"state")
+    assert (refusals(log), list(snapshots.stored(log))) == ([], [(0, b"state")])
 
 
 def test_init_names_a_codec_that_topics_inherit_and_its_advice_works(managed_broker, log):
@@ -115,11 +116,12 @@ def test_snapshots_are_found_among_markers(managed_broker, log):
     log.create()
     log.append([b"a", b"b"])
     for offset in 0, 1:
-        log.put_snapshot(offset, b"state")
+        snapshots.put(log, offset, b"state")
         transact(managed_broker, f"{topic_of(log)}.snapshots", b"junk", commit=bool(offset))
-    assert list(log.snapshots()) == [(1, b"state"), (0, b"state")]
+    assert list(snapshots.stored(log)) == [(1, b"state"), (0, b"state")]
     log.trim(1)
-    assert list(log.snapshots()) == [(1, b"state")]
+    snapshots.drop_before(log, 1)
+    assert list(snapshots.stored(log)) == [(1, b"state")]
 
 
 def test_a_cluster_starts_from_a_snapshot_at_a_marker_and_runs_past_another(managed_broker, log, tmp_path):

@@ -4,11 +4,13 @@ import os
 
 import pytest
 
-from peerfold.client import output
 from peerfold.client.data_dir import DataDir
 from peerfold.client.errors import NoOutput
-from peerfold.client.item_output import read_item, with_items
+from peerfold.client.output import files
+from peerfold.client.output.items import read_item, with_items
+from peerfold.log.memory import MemoryLog
 from peerfold.node.output import Output, Source
+from peerfold.node.shipper import Shipper
 from peerfold.replica.slot import Slot
 
 from support.scenario import Scenario, task
@@ -19,7 +21,7 @@ FILE_SIZE = 4096
 class Array:
     def __init__(self, path):
         self.folder, self.cluster, self.token = DataDir(path), Scenario(rules=2), 100
-        self.output = Output(self.folder, "n1", FILE_SIZE, echo=False)
+        self.output = Output(self.folder, "n1", FILE_SIZE, Shipper(MemoryLog()), echo=False)
         self.cluster.submit("job", task(items=1000))
 
     def run(self, item, printed, last_words="", slot=0, token=None, secrets=()):
@@ -46,7 +48,7 @@ def test_an_item_is_found_in_any_slot_with_its_runs_in_order(array):
         array.read(17) == b"first\n\n[item 1, token 5] as if\npeerfold: exited with status 1\nsecond, with [secret]\n"
     )
     assert array.read(1) == b"other\n"
-    shown = with_items(output.read(array.folder.output(Slot("job", "t", 0))), array.cluster.replica.jobs["job"])
+    shown = with_items(files.read(array.folder.output(Slot("job", "t", 0))), array.cluster.replica.jobs["job"])
     assert b"".join(shown) == b"[item 1] other\n[item 17] second, with [secret]\n"
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 import peerfold
+from peerfold.client import snapshots
 from peerfold.log import kafka_network
 from peerfold.log.address import open_log
 from peerfold.log.protocol import Unavailable
@@ -120,7 +121,7 @@ def test_a_silent_broker_that_is_still_a_member_holds_up_no_client(three_brokers
         for log in old, stack.enter_context(closing(open_log(address))):
             assert log.inspect() == []
             assert log.read(offset := log.append([b"entry"]), 3)[0].data == b"entry"
-            assert (log.bounds().stop, list(log.snapshots())) == (offset + 1, [])
+            assert (log.bounds().stop, list(snapshots.stored(log))) == (offset + 1, [])
         another = stack.enter_context(closing(open_log(three_brokers.new_address("proxy"))))
         another.create()
         assert another.inspect() == []

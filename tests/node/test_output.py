@@ -11,8 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peerfold.client.data_dir import DataDir
-from peerfold.client.output import SlotFiles, follow, read
+from peerfold.client.output.files import SlotFiles, Tail, read
+from peerfold.client.output.request import Request
+from peerfold.log.memory import MemoryLog
 from peerfold.node.output import BLANK, Output, Redactor, Source
+from peerfold.node.shipper import Shipper
 from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.encoding import encode_snapshot
 
@@ -88,7 +91,7 @@ def test_following_goes_through_rotations_and_restarts(tmp_path):
     def is_over():
         return not steps or bool(steps.pop(0)())
 
-    assert b"".join(follow(files.current, is_over)) == b"one two!"
+    assert b"".join(Request("job", follow=True).polled(Tail(files.current).read, is_over)) == b"one two!"
     assert (b"".join(read(files.previous)), b"".join(read(files.current))) == (b"one two", b"!")
 
 
@@ -138,7 +141,7 @@ def test_each_line_of_a_secret_is_blanked_however_the_lines_are_joined():
 
 def test_workers_that_print_at_once_are_echoed_in_whole_lines(tmp_path, capfd):
     (folder := DataDir(tmp_path)).create("n1")
-    output = Output(folder, "n1", 1 << 20, echo=True)
+    output = Output(folder, "n1", 1 << 20, Shipper(MemoryLog()), echo=True)
     first, second = (output.open(Source(Slot("job", "t", number), 1), []) for number in range(2))
     threading.Thread(target=output.run, daemon=True).start()
     os.write(first, b"one, ")

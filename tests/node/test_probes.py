@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from peerfold.node.checks import Check
-from peerfold.node.probes import _ask, _Command
+from peerfold.node.probes import _ask, _run
+from peerfold.node.warden_link import Ending
 from peerfold.replica.language.check_spec import CheckSpec
 
 
@@ -34,8 +35,8 @@ def heard_after(statuses):
     def probe():
         if not left:
             check.stop()
-        (command := _Command()).gone(left.pop(0) if left else None)
-        return command.failure
+        ending = Ending(left.pop(0) if left else None, refusal=None)
+        return _run(SimpleNamespace(run=lambda launch, timeout: ending), launch=None, timeout=1000)
 
     left, heard = list(statuses), []
     worker = SimpleNamespace(

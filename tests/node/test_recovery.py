@@ -69,10 +69,10 @@ def test_snapshots_and_archives_that_are_newer_than_the_log_are_dealt_with(clust
     cluster.stop("n1")
     with closing(open_log(cluster.address)) as log:
         trim(log, archive := cluster.folder / "archive")
-        [newer] = log.snapshots()
+        [newer] = snapshots.stored(log)
     restore(cluster, backup)
     with closing(open_log(cluster.address)) as log:
-        log.put_snapshot(*newer)
+        snapshots.put(log, *newer)
     assert "`peerfold recover`" in cluster.peerfold("status", status=1).stderr
 
     assert "lacks the last submission of lost" in cluster.peerfold("recover", "--archive", archive).stdout

@@ -14,6 +14,7 @@ from typing import get_args
 import pytest
 
 import peerfold
+from peerfold.client import snapshots
 from peerfold.client.history.replay import fold, lines
 from peerfold.client.snapshots import check_anchor, unseal
 from peerfold.log.address import open_log
@@ -73,7 +74,7 @@ def test_the_sqlite_log_has_the_same_entries_and_a_client_reaches_its_end(path, 
 def test_each_snapshot_is_the_whole_replica_and_leads_on_to_the_same_digests(path, replayed, tmp_path):
     steps, until = replayed(path), None
     with closing(open_log(stored(path, tmp_path)[0])) as log:
-        found = [unseal(data) for _, data in log.snapshots()]
+        found = [unseal(data) for _, data in snapshots.stored(log)]
         for snapshot in found:
             check_anchor(log, snapshot)
     assert len(found) >= 5
@@ -109,7 +110,7 @@ def test_chunks_of_a_snapshot_in_kafka_are_put_together(broker):
         log.create()
         chunks = [bytes.fromhex(header.format(index)) + data for index, data in enumerate([b"first ", b"second"])]
         raw.send(f"{parse_address(address).topic}.snapshots", chunks)
-        assert list(log.snapshots()) == [(4096, b"first second")]
+        assert list(snapshots.stored(log)) == [(4096, b"first second")]
 
 
 def test_workers_of_two_releases_agree_on_frames_and_on_where_a_key_goes():
@@ -129,7 +130,7 @@ def test_workers_of_two_releases_agree_on_frames_and_on_where_a_key_goes():
 RELEASED_RULES = 1
 UNRELEASED = {
     *(Cause.YIELDED, Cause.FINISHED, changes.GpuMarked, changes.Located, changes.BecameUnready, changes.StoppedByNode),
-    *(changes.CanariesReady, changes.Promoted, changes.Reverted),
+    *(changes.CanariesReady, changes.Promoted, changes.Reverted, changes.CodePrepared),
     *(changes.ItemTaken, changes.ItemFailed, changes.Unblocked, changes.CameDue),
 }
 """The causes and kinds of change that only later rules have. They need frozen logs once those rules are released."""

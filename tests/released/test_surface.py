@@ -17,7 +17,7 @@ from peerfold.cli.main import app
 from support.frozen import LOGS
 
 ROOT = Path(__file__).parents[2]
-OPAQUE = peerfold.Replica, peerfold.Step, peerfold.Client, peerfold.Context
+OPAQUE = peerfold.Replica, peerfold.Step, peerfold.Client, peerfold.Context, peerfold.Ownership, peerfold.Watch
 """Programs are handed these, and don't make them."""
 BY_NAME = "nodes", "jobs", "queues", "reservations", "tasks"
 FREE = "resources", "free", "guaranteed", "max", "usage", "efficiency", "plan"

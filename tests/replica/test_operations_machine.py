@@ -3,11 +3,15 @@
 from collections import Counter
 
 import pytest
+from attrs import evolve
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
+from peerfold.client.allocated import preparations
 from peerfold.replica.changes import Retired
 from peerfold.replica.job_state import JobState
+from peerfold.replica.language.entry import encode
+from peerfold.replica.language.job_spec import JOB
 from peerfold.replica.views.slots import describe_slots
 from peerfold.replica.views.tasks import count_slots
 from peerfold.scheduler.model.schedule import Cause, Move
@@ -16,9 +20,13 @@ from peerfold.strategies import Feature
 from support.fleet import report
 from support.machine import JOB_SCHEDULERS, with_half_the_examples
 from support.operated import RESOURCES, SMALL_JOBS, Operated, Serving
+from support.projects import code_hash
 from support.scenario import task
 
 pytestmark = pytest.mark.slow
+
+
+PROGRAMS = st.sampled_from([None, None, None, "a", "b"])
 
 
 class OperatedUnderRules1(Operated):
@@ -203,6 +211,33 @@ class HurriedServices(Services, Hurried):
     pass
 
 
+class WithCodeAndEmbeddedNodes(Services):
+    """Jobs gain code, which nodes prepare slowly or fail to. Some nodes and tasks are embedded."""
+
+    def join(self, data, node):
+        offer = {"peers": data.draw(st.integers(3, 6)), "resources": {"cpu": 6, "gpu": 3}}
+        self.send({"command": "join", "node": node, "embedded": data.draw(PROGRAMS), **offer})
+
+    @rule(data=st.data(), program=PROGRAMS.filter(bool))
+    def submit_an_embedded_task(self, data, program):
+        size = data.draw(st.sampled_from([{}, {"peers": 2}, {"peers": 5, "min_available": 1}, {"per_node": True}]))
+        tasks = [{"name": "t0", "embedded": program, "resources": data.draw(RESOURCES), **size}, task("t1", peers=1)]
+        job = {"id": "embedded", "percentage": 10, "priority": data.draw(st.integers(0, 2))}
+        self.send({"command": "submit", "job": job | {"tasks": tasks[: data.draw(st.integers(1, 2))]}})
+
+    @precondition(Operated.live)
+    @rule(data=st.data(), digit=st.integers(1, 3))
+    def deploy_code(self, data, digit):
+        job = JOB.write(data.draw(st.sampled_from(self.live())).spec)
+        self.send({"command": "submit", "job": job | {"code": code_hash(digit)}})
+
+    @precondition(lambda self: any(preparations(self.replica)))
+    @rule(data=st.data(), why=st.sampled_from([None, None, "could not"]))
+    def one_node_is_done(self, data, why):
+        prepared = data.draw(st.sampled_from(list(preparations(self.replica))))
+        assert not self.append(encode(evolve(prepared, why=why))).rejected
+
+
 TestOperated = Operated.TestCase
 TestServing = Serving.TestCase
 TestFinishing = Finishing.TestCase
@@ -215,3 +250,4 @@ TestUpgraded = with_half_the_examples(Upgraded)
 TestFinishingAndUpgraded = with_half_the_examples(FinishingAndUpgraded)
 TestServicesOfTeams = with_half_the_examples(ServicesOfTeams)
 TestHurriedServices = with_half_the_examples(HurriedServices)
+TestWithCodeAndEmbeddedNodes = with_half_the_examples(WithCodeAndEmbeddedNodes)

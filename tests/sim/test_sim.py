@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from attrs import evolve
 
-from peerfold.reactions import duties, lease, preview, reconcile, step, watch, work
+from peerfold.reactions import duties, lease, preview, reconcile, requests, step, watch, work
 from peerfold.replica import budget
 from peerfold.replica.handlers import items, membership
 from peerfold.replica.items import Array
@@ -65,15 +65,15 @@ def keep_the_timers_running_through_an_outage(patch):
 
 
 def ask_only_once(patch):
-    ask = reconcile._Reconciler._ask
+    ask = requests.Requests.ask
 
     def once(self, command, slot, report):
-        if (key := (command.name, slot, report.token or 0)) in self.work.asked_at:
-            self.asked_at[key] = self.now
+        if (key := (command.name, slot, report.token or 0)) in self._earlier:
+            self.asked_at[key] = self._now
         else:
             ask(self, command, slot, report)
 
-    patch.setattr(reconcile._Reconciler, "_ask", once)
+    patch.setattr(requests.Requests, "ask", once)
 
 
 def reuse_a_released_token(patch):
@@ -155,6 +155,10 @@ def hand_out_items_that_an_earlier_job_still_runs(patch):
         patch.setattr(module, "items_on_offer", lambda state, job, task: job.arrays[task].waiting)
 
 
+def start_without_waiting_for_the_code(patch):
+    patch.setattr(reconcile, "awaits_code", lambda work, duty: False)
+
+
 RARE = {accept_any_eviction: 380, start_on_the_ports_of_any_claim: 130}
 """About one seed in 300 shows these, so the search begins near one that does."""
 
@@ -180,6 +184,7 @@ RARE = {accept_any_eviction: 380, start_on_the_ports_of_any_claim: 130}
         (ignore_a_failed_check, ["hang"], "has not been replaced"),
         (take_a_stopped_item_for_a_success, ["kill_warden"], "never ran to its end"),
         (hand_out_items_that_an_earlier_job_still_runs, ["resubmit"], "two live workers, in sweep/"),
+        (start_without_waiting_for_the_code, ["deploy"], "before it has the code"),
         (lag_for_ever, ["fall_behind"], "though it stays far behind"),
         (report_a_crash_before_the_workers_are_dead, ["crash_node"], "reported dead while a worker of its lived"),
         (

@@ -21,6 +21,8 @@ import peerfold
 from peerfold.log.address import open_log
 from peerfold.replica.language.entry import pack
 
+from .projects import as_home
+
 PEERFOLD = [sys.executable, "-P", "-m", "peerfold"]
 BUGGY_RELEASE = [sys.executable, "-P", Path(__file__).with_name("buggy_release.py")]
 WITNESS = Path(__file__).with_name("witness.py")
@@ -80,12 +82,13 @@ class Cluster:
         self._client = self._client or peerfold.connect(self.address)
         return self._client
 
-    def start(self, name, *options, peers=4, address=None, program=PEERFOLD):
+    def start(self, name, *options, peers=4, address=None, program=PEERFOLD, home=None):
         command = [*program, "node", "--log", address or self.address, "--name", name, "--peers", peers, *options]
         with (self.folder / f"{name}.node").open("ab") as output:
             env = {**os.environ, "XDG_STATE_HOME": str(self.folder / "state"), **self.env}
+            env, cwd = (env | as_home(home), home) if home else (env, self.folder)
             node = subprocess.Popen(
-                list(map(str, command)), stdout=output, stderr=output, cwd=self.folder, env=env, start_new_session=True
+                list(map(str, command)), stdout=output, stderr=output, cwd=cwd, env=env, start_new_session=True
             )
         self.nodes[name] = node
         self._started.append(node)

@@ -26,7 +26,7 @@ def outcome(step):
 def stored_snapshots(path, folder):
     """Newest first. They are read from a copy, since opening an SQLite file writes beside it."""
     with closing(open_log(Path(shutil.copy(path.with_suffix(".db"), folder)))) as log:
-        return [snapshots.unseal(data) for _, data in log.snapshots()]
+        return [snapshots.unseal(data) for _, data in snapshots.stored(log)]
 
 
 def freeze(path, *, trimmed, check):

@@ -10,7 +10,7 @@ from ....replica.reducer import Step
 from ....replica.slot import Slot
 from ....replica.state import Replica
 from ....scheduler.model.schedule import Move
-from ...allocated import must_release, node_of
+from ...allocated import must_release, node_of, preparations
 from .imagined import ImaginedLog
 
 _Request = type[Claim | Ready | Release]
@@ -52,6 +52,8 @@ class PretendNodes:
 
     def work(self, may_start: Callable[[str], bool]) -> bool:
         """Bring the claims into line with the allocation. Returns whether there was anything to look at."""
+        for prepared in preparations(self._log.replica):
+            self._log.send(prepared)
         slots, self._unsettled = list(self._unsettled), {}
         self._send(Release, self._to_release(slots))
         slots_to_start = [slot for slot in slots if may_start(slot.job)]

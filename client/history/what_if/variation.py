@@ -45,14 +45,7 @@ class Variation:
 
     def copies_of(self, model: Machine) -> Iterator[Join]:
         for number in range(1, self.added.get(model.name, 0) + 1):
-            yield Join(
-                node=with_suffix(model.name, f"+{number}"),
-                peers=model.peers,
-                tags=model.tags,
-                zone=model.zone,
-                resources=model.resources,
-                rules=newest_rules(),
-            )
+            yield Join.offering(evolve(model, name=with_suffix(model.name, f"+{number}")), rules=newest_rules())
 
     def applied_to(self, command: Command, rules: int) -> Command | None:
         """A real command that is about no job, as it is sent under these rules. None if it is left out."""

@@ -53,10 +53,10 @@ def save(log):
 
 def test_a_damaged_snapshot_is_passed_over_with_a_warning(log, caplog):
     save(log)
-    [(_, sealed)] = log.snapshots()
+    [(_, sealed)] = snapshots.stored(log)
     log.append(COMMANDS[60:])
-    log.put_snapshot(70, sealed[:-9] + bytes(9))
-    log.put_snapshot(80, sealed[: len(sealed) // 2])
+    snapshots.put(log, 70, sealed[:-9] + bytes(9))
+    snapshots.put(log, 80, sealed[: len(sealed) // 2])
     follower = Follower(log)
     assert follower.replica.offset == 60
     assert [each for each in caplog.messages if "passing" in each] == [
@@ -210,5 +210,5 @@ def test_the_snapshots_of_an_idle_cluster_with_large_jobs_do_not_outgrow_its_log
     end = cluster.append(*[beat] * (8 * SNAPSHOT_INTERVAL))
     cluster.wait_to_say("n1", f"saved a snapshot at offset {8 * SNAPSHOT_INTERVAL}")
     with closing(open_log(cluster.address)) as log:
-        saved = [len(data) for _, data in log.snapshots()]
+        saved = [len(data) for _, data in snapshots.stored(log)]
         assert saved[0] > 400_000 and sum(saved) < sum(len(each.data) for each in read_range(log, range(end))) / 2

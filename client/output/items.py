@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..replica.job_state import Job
-from ..replica.language.item_ranges import format_ranges
-from ..replica.language.task_spec import TaskSpec
-from ..replica.slot import Slot
-from ..replica.state import Replica
-from . import output
-from .data_dir import DataDir, default_folders
-from .errors import NoOutput
+from ...replica.job_state import Job
+from ...replica.language.item_ranges import format_ranges
+from ...replica.language.task_spec import TaskSpec
+from ...replica.slot import Slot
+from ...replica.state import Replica
+from ..data_dir import DataDir, default_folders
+from ..errors import NoOutput
+from . import files
 
 _LABEL = re.compile(rb"\[item (\d+), token (\d+)\] ")
 
@@ -38,9 +38,9 @@ def with_items(chunks: Iterable[bytes], job: Job) -> Iterator[bytes]:
 
 def read_item(replica: Replica, log: str, job: Job, task: str | None, item: int, given: Path | None) -> bytes:
     """All that this machine has of an item's runs, the earliest first. Raises `NoOutput` if that is nothing."""
-    array = _array_with(job, task, item)
+    array = array_with(job, task, item)
     # A job that runs only some items again leaves the others' output as that of the job before it.
-    is_own = any(start <= item < stop for start, stop in array.item_ranges)
+    is_own = has_item(array, item)
     runs: dict[int, bytes] = {}
     for folder in _folders(replica, log, given):
         for path in _files(folder.output(Slot(job.spec.id, array.name, 0)).parent):
@@ -53,7 +53,11 @@ def read_item(replica: Replica, log: str, job: Job, task: str | None, item: int,
     raise NoOutput(f"this machine has no output of item {item} of {job.spec.id}: {why}")
 
 
-def _array_with(job: Job, task: str | None, item: int) -> TaskSpec:
+def has_item(array: TaskSpec, item: int) -> bool:
+    return any(start <= item < stop for start, stop in array.item_ranges)
+
+
+def array_with(job: Job, task: str | None, item: int) -> TaskSpec:
     name, arrays = job.spec.id, job.spec.arrays
     if not arrays:
         raise NoOutput(f"job {name} has no items")
@@ -82,7 +86,7 @@ def _files(folder: Path) -> list[Path]:
 def _runs_in(path: Path, item: int) -> dict[int, bytes]:
     """By token."""
     runs, start = dict[int, bytearray](), b"[item %d," % item
-    for lines in _lines(output.read(path)):
+    for lines in _lines(files.read(path)):
         for match in filter(None, (_LABEL.match(line) for line in lines if line.startswith(start))):
             runs.setdefault(int(match[2]), bytearray()).extend(match.string[match.end() :] + b"\n")
     return {token: bytes(text) for token, text in runs.items()}

@@ -1,18 +1,17 @@
 """The files of a worker's output, and finding and reading them."""
 
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ..replica.slot import Slot
-from ..replica.state import Replica
-from .data_dir import DataDir
-from .errors import NoOutput
+from ...replica.slot import Slot
+from ...replica.state import Replica
+from ..data_dir import DataDir
+from ..errors import NoOutput
 
-_POLL_SECONDS = 0.1
 _CHUNK = 1 << 16
 
 
@@ -85,37 +84,40 @@ def read(path: Path) -> Iterator[bytes]:
             yield from iter(lambda: file.read(_CHUNK), b"")
 
 
-def follow(path: Path, is_over: Callable[[], bool], since: float = 0) -> Iterator[bytes]:
-    """All that is there and all that comes, through rotations and restarts, until `is_over`.
+class Tail:
+    """Reads on in a slot's file, through rotations and restarts. It passes over files last written before `since`."""
 
-    Files that were last written before `since` are passed over.
-    """
-    file: BinaryIO | None = None
-    with suppress(FileNotFoundError):
-        if _older(path).stat().st_mtime >= since:
-            yield _older(path).read_bytes()
-    try:
+    def __init__(self, path: Path, since: float = 0) -> None:
+        self._path, self._since = path, since
+        self._is_new = True
+        self._file: BinaryIO | None = None
+
+    def read(self) -> Iterator[bytes]:
+        """All that has come since the last call."""
+        is_new, self._is_new = self._is_new, False
+        with suppress(FileNotFoundError):
+            if is_new and _older(self._path).stat().st_mtime >= self._since:
+                yield _older(self._path).read_bytes()
         while True:
-            over, replaced = is_over(), _is_replaced(path, file, since)
-            if file is not None:
-                yield from iter(lambda: file.read(_CHUNK) if file else b"", b"")  # noqa: B023
-            if replaced:
-                with suppress(FileNotFoundError):
-                    older, file = file, path.open("rb")
-                    if older is not None:
-                        older.close()
-            elif over:
+            is_replaced = self._is_replaced()
+            if self._file is not None:
+                yield from iter(partial(self._file.read, _CHUNK), b"")
+            if not is_replaced:
                 return
-            else:
-                time.sleep(_POLL_SECONDS)
-    finally:
-        if file is not None:
-            file.close()
+            with suppress(FileNotFoundError):
+                newer = self._path.open("rb")
+                self.close()
+                self._file = newer
 
+    def _is_replaced(self) -> bool:
+        try:
+            there = self._path.stat()
+        except FileNotFoundError:
+            return False
+        if self._file is None:
+            return there.st_mtime >= self._since
+        return not os.path.samestat(there, os.fstat(self._file.fileno()))
 
-def _is_replaced(path: Path, file: BinaryIO | None, since: float) -> bool:
-    try:
-        there = path.stat()
-    except FileNotFoundError:
-        return False
-    return there.st_mtime >= since if file is None else not os.path.samestat(there, os.fstat(file.fileno()))
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()

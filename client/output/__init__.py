@@ -1,0 +1,1 @@
+"""What workers print: where it is kept, and reading it."""

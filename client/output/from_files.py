@@ -1,0 +1,82 @@
+"""Answering a request for output from the files of this machine's nodes."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from ...replica.job_state import Job
+from ...replica.slot import Slot
+from ...replica.state import Replica
+from ...scheduler.model.quantities import counted
+from ..connection import Connection
+from ..errors import NoOutput
+from ..lookup import find_job
+from . import files, items
+from .labels import Chunk, labelled, slot_label
+from .request import Request
+
+
+def read(connection: Connection, request: Request) -> Iterator[bytes]:
+    """Raises `NoOutput` for what is elsewhere, after all that is here."""
+    replica = connection.replica()
+    if request.slot:
+        return of_slot(connection, request, request.slot)
+    job = find_job(replica, request.job)
+    if request.item is None:
+        return labelled(_of_job(connection, request, job))
+    if request.follow:
+        raise NoOutput('only with output = "shared" can one item be followed; leave out --follow')
+    return iter([items.read_item(replica, connection.log.address, job, request.task, request.item, request.data_dir)])
+
+
+def of_slot(connection: Connection, request: Request, slot: Slot, since: float = 0) -> Iterator[bytes]:
+    """It is followed until it leaves its node."""
+    replica = connection.replica()
+    path, node = files.locate(replica, connection.log.address, slot, previous=request.previous, given=request.data_dir)
+    if request.previous and not path.exists():
+        raise NoOutput(f"node {node} has no earlier run of {slot}")
+    with closing(files.Tail(path, since)) as tail:
+        chunks = request.polled(tail.read, lambda: _has_left(connection.replica(), slot, node))
+        job = replica.jobs.get(slot.job)
+        yield from items.with_items(chunks, job) if job and slot.task in job.arrays else chunks
+
+
+def _has_left(replica: Replica, slot: Slot, node: str) -> bool:
+    """Whether the node neither runs the slot nor is going to."""
+    job, holder = replica.jobs.get(slot.job), replica.claims.get(slot)
+    if holder is not None and holder.node == node:
+        return False
+    peer = job.peer_of(replica.schedule, slot) if job and not job.has_finished(slot) else None
+    return peer is None or peer.node != node
+
+
+def _of_job(connection: Connection, request: Request, job: Job) -> Iterator[Chunk]:
+    """The latest run of each slot."""
+    tails: dict[Path, files.Tail] = {}
+    elsewhere: dict[Slot, NoOutput] = {}
+
+    def read_all() -> Iterator[Chunk]:
+        replica = connection.replica()
+        for slot in sorted(filter(request.covers, _started(replica, request.job))):
+            try:
+                path, _ = files.locate(replica, connection.log.address, slot, previous=False, given=request.data_dir)
+            except NoOutput as where:
+                elsewhere[slot] = where
+                continue
+            if path not in tails and request.follow:
+                tails[path] = stack.enter_context(closing(files.Tail(path)))
+            chunks = tails[path].read() if request.follow else files.read(path)
+            shown = items.with_items(chunks, job) if slot.task in job.arrays else chunks
+            yield from (Chunk(slot=slot, label=slot_label(slot), data=data) for data in shown)
+
+    with ExitStack() as stack:
+        yield from request.polled(read_all, lambda: request.is_over(connection.replica()))
+    if elsewhere:
+        others = f", and likewise {counted(len(elsewhere) - 1, 'more slot')}" if len(elsewhere) > 1 else ""
+        raise NoOutput(f'{next(iter(elsewhere.values()))}{others}. With output = "shared", any machine can read it')
+
+
+def _started(replica: Replica, name: str) -> set[Slot]:
+    if (job := replica.jobs.get(name)) is None:
+        return set()
+    return {*job.last_runs, *filter(replica.claims.__contains__, job.slots(replica.schedule))}

@@ -1,0 +1,45 @@
+"""Reading a job's output from wherever it is kept."""
+
+from collections.abc import Iterator
+
+from ...log.protocol import LogError, Unavailable
+from ...replica.job_state import Job
+from ..connection import Connection
+from ..errors import NoOutput
+from ..lookup import find_job, find_task
+from . import from_files, from_store
+from .request import Request
+
+
+def read(connection: Connection, request: Request) -> Iterator[bytes]:
+    """That of several slots or items has a label on each line."""
+    replica = connection.replica()
+    request = request._replace(follow=request.follow and not request.previous)
+    if request.token is not None:
+        yield from from_store.read(connection, request)
+    elif job := replica.jobs.get(request.job):
+        _check(job, request)
+        spec = job.spec_of(request.slot) if request.slot else job.spec
+        yield from (from_store if spec.shares_output else from_files).read(connection, request)
+    else:
+        yield from _of_a_forgotten_job(connection, request)
+
+
+def _check(job: Job, request: Request) -> None:
+    if job.spec.schedule:
+        raise NoOutput(f"job {request.job} is a schedule; name one of its runs, which `peerfold jobs` lists")
+    if request.previous and not request.is_for_one_worker(job):
+        raise NoOutput(f"{request} has run many items; `peerfold logs {request.job} --item N` prints the runs of one")
+    if request.task is not None and request.item is None and (request.slot is None or job.spec.shares_output):
+        find_task(job, request.task)
+
+
+def _of_a_forgotten_job(connection: Connection, request: Request) -> Iterator[bytes]:
+    """The replica keeps only so many ended jobs, and the store may have the output of more."""
+    try:
+        yield from from_store.read(connection, request)
+    except Unavailable:
+        raise
+    except (NoOutput, LogError):
+        find_job(connection.replica(), request.job)
+        raise

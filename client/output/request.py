@@ -1,0 +1,66 @@
+"""Which output is asked for, and for how long to follow it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from ...replica.job_state import Job
+from ...replica.slot import Slot
+from ...replica.state import Replica, Tally
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+
+
+class Request(NamedTuple):
+    job: str
+    task: str | None = None
+    number: int | None = None
+    item: int | None = None
+    token: int | None = None
+    previous: bool = False
+    follow: bool = False
+    data_dir: Path | None = None
+    deadline: float = math.inf
+    """By `time.monotonic`, when to stop following."""
+
+    def __str__(self) -> str:
+        return "/".join(str(part) for part in (self.job, self.task, self.number) if part is not None)
+
+    @property
+    def slot(self) -> Slot | None:
+        """If it is for only one."""
+        return None if self.task is None or self.number is None else Slot(self.job, self.task, self.number)
+
+    def is_for_one_worker(self, job: Job | None) -> bool:
+        """At a time. A slot of an array stands for all the items that it has run."""
+        return (slot := self.slot) is not None and (
+            job is None or slot.task not in job.arrays or self.token is not None
+        )
+
+    def covers(self, slot: Slot) -> bool:
+        return slot.job == self.job and self.task in (None, slot.task) and self.number in (None, slot.number)
+
+    def is_over(self, replica: Replica) -> bool:
+        """Whether no more output can come. A node stores a worker's output before it releases the claim."""
+        job = replica.jobs.get(self.job)
+        if self.token is not None:
+            return not any(self.covers(slot) and held.token == self.token for slot, held in replica.claims.items())
+        if job is None or job.state.has_ended:
+            return not replica.tallies.get(self.job, Tally()).claims
+        if self.item is not None:
+            arrays = [array for task, array in job.arrays.items() if self.task in (None, task)]
+            return not any(array.is_to_run(self.item) for array in arrays)
+        return (slot := self.slot) is not None and slot not in replica.claims and job.has_finished(slot)
+
+    def polled(self, read: Callable[[], Iterator[T]], is_over: Callable[[], bool]) -> Iterator[T]:
+        """What `read` gives once, or when following, again and again."""
+        while True:
+            is_last = not self.follow or time.monotonic() >= self.deadline or is_over()
+            yield from read()
+            if is_last:
+                return
+            time.sleep(_POLL_SECONDS)

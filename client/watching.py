@@ -1,0 +1,75 @@
+"""Following a log for a program, until it has had enough."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from typing import Generic, Self, TypeVar
+
+from ..log.protocol import Log, LogError
+from ..replica.language.schema import Invalid, shown
+from ..replica.reducer import Step
+from ..replica.state import Replica
+from . import snapshots
+from .follower import Follower
+
+T = TypeVar("T")
+GoesOn = Callable[[], bool]
+
+
+class Watch(Generic[T]):
+    """An iterator with its own connection to the log, so that one thread may watch while another uses the client."""
+
+    def __init__(self, log: Log, follow: Callable[[Log, GoesOn], Iterator[T]], timeout: float | None) -> None:
+        self._closed = closed = threading.Event()
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+        def items() -> Generator[T]:
+            with closing(log.reopened()) as own:
+                for item in follow(own, lambda: not closed.is_set() and time.monotonic() < deadline):
+                    if closed.is_set():
+                        return
+                    yield item
+
+        self._items = items()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        return next(self._items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End it. Any thread may call this, and one that is waiting for the next item stops within a second."""
+        self._closed.set()
+        with suppress(ValueError):  # it is running, and will see the event
+            self._items.close()
+
+
+def steps_from(since: int | None, present: Replica) -> Callable[[Log, GoesOn], Iterator[Step]]:
+    """Those up to the `present` replica come whatever the time."""
+    if since is not None and (type(since) is not int or since < 0):
+        raise Invalid(f"since is an offset, which is a whole number from 0, and not {shown(since)}")
+
+    def follow(log: Log, goes_on: GoesOn) -> Iterator[Step]:
+        expected = present.offset + 1 if since is None else since
+        start = present if expected > present.offset else snapshots.load_newest(log, until=expected - 1) or Replica()
+        follower = Follower(log, start)
+        while (is_behind := follower.replica.offset < present.offset) or goes_on():
+            for step in follower.poll_surely() if is_behind else follower.poll_patiently():
+                if step.entry.offset >= expected:
+                    expected += 1
+                    yield step
+            if follower.replica.offset >= expected:  # it has leapt to a snapshot
+                if since is not None:
+                    raise LogError(f"{log.address} has been trimmed, and can't be watched from offset {expected}")
+                expected = follower.replica.offset + 1
+
+    return follow

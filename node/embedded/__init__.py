@@ -1,0 +1,1 @@
+"""A node inside a program, which owns slots itself and starts no process for them."""
