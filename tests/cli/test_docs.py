@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ import typer
 
 import peerfold
 from peerfold.cli.main import app
-from peerfold.client.files.specs import read_job, read_reservation, read_settings
+from peerfold.client.files.specs import read_reservation, read_settings
+from peerfold.client.submission import read_submission
 from peerfold.log.kafka_settings import security_settings
 from peerfold.replica import rules
 from peerfold.replica.language.job_spec import JobSpec
@@ -89,9 +91,11 @@ def test_no_example_is_left_out_of_these_tests():
         ("docs/architecture.md", "scenario"): 1,
         ("docs/architecture.md", "text"): 1,  # a diagram
         ("docs/deploying.md", "sh"): 1,
+        ("docs/code.md", "sh"): 1,
+        ("docs/embedding.md", "python"): 2,
         ("docs/kafka.md", "sh"): 1,
         ("docs/messaging.md", "python"): 1,
-        ("docs/python-api.md", "python"): 3,
+        ("docs/python-api.md", "python"): 4,
         ("docs/resources.md", "sh"): 1,
         ("docs/resources.md", "text"): 1,
         ("docs/services.md", "text"): 1,  # with the tests of the commands
@@ -128,9 +132,11 @@ def test_an_example_works_as_its_page_says(tmp_path, example, result):
 
 def test_a_first_cluster_on_kafka_a_node_with_resources_and_a_one_off_command(broker, tmp_path):
     [first], [node], [once] = (blocks(f"docs/{page}.md", "sh") for page in ("kafka", "resources", "deploying"))
-    (tmp_path / "train.py").write_text("import os, sys; print(sys.argv[1:], os.environ['CUDA_VISIBLE_DEVICES'])")
+    shown = "os.environ.get('CUDA_VISIBLE_DEVICES') or 'PEERFOLD_CODE' in os.environ"
+    (tmp_path / "train.py").write_text(f"import os, sys; print(sys.argv[1:], {shown})")
     script = f"{first.replace('kafka://127.0.0.1:9092/crawl', broker.new_address())}{node.strip()} &\n{once}"
-    assert "['--epochs', '3'] 0" in in_a_shell(script, tmp_path)
+    script += f"mkdir project; mv train.py project; cd project\n{blocks('docs/code.md', 'sh')[0]}"
+    assert {"['--epochs', '3'] 0", "['--epochs', '3'] True"} <= {*in_a_shell(script, tmp_path).splitlines()}
 
 
 def test_the_python_examples_run(cluster, monkeypatch, capsys):
@@ -141,6 +147,14 @@ def test_the_python_examples_run(cluster, monkeypatch, capsys):
         exec(example.replace("cluster.db", "log.db"), names)
     names["test_every_waiting_job_has_a_reason"]()
     assert capsys.readouterr().out == "completed\n"
+
+
+def test_the_embedded_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for example in blocks("docs/embedding.md", "python"):
+        exec(example, {})
+    printed = capsys.readouterr().out
+    assert [printed.count(word) for word in ("opening", "writing", "closing", "leading")] == [2, 2, 2, 1]
 
 
 def test_the_stream_runs(cluster):
@@ -157,7 +171,7 @@ def test_a_file_that_is_shown_can_be_read(block, tmp_path, monkeypatch):
     (path := tmp_path / "shown.toml").write_text(block)
     (tmp_path / "ca.pem").touch()
     monkeypatch.setenv("PEERFOLD_KAFKA_CONFIG", str(path))
-    readers = {"tasks": read_job, "queues": read_settings, "stages": read_reservation}
+    readers = {"tasks": partial(read_submission, log="log.db"), "queues": read_settings, "stages": read_reservation}
     [read] = [readers[key] for key in tomllib.loads(block) if key in readers] or [lambda _: security_settings()]
     assert read(path)
 

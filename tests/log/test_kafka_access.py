@@ -1,6 +1,7 @@
 """Who may do what: ACLs and tokens on a broker that checks them, and the settings for logging in."""
 
 import logging
+import re
 import sys
 import time
 import uuid
@@ -18,6 +19,7 @@ from peerfold.log.protocol import LogError, Unavailable
 
 from support.broker import token_of
 from support.cluster import Cluster, cli, wait_until
+from support.projects import write
 
 READER = {"Read"}
 SUBMITTER = {"Read", "Write"}
@@ -28,6 +30,7 @@ OPERATIONS = {
     "Write": ACLOperation.WRITE,
     "DescribeConfigs": ACLOperation.DESCRIBE_CONFIGS,
     "Delete": ACLOperation.DELETE,
+    "Describe": ACLOperation.DESCRIBE,
     "Create": ACLOperation.CREATE,
 }
 
@@ -46,10 +49,11 @@ class Site:
         with self.broker.admin() as admin:
             admin.create_topics(dict.fromkeys(topics or self.topics, options), wait_for_metadata=True)
 
-    def log_in(self, operations, on_snapshots=None):
-        """As a new user, who has these ACLs on both topics and no others."""
+    def log_in(self, operations, on_snapshots=None, code=(), output=()):
+        """As a new user, who has these ACLs on the first two topics, those given for the others, and no more."""
         self.user = f"user-{uuid.uuid4().hex[:8]}"
-        grants = zip(self.topics, [operations, on_snapshots or operations], strict=True)
+        topics = [*self.topics, f"{self.topic}.code", f"{self.topic}.output"]
+        grants = zip(topics, [operations, on_snapshots or operations, code, output], strict=True)
         acls = [self._allow(operation, topic) for topic, granted in grants for operation in granted]
         if acls:
             with self.broker.admin() as admin:
@@ -118,6 +122,30 @@ def test_the_documented_acls_are_enough_on_topics_that_an_administrator_made(sit
     with closing(open_log(site.address)) as log:
         assert log.bounds().start > 0
     assert "crawl" in cli("status", "--log", site.address).stdout
+
+
+def test_the_documented_acls_are_enough_for_code_and_output(site, tmp_path):
+    site.make()
+    site.log_in(NODE, code={"Describe"}, output={"Describe"})
+    warnings = cli("init", "--log", site.address).stderr
+    assert f"--create --topic {site.topic}.code --partitions 2 " in warnings
+    assert re.search(rf"--topic {site.topic}.output --partitions 16 .*retention.bytes={64 << 20} ", warnings)
+    site.log_in(NODE, code={"Describe", "DescribeConfigs", "Create"}, output={"Describe", "Create"})
+    assert cli("init", "--log", site.address).stderr == ""
+
+    site.log_in(NODE, code={"Read"}, output={"Write"})
+    (nodes_token := tmp_path / "nodes-token").write_text(site.token_file.read_text())
+    with Cluster(tmp_path, site.address, lease=7) as cluster:
+        cluster.env = {"PEERFOLD_KAFKA_SASL_TOKEN_FILE": str(nodes_token)}
+        cluster.join("n1")
+        site.log_in(SUBMITTER, code={"Read", "Write"}, output={"Read"})
+        project = write(tmp_path / "project", {"greeting": "hello"})
+        assert cluster.peerfold("run", "--code", project, "cat", "greeting").stdout == "hello"
+    site.log_in(SUBMITTER)
+    assert (
+        f"grant Read on {site.topic}.code"
+        in cluster.peerfold("run", "--code", project, "--output", "local", "true", status=1).stderr
+    )
 
 
 def test_init_creates_only_the_topic_that_is_missing(site):

@@ -56,7 +56,7 @@ def test_a_job_is_submitted_watched_and_killed(cluster, api):
         status = stub.Status(messages.StatusRequest())
         assert ([node.idle for node in status.nodes], [each.id for each in status.jobs]) == ([2], ["crawl"])
         assert code_of(stub.Submit, messages.SubmitRequest(job_json=job, if_version=0)) == Code.FAILED_PRECONDITION
-        for bad in "{", '"job.toml"', '{"id": "x"}':
+        for bad in "{", '"job.toml"', '{"id": "x"}', json.dumps(cluster.job("x", 1, code=str(PROTO.parent))):
             assert code_of(stub.Submit, messages.SubmitRequest(job_json=bad)) == Code.INVALID_ARGUMENT
         assert code_of(stub.Status, messages.StatusRequest(job="none")) == Code.NOT_FOUND
         assert stub.Kill(messages.KillRequest(job="crawl")).state == "killed"

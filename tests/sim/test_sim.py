@@ -159,7 +159,7 @@ def start_without_waiting_for_the_code(patch):
     patch.setattr(reconcile, "awaits_code", lambda work, duty: False)
 
 
-RARE = {accept_any_eviction: 380, start_on_the_ports_of_any_claim: 130}
+RARE = {accept_any_eviction: 95, start_on_the_ports_of_any_claim: 130}
 """About one seed in 300 shows these, so the search begins near one that does."""
 
 

@@ -14,14 +14,14 @@ for version in $(sed -n 's/.*Programming Language :: Python :: \(3\.[0-9]*\)".*/
       if "$python" -c '' 2>/dev/null; then found=$python; fi
     done
     if [ -n "$found" ]; then
-      "$found" -m venv "$home"
+      "$found" -m venv --without-pip "$home"
     elif command -v micromamba >/dev/null; then
-      micromamba create --quiet --yes --prefix "$home" --channel conda-forge "python=$version" pip >&2
+      micromamba create --quiet --yes --prefix "$home" --channel conda-forge "python=$version" >&2
     else
       echo "Python $version is not installed, and there is no micromamba to fetch it" >&2
       exit 1
     fi
-    "$home/bin/python" -m pip install --quiet --no-compile --root-user-action ignore --editable . >&2
+    .venv/bin/uv pip install --quiet --python "$home/bin/python" --editable . >&2
   fi
   echo "$home/bin/python"
 done
