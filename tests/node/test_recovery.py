@@ -69,16 +69,16 @@ def test_snapshots_and_archives_that_are_newer_than_the_log_are_dealt_with(clust
     cluster.stop("n1")
     with closing(open_log(cluster.address)) as log:
         trim(log, archive := cluster.folder / "archive")
-        [newer] = snapshots.stored(log)
+        [(offset, newer)] = snapshots.stored(log)
     restore(cluster, backup)
     with closing(open_log(cluster.address)) as log:
-        snapshots.put(log, *newer)
+        snapshots.put(log, offset, newer)
     assert "`peerfold recover`" in cluster.peerfold("status", status=1).stderr
 
     assert "lacks the last submission of lost" in cluster.peerfold("recover", "--archive", archive).stdout
     assert len(list(archive.glob("lost-after-*/*"))) == 2, "the lost entries are kept"
     check_goes_on(cluster, highest, "--data-dir", "data")
-    assert cluster.peerfold("status", "--at", newer.offset).stdout.startswith(f"offset {newer.offset},")
+    assert cluster.peerfold("status", "--at", offset).stdout.startswith(f"offset {offset},")
     cluster.peerfold("trim", "--archive", archive)
     cli("verify", cluster.address, "--archive", archive)
 

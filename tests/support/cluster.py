@@ -126,9 +126,12 @@ class Cluster:
     def pull_the_plug(self, name):
         """As when its machine dies: nothing is left to report that."""
         self.freeze(name)
-        self.helper(name, "warden").kill()
+        helpers = psutil.Process(self.nodes[name].pid).children()
+        for helper in helpers:
+            helper.kill()
         self.nodes[name].kill()
         self.nodes[name].wait()
+        wait_until(lambda: not any(is_alive(helper.pid) for helper in helpers), "its warden and scribes are dead")
 
     def stop(self, *names):
         for name in names:
