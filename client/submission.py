@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from .code.bundle import Bundle
 
 
+_NAMED = 12
+
+
 class Submission(NamedTuple):
     spec: JobSpec
     bundle: Bundle | None = None
@@ -34,7 +37,9 @@ class Submission(NamedTuple):
         from .code.storing import abbreviated
 
         amount = f"{counted(len(self.bundle.files), 'file')}, {format_bytes(self.bundle.size)}"
-        return f"{self.folder} ({amount}) as {abbreviated(self.spec.code)}"
+        tops = list(dict.fromkeys("".join(file.path.partition("/")[:2]) for file in self.bundle.files))
+        names = ", ".join(tops[:_NAMED]) + (f" and {len(tops) - _NAMED} more" if tops[_NAMED:] else "")
+        return f"{self.folder} ({amount}) as {abbreviated(self.spec.code)}: {names}"
 
 
 def read_submission(given: Written, log: str) -> Submission:

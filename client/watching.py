@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from typing import Generic, Self, TypeVar
 
-from ..log.protocol import Log, LogError
+from ..log.protocol import Log, LogError, Unavailable
 from ..replica.language.schema import Invalid, shown
 from ..replica.reducer import Step
 from ..replica.state import Replica
@@ -17,20 +18,20 @@ from .follower import Follower
 T = TypeVar("T")
 GoesOn = Callable[[], bool]
 
+_RETRY_SECONDS = 0.5
+
 
 class Watch(Generic[T]):
     """An iterator with its own connection to the log, so that one thread may watch while another uses the client."""
 
     def __init__(self, log: Log, follow: Callable[[Log, GoesOn], Iterator[T]], timeout: float | None) -> None:
         self._closed = closed = threading.Event()
+        self._running = threading.Lock()
         deadline = math.inf if timeout is None else time.monotonic() + timeout
 
         def items() -> Generator[T]:
             with closing(log.reopened()) as own:
-                for item in follow(own, lambda: not closed.is_set() and time.monotonic() < deadline):
-                    if closed.is_set():
-                        return
-                    yield item
+                yield from follow(own, lambda: not closed.is_set() and time.monotonic() < deadline)
 
         self._items = items()
 
@@ -38,7 +39,15 @@ class Watch(Generic[T]):
         return self
 
     def __next__(self) -> T:
-        return next(self._items)
+        with self._running:
+            try:
+                if not self._closed.is_set():
+                    return next(self._items)
+            except Unavailable:
+                if not self._closed.is_set():
+                    raise
+            self._items.close()
+            raise StopIteration
 
     def __enter__(self) -> Self:
         return self
@@ -49,8 +58,11 @@ class Watch(Generic[T]):
     def close(self) -> None:
         """End it. Any thread may call this, and one that is waiting for the next item stops within a second."""
         self._closed.set()
-        with suppress(ValueError):  # it is running, and will see the event
-            self._items.close()
+        if self._running.acquire(blocking=False):  # or else it will see the event
+            try:
+                self._items.close()
+            finally:
+                self._running.release()
 
 
 def steps_from(since: int | None, present: Replica) -> Callable[[Log, GoesOn], Iterator[Step]]:
@@ -60,10 +72,11 @@ def steps_from(since: int | None, present: Replica) -> Callable[[Log, GoesOn], I
 
     def follow(log: Log, goes_on: GoesOn) -> Iterator[Step]:
         expected = present.offset + 1 if since is None else since
-        start = present if expected > present.offset else snapshots.load_newest(log, until=expected - 1) or Replica()
-        follower = Follower(log, start)
+        before = partial(snapshots.load_newest, log, until=expected - 1)
+        follower = Follower(log, present if expected > present.offset else _patiently(before, goes_on) or Replica())
         while (is_behind := follower.replica.offset < present.offset) or goes_on():
-            for step in follower.poll_surely() if is_behind else follower.poll_patiently():
+            # Once the time is up, it no longer waits out an outage.
+            for step in follower.poll_surely() if is_behind and not goes_on() else follower.poll_patiently():
                 if step.entry.offset >= expected:
                     expected += 1
                     yield step
@@ -73,3 +86,11 @@ def steps_from(since: int | None, present: Replica) -> Callable[[Log, GoesOn], I
                 expected = follower.replica.offset + 1
 
     return follow
+
+
+def _patiently(read: Callable[[], T], goes_on: GoesOn) -> T:
+    while goes_on():
+        with suppress(Unavailable):
+            return read()
+        time.sleep(_RETRY_SECONDS)
+    return read()

@@ -111,13 +111,20 @@ class StoreTopic:
         self.require()
         bounds = self._admin.bounds(self._topic, partition := self._list_of(group))
         for record in self._consumer.backwards(range(max(bounds.start, after + 1), bounds.stop), _WINDOW, partition):
-            if (listed := _parse(record)) and listed.group == group:
+            if listed := _parse(record):
                 yield record, listed
 
     def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
         for record, listed in self._backwards(group, after):
             read = partial(self._read, listed)
-            yield Stored(position=record.offset, time=record.time, name=listed.name, size=listed.size, read=read)
+            yield Stored(
+                position=record.offset,
+                time=record.time,
+                name=listed.name,
+                size=listed.size,
+                read=read,
+                group=listed.group,
+            )
 
     def _read(self, listed: _Listed) -> bytes | None:
         partition = self._list_of(listed.group) + 1

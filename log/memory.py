@@ -78,8 +78,7 @@ class MemoryLog:
 class _MemoryStore:
     def __init__(self, retention: Retention | None) -> None:
         self._retention, self._lock, self._positions = retention, threading.Lock(), itertools.count()
-        self._blobs: deque[tuple[str, Stored]] = deque()
-        """Each with its group."""
+        self._blobs: deque[Stored] = deque()
         self._size = 0
 
     def create(self) -> None:
@@ -95,23 +94,25 @@ class _MemoryStore:
         now = time.time_ns() // 1_000_000
         with self._lock:
             for name, data, group in blobs:
-                stored = Stored(next(self._positions), time=now, name=name, size=len(data), read=lambda data=data: data)
-                self._blobs.append((group, stored))
+                stored = Stored(
+                    next(self._positions), time=now, name=name, size=len(data), read=lambda data=data: data, group=group
+                )
+                self._blobs.append(stored)
                 self._size += len(data)
             if limit := self._retention:
                 self._drop_while(lambda oldest: self._size > limit.size or oldest.time < now - limit.milliseconds)
 
     def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
         with self._lock:
-            return reversed([stored for its, stored in self._blobs if its == group and stored.position > after])
+            return reversed([each for each in self._blobs if each.group == group and each.position > after])
 
     def drop_before(self, position: int) -> None:
         with self._lock:
             self._drop_while(lambda oldest: oldest.position < position)
 
     def _drop_while(self, must_go: Callable[[Stored], bool]) -> None:
-        while self._blobs and must_go(self._blobs[0][1]):
-            self._size -= self._blobs.popleft()[1].size
+        while self._blobs and must_go(self._blobs[0]):
+            self._size -= self._blobs.popleft().size
 
     def close(self) -> None:
         """Others that share it may go on."""

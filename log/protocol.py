@@ -81,13 +81,14 @@ class Stored(NamedTuple):
     """A blob as it is listed. Its data is fetched only when it is asked for."""
 
     position: int
-    """Higher for each later blob of its group, and never used twice."""
+    """Higher for each later blob of its list, and never used twice."""
     time: int
     """Milliseconds since 1970, by the log's clock. 0 for a snapshot in an SQLite file."""
     name: str
     size: int
     read: Callable[[], bytes | None]
     """None if only part of it was written, or it has been dropped since."""
+    group: str = ""
 
 
 class NoStore(LogError):
@@ -113,7 +114,10 @@ class Store(Protocol):
         ...
 
     def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
-        """The group's blobs whose positions are higher than `after`."""
+        """The group's blobs whose positions are higher than `after`.
+
+        On Kafka, those of other groups come in between. They have to be read anyway, and tell how far one has got.
+        """
         ...
 
     def drop_before(self, position: int) -> None:

@@ -24,13 +24,18 @@ class StoreFile:
     def __init__(self, log: Path, section: Section, *, unfreezable: bool) -> None:
         self._log, self._section = log, section
         self._file = Handle(store_path(log, section), unfreezable=unfreezable)
+        self._inode = 0
 
     def create(self) -> None:
         sqlite_file.create(self._file.path, sqlite_file.STORE_SCHEMA, like=self._log)
 
     def require(self) -> None:
+        """Someone may have deleted the file to free its room, and made it anew."""
         if not self._file.path.exists():
             raise NoStore(self._section, str(self._file.path))
+        if (inode := self._file.path.stat().st_ino) != self._inode:
+            self._file.close()
+            self._inode = inode
 
     def inspect(self) -> Sequence[Finding]:
         self.require()
@@ -50,7 +55,9 @@ class StoreFile:
         before = _LAST
         while rows := self._file.query(query, group, after, before, BATCH):
             for before, time, name, size in rows:
-                yield Stored(position=before, time=time, name=name, size=size, read=partial(self._read, before))
+                yield Stored(
+                    position=before, time=time, name=name, size=size, read=partial(self._read, before), group=group
+                )
 
     def _read(self, position: int) -> bytes | None:
         rows = self._file.query("SELECT CAST(data AS BLOB) FROM blobs WHERE position = ?", position)

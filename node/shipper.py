@@ -5,6 +5,7 @@ Whatever can't be sent in time is dropped from the old end, so that the last wor
 
 import threading
 import time
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..client.output.shared import PIECE_BYTES, Run, as_blob
@@ -16,6 +17,8 @@ RUN_BYTES_A_ROUND = 64 << 10
 NODE_BYTES_A_SECOND = 1 << 20
 RUN_BACKLOG_BYTES = 1 << 20
 NODE_BACKLOG_BYTES = 16 << 20
+ENDED_BACKLOG_BYTES = 1 << 20
+"""Of all the runs that have ended, whose last words must be sent before their releases stop waiting."""
 _BATCH_BYTES = 512 << 10
 _OVERHEAD_BYTES = 256
 """What each piece counts as, beside its data."""
@@ -62,8 +65,7 @@ class Shipper:
             self._running[backlog] = None
             self._cut(backlog, RUN_BACKLOG_BYTES)
             while self._size > NODE_BACKLOG_BYTES:
-                longest = max([*self._running, *self._ended], key=lambda each: len(each.data))
-                self._cut(longest, len(longest.data) // 2)
+                self._shorten_the_longest([*self._running, *self._ended])
 
     def finish(self, backlog: Backlog) -> None:
         """A run that has printed nothing is sent too, so that it is known, unless it is an item's."""
@@ -76,7 +78,13 @@ class Shipper:
             if len(self._ended) > _MOST_ENDED:
                 self._cut(oldest := next(iter(self._ended)), 0)
                 del self._ended[oldest]
+            while sum(len(each.data) for each in self._ended) > ENDED_BACKLOG_BYTES:
+                self._shorten_the_longest(self._ended)
             self._changed.notify()
+
+    def _shorten_the_longest(self, backlogs: Iterable[Backlog]) -> None:
+        longest = max(backlogs, key=lambda each: len(each.data))
+        self._cut(longest, len(longest.data) * 3 // 4)
 
     def _cut(self, backlog: Backlog, most: int) -> None:
         """To the start of a line, if one is near."""
@@ -110,13 +118,10 @@ class Shipper:
                 time.sleep(sum(len(each.data) + _OVERHEAD_BYTES for each in batch) / NODE_BYTES_A_SECOND)
 
     def _next_batch(self, *, with_running: bool) -> list[_Taken]:
-        """The runs share it evenly. Those with the least go first, and leave to the others what they don't need."""
-        most = dict.fromkeys(self._ended, PIECE_BYTES)
-        most |= dict.fromkeys(self._running if with_running else (), RUN_BYTES_A_ROUND)
-        sizes, room = dict[Backlog, int](), _BATCH_BYTES
-        for backlog in sorted(most, key=lambda each: min(len(each.data), most[each])):
-            sizes[backlog] = min(len(backlog.data), most[backlog], room // (len(most) - len(sizes)))
-            room -= sizes[backlog]
+        """The runs that have ended come first, but can't take all of it."""
+        sizes = _shares(self._ended, room=PIECE_BYTES, most=PIECE_BYTES)
+        if with_running:
+            sizes |= _shares(self._running, room=_BATCH_BYTES - sum(sizes.values()), most=RUN_BYTES_A_ROUND)
         in_order = sorted(sizes, key=lambda each: (each.run.token, each.run.slot))
         return [_Taken(each, each.start, _first_lines(each.data, sizes[each])) for each in in_order]
 
@@ -129,6 +134,15 @@ class Shipper:
                 if not backlog.data and backlog in self._ended:
                     del self._ended[backlog]
                     backlog.is_sent.set()
+
+
+def _shares(backlogs: Collection[Backlog], room: int, most: int) -> dict[Backlog, int]:
+    """Even ones. Those with the least go first, and leave to the others what they don't need."""
+    sizes: dict[Backlog, int] = {}
+    for backlog in sorted(backlogs, key=lambda each: len(each.data)):
+        sizes[backlog] = min(len(backlog.data), most, room // (len(backlogs) - len(sizes)))
+        room -= sizes[backlog]
+    return sizes
 
 
 def _first_lines(data: bytearray, most: int) -> bytes:

@@ -30,7 +30,7 @@ logger = logging.getLogger("peerfold")
 
 _FILES_A_WORKER, _FILES_BESIDES = 3, 24
 """That the warden keeps open. The node keeps fewer."""
-_SHARING_SECONDS = 2
+_SHARING_SECONDS = 3
 
 Post = Callable[[WorkerReady | WorkerUnhealthy | WorkerGone], None]
 

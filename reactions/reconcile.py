@@ -1,14 +1,15 @@
 """Closing the gap between what a node should run, what it holds, and what it runs."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from attrs import evolve
 
 from ..replica.handlers.items import items_on_offer
+from ..replica.handlers.preparing import awaiting
 from ..replica.job_state import Job
-from ..replica.language.commands import Claim, Ready, Release, Unready
+from ..replica.language.commands import Claim, Prepared, Ready, Release, Unready
 from ..replica.language.placeholders import as_written
 from ..replica.language.ports import Ports
 from ..replica.language.units import OFF
@@ -16,7 +17,7 @@ from ..replica.slot import Slot
 from ..replica.state import Location, Replica, Tally
 from ..scheduler.base.maps import Map
 from ..scheduler.model.machine import GPU, WHOLE
-from .code import awaits_code, follow_code, reports_to_rollouts
+from .code import Codes
 from .duties import Duty, duties
 from .locations import leader, location_to_claim, named_values, own_values
 from .messages import (
@@ -27,6 +28,7 @@ from .messages import (
     Level,
     ReservePorts,
     Say,
+    Setback,
     StartWorker,
     StopWorker,
     Wire,
@@ -47,10 +49,11 @@ def reconcile(
     member = me.is_member(replica)
     wanted = duties(me, replica) if member and not leaving else {}
     held = dict(replica.claims_by_node.get(me.name, Map[Slot, int]()).items()) if member else {}
-    work, about_code = follow_code(work, me, replica, wanted)
-    reconciler = _Reconciler(work, me, replica, now)
-    reconciler.effects += about_code
-    reconciler.report_code()
+    rolling_out = [job for job, _ in awaiting(replica, me.name)] if member else []
+    specs = [*(duty.spec for duty in wanted.values()), *(job.spec for job in rolling_out)]
+    codes = Codes(work.code, needed=[*(spec.code for spec in specs), *(run.code for run in work.runs.values())])
+    reconciler = _Reconciler(work, me, replica, now, codes)
+    reconciler.report_code(rolling_out)
     reconciler.stop_unwanted(wanted, held)
     reconciler.free_unwanted_ports(wanted)
     reconciler.serve_streams(wanted)
@@ -60,8 +63,8 @@ def reconcile(
 
 
 class _Reconciler:
-    def __init__(self, work: Work, me: Identity, replica: Replica, now: int) -> None:
-        self.work, self.me, self.replica, self.now = work, me, replica, now
+    def __init__(self, work: Work, me: Identity, replica: Replica, now: int, codes: Codes) -> None:
+        self.work, self.me, self.replica, self.now, self.codes = work, me, replica, now, codes
         self.runs = dict(work.runs.items())
         self.reserved = dict(work.reserved.items())
         self.back_offs: dict[tuple[Slot, int], int] = {}
@@ -99,7 +102,10 @@ class _Reconciler:
     def _awaits_new_code(self, run: Run, duty: Duty | None) -> bool:
         """No rollout holds back an update that stops all workers. So the old one goes on, if it is in nobody's way."""
         return (
-            duty is not None and duty.spec.code != run.code and awaits_code(self.work, duty) and duty.uses() == run.uses
+            duty is not None
+            and duty.spec.code != run.code
+            and duty.uses() == run.uses
+            and self.codes.awaits(duty.spec.code)
         )
 
     def _gathering(self, wanted: dict[Slot, Duty]) -> Collection[Slot]:
@@ -167,15 +173,16 @@ class _Reconciler:
                 self.runs[slot] = evolve(run, requests=requests, epoch=job.epoch)
 
     def start_or_claim(self, wanted: dict[Slot, Duty], held: dict[Slot, int]) -> None:
-        due = {slot: duty for slot, duty in wanted.items() if not (slot in self.runs or awaits_code(self.work, duty))}
+        due = {slot: duty for slot, duty in wanted.items() if slot not in self.runs}
         due = {slot: duty for slot, duty in due.items() if not self._backing_off(slot, duty.job, held)}
+        due = self._with_code(due)
         for slot, duty in due.items():
             if slot in held and not duty.task.distributed:
                 self._start_if_able(slot, held[slot], duty)
         for ranks in ranks_by_task(wanted):
             self._start_together(ranks, {slot: held[slot] for slot in ranks if slot in due and slot in held})
         unclaimed = {slot: duty for slot, duty in due.items() if slot not in self.replica.claims}
-        unclaimed = self._with_items(unclaimed | self._between_items(wanted))
+        unclaimed = self._with_items(unclaimed | self._with_code(self._between_items(wanted)))
         # A claim that starts a job's time_limit waits until its worker could start, after the others that are claimed.
         timed = {slot for slot, (job, *_) in unclaimed.items() if job.spec.time_limit and job.tenure.awaits_claim}
         for slot, duty in unclaimed.items() if timed else ():
@@ -187,9 +194,13 @@ class _Reconciler:
 
     def _between_items(self, wanted: dict[Slot, Duty]) -> dict[Slot, Duty]:
         """An array's slot is claimed right behind its release, which saves each item a round trip through the log."""
-        released = (slot for command, slot, _ in self.requests.asked_at if command == Release.name)
-        arrays = {slot: wanted[slot] for slot in released if slot in wanted and wanted[slot].task.items}
-        return {slot: duty for slot, duty in arrays.items() if not awaits_code(self.work, duty)}
+        released = (
+            slot for command, slot, _ in self.requests.asked_at if command == Release.name and isinstance(slot, Slot)
+        )
+        return {slot: wanted[slot] for slot in released if slot in wanted and wanted[slot].task.items}
+
+    def _with_code(self, slots: dict[Slot, Duty]) -> dict[Slot, Duty]:
+        return {slot: duty for slot, duty in slots.items() if not self.codes.awaits(duty.spec.code)}
 
     def _with_items(self, slots: dict[Slot, Duty]) -> dict[Slot, Duty]:
         """Less those of arrays that have no item to give."""
@@ -262,7 +273,7 @@ class _Reconciler:
             item=self.replica.claims[slot].item,
             values=own_values(self.replica, slot, duty, location) | known,
             rank=rank_of(self.replica, slot, ranks) if ranks else None,
-            code=self.work.code[duty.spec.code] if duty.spec.code else None,
+            code=self.codes.outcome(duty.spec.code) if duty.spec.code else None,
         )
         self.effects.append(start)
         if start.item is None:
@@ -309,9 +320,11 @@ class _Reconciler:
             self.wakes.append(until)
         return self.now < until
 
-    def report_code(self) -> None:
-        for report, revision in reports_to_rollouts(self.work, self.me, self.replica):
-            if self.requests.is_due(report.name, Slot(report.job, "", 0), revision):
+    def report_code(self, rolling_out: Iterable[Job]) -> None:
+        for name, code in ((job.spec.id, job.spec.code) for job in rolling_out if job.spec.code):
+            if (outcome := self.codes.outcome(code)) and self.requests.is_due(Prepared.name, name):
+                why = outcome.why if isinstance(outcome, Setback) else None
+                report = Prepared(node=self.me.name, process=self.me.process, job=name, code=code, why=why)
                 self.effects.append(Append(report))
 
     def finish(self) -> tuple[Work, list[Effect]]:
@@ -320,7 +333,7 @@ class _Reconciler:
             asked_at=Map(self.requests.asked_at.items()),
             back_offs=Map(self.back_offs.items()),
             reserved=Map(self.reserved.items()),
-            code=self.work.code,
+            code=self.codes.states(),
             wake_at=min([*self.wakes, *self.requests.wakes()], default=None),
         )
-        return work, [*self.effects, *self.requests.appends()]
+        return work, [*self.codes.effects, *self.effects, *self.requests.appends()]

@@ -8,16 +8,15 @@ from ..replica.slot import Slot
 from ..scheduler.base.maps import Map
 from .lease import NEVER
 from .messages import Append, Identity
+from .work import RequestKey
 
 AboutSlots = type[Claim | Ready | Unready | Release]
-Key = tuple[str, Slot, int]
-"""A command's name, a slot and a token."""
 
 
 class Requests:
-    def __init__(self, me: Identity, earlier: Map[Key, int], now: int) -> None:
+    def __init__(self, me: Identity, earlier: Map[RequestKey, int], now: int) -> None:
         self._me, self._earlier, self._now = me, earlier, now
-        self.asked_at: dict[Key, int] = {}
+        self.asked_at: dict[RequestKey, int] = {}
         """Of all that are still needed."""
         self._reports: dict[AboutSlots, list[SlotReport]] = {Release: [], Unready: [], Ready: [], Claim: []}
 
@@ -25,9 +24,9 @@ class Requests:
         if self.is_due(command.name, slot, report.token or 0):
             self._reports[command].append(report)
 
-    def is_due(self, command: str, slot: Slot, token: int) -> bool:
+    def is_due(self, command: str, about: Slot | str, token: int = 0) -> bool:
         """If so, it counts as sent now."""
-        asked_at = self._earlier.get(key := (command, slot, token), NEVER)
+        asked_at = self._earlier.get(key := (command, about, token), NEVER)
         due = self._now >= asked_at + self._me.beat
         self.asked_at[key] = self._now if due else asked_at
         return due

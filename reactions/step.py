@@ -4,7 +4,7 @@ from attrs import evolve, field, frozen
 
 from ..replica.agreement import Agreement
 from ..replica.changes import NodeLeft, ReservationDropped
-from ..replica.language.commands import Heartbeat, Join, Leave, Tick
+from ..replica.language.commands import Heartbeat, Join, Leave, Prepared, Tick
 from ..replica.reducer import Step
 from ..replica.state import Replica
 from ..scheduler.model.quantities import format_duration
@@ -36,7 +36,7 @@ from .preview import last_sure_beat, may_be_member
 from .reconcile import reconcile
 from .rest import has_work_left, is_in_flight, sends_the_ticks
 from .watch import Watch, evictions
-from .work import Phase, Work, on_code, on_gone, on_ports, on_ready, on_request, on_unhealthy
+from .work import Phase, Work, doubt_code, on_code, on_gone, on_ports, on_ready, on_request, on_unhealthy
 
 
 @frozen
@@ -128,6 +128,8 @@ def _read(state: NodeState, now: int, read: Read, effects: list[Effect]) -> Node
         command, replica = each.command, each.replica
         if isinstance(command, Join | Heartbeat) and command.process == me.process:
             state = _read_own(state, each, command, effects)
+        if isinstance(command, Prepared) and command.process == me.process and command.why:
+            state = evolve(state, work=doubt_code(state.work, command.code))
         if isinstance(command, Join | Heartbeat) and not each.rejected:
             watch = watch.heard_from(command.node, replica.members[command.node].lease, now)
         for change in each.changes:

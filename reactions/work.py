@@ -17,7 +17,6 @@ from .messages import (
     FreePorts,
     Level,
     PortsReserved,
-    PrepareCode,
     Say,
     Setback,
     WorkerGone,
@@ -73,16 +72,26 @@ class Reserved(NamedTuple):
     """None until they have been picked."""
 
 
+class Pending(Enum):
+    UNASKED = auto()
+    PREPARING = auto()
+
+
+CodeState = Workplace | Setback | Pending
+RequestKey = tuple[str, Slot | str, int]
+"""A command's name, the slot or job that it is about, and any token."""
+
+
 @frozen
 class Work:
     runs: Map[Slot, Run] = field(factory=Map[Slot, Run])
-    asked_at: Map[tuple[str, Slot, int], int] = field(factory=Map[tuple[str, Slot, int], int])
-    """When each outstanding request, by command, slot and token, was last sent."""
+    asked_at: Map[RequestKey, int] = field(factory=Map[RequestKey, int])
+    """When each outstanding request was last sent."""
     back_offs: Map[tuple[Slot, int], int] = field(factory=Map[tuple[Slot, int], int])
     """When each ends, by its slot and the offset from which it runs."""
     reserved: Map[Slot, Reserved] = field(factory=Map[Slot, Reserved])
-    code: Map[str, Workplace | Setback | None] = field(factory=Map[str, Workplace | Setback | None])
-    """By hash, all that it needs. None while that is being prepared."""
+    code: Map[str, CodeState] = field(factory=Map[str, CodeState])
+    """By hash, all that it needs."""
     wake_at: int | None = None
 
     def with_run(self, slot: Slot, run: Run) -> "Work":
@@ -105,6 +114,12 @@ def on_ports(work: Work, event: PortsReserved) -> tuple[Work, list[Effect]]:
 
 def on_code(work: Work, event: CodeDone) -> Work:
     return evolve(work, code=work.code.set(event.code, event.outcome)) if event.code in work.code else work
+
+
+def doubt_code(work: Work, code: str) -> Work:
+    """Have it prepared again before its next use: a build may succeed next time, and a folder may have been removed."""
+    is_done = isinstance(work.code.get(code), Workplace | Setback)
+    return evolve(work, code=work.code.set(code, Pending.UNASKED)) if is_done else work
 
 
 def on_ready(work: Work, event: WorkerReady) -> Work:
@@ -146,10 +161,8 @@ def on_gone(work: Work, event: WorkerGone, now: int) -> tuple[Work, list[Effect]
     if run.ports:
         effects.append(FreePorts(run.ports))
     over = Run(run.token, Phase.OVER, report=report, ended_at=None if run.item is None else now)
-    if run.code and report.exit and work.code.get(run.code):
-        # A failed build may succeed next time, and a folder may have been removed. If all is there, this is quick.
-        work = evolve(work, code=work.code.set(run.code, None))
-        effects.append(PrepareCode(run.code))
+    if run.code and report.exit:
+        work = doubt_code(work, run.code)
     return work.with_run(slot, over), effects
 
 

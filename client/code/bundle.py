@@ -84,10 +84,15 @@ def _as_file(fields: Any) -> File:
     return File(path=path, kind=FileKind(kind), data=data)
 
 
-def leads_out(link: File) -> bool:
-    """By its text alone. Through other links it may lead out all the same."""
-    target = posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.data.decode()))
-    return target.partition("/")[0] in ("", "..")
+def target_of(link: File) -> str:
+    """From the top of the folder, by its text alone. Through other links it may lead elsewhere."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.data.decode(errors="replace")))
+
+
+def leads_out(link: File, root: Path) -> bool:
+    """Of a link that is in this folder, which has a real path."""
+    real = Path(os.path.realpath(root / link.path))
+    return target_of(link).partition("/")[0] in ("", "..") or not real.is_relative_to(root)
 
 
 def unpack(bundle: Bundle, root: Path) -> None:
@@ -108,7 +113,7 @@ def unpack(bundle: Bundle, root: Path) -> None:
         for link in links:
             (root / link.path).symlink_to(link.data.decode())
         for link in links:
-            if leads_out(link) or not Path(os.path.realpath(root / link.path)).is_relative_to(root.resolve()):
+            if leads_out(link, root.resolve()):
                 raise BadBundle(f"the link {link.path!r} leads out of its folder")
     except ValueError:
         raise BadBundle("it has a path that no file may have") from None

@@ -83,6 +83,6 @@ def _read(root: Path, found: _Found) -> File:
     if not stat.S_ISLNK(mode):
         return File(found.path, FileKind.EXECUTABLE if mode & stat.S_IXUSR else FileKind.PLAIN, path.read_bytes())
     link = File(found.path, FileKind.LINK, path.readlink().as_posix().encode())
-    if leads_out(link) or not Path(os.path.realpath(path)).is_relative_to(root):
+    if leads_out(link, root):
         raise Invalid(f"the link {path} is absolute or leads out of {root}; replace it, or list it in .gitignore")
     return link

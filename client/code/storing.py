@@ -41,10 +41,11 @@ def fetch(log: Log, code: str) -> Bundle:
 def _fetch(store: Store, code: str) -> Bundle:
     failure = NoCode(code)
     for copy in (each for each in store.newest_first() if each.name == code):
-        if (data := copy.read()) is None:
+        data = copy.read()
+        if data is None and all(each.position != copy.position for each in store.newest_first()):
             raise Unavailable(f"the code {abbreviated(code)} has just been moved within the store")
         try:
-            return decompress(data, code)
+            return decompress(data or b"", code)
         except BadBundle as problem:
             failure = NoCode(code, str(problem))
     raise failure

@@ -79,4 +79,6 @@ def _of_job(connection: Connection, request: Request, job: Job) -> Iterator[Chun
 def _started(replica: Replica, name: str) -> set[Slot]:
     if (job := replica.jobs.get(name)) is None:
         return set()
-    return {*job.last_runs, *filter(replica.claims.__contains__, job.slots(replica.schedule))}
+    slots = *job.last_runs, *filter(replica.claims.__contains__, job.slots(replica.schedule))
+    embedded = {task.name for task in job.spec.tasks if task.embedded}
+    return {slot for slot in slots if slot.task not in embedded}

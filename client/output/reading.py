@@ -28,6 +28,9 @@ def read(connection: Connection, request: Request) -> Iterator[bytes]:
 def _check(job: Job, request: Request) -> None:
     if job.spec.schedule:
         raise NoOutput(f"job {request.job} is a schedule; name one of its runs, which `peerfold jobs` lists")
+    tasks = [task for task in job.spec.tasks if request.task in (None, task.name)]
+    if tasks and all(task.embedded for task in tasks):
+        raise NoOutput(f"{request} is embedded in a program, whose output peerfold does not see")
     if request.previous and not request.is_for_one_worker(job):
         raise NoOutput(f"{request} has run many items; `peerfold logs {request.job} --item N` prints the runs of one")
     if request.task is not None and request.item is None and (request.slot is None or job.spec.shares_output):

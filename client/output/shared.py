@@ -8,7 +8,7 @@ from ...log.protocol import Blob, Log, Store, Stored
 from ...replica.slot import Slot
 from ...scheduler.model.quantities import format_bytes
 
-PIECE_BYTES = 256 << 10
+PIECE_BYTES = 384 << 10
 """The most that one has."""
 
 
@@ -74,7 +74,7 @@ class Reader:
             self._after = max(self._after, stored.position)
             if stored.time < since:
                 return
-            if (piece := _piece_named(self._job, stored.name)) and is_wanted(piece.run):
+            if stored.group == self._group and (piece := _piece_named(self._job, stored.name)) and is_wanted(piece.run):
                 yield piece, stored
 
     def read(self, oldest_first: Iterable[Found]) -> Iterator[tuple[Run, bytes]]:

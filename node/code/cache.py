@@ -126,15 +126,14 @@ class CodeCache:
         projects = sorted(self._projects.iterdir(), key=lambda project: -project.stat().st_mtime)
         for project in [each for each in projects if not self._is_needed(each)][KEPT_UNUSED:]:
             self._remove(project, "environment", unless=partial(self._is_needed, project))
-        for environment in filter(Path.is_dir, self._environments.iterdir()):
-            self._remove(environment, "built", unless=partial(self._is_used, environment))
+        for environment in {*filter(Path.is_dir, self._environments.iterdir())} - self._used_environments():
+            self._remove(environment, "built", unless=lambda each=environment: each in self._used_environments())
 
     def _is_needed(self, project: Path) -> bool:
         return CODE_PREFIX + project.name in self._needed
 
-    def _is_used(self, environment: Path) -> bool:
-        declared = map(_dependencies_in, self._projects.iterdir())
-        return any(self._environment_for(each) == environment for each in declared if each)
+    def _used_environments(self) -> set[Path]:
+        return {self._environment_for(each) for each in map(_dependencies_in, self._projects.iterdir()) if each}
 
     def _remove(self, folder: Path, marker: str, unless: Callable[[], bool]) -> None:
         """The marker goes first, so that what is left after a crash does not pass for whole."""

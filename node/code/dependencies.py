@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from ...client.code.bundle import File
+from ...client.code.bundle import File, FileKind, target_of
 from ...errors import Error
 
 UV_LOCK, PYPROJECT = "uv.lock", "pyproject.toml"
@@ -19,7 +19,7 @@ _IN_ORDER = UV_LOCK, "pylock.toml", "requirements.txt"
 """The first that is there counts, and else `PYPROJECT`."""
 _SETTINGS = ".python-version", "uv.toml"
 _WORD = re.compile(r"[\w.+/-]+")
-_LISTS = ".txt", ".in"
+_PACKAGES = ".whl", ".zip", ".gz"
 _COMMENT = re.compile(r"(^|\s)#.*")
 _BEFORE_A_PATH = re.compile(r"^\s*-|\b(path|directory|editable|registry|find-links|members)\"?\s*[=:]")
 
@@ -37,11 +37,11 @@ class Dependencies(NamedTuple):
 
 def dependencies_of(files: Sequence[File]) -> Dependencies | None:
     """Raises `UnreadableDependencies`."""
-    contents = {file.path: file.data for file in files}
+    contents = _contents(files)
     project = _as_far_as_it_matters(contents.get(PYPROJECT, b""))
     declaring = next((name for name in _IN_ORDER if name in contents), None)
     if declaring is None and not project["dependencies"]:
-        if project["dynamic"] or contents.keys() & {"poetry.lock", "Pipfile.lock", "pdm.lock"}:
+        if project["dynamic"] or project["poetry"] or contents.keys() & {"poetry.lock", "Pipfile.lock", "pdm.lock"}:
             raise UnreadableDependencies("uv can't read how they are declared; export them to requirements.txt")
         return None
     inputs = {f"{PYPROJECT}:{key}": json.dumps(value, default=str).encode() for key, value in project.items()}
@@ -49,6 +49,13 @@ def dependencies_of(files: Sequence[File]) -> Dependencies | None:
     inputs |= {path: contents[path] for path in _referred_to(inputs, contents)}
     key = sha256(msgpack.packb(sorted(inputs.items()))).hexdigest()
     return Dependencies(file=declaring or PYPROJECT, key=key)
+
+
+def _contents(files: Sequence[File]) -> dict[str, bytes]:
+    """By path. A link to a file has that file's."""
+    plain = {file.path: file.data for file in files if file.kind is not FileKind.LINK}
+    links = (file for file in files if file.kind is FileKind.LINK)
+    return plain | {link.path: plain.get(target_of(link), link.data) for link in links}
 
 
 def _as_far_as_it_matters(pyproject: bytes) -> dict[str, Any]:
@@ -62,6 +69,7 @@ def _as_far_as_it_matters(pyproject: bytes) -> dict[str, Any]:
             "extras": project.get("optional-dependencies"),
             "python": project.get("requires-python"),
             "uv": table.get("tool", {}).get("uv"),
+            "poetry": bool(table.get("tool", {}).get("poetry", {}).get("dependencies")),
         }
     except (ValueError, AttributeError, TypeError) as error:
         raise UnreadableDependencies(f"{PYPROJECT} is not valid: {error}") from None
@@ -73,10 +81,10 @@ def _referred_to(inputs: Mapping[str, bytes], contents: Mapping[str, bytes]) -> 
     while unread:
         source, data = unread.popitem()
         named = set(_paths_in(source, data))
-        if not source.endswith(_LISTS):
+        if source.startswith((UV_LOCK, "pylock.toml", PYPROJECT)):
             named.discard(".")  # a lock file names the project itself, which is not installed
         for path in contents.keys() - seen:
-            if path in named and path.endswith(_LISTS):
+            if path in named and not path.endswith(_PACKAGES):
                 unread[path] = contents[path]
             if path in named or not named.isdisjoint(map(str, PurePosixPath(path).parents)):
                 seen.add(path)

@@ -17,7 +17,7 @@ from ..context import Stopping
 logger = logging.getLogger("peerfold")
 
 _FOREVER = 1 << 62
-_RAISED, _OVERDUE = 1, -9
+_CRASHED, _OVERDUE = 1, -9
 """As the status of a process that has crashed, or been killed."""
 _LONGEST_WAIT_MS = 1000
 """The clock of a wait, unlike the node's, stands still during suspend."""
@@ -57,24 +57,25 @@ class _Run:
         self.slot, self.token, self.grace = order.slot, order.token, order.job.grace
         self.release_at = _FOREVER
         """When its grace time ends."""
-        self.has_lapsed = self.is_over = False
+        self.is_told = self.has_lapsed = self.is_over = False
         self.ownership: Ownership
 
 
 class Owner:
-    """Each ownership has a thread for its two calls. It begins when that of the slot's last ownership has ended."""
+    """Each ownership has a thread for its two calls. They wait for those of the slot's last ownership."""
 
     def __init__(self, on_gain: Callback, on_give_up: Callback, post: Callable[[Event], None]) -> None:
         self._on_gain, self._on_give_up, self._post = on_gain, on_give_up, post
         self._changed = threading.Condition()
         self._until = 0
         self._runs: dict[Slot, _Run] = {}
-        self._threads: dict[Slot, threading.Thread] = {}
+        self._in_use: set[Slot] = set()
+        """From the call of `on_gain` until `on_give_up` has returned, which may be after the run is over."""
         self._is_closed = False
 
     def held(self) -> list[Ownership]:
         with self._changed:
-            return [run.ownership for _, run in sorted(self._runs.items()) if run.ownership.is_held()]
+            return [run.ownership for _, run in sorted(self._runs.items()) if run.is_told and run.ownership.is_held()]
 
     def carry_out(self, effect: WorkEffect) -> None:
         with self._changed:
@@ -93,10 +94,7 @@ class Owner:
     def _start(self, order: StartWorker) -> None:
         run = self._runs[order.slot] = _Run(order)
         run.ownership = Ownership(order, partial(self._end_of, run), self._post)
-        earlier = self._threads.get(order.slot)
-        thread = threading.Thread(target=self._own, args=(run, earlier), name=f"peerfold {order.slot}", daemon=True)
-        self._threads[order.slot] = thread
-        thread.start()
+        threading.Thread(target=self._own, args=[run], name=f"peerfold {order.slot}", daemon=True).start()
 
     def _end_of(self, run: _Run) -> int:
         with self._changed:
@@ -106,22 +104,32 @@ class Owner:
         run.release_at = min(run.release_at, linux.now() + grace)
         run.ownership.stopping.set()
 
-    def _own(self, run: _Run, earlier: threading.Thread | None) -> None:
-        if earlier:
-            earlier.join()
-        ownership = run.ownership
-        if ownership.stopping or not ownership.is_held():  # it was taken back before the program had heard of it
-            self._end(run, None)
-        elif failure := _call("on_gain", self._on_gain, ownership):
-            self._end(run, _RAISED, failure)
-        else:
-            self._post(WorkerReady(run.slot, run.token))
-            ownership.stopping.wait()
-            _call("on_give_up", self._on_give_up, ownership)
-            self._end(run, 0)
+    def _own(self, run: _Run) -> None:
         with self._changed:
-            if self._threads.get(run.slot) is threading.current_thread():
-                del self._threads[run.slot]
+            is_free = self._changed.wait_for(
+                lambda: run.slot not in self._in_use, max(run.grace, _LONGEST_WAIT_MS) / 1000
+            )
+            run.is_told = is_free and run.ownership.is_held() and not run.ownership.stopping
+            if run.is_told:
+                self._in_use.add(run.slot)
+        if not is_free:  # as a crash, so that the slot is tried on another node
+            self._end(run, _CRASHED, "is still in a callback for its last token")
+        elif not run.is_told:
+            self._end(run, None)
+        else:
+            self._call_back(run)
+            with self._changed:
+                self._in_use.remove(run.slot)
+                self._changed.notify_all()
+
+    def _call_back(self, run: _Run) -> None:
+        if failure := _call("on_gain", self._on_gain, run.ownership):
+            self._end(run, _CRASHED, failure)
+            return
+        self._post(WorkerReady(run.slot, run.token))
+        run.ownership.stopping.wait()
+        _call("on_give_up", self._on_give_up, run.ownership)
+        self._end(run, 0)
 
     def _end(self, run: _Run, status: int | None, why: str | None = None) -> None:
         """`is_held` is false before the claim can be released."""

@@ -51,6 +51,9 @@ def revise(update: Update, job: Job, revision: Revision, queue: str) -> None:
     if not at_once and (lost or len(moved) > may_move):
         in_stages = _in_stages(update, job, demand, may_move)
         outcome, moved = in_stages or _refuse_moves(spec, len(moved), lost, has_canaries)
+    elif not at_once and moved and spec.code not in (None, job.spec.code):
+        # The budget would let them move now, but the new code may not build.
+        outcome, moved = _in_stages(update, job, demand, may_move) or (outcome, moved)
     waiting_rollout = rollout_to_keep(update, job, spec) if has_canaries and job.state is JobState.WAITING else None
     _record_update(update, job, revision, outcome.schedule.jobs[name], renewed)
     adopt(update, outcome)

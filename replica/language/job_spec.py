@@ -140,8 +140,11 @@ class JobSpec:
 
         def workers(job: JobSpec) -> set[tuple[str, object]]:
             shapes = {task.name: (task.low == task.high and task.low, task.after, task.group_by) for task in job.tasks}
-            of_all = job.on_disconnect, job.stop_signal, job.stop_scope, job.code, job.output
-            return {(task.name, (task.process, of_all, sizes and shapes[task.name])) for task in job.tasks}
+            of_processes = job.on_disconnect, job.stop_signal, job.stop_scope, job.code, job.output
+            return {
+                (task.name, (task.process, task.embedded or of_processes, sizes and shapes[task.name]))
+                for task in job.tasks
+            }
 
         return {name for name, _ in workers(self) ^ workers(earlier)}
 
@@ -194,6 +197,8 @@ class JobSpec:
         self._check_batch()
         if any(task.embedded for task in self.tasks):
             self._check_embedded()
+        if self.code and (outside := [task for task in self.tasks if task.cwd and _leaves_its_folder(task.cwd)]):
+            raise Invalid(f"the cwd of {outside[0].name!r} must be relative, and within the job's code", "tasks")
         if self.has_ports:
             check_named_ports(self.tasks, self.references)
 
@@ -305,6 +310,10 @@ class JobSpec:
             terms=terms,
             restrictions=restrictions,
         )
+
+
+def _leaves_its_folder(path: str) -> bool:
+    return path.startswith("/") or ".." in path.split("/")
 
 
 def _read_job(value: object) -> JobSpec:

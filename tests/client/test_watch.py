@@ -8,6 +8,8 @@ import pytest
 import peerfold
 from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
+from peerfold.log.memory import MemoryLog
+from peerfold.log.protocol import Unavailable
 
 from support.scenario import task
 
@@ -62,3 +64,17 @@ def test_closing_a_watch_or_its_client_ends_the_threads_that_wait_on_them(client
         finally:
             client.close()
         assert [other.result(60) for other in others] == [[], []]
+
+
+def test_a_watch_that_is_catching_up_waits_out_an_outage():
+    peerfold.init(log := MemoryLog())
+    submit(client := peerfold.connect(log), "a", "b")
+    watch = client.watch(1)
+    for name in "read", "store":
+
+        def fail_once(*_, name=name):
+            delattr(log, name)
+            raise Unavailable("no answer")
+
+        setattr(log, name, fail_once)
+    assert [next(watch).entry.offset for _ in range(2)] == [1, 2] and not {"read", "store"} & vars(log).keys()

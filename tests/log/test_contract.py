@@ -183,8 +183,12 @@ def test_groups_and_sections_are_kept_apart_however_many_blobs_they_have(open_st
     output, groups = open_store(Section.OUTPUT), ["a", "b", "\N{SNOWMAN}", *map(str, range(9))]
     output.put([Blob(str(number), b"", "many") for number in range(2500)])
     output.put([Blob("name", group.encode(), group) for group in groups])
-    assert [contents(output.newest_first(group)) for group in groups] == [[("name", each.encode())] for each in groups]
-    assert [int(each.name) for each in output.newest_first("many")] == list(range(2500))[::-1]
+
+    def of(group):
+        return [each for each in output.newest_first(group) if each.group == group]
+
+    assert [contents(of(group)) for group in groups] == [[("name", each.encode())] for each in groups]
+    assert [int(each.name) for each in of("many")] == list(range(2500))[::-1]
     assert list(open_store(Section.CODE).newest_first()) == []
 
 
@@ -208,3 +212,15 @@ def test_output_goes_by_itself_past_its_size_or_age(kind, retention, tmp_path, m
         wait_until(lambda: time.time() * 1000 > put_at + 1, "they have aged")
         store.put([Blob(name, bytes(10_000)) for name in "de"])
         assert [each.name for each in store.newest_first()] == ["e", "d"]
+
+
+def test_an_sqlite_store_that_is_made_anew_is_written_to_by_those_who_had_the_old(tmp_path):
+    with closing(open_log(tmp_path / "log.db")) as log, closing(log.store(Section.OUTPUT)) as store:
+        log.create()
+        for name in "old", "new":
+            for path in tmp_path.glob("log.db.output*"):
+                path.unlink()
+            with closing(log.store(Section.OUTPUT)) as other:
+                other.create()
+                store.put([Blob(name, b"")])
+                assert contents(other.newest_first()) == [(name, b"")]

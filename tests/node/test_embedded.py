@@ -166,15 +166,16 @@ def test_one_slot_is_an_election_and_the_next_leader_waits_until_the_last_has_le
     wait_until(lambda: set(threading.enumerate()) <= threads, "no thread is left")
 
 
-def test_a_slot_is_taken_after_the_grace_time_and_its_next_call_waits_for_the_last(log):
+def test_a_callback_that_hangs_loses_its_slot_after_the_grace_time_and_overlaps_with_no_other(log):
     program, client = Program(log), peerfold.connect(log)
     program.may_return["give up"].clear()
-    client.submit(job(grace="200ms"))
+    client.submit(job(grace="200ms", restart_delay="10ms"))
     with program.node:
         old = program.expect("gain")
         client.restart("job", "t", 0)
-        wait_until(lambda: [each.token > old.token for each in program.node.held()] == [True], "it is claimed anew")
-        assert not old.is_held() and client.status()["jobs"]["job"]["forced"]
+        [crash] = wait_until(lambda: client.status()["jobs"]["job"]["exits"], "its next claim has come to nothing")
+        assert crash["ending"] == "is still in a callback for its last token"
+        assert not old.is_held() and program.node.held() == []
         assert program._calls.get(timeout=60)[:2] == ("give up", old) and program._calls.empty()
         program.may_return["give up"].set()
         assert program.expect("gain").token > old.token

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +14,7 @@ import peerfold
 from peerfold.client.output.shared import Reader, Run, as_blob
 from peerfold.log.address import open_log
 from peerfold.log.memory import MemoryLog
-from peerfold.log.protocol import Blob, OutcomeUnknown, Section
+from peerfold.log.protocol import Blob, OutcomeUnknown, Section, Stored
 from peerfold.node import shipper
 from peerfold.node.shipper import Backlog, Shipper
 from peerfold.replica.slot import Slot
@@ -58,6 +59,27 @@ def test_a_flood_keeps_its_last_lines_says_how_much_is_missing_and_crowds_out_no
     assert found[quiet.run] == b"hello\n"
 
 
+def test_workers_that_end_together_have_only_so_much_left_to_send_and_that_is_their_last_words():
+    sender, backlogs = Shipper(MemoryLog()), [Backlog(run_of(number)) for number in range(8)]
+    for backlog in backlogs:
+        sender.write(backlog, b"noise\n" * 100_000 + b"Traceback\n")
+        sender.finish(backlog)
+    assert sum(len(backlog.data) for backlog in backlogs) <= shipper.NODE_BYTES_A_SECOND
+    assert all(backlog.data.endswith(b"noise\n" * 10_000 + b"Traceback\n") for backlog in backlogs)
+
+
+def test_a_follower_reads_what_other_jobs_have_stored_only_once_and_none_from_before_its_job():
+    others = [Stored(position, time=position, name="", size=0, read=bytes, group="other") for position in range(9)]
+    listed = []
+
+    def newest_first(group, after):
+        return (listed.append(each.position) or each for each in others[::-1] if each.position > after)
+
+    reader = Reader(MemoryLog(), SimpleNamespace(newest_first=newest_first), "job")
+    assert [*reader.newest_first(bool, since=7), *reader.newest_first(bool)] == []
+    assert listed == [8, 7, 6]
+
+
 def test_many_writes_share_a_blob_and_a_worker_gets_only_so_much_a_round():
     log = MemoryLog()
     sender, backlog, began = Shipper(log), Backlog(run_of(0)), time.monotonic()
@@ -93,6 +115,7 @@ def stored(tmp_path):
     with peerfold.connect(address) as client:
         client.configure({"output": "shared"})
         client.submit({"id": "job", "tasks": [task(peers=2)]})
+        client.submit({"id": "inside", "tasks": [{"name": "t", "embedded": "program"}]})
     pieces = [
         (run_of(0, token=1), 0, b"of an earlier job of this name\n"),
         (run_of(0, token=10), 0, b"one, "),
@@ -141,6 +164,7 @@ def test_logs_of_a_job_has_each_line_with_its_slot(stored):
         (["job/t/1", "--previous"], 1, "the store has no earlier run of job/t/1"),
         (["job/t/0", "--token", 11], 1, "no output of job/t/0 under token 11"),
         (["job/u"], 1, "job job has no task u"),
+        (["inside/t/0"], 1, "inside/t/0 is embedded in a program"),
         (["jbo"], 1, "there is no job jbo"),
         (["job", "--item", 1], 1, "job job has no items"),
         (["job", "--previous"], 2, "it takes one slot"),

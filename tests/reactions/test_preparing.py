@@ -73,5 +73,6 @@ def test_with_no_old_worker_a_setback_is_a_crash_and_the_code_is_prepared_anew()
     [start] = effects(bench, StartWorker)
     bench.send("n1", WorkerGone(SLOT, start.token, 127, setback.why))
     assert start.code == setback and bench.log.job("job")["exits"][0]["ending"] == setback.why
+    assert effects(bench, PrepareCode) == [PrepareCode(OLD)], "not before its back-off is over"
     bench.run(LEASE)
     assert effects(bench, PrepareCode) == [PrepareCode(OLD)] * 2 and len(effects(bench, StartWorker)) == 1

@@ -60,3 +60,10 @@ def test_what_needs_a_process_is_refused(cluster, tasks, fields, complaint):
 def test_a_task_stays_of_its_kind(cluster):
     cluster.submit("job", embedded(peers=1))
     assert "job/t is embedded in can't change" in cluster.refusal("submit", job={"id": "job", "tasks": [task(peers=1)]})
+
+
+def test_a_new_default_for_output_takes_no_slot_from_a_program(cluster):
+    cluster.submit("job", embedded(peers=1))
+    cluster.do("configure", output="shared")
+    cluster.submit("job", embedded(peers=1))
+    assert cluster.job("job")["rollout"] is None

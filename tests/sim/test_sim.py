@@ -156,7 +156,7 @@ def hand_out_items_that_an_earlier_job_still_runs(patch):
 
 
 def start_without_waiting_for_the_code(patch):
-    patch.setattr(reconcile, "awaits_code", lambda work, duty: False)
+    patch.setattr(reconcile.Codes, "awaits", lambda self, code: False)
 
 
 RARE = {accept_any_eviction: 95, start_on_the_ports_of_any_claim: 130}

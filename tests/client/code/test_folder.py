@@ -134,7 +134,7 @@ def test_the_folder_is_relative_to_the_job_file_which_is_not_sent_and_nor_is_the
     monkeypatch.chdir(tmp_path)
     submission = read_submission("project/job.toml", "project/log.db")
     assert [file.path for file in submission.bundle.files] == ["a.py"]
-    assert submission.describe_code() == f"{folder} (1 file, 0 bytes) as {submission.spec.code[:19]}"
+    assert submission.describe_code() == f"{folder} (1 file, 0 bytes) as {submission.spec.code[:19]}: a.py"
     as_a_table = read_submission({"id": "j", "code": "project", "tasks": [task()]}, "project/log.db")
     assert [file.path for file in as_a_table.bundle.files] == ["a.py", "job.toml"]
 

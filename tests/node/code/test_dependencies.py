@@ -10,7 +10,9 @@ LOCK = '[[package]]\nname = "app"\nsource = { editable = "." }\n[[package]]\nnam
 
 
 def declared(files):
-    return dependencies_of([File(path, FileKind.PLAIN, text.encode()) for path, text in files.items()])
+    """A text that begins with an arrow stands for a link."""
+    kinds = {path: FileKind.LINK if text.startswith("->") else FileKind.PLAIN for path, text in files.items()}
+    return dependencies_of([File(path, kinds[path], text.removeprefix("->").encode()) for path, text in files.items()])
 
 
 def test_a_lock_file_counts_before_the_rest():
@@ -36,6 +38,9 @@ def test_a_lock_file_counts_before_the_rest():
         ({"requirements.txt": "-r req/a.txt", "req/a.txt": "-c b.txt"}, {"req/b.txt": "numpy<2"}, True),
         ({"requirements.txt": "./wheels/a-1.0-py3-none-any.whl"}, {"wheels/a-1.0-py3-none-any.whl": "rebuilt"}, True),
         ({"requirements.txt": "--find-links wheels"}, {"wheels/new.whl": ""}, True),
+        ({"requirements.txt": "-r base.pip", "base.pip": "-r c"}, {"c": "numpy"}, True),
+        ({"requirements.txt": "->reqs", "reqs": "numpy"}, {"reqs": "numpy<2"}, True),
+        ({"pyproject.toml": "->sub/p.toml", "sub/p.toml": PYPROJECT}, {"sub/main.py": "edited"}, False),
         ({"requirements.txt": "-e ."}, {"app/main.py": "edited"}, True),
     ],
 )
@@ -48,6 +53,7 @@ def test_an_edit_needs_another_environment_only_if_it_changes_what_is_installed(
     [
         ({"pyproject.toml": "[project"}, "pyproject.toml is not valid"),
         ({"pyproject.toml": "project = 3"}, "pyproject.toml is not valid"),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\nnumpy = '*'"}, "export them to requirements.txt"),
         ({"pyproject.toml": "[tool.poetry]", "poetry.lock": ""}, "export them to requirements.txt"),
     ],
 )

@@ -43,8 +43,9 @@ def test_no_slot_is_touched_until_every_node_has_the_code(canary):
     assert (fleet.versions().count("v2"), fleet.most_down) == (canary or 6, 1)
 
 
-def test_slots_that_must_move_wait_too():
-    fleet = updated({"tags": ["new"]})
+@pytest.mark.parametrize("max_unavailable", [1, 6])
+def test_slots_that_must_move_wait_too(max_unavailable):
+    fleet = updated({"tags": ["new"]}, max_unavailable=max_unavailable)
     assert fleet.most_down == 0 and fleet.moves == []
     fleet.settle()
     assert fleet.nodes("crawl") == {"spare": 6}
@@ -98,3 +99,9 @@ def test_the_clusters_output_setting_is_fixed_in_a_job_when_it_is_submitted():
     fleet.submit("own", "[1,1]", output="local")
     assert [fleet.replica.jobs[name].spec.shares_output for name in ("crawl", "default", "own")] == [False, True, False]
     assert fleet.do("submit", job=as_deployed(fleet.replica, "crawl")).changes == []
+
+
+@pytest.mark.parametrize("cwd", ["/opt/app", "sub/../.."])
+def test_the_working_directory_of_a_job_with_code_is_within_that(cwd):
+    fleet = Fleet(nodes=1, shards=1, code=OLD)
+    assert "must be relative, and within the job's code" in fleet.refusal("submit", job=fleet.spec("v2", cwd=cwd))
