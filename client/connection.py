@@ -35,7 +35,13 @@ class Connection:
 
     def follow(self, condition: Callable[[Replica], bool], timeout: float | None) -> Replica:
         """The first replica in which the condition holds, or the latest when the time is up."""
-        deadline, replica = math.inf if timeout is None else time.monotonic() + timeout, self.replica()
+        began = time.monotonic()
+        self.replica()
+        return self.follow_on(condition, None if timeout is None else began + timeout - time.monotonic())
+
+    def follow_on(self, condition: Callable[[Replica], bool], timeout: float | None) -> Replica:
+        """The same from where it stands, so that not even its start fails in an outage."""
+        deadline, replica = math.inf if timeout is None else time.monotonic() + timeout, self._follower.replica
         while not condition(replica) and time.monotonic() < deadline:
             any(condition(step.replica) for step in self._follower.poll_patiently())
             replica = self._follower.replica

@@ -7,6 +7,7 @@ from typing import Any
 kafka: Any = import_module("kafka")
 errors: Any = import_module("kafka.errors")
 codecs: Any = import_module("kafka.codec")
+_crc32c: Any = import_module("google_crc32c")
 
 ConfigResource: Any = import_module("kafka.admin").ConfigResource
 Future: Any = import_module("kafka.future").Future
@@ -19,6 +20,15 @@ AbstractTokenProvider: Any = import_module("kafka.net.sasl.oauth").AbstractToken
 CreateTopicsRequest: Any = import_module("kafka.protocol.admin").CreateTopicsRequest
 DescribeClusterRequest: Any = import_module("kafka.protocol.admin").DescribeClusterRequest
 MetadataRequest: Any = import_module("kafka.protocol.metadata").MetadataRequest
+
+
+def _checksum(data: memoryview) -> int:
+    return _crc32c.value(bytes(data))
+
+
+# The library's own is in Python, and takes 150 ms a MiB. The one in C that it would use is under the LGPL.
+_records: Any = import_module("kafka.record.default_records")
+_records.calc_crc32c = _checksum
 
 # At DEBUG these log a client's settings or its requests, with the passwords and tokens in them.
 for _name in "admin.client", "consumer.group", "producer.kafka", "net.connection", "protocol.parser":

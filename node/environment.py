@@ -74,5 +74,6 @@ def _of_code(workplace: Workplace, given: Mapping[str, str]) -> dict[str, str]:
         # With no environment, `python` still means something on a machine that has only `python3`.
         "PATH": search_path("PATH", [f"{built}/bin"] if built else [], [str(Path(sys.executable).parent)]),
         "PYTHONPATH": search_path("PYTHONPATH", [root, f"{root}/src"], []),
-        **({"VIRTUAL_ENV": built} if built else {}),
+        # So `uv run` uses it as it is, and builds no other in the folder.
+        **({"VIRTUAL_ENV": built, "UV_PROJECT_ENVIRONMENT": built, "UV_NO_SYNC": "1"} if built else {}),
     }

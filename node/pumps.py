@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from ..client import snapshots
-from ..errors import Error
+from ..client.outage import Outage
 from ..log.protocol import Log, LogError
 from ..reactions.messages import SaveSnapshot
 from ..replica.bugs import describe_error
@@ -16,20 +16,6 @@ from ..replica.language.entry import encode
 from . import linux
 
 logger = logging.getLogger("peerfold")
-
-
-class Outage:
-    """Reports a lasting failure when it begins, changes and ends, not each time."""
-
-    def __init__(self, doing: str) -> None:
-        self._doing, self._last = doing, ""
-
-    def note(self, error: Error | None) -> None:
-        if error is not None and str(error) != self._last:
-            logger.warning("cannot %s: %s", self._doing, error)
-        elif error is None and self._last:
-            logger.info("can %s again", self._doing)
-        self._last = str(error or "")
 
 
 class Appender:

@@ -10,6 +10,7 @@ from queue import Queue
 
 from ..client.follower import Follower
 from ..client.history.replay import read_entry
+from ..client.outage import Outage
 from ..log.protocol import BATCH, LogError, Trimmed, Unavailable
 from ..reactions.messages import Fetched, Identity, Read, Restored
 from ..reactions.preview import mentions_of
@@ -19,7 +20,6 @@ from ..replica.language.entry import Entry
 from ..replica.reducer import Step
 from . import linux
 from .bookmarker import Bookmarker
-from .pumps import Outage
 
 logger = logging.getLogger("peerfold")
 

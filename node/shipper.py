@@ -8,9 +8,9 @@ import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from ..client.outage import Outage
 from ..client.output.shared import PIECE_BYTES, Run, as_blob
 from ..log.protocol import Log, LogError, Section
-from .pumps import Outage
 
 ROUND_SECONDS = 0.25
 RUN_BYTES_A_ROUND = 64 << 10

@@ -16,7 +16,12 @@ from .context import STOP_SIGNAL_VARIABLE, SWITCHBOARD_VARIABLE, Context, Worker
 def _context() -> WorkerContext:
     if SWITCHBOARD_VARIABLE not in os.environ:
         return WorkerContext(os.environ)
-    from .messaging.context import StreamContext  # only streams pay for ZeroMQ
+    try:
+        from .messaging.context import StreamContext  # only streams pay for ZeroMQ
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"a stream needs msgpack and pyzmq, and {sys.prefix} has no {error.name}; add them to its dependencies"
+        )
 
     return StreamContext(os.environ)
 

@@ -31,25 +31,29 @@ def attend(client: Client, connection: Connection, spec: JobSpec, since: float, 
     from ...client.errors import CommandRejected, NoOutput
     from ...client.output import from_store
     from ...client.output.request import Request
+    from ...log.protocol import OutcomeUnknown, Unavailable
     from ...replica.slot import Slot
     from ...scheduler.model.quantities import format_duration
 
-    name, [task] = spec.id, spec.tasks
+    name, [task], is_shared = spec.id, spec.tasks, spec.shares_output
     deadline = math.inf if limit is None else time.monotonic() + limit
     request = Request(job=name, task=task.name, number=0, follow=True, deadline=deadline)
     try:
         if task.items:
             _show_progress(connection, name, deadline)
-        elif connection.replica().jobs[name].spec.shares_output:
+        elif is_shared:
             with suppress(NoOutput):  # as when it fails before any worker has started
                 print_chunks(from_store.read(connection, request if task.high == 1 else request._replace(number=None)))
         else:
             _show_local_output(connection, request, Slot(name, task.name, 0), since)
         job = client.wait(name, _left(deadline))
+    except Unavailable as error:
+        raise OutcomeUnknown(f"{name} goes on unattended, and `peerfold status {name}` tells how ({error})") from None
     except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
         with suppress(CommandRejected):
             client.kill(name)
-        hint = f"; {_retry_hint(name)}" if task.items else ""
+        last_words = f"; `peerfold logs {name}` has what it prints as it stops" if is_shared else ""
+        hint = f"; {_retry_hint(name)}" if task.items else last_words
         if isinstance(error, TimeoutError) and limit is not None:
             complain(f"{name} had not ended after {format_duration(round(limit * 1000))}, and has been killed{hint}")
             raise typer.Exit(_TIMED_OUT) from None
@@ -91,7 +95,7 @@ def _show_progress(connection: Connection, name: str, deadline: float) -> None:
 
     with ProgressLine() as line:
         while True:
-            replica = connection.follow(has_ended, min(line.interval, _left(deadline)))
+            replica = connection.follow_on(has_ended, min(line.interval, _left(deadline)))
             line.show(f"{name}: {items_note(about_job(replica, name))}")
             if has_ended(replica) or not _left(deadline):
                 return

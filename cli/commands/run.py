@@ -124,7 +124,7 @@ def run(
         if detach and found["state"] != "failed":
             say(name)
             return
-        attend(client, connection, spec, since, limit)
+        attend(client, connection, replica.jobs[name].spec, since, limit)
 
 
 def _checked(job: Table, log: str) -> Submission:

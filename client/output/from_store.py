@@ -38,21 +38,24 @@ def _runs(connection: Connection, reader: Reader, request: Request) -> Iterator[
         job = job if has_item(array, item) else None
     first_token, since = (0, 0) if job is None or request.token is not None else _beginning(job)
 
-    def is_wanted(run: Run) -> bool:
-        is_that_one = request.item in (None, run.item) and request.token in (None, run.token)
-        return request.covers(run.slot) and is_that_one and run.token >= first_token
+    def wanted(pieces: Iterable[Found]) -> Iterator[Found]:
+        return (found for found in pieces if request.asks_for(found[0].run) and found[0].run.token >= first_token)
 
-    found = reader.newest_first(is_wanted, since)
     if (slot := request.slot) and request.token is None and request.is_for_one_worker(job):
-        first_token, found = _one_run(replica, slot, found, previous=request.previous)
-    if not (present := list(found)[::-1]) and (request.previous or request.is_over(replica)):
-        _complain_of_nothing(request, job)
-    yield from reader.read(present)
-    if request.follow:
-        yield from request.polled(
-            lambda: reader.read(list(reader.newest_first(is_wanted))[::-1]),
-            is_over=lambda: request.is_over(connection.replica()),
+        has_found = reader.find(
+            lambda pieces: _of_one_run(replica, slot, wanted(pieces), previous=request.previous), since
         )
+    else:
+        has_found = reader.find(wanted, since)
+    if not has_found and (request.previous or request.is_over(replica)):
+        _complain_of_nothing(request, job)
+
+    def read_on() -> Iterator[tuple[Run, bytes]]:
+        if request.follow:
+            reader.find(wanted)
+        return reader.read()
+
+    yield from request.polled(read_on, is_over=lambda: request.is_over(connection.replica()))
 
 
 def _beginning(job: Job) -> tuple[int, int]:
@@ -60,16 +63,15 @@ def _beginning(job: Job) -> tuple[int, int]:
     return job.number, (job.tenure.submitted_at or 0) - _SKEW_MS
 
 
-def _one_run(replica: Replica, slot: Slot, newest_first: Iterable[Found], *, previous: bool) -> tuple[int, list[Found]]:
-    """The token and the pieces of a slot's latest run, or of the one before. It reads no further back than that."""
+def _of_one_run(replica: Replica, slot: Slot, newest_first: Iterable[Found], *, previous: bool) -> list[Found]:
+    """The pieces of a slot's latest run, or of the one before. It reads no further back than that."""
     count, holder = 2 if previous else 1, replica.claims.get(slot)
     runs: dict[int, list[Found]] = {holder.token: []} if holder else {}
     for piece, stored in newest_first:
         runs.setdefault(piece.run.token, []).append((piece, stored))
         if piece.start == 0 and sum(token >= piece.run.token for token in runs) >= count:
             break
-    tokens = sorted(runs)
-    return (tokens[-count], runs[tokens[-count]]) if len(tokens) >= count else (0, [])
+    return runs[sorted(runs)[-count]] if len(runs) >= count else []
 
 
 def _complain_of_nothing(request: Request, job: Job | None) -> None:

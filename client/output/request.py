@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from ...log.protocol import Unavailable
 from ...replica.job_state import Job
 from ...replica.slot import Slot
 from ...replica.state import Replica, Tally
+from ..outage import Outage
+from .shared import Run
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _RETRY_SECONDS = 0.05, 0.5
 
 
 class Request(NamedTuple):
@@ -44,6 +47,9 @@ class Request(NamedTuple):
     def covers(self, slot: Slot) -> bool:
         return slot.job == self.job and self.task in (None, slot.task) and self.number in (None, slot.number)
 
+    def asks_for(self, run: Run) -> bool:
+        return self.covers(run.slot) and self.item in (None, run.item) and self.token in (None, run.token)
+
     def is_over(self, replica: Replica) -> bool:
         """Whether no more output can come. A node stores a worker's output before it releases the claim."""
         job = replica.jobs.get(self.job)
@@ -57,10 +63,18 @@ class Request(NamedTuple):
         return (slot := self.slot) is not None and slot not in replica.claims and job.has_finished(slot)
 
     def polled(self, read: Callable[[], Iterator[T]], is_over: Callable[[], bool]) -> Iterator[T]:
-        """What `read` gives once, or when following, again and again."""
-        while True:
-            is_last = not self.follow or time.monotonic() >= self.deadline or is_over()
-            yield from read()
-            if is_last:
-                return
-            time.sleep(_POLL_SECONDS)
+        """What `read` gives once, or when following, again and again. Then it is also called after it has failed."""
+        outage = Outage("follow the output")
+        while self.follow and time.monotonic() < self.deadline:
+            try:
+                is_last = is_over()
+                yield from read()
+            except Unavailable as error:
+                outage.note(error)
+                time.sleep(_RETRY_SECONDS)
+            else:
+                if is_last:
+                    return
+                outage.note(None)
+                time.sleep(_POLL_SECONDS)
+        yield from read()

@@ -1,6 +1,7 @@
 """Output in the store beside the log, where each blob is one piece of one run's output."""
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -60,28 +61,43 @@ def _data_of(piece: Piece, stored: Stored) -> bytes | None:
 
 
 class Reader:
-    """Of one job's output."""
+    """Of one job's output. If the store fails, a later call goes on where that one stopped."""
 
     def __init__(self, log: Log, store: Store, job: str) -> None:
         self._store, self._job, self._group = store, job, group_of(log, job)
         self._after = -1
+        self._unread: deque[Found] = deque()
         self._read: dict[Run, tuple[int, bool]] = {}
         """How far each run has been read, and whether that was to the end of a line."""
 
-    def newest_first(self, is_wanted: Callable[[Run], bool], since: int = 0) -> Iterator[Found]:
-        """The pieces that have come since the last call, and since that time."""
-        for stored in self._store.newest_first(self._group, self._after):
-            self._after = max(self._after, stored.position)
-            if stored.time < since:
-                return
-            if stored.group == self._group and (piece := _piece_named(self._job, stored.name)) and is_wanted(piece.run):
-                yield piece, stored
+    def find(self, choose: Callable[[Iterator[Found]], Iterable[Found]], since: int = 0) -> bool:
+        """Choose among the pieces that have come since the last call and since that time, which are the newest first.
 
-    def read(self, oldest_first: Iterable[Found]) -> Iterator[tuple[Run, bytes]]:
-        """Each byte once, and a line for those that are missing."""
-        for piece, stored in oldest_first:
-            reached, ends_a_line = self._read.get(piece.run, (0, True))
+        Returns whether any was chosen.
+        """
+        newest = self._after
+
+        def pieces() -> Iterator[Found]:
+            nonlocal newest
+            for stored in self._store.newest_first(self._group, self._after):
+                newest = max(newest, stored.position)
+                if stored.time < since:
+                    return
+                if stored.group == self._group and (piece := _piece_named(self._job, stored.name)):
+                    yield piece, stored
+
+        chosen = list(choose(pieces()))
+        self._unread += reversed(chosen)
+        self._after = newest
+        return bool(chosen)
+
+    def read(self) -> Iterator[tuple[Run, bytes]]:
+        """What has been chosen, oldest first: each byte once, and a line for those that are missing."""
+        while self._unread:
+            piece, stored = self._unread[0]
             data = _data_of(piece, stored)
+            self._unread.popleft()
+            reached, ends_a_line = self._read.get(piece.run, (0, True))
             missing = (piece.stop if data is None else piece.start) - reached
             text = (data or b"")[max(0, reached - piece.start) :]
             if missing > 0:

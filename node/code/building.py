@@ -64,7 +64,7 @@ def _run_uv(warden: WardenLink, arguments: list[str], project: Path, environment
 def _in_one_line(said: str) -> str:
     """The error and its causes, without any warnings before them."""
     error = re.split(r"(?m)^error:", said, maxsplit=1)[-1]
-    return " ".join(re.sub(r"\s+cause:", ":", error).split()).rstrip(".")
+    return " ".join(re.sub(r"\.?\s+cause:", ":", error).split()).rstrip(".")
 
 
 def _lend_peerfold(environment: Path) -> None:

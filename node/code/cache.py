@@ -20,13 +20,13 @@ from pathlib import Path
 from ...client.code import storing
 from ...client.code.bundle import unpack
 from ...client.durable import replacing
+from ...client.outage import Outage
 from ...errors import Error
 from ...log.protocol import Log, Unavailable
 from ...reactions.messages import CodeDone, Setback, Workplace
 from ...reactions.work import as_cause
 from ...replica.language.job_spec import CODE_PREFIX
 from .. import linux
-from ..pumps import Outage
 from ..warden_link import WardenLink
 from .building import PEERFOLD, BuildFailed, BuildInterrupted, build
 from .dependencies import Dependencies, dependencies_of

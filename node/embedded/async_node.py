@@ -7,7 +7,7 @@ from typing import Self, Unpack
 
 from ...log.address import Address
 from ...log.protocol import Log
-from .node import EmbeddedNode, Offer
+from .node import EmbeddedNode, Offer, check_callable
 from .owning import Callback, Ownership
 
 
@@ -20,6 +20,7 @@ class AsyncEmbeddedNode:
     def __init__(
         self, log: Address | Log | None, program: str, on_gain: Callback, on_give_up: Callback, **offer: Unpack[Offer]
     ) -> None:
+        check_callable(on_gain, on_give_up)
         self._node = EmbeddedNode(log, program, partial(self._call, on_gain), partial(self._call, on_give_up), **offer)
         self.name = self._node.name
         self._event_loop: asyncio.AbstractEventLoop
@@ -56,6 +57,8 @@ class AsyncEmbeddedNode:
 
     async def wait(self) -> None:
         """Until it has left. Raises the `LogError` that has stopped it, if any. To cancel this does not stop it."""
+        if not self._node.has_started:
+            self._node.wait()  # which says so
         await asyncio.wrap_future(self._node._ended)  # pyright: ignore[reportPrivateUsage]
 
     async def close(self) -> None:

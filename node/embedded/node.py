@@ -55,6 +55,7 @@ class EmbeddedNode:
     def __init__(
         self, log: Address | Log | None, program: str, on_gain: Callback, on_give_up: Callback, **offer: Unpack[Offer]
     ) -> None:
+        check_callable(on_gain, on_give_up)
         if inspect.iscoroutinefunction(on_gain) or inspect.iscoroutinefunction(on_give_up):
             raise TypeError("for callbacks that are coroutine functions, use AsyncEmbeddedNode")
         self._log, self._offer = log, _as_join(program, offer)
@@ -144,6 +145,8 @@ class EmbeddedNode:
 
     def wait(self, timeout: float | None = None) -> None:
         """Until it has left. Raises the `LogError` that has stopped it, if any, or `TimeoutError`."""
+        if not self.has_started:
+            raise Error(f"node {self.name} has not been started; use `with`, or call start")
         if not futures.wait([self._ended], timeout).done:
             raise TimeoutError(f"node {self.name} has not left after {timeout:g} s")
         self._ended.result()
@@ -153,6 +156,12 @@ class EmbeddedNode:
         self.leave()
         if self.has_started:
             self.wait()
+
+
+def check_callable(on_gain: object, on_give_up: object) -> None:
+    """Or the mistake would show only at the first move of a slot."""
+    if not (callable(on_gain) and callable(on_give_up)):
+        raise TypeError("on_gain and on_give_up must both be functions that take an Ownership")
 
 
 def _as_join(program: str, offer: Offer) -> Join:

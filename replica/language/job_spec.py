@@ -75,7 +75,10 @@ class OutputMode(StrEnum):
 
 
 CODE_PREFIX = "sha256:"
-CODE = text(CODE_PREFIX + "[0-9a-f]{64}", "is no hash of code; only `peerfold submit` and Client.submit send a folder")
+CODE = text(
+    CODE_PREFIX + "[0-9a-f]{64}",
+    "is no whole hash, as `peerfold inspect` prints one; and only a client can send a folder",
+)
 # What a cron expression means, and which time zones there are, is for clients and nodes to know.
 _CRON = text(
     r"[ \t]*(@[A-Za-z]+|[!-~]+([ \t]+[!-~]+){4,5})[ \t]*",

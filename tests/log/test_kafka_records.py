@@ -2,12 +2,15 @@
 
 from contextlib import closing
 
+import google_crc32c
 import pytest
 from kafka import KafkaProducer
 from kafka.admin import ConfigResource
+from kafka.record import default_records
 
 import peerfold
 from peerfold.client import snapshots
+from peerfold.log import kafka_library
 from peerfold.log.address import open_log
 from peerfold.log.kafka_topics import REQUIRED
 from peerfold.log.protocol import Diverged, LogError, Unavailable
@@ -149,3 +152,9 @@ def test_a_gap_that_compaction_left_is_an_alarm(managed_broker, log):
         producer.send(topic_of(log), b"entry", key=b"kept").get(10)
         with pytest.raises(Diverged, match="offsets are missing"):
             wait_until(overwrite_and_read, "the broker has compacted the topic")
+
+
+def test_the_clients_checksums_are_the_standard_ones_and_are_not_worked_out_in_python():
+    assert default_records.calc_crc32c is kafka_library._checksum
+    assert default_records.calc_crc32c(memoryview(bytearray(b"123456789"))) == 0xE3069283
+    assert google_crc32c.implementation == "c"

@@ -240,6 +240,10 @@ def test_a_node_that_cannot_join_says_why(log, tmp_path):
     assert list(tmp_path.glob("bookmarks/*"))
     with pytest.raises(peerfold.Invalid, match="peers"):
         Program(log, peers=0)
+    with pytest.raises(peerfold.Error, match="has not been started"):
+        asyncio.run(peerfold.AsyncEmbeddedNode(log, "writer", print, print).wait())
+    with pytest.raises(TypeError, match="must both be functions"):
+        peerfold.AsyncEmbeddedNode(log, "writer", print, None)
     with pytest.raises(TypeError, match="use AsyncEmbeddedNode"):
         peerfold.EmbeddedNode(log, "writer", asyncio.sleep, asyncio.sleep)
     peerfold.init(old := MemoryLog(), rules=1)

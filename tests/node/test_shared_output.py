@@ -11,10 +11,13 @@ from types import SimpleNamespace
 import pytest
 
 import peerfold
+from peerfold.client.connection import Connection
+from peerfold.client.output import reading, request
+from peerfold.client.output.request import Request
 from peerfold.client.output.shared import Reader, Run, as_blob
 from peerfold.log.address import open_log
 from peerfold.log.memory import MemoryLog
-from peerfold.log.protocol import Blob, OutcomeUnknown, Section, Stored
+from peerfold.log.protocol import Blob, OutcomeUnknown, Section, Stored, Unavailable
 from peerfold.node import shipper
 from peerfold.node.shipper import Backlog, Shipper
 from peerfold.replica.slot import Slot
@@ -30,7 +33,8 @@ def run_of(number, token=1, item=None, node="n1"):
 
 def texts(log):
     reader, found = Reader(log, log.store(Section.OUTPUT), "job"), {}
-    for run, data in reader.read(list(reader.newest_first(lambda _: True))[::-1]):
+    reader.find(list)
+    for run, data in reader.read():
         found[run] = found.get(run, b"") + data
     return found
 
@@ -76,7 +80,7 @@ def test_a_follower_reads_what_other_jobs_have_stored_only_once_and_none_from_be
         return (listed.append(each.position) or each for each in others[::-1] if each.position > after)
 
     reader = Reader(MemoryLog(), SimpleNamespace(newest_first=newest_first), "job")
-    assert [*reader.newest_first(bool, since=7), *reader.newest_first(bool)] == []
+    assert not reader.find(list, since=7) and not reader.find(list)
     assert listed == [8, 7, 6]
 
 
@@ -89,6 +93,32 @@ def test_many_writes_share_a_blob_and_a_worker_gets_only_so_much_a_round():
     wait_until(lambda: len(texts(log).get(backlog.run, b"")) == 3 * shipper.RUN_BYTES_A_ROUND, "all has been sent")
     assert time.monotonic() - began >= 2 * shipper.ROUND_SECONDS
     assert len(list(log.store(Section.OUTPUT).newest_first(f"{log.identity()}/job"))) == 3
+
+
+def test_a_follower_waits_out_an_outage_of_the_store_and_misses_nothing(monkeypatch):
+    monkeypatch.setattr(request, "_RETRY_SECONDS", 0)
+    peerfold.init(log := MemoryLog())
+    client, store = peerfold.connect(log), log.store(Section.OUTPUT)
+    client.submit({"id": "job", "output": "shared", "tasks": [task(peers=1)]})
+    store.put([as_blob(log, run_of(0, token=9), 0, b"0")])
+    chunks = reading.read(Connection(log), Request("job", "t", 0, follow=True))
+    assert next(chunks) == b"0"
+    store.put([as_blob(log, run_of(0, token=9), start, b"%d" % start) for start in (1, 2, 3)])
+    client.kill("job")
+    listing, failures = store.newest_first, {("list", 2), ("read", 2)}
+
+    def fail_once(*failure):
+        if failure in failures:
+            failures.remove(failure)
+            raise Unavailable("no answer")
+
+    def failing(group, after):
+        for each in listing(group, after):
+            fail_once("list", each.position)
+            yield each._replace(read=lambda each=each: fail_once("read", each.position) or each.read())
+
+    store.newest_first = failing
+    assert b"".join(chunks) == b"123" and not failures
 
 
 def test_an_outage_loses_and_repeats_nothing_and_a_silent_item_costs_nothing(monkeypatch):
@@ -165,6 +195,7 @@ def test_logs_of_a_job_has_each_line_with_its_slot(stored):
         (["job/t/0", "--token", 11], 1, "no output of job/t/0 under token 11"),
         (["job/u"], 1, "job job has no task u"),
         (["inside/t/0"], 1, "inside/t/0 is embedded in a program"),
+        (["job/t/2"], 1, "job/t has no slot 2: its slots are 0 to 1"),
         (["jbo"], 1, "there is no job jbo"),
         (["job", "--item", 1], 1, "job job has no items"),
         (["job", "--previous"], 2, "it takes one slot"),

@@ -133,6 +133,8 @@ def test_each_way_to_declare_dependencies_is_built_and_a_node_keeps_only_so_much
 
     version = "import greeting; print(greeting.VERSION)"
     assert run(builder, locked("lock"), version)[1] == "1.0\n"
+    through_uv = [find_uv_bin(), "run", "python", "-c", f"{version}; import os; print(sorted(os.listdir()))"]
+    assert run(builder, tmp_path / "lock", "", command=through_uv)[1] == "1.0\n['pyproject.toml', 'uv.lock']\n"
     (exported := locked("export", "--no-emit-project", "-o", "pylock.toml")).joinpath("uv.lock").unlink()
     assert run(builder, exported, version)[1] == "1.0\n"
     listed = write(tmp_path / "listed", {"requirements.txt": "-r more.txt", "more.txt": "greeting", "sub/a": ""})
