@@ -188,6 +188,8 @@ class Connections(KafkaConnectionManager):
                 self.close(broker.node_id)
         # A producer takes its id from a broker that it is connected to, or else from one at random.
         await self.cluster.refresh_metadata()
+        # That counts as a try, after which a new client would wait a tenth of a second to ask for its first topic.
+        self.cluster._last_refresh_ms = 0
 
 
 class Network(KafkaNetClient):
