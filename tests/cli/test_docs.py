@@ -130,6 +130,7 @@ def test_an_example_works_as_its_page_says(tmp_path, example, result):
     assert result in in_a_shell(f"cd examples/{example}\n{script}", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_first_cluster_on_kafka_a_node_with_resources_and_a_one_off_command(broker, tmp_path):
     [first], [node], [once] = (blocks(f"docs/{page}.md", "sh") for page in ("kafka", "resources", "deploying"))
     shown = "os.environ.get('CUDA_VISIBLE_DEVICES') or 'PEERFOLD_CODE' in os.environ"

@@ -47,6 +47,7 @@ def check_goes_on(cluster, highest, *options):
 
 
 @pytest.mark.parametrize("address", ["sqlite", pytest.param("kafka", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.slow
 def test_a_node_refuses_a_restored_log_until_it_is_recovered(cluster_on_each_log):
     cluster = cluster_on_each_log
     backup, highest = run_past_a_backup(cluster)

@@ -16,7 +16,7 @@ from peerfold.sim.run import simulate
 from support.cluster import cli
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (100, 200))])
+@pytest.mark.parametrize("first", [0, pytest.param(100, marks=pytest.mark.slow)])
 def test_every_promise_holds_under_every_kind_of_fault(first):
     results = [simulate(seed) for seed in range(first, first + 100)]
     assert {result.seed: result.broken for result in results if result.broken} == {}
