@@ -81,6 +81,10 @@ def seconds(timeout: str | None, flag: str = "", waits: bool = True) -> float | 
 
 
 def moment(option: str, value: str | None) -> "Moment":
+    from ..client.history.moment import END
+
+    if value is None:
+        return END
     from ..client.history.named_moment import read_moment
 
     with blaming(option):

@@ -53,8 +53,8 @@ def answer(found: Table, tell: Callable[[Table], None], as_json: bool, dry_run: 
 
 
 def print_plan(plan: Table) -> None:
+    from .show.grid import print_table
     from .show.job_tables import field_value
-    from .show.tables import print_table
 
     if plan["fields"]:
         print_table(

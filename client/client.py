@@ -9,7 +9,6 @@ from weakref import WeakSet
 
 from ..log.address import Address
 from ..log.protocol import Log
-from ..reactions.rest import has_work_left
 from ..replica.budget import Budget
 from ..replica.handlers.maintenance import why_unknown
 from ..replica.job_state import Job, JobState
@@ -275,7 +274,7 @@ def _command(kind: type[T], **fields: object) -> T:
 
 
 def _is_settled(replica: Replica, job: Job) -> bool:
-    if has_work_left(replica):  # it may yet gain slots
+    if replica.has_work_left:  # it may yet gain slots
         return False
     if rollout := job.deployment.rollout:
         return rollout.halted is not None or rollout.awaits_promotion

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..reactions.rest import has_work_left
 from ..replica.job_state import Job
 from ..replica.language.schema import Invalid, suggestion
 from ..replica.language.task_spec import TaskSpec
@@ -27,7 +26,7 @@ def find_job(replica: Replica, job: str) -> Job:
 
 def about_job(replica: Replica, job: str) -> dict[str, Any]:
     found = {"id": job, **describe_job(replica, find_job(replica, job), reasons_of(replica))}
-    if found["state"] == "waiting" and not found["waits_for"] and has_work_left(replica):
+    if found["state"] == "waiting" and not found["waits_for"] and replica.has_work_left:
         found["reason"] = f"the cluster is not at rest, and may yet start it; so far: {found['reason']}"
     return found | {"at_rest": replica.at_rest, "next_run": next_run(replica, replica.jobs[job])}
 

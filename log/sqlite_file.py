@@ -8,8 +8,6 @@ from collections.abc import Generator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from .protocol import Blob, Finding, LogError, OutcomeUnknown, Retention, Unavailable
 
 FORMAT = 1
@@ -92,6 +90,8 @@ def inspect_mode(path: Path, risk: str) -> Sequence[Finding]:
 @contextmanager
 def _turn(path: Path) -> Generator[None]:
     """SQLite's own waiting lets one writer starve for seconds, which would cost a node its lease."""
+    from filelock import FileLock, Timeout  # a reader does not pay for the import
+
     path = path.resolve()
     mode, holder = path.stat().st_mode & 0o666, Path(f"{path}-writer")
     try:

@@ -11,13 +11,6 @@ from .lease import Lease
 from .messages import Identity
 
 
-def has_work_left(replica: Replica) -> bool:
-    """Whether a tick would get anywhere. Work that meets a bug stays due for ever, and is left to the heartbeats."""
-    last_entry_met_a_bug = replica.last_bug is not None and replica.last_bug.offset == replica.offset
-    scheduling_failed = replica.schedule.unsettled is not None
-    return not (replica.at_rest or last_entry_met_a_bug or scheduling_failed)
-
-
 def real_processes(replica: Replica) -> Iterator[str]:
     """Of the members by name, leaving aside those that a file or a test merely describes."""
     return (member.process for member in replica.members.values() if member.process and member.lease)

@@ -34,7 +34,7 @@ from .messages import (
 )
 from .preview import last_sure_beat, may_be_member
 from .reconcile import reconcile
-from .rest import has_work_left, is_in_flight, sends_the_ticks
+from .rest import is_in_flight, sends_the_ticks
 from .watch import Watch, evictions
 from .work import Phase, Work, doubt_code, on_code, on_gone, on_ports, on_ready, on_request, on_unhealthy
 
@@ -233,7 +233,7 @@ def _act(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
 
 def _tick(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
     """Only when it has caught up, since the entries that it has yet to fold may have done the work."""
-    if not has_work_left(state.replica) or state.is_behind or is_in_flight(state.tick_sent_at, state.lease):
+    if not state.replica.has_work_left or state.is_behind or is_in_flight(state.tick_sent_at, state.lease):
         return state
     if not sends_the_ticks(state.me, state.replica):
         return state

@@ -5,8 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from operator import itemgetter
 
-from attrs import frozen
-
+from ..scheduler.base.lean import lean
 from .language.commands import Heartbeat
 from .reducer import Step
 from .state import Replica
@@ -14,7 +13,7 @@ from .state import Replica
 _REMEMBERED = 1024
 
 
-@frozen
+@lean()
 class Agreement:
     digests: tuple[tuple[int, str], ...]
     """The latest digests, each with the offset from which it held."""

@@ -6,9 +6,10 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
 from ..scheduler.base.arrays import HIGHEST, LOWEST, Ints, Mask, ints, sealed, zeros
+from ..scheduler.base.lean import lean
 from ..scheduler.base.maps import Map
 from ..scheduler.model.machine import Resources
 from ..scheduler.planning.planner import Plan
@@ -18,7 +19,7 @@ _ACCEPTED, _INDEX, _START, _END, _PERIOD, _DEADLINE, _OVER_AT = range(7)
 _LATEST = 1 << 60
 
 
-@frozen
+@lean()
 class Reservation:
     spec: ReservationSpec
     plan: Plan
@@ -53,7 +54,7 @@ class Moment(NamedTuple):
         return load
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Calendar:
     reservations: Map[str, Reservation] = field(factory=Map[str, Reservation])
     absences: tuple[Absence, ...] = ()

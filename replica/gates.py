@@ -4,10 +4,10 @@ To change a decision, add a gate here, and give each version in `rules.py` its v
 that no released version can get a new behaviour by oversight.
 """
 
-from attrs import frozen
+from ..scheduler.base.lean import lean
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Gates:
     steps_ahead_of_edits: bool
     """An alarm, a drain, a rollout or rebalancing decides its next step before the pending edits are scheduled."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
+from ..scheduler.base.lean import lean
 from ..scheduler.base.maps import Map
 from .exit_status import describe_exit
 from .language.item_ranges import Ranges, count_items, merged, ranges_of
@@ -32,7 +33,7 @@ class Crash(NamedTuple):
         return self.why or describe_exit(self.status)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Array:
     total: int
     queue: Ranges

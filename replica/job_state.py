@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
 from ..scheduler.base.bits import members
+from ..scheduler.base.lean import lean
 from ..scheduler.base.maps import Map
 from ..scheduler.model.demand import Demand
 from ..scheduler.model.lanes import UNRESTRICTED, Restrictions
@@ -116,7 +117,7 @@ class Tenure(NamedTuple):
         return self.submitter or self.user
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Flow:
     """What the log knows of a stream."""
 
@@ -132,7 +133,7 @@ class Flow:
     """By the replica's clock."""
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Rollout:
     behind: Map[Slot, int]
     """The slots that have yet to be restarted, each with the revision that it runs until then."""
@@ -164,7 +165,7 @@ class Strikes(NamedTuple):
     avoided: bool = False
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Deployment:
     revision: int
     """The offset of the entry that gave the job its present spec."""
@@ -175,7 +176,7 @@ class Deployment:
     """The last few, oldest first. Read them through `Job.revisions`."""
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Job:
     spec: JobSpec
     number: int

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
+from ..scheduler.base.lean import lean
 from ..scheduler.base.maps import Map
 from ..scheduler.model.machine import Devices
 from .slot import Slot
@@ -60,7 +61,7 @@ class Recurrence(NamedTuple):
     last_run: str | None = None
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Operations:
     """Times are by the replica's clock."""
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import frozen
-
+from ..scheduler.base.lean import lean
 from . import limits
 from .advance import advance
 from .agenda import carry_on
@@ -28,7 +27,7 @@ _NO_BUGS = MemoryError, UnsupportedRules
 """These befall one node and not another, so going on after them would split the cluster."""
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Step:
     """What one entry did."""
 

@@ -7,9 +7,8 @@ never changes. A new command, field or fix goes into a new one, which `upgrade` 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from attrs import frozen
-
 from ..errors import Error
+from ..scheduler.base.lean import lean
 from ..scheduler.engine import Engine, Reasons
 from ..scheduler.v1.engine import EngineV1
 from ..scheduler.v2.engine import EngineV2
@@ -45,7 +44,7 @@ _WAYS_OUT = commands.Kill, commands.Complete, commands.Uncordon, commands.Upgrad
 _ESSENTIAL = frozenset[type[Command]]((*_FROM_NODES, *_WAYS_OUT))
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Rules:
     version: int
     handlers: Mapping[type[Command], Handler]

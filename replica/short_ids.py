@@ -5,8 +5,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from attrs import frozen
-
+from ..scheduler.base.lean import lean
 from ..scheduler.model.schedule import ScheduledJob
 from .language.job_spec import JobSpec
 
@@ -32,7 +31,7 @@ class _Block(NamedTuple):
         return 1 if self.slots is None else len(self.slots)
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class ShortIds:
     """The ids are dense from 0, and depend on this job's live slots alone."""
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from attrs import field, frozen
+from attrs import field
 
 from ..scheduler.base.arrays import HIGHEST, LOWEST
+from ..scheduler.base.lean import lean
 from ..scheduler.base.maps import Map
 from ..scheduler.model.queues import PriorityScope
 from ..scheduler.model.schedule import Schedule
@@ -96,7 +97,7 @@ class Beat(NamedTuple):
     time: int
 
 
-@frozen
+@lean()
 class Settings:
     """Each has the name under which `configure` sets it."""
 
@@ -135,7 +136,7 @@ class Alarm(NamedTuple):
 RINGING = Alarm(LOWEST)
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Remembered:
     """The ids of recent commands and their offsets, in two generations so that forgetting costs nothing."""
 
@@ -143,7 +144,7 @@ class Remembered:
     old: Map[str, int] = field(factory=Map[str, int])
 
 
-@frozen(eq=False)
+@lean(eq=False)
 class Replica:
     offset: int = -1
     time: int = 0
@@ -176,6 +177,13 @@ class Replica:
     def at_rest(self) -> bool:
         """False while work that an entry had no budget for is left. Any accepted entry goes on with it."""
         return self.alarm.clock > self.clock
+
+    @property
+    def has_work_left(self) -> bool:
+        """Whether a tick would get anywhere. Work that meets a bug stays due for ever, and is left to heartbeats."""
+        last_entry_met_a_bug = self.last_bug is not None and self.last_bug.offset == self.offset
+        scheduling_failed = self.schedule.unsettled is not None
+        return not (self.at_rest or last_entry_met_a_bug or scheduling_failed)
 
     @property
     def trouble(self) -> str | None:

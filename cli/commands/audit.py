@@ -175,7 +175,7 @@ def diff(
     """Show what differs between two moments."""
     from ...client.history import audit
     from ...scheduler.model.quantities import format_time
-    from ..show.tables import print_table
+    from ..show.grid import print_table
 
     def cell(state: dict[str, Any] | None) -> str:
         return ", ".join(f"{key} {value}" for key, value in state.items() if value is not None) if state else "-"

@@ -58,7 +58,7 @@ def doctor(log: LogOption, as_json: JsonOption = False) -> None:
     """
     from ...client.doctor import Verdict, examine
     from ...log.address import open_log
-    from ..show.tables import print_table
+    from ..show.grid import print_table
 
     with closing(open_log(log)) as opened:
         checks = list(examine(opened))

@@ -18,7 +18,7 @@ from ...client.history.replay import verify
 from ...log.address import open_log
 from ...log.protocol import LogError
 from ...replica.language.commands import Heartbeat
-from ..show.tables import print_table
+from ..show.grid import print_table
 from ..show.terminal import complain, say
 
 _JOB, _SHARDS, _NODES, _LEASE_SECONDS = "demo", 6, ("n1", "n2", "n3"), 3

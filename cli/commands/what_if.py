@@ -76,7 +76,8 @@ def _counts(given: list[str]) -> Counter[str]:
 
 def _print_comparison(found: dict[str, Any]) -> None:
     from ...scheduler.model.quantities import counted
-    from ..show.tables import print_table, roughly
+    from ..show.grid import print_table
+    from ..show.tables import roughly
 
     actual, imagined = sides = found["actual"], found["what_if"]
     rows = [

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .tables import print_table
+from .grid import print_table
 from .terminal import complain, say
 from .times import to_the_second
 

@@ -8,7 +8,7 @@ import tomli_w
 
 from ...replica.language.schema import Invalid
 from ...scheduler.model.quantities import format_time
-from .tables import print_table
+from .grid import print_table
 from .terminal import say
 
 Table = dict[str, Any]

@@ -5,7 +5,7 @@ from typing import Any
 from ...scheduler.model.machine import PEERS
 from ...scheduler.model.quantities import format_amounts, format_duration, format_time
 from ...scheduler.model.queues import PriorityScope
-from .tables import print_table
+from .grid import print_table
 from .terminal import say
 
 _SPANS_SHOWN = 12

@@ -1,47 +1,18 @@
 """A replica's view as tables for people."""
 
-import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from ...client.lookup import crashing
 from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration, format_quantity
 from .batch import failure_lines, hold_note, items_note, schedule_note, start_note
-from .terminal import plain, say
+from .grid import print_table
+from .terminal import say
 
 NextRuns = dict[str, int | None]
 
-_STYLES = {
-    "running": "green",
-    "active": "green",
-    "unplaced": "yellow",
-    "backing-off": "red",
-    "ok": "green",
-    "waiting": "yellow",
-    "scheduled": "cyan",
-    "warning": "yellow",
-    "failed": "red",
-}
 _ENDED_SHOWN, _CRASHED_SHOWN = 10, 20
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(plain(cell), _STYLES.get(str(cell), "")) for cell in row))
-    # In a pipe, a row stays on one line for grep.
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def print_status(view: dict[str, Any], now: int | None = None, next_runs: NextRuns | None = None) -> None:

@@ -4,8 +4,9 @@ from typing import Any
 
 from ...scheduler.model.machine import PEERS
 from ...scheduler.model.quantities import MEMORY, format_time
+from .grid import print_table
 from .spreadsheet import print_csv
-from .tables import print_table, roughly
+from .tables import roughly
 from .terminal import say
 
 Table = dict[str, Any]

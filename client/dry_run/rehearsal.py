@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from ...reactions.rest import has_work_left
 from ...replica import limits
 from ...replica.changes import Change, JobRestarted, JobStateChanged, JobSubmitted, JobUpdated, Retired
 from ...replica.handlers.items import items_on_offer
@@ -44,7 +43,7 @@ class Rehearsal:
 
     def ticks_to_rest(self) -> Iterator[Step]:
         """Go on with the work that the entries so far had no budget for."""
-        while has_work_left(self.replica):
+        while self.replica.has_work_left:
             yield self.append(Tick())
 
     def come_to_rest(self) -> Replica:
@@ -54,7 +53,7 @@ class Rehearsal:
     def follow_through(self, slots: Iterable[Slot]) -> Iterator[Step]:
         """Bring these slots' workers up where they belong, and then those of whatever that sets off."""
         unsettled = dict.fromkeys(slots)
-        while unsettled or has_work_left(self.replica) or any(preparations(self.replica)):
+        while unsettled or self.replica.has_work_left or any(preparations(self.replica)):
             for step in chain(map(self.append, preparations(self.replica)), self.ticks_to_rest()):
                 yield step
                 unsettled |= dict.fromkeys(self.touched(step.changes))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
-from ...replica.language.entry import Entry, pack, pop_command, pop_envelope, unpack
+from ...replica.language.entry import Entry, Line, pack, pop_command, pop_envelope, unpack
 from ...replica.language.schema import Fields, Invalid, Options, Plain, integer, record, table_of
 from ...replica.language.units import check_plain
 from ...replica.rules import COMMANDS, newest_rules
@@ -16,9 +16,6 @@ from .spelling import tidy
 
 _TIME = integer(-(2**62), 2**62)
 _AROUND_A_COMMAND = {"time": Plain.INTEGER, "id": Plain.TEXT, "seen": Plain.INTEGER}
-
-Line = tuple[Entry, str | None]
-"""An entry, and for one that is going to be rejected, what was wrong with its line."""
 
 
 def _checked(table: dict[Any, Any]) -> dict[Any, Any]:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from ...log.address import Address, is_export, open_log
 from ...log.protocol import Log
+from ...replica.language.entry import Line
 from ...replica.language.schema import Invalid
 from ...replica.reducer import Step
 from ...replica.state import Replica
 from ...scheduler.model.quantities import format_time
 from .. import snapshots
-from ..files.jsonl import Line
 from ..follower import Follower
 from .archive import Archive
 from .replay import fold, last_replica, lines, log_lines, read_entry

@@ -12,14 +12,10 @@ from attrs import evolve
 
 from ...log.address import Address, is_export, open_log
 from ...log.protocol import Log, LogError, Trimmed, Unavailable
-from ...replica.agreement import Agreement
-from ...replica.invariants.checks import BrokenInvariant, check_step
-from ...replica.language.entry import Entry
+from ...replica.language.entry import Entry, Line
 from ...replica.reducer import Step, apply
 from ...replica.state import Replica
 from ..errors import NeedsArchive
-from ..files import jsonl
-from ..files.jsonl import Line
 from ..follower import READ_TIMEOUT
 from .archive import Archive
 
@@ -54,6 +50,9 @@ def fold(replica: Replica, entries: Iterable[Line]) -> Iterator[Step]:
 
 
 def _checked(replica: Replica, steps: Iterable[Step]) -> Iterator[Step]:
+    from ...replica.agreement import Agreement
+    from ...replica.invariants.checks import BrokenInvariant, check_step
+
     agreement = Agreement.starting_at(replica)
     for step in steps:
         check_step(replica, step)
@@ -64,6 +63,8 @@ def _checked(replica: Replica, steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def lines(source: Source, archive: Address | None = None, start: int = 0) -> Iterator[Line]:
+    from ..files import jsonl  # `status` on a live log does not pay for the parsers
+
     if not isinstance(source, str | os.PathLike):
         yield from islice(jsonl.from_tables(source), start, None)
         return

@@ -1,7 +1,6 @@
 """A task's health check, as its author wrote it."""
 
-from attrs import frozen
-
+from ...scheduler.base.lean import lean
 from .ports import PORT_NAME
 from .schema import COMMAND, FLAG, Invalid, integer, of, text
 from .units import duration
@@ -9,7 +8,7 @@ from .units import duration
 _URL_PATH = text(r"/[!-~]*", "is no path: begin it with a slash, and percent-encode all but visible ASCII", 2048)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class CheckSpec:
     http: str | None = of(_URL_PATH, None)
     tcp: bool = of(FLAG, False)

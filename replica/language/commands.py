@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
-from attrs import fields_dict, frozen
+from attrs import fields_dict
 
+from ...scheduler.base.lean import lean
 from ...scheduler.model.demand import JobScheduler
 from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, MAX_NODE_PEERS, WHOLE, Machine, Resources, Tags, with_program
 from ...scheduler.model.queues import PriorityScope
@@ -34,7 +35,7 @@ class Command:
         cls.name = cls.__name__.lower()
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Operated(Command):
     """Sent by a person, or a program of theirs. Who that is, is only what they say."""
 
@@ -47,7 +48,7 @@ SIGNATURE = tuple(fields_dict(Operated))
 """The fields that say who has sent a command and why, and not what it is to do."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Configure(Operated):
     """Change the settings that it names."""
 
@@ -70,24 +71,24 @@ class Configure(Operated):
 CONFIGURE = record(Configure)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Upgrade(Operated):
     rules: int = of(_VERSION)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Tick(Command):
     """Only carries time."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Submit(Operated):
     job: JobSpec = of(JOB)
     if_version: int | None = of(COUNT, None)
     """Refuse it if the job has been changed after this offset. With 0, if there is such a job at all."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Scale(Operated):
     job: str = of(NAME)
     task: str = of(NAME)
@@ -95,7 +96,7 @@ class Scale(Operated):
     if_version: int | None = of(COUNT, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Rollback(Operated):
     job: str = of(NAME)
     if_version: int | None = of(COUNT, None)
@@ -103,7 +104,7 @@ class Rollback(Operated):
     """A revision. By default the one before the last update."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Promote(Operated):
     """Let a rollout go on past its canaries."""
 
@@ -112,7 +113,7 @@ class Promote(Operated):
     if_version: int | None = of(COUNT, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Restart(Operated):
     """One slot at once, or without a task, all of the job's within its budget."""
 
@@ -125,53 +126,53 @@ class Restart(Operated):
             raise Invalid("give both a task and a slot, or neither to restart the whole job")
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Rebalance(Operated):
     job: str | None = of(NAME, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class AboutNode(Operated):
     node: str = of(NAME)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Cordon(AboutNode):
     """It gets no new worker. With `gpu`, only that one of its GPUs does not."""
 
     gpu: int | None = of(_GPU_NUMBER, None, since=2)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Uncordon(AboutNode):
     """It is back in service. With `gpu`, that one of its GPUs is."""
 
     gpu: int | None = of(_GPU_NUMBER, None, since=2)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Drain(AboutNode):
     """Its workers move off, within their jobs' budgets."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Hold(AboutNode):
     """If the node goes within this time, its slots wait for it until the time is up."""
 
     duration: int = of(duration())
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Kill(Operated):
     job: str = of(NAME)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Complete(Operated):
     job: str = of(NAME)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Due(Command):
     """A node has worked out that a run of a scheduled job is due."""
 
@@ -183,19 +184,19 @@ class Due(Command):
     """A timestamp."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Reserve(Operated):
     reservation: ReservationSpec = of(RESERVATION)
     update: bool = of(FLAG, False)
     """Plan it in place of the one with its id, which stays if no plan is found."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Unreserve(Operated):
     reservation: str = of(NAME)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Join(Command):
     """Also the first heartbeat. A node without a lease, as in a scenario file, never times out."""
 
@@ -256,7 +257,7 @@ class Join(Command):
         return Machine(self.node, self.peers, with_program(self.tags, self.embedded), self.zone, self.resources)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Heartbeat(Command):
     node: str = of(NAME)
     process: str = of(NAME)
@@ -267,7 +268,7 @@ class Heartbeat(Command):
     """The sender's digest at `offset`, for others to compare with their own."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Leave(Command):
     """Sent only once the node's workers are dead."""
 
@@ -275,7 +276,7 @@ class Leave(Command):
     process: str | None = of(NAME, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Evict(Command):
     node: str = of(NAME)
     heartbeat: int = of(COUNT)
@@ -284,7 +285,7 @@ class Evict(Command):
     """The sender, for audits."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class SlotReport:
     """A slot that a node names, and for a slot that it holds, what became of the worker."""
 
@@ -307,36 +308,36 @@ class SlotReport:
     """What the worker did for its node to stop it, as in "passed its memory_limit of 1Gi"."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class _AboutSlots(Command):
     node: str = of(NAME)
     process: str | None = of(NAME, None)
     slots: tuple[SlotReport, ...] = of(sequence(record(SlotReport), limits.CLAIMS_AN_ENTRY, least=1))
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Claim(_AboutSlots):
     """Take those of the slots that nobody holds. The entry's offset is their fencing token."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Ready(_AboutSlots):
     """The workers with these tokens have passed their check, or without one have said so or been up for long enough."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Unready(_AboutSlots):
     """Their node is stopping the workers with these tokens of its own accord, which may take their grace time."""
 
     since = 2
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Release(_AboutSlots):
     """The workers with these tokens are dead, or were never started."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Prepared(Command):
     """A node for which a rollout waits has the job's new code and its environment, or says `why` it can't have them."""
 
@@ -348,7 +349,7 @@ class Prepared(Command):
     why: str | None = of(_LINE, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class FromWorker(Command):
     """Appended by a node for one worker of a stream."""
 
@@ -364,7 +365,7 @@ class FromWorker(Command):
         return Slot(self.job, self.task, self.slot)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Listen(FromWorker):
     host: str = of(NAME)
     port: int = of(integer(1, 65_535))
@@ -372,7 +373,7 @@ class Listen(FromWorker):
     curve: bool = of(FLAG, False)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Checkpoint(FromWorker):
     """From the coordinator: a barrier has passed every task. If it is `final`, so has the end of the inputs."""
 
@@ -384,7 +385,7 @@ class Checkpoint(FromWorker):
     final: bool = of(FLAG, False)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Rewind(FromWorker):
     """Values have been lost, so the epoch is to end."""
 
@@ -392,7 +393,7 @@ class Rewind(FromWorker):
     why: str = of(_LINE)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Fail(FromWorker):
     """The job is wrong in a way that no restart would mend."""
 

@@ -18,6 +18,10 @@ class Entry(NamedTuple):
     data: bytes
 
 
+Line = tuple[Entry, str | None]
+"""An entry, and for one from a file that is going to be rejected, what was wrong with its line."""
+
+
 class Envelope(NamedTuple):
     """What makes a command safe to send again after a timeout."""
 

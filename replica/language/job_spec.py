@@ -3,8 +3,9 @@
 from enum import StrEnum
 from functools import cached_property
 
-from attrs import evolve, frozen
+from attrs import evolve
 
+from ...scheduler.base.lean import lean
 from ...scheduler.model.demand import DEFAULT_QUEUE, MAX_TASKS, Demand, Terms, compile_demand
 from ...scheduler.model.lanes import UNRESTRICTED, Restrictions
 from ...scheduler.model.machine import WHOLE
@@ -89,7 +90,7 @@ _TIME_ZONE = text(r"[A-Za-z][A-Za-z0-9_+/-]*", "is no time zone: give one such a
 _JOB_NAMES = then(sequence(NAME, limits.DEPENDENCIES), lambda names: tuple(sorted(set(names))))
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class JobSpec:
     id: str = of(NAME)
     tasks: tuple[TaskSpec, ...] = of(then(sequence(record(TaskSpec), MAX_TASKS, least=1), in_topological_order))

@@ -9,8 +9,7 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from attrs import frozen
-
+from ...scheduler.base.lean import lean
 from ...scheduler.model.demand import DEFAULT_QUEUE
 from ...scheduler.model.machine import WHOLE, Resources
 from ...scheduler.model.quantities import format_quantity
@@ -76,7 +75,7 @@ def _read_factor(value: object) -> int:
 ACL = Kind(Plain.TEXT, _read_acl, lambda acl: " ".join(map(",".join, acl)).rstrip(" "))
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class QueueSpec:
     name: str = of(then(_PATH, _full_name))
     guaranteed: Resources = of(then(QUOTA, lambda amounts: amounts if any(dict(amounts).values()) else ()), ())
@@ -88,7 +87,7 @@ class QueueSpec:
     max_time_limit: int | None = of(duration(least=1), None, since=2)
 
 
-@frozen
+@lean()
 class QueueTree:
     specs: tuple[QueueSpec, ...] = ()
 

@@ -2,8 +2,7 @@
 
 from enum import StrEnum
 
-from attrs import frozen
-
+from ...scheduler.base.lean import lean
 from ...scheduler.model.machine import Resources
 from ...scheduler.model.quantities import format_duration
 from ...scheduler.planning.planner import DAY, Order, Request, Stage
@@ -25,7 +24,7 @@ class Favor(StrEnum):
     LATE = "late"
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StageSpec:
     resources: Resources = of(resources(round_up=True), ())
     count: int = of(_CONTAINERS)
@@ -37,7 +36,7 @@ class StageSpec:
             raise Invalid(f"{self.count} is no multiple of the gang, {self.gang}", "count")
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class ReservationSpec:
     id: str = of(NAME)
     arrival: int = of(_TIME, 0)

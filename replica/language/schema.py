@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from enum import Enum, StrEnum, auto
+from functools import cache
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -166,10 +167,11 @@ def integer(low: int = 0, high: int = 2**63 - 1) -> Kind[int]:
 
 
 def text(pattern: str, rule: str, length: int = limits.NAME_LENGTH) -> Kind[str]:
-    matches = re.compile(pattern).fullmatch
+    # Some take a millisecond to compile, and a short command needs few of them.
+    compiled = cache(lambda: re.compile(pattern))
 
     def read(value: object) -> str:
-        if type(value) is str and len(value) <= length and matches(value):
+        if type(value) is str and len(value) <= length and compiled().fullmatch(value):
             return value
         if type(value) is not str:
             raise Invalid(f"expected text, not {shown(value)}; put it in quotes")

@@ -3,8 +3,7 @@
 from enum import StrEnum
 from functools import cached_property
 
-from attrs import frozen
-
+from ...scheduler.base.lean import lean
 from ...scheduler.model.demand import MAX_TASKS
 from ...scheduler.model.machine import GPU, MAX_NODE_GPUS, WHOLE, Resources, Tags, with_program
 from ...scheduler.model.task import UNBOUNDED, Sizing, TaskDemand
@@ -77,7 +76,7 @@ def _read_environment(value: object) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(variables))
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class TaskSpec:
     name: str = of(NAME)
     command: tuple[str, ...] | None = of(COMMAND, None)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from attrs import frozen
-
+from ...scheduler.base.lean import lean
 from ...scheduler.model.demand import MAX_TASKS
 from ...scheduler.model.lanes import UNRESTRICTED
 from ...scheduler.model.machine import MAX_NODE_GPUS, MAX_NODES, Devices
@@ -35,7 +34,7 @@ _PAIRS = sequence(row(COUNT, COUNT), _MANY)
 _IDS = sequence(row(NAME, COUNT), limits.ID_WINDOW)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredNode:
     join: Join = of(record(Join))
     """With the number of the last beat."""
@@ -47,7 +46,7 @@ class StoredNode:
     """The offset and time of the last beat."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredFlow:
     changed: int = of(COUNT)
     endpoints: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, COUNT, _TEXT, FLAG), _MANY))
@@ -57,7 +56,7 @@ class StoredFlow:
     checkpointed_at: int | None = of(_CLOCK, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredRollout:
     behind: tuple[Any, ...] = of(sequence(row(NAME, COUNT, COUNT), _MANY))
     revisions: tuple[int, ...] = of(sequence(COUNT, _MANY))
@@ -70,7 +69,7 @@ class StoredRollout:
     unprepared: tuple[str, ...] = of(sequence(NAME, MAX_NODES), ())
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredRevision:
     number: int = of(COUNT)
     spec: JobSpec | None = of(JOB, None)
@@ -81,7 +80,7 @@ class StoredRevision:
     reason: str | None = of(_TEXT, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredFormerPart:
     task: str = of(NAME)
     tags: tuple[str, ...] = of(sequence(_TEXT, _MANY), ())
@@ -90,7 +89,7 @@ class StoredFormerPart:
     slots: str = of(_SLOT_SET)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredCrash:
     item: int = of(COUNT)
     crashes: int = of(COUNT)
@@ -100,7 +99,7 @@ class StoredCrash:
     retry_at: int | None = of(COUNT, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredArray:
     task: str = of(NAME)
     total: int = of(COUNT)
@@ -110,14 +109,14 @@ class StoredArray:
     crashed: tuple[StoredCrash, ...] = of(sequence(record(StoredCrash), _MANY))
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredSchedule:
     job: str = of(NAME)
     last_due: int = of(_SIGNED)
     last_run: str | None = of(NAME, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredJob:
     spec: JobSpec = of(JOB)
     number: int = of(COUNT)
@@ -165,7 +164,7 @@ class StoredJob:
     """As the engine has it: when the job started, and how long it had run before."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredReservation:
     spec: ReservationSpec = of(RESERVATION)
     accepted: int = of(COUNT)
@@ -173,7 +172,7 @@ class StoredReservation:
     spans: tuple[Any, ...] = of(sequence(row(_CLOCK, _CLOCK, _AMOUNTS), _MANY))
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredQueueState:
     history: tuple[Any, ...] = of(sequence(row(_TEXT, _HEXADECIMAL, _CLOCK, _HEXADECIMAL), _MANY))
     """Its numbers are too large for msgpack's."""
@@ -181,7 +180,7 @@ class StoredQueueState:
     promised_start: int | None = of(COUNT, None)
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class StoredReplica:
     format: int = of(integer(FORMAT, FORMAT))
     offset: int = of(integer(-1))

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from typing import Generic
 
-from attrs import frozen
-
 from ..admitting.grounds import Ground
+from ..base.lean import lean
 from ..draft.draft import AnyDraft
 from ..draft.job import DraftJob
 from ..model.schedule import Schedule
 from ..placing.place import Lack
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Trials(Generic[AnyDraft]):
     """The engine's own ways to try a waiting job, so that a reason can't differ from its decision."""
 

@@ -7,8 +7,7 @@ one names; those that say so then do nothing.
 
 from collections.abc import Sequence
 
-from attrs import frozen
-
+from ..base.lean import lean
 from .demand import Demand, JobScheduler
 from .machine import Devices, Machine
 from .queues import Sharing
@@ -18,19 +17,19 @@ NamedSlots = tuple[tuple[str, int], ...]
 """Of one job, each as its task's name and its number. A colocated set is named whole."""
 
 
-@frozen
+@lean()
 class AddNode:
     machine: Machine
 
 
-@frozen
+@lean()
 class DropNode:
     """The node has gone, and its workers with it."""
 
     node: str
 
 
-@frozen
+@lean()
 class SetClosed:
     """A closed node keeps its workers, and takes no new one. Nothing happens if the node has gone."""
 
@@ -38,7 +37,7 @@ class SetClosed:
     closed: bool
 
 
-@frozen
+@lean()
 class SetClosedGpus:
     """These of the node's GPUs, and no others, keep their workers and take no new one. Nothing if it has gone."""
 
@@ -46,35 +45,35 @@ class SetClosedGpus:
     devices: Devices
 
 
-@frozen
+@lean()
 class EmptyNodes:
     """What draining the nodes would come to, in one step: they go, but no job is stopped for another's sake."""
 
     nodes: tuple[str, ...]
 
 
-@frozen
+@lean()
 class AddJob:
     demand: Demand
     number: int
     """Unique, and rising in order of submission."""
 
 
-@frozen
+@lean()
 class DropJob:
     """The job has ended. Nothing happens if it has gone already."""
 
     job: str
 
 
-@frozen
+@lean()
 class Revise:
     """The job has a new demand. It keeps its rank, and each worker that still fits where it is."""
 
     demand: Demand
 
 
-@frozen
+@lean()
 class Avoid:
     """From now on these nodes, and no others, get no new worker of the job. Nothing happens if it has gone."""
 
@@ -82,7 +81,7 @@ class Avoid:
     nodes: tuple[str, ...]
 
 
-@frozen
+@lean()
 class Displace:
     """Stop these workers, each with its colocated set, so that they are placed anew."""
 
@@ -92,7 +91,7 @@ class Displace:
     cause: Cause
 
 
-@frozen
+@lean()
 class Finish:
     """These slots hold nothing and need nothing from now on. The job has others left. Nothing if it has gone."""
 
@@ -102,7 +101,7 @@ class Finish:
     """The job's other tasks take no new slot number either."""
 
 
-@frozen
+@lean()
 class Rerun:
     """These finished slots, or with None all, need workers again. Nothing happens if the job has gone."""
 
@@ -110,7 +109,7 @@ class Rerun:
     slots: NamedSlots | None = None
 
 
-@frozen
+@lean()
 class HandOver:
     """These slots, or with None all, leave their former parts. Those that no longer fit where they are, move."""
 
@@ -118,7 +117,7 @@ class HandOver:
     slots: NamedSlots | None = None
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class EndItems:
     """Some of an array's items are over. Nothing happens if the job has gone."""
 
@@ -130,7 +129,7 @@ class EndItems:
     """The slots that have no item now. Their room goes to whoever is first in the order, which may be their own job."""
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class SetRunTime:
     """A job's time limit counts from elsewhere than the engine has assumed. `Age` explains the fields."""
 
@@ -139,22 +138,22 @@ class SetRunTime:
     ran: int
 
 
-@frozen
+@lean()
 class SetJobScheduler:
     job_scheduler: JobScheduler
 
 
-@frozen
+@lean()
 class SetSharing:
     sharing: Sharing
 
 
-@frozen
+@lean()
 class RetryWaiting:
     """Try every waiting job, even one for which no room seems to have come free."""
 
 
-@frozen
+@lean()
 class Wake:
     """Nothing has changed but the time, or the rules."""
 
@@ -182,7 +181,7 @@ Edit = (
 )
 
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Outcome:
     """The schedule after some edits, and the decisions that led to it."""
 

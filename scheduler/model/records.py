@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from attrs import frozen
-
+from ..base.lean import lean
 from ..base.maps import Map
 from .demand import JobScheduler
 from .fair_share import History
@@ -29,7 +28,7 @@ class QueueRecords(NamedTuple):
     set_aside: Hold | None
 
 
-@frozen(kw_only=True, eq=False)
+@lean(kw_only=True, eq=False)
 class Records:
     """The fields that share a name with one of `Schedule` mean the same."""
 

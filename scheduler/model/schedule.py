@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from attrs import field, frozen
+from attrs import field
 
 from ..base.arrays import Ints, sealed, where, zeros
+from ..base.lean import lean
 from ..base.maps import Map
 from .demand import Age, Demand, JobScheduler
 from .fair_share import History
@@ -127,7 +128,7 @@ Backlog = tuple[tuple[str, int], ...]
 """Unplaced shards in the order in which they are to get peers: each entry has a task's name, and a set of its slots."""
 
 
-@frozen(eq=False, kw_only=True)
+@lean(eq=False, kw_only=True)
 class ScheduledJob:
     """A job that runs or waits."""
 
@@ -184,7 +185,7 @@ def capacity(columns: Mapping[Column, Ints], total: Mapping[str, Ints]) -> dict[
     return {PEERS: int(columns[Column.PEERS].sum()), **{name: int(total[name].sum()) for name in sorted(total)}}
 
 
-@frozen(eq=False, kw_only=True)
+@lean(eq=False, kw_only=True)
 class Fleet:
     """The nodes. Each has a row, the same in every column, which is reused after it leaves."""
 
@@ -245,7 +246,7 @@ class Fleet:
         return worker.job if worker else None
 
 
-@frozen(eq=False, kw_only=True)
+@lean(eq=False, kw_only=True)
 class QueueState:
     """All that a cluster keeps only once it has queues, reservations, preemption or `hold_after`."""
 
@@ -257,7 +258,7 @@ class QueueState:
     user_usage: UserUsage = field(factory=Map[UserInQueue, tuple[int, ...]])
 
 
-@frozen(eq=False, kw_only=True)
+@lean(eq=False, kw_only=True)
 class Schedule:
     job_scheduler: JobScheduler = JobScheduler.BALANCED
     fleet: Fleet = field(factory=Fleet)

@@ -16,7 +16,7 @@ import pytest
 import typer
 
 import peerfold
-from peerfold.cli.main import app
+from peerfold.cli.main import build_app
 from peerfold.client.files.specs import read_reservation, read_settings
 from peerfold.client.submission import read_submission
 from peerfold.log.kafka_settings import security_settings
@@ -32,7 +32,7 @@ from support.scenario_files import transcript
 ROOT = Path(__file__).parents[2]
 PAGES = [str(path.relative_to(ROOT)) for where in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(where)]
 UNTIL_ALL_HAVE_JOINED = "until [ $(peerfold status | grep -c ' ready ') = $(jobs -p | wc -l) ]; do :; done"
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(build_app()).commands
 
 
 def text(page):

@@ -12,7 +12,7 @@ import typer
 
 import peerfold
 from peerfold import strategies
-from peerfold.cli.main import app
+from peerfold.cli.main import build_app
 
 from support.frozen import LOGS
 
@@ -47,7 +47,7 @@ def python():
 
 
 def commands():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(build_app()).commands.items():
         flags = [flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"]
         arguments = [each for each in command.params if each.opts[0][0] != "-"]
         yield f"peerfold/{name}", [*(f"{at}:{each.required}" for at, each in enumerate(arguments)), *flags]

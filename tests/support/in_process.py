@@ -6,27 +6,22 @@ import logging
 import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
-from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import typer
-
 from peerfold.cli import main
-
-_built = cache(lambda: typer.main.get_command(main.app))
 
 
 def typed(*arguments, status=0):
     """As `cli` in cluster.py."""
     streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
-    logger, command = logging.getLogger("peerfold"), _built()
+    logger = logging.getLogger("peerfold")
     level = logger.level
     with (
         redirect_stdout(streams[0]),
         redirect_stderr(streams[1]),
         patch.object(sys, "argv", ["peerfold", *map(str, arguments)]),
-        patch.object(main, "app", command),
+        patch.object(main, "_start_quickly"),
         patch.object(logger, "handlers", []),
         patch.object(signal, "signal"),
     ):

@@ -2,7 +2,6 @@
 
 from attrs import evolve
 
-from ....reactions.rest import has_work_left
 from ....replica.language.commands import Command, Tick
 from ....replica.language.entry import Entry, encode
 from ....replica.language.queue_spec import Acl
@@ -47,7 +46,7 @@ class ImaginedLog:
         return step
 
     def come_to_rest(self) -> None:
-        while has_work_left(self.replica):
+        while self.replica.has_work_left:
             self._add(self.attempt(Tick()))
 
     def _add(self, step: Step) -> None:
