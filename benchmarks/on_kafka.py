@@ -154,7 +154,7 @@ def thousand_nodes(brokers: Brokers) -> Iterator[Row]:
     yield Row(measure, result, "10%, no growing lag", share < 0.1 and max(lags) < rate)
 
 
-class _Recorded(Folded):
+class Recorded(Folded):
     """A cluster of 1,000 nodes and jobs that keeps its entries."""
 
     def __init__(self) -> None:
@@ -169,7 +169,7 @@ class _Recorded(Folded):
 
 def _million_entries() -> tuple[list[bytes], list[Replica]]:
     """One in 1,000 is a join, leave, submit or kill. The last snapshot is as far from the end as one can be."""
-    cluster = _Recorded()
+    cluster = Recorded()
     saved = [cluster.replica]
     while True:
         cluster.churn()

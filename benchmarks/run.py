@@ -12,6 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its real bro
 import assignors
 import costly
 import gpu_trace
+import history
 import items
 import laptop
 import messaging
@@ -39,6 +40,9 @@ BENCHMARKS = {
     "run-code": partial(on_kafka.on_a_broker, laptop.first_output),
     "heartbeats": partial(on_kafka.on_a_broker, on_kafka.thousand_nodes),
     "long-log": partial(on_kafka.on_a_broker, on_kafka.long_log),
+    "history": partial(on_kafka.on_a_broker, history.whole_history),
+    "stepping-back": history.stepping_back,
+    "status": history.status,
 }
 
 

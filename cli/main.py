@@ -59,6 +59,7 @@ _SECTIONS = {
         "grpc": "servers",
         "doctor": "cluster",
         "trim": "cluster",
+        "index": "cluster",
         "upgrade": "cluster",
         "sim": "simulation",
     },

@@ -4,7 +4,7 @@ import logging
 from contextlib import ExitStack, closing
 
 from ..log.address import Address, refuse_if_unsafe
-from ..log.protocol import Log, LogError, Section, Unavailable
+from ..log.protocol import OPTIONAL_SECTIONS, Log, LogError, Unavailable
 from ..replica.language.commands import CONFIGURE
 from ..replica.language.schema import Invalid, Kind, Plain, shown
 from ..replica.rules import RULES, newest_rules
@@ -66,8 +66,8 @@ def init(
 
 
 def _add_stores(log: Log) -> None:
-    """A cluster runs without these, and an administrator may have allowed only the topics that it needs."""
-    for section in Section.CODE, Section.OUTPUT:
+    """An administrator may have allowed only the topics that a cluster needs."""
+    for section in OPTIONAL_SECTIONS:
         try:
             with closing(log.store(section)) as store:
                 store.create()

@@ -6,7 +6,7 @@ from contextlib import closing
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..log.protocol import Log, LogError, Section
+from ..log.protocol import OPTIONAL_SECTIONS, Log, LogError, Section
 from ..reactions.messages import BEATS_A_LEASE
 from ..replica.job_state import JobState
 from ..replica.language.commands import Configure, Tick
@@ -56,7 +56,7 @@ def examine(log: Log) -> Iterator[Check]:
     except LogError as error:
         yield Check(subject, Verdict.FAILED, str(error))
         return
-    yield from (check_store(log, section) for section in (Section.CODE, Section.OUTPUT))
+    yield from (check_store(log, section) for section in OPTIONAL_SECTIONS)
     yield check_clock(sent, replica.time, read)
     yield check_lease(replica, replica.settings.lease or default_lease(log), on_kafka="://" in log.address)
     if any(queue.guaranteed for queue in replica.settings.queues.specs):
@@ -68,7 +68,7 @@ def examine(log: Log) -> Iterator[Check]:
 
 
 def check_store(log: Log, section: Section) -> Check:
-    """Only some jobs need it, so its absence is no failure."""
+    """A cluster runs without it, so its absence is no failure."""
     try:
         with closing(log.store(section)) as store:
             findings = store.inspect()

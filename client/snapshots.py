@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
 from hashlib import blake2b
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import msgpack
 
-from ..log.protocol import Blob, Diverged, Log, Record, Section, Trimmed, Unavailable
+from ..log.protocol import Blob, Diverged, Log, Record, Section, Store, Stored, Trimmed, Unavailable
 from ..replica.language.entry import Entry
 from ..replica.language.schema import Invalid
 from ..replica.snapshot.decoding import decode_snapshot
@@ -65,10 +66,32 @@ def put(log: Log, offset: int, data: bytes) -> None:
         store.put([Blob(name=str(offset), data=data)])
 
 
-def stored(log: Log) -> Iterator[tuple[int, bytes | None]]:
-    """The newest first, each with its offset. One of which only a part was written has no data."""
+def stored(log: Log, until: int | None = None) -> Iterator[tuple[int, bytes | None]]:
+    """The newest first, each with its offset. One of which only a part was written has no data.
+
+    After the first that is later than `until`, it leaps to where those begin that are not.
+    """
     with closing(log.store(Section.SNAPSHOTS)) as store:
-        yield from ((int(each.name), each.read()) for each in store.newest_first())
+        for each in store.newest_first():
+            yield int(each.name), each.read()
+            if until is not None and int(each.name) > until:
+                yield from ((int(each.name), each.read()) for each in _leap(log, store, until, each.position))
+                return
+
+
+def _leap(log: Log, store: Store, until: int, too_late: int) -> Iterator[Stored]:
+    """A year has thousands of snapshots, and they are saved nearly in the order of their offsets."""
+
+    def is_too_late(position: int) -> bool:
+        nearest = next(store.newest_first(before=position + 1), None)
+        return nearest is not None and int(nearest.name) > until
+
+    if until < (start := log.bounds().start):
+        return
+    edge = bisect_left(range(too_late), True, key=is_too_late)
+    yield from store.newest_first(before=edge)
+    if start:  # a trimmed log can't do without one, and that may have been saved out of order
+        yield from store.newest_first(after=edge, before=too_late)
 
 
 def drop_before(log: Log, offset: int) -> None:
@@ -85,7 +108,7 @@ def load_newest(log: Log, until: int | None = None, *, is_restored: bool = False
     it `is_restored`. Older ones that it does not continue are what a recovery has left behind.
     """
     is_newest = not is_restored
-    for offset, data in stored(log):
+    for offset, data in stored(log, until):
         if until is not None and offset > until:
             is_newest = False
             continue

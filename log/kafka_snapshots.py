@@ -8,7 +8,7 @@ from .kafka_admin import Admin, TopicFacts
 from .kafka_clients import Consumer, Producer
 from .kafka_settings import Location
 from .kafka_topics import Topics
-from .protocol import Blob, Finding, NoStore, Section, Stored
+from .protocol import LAST_POSITION, Blob, Finding, NoStore, Section, Stored
 
 CHUNK_BYTES = 512 * 1024
 HEADER = struct.Struct(">16sqII")
@@ -47,11 +47,12 @@ class SnapshotTopic:
                 header = HEADER.pack(writing, int(name), number, len(starts))
                 self._producer.send(self._topic, [header + data[start : start + CHUNK_BYTES]])
 
-    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
+    def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
         """Two nodes may write at once, so chunks are gathered by the id of their writing."""
         self.require()
         bounds, gathering = self._admin.bounds(self._topic), dict[bytes, dict[int, bytes]]()
-        for record in self._consumer.backwards(range(max(bounds.start, after + 1), bounds.stop), _WINDOW):
+        offsets = range(max(bounds.start, after + 1), min(bounds.stop, before))
+        for record in self._consumer.backwards(offsets, _WINDOW):
             if len(record.data) < HEADER.size:
                 continue
             writing, offset, number, count = HEADER.unpack_from(record.data)

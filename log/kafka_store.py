@@ -1,4 +1,4 @@
-"""Code or output in a topic of its own.
+"""Code, output or the index in a topic of its own.
 
 Kafka can't look a record up, so to find a blob is to read its partition backwards. Two things keep that short. Groups
 are dealt out over several pairs of partitions. And the first of a pair only lists the blobs, with the data of small
@@ -17,7 +17,7 @@ from .kafka_clients import Consumer, OutOfRange, Producer
 from .kafka_settings import Location
 from .kafka_snapshots import topic_of
 from .kafka_topics import Shape, Topics
-from .protocol import RETENTION, Blob, Finding, LogError, NoStore, Record, Section, Stored
+from .protocol import LAST_POSITION, RETENTION, Blob, Finding, LogError, NoStore, Record, Section, Stored
 
 CHUNK_BYTES = 256 * 1024
 """A laptop with a slow link sends one within a request's timeout."""
@@ -30,7 +30,11 @@ class _Layout(NamedTuple):
     """The most bytes of a blob that is kept in the list."""
 
 
-_LAYOUTS = {Section.CODE: _Layout(pairs=1, small=0), Section.OUTPUT: _Layout(pairs=8, small=4096)}
+_LAYOUTS = {
+    Section.CODE: _Layout(pairs=1, small=0),
+    Section.OUTPUT: _Layout(pairs=8, small=4096),
+    Section.INDEX: _Layout(pairs=1, small=4096),
+}
 
 
 class _Listed(NamedTuple):
@@ -107,15 +111,16 @@ class StoreTopic:
         for partition, values in records.items():
             self._producer.send(self._topic, values, partition)
 
-    def _backwards(self, group: str, after: int) -> Iterator[tuple[Record, _Listed]]:
+    def _backwards(self, group: str, after: int = -1, before: int = LAST_POSITION) -> Iterator[tuple[Record, _Listed]]:
         self.require()
         bounds = self._admin.bounds(self._topic, partition := self._list_of(group))
-        for record in self._consumer.backwards(range(max(bounds.start, after + 1), bounds.stop), _WINDOW, partition):
+        offsets = range(max(bounds.start, after + 1), min(bounds.stop, before))
+        for record in self._consumer.backwards(offsets, _WINDOW, partition):
             if listed := _parse(record):
                 yield record, listed
 
-    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
-        for record, listed in self._backwards(group, after):
+    def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
+        for record, listed in self._backwards(group, after, before):
             read = partial(self._read, listed)
             yield Stored(
                 position=record.offset,
@@ -142,7 +147,7 @@ class StoreTopic:
     def drop_before(self, position: int) -> None:
         """The chunks of a blob that is being put are not listed yet, so none goes that is later than the dropped."""
         kept, dropped = list[int](), list[int]()
-        for record, listed in self._backwards("", after=-1):
+        for record, listed in self._backwards(""):
             (dropped if record.offset < position else kept).extend(listed.chunks)
         partition = self._list_of("")
         self._admin.delete_before(self._topic, position, partition)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from .protocol import (
     BATCH,
+    LAST_POSITION,
     RETENTION,
     Blob,
     Diverged,
@@ -102,9 +103,9 @@ class _MemoryStore:
             if limit := self._retention:
                 self._drop_while(lambda oldest: self._size > limit.size or oldest.time < now - limit.milliseconds)
 
-    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
+    def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
         with self._lock:
-            return reversed([each for each in self._blobs if each.group == group and each.position > after])
+            return reversed([each for each in self._blobs if each.group == group and after < each.position < before])
 
     def drop_before(self, position: int) -> None:
         with self._lock:

@@ -8,6 +8,7 @@ from ..errors import Error
 
 BATCH = 2000
 """The most records that one read returns."""
+LAST_POSITION = 2**63 - 1
 
 
 class Record(NamedTuple):
@@ -56,6 +57,11 @@ class Section(StrEnum):
     SNAPSHOTS = "snapshots"
     CODE = "code"
     OUTPUT = "output"
+    INDEX = "index"
+
+
+OPTIONAL_SECTIONS = Section.CODE, Section.OUTPUT, Section.INDEX
+"""A cluster runs without these."""
 
 
 class Retention(NamedTuple):
@@ -113,8 +119,8 @@ class Store(Protocol):
         """In order. After a failure, some of them may be there."""
         ...
 
-    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
-        """The group's blobs whose positions are higher than `after`.
+    def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
+        """The group's blobs whose positions are higher than `after` and lower than `before`.
 
         On Kafka, those of other groups come in between. They have to be read anyway, and tell how far one has got.
         """

@@ -1,6 +1,6 @@
 """The store of an SQLite log.
 
-Snapshots are in the log's own file. Code and output each have another beside it, since a file has one writer at a time,
+Snapshots are in the log's own file. Each other section has a file beside it, since a file has one writer at a time,
 and no heartbeat may wait for them.
 """
 
@@ -9,10 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from . import sqlite_file
-from .protocol import BATCH, RETENTION, Blob, Finding, NoStore, Section, Stored
+from .protocol import BATCH, LAST_POSITION, RETENTION, Blob, Finding, NoStore, Section, Stored
 from .sqlite_handle import Handle
-
-_LAST = 2**63 - 1
 
 
 def store_path(log: Path, section: Section) -> Path:
@@ -46,13 +44,12 @@ class StoreFile:
         with self._file.writer() as writer:
             writer.put_blobs(blobs, RETENTION.get(self._section))
 
-    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
+    def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
         self.require()
         query = (
             "SELECT position, time, name, length(data) FROM blobs "
             "WHERE in_group = ? AND position > ? AND position < ? ORDER BY position DESC LIMIT ?"
         )
-        before = _LAST
         while rows := self._file.query(query, group, after, before, BATCH):
             for before, time, name, size in rows:
                 yield Stored(
@@ -92,12 +89,12 @@ class SnapshotTable:
             with self._file.writer() as writer:
                 writer.put_snapshot(int(blob.name), blob.data)
 
-    def newest_first(self, group: str = "", after: int = -1) -> Iterator[Stored]:
+    def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
         query = (
             "SELECT rowid, position, length(data) FROM snapshots "
             "WHERE rowid > ? AND rowid < ? ORDER BY rowid DESC LIMIT 1"
         )
-        row = _LAST
+        row = before
         while found := self._file.query(query, after, row):
             [(row, offset, size)] = found
             yield Stored(position=row, time=0, name=str(offset), size=size, read=partial(self._read, row))

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 
 from ..client.creation import default_lease
 from ..client.follower import Follower
+from ..client.history.index.following import IndexingFollower
 from ..client.vitals import Vitals
 from ..reactions import messages
 from ..reactions.messages import MAX_LAG, Effect, Event, Exit, Identity, Read, Restored, WorkEffect
@@ -45,12 +46,14 @@ def new_identity(offer: Join, follower: Follower, *, advertises: bool = False, m
 class Loop:
     """It sees to the log, and leaves to its caller what is about workers."""
 
-    def __init__(self, me: Identity, follower: Follower, bookmarker: Bookmarker | None, vitals: Vitals | None) -> None:
+    def __init__(
+        self, me: Identity, follower: IndexingFollower, bookmarker: Bookmarker | None, vitals: Vitals | None
+    ) -> None:
         self.state, self._vitals = initial(me, follower.replica, linux.now()), vitals
         self._events: SimpleQueue[Event | Exception] = SimpleQueue()
         self._reader = Reader(me, follower, bookmarker, self.post)
         self._appender = Appender(follower.log, stale_after=me.beat * 2, on_append=self._reader.hurry)
-        self._snapshotter = Snapshotter(follower.log)
+        self._snapshotter = Snapshotter(follower)
         self._timekeeper = Timekeeper(me)
         self._threads: list[threading.Thread] = []
         self._to_append: list[Command] = []

@@ -4,9 +4,12 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from queue import SimpleQueue
 
 from ..client import snapshots
+from ..client.history.index import storing
+from ..client.history.index.following import IndexingFollower
 from ..client.outage import Outage
 from ..log.protocol import Log, LogError
 from ..reactions.messages import SaveSnapshot
@@ -57,8 +60,10 @@ class Appender:
 
 
 class Snapshotter:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    """It saves the latest blocks of the index with each snapshot."""
+
+    def __init__(self, follower: IndexingFollower) -> None:
+        self._log, self._follower = follower.log, follower
         self._due: SimpleQueue[SaveSnapshot | None] = SimpleQueue()
 
     def save(self, order: SaveSnapshot) -> None:
@@ -74,10 +79,21 @@ class Snapshotter:
                 if (later := self._due.get()) is None:
                     return
                 order = SaveSnapshot(later.step, max(order.most_bytes, later.most_bytes))
-            try:
-                if snapshots.save(self._log, order.step.replica, order.step.entry, order.most_bytes):
-                    logger.info("saved a snapshot at offset %d", order.step.entry.offset)
-            except LogError as error:
-                logger.warning("cannot save a snapshot: %s", error)
-            except Exception as error:  # every node would meet it in its turn, and none needs a snapshot to run
-                logger.error("cannot save a snapshot: %s", describe_error(error))
+            # The index goes first, so that whoever starts from the snapshot finds it.
+            self._attempt("the index", partial(self._save_index, order))
+            self._attempt("a snapshot", partial(self._save_snapshot, order))
+
+    def _save_index(self, order: SaveSnapshot) -> None:
+        storing.put_missing(self._log, self._follower.blocks_until(order.step.entry.offset))
+
+    def _save_snapshot(self, order: SaveSnapshot) -> None:
+        if snapshots.save(self._log, order.step.replica, order.step.entry, order.most_bytes):
+            logger.info("saved a snapshot at offset %d", order.step.entry.offset)
+
+    def _attempt(self, what: str, save: Callable[[], None]) -> None:
+        try:
+            save()
+        except LogError as error:
+            logger.warning("cannot save %s: %s", what, error)
+        except Exception as error:  # every node would meet it in its turn, and none needs either of them to run
+            logger.error("cannot save %s: %s", what, describe_error(error))

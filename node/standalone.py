@@ -9,7 +9,7 @@ from typing import NamedTuple, assert_never
 from attrs import evolve
 
 from ..client.data_dir import DataDir
-from ..client.follower import Follower
+from ..client.history.index.following import IndexingFollower
 from ..client.recovery.bookmarks import Lineage
 from ..client.vitals import Vitals
 from ..log.address import refuse_if_unsafe
@@ -50,7 +50,7 @@ def run_node(log: Log, offer: Join, options: Options, expose: Callable[[Vitals],
     folder = DataDir(options.data_dir.absolute()) if options.data_dir else DataDir.default(log.address, offer.node)
     folder.create(offer.node)
     lineage = check_log(log, folder)
-    follower = Follower(log)
+    follower = IndexingFollower(log)
     follower.catch_up()
     offer = evolve(offer, data_dir=str(folder.path))
     me = new_identity(offer, follower, advertises=options.advertise, max_lag=options.max_lag)

@@ -1,8 +1,13 @@
 """When a node saves a snapshot. Each works that out from the offset, without a word to the others."""
 
-from ..replica.state import Replica
-from .messages import Identity
+from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from ..replica.state import Replica
+
+if TYPE_CHECKING:
+    from .messages import Identity
 SNAPSHOT_INTERVAL = 4096
 """The fewest entries between two snapshots. A power of two."""
 

@@ -1,5 +1,6 @@
 """What one entry changed. Nodes react to these, audits read them, and the digest is a hash over them."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -290,7 +291,7 @@ Change = (
 )
 
 # Codes, so that a class can be renamed without changing any digest.
-_CODES: dict[type, int] = {
+_CODES: dict[type[Change], int] = {
     Configured: 1,
     NodeJoined: 2,
     NodeLeft: 3,
@@ -335,6 +336,16 @@ _CODES: dict[type, int] = {
 }
 
 
-def next_digest(digest: str, offset: int, changes: list[Change]) -> str:
+KINDS = {code: kind for kind, code in _CODES.items()}
+_LIST_OF_FOUR = b"\x94"
+"""In msgpack. The first byte of a short list gives its length."""
+
+
+def pack_changes(offset: int, changes: Sequence[Change]) -> bytes:
     codes = bytes([_CODES[type(change)] for change in changes])
-    return blake2b(msgpack.packb([digest, offset, codes, changes]), digest_size=16).hexdigest()
+    return msgpack.packb([offset, codes, changes])
+
+
+def digest_after(digest: str, packed_changes: bytes) -> str:
+    """The hash of that list with the last digest put in front."""
+    return blake2b(_LIST_OF_FOUR + msgpack.packb(digest) + packed_changes[1:], digest_size=16).hexdigest()

@@ -12,7 +12,7 @@ from ..scheduler.model.edits import AddNode, DropNode, Edit, Wake
 from ..scheduler.model.records import records_of
 from ..scheduler.model.schedule import Peer, Schedule
 from . import effort
-from .changes import Change, Released, Retired, next_digest
+from .changes import Change, Released, Retired, digest_after, pack_changes
 from .gates import Gates
 from .job_state import Flow, Job, LastRun
 from .language.entry import Entry
@@ -237,7 +237,7 @@ class Update:
             self.offset,
             self.time,
             self.clock,
-            next_digest(digest, self.offset, self.changes) if self.changes else digest,
+            digest_after(digest, pack_changes(self.offset, self.changes)) if self.changes else digest,
             self.settings,
             self.schedule,
             self.members,

@@ -32,7 +32,7 @@ from ..log.address import Address, open_log
 from ..log.protocol import LogError, OutcomeUnknown
 from ..replica.language.schema import Invalid, table_of
 from ..replica.state import Replica
-from ..replica.views.events import Filter, event
+from ..replica.views.events import Filter, tell_step
 from .access import Endpoint, admits, check_token
 
 PROTO = Path(__file__).with_name("peerfold.proto")
@@ -201,7 +201,7 @@ class _Service:
                 context.send_initial_metadata(())  # tells the client that it will miss nothing from here on
                 wanted = Filter(job=request.job or None, node=request.node or None)
                 for step in takewhile(lambda _: goes_on(), past.follow(Moment(since), goes_on)):
-                    if found := event(step, wanted):
+                    if found := tell_step(step, wanted):
                         yield self._types["Event"](**found)
 
     def endpoints(self, request: Any, context: grpc.ServicerContext) -> Any:

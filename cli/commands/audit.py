@@ -127,10 +127,11 @@ def events(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one event a line.")] = False,
 ) -> None:
     """List the log's entries, and what each has changed."""
+    from ...client.history import audit
     from ...client.history.moment import Moment, Past
     from ...replica.language.schema import suggestion
     from ...replica.rules import COMMANDS
-    from ...replica.views.events import Filter, event
+    from ...replica.views.events import Filter
 
     if command is not None and (command := command.lower()) not in COMMANDS:
         raise typer.BadParameter(
@@ -143,10 +144,10 @@ def events(
     with Past(log, archive, iter if follow else with_progress) as past:
         if since is None and not follow:
             start = Moment(note_trimming(past))
-        for step in past.follow(start) if follow else past.between(start, moment("--until", until)):
-            if found := event(step, wanted):
-                matches += 1
-                print(json.dumps(found), flush=True) if as_json else _print_event(found)
+        last = moment("--until", until)
+        for found in audit.follow_events(past, wanted, start) if follow else audit.events(past, wanted, start, last):
+            matches += 1
+            print(json.dumps(found), flush=True) if as_json else _print_event(found)
     if not matches:
         complain("no entry matches")
 

@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from ..options import DryRunOption, JsonOption, LogOption, ReasonOption, parsed
+from ..options import (
+    MOMENT,
+    ArchiveOption,
+    DryRunOption,
+    JsonOption,
+    LogOption,
+    ReasonOption,
+    SourceOption,
+    moment,
+    parsed,
+)
+from ..reading import open_past
 from ..sending import Table, answer, connect
 from ..show.terminal import print_json, say
 
@@ -83,6 +94,25 @@ def trim(
     with closing(open_log(log)) as opened:
         offsets = trimming.trim(opened, archive)
     say(f"archived offsets {offsets[0]} to {offsets[-1]} in {archive}" if offsets else "nothing new to archive")
+
+
+def index(
+    log: SourceOption,
+    since: Annotated[str | None, typer.Option(metavar="MOMENT", help=f"{MOMENT} By default the log's start.")] = None,
+    archive: ArchiveOption = None,
+) -> None:
+    """Build the index of history from the log.
+
+    Nodes write it as they go, so this is for a log or archive that is older than its index, or whose index is damaged.
+    """
+    from ...client.history.reindex import build
+    from ...scheduler.model.quantities import counted
+
+    first = None if since is None else moment("--since", since)
+    with open_past(log, archive) as past:
+        offsets, written = build(past, first)
+    outcome = f"{counted(written, 'block')} had to be written" if written else "it was right already"
+    say(f"the index has offsets {offsets[0]} to {offsets[-1]}; {outcome}" if offsets else "there is nothing to index")
 
 
 def upgrade(

@@ -4,6 +4,7 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any, cast
 
@@ -40,9 +41,8 @@ def from_tables(tables: Iterable[object]) -> Iterator[Line]:
     return _entries((table, None) for table in tables)
 
 
-def _entries(values: Iterable[tuple[object, str | None]]) -> Iterator[Line]:
-    time = 0
-    for offset, (value, problem) in enumerate(values):
+def _entries(values: Iterable[tuple[object, str | None]], start: int = 0, time: int = 0) -> Iterator[Line]:
+    for offset, (value, problem) in enumerate(values, start):
         try:
             table = dict(table_of(value))
             time = _time(table.pop("time", None), time)
@@ -65,9 +65,11 @@ def _raw(value: object) -> bytes:
         raise Invalid("expected base64", "raw") from None
 
 
-def from_file(path: Path) -> Iterator[Line]:
+def from_file(path: Path, start: int = 0, time: int = 0) -> Iterator[Line]:
+    """The lines before offset `start` are not parsed, so it must be given the time of the last of them."""
     with open_text(path) as file:
-        yield from _entries(_parse(number, line) for number, line in enumerate(file, 1) if line.strip())
+        numbered = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+        yield from _entries(starmap(_parse, islice(numbered, start, None)), start, time)
 
 
 def _parse(number: int, line: str) -> tuple[object, str | None]:

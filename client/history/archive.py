@@ -1,15 +1,19 @@
 """The head of a log, kept in a folder once the log has dropped it.
 
-Each trim adds a segment, `FIRST-LAST.entries.gz`, and the snapshot at its end, `LAST.snapshot`.
+A trim adds segments. Each is `FIRST-LAST.entries.gz`, with the snapshot at its end, `LAST.snapshot`, and its blocks of
+the index, `FIRST-LAST.index`.
 """
 
 import gzip
+import logging
 import re
 import zlib
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import msgpack
 
@@ -19,8 +23,20 @@ from ...replica.language.schema import Invalid
 from ...replica.state import Replica
 from ..durable import replacing
 from ..snapshots import Snapshot, check_anchor, seal, unseal
+from .index import sealing
+from .index.block import Block
+from .index.sealing import Listed, listed_as, name_of
+
+logger = logging.getLogger("peerfold")
 
 _SEGMENT = re.compile(r"(\d{20})-(\d{20})\.entries\.gz")
+
+
+class Replayed(NamedTuple):
+    """What comes of folding a segment."""
+
+    snapshot: Snapshot
+    blocks: list[Block]
 
 
 class Archive:
@@ -43,6 +59,30 @@ class Archive:
 
     def _snapshot_path(self, offset: int) -> Path:
         return self.folder / f"{offset:020}.snapshot"
+
+    def _index_path(self, offsets: range) -> Path:
+        return self.folder / f"{offsets[0]:020}-{offsets[-1]:020}.index"
+
+    def _files(self, offsets: range) -> list[Path]:
+        """Those that a segment has. Without the first, it is not in the archive."""
+        paths = self._segment_path(offsets), self._snapshot_path(offsets[-1]), self._index_path(offsets)
+        return [path for path in paths if path.exists()]
+
+    def last_segment_begun_by(self, time: int) -> int:
+        """Its first offset, or 0."""
+        segments = self.segments()
+        begun = bisect_right(segments, time, key=lambda each: next(read_segment(self._segment_path(each), each)).time)
+        return segments[begun - 1].start if begun else 0
+
+    def blocks(self, offsets: range) -> Iterator[Listed]:
+        """Of the segments that have any of these offsets, the latest first."""
+        for segment in reversed(self.segments()):
+            if segment.start < offsets.stop and offsets.start < segment.stop:
+                yield from reversed(_read_index(self._index_path(segment)))
+
+    def write_index(self, offsets: range, blocks: Iterable[Block]) -> None:
+        with replacing(self._index_path(offsets)) as (file, _):
+            file.write(msgpack.packb({name_of(block): sealing.seal(block) for block in blocks}))
 
     def entries(self, start: int = 0) -> Iterator[Entry]:
         for offsets in self.segments():
@@ -92,23 +132,41 @@ class Archive:
         return lost
 
     def set_aside(self, offsets: range, folder: Path) -> None:
-        """Move the last segment and its snapshot there."""
+        """Move the files of the last segment there."""
         folder.mkdir(mode=0o700, exist_ok=True)
-        for path in self._segment_path(offsets), self._snapshot_path(offsets[-1]):
+        for path in self._files(offsets):
             path.rename(folder / path.name)
 
-    @contextmanager
-    def adding(self, offsets: range, entries: Iterable[Entry], snapshot: Snapshot) -> Generator[Iterator[Entry]]:
-        """Write a segment and offer it back as read from disk. It joins the archive only if that goes well."""
-        path = self._segment_path(offsets)
-        with replacing(path) as (file, temporary):
+    def remove(self, offsets: range) -> None:
+        """The last segment, whose entries the log must still have."""
+        for path in self._files(offsets):
+            path.unlink()
+
+    def add(self, offsets: range, entries: Iterable[Entry], replay: Callable[[Iterator[Entry]], Replayed]) -> None:
+        """Write a segment, and `replay` it as read back from disk. It joins the archive only if that goes well."""
+        with replacing(self._segment_path(offsets)) as (file, temporary):
             with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0) as zipped:
                 for entry in entries:
                     zipped.write(msgpack.packb(entry))
             file.flush()
-            yield read_segment(temporary, offsets)
+            replayed = replay(read_segment(temporary, offsets))
+            self.write_index(offsets, replayed.blocks)
             with replacing(self._snapshot_path(offsets[-1])) as (sealed, _):
-                sealed.write(seal(snapshot))
+                sealed.write(seal(replayed.snapshot))
+
+
+def _read_index(path: Path) -> list[Listed]:
+    """A segment may have none."""
+    import msgspec  # `status` does not pay for the import
+
+    try:
+        blocks = msgspec.msgpack.decode(path.read_bytes(), type=dict[str, bytes])
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError) as error:
+        logger.warning("passing over %s: %s; `peerfold index` mends it", path, error)
+        return []
+    return list(filter(None, (listed_as(name, partial(blocks.get, name)) for name in blocks)))
 
 
 def read_segment(path: Path, offsets: range) -> Iterator[Entry]:

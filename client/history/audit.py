@@ -10,11 +10,13 @@ from ...replica.language.job_spec import OnDisconnect
 from ...replica.language.schema import Invalid
 from ...replica.slot import Slot
 from ...replica.state import Holder, Replica
-from ...replica.views.events import Filter, event
+from ...replica.views.events import Filter, tell, tell_step
 from ...replica.views.operations import describe_service
 from ...scheduler.model.quantities import format_time
 from ...scheduler.model.schedule import Cause, Move
 from ..lookup import find_job, find_task
+from .index.rows import any_row, mentions
+from .indexed import offsets_between, read
 from .moment import END, Moment, Past
 
 Table = dict[str, Any]
@@ -85,22 +87,38 @@ def why(
     replica = past.at(until)
     known = replica.jobs.get(job)
     since = since or Moment(max(known.number if known else 0, past.earliest()))
-    events, drains = list[Table](), dict[str, Table]()
-    for step in past.between(since, until):
-        if found := event(step, Filter(job, slot)):
+    story, drains = list[Table](), dict[str, Table]()
+    for event, _ in read(past, offsets_between(past, since, Moment(replica.offset)), mentions(job, Drain.name)):
+        if found := tell(event, Filter(job, slot)):
             # A drain goes on in later entries, and it is the first that says who asked for it.
-            drained = (each.node for each in step.changes if isinstance(each, Move) and each.cause is Cause.DRAINED)
+            drained = (each.node for each in event.changes if isinstance(each, Move) and each.cause is Cause.DRAINED)
             mine = {change["node"] for change in found["changes"]}
-            events += [*(drains.pop(node) for node in drained if node in drains and node in mine), found]
-        elif isinstance(step.command, Drain) and step.changes and (found := event(step, Filter())):
-            drains[step.command.node] = found | {"changes": found["changes"][:1]}
-    events.sort(key=itemgetter("offset"))
-    if not (any(change["slot"] for each in events for change in each["changes"]) if slot else events):
+            story += [*(drains.pop(node) for node in drained if node in drains and node in mine), found]
+        elif event.command == Drain.name and event.changes and (found := tell(event, Filter())):
+            drains[found["node"]] = found | {"changes": found["changes"][:1]}
+    story.sort(key=itemgetter("offset"))
+    if not (any(change["slot"] for each in story for change in each["changes"]) if slot else story):
         find_job(replica, job)
         if slot and not past.earliest():
-            stretch = f"since offset {events[0]['offset']}" if events else "in that time"
+            stretch = f"since offset {story[0]['offset']}" if story else "in that time"
             raise Invalid(f"the log has nothing about {slot} {stretch}; for an earlier job of that id, add --since 0")
-    return events
+    return story
+
+
+def events(past: Past, wanted: Filter, since: Moment, until: Moment = END) -> Iterator[Table]:
+    if wanted.asks_for_routine:
+        return filter(None, (tell_step(step, wanted) for step in past.between(since, until)))
+    name = wanted.job or wanted.node or wanted.user or wanted.command
+    indexed = read(past, offsets_between(past, since, until), mentions(name) if name else any_row)
+    return filter(None, (tell(event, wanted) for event, _ in indexed))
+
+
+def follow_events(past: Past, wanted: Filter, since: Moment) -> Iterator[Table]:
+    """As `events`, and then on a live log those of new entries."""
+    end = past.at().offset
+    if since != END:
+        yield from events(past, wanted, since, Moment(end))
+    yield from filter(None, (tell_step(step, wanted) for step in past.follow(Moment(end + 1))))
 
 
 def diff(earlier: Replica, later: Replica) -> Table:

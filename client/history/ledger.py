@@ -1,16 +1,17 @@
 """What each job has held, and how long it has waited, as a log goes by."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from attrs import define, field
 
-from ...replica.changes import Change, JobStateChanged, JobSubmitted, JobUpdated, Retired, Unblocked
+from ...replica.changes import Change, JobStateChanged, JobSubmitted, JobUpdated
+from ...replica.event import Event
 from ...replica.job_state import Job, JobState
-from ...replica.reducer import Step
 from ...replica.state import Replica
-from ...scheduler.model.machine import PEERS
-from ...scheduler.model.schedule import Move, Preemption, ScheduledJob
+from ...scheduler.model.schedule import Preemption
+from .index.standing import Standing, job_touched_by, standing_of
 
 
 class Payer(NamedTuple):
@@ -49,7 +50,7 @@ class Account:
     charges: dict[Payer, Charge] = field(factory=dict[Payer, Charge])
     charged_until: int
     """By the replica's clock, on which a leap of the timestamps weighs nothing."""
-    holds: Counter[str] = field(factory=Counter[str])
+    holds: dict[str, int] = field(factory=dict[str, int])
     waits: bool = False
 
     @property
@@ -62,18 +63,8 @@ class Account:
             self.charge.waited += passed * self.waits
             self.charged_until = clock
 
-    def look_at(self, replica: Replica) -> None:
-        """Take from the replica what the job holds from now on, and whether it waits."""
-        job, scheduled = replica.jobs[self.job], replica.schedule.jobs.get(self.job)
-        self.holds = Counter() if scheduled is None else _held_by(scheduled)
-        self.waits = job.waits_for_room
-
-
-def _held_by(scheduled: ScheduledJob) -> Counter[str]:
-    held = Counter[str]()
-    for task, workers in zip(scheduled.demand.tasks, scheduled.counts, strict=True):
-        held.update({resource: amount * workers for resource, amount in ((PEERS, 1), *task.resources)})
-    return +held
+    def take(self, standing: Standing) -> None:
+        self.holds, self.waits = standing.holds, standing.waits
 
 
 class Ledger:
@@ -82,7 +73,7 @@ class Ledger:
         self._ended: list[Account] = []
         self._live = {name: account_of(replica, job) for name, job in replica.jobs.items() if not job.state.has_ended}
         for account in self._live.values():
-            account.look_at(replica)
+            account.take(standing_of(replica, account.job))
 
     def begin_period(self, clock: int) -> None:
         """Forget all that was charged before, and the jobs that have ended."""
@@ -97,19 +88,17 @@ class Ledger:
             account.charge_until(clock)
         return sorted([*self._ended, *self._live.values()], key=lambda account: (account.number, account.job))
 
-    def note(self, step: Step) -> None:
-        touched = set[str]()
-        for change in step.changes:
+    def note(self, event: Event, standings: Mapping[str, Standing]) -> None:
+        for change in event.changes:
             if isinstance(change, JobSubmitted):
-                self._live[change.job] = _opened(change, step)
-            if (name := _job_of(change)) and (account := self._live.get(name)):
-                account.charge_until(step.replica.clock)
-                self._enter(account, change, step)
-                touched.add(name)
-        for name in touched & self._live.keys():
-            self._live[name].look_at(step.replica)
+                self._live[change.job] = _opened(change, event, standings[change.job])
+            if (name := job_touched_by(change)) and (account := self._live.get(name)):
+                account.charge_until(event.clock)
+                self._enter(account, change, event, standings[name])
+        for name in standings.keys() & self._live.keys():
+            self._live[name].take(standings[name])
 
-    def _enter(self, account: Account, change: Change, step: Step) -> None:
+    def _enter(self, account: Account, change: Change, event: Event, standing: Standing) -> None:
         match change:
             case JobSubmitted() | JobUpdated():
                 account.payer = Payer(user=change.user, queue=change.queue)
@@ -119,39 +108,25 @@ class Ledger:
             case JobStateChanged(name, state):
                 account.state = state
                 if state is JobState.RUNNING and account.started is None:
-                    account.started = step.entry.time
+                    account.started = event.time
                 if state.has_ended:
-                    job = step.replica.jobs.get(name)
-                    account.ended, account.reason = step.entry.time, job and job.ending
+                    account.ended, account.reason = event.time, standing.ending
                     self._ended.append(self._live.pop(name))
             case _:
                 pass
 
 
-def _job_of(change: Change) -> str | None:
-    """The job for which it may mean another payer, state or allocation."""
-    match change:
-        case JobSubmitted() | JobUpdated() | JobStateChanged() | Unblocked() | Move():
-            return change.job
-        case Retired():  # a rollout may give a slot its new needs where it is
-            return change.slot.job
-        case Preemption():
-            return change.victim
-        case _:
-            return None
-
-
-def _opened(change: JobSubmitted, step: Step) -> Account:
-    job, is_schedule = step.replica.jobs.get(change.job), "schedule" in change.spec
+def _opened(change: JobSubmitted, event: Event, standing: Standing) -> Account:
+    is_schedule = "schedule" in change.spec
     return Account(
         job=change.job,
-        number=step.entry.offset,
-        owner=job.tenure.owner if job else change.user,
+        number=event.offset,
+        owner=standing.owner or change.user,
         payer=Payer(user=change.user, queue=change.queue),
         state=JobState.SCHEDULED if is_schedule else JobState.WAITING,
         is_schedule=is_schedule,
-        submitted=step.entry.time,
-        charged_until=step.replica.clock,
+        submitted=event.time,
+        charged_until=event.clock,
     )
 
 

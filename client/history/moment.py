@@ -1,8 +1,11 @@
-"""Any moment of a log, reached from the nearest snapshot."""
+"""Any moment of a log, reached from the nearest snapshot or checkpoint."""
+
+from __future__ import annotations
 
 import os
 import threading
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -18,10 +21,15 @@ from ...scheduler.model.quantities import format_time
 from .. import snapshots
 from ..follower import Follower
 from .archive import Archive
-from .replay import fold, last_replica, lines, log_lines, read_entry
+from .cache import CHECKPOINT_INTERVAL, Cache
+from .index.block import Block, Indexer
+from .replay import fold, lines, log_lines, read_entry
 
 Meter = Callable[[Iterable[Step]], Iterable[Step]]
 """Sees the steps of each fold go by, to show progress."""
+
+_NEAR = 1024
+"""So many entries are folded sooner than a snapshot is found."""
 
 
 class Moment(NamedTuple):
@@ -39,48 +47,69 @@ class Past:
 
     def __init__(self, source: Address, archive: Address | None = None, meter: Meter = iter) -> None:
         self.source, self._meter = os.fspath(source), meter
-        is_archive = Path(self.source).is_dir()
-        self.is_live = not (is_archive or is_export(self.source))
-        self._archive = self.source if is_archive else archive
-        self._local = threading.local()
+        is_archive, is_file = Path(self.source).is_dir(), is_export(self.source)
+        self.is_live = not (is_archive or is_file)
+        folder = self.source if is_archive else None if is_file else archive
+        self.archive = Archive(Path(folder)) if folder else None
+        self.cache, self._local = Cache(), threading.local()
 
-    def __enter__(self) -> "Past":
+    def __enter__(self) -> Past:
         return self
 
     def __exit__(self, *error: object) -> None:
         if hasattr(self._local, "log"):
-            self._log.close()
+            self.log.close()
 
     @property
-    def _log(self) -> Log:
+    def log(self) -> Log:
+        """Only if it `is_live`."""
         if not hasattr(self._local, "log"):
             self._local.log = open_log(self.source)
         return self._local.log
 
-    def _lines(self, start: int = 0) -> Iterator[Line]:
-        return log_lines(self._log, self._archive, start) if self.is_live else lines(self.source, start=start)
+    def _lines_after(self, replica: Replica) -> Iterator[Line]:
+        if self.is_live:
+            return log_lines(self.log, self.archive and self.archive.folder, replica.offset + 1)
+        return lines(self.source, start=replica.offset + 1, time=replica.time)
 
     def at(self, moment: Moment = END) -> Replica:
         """The replica after the last entry that is no later than this."""
         offset = self.offset_of(moment)
-        replica = self._snapshot_before(offset)
-        if replica.offset != offset:
-            replica = last_replica(self.after(replica, offset), replica)
+        replica = self.up_to(offset)
         if offset is not None and replica.offset < offset:
             end = "is empty" if replica.offset < 0 else f"ends at offset {replica.offset}"
             raise Invalid(f"there is no such offset: the log {end}")
         return replica
 
+    def up_to(self, offset: int | None) -> Replica:
+        """The replica at this offset, or at the log's end if that comes first."""
+        indexer = Indexer(self.start_before(offset))
+        deque(self.blocks(indexer, offset), maxlen=0)
+        return indexer.replica
+
     def before(self, moment: Moment) -> Replica:
         """The replica before the first entry that is no earlier than this."""
-        if moment.time is not None:
-            return self.at(Moment(self._last_until(moment.time - 1)))
-        return self.at(Moment(None if moment.offset is None else moment.offset - 1))
+        return self.at(Moment(self.offset_before(moment)))
 
     def after(self, replica: Replica, until: int | None = None) -> Iterable[Step]:
         """The steps that follow it, up to an offset or the log's present end."""
-        entries = self._lines(replica.offset + 1)
+        if until is not None and until <= replica.offset:
+            return ()
+        entries = self._lines_after(replica)
         return self._meter(fold(replica, takewhile(lambda line: until is None or line[0].offset <= until, entries)))
+
+    def blocks(self, indexer: Indexer, until: int | None) -> Iterator[Block]:
+        """Fold on from the indexer's replica, and leave what comes of that in the cache."""
+        for step in self.after(indexer.replica, until):
+            if step.entry.offset % CHECKPOINT_INTERVAL == 0:
+                self.cache.add_checkpoint(step.replica)
+            if block := indexer.note(step):
+                self.cache.add_block(block)
+                yield block
+        self.cache.add_checkpoint(indexer.replica)
+        if block := indexer.cut():
+            self.cache.add_block(block)
+            yield block
 
     def between(self, since: Moment, until: Moment = END) -> Iterable[Step]:
         replica, last = self.before(since), self.offset_of(until)
@@ -95,13 +124,13 @@ class Past:
             replica = step.replica
             yield step
         if self.is_live:
-            follower = Follower(self._log, replica)
+            follower = Follower(self.log, replica)
             while goes_on():
                 yield from follower.poll_patiently()
 
     def earliest(self) -> int:
         """The first offset whose step can be had. A trimmed log has a snapshot at its first entry, and none before."""
-        start = self._log.bounds().start if self.is_live and not self._archive else 0
+        start = self.log.bounds().start if self.is_live and not self.archive else 0
         return start and start + 1
 
     def offset_of(self, moment: Moment) -> int | None:
@@ -112,16 +141,38 @@ class Past:
             raise Invalid(f"the log has no entry as early as {format_time(moment.time)}")
         return offset
 
+    def offset_before(self, moment: Moment) -> int | None:
+        """Of the last entry that is earlier than this, or -1. None stands for the log's end."""
+        if moment.time is not None:
+            return self._last_until(moment.time - 1)
+        return None if moment.offset is None else moment.offset - 1
+
     def _last_until(self, time: int) -> int:
         """Where timestamps have leapt back, more than one entry is the last before a later one. This finds any."""
         if self.is_live:
-            bounds = self._log.bounds()
-            if count := bisect_right(bounds, time, key=lambda offset: read_entry(self._log, offset).time):
+            bounds = self.log.bounds()
+            if count := bisect_right(bounds, time, key=lambda offset: read_entry(self.log, offset).time):
                 return bounds[count - 1]
-        return sum(1 for _ in takewhile(lambda line: line[0].time <= time, self._lines())) - 1
+        if self.archive:
+            start = self.archive.replica_before(self.archive.last_segment_begun_by(time) - 1)
+        else:
+            early = takewhile(lambda each: each.offset < 0 or each.time <= time, self.cache.checkpoints())
+            start = None if self.is_live else max(early, key=lambda each: each.offset, default=None)
+        start = start or Replica()
+        return start.offset + sum(1 for _ in takewhile(lambda line: line[0].time <= time, self._lines_after(start)))
 
-    def _snapshot_before(self, offset: int | None) -> Replica:
-        replica = snapshots.load_newest(self._log, until=offset) if self.is_live else None
-        if replica is None and self._archive and not is_export(self.source):
-            replica = Archive(Path(self._archive)).replica_before(offset)
-        return replica or Replica()
+    def start_before(self, offset: int | None) -> Replica:
+        """The nearest replica that is no later, and that needs no folding."""
+        if offset is not None and offset < 0:
+            return Replica()
+        earliest = self.earliest() - 1
+        usable = (each for each in reversed(self.cache.checkpoints()) if offset is None or each.offset <= offset)
+        checkpoint = next((each for each in usable if each.offset >= earliest), None)
+        if checkpoint and offset is not None and offset - checkpoint.offset <= _NEAR:
+            return checkpoint
+        snapshot = snapshots.load_newest(self.log, until=offset) if self.is_live else None
+        if snapshot is None and self.archive:
+            snapshot = self.archive.replica_before(offset)
+        start = max(filter(None, [checkpoint, snapshot]), key=lambda each: each.offset, default=Replica())
+        self.cache.add_checkpoint(start)
+        return start

@@ -7,6 +7,8 @@ from ...replica.job_state import Job
 from ...replica.language.schema import Invalid
 from ...replica.state import Replica
 from ...scheduler.model.quantities import format_time
+from .index.rows import touches_a_job
+from .indexed import read
 from .ledger import Account, Ledger
 from .moment import END, Moment, Past
 
@@ -35,26 +37,27 @@ def read_period(
     before = past.before(since or Moment(past.earliest()))
     if last is not None and last < before.offset:
         raise Invalid("the period ends before it begins")
-    ledger = _ledger_at(past, before, needs_from)
+    if (first := _next_after(past, before)) is None:
+        return Period(since=None, until=None, accounts=[], replica=before)
+    ledger, began = _ledger_at(past, before, needs_from), _edge(before, first, since.time if since else before.time)
+    ledger.begin_period(began.clock)
+    replica = past.up_to(last)
+    _note(ledger, past, range(before.offset + 1, replica.offset + 1))
 
-    replica, following, began = before, None, None
-    for step in past.after(before, None if last is None else last + 1):
-        if began is None:
-            began = _edge(before, step.replica, since.time if since else before.time)
-            ledger.begin_period(began.clock)
-        if last is not None and step.entry.offset > last:
-            following = step.replica
-            break
-        ledger.note(step)
-        replica = step.replica
-
-    if began is None:
-        return Period(since=None, until=None, accounts=[], replica=replica)
     ended = _Edge(replica.time, replica.clock)
-    if following is not None and until.time is not None:
+    if until.time is not None and (following := _next_after(past, replica)):
         ended = _edge(replica, following, until.time)
     accounts = ledger.end_period(max(ended.clock, began.clock))
     return Period(since=began.time, until=max(ended.time, began.time), accounts=accounts, replica=replica)
+
+
+def _next_after(past: Past, replica: Replica) -> Replica | None:
+    return next((step.replica for step in past.after(replica, replica.offset + 1)), None)
+
+
+def _note(ledger: Ledger, past: Past, offsets: range) -> None:
+    for event, standings in read(past, offsets, touches_a_job):
+        ledger.note(event, standings)
 
 
 def _ledger_at(past: Past, replica: Replica, needs_from: Callable[[Job], int | None]) -> Ledger:
@@ -63,9 +66,8 @@ def _ledger_at(past: Past, replica: Replica, needs_from: Callable[[Job], int | N
     first = min((offset for offset in needed if offset is not None and offset >= earliest), default=None)
     if first is None:
         return Ledger(replica)
-    ledger = Ledger(start := past.before(Moment(first)))
-    for step in past.after(start, replica.offset):
-        ledger.note(step)
+    ledger = Ledger(past.before(Moment(first)))
+    _note(ledger, past, range(first, replica.offset + 1))
     return ledger
 
 

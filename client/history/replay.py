@@ -62,7 +62,8 @@ def _checked(replica: Replica, steps: Iterable[Step]) -> Iterator[Step]:
         yield step
 
 
-def lines(source: Source, archive: Address | None = None, start: int = 0) -> Iterator[Line]:
+def lines(source: Source, archive: Address | None = None, start: int = 0, time: int = 0) -> Iterator[Line]:
+    """From the offset `start`. `time` is that of the entry before, which the line of a file may repeat."""
     from ..files import jsonl  # `status` on a live log does not pay for the parsers
 
     if not isinstance(source, str | os.PathLike):
@@ -70,7 +71,7 @@ def lines(source: Source, archive: Address | None = None, start: int = 0) -> Ite
         return
     address = os.fspath(source)  # pyright: ignore[reportUnknownArgumentType]
     if is_export(address):
-        yield from islice(jsonl.from_file(Path(address)), start, None)
+        yield from jsonl.from_file(Path(address), start, time)
     elif Path(address).is_dir():
         if not Archive(Path(address)).segments():
             raise LogError(f"{Path(address).absolute()} is a folder, and holds no archive")

@@ -14,7 +14,7 @@ from typing import Self, TypedDict, Unpack
 from ...client.connection import log_at
 from ...client.data_dir import DataDir
 from ...client.files import spelling
-from ...client.follower import Follower
+from ...client.history.index.following import IndexingFollower
 from ...errors import Error
 from ...log.address import Address, refuse_if_unsafe
 from ...log.protocol import Log
@@ -106,7 +106,7 @@ class EmbeddedNode:
         if folder:
             folder.create(self.name)
         kept = folder and (folder, check_log(log, folder))
-        follower = Follower(log)
+        follower = IndexingFollower(log)
         refuse_newer(Join, {"embedded": self._offer.embedded}, follower.catch_up().settings.rules)
         me = new_identity(self._offer, follower)
         return Loop(me, follower, kept and Bookmarker(me, *kept), vitals=None)

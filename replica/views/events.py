@@ -7,9 +7,9 @@ from ...scheduler.model.quantities import counted, format_time
 from ...scheduler.model.schedule import Cause, Move, Preemption, Promise
 from .. import changes
 from ..changes import Change
+from ..event import Event, event_of, is_routine
 from ..exit_status import describe_exit
-from ..language.commands import Evict, Heartbeat, Leave, Operated
-from ..language.conventions import PADDING, ends_recovery
+from ..language.commands import Evict, Heartbeat, Leave, Tick
 from ..reducer import Step
 from ..slot import Slot
 from .forecast import as_timestamp
@@ -52,6 +52,10 @@ class Filter(NamedTuple):
     rejected: bool = False
     heartbeats: bool = False
 
+    @property
+    def asks_for_routine(self) -> bool:
+        return self.heartbeats or self.command in (Heartbeat.name, Tick.name)
+
     def passes(self, told: Told) -> bool:
         """What happens to a whole job is part of the story of each of its slots."""
         return (
@@ -61,58 +65,60 @@ class Filter(NamedTuple):
         )
 
 
-def describe_step(step: Step, told: Iterable[Told] | None = None) -> dict[str, Any]:
-    """With these of its changes, or all."""
-    command, sender = step.command, step.command if isinstance(step.command, Operated) else None
-    job = getattr(command, "job", None)
+def describe_step(step: Step) -> dict[str, Any]:
+    event = event_of(step)
+    return _describe(event, _told(event))
+
+
+def _describe(event: Event, told: Iterable[Told]) -> dict[str, Any]:
     return {
-        "offset": step.entry.offset,
-        "time": step.entry.time,
-        "command": command and command.name,
-        "job": getattr(job, "id", job),
-        "node": getattr(command, "node", None),
-        "user": sender and sender.user,
-        "reason": sender and sender.reason,
-        "rejected": step.rejected,
-        "bug": step.fault,
-        "changes": [
-            each._asdict() | {"slot": each.slot and str(each.slot)} for each in (_told(step) if told is None else told)
-        ],
+        "offset": event.offset,
+        "time": event.time,
+        "command": event.command,
+        "job": event.job,
+        "node": event.node,
+        "user": event.user,
+        "reason": event.reason,
+        "rejected": event.rejected,
+        "bug": event.fault,
+        "changes": [each._asdict() | {"slot": each.slot and str(each.slot)} for each in told],
     }
 
 
-def event(step: Step, wanted: Filter) -> dict[str, Any] | None:
-    """An entry as plain data, or None if the filter leaves nothing of it."""
-    is_routine = isinstance(step.command, Heartbeat) or step.entry.data == PADDING
-    is_asked_for = wanted.heartbeats or (step.command is not None and wanted.command == step.command.name)
-    if is_routine and not (step.changes or step.fault or is_asked_for):
-        return None
-    found = describe_step(step, filter(wanted.passes, _told(step)))
-    if wanted.command not in (None, found["command"]) or wanted.user not in (None, found["user"]):
-        return None
-    if wanted.rejected and not step.rejected:
-        return None
-    is_about_it = found["changes"] if step.changes else wanted.passes(Told("", "", found["job"], None, found["node"]))
-    return found if is_about_it else None
+def tell_step(step: Step, wanted: Filter) -> dict[str, Any] | None:
+    """As `tell`. Of routine entries it tells only if they are asked for."""
+    return None if is_routine(step) and not wanted.asks_for_routine else tell(event_of(step), wanted)
 
 
-def _told(step: Step) -> Iterable[Told]:
-    rules = _rules_of(step)
-    told = [_tell(change, step, rules) for change in step.changes]
-    preemptions = (each for each in step.changes if isinstance(each, Preemption))
+def tell(event: Event, wanted: Filter) -> dict[str, Any] | None:
+    """An event as plain data, or None if the filter leaves nothing of it."""
+    if wanted.command not in (None, event.command) or wanted.user not in (None, event.user):
+        return None
+    if wanted.rejected and not event.rejected:
+        return None
+    told = list(filter(wanted.passes, _told(event)))
+    is_about_it = told if event.changes else wanted.passes(Told(kind="", text="", job=event.job, node=event.node))
+    return _describe(event, told) if is_about_it else None
+
+
+def _told(event: Event) -> Iterable[Told]:
+    rules = _rules_of(event)
+    told = [_tell_change(change, event, rules) for change in event.changes]
+    preemptions = (each for each in event.changes if isinstance(each, Preemption))
     return dict.fromkeys([*told, *(_of_job("preempting", by, f"preempts {victim}") for victim, by in preemptions)])
 
 
-def _rules_of(step: Step) -> dict[Cause, str]:
+def _rules_of(event: Event) -> dict[Cause, str]:
     """The rules for stopping, with what this entry adds to them."""
-    rules, command = dict(_STOP_RULES), step.command
-    if isinstance(command, Evict):
-        rules[Cause.NODE_LOST] = f"its node was silent for over a lease, and {command.by or 'another'} has evicted it"
-    elif step.reports_crash:
+    rules = dict(_STOP_RULES)
+    if event.command == Evict.name:
+        evictor = event.evicted_by or "another"
+        rules[Cause.NODE_LOST] = f"its node was silent for over a lease, and {evictor} has evicted it"
+    elif event.reports_crash:
         rules[Cause.NODE_LOST] = "its node's process died, and that was reported once its workers were dead"
-    elif isinstance(command, Leave):
+    elif event.command == Leave.name:
         rules[Cause.NODE_LOST] = "its node has left"
-    moves = [each for each in step.changes if isinstance(each, Move)]
+    moves = [each for each in event.changes if isinstance(each, Move)]
     if gainers := sorted(
         {move.job for move in moves if move.started} - {move.job for move in moves if not move.started}
     ):
@@ -152,8 +158,8 @@ def _how(released: changes.Released) -> str:
     return "" if released.exit is None else f": it {describe_exit(released.exit)}"
 
 
-def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
-    sender: str | None = getattr(step.command, "node", None)
+def _tell_change(change: Change, event: Event, stop_rules: dict[Cause, str]) -> Told:
+    sender = event.node
     match change:
         case Move():
             return _move(change, stop_rules)
@@ -224,12 +230,12 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             if aside is None:
                 return Told("hold", "the hold ends")
             if isinstance(aside, Promise):
-                start = format_time(as_timestamp(step.replica, aside.start))
+                start = format_time(as_timestamp(event, aside.start))
                 return _of_job("hold", aside.job, f"is promised a start by {start}")
             return _of_job("hold", aside.job, f"holds {', '.join(aside.nodes)}")
         case changes.NodeJoined(node, join):
             return _of_node("joined", node, f"joins with {counted(join['peers'], 'peer')}")
-        case changes.NodeLeft(node) if step.reports_crash:
+        case changes.NodeLeft(node) if event.reports_crash:
             return _of_node("left", node, "has crashed, and its workers are dead")
         case changes.NodeLeft(node, evicted):
             return _of_node("left", node, "is evicted: its lease has run out" if evicted else "leaves")
@@ -239,7 +245,7 @@ def _tell(change: Change, step: Step, stop_rules: dict[Cause, str]) -> Told:
             return _of_node("service", node, f"has its GPU {gpu} {'cordoned' if cordoned else 'back in service'}")
         case changes.DrainBegun(node):
             return _of_node("service", node, "begins to empty: all its work has somewhere to go")
-        case changes.Configured() if ends_recovery(step.entry.data):
+        case changes.Configured() if event.ends_recovery:
             return Told("recovered", "the log goes on from a backup, with tokens higher than any before")
         case changes.Configured(settings):
             named = (key if key == "queues" else f"{key} = {value}" for key, value in settings.items())

@@ -10,6 +10,7 @@ from heapq import heapify, heappop, heappush
 from ...scheduler.base.arrays import HIGHEST
 from ...scheduler.model.edits import DropJob, Edit, Wake
 from ...scheduler.model.schedule import Promise
+from ..event import Event
 from ..job_state import Job, JobState
 from ..rules import engine_of
 from ..state import Replica
@@ -18,9 +19,9 @@ _MOST_CYCLES = 100
 """Each costs a call of the engine, and `status` is waiting."""
 
 
-def as_timestamp(replica: Replica, clock: int) -> int:
+def as_timestamp(now: Replica | Event, clock: int) -> int:
     """Of a moment that is yet to come."""
-    return replica.time + max(0, clock - replica.clock)
+    return now.time + max(0, clock - now.clock)
 
 
 def estimated_starts(replica: Replica) -> dict[str, int]:

@@ -163,6 +163,7 @@ def test_a_store_lists_its_blobs_newest_first_and_drops_the_oldest(open_store, s
     assert [each.size for each in listed] == [len(data) for _, data in blobs[::-1]]
     assert section is Section.SNAPSHOTS or all(before - 1 <= each.time <= time.time() * 1000 for each in listed)
     assert contents(reader.newest_first(after=listed[2].position)) == blobs[:1:-1]
+    assert contents(reader.newest_first(before=listed[1].position)) == blobs[1::-1]
 
     writer.drop_before(listed[1].position)
     writer.put([Blob("4", b"later")])

@@ -32,6 +32,7 @@ from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.scheduler.model.schedule import Cause, Move
 
 from support.frozen import LOGS, outcome
+from support.indexing import check_round_trip
 
 COSTLY = "circles-endless", "departed-cordons", "planning-effort"
 """Folding these a second time, from SQLite or their snapshots, is left to `make test-slow`."""
@@ -55,6 +56,11 @@ def stored(path, folder):
     """A copy, since opening an SQLite file writes beside it. With its archive, if it was trimmed."""
     archive = path.with_suffix(".archive")
     return Path(shutil.copy(path.with_suffix(".db"), folder)), archive if archive.exists() else None
+
+
+@each_log()
+def test_each_event_comes_back_from_the_index(path, replayed):
+    check_round_trip(replayed(path)[:1000])
 
 
 @each_log()

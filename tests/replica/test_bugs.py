@@ -31,7 +31,7 @@ LAYERS = {
     "rebalancing": ("replica.handlers.rebalancing", "most_crowded", {"command": "rebalance"}),
     "an alarm": ("replica.alarms", "review", {"command": "hold", "node": "n1", "duration": "1m"}),
     "setting the alarm": ("replica.reducer", "next_alarm", SUBMIT),
-    "the digest": ("replica.update", "next_digest", SUBMIT),
+    "the digest": ("replica.update", "digest_after", SUBMIT),
 }
 
 

@@ -17,7 +17,7 @@ from peerfold.log.address import open_log
 from peerfold.replica.language.entry import pack
 from peerfold.replica.rules import reasons_of
 from peerfold.replica.slot import Slot
-from peerfold.replica.views.events import Filter, event
+from peerfold.replica.views.events import Filter, tell_step
 from peerfold.strategies import command_sequences
 
 from support.cluster import cli
@@ -122,14 +122,14 @@ def test_the_commands_answer_in_words_with_times_that_name_their_zone(history):
     ],
 )
 def test_events_are_filtered(wanted, offsets):
-    assert [step.entry.offset for step in peerfold.replay(FAILOVER) if event(step, wanted)] == offsets
+    assert [step.entry.offset for step in peerfold.replay(FAILOVER) if tell_step(step, wanted)] == offsets
 
 
 @settings(max_examples=10)
 @given(command_sequences())
 def test_every_entry_can_be_told_as_json(commands):
     for step in peerfold.replay(commands):
-        assert bool(json.loads(json.dumps(event(step, Filter(heartbeats=True))))["changes"]) == bool(step.changes)
+        assert bool(json.loads(json.dumps(tell_step(step, Filter(heartbeats=True))))["changes"]) == bool(step.changes)
 
 
 def test_a_moment_is_folded_from_the_nearest_snapshot_in_the_log_or_its_archive(address, tmp_path):
@@ -146,9 +146,9 @@ def test_a_moment_is_folded_from_the_nearest_snapshot_in_the_log_or_its_archive(
         for step in steps[40], steps[50]:
             snapshots.save(log, step.replica, step.entry)
     folded = []
-    past = Past(address, archive, lambda each: (folded.append(step.entry.offset) or step for step in each))
     for offset, expected in (42, [41, 42]), (50, []), (31, [30, 31]), (1, [0, 1]):
         folded.clear()
+        past = Past(address, archive, lambda each: (folded.append(step.entry.offset) or step for step in each))
         assert (past.at(Moment(offset)).digest, folded) == (steps[offset].replica.digest, expected)
     assert Past(archive).at(Moment(7)).digest == steps[7].replica.digest
     assert past.at(Moment(time=steps[-1].entry.time)).offset == 59
@@ -195,8 +195,8 @@ def test_a_worker_that_is_kept_through_a_disconnection_is_not_said_to_have_stopp
 def test_a_nodes_events_have_its_workers_readiness_and_settings_are_told_without_their_sender():
     ready = at(1, "ready", node="n1", process="n1", slots=[NAMED | {"token": 2}])
     *_, third, fourth = peerfold.replay([*FAILOVER[:3], ready, at(1, "configure", half_life="1h", user="ops")])
-    assert event(third, Filter(node="n1"))["changes"][0]["kind"] == "ready"
-    assert event(fourth, Filter())["changes"][0]["text"] == "sets half_life = 1h"
+    assert tell_step(third, Filter(node="n1"))["changes"][0]["kind"] == "ready"
+    assert tell_step(fourth, Filter())["changes"][0]["text"] == "sets half_life = 1h"
 
 
 def texts(step):

@@ -1,0 +1,1 @@
+"""The index of history: what the entries did, without the heartbeats that did nothing."""

@@ -1,0 +1,39 @@
+"""Blocks in the store beside a log."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import islice
+
+from ....log.protocol import Blob, Log, NoStore, Section, Store, Stored
+from .block import Block
+from .sealing import Listed, listed_as, name_of, seal
+
+
+def _listed(log: Log, stored: Stored) -> Listed | None:
+    """The store may outlive its log, so a name begins with the log's identity."""
+    identity, _, name = stored.name.partition(" ")
+    return listed_as(name, stored.read) if identity == log.identity() else None
+
+
+def newest_first(log: Log, store: Store) -> Iterator[Listed]:
+    return filter(None, (_listed(log, stored) for stored in store.newest_first()))
+
+
+def put(log: Log, store: Store, blocks: Sequence[Block]) -> None:
+    store.put([Blob(name=f"{log.identity()} {name_of(block)}", data=seal(block)) for block in blocks])
+
+
+def put_missing(log: Log, blocks: Sequence[Block]) -> None:
+    """Of the latest few. So one node makes up for another that was dead when its turn came."""
+    with closing(log.store(Section.INDEX)) as store:
+        present = {name_of(each) for each in islice(newest_first(log, store), 4 * len(blocks))}
+        put(log, store, [block for block in blocks if name_of(block) not in present])
+
+
+def drop_until(log: Log, offset: int) -> None:
+    """Those that were put before the first which goes past this offset."""
+    with suppress(NoStore), closing(log.store(Section.INDEX)) as store:
+        blocks = [(stored.position, _listed(log, stored)) for stored in store.newest_first()]
+        kept = [position for position, listed in blocks if listed and listed.after.offset > offset]
+        if blocks:
+            store.drop_before(min(kept, default=blocks[0][0] + 1))

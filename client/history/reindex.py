@@ -1,0 +1,78 @@
+"""Making the index anew from the log, as for one that is older than its index."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from ...log.protocol import Log, Section
+from ...replica.language.schema import Invalid
+from ...replica.state import Replica
+from .. import snapshots
+from .archive import Archive
+from .index import storing
+from .index.block import Block, Indexer
+from .index.sealing import Listed, unseal
+from .moment import Moment, Past
+from .replay import read_entry
+
+
+class Built(NamedTuple):
+    offsets: range
+    written: int
+    """How many blocks were missing or wrong."""
+
+
+def build(past: Past, since: Moment | None = None) -> Built:
+    """From the last snapshot before `since`, or from the start."""
+    if not (past.is_live or past.archive):
+        raise Invalid(f"{past.source} is a .jsonl file, which has no place for an index")
+    start = past.before(Moment(past.earliest())) if since is None else past.start_before(past.offset_before(since))
+    indexer, written = Indexer(start), 0
+    if past.archive:
+        written += _index_archive(past, past.archive, indexer)
+    if past.is_live:
+        written += _index_log(past, indexer)
+    return Built(offsets=range(start.offset + 1, indexer.replica.offset + 1), written=written)
+
+
+def _index_archive(past: Past, archive: Archive, indexer: Indexer) -> int:
+    written = 0
+    for segment in archive.segments():
+        if segment[-1] > indexer.replica.offset:
+            if segment.start <= indexer.replica.offset:  # a segment's file is written whole
+                indexer.restart(past.up_to(segment.start - 1))
+            blocks = list(past.blocks(indexer, segment[-1]))
+            if wrong := sum(1 for _ in _not_among(archive.blocks(segment), blocks)):
+                archive.write_index(segment, blocks)
+                written += wrong
+    return written
+
+
+def _index_log(past: Past, indexer: Indexer) -> int:
+    log, written = past.log, 0
+    with closing(log.store(Section.INDEX)) as store:
+        store.create()
+        for block in _not_among(storing.newest_first(log, store), past.blocks(indexer, None)):
+            storing.put(log, store, [block])
+            written += 1
+    _save_if_newest(log, indexer.replica)
+    return written
+
+
+def _not_among(newest_first: Iterable[Listed], blocks: Iterable[Block]) -> Iterator[Block]:
+    """Of the stored blocks that end at one mark, readers take the newest."""
+    stored = {listed.after: listed for listed in reversed(list(newest_first))}
+    return (block for block in blocks if not _is_stored_as(block, stored.get(block.after)))
+
+
+def _is_stored_as(block: Block, listed: Listed | None) -> bool:
+    with suppress(Invalid):
+        return listed is not None and unseal(listed) == block
+    return False
+
+
+def _save_if_newest(log: Log, replica: Replica) -> None:
+    """Readers come to the index from a snapshot."""
+    newest = snapshots.load_newest(log)
+    if replica.offset > (newest.offset if newest else -1):
+        snapshots.save(log, replica, read_entry(log, replica.offset))
