@@ -83,8 +83,8 @@ def _fill(log: Log, heartbeats: int) -> str:
     cluster, node = Recorded(), _Node(log)
     for _ in range(ROUNDS):
         cluster.churn()
-        node.append(cluster.entries + _heartbeats(cluster, heartbeats))
-        cluster.entries = []
+        node.append(cluster.recorded + _heartbeats(cluster, heartbeats))
+        cluster.recorded = []
     *_, earlier, last = node.saved
     node.append(_heartbeats(cluster, 2 * last - earlier - 1 - cluster.replica.offset))
     return cluster.jobs[0]
@@ -116,12 +116,12 @@ def _without_index(log: Log, job: str) -> Row:
 def stepping_back() -> Iterator[Row]:
     """As the dashboard does in a file. One entry in ten schedules."""
     cluster = Recorded()
-    while len(cluster.entries) < 20_000:
+    while len(cluster.recorded) < 20_000:
         cluster.churn()
-        cluster.entries += _heartbeats(cluster, 36)
+        cluster.recorded += _heartbeats(cluster, 36)
     with TemporaryDirectory() as folder:
         path = Path(folder, "log.jsonl")
-        path.write_text("".join(to_line(Entry(0, 0, data)) + "\n" for data in cluster.entries[:20_000]))
+        path.write_text("".join(to_line(Entry(0, 0, data)) + "\n" for data in cluster.recorded[:20_000]))
         past = Past(path)
         [first] = _seconds(past.at, repeats=1)
         steps = _seconds(*(partial(past.at, Moment(offset)) for offset in range(19_967, 2000, -1024)), repeats=1)

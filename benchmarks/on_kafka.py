@@ -158,13 +158,12 @@ class Recorded(Folded):
     """A cluster of 1,000 nodes and jobs that keeps its entries."""
 
     def __init__(self) -> None:
-        self.entries: list[bytes] = []
+        self.recorded: list[bytes] = []
         super().__init__(10_000)
 
-    def do(self, command: str, **fields: object) -> float:
-        seconds = super().do(command, **fields)
-        self.entries.append(self.step.entry.data)
-        return seconds
+    def _apply(self, command: str, fields: dict[str, object]) -> None:
+        super()._apply(command, fields)
+        self.recorded.append(self.step.entry.data)
 
 
 def _million_entries() -> tuple[list[bytes], list[Replica]]:
@@ -174,10 +173,10 @@ def _million_entries() -> tuple[list[bytes], list[Replica]]:
     while True:
         cluster.churn()
         cluster.fold(beats := cluster.heartbeats(3996))
-        cluster.entries += [beat.data for beat in beats]
-        if len(cluster.entries) >= saved[-1].offset + snapshot_interval(saved[-1]) - 1:
+        cluster.recorded += [beat.data for beat in beats]
+        if len(cluster.recorded) >= saved[-1].offset + snapshot_interval(saved[-1]) - 1:
             if saved[-1].offset >= 1_000_000:
-                return cluster.entries, saved
+                return cluster.recorded, saved
             saved.append(cluster.replica)
 
 

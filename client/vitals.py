@@ -7,7 +7,7 @@ from contextlib import suppress
 from ..log.protocol import LogError
 from ..replica.agreement import Agreement
 from ..replica.changes import Released
-from ..replica.language.commands import Heartbeat, Operated
+from ..replica.language.commands import Operated
 from ..replica.reducer import Step
 from ..replica.state import Replica
 from .follower import Follower
@@ -23,8 +23,6 @@ class Vitals:
     def __init__(self, follower: Follower, node: str | None = None) -> None:
         self.follower, self.node = follower, node
         self.restarts = self.rejections = self.mismatches = self.bugs = 0
-        self.has_compared = False
-        """Whether any node's digest has been held against this one."""
         self.lease_ends = 0.0
         """A node's, by the monotonic clock."""
         self.failure: str | None = None
@@ -35,12 +33,13 @@ class Vitals:
 
     def begin_at(self, replica: Replica) -> None:
         self.replica, self.agreement = replica, Agreement.starting_at(replica)
+        self.has_compared = False
+        """Whether any node's digest has been held against this one."""
 
     def note(self, step: Step) -> None:
         agreement = self.agreement.after(step, self.node)
         self.mismatches += len(set(agreement.dissenters) - set(self.agreement.dissenters))
-        if isinstance(beat := step.command, Heartbeat) and not step.rejected:
-            self.has_compared |= agreement.digest_at(beat.offset) is not None
+        self.has_compared = self.has_compared or self.agreement.digest_to_compare(step, self.node) is not None
         # Nodes repeat their own requests in the normal course.
         self.rejections += step.rejected is not None and isinstance(step.command, Operated | None)
         self.bugs += step.fault is not None
@@ -50,9 +49,13 @@ class Vitals:
     def lease_left(self) -> float:
         return max(0.0, self.lease_ends - time.monotonic())
 
+    def silence(self) -> float:
+        """For how many seconds the log has not answered."""
+        return time.monotonic() - self._answered_at
+
     def lag(self) -> int | None:
         """How many entries it has yet to fold, or None if the log does not answer. It never waits for the log."""
-        if time.monotonic() - self._answered_at > _SILENT_SECONDS:
+        if self.silence() > _SILENT_SECONDS:
             return None
         return max(0, self._end - 1 - self.replica.offset)
 

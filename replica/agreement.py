@@ -28,14 +28,19 @@ class Agreement:
         index = bisect_right(self.digests, offset, key=itemgetter(0))
         return self.digests[index - 1][1] if index else None
 
+    def digest_to_compare(self, step: Step, me: str | None = None) -> str | None:
+        """Ours, if the step is a heartbeat whose digest can be held against it."""
+        beat = step.command
+        if step.changes or step.rejected or not isinstance(beat, Heartbeat):
+            return None
+        return None if beat.node == me or beat.offset >= step.replica.offset else self.digest_at(beat.offset)
+
     def after(self, step: Step, me: str | None = None) -> Agreement:
         replica, beat = step.replica, step.command
         if step.changes:
             return Agreement((*self.digests[1 - _REMEMBERED :], (replica.offset, replica.digest)), self.dissenters)
-        if step.rejected or not isinstance(beat, Heartbeat) or beat.node == me or beat.offset >= replica.offset:
-            return self
-        ours = self.digest_at(beat.offset)
-        if ours is None or (ours == beat.digest and not self.dissenters):
+        ours = self.digest_to_compare(step, me)
+        if ours is None or not isinstance(beat, Heartbeat) or (ours == beat.digest and not self.dissenters):
             return self
         if ours != beat.digest:
             return Agreement(self.digests, tuple(sorted({*self.dissenters, beat.node})))

@@ -23,7 +23,9 @@ def answer(respond: StartResponse, status: str, text: str, *headers: tuple[str, 
     return [f"{text}\n".encode()]
 
 
-def serve(app: WSGIApplication, endpoint: Endpoint, token: str | None, hosts: Collection[str] = ()) -> Endpoint:
+def serve(
+    app: WSGIApplication, endpoint: Endpoint, token: str | None, hosts: Collection[str] = (), threads: int = 4
+) -> Endpoint:
     """In threads that end with the process. Returns where it listens."""
     check_token(token, endpoint)
     names = {name.lower() for name in ("localhost", endpoint.host, socket.gethostname(), socket.getfqdn(), *hosts)}
@@ -33,7 +35,9 @@ def serve(app: WSGIApplication, endpoint: Endpoint, token: str | None, hosts: Co
         raise OSError(f"cannot listen on {endpoint}: {error.strerror}") from None
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # that requests wait their turn is no news
     # `select` takes no descriptor above 1,023, and a node has one for each worker.
-    server = create_server(_guarded(app, token, names), sockets=[listener], ident="peerfold", asyncore_use_poll=True)
+    server = create_server(
+        _guarded(app, token, names), sockets=[listener], ident="peerfold", threads=threads, asyncore_use_poll=True
+    )
     threading.Thread(target=server.run, daemon=True).start()
     return endpoint._replace(port=listener.getsockname()[1])
 
@@ -43,8 +47,9 @@ def _guarded(app: WSGIApplication, token: str | None, names: Collection[str]) ->
         if not _is_ours(request.get("HTTP_HOST", ""), names):
             return answer(respond, "421 Misdirected Request", "this server does not go by that host name")
         if not admits(token, _credential(request.get("HTTP_AUTHORIZATION", ""))):
-            ask = "WWW-Authenticate", 'Basic realm="peerfold"'
-            return answer(respond, "401 Unauthorized", "give the token, as a bearer token or any user's password", ask)
+            # For a script's request, a browser would put up its dialog every second.
+            ask = [] if "HTTP_X_REQUESTED_WITH" in request else [("WWW-Authenticate", 'Basic realm="peerfold"')]
+            return answer(respond, "401 Unauthorized", "give the token, as a bearer token or any user's password", *ask)
         if request["REQUEST_METHOD"] not in ("GET", "HEAD"):
             return answer(respond, "405 Method Not Allowed", "this server only reads", ("Allow", "GET, HEAD"))
         return app(request, lambda status, headers, error=None, /: respond(status, [*headers, *_HEADERS], error))

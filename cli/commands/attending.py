@@ -88,7 +88,7 @@ def _show_local_output(connection: Connection, request: Request, slot: Slot, sin
 
 def _show_progress(connection: Connection, name: str, deadline: float) -> None:
     from ...client.lookup import about_job, find_job
-    from ..show.batch import items_note
+    from ...client.notes import items_note
 
     def has_ended(replica: Replica) -> bool:
         return find_job(replica, name).state.has_ended
@@ -109,7 +109,7 @@ def _fail_with_status(job: Table) -> NoReturn:
 
 
 def _fail_with_items(job: Table) -> NoReturn:
-    from ..show.batch import failure_lines
+    from ...client.notes import failure_lines
 
     complain(f"{job['id']} {job['state']}: {job['reason']}")
     for line in *failure_lines(job), _retry_hint(job["id"]):

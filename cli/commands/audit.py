@@ -25,8 +25,8 @@ def explain(
     """
     from ...client.dry_run.remedies import remedies
     from ...client.lookup import about_prospects
+    from ...client.notes import details
     from ...replica.rules import reasons_of
-    from ..show.batch import details
     from .jobs import report
 
     with open_past(log, archive) as past:

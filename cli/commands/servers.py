@@ -65,12 +65,11 @@ def serve(
     archive: ArchiveOption = None,
 ) -> None:
     """Serve a read-only dashboard, and metrics."""
-    from ...client.history.moment import Past
-
     with _extra("dashboard"):
-        from ...server import dashboard, web
+        from ...server import web
+        from ...server.dashboard.app import THREADS, dashboard
     endpoint, token = _access("--listen", listen, token_file)
-    endpoint = web.serve(dashboard.dashboard(Past(log, archive)), endpoint, token, allow_host or ())
+    endpoint = web.serve(dashboard(log, archive), endpoint, token, allow_host or (), THREADS)
     _until_signalled(f"the dashboard is at http://{endpoint}/")
 
 

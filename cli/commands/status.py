@@ -19,8 +19,8 @@ def status(
 ) -> None:
     """Show the nodes and jobs, and why a job waits."""
     from ...client.lookup import about_slots
+    from ...client.notes import details
     from ...client.outlook import next_runs
-    from ..show.batch import details
     from ..show.job_tables import print_slots
     from ..show.tables import job_summary, print_silences, print_status
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ...scheduler.model.quantities import to_the_second
 from .grid import print_table
 from .terminal import complain, say
-from .times import to_the_second
 
 Table = dict[str, Any]
 

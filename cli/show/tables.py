@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import Any
 
 from ...client.lookup import crashing
+from ...client.notes import failure_lines, hold_note, items_note, job_note, schedule_note, start_note
 from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration, format_quantity
-from .batch import failure_lines, hold_note, items_note, schedule_note, start_note
 from .grid import print_table
 from .terminal import say
 
@@ -177,33 +177,6 @@ def _running_note(job: dict[str, Any]) -> str:
     unrest = None if job["at_rest"] else "the cluster is not at rest, so that may yet change"
     readiness = ", ".join([slots, *(states or ["all ready"])]) if tasks else None
     return _joined(readiness, unrest, job_note(job), crashing(job))
-
-
-def job_note(job: dict[str, Any]) -> str:
-    """What a running job is busy with, or lacks."""
-    notes = [
-        job["unplaced"] and f"{counted(len(job['unplaced']), 'shard')} unplaced",
-        job["nodes_without_worker"] and f"no room on {counted(job['nodes_without_worker'], 'node')}",
-        job["reverted"] and f"its last update was reverted, as {job['reverted']}",
-        job["rollout"] and _rollout_note(job),
-        job["rebalancing"] and "rebalancing",
-        *(f"avoids {node}" for node in job["avoids"]),
-    ]
-    return "; ".join(filter(None, notes))
-
-
-def _rollout_note(job: dict[str, Any]) -> str:
-    rollout = job["rollout"]
-    progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
-    if rollout["halted"]:
-        return f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
-    if nodes := job["unprepared"]:
-        others = f" and {counted(len(nodes) - 1, 'more node')}" if nodes[1:] else ""
-        return f"its new code is being prepared on {nodes[0]}{others}: {progress}"
-    if job["awaits_promotion"]:
-        return f"its canaries run the new revision: {progress}; use promote or rollback"
-    hindrance = "; unplaced shards count against max_unavailable" if job["unplaced"] and rollout["behind"] else ""
-    return f"rolling out{' to its canaries' * bool(job['canaries'])}: {progress}{hindrance}"
 
 
 def _print_crashes(jobs: dict[str, Any]) -> None:

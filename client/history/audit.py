@@ -25,9 +25,7 @@ Table = dict[str, Any]
 def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
     """The peer that a slot was allocated, the claim on it, and how far the log vouches for that claim's worker."""
     replica = past.at(moment)
-    holder = replica.claims.get(slot)
-    if holder is None:
-        _check_task(replica, slot)
+    found, holder = holding(replica, slot), replica.claims.get(slot)
     certainty, doubt = ("confirmed", None) if holder is None else _certainty(past, replica, slot, holder)
     job = replica.jobs.get(slot.job)
     if job and job.spec.on_disconnect is OnDisconnect.KEEP:
@@ -35,14 +33,23 @@ def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
         if last and last.node not in replica.members:
             certainty, doubt = "unknown", f"{last.node} had held it before, and has gone"
         doubt = doubt and f"{doubt}; its job keeps workers through a disconnection, so that one may have run on"
+    return found | {
+        "time": replica.time if moment.time is None else moment.time,
+        "certainty": certainty,
+        "doubt": doubt,
+    }
+
+
+def holding(replica: Replica, slot: Slot) -> Table:
+    """What the replica alone says of a slot."""
+    if (holder := replica.claims.get(slot)) is None:
+        _check_task(replica, slot)
     return {
         "slot": str(slot),
         "offset": replica.offset,
-        "time": replica.time if moment.time is None else moment.time,
+        "time": replica.time,
         "allocated": _peer_of(replica, slot),
         "claim": holder and {"node": holder.node, "token": holder.token, "ready": holder.ready},
-        "certainty": certainty,
-        "doubt": doubt,
     }
 
 

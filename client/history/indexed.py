@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...log.protocol import LogError, NoStore, Section
 from ...replica.language.schema import Invalid
 from .index import storing
-from .index.block import Block, Indexer, Mark
+from .index.block import Block, Indexer, Mark, Row
 from .index.rows import RowTest, Unpacked, any_row, unpack
 from .index.sealing import Listed, unseal
 from .moment import END, Moment, Past
@@ -25,6 +25,9 @@ class _Gap(NamedTuple):
 
     after: int
     until: int
+
+
+_Part = Block | Listed | _Gap
 
 
 def offsets_between(past: Past, since: Moment, until: Moment = END) -> range:
@@ -43,9 +46,14 @@ def read(past: Past, offsets: range, wanted: RowTest = any_row) -> Iterator[Unpa
     with ExitStack() as stack:
         catalogue = _Catalogue(_stored_blocks(past, offsets, stack))
         for part, stop in reversed(list(_plan(past, catalogue, offsets))):
-            for block in _blocks_of(past, part):
-                rows = (row for row in block.rows if offsets.start <= row.offset <= stop and wanted(row))
-                yield from map(unpack, rows)
+            yield from map(unpack, _rows_of(past, part, range(offsets.start, stop + 1), wanted))
+
+
+def read_back(past: Past, offsets: range, wanted: RowTest = any_row) -> Iterator[Unpacked]:
+    """The latest first. It goes no further back than it is asked to."""
+    with ExitStack() as stack:
+        for part, stop in _plan(past, _Catalogue(_stored_blocks(past, offsets, stack)), offsets):
+            yield from map(unpack, reversed(list(_rows_of(past, part, range(offsets.start, stop + 1), wanted))))
 
 
 def _stored_blocks(past: Past, offsets: range, stack: ExitStack) -> Iterator[Listed]:
@@ -78,7 +86,7 @@ class _Catalogue:
         return max((mark.offset for mark in self._by_end if mark.offset < offset), default=-1)
 
 
-def _plan(past: Past, catalogue: _Catalogue, offsets: range) -> Iterator[tuple[Block | Listed | _Gap, int]]:
+def _plan(past: Past, catalogue: _Catalogue, offsets: range) -> Iterator[tuple[_Part, int]]:
     """From the end backwards: where to find each part of the stretch, and the last offset to take from there."""
     if not offsets:
         return
@@ -95,7 +103,11 @@ def _plan(past: Past, catalogue: _Catalogue, offsets: range) -> Iterator[tuple[B
         mark = Mark.of(past.up_to(resumes))
 
 
-def _blocks_of(past: Past, part: Block | Listed | _Gap) -> Iterator[Block]:
+def _rows_of(past: Past, part: _Part, offsets: range, wanted: RowTest) -> Iterator[Row]:
+    return (row for block in _blocks_of(past, part) for row in block.rows if row.offset in offsets and wanted(row))
+
+
+def _blocks_of(past: Past, part: _Part) -> Iterator[Block]:
     match part:
         case Block():
             yield part

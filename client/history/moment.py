@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -52,6 +53,7 @@ class Past:
         folder = self.source if is_archive else None if is_file else archive
         self.archive = Archive(Path(folder)) if folder else None
         self.cache, self._local = Cache(), threading.local()
+        self.time_at = lru_cache(maxsize=4096)(self._time_at)
 
     def __enter__(self) -> Past:
         return self
@@ -128,6 +130,11 @@ class Past:
             while goes_on():
                 yield from follower.poll_patiently()
 
+    def _time_at(self, offset: int) -> int:
+        """The timestamp of an entry that is known to be there."""
+        is_in_the_log = self.is_live and offset in self.log.bounds()
+        return read_entry(self.log, offset).time if is_in_the_log else self.up_to(offset).time
+
     def earliest(self) -> int:
         """The first offset whose step can be had. A trimmed log has a snapshot at its first entry, and none before."""
         start = self.log.bounds().start if self.is_live and not self.archive else 0
@@ -151,8 +158,14 @@ class Past:
         """Where timestamps have leapt back, more than one entry is the last before a later one. This finds any."""
         if self.is_live:
             bounds = self.log.bounds()
-            if count := bisect_right(bounds, time, key=lambda offset: read_entry(self.log, offset).time):
-                return bounds[count - 1]
+
+            def is_later(offset: int) -> bool:
+                return offset >= bounds.stop or (offset >= bounds.start and self.time_at(offset) > time)
+
+            # Up to a power of two, so that searches in a growing log ask about the same offsets.
+            first_later = bisect_left(range(1 << bounds.stop.bit_length()), True, key=is_later)
+            if first_later > bounds.start:
+                return first_later - 1
         if self.archive:
             start = self.archive.replica_before(self.archive.last_segment_begun_by(time) - 1)
         else:

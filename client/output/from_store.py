@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from ...log.protocol import Section
+from ...log.protocol import Log, Section
 from ...replica.job_state import Job
 from ...replica.slot import Slot
 from ...replica.state import Replica
@@ -14,6 +14,7 @@ from .labels import Chunk, labelled, slot_label
 from .request import Request
 from .shared import Found, Reader, Run
 
+_TAIL_BYTES = 32 << 10
 _SKEW_MS = 60_000
 """The log and its store may be on brokers whose clocks differ."""
 
@@ -26,6 +27,26 @@ def read(connection: Connection, request: Request) -> Iterator[bytes]:
             yield from (data for _, data in runs)
         else:
             yield from labelled(_with_labels(runs, by_slot=request.slot is None))
+
+
+def tail(log: Log, job: Job, request: Request, until: int | None = None) -> bytes:
+    """The last lines that were stored, by a time or by now."""
+    first_token, since = _beginning(job)
+
+    def latest(pieces: Iterable[Found]) -> Iterator[Found]:
+        size = 0
+        for piece, stored in pieces:
+            if request.asks_for(piece.run) and piece.run.token >= first_token and stored.time <= (until or stored.time):
+                yield piece, stored
+                if (size := size + piece.stop - piece.start) >= _TAIL_BYTES:
+                    return
+
+    with closing(log.store(Section.OUTPUT)) as store:
+        reader = Reader(log, store, request.job)
+        reader.find(latest, since)
+        reader.begin_with_the_chosen()
+        data = b"".join(labelled(_with_labels(reader.read(), by_slot=request.slot is None)))
+    return data if len(data) <= _TAIL_BYTES else data[-_TAIL_BYTES:].split(b"\n", 1)[-1] or data[-_TAIL_BYTES:]
 
 
 def _runs(connection: Connection, reader: Reader, request: Request) -> Iterator[tuple[Run, bytes]]:

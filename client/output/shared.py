@@ -91,6 +91,11 @@ class Reader:
         self._after = newest
         return bool(chosen)
 
+    def begin_with_the_chosen(self) -> None:
+        """What came before them is not missing, but unwanted."""
+        for piece, _ in self._unread:
+            self._read.setdefault(piece.run, (piece.start, True))
+
     def read(self) -> Iterator[tuple[Run, bytes]]:
         """What has been chosen, oldest first: each byte once, and a line for those that are missing."""
         while self._unread:

@@ -41,7 +41,7 @@ def describe(replica: Replica) -> dict[str, Any]:
         "scheduling_failed": replica.schedule.unsettled is not None,
         "last_bug": (bug := replica.last_bug) and {"offset": bug.offset, "error": bug.error, "rejected": bug.rejected},
         "trouble": replica.trouble,
-        "nodes": {name: _node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
+        "nodes": {name: describe_node(replica, name) | {"efficiency": _rounded(used[name][1])} for name in fleet.rows},
         "efficiency": _rounded(average(list(used.values()))),
         "jobs": {name: describe_job(replica, job, reasons, starts.get(name)) for name, job in replica.jobs.items()},
         "claims": [_claim(slot, holder) for slot, holder in replica.claims.items()],
@@ -73,7 +73,7 @@ def _rounded(parts: dict[str, Fraction]) -> dict[str, float]:
     return {name: round(part * 10_000) / 10_000 for name, part in parts.items()}
 
 
-def _node(replica: Replica, name: str) -> dict[str, Any]:
+def describe_node(replica: Replica, name: str) -> dict[str, Any]:
     fleet, member = replica.schedule.fleet, replica.members.get(name)
     row = fleet.rows[name]
     machine = fleet.hosts[row].machine

@@ -39,12 +39,16 @@ def _endpoint(replica: Replica, job: Job, slot: Slot) -> Table:
 
 
 def describe_slots(replica: Replica, job: Job) -> list[Table]:
+    return [describe_slot(replica, job, slot) for slot in listed_slots(replica, job)]
+
+
+def listed_slots(replica: Replica, job: Job) -> list[Slot]:
     """With those that have finished, and once the job has ended, those that have crashed."""
     over = (slot for slot in job.exits if job.has_finished(slot) or job.state.has_ended)
-    return [_slot(replica, job, slot) for slot in sorted(_unfinished(replica, job).union(over))]
+    return sorted(_unfinished(replica, job).union(over))
 
 
-def _slot(replica: Replica, job: Job, slot: Slot) -> Table:
+def describe_slot(replica: Replica, job: Job, slot: Slot) -> Table:
     exits = job.exits.get(slot)
     state = _state(replica, job, slot)
     return {

@@ -22,6 +22,11 @@ def format_time(milliseconds: int) -> str:
     return f"{np.datetime64(milliseconds, 'ms')}".removesuffix(".000") + "Z"
 
 
+def to_the_second(milliseconds: int) -> str:
+    """For people, who have no use for milliseconds."""
+    return format_time(milliseconds - milliseconds % 1000)
+
+
 def format_amounts(amounts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(
         counted(amount, "peer") if name == PEERS else f"{format_quantity(name, amount)} {name}"

@@ -69,10 +69,10 @@ def test_the_dashboard_only_reads_and_answers_only_its_own_names_and_its_token(t
         hosts = "localhost:1", "board.test", "[::1]:80", "foreign.test", "localhost.foreign.test", "[", ""
         assert [fetch(url, Authorization=bearer, Host=host)[0] for host in hosts] == [200] * 3 + [421] * 4
         assert fetch(url, "POST", Authorization=bearer)[0] == 405
-        assert {fetch(f"{url}api/state?offset={bad}", Authorization=bearer)[0] for bad in ("x", -1, 5, "9" * 5000)} == {
-            400
-        }
-        assert fetch(f"{url}api/history/job/t/{'9' * 5000}", Authorization=bearer)[0] == 400
+        assert {
+            fetch(f"{url}api/totals?offset={bad}", Authorization=bearer)[0] for bad in ("x", -1, 5, "9" * 5000)
+        } == {400}
+        assert fetch(f"{url}api/slot?slot=job/t/{'9' * 5000}", Authorization=bearer)[0] == 400
 
 
 def test_a_server_goes_by_its_machines_full_name(monkeypatch):

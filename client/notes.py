@@ -1,15 +1,41 @@
-"""Words on batch work: an array's items, a schedule's runs, and when a job that waits may start."""
+"""Words on how a job is doing, for the command line and the dashboard. Each is made from a part of its view."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from ...replica.language.item_ranges import format_ranges, ranges_of
-from ...scheduler.model.quantities import counted
-from .times import to_the_second
+from ..replica.language.item_ranges import format_ranges, ranges_of
+from ..scheduler.model.quantities import counted, to_the_second
 
 Table = dict[str, Any]
 
 _CAUSES_SHOWN, _RANGES_SHOWN, _NODES_SHOWN = 10, 20, 3
+
+
+def job_note(job: Table) -> str:
+    """What a running job is busy with, or lacks."""
+    notes = [
+        job["unplaced"] and f"{counted(len(job['unplaced']), 'shard')} unplaced",
+        job["nodes_without_worker"] and f"no room on {counted(job['nodes_without_worker'], 'node')}",
+        job["reverted"] and f"its last update was reverted, as {job['reverted']}",
+        job["rollout"] and _rollout_note(job),
+        job["rebalancing"] and "rebalancing",
+        *(f"avoids {node}" for node in job["avoids"]),
+    ]
+    return "; ".join(filter(None, notes))
+
+
+def _rollout_note(job: Table) -> str:
+    rollout = job["rollout"]
+    progress = f"{counted(rollout['behind'], 'slot')} still to restart, {job['unavailable']} not ready"
+    if rollout["halted"]:
+        return f"rollout halted, as {rollout['halted']}: {progress}; submit a fix, or use rollback or restart"
+    if nodes := job["unprepared"]:
+        others = f" and {counted(len(nodes) - 1, 'more node')}" if nodes[1:] else ""
+        return f"its new code is being prepared on {nodes[0]}{others}: {progress}"
+    if job["awaits_promotion"]:
+        return f"its canaries run the new revision: {progress}; use promote or rollback"
+    hindrance = "; unplaced shards count against max_unavailable" if job["unplaced"] and rollout["behind"] else ""
+    return f"rolling out{' to its canaries' * bool(job['canaries'])}: {progress}{hindrance}"
 
 
 def items_note(job: Table) -> str:

@@ -1,0 +1,220 @@
+"""The dashboard's routes: one for each panel of its page."""
+
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager
+from wsgiref.types import WSGIApplication
+
+from flask import Flask, request
+
+from ...client.errors import NeedsArchive
+from ...client.files import spelling
+from ...client.history import audit
+from ...client.history.moment import Moment, Past
+from ...client.history.named_moment import read_moment
+from ...client.output.from_store import tail
+from ...client.output.request import Request
+from ...errors import Error
+from ...log.address import Address
+from ...log.protocol import LogError
+from ...replica.language.schema import Invalid, shown
+from ...replica.language.units import duration, parse_count
+from ...replica.slot import Slot
+from ...replica.views.events import Filter
+from ...scheduler.model.quantities import format_time
+from ..discovery import targets
+from ..metrics import monitoring
+from . import history, jobs, nodes, overview, sharing, trouble
+from .listing import MOST_ROWS, Listing
+from .scene import Scene, Table
+from .source import LiveLog, Recording, Source, wall_time
+
+THREADS = 12
+_READERS = 8
+"""Fewer than there are threads, so that a log which does not answer can't keep the page from being told so."""
+_PERIOD = duration(least=60_000)
+
+
+def dashboard(address: Address, archive: Address | None = None) -> WSGIApplication:
+    """On a live log it has `/metrics` and `/healthz` too."""
+    past = Past(address, archive)
+    source = LiveLog(past, archive) if past.is_live else Recording(past)
+    app, api = Flask(__name__), _Api(source)
+    app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
+    app.add_url_rule("/discovery", view_func=api.discovery)
+    for name in _PANELS:
+        app.add_url_rule(f"/api/{name}", view_func=getattr(api, name))
+    app.register_error_handler(Error, _refuse)
+    return monitoring(source.vitals, app) if isinstance(source, LiveLog) else app
+
+
+_PANELS = (
+    *("pulse", "moment", "step", "totals", "trouble", "losses", "events", "usage", "queues", "reservations"),
+    *("jobs", "job", "tasks", "revisions", "prospects", "slots", "slot", "output", "nodes", "node", "workers"),
+)
+
+
+def _refuse(error: Error) -> tuple[Table, int]:
+    if isinstance(error, NeedsArchive):
+        advice = "Choose a later moment, or ask whoever runs this server to start it with the log's archive"
+        return {"error": f"the log has been trimmed, and no longer has this moment. {advice}"}, 410
+    return {"error": str(error)}, 503 if isinstance(error, LogError) else 400
+
+
+def _text(name: str) -> str:
+    return request.args.get(name, "")
+
+
+def _number(name: str) -> int | None:
+    return parse_count(request.args[name]) if name in request.args else None
+
+
+def _listing() -> Listing:
+    rows = min(_number("rows") or MOST_ROWS, MOST_ROWS)
+    return Listing(search=_text("search").strip(), skip=_number("skip") or 0, rows=rows)
+
+
+def _slot() -> Slot | None:
+    if "slot" not in request.args:
+        return None
+    match _text("slot").split("/"):
+        case [job, task, number] if number.isdecimal():
+            return Slot(job, task, parse_count(number))
+        case _:
+            raise Invalid(f"{shown(_text('slot'))} is not of the form JOB/TASK/SLOT")
+
+
+class _Api:
+    """A request is about the log's end, or else about an `offset`, and then perhaps a `time` before the next entry."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._readers = source, threading.BoundedSemaphore(_READERS)
+
+    @contextmanager
+    def _reading(self) -> Generator[Past]:
+        self._source.check_readable()
+        if not self._readers.acquire(blocking=False):
+            raise LogError("the server is busy reading the log; this appears by itself once it is free")
+        try:
+            yield self._source.past
+        finally:
+            self._readers.release()
+
+    def _scene(self) -> Scene:
+        if (offset := _number("offset")) is None:
+            return self._source.newest()
+        with self._reading() as past:
+            replica = past.at(Moment(offset))
+        return Scene(replica, now=max(replica.time, _number("time") or 0), past=past)
+
+    def discovery(self) -> list[Table]:
+        return targets(self._source.newest().replica, port=request.args.get("port"), job=request.args.get("job"))
+
+    def pulse(self) -> Table:
+        source, scene, stale = self._source, self._source.newest(), self._source.staleness()
+        are_all_silent = scene.silent and len(scene.silent) == sum(
+            bool(each.lease) for each in scene.replica.members.values()
+        )
+        return source.describe() | {
+            "source": source.past.source.rstrip("/").rpartition("/")[2],
+            "is_live": source.past.is_live,
+            "offset": scene.replica.offset,
+            "time": scene.replica.time,
+            "now": scene.now,
+            "stale": stale and stale._asdict(),
+            "all_silent_since": max(scene.silent.values()) if are_all_silent else None,
+        }
+
+    def moment(self) -> Table:
+        """What `at` stands for, and a way to write it that will mean the same tomorrow."""
+        moment = read_moment(_text("at").strip())
+        with self._reading() as past:
+            replica = past.at(moment)
+        if moment.time is None:
+            return {"at": str(replica.offset), "offset": replica.offset, "time": replica.time}
+        time = min(moment.time, max(wall_time(), self._source.newest().now))
+        return {"at": format_time(time), "offset": replica.offset, "time": time}
+
+    def step(self) -> Table:
+        """From the log's end, the step back is to its last event."""
+        offset, end = _number("offset"), self._source.newest().replica.offset
+        with self._reading() as past:
+            start = end + 1 if offset is None else min(offset, end + 1)
+            return {"offset": history.neighbour(past, start, end, is_later=_text("to") == "later")}
+
+    def totals(self) -> Table:
+        return overview.totals(self._scene())
+
+    def trouble(self) -> Table:
+        found = list(trouble.abridged(trouble.troubles(self._scene())))
+        return _listing().page(found, trouble.Trouble.described)
+
+    def losses(self) -> Table:
+        scene = self._scene()
+        with self._reading() as past:
+            return history.losses(past, scene)
+
+    def events(self) -> Table:
+        slot, last, until = _slot(), self._scene().replica.offset, _number("until")
+        wanted = Filter(job=slot.job if slot else _text("job") or None, slot=slot, node=_text("node") or None)
+        with self._reading() as past:
+            return history.events(past, last if until is None else min(last, until), wanted, _listing().rows)
+
+    def usage(self) -> Table:
+        scene, period = self._scene(), spelling.read(_PERIOD, _text("period"))
+        with self._reading() as past:
+            return history.usage(past, scene, period)
+
+    def queues(self) -> Table:
+        return sharing.list_queues(self._scene(), _listing())
+
+    def reservations(self) -> Table:
+        return sharing.list_reservations(self._scene(), _listing())
+
+    def jobs(self) -> Table:
+        return jobs.list_jobs(self._scene(), _listing())
+
+    def job(self) -> Table:
+        return jobs.about_job(self._scene(), _text("job"))
+
+    def tasks(self) -> Table:
+        return jobs.tasks_of(self._scene(), _text("job"))
+
+    def revisions(self) -> Table:
+        return jobs.revisions_of(self._scene(), _text("job"))
+
+    def prospects(self) -> Table:
+        return jobs.prospects(self._scene(), _text("job"))
+
+    def slots(self) -> Table:
+        return jobs.slots_of(self._scene(), _text("job"), _listing())
+
+    def slot(self) -> Table:
+        """Of the present, the log has nothing further on that could confirm a claim."""
+        scene, slot = self._scene(), _slot() or Slot("", "", 0)
+        found = audit.holding(scene.replica, slot)
+        if scene.replica.offset < self._source.newest().replica.offset:
+            with self._reading() as past:
+                found = audit.who(past, slot, Moment(scene.replica.offset))
+        return found | {"row": nodes.slot_row(scene, slot) if slot.job in scene.replica.jobs else None}
+
+    def output(self) -> Table:
+        scene, slot = self._scene(), _slot()
+        job = scene.replica.jobs.get(slot.job if slot else _text("job"))
+        if job is None or not job.spec.shares_output or not self._source.past.is_live:
+            return {"text": None, "is_local": job is not None and not job.spec.shares_output and not job.spec.schedule}
+        with self._reading() as past:
+            until = scene.now if "offset" in request.args else None
+            data = tail(past.log, job, Request(*slot) if slot else Request(job.spec.id), until)
+        return {"text": data.decode(errors="replace")}
+
+    def nodes(self) -> Table:
+        return nodes.list_nodes(self._scene(), _listing())
+
+    def node(self) -> Table:
+        scene, name = self._scene(), _text("node")
+        about = nodes.about_node(scene, name)
+        return about | {"troubles": [each.described() for each in trouble.of_node(scene, name)]}
+
+    def workers(self) -> Table:
+        return nodes.workers_on(self._scene(), _text("node"), _listing())

@@ -1,0 +1,112 @@
+"""What has happened up to a moment, from the index of history."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ...client.history import indexed
+from ...client.history.index.rows import any_row, mentions, touches_a_job
+from ...client.history.index.standing import standing_of
+from ...client.history.moment import Moment, Past
+from ...replica.changes import NodeLeft
+from ...replica.event import Event
+from ...replica.language.commands import Evict, Leave
+from ...replica.slot import Slot
+from ...replica.views.events import Filter, tell
+from ...scheduler.model.quantities import TIME_UNITS
+from ...scheduler.model.schedule import Cause, Move
+from .charts import Charts
+from .listing import natural
+from .scene import Scene, Table
+
+_CHANGES_SHOWN, _LOSSES_SHOWN, _MOVES_SHOWN = 12, 10, 20
+_LOSS_SHOWN_FOR = TIME_UNITS["d"]
+
+
+def events(past: Past, last: int, wanted: Filter, count: int) -> Table:
+    """The latest first, up to an offset."""
+    first, name = past.earliest(), wanted.job or wanted.node
+    backwards = indexed.read_back(past, range(first, last + 1), mentions(name) if name else any_row)
+    found = list(islice(filter(None, (tell(event, wanted) for event, _ in backwards)), count + 1))
+    return {
+        "events": list(map(_abridged, found[:count])),
+        "earlier": found[count]["offset"] if found[count:] else None,
+        "trimmed_at": first or None,
+    }
+
+
+def _abridged(event: Table) -> Table:
+    changes = event["changes"]
+    return event | {"changes": changes[:_CHANGES_SHOWN], "more_changes": max(0, len(changes) - _CHANGES_SHOWN)}
+
+
+def neighbour(past: Past, offset: int, end: int, *, is_later: bool) -> int | None:
+    """The offset of the nearest event before or after this one."""
+    if is_later:
+        found = indexed.read(past, range(max(offset + 1, past.earliest()), end + 1))
+    else:
+        found = indexed.read_back(past, range(past.earliest(), offset))
+    return next((event.offset for event, _ in found), None)
+
+
+def _offsets_of_last(past: Past, scene: Scene, period: int) -> range:
+    """It may begin a hundredth of the period sooner, so that the search for its start is the same as last time."""
+    start = scene.now - period
+    first = max(_first_offset_from(past, start - start % (period // 100)), past.earliest())
+    return range(min(first, scene.replica.offset + 1), scene.replica.offset + 1)
+
+
+def _first_offset_from(past: Past, time: int) -> int:
+    if (earliest := past.earliest()) and past.time_at(earliest - 1) >= time:
+        return earliest
+    before = past.offset_before(Moment(time=time))
+    return 0 if before is None else before + 1
+
+
+def losses(past: Past, scene: Scene) -> Table:
+    """The nodes that were evicted or have crashed in the last day, the latest first."""
+    backwards = indexed.read_back(
+        past, _offsets_of_last(past, scene, _LOSS_SHOWN_FOR), mentions(Evict.name, Leave.name)
+    )
+    lost = (_loss(scene, event, node) for event, _ in backwards for node in _lost_in(event))
+    found = list(islice(lost, _LOSSES_SHOWN + 1))
+    return {"losses": found[:_LOSSES_SHOWN], "has_more": len(found) > _LOSSES_SHOWN}
+
+
+def _lost_in(event: Event) -> Iterator[str]:
+    left = (change for change in event.changes if isinstance(change, NodeLeft))
+    return (change.node for change in left if change.evicted or event.reports_crash)
+
+
+def _loss(scene: Scene, event: Event, node: str) -> Table:
+    moves = [(Slot(each.job, each.task, each.slot), each) for each in event.changes if isinstance(each, Move)]
+    went_to = {slot: move.node for slot, move in moves if move.started}
+    lost = [slot for slot, move in moves if not move.started and move.cause is Cause.NODE_LOST]
+    lost.sort(key=lambda slot: natural(str(slot)))
+    return {
+        "node": node,
+        "offset": event.offset,
+        "time": event.time,
+        "how": "crashed" if event.reports_crash else "was evicted",
+        "is_back": node in scene.replica.members,
+        "moved": [{"slot": str(slot), "to": went_to.get(slot)} for slot in lost[:_MOVES_SHOWN]],
+        "more_moved": max(0, len(lost) - _MOVES_SHOWN),
+    }
+
+
+def usage(past: Past, scene: Scene, period: int) -> Table:
+    """By the queue that each job was submitted to, as `peerfold usage` counts."""
+    offsets = _offsets_of_last(past, scene, period)
+    before = past.up_to(offsets.start - 1)
+    began = before.time if before.offset >= 0 else past.time_at(0) if offsets else scene.now
+    charts = Charts(max(scene.now - period, began), scene.now)
+    held = {name: standing_of(before, name) for name in before.schedule.jobs}
+    for standing in held.values():
+        charts.add(standing.queue or "", began, standing.holds)
+    for event, standings in indexed.read(past, offsets, touches_a_job):
+        for name, standing in standings.items():
+            if earlier := held.pop(name, None):
+                charts.add(earlier.queue or "", event.time, earlier.holds, sign=-1)
+            if standing.holds:
+                charts.add(standing.queue or "", event.time, standing.holds)
+                held[name] = standing
+    return {"charts": charts.described()}

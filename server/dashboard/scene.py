@@ -1,0 +1,85 @@
+"""The cluster at the moment that a request asks about."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from ...client.dry_run.remedies import remedies
+from ...client.history.moment import Past
+from ...log.protocol import LogError
+from ...replica.limits import HEALTHY_RUN_MS
+from ...replica.state import Replica, Tally
+from ...replica.views.forecast import estimated_starts
+from ...replica.views.operations import describe_service
+
+Table = dict[str, Any]
+
+
+class Scene:
+    def __init__(self, replica: Replica, *, now: int, past: Past | None) -> None:
+        """`now` is by the log's clock. `past` is None if the log can't be read."""
+        self.replica, self.now, self._past = replica, now, past
+
+    @cached_property
+    def silent(self) -> dict[str, int]:
+        """When each member was last heard whose heartbeats have stopped. What the log says of its workers is old."""
+        replica = self.replica
+        heard = ((name, member.lease, replica.beats[name].time) for name, member in replica.members.items())
+        return {name: time for name, lease, time in heard if lease and self.now - time > lease // 2}
+
+    @cached_property
+    def _unconfirmed(self) -> Counter[str]:
+        claims, by_node = self.replica.claims, self.replica.claims_by_node
+        return Counter(slot.job for node in self.silent for slot in by_node.get(node, ()) if claims[slot].is_serving)
+
+    def ready(self, job: str) -> int:
+        """How many of its workers are, and are on nodes that are heard."""
+        return self.replica.tallies.get(job, Tally()).ready - self._unconfirmed[job]
+
+    def service(self, node: str) -> Table:
+        """A hold is counted down also between entries."""
+        if node in self.silent:
+            return {"state": "silent", "reason": None}
+        if node not in self.replica.operations.held:
+            return describe_service(self.replica, node)
+        return describe_service(evolve(self.replica, clock=self.replica.clock + self.now - self.replica.time), node)
+
+    def young(self, tokens: Iterable[int]) -> set[int]:
+        """Those whose workers have not yet run for long enough to count as healthy. A token is an offset."""
+        ordered = sorted(tokens)
+        return set(ordered[bisect_left(ordered, True, key=self._is_young) :])
+
+    def _is_young(self, token: int) -> bool:
+        """An entry that can't be read counts as old."""
+        with suppress(LogError):
+            return self._past is not None and self.now - self._past.time_at(token) < HEALTHY_RUN_MS
+        return False
+
+    def estimated_starts(self) -> dict[str, int]:
+        return _estimated_starts(_AsOfLastChange(self.replica.digest, self.replica))
+
+    def remedies(self, job: str) -> list[str]:
+        return _remedies(_AsOfLastChange(self.replica.digest, self.replica), job)
+
+
+@frozen
+class _AsOfLastChange:
+    """A key for what costs too much to work out after every heartbeat."""
+
+    digest: str
+    replica: Replica = field(eq=False)
+
+
+@lru_cache(maxsize=4)
+def _estimated_starts(key: _AsOfLastChange) -> dict[str, int]:
+    return estimated_starts(key.replica)
+
+
+@lru_cache(maxsize=16)
+def _remedies(key: _AsOfLastChange, job: str) -> list[str]:
+    return list(remedies(key.replica, job))

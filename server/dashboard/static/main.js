@@ -1,0 +1,138 @@
+// Showing the page that the address names, and keeping it up to date.
+
+import { atMoment, changed, page, view } from "./address.js";
+import { get, isOutage } from "./api.js";
+import { byId, html, update } from "./dom.js";
+import { disagreement, freshness, staleness } from "./freshness.js";
+import { MENU, pageOf } from "./pages.js";
+import { Panel } from "./panel.js";
+import { sentence } from "./words.js";
+
+const PULSE_MS = 1000;
+const PULSE_PATIENCE_MS = 4000;
+const MOMENT_PATIENCE_MS = 120_000;
+
+const contact = { pulse: null, came: null, error: null };
+let panels = [];
+let shownTitle = null;
+// What the address's `at` stands for. Until the server has said so it has no `moment`, and perhaps an `error`.
+let past = null;
+
+function drawHeader() {
+  const stale = (contact.pulse || contact.error) && staleness(contact);
+  const warnings = [stale, disagreement(contact), past?.error && !isOutage(past.error) && sentence(past.error.message)];
+  update(byId("warnings"), warnings.filter(Boolean).map((warning) => html("p", {}, warning)));
+  if (contact.pulse || contact.error) {
+    update(byId("freshness"), freshness(contact, { moment: past?.moment, isPast: past, isStale: stale }));
+  }
+  document.body.classList.toggle("stale", Boolean(stale) && !past);
+  const isLoading = past?.isAsking || (!past?.error && panels.some((panel) => panel.element.ariaBusy === "true"));
+  byId("loading").textContent = isLoading && !contact.error ? "Loading…" : "";
+  byId("panels").hidden = Boolean(past?.error);
+  byId("later").disabled = byId("latest").disabled = !past;
+}
+
+async function findMoment(wanted) {
+  wanted.isAsking = true;
+  try {
+    const { at, ...moment } = await get("moment", { at: wanted.at }, AbortSignal.timeout(MOMENT_PATIENCE_MS));
+    Object.assign(wanted, { at, moment, error: null });
+    // "2h" would be another moment for whoever is sent the address.
+    if (wanted === past) history.replaceState(null, "", changed({ at }));
+    if (wanted === past && document.activeElement !== byId("moment").at) byId("moment").at.value = at;
+  } catch (error) {
+    wanted.error = error;
+  }
+  wanted.isAsking = false;
+}
+
+async function refresh() {
+  if (past && !past.moment && !past.isAsking) await findMoment(past);
+  if (contact.pulse && !contact.error && (!past || past.moment)) {
+    for (const panel of panels) panel.refresh(past?.moment, contact.pulse).then(drawHeader);
+  }
+  drawHeader();
+}
+
+function show() {
+  const { at, search = "", filter = "" } = view();
+  const { title, panels: specs } = pageOf(view());
+  if (title !== shownTitle) {
+    for (const panel of panels) panel.stop();
+    panels = specs.map((spec) => new Panel(spec));
+    byId("panels").replaceChildren(...panels.map((panel) => panel.element));
+    [shownTitle, byId("title").textContent, document.title] = [title, title, `${title} · peerfold`];
+  }
+  panels.forEach((panel, index) => panel.aim(specs[index]));
+  if (at !== past?.at) past = at ? { at } : null;
+
+  const menuItem = ([name, label]) =>
+    html("a", { href: page({ page: name }), "aria-current": label === title && "page" }, label);
+  update(byId("pages"), Object.entries(MENU).map(menuItem));
+  for (const [name, value] of Object.entries({ at: at ?? "", search, filter })) {
+    for (const field of document.getElementsByName(name)) if (field.value !== value) field.value = value;
+  }
+  drawHeader();
+  refresh();
+}
+
+function go(address) {
+  const before = shownTitle;
+  if (address !== location.search) history.pushState(null, "", address);
+  show();
+  if (shownTitle !== before) {
+    scrollTo(0, 0);
+    byId("title").focus();
+  }
+}
+
+async function step(to) {
+  byId("loading").textContent = "Loading…";
+  const from = past ? past.moment?.offset : null;
+  const { offset } = await get("step", { to, offset: from }).catch(() => ({ offset: from }));
+  if (offset != null || to === "later") go(atMoment(offset));
+  else drawHeader();
+}
+
+async function takePulse() {
+  try {
+    const pulse = await get("pulse", {}, AbortSignal.timeout(PULSE_PATIENCE_MS));
+    // After an outage the server may have another log, and any request that is under way may never end.
+    const isBack = contact.error || (contact.pulse && contact.pulse.reading !== pulse.reading);
+    Object.assign(contact, { pulse, came: Date.now(), error: null });
+    if (isBack) {
+      past = null;
+      show();
+    } else if (!document.hidden) refresh();
+  } catch (error) {
+    contact.error = error;
+  }
+  drawHeader();
+  setTimeout(takePulse, PULSE_MS);
+}
+
+function onSubmit(form, addressOf) {
+  byId(form).onsubmit = (event) => {
+    event.preventDefault();
+    go(addressOf(event.target.querySelector("input").value.trim()));
+  };
+}
+
+onSubmit("search", (search) => page({ search }));
+onSubmit("moment", atMoment);
+byId("earlier").onclick = () => step("earlier");
+byId("later").onclick = () => step("later");
+byId("latest").onclick = () => go(atMoment(null));
+byId("panels").oninput = (event) => {
+  history.replaceState(null, "", changed({ filter: event.target.value, skip: null }));
+  show();
+};
+addEventListener("click", (event) => {
+  const anchor = event.target.closest("a:not([target])");
+  if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(anchor.getAttribute("href"));
+});
+addEventListener("popstate", show);
+show();
+takePulse();

@@ -1,0 +1,159 @@
+"""What is wrong with a cluster, the worst first."""
+
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from itertools import groupby
+from typing import NamedTuple
+
+from ...client.notes import job_note
+from ...replica.job_state import Job, JobState
+from ...replica.revisions import Origin
+from ...replica.rules import gates_of, reasons_of
+from ...replica.slot import Slot
+from ...replica.state import Holder
+from ...replica.views.cluster import why_waiting
+from ...replica.views.operations import describe_deployment
+from ...replica.views.tasks import count_nodes_without_worker
+from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration
+from .listing import natural
+from .scene import Scene, Table
+
+_SLOTS_OF_A_KIND = 3
+_FAILURE_SHOWN_FOR = TIME_UNITS["h"]
+
+
+class Kind(Enum):
+    """In order of urgency."""
+
+    BUG = "bug"
+    SILENT = "silent"
+    HALTED = "halted"
+    CRASHING = "crashing"
+    UNHEALTHY = "unhealthy"
+    STOPPED = "stopped"
+    UNPLACED = "unplaced"
+    FAILED = "failed"
+    REVERTED = "reverted"
+    ABSENT = "absent"
+    STUCK = "stuck"
+
+
+_URGENCY = {kind: rank for rank, kind in enumerate(Kind)}
+
+
+class Trouble(NamedTuple):
+    kind: Kind
+    text: str
+    job: str | None = None
+    slot: Slot | None = None
+    node: str | None = None
+    since: int | None = None
+
+    def described(self) -> Table:
+        return self._asdict() | {"kind": self.kind.value, "slot": self.slot and str(self.slot)}
+
+
+def troubles(scene: Scene) -> list[Trouble]:
+    replica = scene.replica
+    found = [Trouble(Kind.BUG, replica.trouble)] if replica.trouble else []
+    found += (each for node in replica.schedule.fleet.rows for each in of_node(scene, node))
+    found += (each for job in replica.jobs.values() for each in of_job(scene, job))
+    return in_order(found)
+
+
+def in_order(found: Iterable[Trouble]) -> list[Trouble]:
+    return sorted(found, key=_order)
+
+
+def _order(trouble: Trouble) -> tuple[object, ...]:
+    slot = trouble.slot
+    return _URGENCY[trouble.kind], natural(trouble.job or trouble.node or ""), slot[1:] if slot else ()
+
+
+def abridged(found: list[Trouble]) -> Iterator[Trouble]:
+    """So that a job with a thousand crashing slots hides no other."""
+    for (kind, job), group in groupby(found, key=lambda each: (each.kind, each.job)):
+        alike = list(group)
+        if job is None or len(alike) <= _SLOTS_OF_A_KIND + 1:
+            yield from alike
+        else:
+            yield from alike[:_SLOTS_OF_A_KIND]
+            yield Trouble(kind, f"and {counted(len(alike) - _SLOTS_OF_A_KIND, 'more slot')}", job=job)
+
+
+def of_node(scene: Scene, node: str) -> Iterator[Trouble]:
+    replica = scene.replica
+    if node in scene.silent:
+        lease = format_duration(replica.members[node].lease or 0)
+        workers = counted(len(replica.claims_by_node.get(node, ())), "worker")
+        text = f"its heartbeats have stopped, so nothing is known of its {workers}; its lease is {lease}"
+        yield Trouble(Kind.SILENT, text, node=node, since=scene.silent[node])
+    elif node not in replica.members:
+        yield Trouble(Kind.ABSENT, scene.service(node)["reason"] or "it is no member", node=node)
+    elif (node, False) in replica.operations.drains:
+        yield Trouble(Kind.STUCK, f"its drain has not begun: {scene.service(node)['reason']}", node=node)
+
+
+def of_job(scene: Scene, job: Job) -> Iterator[Trouble]:
+    replica, name, rollout = scene.replica, job.spec.id, job.deployment.rollout
+    if job.state is JobState.FAILED:
+        ended = job.tenure.ended_at  # rules 1 keep no time, so there only the last job to end is listed
+        if name == replica.ended[-1] if ended is None else scene.now - ended < _FAILURE_SHOWN_FOR:
+            yield Trouble(Kind.FAILED, job.ending or "", job=name, since=ended)
+    if job.state.has_ended:
+        return
+    if rollout and rollout.halted:
+        yield Trouble(Kind.HALTED, job_note(describe_deployment(replica, job)), job=name)
+    if job.waits_for_room and (job.tenure.ran or job.last_runs):
+        why = why_waiting(replica, job, reasons_of(replica))
+        yield Trouble(Kind.STOPPED, f"it has run, and waits again: {why}", job=name)
+    if (present := job.revisions[-1]).origin is Origin.AUTO_REVERT:
+        yield Trouble(Kind.REVERTED, f"its last update was undone, as {present.reason}", job=name, since=present.time)
+    if lacking := count_nodes_without_worker(replica, job):
+        yield Trouble(Kind.UNPLACED, f"it has no room on {counted(lacking, 'node')}", job=name)
+    for slot in job.unplaced(replica.schedule):
+        yield Trouble(Kind.UNPLACED, "no node has room for it", job=name, slot=slot)
+    for task, array in job.arrays.items():
+        if array.failed:
+            yield Trouble(Kind.FAILED, f"{counted(array.failed, 'item')} of {task} failed for good", job=name)
+    if job.state is JobState.RUNNING:
+        crashing = {each.slot: each for each in _crashing(scene, job)}
+        yield from crashing.values()
+        yield from (each for each in _unhealthy(scene, job) if each.slot not in crashing)
+
+
+def _crashing(scene: Scene, job: Job) -> Iterator[Trouble]:
+    """A worker in a loop may be ready between its crashes. It is let off once it has run for a while."""
+    crashed = {slot: exits for slot, exits in job.exits.items() if exits.streak and exits.last != 0}
+    ready = {slot: holder for slot in crashed if (holder := scene.replica.claims.get(slot)) and holder.ready}
+    young = scene.young(holder.token for slot, holder in ready.items() if crashed[slot].streak > 1)
+    for slot, exits in crashed.items():
+        if slot in ready:
+            is_down = exits.streak > 1 and ready[slot].token in young
+        else:
+            is_down = job.peer_of(scene.replica.schedule, slot) is not None
+        if is_down:
+            times = f"crashed {exits.streak} times in a row, and last " * (exits.streak > 1)
+            last = job.last_runs.get(slot)
+            yield Trouble(Kind.CRASHING, f"it {times}{exits.ending}", job=slot.job, slot=slot, node=last and last.node)
+
+
+def _unhealthy(scene: Scene, job: Job) -> Iterator[Trouble]:
+    replica, tally = scene.replica, scene.replica.tallies.get(job.spec.id)
+    if tally is None or tally.claims == tally.ready + tally.items:
+        return
+    for slot in job.slots(replica.schedule):
+        if (holder := replica.claims.get(slot)) and (why := _why_unhealthy(scene, job, slot, holder)):
+            yield Trouble(Kind.UNHEALTHY, why, job=slot.job, slot=slot, node=holder.node)
+
+
+def _why_unhealthy(scene: Scene, job: Job, slot: Slot, holder: Holder) -> str | None:
+    replica, peer = scene.replica, job.peer_of(scene.replica.schedule, slot)
+    is_stopping = holder.retired or holder.token < job.since or peer is None or peer.node != holder.node
+    if holder.ready or holder.item is not None or is_stopping or not gates_of(replica).replaces_unready_workers:
+        return None
+    if (starting := replica.starting.get(slot.job)) is None or slot not in starting:
+        return "it was ready, and no longer is"
+    if replica.clock - starting[slot] > job.spec.ready_timeout:
+        return f"it is not ready, past its ready_timeout of {format_duration(job.spec.ready_timeout)}"
+    return None
