@@ -55,13 +55,13 @@ const searchPage = ({ search }) => [
 
 const LISTS = {
   trouble: (view) => [panel("trouble", null, drawTrouble, { skip: view.skip })],
-  jobs: (view) => [filtered("jobs", "Jobs", drawJobs, view)],
-  nodes: (view) => [filtered("nodes", "Nodes", drawNodes, view)],
+  jobs: (view) => [filtered("jobs", "All jobs", drawJobs, view)],
+  nodes: (view) => [filtered("nodes", "All nodes", drawNodes, view)],
   queues: ({ period = "24h", ...view }) => [
     panel("usage", "Usage over time", drawUsage, { period }, { isCostly: true }),
-    filtered("queues", "Queues", drawQueues, view),
+    filtered("queues", "All queues", drawQueues, view),
   ],
-  reservations: (view) => [filtered("reservations", "Reservations", drawReservations, view)],
+  reservations: (view) => [filtered("reservations", "All reservations", drawReservations, view)],
   events: (view) => [events(null, view, { rows: 100 })],
 };
 

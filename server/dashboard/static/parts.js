@@ -25,10 +25,15 @@ export const momentLink = (offset, text) => link(atMoment(offset), text);
 export const time = (at) => html("time", { title: new Date(at).toString() }, utc(at));
 export const timeFrom = (at, now) => [time(at), " ", dim(`(${relative(at, now)})`)];
 
-// A name has the same colour on every page and for every reader.
-export function colour(name) {
-  const hash = [...name].reduce((sum, letter) => (Math.imul(sum, 31) + letter.codePointAt(0)) >>> 0, 0);
-  return `oklch(${[62, 74, 68][hash % 3]}% 0.14 ${(hash * 137.508) % 360})`;
+// Each is far from the last few in hue, and none is red, which stands for trouble.
+export const nthColour = (turn) => `oklch(${[62, 76, 69][turn % 3]}% 0.14 ${60 + ((190 + turn * 173) % 280)})`;
+
+const colours = new Map();
+
+// A job keeps its colour from page to page, and through time.
+export function colour(job) {
+  if (!colours.has(job)) colours.set(job, nthColour(colours.size));
+  return colours.get(job);
 }
 
 export const swatch = (background) => html("span", { class: "swatch", style: { background } });

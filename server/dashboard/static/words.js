@@ -3,7 +3,7 @@
 const UNITS = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
 
 export const count = (number) => number.toLocaleString("en");
-export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const noun = (number, singular) => (number === 1 ? singular : `${singular}s`);
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
 
 // In a form that the field for a moment takes.

@@ -233,7 +233,7 @@ def test_long_names_and_forty_queues_can_be_read_on_a_phone_in_the_dark_and_by_k
                 assert page.evaluate(LEAST_CONTRAST) >= 4.5
         expect(page.locator("#queues tbody a")).to_contain_text([f"root.team{number}" for number in range(40)])
 
-        page.get_by_label("Filter queues").focus()
+        page.get_by_label("Filter all queues").focus()
         page.keyboard.type("team39")
         expect(page.locator("#queues tbody tr")).to_have_count(1)
         page.keyboard.press("Tab")

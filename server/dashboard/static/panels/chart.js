@@ -1,7 +1,7 @@
 // Amounts over time, stacked. Only the areas are drawn to scale, so that the text is readable at any width.
 
 import { html, svg } from "../dom.js";
-import { swatch, time } from "../parts.js";
+import { nthColour, swatch, time } from "../parts.js";
 
 const SIZE = 1000;
 
@@ -26,9 +26,9 @@ function chart({ resource, start, edges, peak, peak_text: peakText, series }, ve
   );
 }
 
-// A series has one colour in all of them. Each is a golden angle on from the last, so that neighbours differ.
+// A series has one colour in all of them.
 export function charts(all, verb) {
   const names = [...new Set(all.flatMap(({ series }) => series.map(({ name }) => name)))];
-  const colourOf = (name) => `oklch(68% 0.14 ${(250 + names.indexOf(name) * 137.508) % 360})`;
+  const colourOf = (name) => nthColour(names.indexOf(name));
   return html("div", { class: "charts" }, all.map((each) => chart(each, verb, colourOf)));
 }

@@ -38,9 +38,11 @@ export function drawJobs(found, spec) {
 
 export function drawJob(job, { now }) {
   const when = (at) => at != null && timeFrom(at, now);
+  const isUntold = (text) => text && !job.troubles.some((trouble) => trouble.text.endsWith(text));
+  const isRunningBadly = job.trouble && job.state === "running";
   return [
     facts({
-      State: [badge(job.state, job.trouble && job.state === "running" ? "calm" : undefined), " ", job.trouble && job.trouble !== job.state && badge(job.trouble)],
+      State: [badge(job.state, isRunningBadly ? "calm" : undefined), " ", isRunningBadly && badge(job.trouble)],
       Ready: readiness(job),
       Queue: link(page({ page: "queues", filter: job.queue }), job.queue),
       User: job.user === job.owner ? job.user : `${job.user}, submitted by ${job.owner}`,
@@ -54,7 +56,7 @@ export function drawJob(job, { now }) {
       "Waits for": job.waits_for.length > 0 && lines(job.waits_for.map(jobLink)),
       "Last run": job.schedule?.last_run && jobLink(job.schedule.last_run),
     }),
-    [...job.notes, job.hold].filter(Boolean).map((text) => html("p", {}, text)),
+    [...job.notes, job.hold].filter(isUntold).map((text) => html("p", {}, text)),
     Object.values(job.items).map((items) => html("div", { class: "progress" }, meter(items.succeeded / items.total))),
     job.failures.map((text) => html("p", { class: "error" }, text)),
     job.troubles.length > 0 && troubleTable(job.troubles, now),

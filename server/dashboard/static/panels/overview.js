@@ -2,7 +2,7 @@
 
 import { html } from "../dom.js";
 import { badge, dim, jobLink, nodeLink, note, pager, resource, slotLink, table, timeFrom } from "../parts.js";
-import { count } from "../words.js";
+import { count, noun } from "../words.js";
 
 function figure(value, label, remark) {
   return html("div", { class: "figure" }, html("strong", {}, value), html("span", {}, label), remark);
@@ -14,10 +14,10 @@ export function drawTotals(totals) {
     html(
       "div",
       { class: "figures" },
-      figure(count(totals.nodes), "nodes", remark(totals.silent, "silent")),
-      figure(count(totals.running), "jobs running", remark(totals.waiting, "waiting")),
+      figure(count(totals.nodes), noun(totals.nodes, "node"), remark(totals.silent, "silent")),
+      figure(count(totals.running), `${noun(totals.running, "job")} running`, remark(totals.waiting, "waiting")),
       figure(`${count(totals.ready)} of ${count(totals.workers)}`, "workers ready"),
-      totals.items > 0 && figure(count(totals.items), "items running"),
+      totals.items > 0 && figure(count(totals.items), `${noun(totals.items, "item")} running`),
       html("div", { class: "resources" }, totals.resources.map((each) => resource(each))),
     ),
     !totals.at_rest && note(badge("not at rest", "wary"), " Work is left for the next entries, so workers may yet start and stop."),

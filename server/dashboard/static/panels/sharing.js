@@ -29,7 +29,7 @@ export function drawQueues(found, spec) {
     Limits: (queue) => lines(queue.limits),
   };
   if (!found.total) return note("No queue matches.");
-  return [table(found.rows, columns), pager(found, spec), note("A bar is the whole cluster. Its dark mark is the guarantee, and its red one the max.")];
+  return [table(found.rows, columns), pager(found, spec), note("A bar is the whole cluster. Its red mark is the max, and the other one the guarantee.")];
 }
 
 export function drawReservations(found, spec) {
