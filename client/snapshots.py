@@ -1,26 +1,19 @@
 """Snapshots beside a log: sealed with a checksum, and tied to the log and the entry that they follow."""
 
 import logging
-import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
-from hashlib import blake2b
 from typing import NamedTuple
-
-import msgpack
 
 from ..log.protocol import Blob, Diverged, Log, Record, Section, Store, Stored, Trimmed, Unavailable
 from ..replica.language.entry import Entry
 from ..replica.language.schema import Invalid
-from ..replica.snapshot.decoding import decode_snapshot
-from ..replica.snapshot.encoding import encode_snapshot
 from ..replica.state import Replica
+from .checksums import checked, checksum, with_checksum
 
 logger = logging.getLogger("peerfold")
 
-_CHECKSUM_BYTES = 16
-_LARGEST = 1 << 30
 _READ_TIMEOUT = 5.0
 
 
@@ -33,22 +26,23 @@ class Snapshot(NamedTuple):
 
 
 def anchor_of(entry: Entry | Record) -> bytes:
-    return blake2b(b"%d %d " % (entry.offset, entry.time) + entry.data, digest_size=_CHECKSUM_BYTES).digest()
+    return checksum(b"%d %d " % (entry.offset, entry.time) + entry.data)
 
 
 def seal(snapshot: Snapshot) -> bytes:
-    body = zlib.compress(msgpack.packb([snapshot.log, snapshot.anchor, encode_snapshot(snapshot.replica)]), 1)
-    return blake2b(body, digest_size=_CHECKSUM_BYTES).digest() + body
+    from ..replica.snapshot.encoding import encode_snapshot  # a short command pays only for the import that it needs
+
+    return with_checksum([snapshot.log, snapshot.anchor, encode_snapshot(snapshot.replica)])
 
 
 def unseal(data: bytes) -> Snapshot:
     """Raises `Invalid`."""
-    checksum, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
-    if blake2b(body, digest_size=_CHECKSUM_BYTES).digest() != checksum:
-        raise Invalid("its checksum is wrong")
+    from ..replica.snapshot.decoding import decode_snapshot
+
+    fields = checked(data)
     try:
-        log, anchor, replica = msgpack.unpackb(zlib.decompressobj().decompress(body, _LARGEST))
-    except (zlib.error, ValueError, TypeError):
+        log, anchor, replica = fields
+    except (ValueError, TypeError):
         raise Invalid("it is not in the format of a snapshot") from None
     return Snapshot(decode_snapshot(replica), log, anchor)
 

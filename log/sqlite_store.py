@@ -37,6 +37,7 @@ class StoreFile:
 
     def inspect(self) -> Sequence[Finding]:
         self.require()
+        self._file.query("SELECT position FROM blobs LIMIT 1")  # it raises if the file is damaged
         return sqlite_file.inspect_mode(self._file.path, f"any user can read the {self._section} in it")
 
     def put(self, blobs: Sequence[Blob]) -> None:

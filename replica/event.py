@@ -10,6 +10,8 @@ from .reducer import Step
 
 
 class Event(NamedTuple):
+    """The index stores its fields by position, so changing them needs a new format of block."""
+
     offset: int
     time: int
     clock: int

@@ -23,9 +23,8 @@ from ...replica.language.schema import Invalid
 from ...replica.state import Replica
 from ..durable import replacing
 from ..snapshots import Snapshot, check_anchor, seal, unseal
-from .index import sealing
 from .index.block import Block
-from .index.sealing import Listed, listed_as, name_of
+from .index.sealing import Listed, listed_as, name_of, seal_block
 
 logger = logging.getLogger("peerfold")
 
@@ -82,7 +81,7 @@ class Archive:
 
     def write_index(self, offsets: range, blocks: Iterable[Block]) -> None:
         with replacing(self._index_path(offsets)) as (file, _):
-            file.write(msgpack.packb({name_of(block): sealing.seal(block) for block in blocks}))
+            file.write(msgpack.packb({name_of(block): seal_block(block) for block in blocks}))
 
     def entries(self, start: int = 0) -> Iterator[Entry]:
         for offsets in self.segments():

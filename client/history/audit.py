@@ -1,6 +1,7 @@
 """Who held a slot, what happened to it, and how two moments differ."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -8,6 +9,7 @@ from ...replica.changes import NodeLeft, Released
 from ...replica.language.commands import Drain, Heartbeat
 from ...replica.language.job_spec import OnDisconnect
 from ...replica.language.schema import Invalid
+from ...replica.rules import UnsupportedRules
 from ...replica.slot import Slot
 from ...replica.state import Holder, Replica
 from ...replica.views.events import Filter, tell, tell_step
@@ -15,7 +17,7 @@ from ...replica.views.operations import describe_service
 from ...scheduler.model.quantities import format_time
 from ...scheduler.model.schedule import Cause, Move
 from ..lookup import find_job, find_task
-from .index.rows import any_row, mentions
+from .index.rows import may_pass, mentions
 from .indexed import offsets_between, read
 from .moment import END, Moment, Past
 
@@ -113,19 +115,21 @@ def why(
 
 
 def events(past: Past, wanted: Filter, since: Moment, until: Moment = END) -> Iterator[Table]:
-    if wanted.asks_for_routine:
-        return filter(None, (tell_step(step, wanted) for step in past.between(since, until)))
-    name = wanted.job or wanted.node or wanted.user or wanted.command
-    indexed = read(past, offsets_between(past, since, until), mentions(name) if name else any_row)
-    return filter(None, (tell(event, wanted) for event, _ in indexed))
+    """A file has no index. A log that moves to unknown rules is folded too, for the events up to there."""
+    if not (wanted.asks_for_routine or past.is_file):
+        with suppress(UnsupportedRules):
+            indexed = read(past, offsets_between(past, since, until), may_pass(wanted))
+            return filter(None, (tell(event, wanted) for event, _ in indexed))
+    return filter(None, (tell_step(step, wanted) for step in past.between(since, until)))
 
 
 def follow_events(past: Past, wanted: Filter, since: Moment) -> Iterator[Table]:
     """As `events`, and then on a live log those of new entries."""
-    end = past.at().offset
-    if since != END:
-        yield from events(past, wanted, since, Moment(end))
-    yield from filter(None, (tell_step(step, wanted) for step in past.follow(Moment(end + 1))))
+    if past.is_live and (before := past.offset_before(since)) is not None:
+        end = past.log.bounds().stop - 1
+        yield from events(past, wanted, Moment(before + 1), Moment(end))
+        since = Moment(end + 1)
+    yield from filter(None, (tell_step(step, wanted) for step in past.follow(since)))
 
 
 def diff(earlier: Replica, later: Replica) -> Table:

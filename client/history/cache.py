@@ -8,7 +8,6 @@ from ...replica.state import Replica
 from .index.block import Block
 
 CHECKPOINT_INTERVAL = 256
-_MOST_CHECKPOINTS, _RECENT_CHECKPOINTS = 128, 16
 _MOST_BYTES = 64 << 20
 _BLOCK_BYTES, _ROW_BYTES = 600, 200
 """What each takes in memory, beside its data."""
@@ -19,8 +18,8 @@ _first_offset, _last_offset = attrgetter("before.offset"), attrgetter("after.off
 class Cache:
     """Its size is bounded, and threads may share it."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, most_checkpoints: int) -> None:
+        self._most_checkpoints, self._lock = most_checkpoints, threading.Lock()
         self._checkpoints: dict[int, Replica] = {}
         """By offset, in the order in which they came."""
         self._blocks: list[Block] = []
@@ -33,11 +32,11 @@ class Cache:
             return [self._checkpoints[offset] for offset in sorted(self._checkpoints)]
 
     def add_checkpoint(self, replica: Replica) -> None:
-        """They thin out evenly, but for the recent ones, since the next question is likely to be near the last."""
+        """They thin out evenly, but for the latest quarter, since the next question is likely to be near the last."""
         with self._lock:
             self._checkpoints[replica.offset] = replica
-            if len(self._checkpoints) > _MOST_CHECKPOINTS:
-                older = sorted(list(self._checkpoints)[:-_RECENT_CHECKPOINTS])
+            if len(self._checkpoints) > self._most_checkpoints:
+                older = sorted(list(self._checkpoints)[: -self._most_checkpoints // 4])
                 neighbours = zip([-1, *older], older, older[1:], strict=False)
                 _, least_missed = min((above - below, offset) for below, offset, above in neighbours)
                 del self._checkpoints[least_missed]

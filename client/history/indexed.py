@@ -2,6 +2,7 @@
 
 Trust goes backwards from the stretch's end, whose replica comes from the log. A stored block is taken only if it ends
 at a mark that is known to be true. Its changes must lead there from its first mark, which is then known to be true too.
+What is in no digest, such as an entry's sender, has only the block's checksum.
 """
 
 import logging
@@ -14,7 +15,7 @@ from ...replica.language.schema import Invalid
 from .index import storing
 from .index.block import Block, Indexer, Mark, Row
 from .index.rows import RowTest, Unpacked, any_row, unpack
-from .index.sealing import Listed, unseal
+from .index.sealing import Listed, unseal_block
 from .moment import END, Moment, Past
 
 logger = logging.getLogger("peerfold")
@@ -32,7 +33,8 @@ _Part = Block | Listed | _Gap
 
 def offsets_between(past: Past, since: Moment, until: Moment = END) -> range:
     """Those of the entries that `Past.between` would fold. It is refused for the same reasons."""
-    last, before = past.up_to(past.offset_of(until)).offset, past.offset_before(since)
+    before = past.offset_before(since)  # first, since the log may grow meanwhile
+    last = past.reach(past.offset_of(until)).offset
     before = last if before is None else before
     if not past.earliest() - 1 <= before <= last:
         past.at(Moment(before))  # it says why if the log does not have that
@@ -53,7 +55,16 @@ def read_back(past: Past, offsets: range, wanted: RowTest = any_row) -> Iterator
     """The latest first. It goes no further back than it is asked to."""
     with ExitStack() as stack:
         for part, stop in _plan(past, _Catalogue(_stored_blocks(past, offsets, stack)), offsets):
-            yield from map(unpack, reversed(list(_rows_of(past, part, range(offsets.start, stop + 1), wanted))))
+            for piece in _pieces_backwards(past, part) if isinstance(part, _Gap) else [part]:
+                yield from map(unpack, reversed(list(_rows_of(past, piece, range(offsets.start, stop + 1), wanted))))
+
+
+def _pieces_backwards(past: Past, gap: _Gap) -> Iterator[_Gap]:
+    """Each from one snapshot or checkpoint."""
+    until = gap.until
+    while until > gap.after:
+        yield (piece := _Gap(after=max(past.start_before(until - 1).offset, gap.after), until=until))
+        until = piece.after
 
 
 def _stored_blocks(past: Past, offsets: range, stack: ExitStack) -> Iterator[Listed]:
@@ -115,7 +126,7 @@ def _blocks_of(past: Past, part: _Part) -> Iterator[Block]:
             yield from past.blocks(Indexer(past.up_to(after)), until)
         case Listed(before, after):
             try:
-                block = unseal(part)
+                block = unseal_block(part)
             except (Invalid, LogError) as problem:
                 stretch = f"offsets {before.offset + 1} to {after.offset}"
                 logger.warning("passing over the index of %s: %s; `peerfold index` mends it", stretch, problem)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from bisect import bisect_left
@@ -31,6 +32,8 @@ Meter = Callable[[Iterable[Step]], Iterable[Step]]
 
 _NEAR = 1024
 """So many entries are folded sooner than a snapshot is found."""
+_CHECKPOINTS, _CHECKPOINTS_OF_A_FILE = 12, 128
+"""Those of a file come of one fold, and share most of their memory. Those from different snapshots share none."""
 
 
 class Moment(NamedTuple):
@@ -48,26 +51,34 @@ class Past:
 
     def __init__(self, source: Address, archive: Address | None = None, meter: Meter = iter) -> None:
         self.source, self._meter = os.fspath(source), meter
-        is_archive, is_file = Path(self.source).is_dir(), is_export(self.source)
-        self.is_live = not (is_archive or is_file)
-        folder = self.source if is_archive else None if is_file else archive
-        self.archive = Archive(Path(folder)) if folder else None
-        self.cache, self._local = Cache(), threading.local()
+        is_archive = Path(self.source).is_dir()
+        self.is_file = is_export(self.source) and not is_archive
+        self.is_live = not (is_archive or self.is_file)
+        folder = self.source if is_archive else archive
+        self.archive = Archive(Path(folder)) if folder and not self.is_file else None
+        self.cache = Cache(_CHECKPOINTS_OF_A_FILE if self.is_file else _CHECKPOINTS)
         self.time_at = lru_cache(maxsize=4096)(self._time_at)
+        self._logs: dict[int, Log] = {}
+        """By thread."""
+        self._peaks: dict[int, int] = {}
+        """By offset, the timestamps that the next entry was found to go back from."""
 
     def __enter__(self) -> Past:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if hasattr(self._local, "log"):
-            self.log.close()
+        self.close()
+
+    def close(self) -> None:
+        while self._logs:
+            self._logs.popitem()[1].close()
 
     @property
     def log(self) -> Log:
         """Only if it `is_live`."""
-        if not hasattr(self._local, "log"):
-            self._local.log = open_log(self.source)
-        return self._local.log
+        if (log := self._logs.get(threading.get_ident())) is None:
+            log = self._logs[threading.get_ident()] = open_log(self.source)
+        return log
 
     def _lines_after(self, replica: Replica) -> Iterator[Line]:
         if self.is_live:
@@ -103,6 +114,8 @@ class Past:
     def blocks(self, indexer: Indexer, until: int | None) -> Iterator[Block]:
         """Fold on from the indexer's replica, and leave what comes of that in the cache."""
         for step in self.after(indexer.replica, until):
+            if self.is_file and step.entry.time < indexer.replica.time:
+                self._peaks[indexer.replica.offset] = indexer.replica.time
             if step.entry.offset % CHECKPOINT_INTERVAL == 0:
                 self.cache.add_checkpoint(step.replica)
             if block := indexer.note(step):
@@ -135,6 +148,10 @@ class Past:
         is_in_the_log = self.is_live and offset in self.log.bounds()
         return read_entry(self.log, offset).time if is_in_the_log else self.up_to(offset).time
 
+    def reach(self, last: int | None) -> Replica:
+        """As `up_to`, but also in a log that has gone back behind its newest snapshot, and has yet to be recovered."""
+        return self.up_to(self.log.bounds().stop - 1 if last is None and self.is_live else last)
+
     def earliest(self) -> int:
         """The first offset whose step can be had. A trimmed log has a snapshot at its first entry, and none before."""
         start = self.log.bounds().start if self.is_live and not self.archive else 0
@@ -155,24 +172,32 @@ class Past:
         return None if moment.offset is None else moment.offset - 1
 
     def _last_until(self, time: int) -> int:
-        """Where timestamps have leapt back, more than one entry is the last before a later one. This finds any."""
-        if self.is_live:
-            bounds = self.log.bounds()
+        """Where timestamps have leapt back, more than one entry is the last before a later one.
 
-            def is_later(offset: int) -> bool:
-                return offset >= bounds.stop or (offset >= bounds.start and self.time_at(offset) > time)
-
-            # Up to a power of two, so that searches in a growing log ask about the same offsets.
-            first_later = bisect_left(range(1 << bounds.stop.bit_length()), True, key=is_later)
-            if first_later > bounds.start:
-                return first_later - 1
-        if self.archive:
-            start = self.archive.replica_before(self.archive.last_segment_begun_by(time) - 1)
-        else:
-            early = takewhile(lambda each: each.offset < 0 or each.time <= time, self.cache.checkpoints())
-            start = None if self.is_live else max(early, key=lambda each: each.offset, default=None)
-        start = start or Replica()
+        In a file this finds the first of them, and elsewhere any.
+        """
+        if self.is_live and (offset := self._search_the_log(time)) is not None:
+            return offset
+        start = self._replica_by(time) or Replica()
         return start.offset + sum(1 for _ in takewhile(lambda line: line[0].time <= time, self._lines_after(start)))
+
+    def _search_the_log(self, time: int) -> int | None:
+        bounds = self.log.bounds()
+
+        def is_later(offset: int) -> bool:
+            return offset >= bounds.stop or (offset >= bounds.start and self.time_at(offset) > time)
+
+        # Up to a power of two, so that searches in a growing log ask about the same offsets.
+        first_later = bisect_left(range(1 << bounds.stop.bit_length()), True, key=is_later)
+        return first_later - 1 if first_later > bounds.start else None
+
+    def _replica_by(self, time: int) -> Replica | None:
+        """One that is no later, from which to read on."""
+        if self.archive:
+            return self.archive.replica_before(self.archive.last_segment_begun_by(time) - 1)
+        later_peak = min((offset for offset, peak in self._peaks.copy().items() if peak > time), default=math.inf)
+        checkpoints = reversed(self.cache.checkpoints()) if self.is_file else ()
+        return next((each for each in checkpoints if each.time <= time and each.offset < later_peak), None)
 
     def start_before(self, offset: int | None) -> Replica:
         """The nearest replica that is no later, and that needs no folding."""

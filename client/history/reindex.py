@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from ...log.protocol import Log, Section
+from ...log.protocol import Log, LogError, Section, Store, Unavailable
 from ...replica.language.schema import Invalid
 from ...replica.state import Replica
 from .. import snapshots
 from .archive import Archive
 from .index import storing
 from .index.block import Block, Indexer
-from .index.sealing import Listed, unseal
+from .index.sealing import Listed, unseal_block
 from .moment import Moment, Past
 from .replay import read_entry
 
@@ -51,12 +51,21 @@ def _index_archive(past: Past, archive: Archive, indexer: Indexer) -> int:
 def _index_log(past: Past, indexer: Indexer) -> int:
     log, written = past.log, 0
     with closing(log.store(Section.INDEX)) as store:
-        store.create()
+        _prepare(log, store)
         for block in _not_among(storing.newest_first(log, store), past.blocks(indexer, None)):
             storing.put(log, store, [block])
             written += 1
     _save_if_newest(log, indexer.replica)
     return written
+
+
+def _prepare(log: Log, store: Store) -> None:
+    try:
+        store.create()
+    except LogError as error:
+        if isinstance(error, Unavailable) or "://" in log.address:
+            raise
+        raise LogError(f"{error}; if that file is damaged, delete it and run this again") from None
 
 
 def _not_among(newest_first: Iterable[Listed], blocks: Iterable[Block]) -> Iterator[Block]:
@@ -67,7 +76,7 @@ def _not_among(newest_first: Iterable[Listed], blocks: Iterable[Block]) -> Itera
 
 def _is_stored_as(block: Block, listed: Listed | None) -> bool:
     with suppress(Invalid):
-        return listed is not None and unseal(listed) == block
+        return listed is not None and unseal_block(listed) == block
     return False
 
 

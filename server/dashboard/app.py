@@ -74,9 +74,7 @@ def _listing() -> Listing:
     return Listing(search=_text("search").strip(), skip=_number("skip") or 0, rows=rows)
 
 
-def _slot() -> Slot | None:
-    if "slot" not in request.args:
-        return None
+def _slot() -> Slot:
     match _text("slot").split("/"):
         case [job, task, number] if number.isdecimal():
             return Slot(job, task, parse_count(number))
@@ -137,8 +135,9 @@ class _Api:
 
     def step(self) -> Table:
         """From the log's end, the step back is to its last event."""
-        offset, end = _number("offset"), self._source.newest().replica.offset
         with self._reading() as past:
+            offset = past.offset_of(read_moment(_text("at") or None))
+            end = self._source.newest().replica.offset
             start = end + 1 if offset is None else min(offset, end + 1)
             return {"offset": history.neighbour(past, start, end, is_later=_text("to") == "later")}
 
@@ -155,10 +154,10 @@ class _Api:
             return history.losses(past, scene)
 
     def events(self) -> Table:
-        slot, last, until = _slot(), self._scene().replica.offset, _number("until")
+        slot, replica = _slot() if "slot" in request.args else None, self._scene().replica
         wanted = Filter(job=slot.job if slot else _text("job") or None, slot=slot, node=_text("node") or None)
         with self._reading() as past:
-            return history.events(past, last if until is None else min(last, until), wanted, _listing().rows)
+            return history.events(past, replica, wanted, until=_number("until"), count=_listing().rows)
 
     def usage(self) -> Table:
         scene, period = self._scene(), spelling.read(_PERIOD, _text("period"))
@@ -191,7 +190,7 @@ class _Api:
 
     def slot(self) -> Table:
         """Of the present, the log has nothing further on that could confirm a claim."""
-        scene, slot = self._scene(), _slot() or Slot("", "", 0)
+        scene, slot = self._scene(), _slot()
         found = audit.holding(scene.replica, slot)
         if scene.replica.offset < self._source.newest().replica.offset:
             with self._reading() as past:
@@ -199,7 +198,7 @@ class _Api:
         return found | {"row": nodes.slot_row(scene, slot) if slot.job in scene.replica.jobs else None}
 
     def output(self) -> Table:
-        scene, slot = self._scene(), _slot()
+        scene, slot = self._scene(), _slot() if "slot" in request.args else None
         job = scene.replica.jobs.get(slot.job if slot else _text("job"))
         if job is None or not job.spec.shares_output or not self._source.past.is_live:
             return {"text": None, "is_local": job is not None and not job.spec.shares_output and not job.spec.schedule}

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...client.history import indexed
-from ...client.history.index.rows import any_row, mentions, touches_a_job
+from ...client.history.index.rows import may_pass, mentions, touches_a_job
 from ...client.history.index.standing import standing_of
 from ...client.history.moment import Moment, Past
 from ...replica.changes import NodeLeft
 from ...replica.event import Event
 from ...replica.language.commands import Evict, Leave
 from ...replica.slot import Slot
+from ...replica.state import Replica
 from ...replica.views.events import Filter, tell
 from ...scheduler.model.quantities import TIME_UNITS
 from ...scheduler.model.schedule import Cause, Move
@@ -22,15 +23,18 @@ _CHANGES_SHOWN, _LOSSES_SHOWN, _MOVES_SHOWN = 12, 10, 20
 _LOSS_SHOWN_FOR = TIME_UNITS["d"]
 
 
-def events(past: Past, last: int, wanted: Filter, count: int) -> Table:
-    """The latest first, up to an offset."""
-    first, name = past.earliest(), wanted.job or wanted.node
-    backwards = indexed.read_back(past, range(first, last + 1), mentions(name) if name else any_row)
+def events(past: Past, replica: Replica, wanted: Filter, *, until: int | None, count: int) -> Table:
+    """The latest first. Those of a job go back to its submission, unless earlier ones are asked for."""
+    earliest, last = past.earliest(), replica.offset if until is None else min(until, replica.offset)
+    job = replica.jobs.get(wanted.job or "")
+    first = job.number if job and earliest < job.number <= last else earliest
+    backwards = indexed.read_back(past, range(first, last + 1), may_pass(wanted))
     found = list(islice(filter(None, (tell(event, wanted) for event, _ in backwards)), count + 1))
     return {
         "events": list(map(_abridged, found[:count])),
         "earlier": found[count]["offset"] if found[count:] else None,
-        "trimmed_at": first or None,
+        "before_submission": first - 1 if first > earliest else None,
+        "trimmed_at": earliest or None,
     }
 
 
@@ -97,7 +101,7 @@ def usage(past: Past, scene: Scene, period: int) -> Table:
     """By the queue that each job was submitted to, as `peerfold usage` counts."""
     offsets = _offsets_of_last(past, scene, period)
     before = past.up_to(offsets.start - 1)
-    began = before.time if before.offset >= 0 else past.time_at(0) if offsets else scene.now
+    began = past.time_at(max(before.offset, 0)) if scene.replica.offset >= 0 else scene.now
     charts = Charts(max(scene.now - period, began), scene.now)
     held = {name: standing_of(before, name) for name in before.schedule.jobs}
     for standing in held.values():

@@ -22,6 +22,8 @@ from .listing import Listing, natural
 from .nodes import slot_row
 from .scene import Scene, Table
 
+_UNKNOWN = "unknown"
+"""In place of the trouble of a job that has workers on a silent node."""
 _STATES = [JobState.WAITING, JobState.RUNNING, JobState.SCHEDULED, JobState.FAILED, JobState.COMPLETED, JobState.KILLED]
 
 
@@ -30,6 +32,7 @@ def list_jobs(scene: Scene, listing: Listing) -> Table:
     replica, worst = scene.replica, dict[str | None, str]()
     for each in trouble.troubles(scene):
         worst.setdefault(each.job, each.kind.value)
+    worst = dict.fromkeys(scene.unconfirmed, _UNKNOWN) | worst
 
     def matches(name: str, job: Job) -> bool:
         people = job.tenure.user, job.tenure.owner
@@ -87,7 +90,8 @@ def about_job(scene: Scene, name: str) -> Table:
     if (job := replica.jobs.get(name)) is None:
         raise Invalid(f"the cluster has no job {name} at this moment")
     troubles = trouble.in_order(trouble.of_job(scene, job))
-    summary, hold = _summary(scene, job, troubles[0].kind.value if troubles else None), describe_hold(replica)
+    in_doubt = _UNKNOWN if name in scene.unconfirmed else None
+    summary, hold = _summary(scene, job, troubles[0].kind.value if troubles else in_doubt), describe_hold(replica)
     return summary | {
         "troubles": [each.described() for each in trouble.abridged(troubles)],
         "revision": job.deployment.revision,

@@ -33,13 +33,14 @@ class Scene:
         return {name: time for name, lease, time in heard if lease and self.now - time > lease // 2}
 
     @cached_property
-    def _unconfirmed(self) -> Counter[str]:
+    def unconfirmed(self) -> Counter[str]:
+        """By job, the workers that were ready when their nodes fell silent."""
         claims, by_node = self.replica.claims, self.replica.claims_by_node
         return Counter(slot.job for node in self.silent for slot in by_node.get(node, ()) if claims[slot].is_serving)
 
     def ready(self, job: str) -> int:
         """How many of its workers are, and are on nodes that are heard."""
-        return self.replica.tallies.get(job, Tally()).ready - self._unconfirmed[job]
+        return self.replica.tallies.get(job, Tally()).ready - self.unconfirmed[job]
 
     def service(self, node: str) -> Table:
         """A hold is counted down also between entries."""

@@ -1,6 +1,7 @@
 """What the dashboard reads, and how fresh that is: a live log that it follows, or a file or archive that it watches."""
 
 import logging
+import math
 import threading
 import time
 from pathlib import Path
@@ -12,14 +13,15 @@ from ...client.vitals import Vitals
 from ...errors import Error
 from ...log.address import Address, open_log
 from ...log.protocol import LogError
+from ...replica.bugs import describe_error
 from ...replica.event import is_routine
-from ...replica.rules import UnsupportedRules
-from ...replica.state import Replica
+from ...replica.reducer import Step
 from .scene import Scene
 
 logger = logging.getLogger("peerfold")
 
 _RETRY_SECONDS = 2
+_PROMPT_SECONDS = 1.5
 _FAR_BEHIND = 2000
 """Entries. The largest cluster writes as many in several seconds."""
 
@@ -59,7 +61,7 @@ class LiveLog:
         self.vitals = Vitals(Follower(open_log(past.source), past.at()))
         self._last_event, self._failed_at, self._readings = self.vitals.replica.offset, 0, 1
         self._skew = 0
-        """How far this machine's clock was ahead of the last entry when that came."""
+        """How far this machine's clock is ahead of the log's."""
         threading.Thread(target=self._keep_following, daemon=True).start()
 
     def newest(self) -> Scene:
@@ -97,38 +99,51 @@ class LiveLog:
                 if self.vitals.failure:
                     self._begin_afresh()
                 self._follow()
-            except (LogError, UnsupportedRules) as error:
-                if not self.vitals.failure:
-                    logger.error("%s", error)
-                    self._failed_at = wall_time()
-                self.vitals.failure = str(error)
-                if isinstance(error, UnsupportedRules):
-                    return
+            except LogError as error:
+                self._fail(str(error))
+            except Exception as error:  # such as rules that this release does not know, which no retry would mend
+                self._fail(str(error) if isinstance(error, Error) else describe_error(error))
+                return
             time.sleep(_RETRY_SECONDS)
+
+    def _fail(self, cause: str) -> None:
+        if not self.vitals.failure:
+            logger.error("%s", cause)
+            self._failed_at = wall_time()
+        self.vitals.failure = cause
 
     def _begin_afresh(self) -> None:
         """It may be another log by now, of which nothing that was learnt before is true."""
         vitals = self.vitals
         vitals.follower.log.close()
-        with Past(self.past.source, self._archive) as past:
-            replica = past.at()
-        vitals.follower = Follower(open_log(past.source), replica)
+        self.past.close()
+        self.past = Past(self.past.source, self._archive)
+        replica = self.past.at()
+        vitals.follower = Follower(open_log(self.past.source), replica)
         vitals.begin_at(replica)
-        self.past, self._last_event, self._skew = Past(past.source, self._archive), replica.offset, 0
+        self._last_event, self._skew = replica.offset, 0
         self._readings += 1
         vitals.failure = None
 
     def _follow(self) -> None:
-        vitals = self.vitals
+        """Only an entry that is read as soon as it is written tells the time. A backlog would turn the clock back."""
+        vitals, up_to_date_at = self.vitals, -math.inf
         while True:
+            before = vitals.replica
             for step in vitals.follower.poll_patiently():
-                if step.entry.offset == vitals.replica.offset + 1:
-                    vitals.note(step)
-                else:  # the log was trimmed past it
-                    vitals.begin_at(step.replica)
-                self._skew = wall_time() - step.entry.time
-                if not is_routine(step):
-                    self._last_event = step.entry.offset
+                self._note(step)
+            if vitals.replica is not before and time.monotonic() - up_to_date_at < _PROMPT_SECONDS:
+                self._skew = wall_time() - vitals.replica.time
+            is_up_to_date = vitals.lag() == 0 and vitals.silence() < _PROMPT_SECONDS
+            up_to_date_at = time.monotonic() if is_up_to_date else -math.inf
+
+    def _note(self, step: Step) -> None:
+        if step.entry.offset == self.vitals.replica.offset + 1:
+            self.vitals.note(step)
+        else:  # the log was trimmed past it
+            self.vitals.begin_at(step.replica)
+        if not is_routine(step):
+            self._last_event = step.entry.offset
 
 
 class Recording:
@@ -137,13 +152,12 @@ class Recording:
     def __init__(self, past: Past) -> None:
         self._path, self._staleness = Path(past.source), None
         self._stamp = self._present_stamp() if self._path.exists() else None
-        self._read: tuple[Past, Replica] = past, past.at()
-        self.past = past
+        self.past, self._replica = past, past.at()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def newest(self) -> Scene:
-        past, replica = self._read
-        return Scene(replica, now=replica.time, past=None if self._staleness else past)
+        replica = self._replica
+        return Scene(replica, now=replica.time, past=None if self._staleness else self.past)
 
     def staleness(self) -> Staleness | None:
         return self._staleness
@@ -165,8 +179,8 @@ class Recording:
             try:
                 if (stamp := self._present_stamp()) != self._stamp:
                     self._become_stale("The file has changed, and is being read again.")
-                    self._read = (past := Past(self._path)), past.at()
-                    self.past, self._stamp = past, stamp
+                    past = Past(self._path)
+                    self._replica, self.past, self._stamp = past.at(), past, stamp
                 self._staleness = None
             except (Error, OSError) as error:
                 cause = error.strerror if isinstance(error, OSError) else error

@@ -96,10 +96,8 @@ def of_node(scene: Scene, node: str) -> Iterator[Trouble]:
 
 def of_job(scene: Scene, job: Job) -> Iterator[Trouble]:
     replica, name, rollout = scene.replica, job.spec.id, job.deployment.rollout
-    if job.state is JobState.FAILED:
-        ended = job.tenure.ended_at  # rules 1 keep no time, so there only the last job to end is listed
-        if name == replica.ended[-1] if ended is None else scene.now - ended < _FAILURE_SHOWN_FOR:
-            yield Trouble(Kind.FAILED, job.ending or "", job=name, since=ended)
+    if job.state is JobState.FAILED and _has_just_ended(scene, job):
+        yield Trouble(Kind.FAILED, job.ending or "", job=name, since=job.tenure.ended_at)
     if job.state.has_ended:
         return
     if rollout and rollout.halted:
@@ -120,6 +118,12 @@ def of_job(scene: Scene, job: Job) -> Iterator[Trouble]:
         crashing = {each.slot: each for each in _crashing(scene, job)}
         yield from crashing.values()
         yield from (each for each in _unhealthy(scene, job) if each.slot not in crashing)
+
+
+def _has_just_ended(scene: Scene, job: Job) -> bool:
+    if job.tenure.ended_at is None:  # rules 1 keep no time
+        return job.spec.id in scene.replica.ended[-1:]
+    return scene.now - job.tenure.ended_at < _FAILURE_SHOWN_FOR
 
 
 def _crashing(scene: Scene, job: Job) -> Iterator[Trouble]:

@@ -8,6 +8,7 @@ import msgspec
 
 from ....replica.changes import KINDS, Change, SetAsideChanged
 from ....replica.event import Event
+from ....replica.views.events import Filter
 from ....scheduler.model.schedule import Promise, SetAside
 from .block import UNICODE_ERRORS, Row
 from .standing import Standing
@@ -33,6 +34,11 @@ def mentions(*names: str) -> RowTest:
     """Any of them. A name is packed alike wherever it stands, so its bytes can be searched for."""
     packed = [msgpack.packb(name, unicode_errors=UNICODE_ERRORS) for name in names]
     return lambda row: any(name in row.heading or name in row.changes for name in packed)
+
+
+def may_pass(wanted: Filter) -> RowTest:
+    name = wanted.job or wanted.node or wanted.user or wanted.command
+    return mentions(name) if name else any_row
 
 
 def unpack(row: Row) -> Unpacked:

@@ -1,21 +1,16 @@
 """A block as it is stored: a name that has its two marks, and data under a checksum."""
 
 import re
-import zlib
 from collections.abc import Callable
-from hashlib import blake2b
 from typing import NamedTuple
-
-import msgpack
 
 from ....replica.changes import digest_after
 from ....replica.language.schema import Invalid
+from ...checksums import checked, with_checksum
 from .block import Block, Mark, Row
 
 _FORMAT = "1"
 _MARK = r"(-1|\d{1,19}),(-?\d{1,19}),(\d{1,19}),([0-9a-f]{32})"
-_CHECKSUM_BYTES = 16
-_LARGEST = 1 << 30
 
 
 class Listed(NamedTuple):
@@ -42,27 +37,18 @@ def _mark(offset: str, time: str, clock: str, digest: str) -> Mark:
     return Mark(offset=int(offset), time=int(time), clock=int(clock), digest=digest)
 
 
-def _checksum(name: str, body: bytes) -> bytes:
-    return blake2b(name.encode() + body, digest_size=_CHECKSUM_BYTES).digest()
+def seal_block(block: Block) -> bytes:
+    return with_checksum(block.rows, name_of(block))
 
 
-def seal(block: Block) -> bytes:
-    body = zlib.compress(msgpack.packb(block.rows), 1)
-    return _checksum(name_of(block), body) + body
-
-
-def unseal(listed: Listed) -> Block:
+def unseal_block(listed: Listed) -> Block:
     """Raises `Invalid` unless its changes lead from the digest of its first mark to that of its second."""
-    data = listed.read() or b""
-    checksum, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
-    if _checksum(name_of(listed), body) != checksum:
-        raise Invalid("its checksum is wrong")
-    digest = listed.before.digest
+    stored, digest = checked(listed.read() or b"", name_of(listed)), listed.before.digest
     try:
-        rows = list(map(Row._make, msgpack.unpackb(zlib.decompressobj().decompress(body, _LARGEST))))
+        rows = list(map(Row._make, stored))
         for row in rows:
             digest = digest_after(digest, row.changes) if row.changes else digest
-    except (zlib.error, ValueError, TypeError):
+    except TypeError:
         raise Invalid("it is not in the format of a block") from None
     if digest != listed.after.digest:
         raise Invalid("its changes do not lead to the log's digest")

@@ -6,7 +6,7 @@ from itertools import islice
 
 from ....log.protocol import Blob, Log, NoStore, Section, Store, Stored
 from .block import Block
-from .sealing import Listed, listed_as, name_of, seal
+from .sealing import Listed, listed_as, name_of, seal_block
 
 
 def _listed(log: Log, stored: Stored) -> Listed | None:
@@ -20,7 +20,7 @@ def newest_first(log: Log, store: Store) -> Iterator[Listed]:
 
 
 def put(log: Log, store: Store, blocks: Sequence[Block]) -> None:
-    store.put([Blob(name=f"{log.identity()} {name_of(block)}", data=seal(block)) for block in blocks])
+    store.put([Blob(name=f"{log.identity()} {name_of(block)}", data=seal_block(block)) for block in blocks])
 
 
 def put_missing(log: Log, blocks: Sequence[Block]) -> None:

@@ -1,9 +1,10 @@
 // Asking the server.
 
 import { query } from "./address.js";
+import { sentence } from "./words.js";
 
 // The server has answered, and says why it can't.
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
@@ -19,5 +20,4 @@ export async function get(route, parameters, signal) {
   throw new Refusal(error ?? `the server answers with status ${response.status}`, response.status);
 }
 
-// Whether the cause is one that the whole page warns of, such as a network that is down.
-export const isOutage = (error) => !(error instanceof Refusal) || error.status === 401 || error.status >= 502;
+export const explained = (error) => (error instanceof Refusal ? sentence(error.message) : "The server does not answer.");

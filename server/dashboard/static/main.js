@@ -1,12 +1,11 @@
 // Showing the page that the address names, and keeping it up to date.
 
 import { atMoment, changed, page, view } from "./address.js";
-import { get, isOutage } from "./api.js";
+import { explained, get } from "./api.js";
 import { byId, html, update } from "./dom.js";
 import { disagreement, freshness, staleness } from "./freshness.js";
 import { MENU, pageOf } from "./pages.js";
 import { Panel } from "./panel.js";
-import { sentence } from "./words.js";
 
 const PULSE_MS = 1000;
 const PULSE_PATIENCE_MS = 4000;
@@ -17,16 +16,20 @@ let panels = [];
 let shownTitle = null;
 // What the address's `at` stands for. Until the server has said so it has no `moment`, and perhaps an `error`.
 let past = null;
+// Each click on an arrow waits for the one before.
+const steps = { last: Promise.resolve(), waiting: 0, error: null };
 
 function drawHeader() {
   const stale = (contact.pulse || contact.error) && staleness(contact);
-  const warnings = [stale, disagreement(contact), past?.error && !isOutage(past.error) && sentence(past.error.message)];
+  const momentError = past?.error && !contact.error && explained(past.error);
+  const warnings = [stale, disagreement(contact), momentError, steps.error];
   update(byId("warnings"), warnings.filter(Boolean).map((warning) => html("p", {}, warning)));
   if (contact.pulse || contact.error) {
     update(byId("freshness"), freshness(contact, { moment: past?.moment, isPast: past, isStale: stale }));
   }
   document.body.classList.toggle("stale", Boolean(stale) && !past);
-  const isLoading = past?.isAsking || (!past?.error && panels.some((panel) => panel.element.ariaBusy === "true"));
+  const isWaiting = !past?.error && panels.some((panel) => panel.element.ariaBusy === "true");
+  const isLoading = steps.waiting > 0 || isWaiting;
   byId("loading").textContent = isLoading && !contact.error ? "Loading…" : "";
   byId("panels").hidden = Boolean(past?.error);
   byId("later").disabled = byId("latest").disabled = !past;
@@ -55,6 +58,7 @@ async function refresh() {
 }
 
 function show() {
+  steps.error = null;
   const { at, search = "", filter = "" } = view();
   const { title, panels: specs } = pageOf(view());
   if (title !== shownTitle) {
@@ -87,11 +91,23 @@ function go(address) {
 }
 
 async function step(to) {
-  byId("loading").textContent = "Loading…";
-  const from = past ? past.moment?.offset : null;
-  const { offset } = await get("step", { to, offset: from }).catch(() => ({ offset: from }));
-  if (offset != null || to === "later") go(atMoment(offset));
-  else drawHeader();
+  const from = past;
+  try {
+    const { offset } = await get("step", { to, at: past?.moment?.offset ?? past?.at }, AbortSignal.timeout(MOMENT_PATIENCE_MS));
+    if (past === from && (offset != null || to === "later")) go(atMoment(offset));
+  } catch (error) {
+    steps.error = explained(error);
+  }
+}
+
+function queueStep(to) {
+  steps.waiting += 1;
+  drawHeader();
+  steps.last = steps.last.then(async () => {
+    await step(to);
+    steps.waiting -= 1;
+    drawHeader();
+  });
 }
 
 async function takePulse() {
@@ -120,8 +136,8 @@ function onSubmit(form, addressOf) {
 
 onSubmit("search", (search) => page({ search }));
 onSubmit("moment", atMoment);
-byId("earlier").onclick = () => step("earlier");
-byId("later").onclick = () => step("later");
+byId("earlier").onclick = () => queueStep("earlier");
+byId("later").onclick = () => queueStep("later");
 byId("latest").onclick = () => go(atMoment(null));
 byId("panels").oninput = (event) => {
   history.replaceState(null, "", changed({ filter: event.target.value, skip: null }));

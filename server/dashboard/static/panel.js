@@ -1,9 +1,8 @@
 // A panel asks one route, and draws the answer. It asks again as the log goes on, and after any failure.
 
-import { get, isOutage } from "./api.js";
+import { explained, get } from "./api.js";
 import { html, update } from "./dom.js";
-import { note } from "./parts.js";
-import { sentence } from "./words.js";
+import { note, time } from "./parts.js";
 
 const PATIENCE_MS = 120_000;
 const SLOWEST_REFRESH_MS = 30_000;
@@ -11,17 +10,17 @@ const SLOWEST_REFRESH_MS = 30_000;
 export class Panel {
   element;
   #body = html("div", {});
+  #problem = html("p", { class: "error" });
   #spec;
   #request = null;
   #drawn = null; // the version of the log that is shown, and when it was asked for
   #restUntil = 0;
 
   constructor({ name, title, filter }) {
-    this.name = name;
     const label = `Filter ${title?.toLowerCase()}`;
     const field = filter && html("input", { type: "search", name: "filter", placeholder: "Filter", "aria-label": label });
     const heading = title && html("div", { class: "heading" }, html("h2", {}, title), field);
-    this.element = html("section", { id: name, "aria-label": title }, heading, this.#body);
+    this.element = html("section", { id: name, "aria-label": title }, heading, this.#problem, this.#body);
     update(this.#body, note("Loading…"));
   }
 
@@ -37,44 +36,50 @@ export class Panel {
     this.#request = null;
   }
 
-  fail(error) {
-    this.#show(html("p", { class: "error" }, isOutage(error) && !error.status ? "The server does not answer." : sentence(error.message)));
-  }
-
   async refresh(moment, pulse) {
     if (this.#request || !this.#isDue(moment, pulse)) return;
     const request = (this.#request = new AbortController());
     const [spec, asked] = [this.#spec, performance.now()];
-    try {
-      const signal = AbortSignal.any([request.signal, AbortSignal.timeout(PATIENCE_MS)]);
-      const answer = await get(spec.route ?? spec.name, { ...spec.parameters, ...moment }, signal);
-      this.#show(spec.draw(answer, { ...spec, now: moment?.time ?? pulse.now }));
-      this.#drawn = { version: pulse.version, asked };
-    } catch (error) {
-      if (request.signal.aborted) return;
-      // Through an outage it keeps what it has, of which the page says how old that is.
-      if (!(isOutage(error) && this.#drawn)) {
-        this.#drawn = null;
-        this.fail(error);
-      }
-    }
-    // So that one page keeps the server busy for at most a third of the time.
+    const signal = AbortSignal.any([request.signal, AbortSignal.timeout(PATIENCE_MS)]);
+    const asking = get(spec.name, { ...spec.parameters, ...moment }, signal);
+    const { answer, error } = await asking.then((answer) => ({ answer }), (error) => ({ error }));
+    if (request.signal.aborted) return;
+    // So that one panel keeps the server busy for at most a third of the time.
     this.#restUntil = performance.now() + Math.min(2 * (performance.now() - asked), SLOWEST_REFRESH_MS);
     this.#request = null;
+    if (error) {
+      this.#fail(error);
+    } else {
+      this.#drawn = { version: pulse.version, asked, at: Date.now() };
+      this.#show(spec.draw(answer, { ...spec, now: moment?.time ?? pulse.now }), null);
+    }
+  }
+
+  // Through an outage it keeps what it has, and says how old that is. Any other refusal is the answer now.
+  #fail(error) {
+    const isOutage = !error.status || error.status === 401 || error.status >= 500;
+    if (isOutage && this.#drawn) {
+      update(this.#problem, [explained(error), " This part has not been updated since ", time(this.#drawn.at), "."]);
+      this.element.hidden = false;
+    } else {
+      this.#drawn = null;
+      this.#show(null, explained(error));
+    }
   }
 
   #isDue(moment, pulse) {
     if (performance.now() < this.#restUntil) return false;
-    if (!this.#drawn) return true;
+    if (!this.#drawn || this.#problem.hasChildNodes()) return true;
     if (moment) return false;
     if (this.#drawn.version !== pulse.version) return true;
     return pulse.is_live && (!this.#spec.isCostly || performance.now() - this.#drawn.asked > SLOWEST_REFRESH_MS);
   }
 
   // A panel with nothing to say takes no room.
-  #show(children) {
+  #show(children, problem) {
     update(this.#body, children);
-    this.element.hidden = !this.#body.hasChildNodes();
+    update(this.#problem, problem);
+    this.element.hidden = !problem && !this.#body.hasChildNodes();
     this.element.ariaBusy = false;
   }
 }

@@ -74,15 +74,15 @@ export function table(rows, columns) {
   );
 }
 
-// The way to the rest of a list: to its own page if it has one, or else by a key of this page's address.
-export function pager({ total, skip, size, rows }, { all, skipKey = "skip" }) {
+// The way to the rest of a list: to its own page if it has one, or else page by page.
+export function pager({ total, skip, size, rows }, { all }) {
   if (total <= size) return null;
   if (all) return html("p", {}, link(page(all), `All ${count(total)}`));
   return html(
     "p",
     { class: "pager" },
     dim(`${count(skip + 1)} to ${count(skip + rows.length)} of ${count(total)}`),
-    skip > 0 && link(changed({ [skipKey]: Math.max(0, skip - size) || null }), "Previous"),
-    skip + size < total && link(changed({ [skipKey]: skip + size }), "Next"),
+    skip > 0 && link(changed({ skip: Math.max(0, skip - size) || null }), "Previous"),
+    skip + size < total && link(changed({ skip: skip + size }), "Next"),
   );
 }

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 from contextlib import closing
 from unittest.mock import patch
 
@@ -10,7 +11,8 @@ from hypothesis import given, settings
 
 import peerfold
 from peerfold.client import snapshots
-from peerfold.client.history import audit, cache, indexed, trim
+from peerfold.client.doctor import check_store
+from peerfold.client.history import audit, cache, indexed, moment, trim
 from peerfold.client.history.index import sealing, storing
 from peerfold.client.history.index.following import IndexingFollower
 from peerfold.client.history.moment import Moment, Past
@@ -158,8 +160,8 @@ def test_any_stretch_has_its_own_events_and_no_other(log):
 
 def forged(name, data):
     """With a checksum that is right, but without its first event that has changes."""
-    block = sealing.unseal(sealing.listed_as(name.partition(" ")[2], lambda: data))
-    return name, sealing.seal(block._replace(rows=block.rows[1:]))
+    block = sealing.unseal_block(sealing.listed_as(name.partition(" ")[2], lambda: data))
+    return name, sealing.seal_block(block._replace(rows=block.rows[1:]))
 
 
 DAMAGE = {
@@ -199,6 +201,8 @@ def test_a_store_that_is_no_database_is_done_without(log, tmp_path, caplog):
     (tmp_path / "log.db.index").write_text("junk" * 1000)
     assert ask(log.address)[0] == truth(log.address, tmp_path)
     assert "doing without the index" in caplog.text
+    assert "delete it and run this again" in typed("index", "--log", log.address, status=1).stderr
+    assert check_store(log, Section.INDEX).verdict == "warning"
 
 
 def test_the_blocks_of_another_history_are_not_believed(log, tmp_path):
@@ -207,7 +211,7 @@ def test_the_blocks_of_another_history_are_not_believed(log, tmp_path):
         grow(lost, [*list(commands())[:100], *list(commands(prefix="lost"))[100:]])
         with closing(lost.store(Section.INDEX)) as source, closing(log.store(Section.INDEX)) as store:
             rewrite(log, lambda number, *blob: blob if number < 2 else None)
-            storing.put(log, store, [sealing.unseal(each) for each in storing.newest_first(lost, source)])
+            storing.put(log, store, [sealing.unseal_block(each) for each in storing.newest_first(lost, source)])
     assert ask(log.address)[0] == truth(log.address, tmp_path)
 
 
@@ -277,17 +281,16 @@ def test_a_trimmed_log_finds_its_snapshot_though_that_was_saved_after_later_ones
 
 
 def test_a_reader_of_a_file_steps_back_from_checkpoints_of_which_it_keeps_few(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_MOST_CHECKPOINTS", 6)
-    monkeypatch.setattr(cache, "_RECENT_CHECKPOINTS", 2)
+    monkeypatch.setattr(moment, "_CHECKPOINTS_OF_A_FILE", 6)
     tables = [table | ({"time": offset} if offset % 7 == 0 else {}) for offset, table in enumerate(commands(40))]
     path, folded = written(tmp_path, tables), []
     past = Past(path, meter=lambda steps: (folded.append(1) or step for step in steps))
     past.at()
     assert len(past.cache.checkpoints()) == 6
     steps = list(peerfold.replay(tables))
-    for moment, offset in (Moment(2568), 2568), (Moment(1025), 1025), (Moment(time=1400), 1406):
+    for asked, offset in (Moment(2568), 2568), (Moment(1025), 1025), (Moment(time=1400), 1406):
         folded.clear()
-        found, expected = past.at(moment), steps[offset].replica
+        found, expected = past.at(asked), steps[offset].replica
         assert (found.offset, found.time, found.digest) == (offset, expected.time, expected.digest)
         assert len(folded) <= 768
 
@@ -314,3 +317,37 @@ def test_nodes_write_the_index_and_one_makes_up_for_the_turn_of_a_dead_one(clust
         wait_until(lambda: len(list(store.newest_first())) == 4, "the blocks are stored")
         ends = [(each.before.offset, each.after.offset) for each in storing.newest_first(log, store)]
     assert ends == [(8192, 12288), (4096, 8192), (0, 4096), (-1, 0)]
+
+
+def test_reading_backwards_without_an_index_folds_no_further_back_than_it_must(log, tmp_path):
+    (tmp_path / "log.db.index").unlink()
+    folded = []
+    with Past(log.address, meter=lambda steps: (folded.append(step.entry.offset) or step for step in steps)) as past:
+        backwards = indexed.read_back(past, range(394))
+        assert (next(backwards).event.offset, min(folded)) == (360, 321)
+        assert [event.offset for event, _ in backwards][::-1] == [
+            each.event.offset for each in indexed.read(past, range(360))
+        ]
+
+
+def test_a_log_that_has_gone_back_behind_its_snapshots_still_tells_what_it_has(log, tmp_path):
+    with closing(sqlite3.connect(log.address)) as database, database:
+        database.execute("DELETE FROM entries WHERE position > 200")
+    assert "submit job2" in typed("events", "--log", log.address).stdout
+    assert "user1" in typed("usage", "--log", log.address).stdout
+
+
+def test_events_are_told_up_to_where_the_log_moves_to_unknown_rules(tmp_path):
+    with closing(open_log(tmp_path / "log.db")) as log:
+        log.create()
+        log.append([pack({"command": "configure", "rules": 2}), pack({"command": "upgrade", "rules": 9})])
+    done = typed("events", "--log", log.address, status=1)
+    assert "sets rules = 2" in done.stdout and "rules version 9" in done.stderr
+
+
+def test_a_time_in_a_file_is_the_same_moment_whatever_has_been_read_before(tmp_path):
+    tables = [{"command": "tick", "time": 10**6 if offset == 10 else offset} for offset in range(600)]
+    past = Past(written(tmp_path, tables))
+    fresh = past.offset_of(Moment(time=550))
+    past.at()
+    assert past.offset_of(Moment(time=550)) == fresh == 9

@@ -1,9 +1,10 @@
 """The dashboard follows a live cluster, and says so when it can't."""
 
-import os
+import json
 import re
-import signal
-from contextlib import closing
+import time
+from contextlib import closing, contextmanager
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -12,15 +13,27 @@ from playwright.sync_api import expect
 import peerfold
 from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
+from peerfold.replica.language.entry import pack
 
 from support.broker import free_ports
-from support.cluster import Cluster
+from support.cluster import Cluster, wait_until
 from support.services import python
-from support.serving import serving
+from support.serving import fetch, serving
 from support.shown import showing
 
 pytestmark = pytest.mark.xdist_group("browser")
 SINCE = r"since \d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC"
+
+
+@contextmanager
+def frozen(log):
+    """The server of this log."""
+    [server] = (each for each in psutil.Process().children() if str(log) in each.cmdline())
+    server.suspend()
+    try:
+        yield
+    finally:
+        server.resume()
 
 
 def expect_warning(page, cause):
@@ -59,6 +72,7 @@ def test_a_slots_page_follows_it_from_a_node_that_dies_and_nothing_is_ready_once
         expect_warning(page, "No node has been heard ")
         expect(page.locator("#totals")).to_contain_text("0 of 1workers ready")
         expect(page.locator("#trouble")).to_contain_text(f"silent{second.node}its heartbeats have stopped")
+        expect(page.locator("#jobs .badge")).to_have_text("unknown")
         keep("silent")
 
         # With no node left, no entry comes to count the hold down.
@@ -96,12 +110,8 @@ def test_a_frozen_server_a_network_cut_and_a_deleted_log_are_told_and_clear_by_t
     with serving("serve", "--log", log, "--listen", "0") as url:
         page.goto(url)
         expect(page.locator("#freshness")).to_contain_text("LiveDigests not compared")
-        [server] = (each for each in psutil.Process().children() if str(log) in each.cmdline())
-        os.kill(server.pid, signal.SIGSTOP)
-        try:
+        with frozen(log):
             expect_warning(page, "The server does not answer")
-        finally:
-            os.kill(server.pid, signal.SIGCONT)
         expect_live(page)
 
         page.context.set_offline(True)
@@ -153,6 +163,19 @@ def test_a_changed_token_and_a_trimmed_log_are_told_in_the_pages_own_terms(page,
     with server(old, "--archive", tmp_path / "archive"):
         expect(page.locator("#events")).to_contain_text("sets rules = 2")
         expect(page.get_by_role("alert")).to_be_empty()
+
+        # The log is live, and only what needs the archive can't be had.
+        page.get_by_role("button", name="Latest").click()
+        expect(page.locator("#events")).to_contain_text("sets half_life = 1h")
+        (tmp_path / "archive").rename(tmp_path / "away")
+        with peerfold.connect(log) as client:
+            client.configure({"half_life": "2h"})
+        expect(page.locator("#events .error")).to_contain_text(
+            re.compile(f"There is no archive.*not been updated {SINCE}")
+        )
+        (tmp_path / "away").rename(tmp_path / "archive")
+        expect(page.locator("#events")).to_contain_text("sets half_life = 2h")
+        expect(page.locator("#events .error")).to_be_hidden()
     with server(new):
         expect(page.get_by_role("alert")).to_contain_text(
             re.compile("does not accept this browser's token.*Reload the page")
@@ -176,3 +199,22 @@ def test_a_frozen_broker_makes_the_page_stale_until_it_is_back(page, broker, tmp
             expect_live(page)
             cluster.submit("later", 1)
             expect(page.locator("#events")).to_contain_text("job later enters root.default")
+
+
+def test_a_backlog_does_not_bring_a_dead_node_back(tmp_path):
+    """The server has been frozen for a while, and then reads a heartbeat that is an hour old."""
+    peerfold.init(log := tmp_path / "log.db")
+    beats = [
+        {"command": "join", "node": "n1", "peers": 1, "process": "p", "lease": "10m"},
+        {"command": "heartbeat", "node": "n1", "process": "p", "beat": 1, "offset": 2**40, "digest": "d"},
+    ]
+    with serving("serve", "--log", log, "--listen", "0") as url, closing(open_log(log)) as opened:
+        with frozen(log):
+            with pytest.raises(TimeoutError):
+                fetch(f"{url}api/pulse", timeout=2)
+            with patch("time.time_ns", return_value=time.time_ns() - 3600 * 10**9):
+                last = opened.append(list(map(pack, beats)))
+        pulse = wait_until(
+            lambda: (each := json.loads(fetch(f"{url}api/pulse")[1]))["offset"] == last and each, "it is read"
+        )
+        assert pulse["all_silent_since"] == pulse["time"]

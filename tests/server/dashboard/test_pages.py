@@ -79,6 +79,11 @@ def test_who_had_a_shard_at_a_time_is_an_address_that_can_be_reloaded_and_left_b
     page.get_by_label("Next event").click()
     expect(fact(page, "Held by")).to_have_text("no node")
 
+    # The second click comes before the first has been answered.
+    at = int(page.url.rpartition("=")[2])
+    page.get_by_label("Previous event").evaluate("(button) => { button.click(); button.click(); }")
+    page.wait_for_url(f"**at={at - 2}")
+
     go_to(page, "2026-03-18 03:12")
     expect(page.get_by_role("alert")).to_contain_text("names no time zone")
     expect(page.locator("#slot")).to_be_hidden()

@@ -23,12 +23,17 @@ function outcome(event) {
   return lines([failure && html("span", { class: "error" }, failure), ...event.changes.map(told), more]);
 }
 
-export function drawEvents({ events, earlier, trimmed_at: trimmedAt }, { parameters }) {
+export function drawEvents({ events, earlier, before_submission: beforeSubmission, trimmed_at: trimmedAt }, { parameters }) {
   const columns = {
     Time: (event) => momentLink(event.offset, time(event.time)),
     Offset: (event) => html("span", { class: "dim whole" }, count(event.offset)),
     Entry: entry,
     Changes: outcome,
+  };
+  const wayBack = () => {
+    if (earlier != null) return link(changed({ until: earlier }), "Earlier events");
+    if (beforeSubmission != null) return link(changed({ until: beforeSubmission }), "Look for earlier jobs of this name");
+    return trimmedAt && dim(`The log has been trimmed, and this server has no events before offset ${count(trimmedAt)}.`);
   };
   return [
     events.length ? table(events, columns) : note("The log has nothing about it up to this moment."),
@@ -36,8 +41,7 @@ export function drawEvents({ events, earlier, trimmed_at: trimmedAt }, { paramet
       "p",
       { class: "pager" },
       parameters.until && link(changed({ until: null }), "Newest events"),
-      earlier != null && link(changed({ until: earlier }), "Earlier events"),
-      earlier == null && trimmedAt && dim(`The log has been trimmed, and this server has no events before offset ${count(trimmedAt)}.`),
+      wayBack(),
     ),
   ];
 }
