@@ -124,5 +124,5 @@ def main() -> None:
 
 def _start_quickly() -> None:
     """For a command that is mostly imports, and that starts no process which would inherit the variable."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts a thread for each core, and peerfold uses none

@@ -21,7 +21,6 @@ def status(
     from ...client.lookup import about_slots
     from ...client.notes import details
     from ...client.outlook import next_runs
-    from ..show.job_tables import print_slots
     from ..show.tables import job_summary, print_silences, print_status
 
     with open_past(log, archive) as past:
@@ -32,6 +31,8 @@ def status(
     elif as_json:
         print_json(about_slots(replica, job))
     else:
+        from ..show.job_tables import print_slots
+
         say(job_summary(found := about_slots(replica, job)))
         for line in details(found):
             say(f"  {line}")

@@ -1,7 +1,6 @@
 """What the dashboard reads, and how fresh that is: a live log that it follows, or a file or archive that it watches."""
 
 import logging
-import math
 import threading
 import time
 from pathlib import Path
@@ -127,15 +126,16 @@ class LiveLog:
 
     def _follow(self) -> None:
         """Only an entry that is read as soon as it is written tells the time. A backlog would turn the clock back."""
-        vitals, up_to_date_at = self.vitals, -math.inf
+        vitals, was_up_to_date, polled_at = self.vitals, False, time.monotonic()
         while True:
             before = vitals.replica
             for step in vitals.follower.poll_patiently():
                 self._note(step)
-            if vitals.replica is not before and time.monotonic() - up_to_date_at < _PROMPT_SECONDS:
-                self._skew = wall_time() - vitals.replica.time
-            is_up_to_date = vitals.lag() == 0 and vitals.silence() < _PROMPT_SECONDS
-            up_to_date_at = time.monotonic() if is_up_to_date else -math.inf
+            now, wall = time.monotonic(), wall_time()
+            is_prompt, polled_at = now - polled_at < _PROMPT_SECONDS, now
+            if is_prompt and was_up_to_date and vitals.replica is not before:
+                self._skew = wall - vitals.replica.time
+            was_up_to_date = is_prompt and vitals.lag() == 0 and vitals.silence() < _PROMPT_SECONDS
 
     def _note(self, step: Step) -> None:
         if step.entry.offset == self.vitals.replica.offset + 1:

@@ -23,7 +23,7 @@ def test_a_sound_log_passes_and_a_missing_or_open_one_does_not(tmp_path):
     assert verdicts(path, status=1) == [("settings", "failed")]
     cli("init", "--log", path)
     assert verdicts(path) == [
-        (check, "ok") for check in ("settings", "read", "append", "code", "output", "clock", "lease")
+        (check, "ok") for check in ("settings", "read", "append", "code", "output", "index", "clock", "lease")
     ]
     path.chmod(0o666)
     assert verdicts(path)[0] == ("settings", "warning")

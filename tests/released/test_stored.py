@@ -60,7 +60,9 @@ def stored(path, folder):
 
 @each_log()
 def test_each_event_comes_back_from_the_index(path, replayed):
-    check_round_trip(replayed(path)[:1000])
+    """The first step with each set of kinds of change stands for the others."""
+    by_kinds = {frozenset(map(type, step.changes)): step for step in reversed(replayed(path))}
+    check_round_trip(list(by_kinds.values()))
 
 
 @each_log()

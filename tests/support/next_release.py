@@ -17,7 +17,7 @@ VERSION = newest_rules() + 1
 
 _COMMAND = f"""
 
-@frozen(kw_only=True)
+@lean(kw_only=True)
 class Purge(Operated):
     since = {VERSION}
 """

@@ -20,4 +20,5 @@ export async function get(route, parameters, signal) {
   throw new Refusal(error ?? `the server answers with status ${response.status}`, response.status);
 }
 
-export const explained = (error) => (error instanceof Refusal ? sentence(error.message) : "The server does not answer.");
+export const explained = (error) =>
+  error instanceof Refusal ? sentence(error.message) : "The server does not answer.";

@@ -23,7 +23,10 @@ function drawHeader() {
   const stale = (contact.pulse || contact.error) && staleness(contact);
   const momentError = past?.error && !contact.error && explained(past.error);
   const warnings = [stale, disagreement(contact), momentError, steps.error];
-  update(byId("warnings"), warnings.filter(Boolean).map((warning) => html("p", {}, warning)));
+  update(
+    byId("warnings"),
+    warnings.filter(Boolean).map((warning) => html("p", {}, warning)),
+  );
   if (contact.pulse || contact.error) {
     update(byId("freshness"), freshness(contact, { moment: past?.moment, isPast: past, isStale: stale }));
   }
@@ -93,7 +96,11 @@ function go(address) {
 async function step(to) {
   const from = past;
   try {
-    const { offset } = await get("step", { to, at: past?.moment?.offset ?? past?.at }, AbortSignal.timeout(MOMENT_PATIENCE_MS));
+    const { offset } = await get(
+      "step",
+      { to, at: past?.moment?.offset ?? past?.at },
+      AbortSignal.timeout(MOMENT_PATIENCE_MS),
+    );
     if (past === from && (offset != null || to === "later")) go(atMoment(offset));
   } catch (error) {
     steps.error = explained(error);

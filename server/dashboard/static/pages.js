@@ -10,7 +10,14 @@ import { drawTotals, drawTrouble } from "./panels/overview.js";
 import { drawQueues, drawReservations, drawUsage } from "./panels/sharing.js";
 import { drawSlot, drawSlots } from "./panels/slots.js";
 
-export const MENU = { "": "Overview", jobs: "Jobs", nodes: "Nodes", queues: "Queues", reservations: "Reservations", events: "Events" };
+export const MENU = {
+  "": "Overview",
+  jobs: "Jobs",
+  nodes: "Nodes",
+  queues: "Queues",
+  reservations: "Reservations",
+  events: "Events",
+};
 
 const panel = (name, title, draw, parameters = {}, more = {}) => ({ name, title, draw, parameters, ...more });
 const filtered = (name, title, draw, { filter, skip }, parameters = {}) =>

@@ -18,7 +18,8 @@ export class Panel {
 
   constructor({ name, title, filter }) {
     const label = `Filter ${title?.toLowerCase()}`;
-    const field = filter && html("input", { type: "search", name: "filter", placeholder: "Filter", "aria-label": label });
+    const field =
+      filter && html("input", { type: "search", name: "filter", placeholder: "Filter", "aria-label": label });
     const heading = title && html("div", { class: "heading" }, html("h2", {}, title), field);
     this.element = html("section", { id: name, "aria-label": title }, heading, this.#problem, this.#body);
     update(this.#body, note("Loading…"));
@@ -42,7 +43,10 @@ export class Panel {
     const [spec, asked] = [this.#spec, performance.now()];
     const signal = AbortSignal.any([request.signal, AbortSignal.timeout(PATIENCE_MS)]);
     const asking = get(spec.name, { ...spec.parameters, ...moment }, signal);
-    const { answer, error } = await asking.then((answer) => ({ answer }), (error) => ({ error }));
+    const { answer, error } = await asking.then(
+      (answer) => ({ answer }),
+      (error) => ({ error }),
+    );
     if (request.signal.aborted) return;
     // So that one panel keeps the server busy for at most a third of the time.
     this.#restUntil = performance.now() + Math.min(2 * (performance.now() - asked), SLOWEST_REFRESH_MS);

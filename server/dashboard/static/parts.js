@@ -55,7 +55,11 @@ export const resource = ({ resource: name, part, text }, marks) =>
 
 export function facts(entries) {
   const given = Object.entries(entries).filter(([, value]) => value || value === 0);
-  return html("dl", {}, given.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  return html(
+    "dl",
+    {},
+    given.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+  );
 }
 
 // `columns` maps each heading to the function that gives a row's cell. A column that is empty throughout is left out.
@@ -69,8 +73,26 @@ export function table(rows, columns) {
   return html(
     "table",
     {},
-    html("thead", {}, html("tr", {}, shown.map(({ heading }) => html("th", { scope: "col" }, heading)))),
-    html("tbody", {}, cells.map((row) => html("tr", {}, shown.map(({ index }) => row[index])))),
+    html(
+      "thead",
+      {},
+      html(
+        "tr",
+        {},
+        shown.map(({ heading }) => html("th", { scope: "col" }, heading)),
+      ),
+    ),
+    html(
+      "tbody",
+      {},
+      cells.map((row) =>
+        html(
+          "tr",
+          {},
+          shown.map(({ index }) => row[index]),
+        ),
+      ),
+    ),
   );
 }
 

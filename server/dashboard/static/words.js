@@ -1,6 +1,11 @@
 // Numbers, times and errors as text.
 
-const UNITS = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 export const count = (number) => number.toLocaleString("en");
 export const noun = (number, singular) => (number === 1 ? singular : `${singular}s`);

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("the dashboard's tests need chromium on the PATH")

@@ -47,6 +47,7 @@ def expect_live(page):
     expect(page.locator("#freshness .badge").first).to_have_text("Live")
 
 
+@pytest.mark.slow
 def test_a_slots_page_follows_it_from_a_node_that_dies_and_nothing_is_ready_once_all_have(page, cluster, keep):
     cluster.join("n1", "n2", peers=1)
     cluster.submit("kv", 1)
@@ -104,6 +105,7 @@ def test_a_jobs_page_has_its_endpoints_and_output_and_what_people_wrote_stays_te
         expect(page.locator("b, i", has_text=re.compile("."))).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_frozen_server_a_network_cut_and_a_deleted_log_are_told_and_clear_by_themselves(page, tmp_path):
     (folder := tmp_path / "log").mkdir()
     peerfold.init(log := folder / "log.db")
@@ -140,6 +142,7 @@ def test_a_file_that_is_deleted_is_stale_and_one_that_changes_is_read_again(page
         expect(page.get_by_role("alert")).to_be_empty()
 
 
+@pytest.mark.slow
 def test_a_changed_token_and_a_trimmed_log_are_told_in_the_pages_own_terms(page, tmp_path):
     peerfold.init(log := tmp_path / "log.db")
     with peerfold.connect(log) as client, closing(open_log(log)) as opened:
@@ -214,7 +217,10 @@ def test_a_backlog_does_not_bring_a_dead_node_back(tmp_path):
                 fetch(f"{url}api/pulse", timeout=2)
             with patch("time.time_ns", return_value=time.time_ns() - 3600 * 10**9):
                 last = opened.append(list(map(pack, beats)))
-        pulse = wait_until(
-            lambda: (each := json.loads(fetch(f"{url}api/pulse")[1]))["offset"] == last and each, "it is read"
-        )
+
+        def caught_up():
+            pulse = json.loads(fetch(f"{url}api/pulse")[1])
+            return pulse["offset"] == last and not pulse["stale"] and pulse
+
+        pulse = wait_until(caught_up, "it has read the backlog")
         assert pulse["all_silent_since"] == pulse["time"]

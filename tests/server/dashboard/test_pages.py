@@ -143,6 +143,7 @@ def test_queues_and_reservations_are_as_the_commands_print_them_and_charted_by_r
     keep("reservations")
 
 
+@pytest.mark.slow
 def test_trouble_among_many_jobs_is_not_crowded_out(page, tmp_path):
     pool = Recorder()
     pool.join("n1", 140, rules=2)
@@ -215,6 +216,7 @@ LEAST_CONTRAST = """() => {
 }"""
 
 
+@pytest.mark.slow
 def test_long_names_and_forty_queues_can_be_read_on_a_phone_in_the_dark_and_by_keyboard(page, tmp_path, keep):
     pool, job = Recorder(), f"clickstream-sessionisation-{'x' * 60}"
     pool.do("configure", queues=[{"name": f"root.team{number}", "guaranteed": {"cpu": 1}} for number in range(40)])

@@ -8,21 +8,34 @@ const SIZE = 1000;
 function chart({ resource, start, edges, peak, peak_text: peakText, series }, verb, colourOf) {
   const x = (edge) => ((SIZE * edge) / edges.at(-1)).toFixed(1);
   const y = (amount) => (SIZE * (1 - amount / peak)).toFixed(1);
-  const outline = (levels) => levels.flatMap((level, at) => [`${x(edges[at])},${y(level)}`, `${x(edges[at + 1])},${y(level)}`]);
+  const outline = (levels) =>
+    levels.flatMap((level, at) => [`${x(edges[at])},${y(level)}`, `${x(edges[at + 1])},${y(level)}`]);
   let below = edges.slice(1).map(() => 0);
   const area = ({ name, values }) => {
     const floor = outline(below).reverse();
     below = below.map((level, at) => level + values[at]);
-    return svg("polygon", { points: [...outline(below), ...floor].join(" "), fill: colourOf(name) }, svg("title", {}, name));
+    return svg(
+      "polygon",
+      { points: [...outline(below), ...floor].join(" "), fill: colourOf(name) },
+      svg("title", {}, name),
+    );
   };
   const caption = `${resource}: up to ${peakText} ${verb}`;
   return html(
     "figure",
     {},
     html("figcaption", {}, caption),
-    svg("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": caption }, series.map(area)),
+    svg(
+      "svg",
+      { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": caption },
+      series.map(area),
+    ),
     html("div", { class: "axis" }, time(start), time(start + edges.at(-1))),
-    html("ul", { class: "legend" }, series.map(({ name }) => html("li", {}, swatch(colourOf(name)), name))),
+    html(
+      "ul",
+      { class: "legend" },
+      series.map(({ name }) => html("li", {}, swatch(colourOf(name)), name)),
+    ),
   );
 }
 
@@ -30,5 +43,9 @@ function chart({ resource, start, edges, peak, peak_text: peakText, series }, ve
 export function charts(all, verb) {
   const names = [...new Set(all.flatMap(({ series }) => series.map(({ name }) => name)))];
   const colourOf = (name) => nthColour(names.indexOf(name));
-  return html("div", { class: "charts" }, all.map((each) => chart(each, verb, colourOf)));
+  return html(
+    "div",
+    { class: "charts" },
+    all.map((each) => chart(each, verb, colourOf)),
+  );
 }

@@ -23,7 +23,10 @@ function outcome(event) {
   return lines([failure && html("span", { class: "error" }, failure), ...event.changes.map(told), more]);
 }
 
-export function drawEvents({ events, earlier, before_submission: beforeSubmission, trimmed_at: trimmedAt }, { parameters }) {
+export function drawEvents(
+  { events, earlier, before_submission: beforeSubmission, trimmed_at: trimmedAt },
+  { parameters },
+) {
   const columns = {
     Time: (event) => momentLink(event.offset, time(event.time)),
     Offset: (event) => html("span", { class: "dim whole" }, count(event.offset)),
@@ -32,17 +35,15 @@ export function drawEvents({ events, earlier, before_submission: beforeSubmissio
   };
   const wayBack = () => {
     if (earlier != null) return link(changed({ until: earlier }), "Earlier events");
-    if (beforeSubmission != null) return link(changed({ until: beforeSubmission }), "Look for earlier jobs of this name");
-    return trimmedAt && dim(`The log has been trimmed, and this server has no events before offset ${count(trimmedAt)}.`);
+    if (beforeSubmission != null)
+      return link(changed({ until: beforeSubmission }), "Look for earlier jobs of this name");
+    return (
+      trimmedAt && dim(`The log has been trimmed, and this server has no events before offset ${count(trimmedAt)}.`)
+    );
   };
   return [
     events.length ? table(events, columns) : note("The log has nothing about it up to this moment."),
-    html(
-      "p",
-      { class: "pager" },
-      parameters.until && link(changed({ until: null }), "Newest events"),
-      wayBack(),
-    ),
+    html("p", { class: "pager" }, parameters.until && link(changed({ until: null }), "Newest events"), wayBack()),
   ];
 }
 
@@ -54,12 +55,19 @@ export function drawLosses({ losses, has_more: hasMore }, { now }) {
     "What moved": ({ moved, more_moved: more }) =>
       moved.length ? lines([...moved.map(move), more > 0 && dim(`and ${count(more)} more`)]) : dim("nothing"),
   };
-  return losses.length > 0 && [table(losses, columns), hasMore && note("Earlier ones are among the ", link(page({ page: "events" }), "events"), ".")];
+  return (
+    losses.length > 0 && [
+      table(losses, columns),
+      hasMore && note("Earlier ones are among the ", link(page({ page: "events" }), "events"), "."),
+    ]
+  );
 }
 
 export function drawOutput({ text, is_local: isLocal }) {
   if (isLocal) return note('It stays on the nodes. A job with output = "shared" has its last lines here.');
   if (text === null) return null;
   const uncoloured = text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
-  return text ? html("div", { class: "output", tabindex: 0 }, html("pre", {}, uncoloured)) : note("None has been stored.");
+  return text
+    ? html("div", { class: "output", tabindex: 0 }, html("pre", {}, uncoloured))
+    : note("None has been stored.");
 }

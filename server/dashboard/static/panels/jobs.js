@@ -2,7 +2,23 @@
 
 import { page } from "../address.js";
 import { html } from "../dom.js";
-import { badge, colour, dim, facts, jobLink, lines, link, meter, momentLink, note, pager, swatch, table, time, timeFrom } from "../parts.js";
+import {
+  badge,
+  colour,
+  dim,
+  facts,
+  jobLink,
+  lines,
+  link,
+  meter,
+  momentLink,
+  note,
+  pager,
+  swatch,
+  table,
+  time,
+  timeFrom,
+} from "../parts.js";
 import { count } from "../words.js";
 import { troubleTable } from "./overview.js";
 
@@ -10,7 +26,8 @@ const FIELDS_SHOWN = 20;
 
 // A job in trouble is never a green "running".
 const state = (job) => badge(job.state === "running" ? (job.trouble ?? job.state) : job.state);
-const readiness = (job) => job.wanted > 0 && html("span", { class: "whole" }, `${count(job.ready)} of ${count(job.wanted)}`);
+const readiness = (job) =>
+  job.wanted > 0 && html("span", { class: "whole" }, `${count(job.ready)} of ${count(job.wanted)}`);
 const startLabel = (job) => (job.schedule ? "Next run due" : "Estimated start");
 
 export function drawJobs(found, spec) {
@@ -32,7 +49,12 @@ export function drawJobs(found, spec) {
   return [
     found.total ? table(found.rows, columns) : note(spec.parameters.search ? "No job matches." : "There are no jobs."),
     pager(found, spec),
-    isForgotten && note("A job that ended long ago is only in the log: ", link(page({ job: sought }), `look there for ${sought}`), "."),
+    isForgotten &&
+      note(
+        "A job that ended long ago is only in the log: ",
+        link(page({ job: sought }), `look there for ${sought}`),
+        ".",
+      ),
   ];
 }
 
@@ -64,11 +86,20 @@ export function drawJob(job, { now }) {
 }
 
 export function drawProspects({ remedies, has_nodes: hasNodes, not_larger: notLarger }) {
-  const list = (texts) => html("ul", {}, texts.map((text) => html("li", {}, text)));
+  const list = (texts) =>
+    html(
+      "ul",
+      {},
+      texts.map((text) => html("li", {}, text)),
+    );
   if (notLarger) return list(Object.entries(notLarger).map(([task, reason]) => `${task} ${reason}`));
   if (!remedies) return null;
   if (remedies.length) return list(remedies.map((remedy) => `It would start if ${remedy}.`));
-  return note(hasNodes ? "Neither more nodes like the present ones nor the end of one of the largest jobs would let it start." : "The cluster has no nodes.");
+  return note(
+    hasNodes
+      ? "Neither more nodes like the present ones nor the end of one of the largest jobs would let it start."
+      : "The cluster has no nodes.",
+  );
 }
 
 // The server lists a task after all that it follows.
@@ -78,7 +109,11 @@ export function drawTasks({ tasks }) {
       "li",
       { class: "card" },
       html("strong", {}, task.name),
-      lines([task.after.length > 0 && dim(`after ${task.after.join(", ")}`), `wants ${task.wants}`, task.placed != null && `has ${count(task.placed)}`]),
+      lines([
+        task.after.length > 0 && dim(`after ${task.after.join(", ")}`),
+        `wants ${task.wants}`,
+        task.placed != null && `has ${count(task.placed)}`,
+      ]),
     );
   return tasks.length > 0 && html("ol", { class: "cards" }, tasks.map(box));
 }
@@ -87,7 +122,10 @@ export function drawRevisions({ revisions }) {
   const value = (given) => html("code", {}, given === null ? "(not set)" : JSON.stringify(given));
   const change = ({ field, from, to }) => [`${field}: `, value(from), " → ", value(to)];
   const changes = ({ fields }) =>
-    lines([...fields.slice(0, FIELDS_SHOWN).map(change), fields.length > FIELDS_SHOWN && dim(`and ${count(fields.length - FIELDS_SHOWN)} more`)]);
+    lines([
+      ...fields.slice(0, FIELDS_SHOWN).map(change),
+      fields.length > FIELDS_SHOWN && dim(`and ${count(fields.length - FIELDS_SHOWN)} more`),
+    ]);
   return (
     revisions.length > 0 &&
     table(revisions, {

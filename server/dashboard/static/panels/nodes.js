@@ -21,9 +21,23 @@ function card(node) {
   return html(
     "li",
     { class: "card" },
-    html("div", { class: "heading" }, html("strong", {}, nodeLink(node.name)), node.state !== "ready" && badge(node.state)),
-    dim([`${peersInUse(node)} peers`, node.zone && `zone ${node.zone}`, gpus && `${gpus} cordoned`, node.reason].filter(Boolean).join(" · ")),
-    html("div", { class: "squares", "aria-hidden": "true" }, node.workers.map(square), node.peers > node.workers.length && "…"),
+    html(
+      "div",
+      { class: "heading" },
+      html("strong", {}, nodeLink(node.name)),
+      node.state !== "ready" && badge(node.state),
+    ),
+    dim(
+      [`${peersInUse(node)} peers`, node.zone && `zone ${node.zone}`, gpus && `${gpus} cordoned`, node.reason]
+        .filter(Boolean)
+        .join(" · "),
+    ),
+    html(
+      "div",
+      { class: "squares", "aria-hidden": "true" },
+      node.workers.map(square),
+      node.peers > node.workers.length && "…",
+    ),
     node.resources.map((each) => resource(each)),
   );
 }
@@ -46,6 +60,10 @@ export function drawNode(node, { now }) {
       Cordoned: cordonedGpus(node),
     }),
     node.troubles.length > 0 ? troubleTable(node.troubles, now) : node.reason && html("p", {}, node.reason),
-    html("div", { class: "resources" }, node.resources.map((each) => resource(each))),
+    html(
+      "div",
+      { class: "resources" },
+      node.resources.map((each) => resource(each)),
+    ),
   ];
 }

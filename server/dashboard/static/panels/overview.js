@@ -18,9 +18,14 @@ export function drawTotals(totals) {
       figure(count(totals.running), `${noun(totals.running, "job")} running`, remark(totals.waiting, "waiting")),
       figure(`${count(totals.ready)} of ${count(totals.workers)}`, "workers ready"),
       totals.items > 0 && figure(count(totals.items), `${noun(totals.items, "item")} running`),
-      html("div", { class: "resources" }, totals.resources.map((each) => resource(each))),
+      html(
+        "div",
+        { class: "resources" },
+        totals.resources.map((each) => resource(each)),
+      ),
     ),
-    !totals.at_rest && note(badge("not at rest", "wary"), " Work is left for the next entries, so workers may yet start and stop."),
+    !totals.at_rest &&
+      note(badge("not at rest", "wary"), " Work is left for the next entries, so workers may yet start and stop."),
   ];
 }
 

@@ -18,7 +18,8 @@ export function drawUsage(found, { parameters }) {
 }
 
 export function drawQueues(found, spec) {
-  const use = ({ parts, ...each }) => resource({ ...each, part: parts.usage }, { guaranteed: parts.guaranteed, max: parts.max });
+  const use = ({ parts, ...each }) =>
+    resource({ ...each, part: parts.usage }, { guaranteed: parts.guaranteed, max: parts.max });
   const columns = {
     Queue: (queue) => link(page({ page: "jobs", filter: queue.name }), queue.name),
     Running: (queue) => count(queue.running),
@@ -29,7 +30,11 @@ export function drawQueues(found, spec) {
     Limits: (queue) => lines(queue.limits),
   };
   if (!found.total) return note("No queue matches.");
-  return [table(found.rows, columns), pager(found, spec), note("A bar is the whole cluster. Its red mark is the max, and the other one the guarantee.")];
+  return [
+    table(found.rows, columns),
+    pager(found, spec),
+    note("A bar is the whole cluster. Its red mark is the max, and the other one the guarantee."),
+  ];
 }
 
 export function drawReservations(found, spec) {
