@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 import typer
@@ -13,6 +13,7 @@ from rich.cells import cell_len
 from .terminal import plain
 
 _GAP = "  "
+_NARROWEST_TEXT = 20
 _COLOURS = {
     "running": "green",
     "active": "green",
@@ -27,32 +28,45 @@ _COLOURS = {
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """On a terminal, long cells are wrapped. In a pipe, a row stays on one line for grep."""
+    """In a pipe, a row stays on one line for grep. On a terminal, cells are wrapped between their words.
+
+    If that leaves the last column too narrow, as it does a job's reason, its text goes below the row.
+    """
     table = [headings, *([plain(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-    if is_terminal := sys.stdout.isatty():
-        widths = _narrowed(widths, shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1))
+    is_terminal, columns = sys.stdout.isatty(), list(zip(*table, strict=True))
+    room = shutil.get_terminal_size().columns if is_terminal else sys.maxsize
+    widths = _widths(columns, room)
+    if is_last_below := len(columns) > 1 and widths[-1] < min(_NARROWEST_TEXT, _widest(columns[-1])):
+        widths = _widths(columns[:-1], room)
     has_colour = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for row in table:
-        for line in _lines(row, widths):
+        for line in zip_longest(*map(_wrapped, row, widths), fillvalue=""):
             padding = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
             texts = [_styled(text, is_heading=row is headings) for text in line] if has_colour else line
             print(_GAP.join(text + spaces for text, spaces in zip(texts, padding, strict=True)).rstrip())
+        if is_last_below and row is not headings and row[-1] not in ("", "-"):
+            print(textwrap.indent(textwrap.fill(f"{headings[-1].lower()}: {row[-1]}", max(room - len(_GAP), 1)), _GAP))
 
 
-def _narrowed(widths: list[int], room: int) -> list[int]:
-    """The widest columns give way."""
-    fitting = (most for most in range(room, 0, -1) if sum(min(width, most) for width in widths) <= room)
-    most = next(fitting, 1)
-    return [min(width, most) for width in widths]
+def _widest(texts: Iterable[str]) -> int:
+    return max(map(cell_len, texts), default=0)
 
 
-def _lines(row: Sequence[str], widths: Sequence[int]) -> Iterator[Sequence[str]]:
-    wrapped = (
-        [cell] if cell_len(cell) <= width else textwrap.wrap(cell, max(1, width * len(cell) // cell_len(cell)))
-        for cell, width in zip(row, widths, strict=True)
+def _widths(columns: Sequence[Sequence[str]], room: int) -> list[int]:
+    """The widest columns give way, down to their longest words. Only a very long word is broken."""
+    wanted, room = list(map(_widest, columns)), room - len(_GAP) * (len(columns) - 1)
+    if sum(wanted) <= room:
+        return wanted
+    least = [min(_widest(" ".join(column).split()), _NARROWEST_TEXT) for column in columns]
+    narrowed = (
+        [max(low, min(high, most)) for low, high in zip(least, wanted, strict=True)] for most in range(room, 0, -1)
     )
-    return zip_longest(*wrapped, fillvalue="")
+    return next((widths for widths in narrowed if sum(widths) <= room), least)
+
+
+def _wrapped(cell: str, width: int) -> list[str]:
+    """Some characters take two places."""
+    return [cell] if cell_len(cell) <= width else textwrap.wrap(cell, max(1, width * len(cell) // cell_len(cell)))
 
 
 def _styled(text: str, *, is_heading: bool) -> str:

@@ -82,6 +82,12 @@ def _slot() -> Slot:
             raise Invalid(f"{shown(_text('slot'))} is not of the form JOB/TASK/SLOT")
 
 
+def _subject() -> Filter:
+    if "slot" in request.args:
+        return Filter(job=_slot().job, slot=_slot())
+    return Filter(job=_text("job") or None, node=_text("node") or None)
+
+
 class _Api:
     """A request is about the log's end, or else about an `offset`, and then perhaps a `time` before the next entry."""
 
@@ -134,12 +140,12 @@ class _Api:
         return {"at": format_time(time), "offset": replica.offset, "time": time}
 
     def step(self) -> Table:
-        """From the log's end, the step back is to its last event."""
+        """To an event of the page's subject. From the log's end, the step back is to the last."""
         with self._reading() as past:
             offset = past.offset_of(read_moment(_text("at") or None))
             end = self._source.newest().replica.offset
             start = end + 1 if offset is None else min(offset, end + 1)
-            return {"offset": history.neighbour(past, start, end, is_later=_text("to") == "later")}
+            return {"offset": history.neighbour(past, _subject(), start, end, is_later=_text("to") == "later")}
 
     def totals(self) -> Table:
         return overview.totals(self._scene())
@@ -154,8 +160,7 @@ class _Api:
             return history.losses(past, scene)
 
     def events(self) -> Table:
-        slot, replica = _slot() if "slot" in request.args else None, self._scene().replica
-        wanted = Filter(job=slot.job if slot else _text("job") or None, slot=slot, node=_text("node") or None)
+        replica, wanted = self._scene().replica, _subject()
         with self._reading() as past:
             return history.events(past, replica, wanted, until=_number("until"), count=_listing().rows)
 
@@ -198,8 +203,8 @@ class _Api:
         return found | {"row": nodes.slot_row(scene, slot) if slot.job in scene.replica.jobs else None}
 
     def output(self) -> Table:
-        scene, slot = self._scene(), _slot() if "slot" in request.args else None
-        job = scene.replica.jobs.get(slot.job if slot else _text("job"))
+        scene, subject = self._scene(), _subject()
+        job, slot = scene.replica.jobs.get(subject.job or ""), subject.slot
         if job is None or not job.spec.shares_output or not self._source.past.is_live:
             return {"text": None, "is_local": job is not None and not job.spec.shares_output and not job.spec.schedule}
         with self._reading() as past:

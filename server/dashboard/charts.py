@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ...replica.state import Replica
 from ...scheduler.model.machine import PEERS
 from ...scheduler.model.quantities import format_quantity
 from .listing import natural
@@ -28,11 +29,14 @@ class Charts:
         for resource, amount in amounts.items():
             self._jumps[resource][series].append((min(max(time, self._start), self._end) - self._start, sign * amount))
 
-    def described(self) -> list[Table]:
+    def described(self, replica: Replica) -> list[Table]:
+        """Each is drawn against what this cluster has."""
+        capacity = replica.schedule.fleet.capacity()
         resources = sorted(self._jumps, key=lambda resource: (resource == PEERS, resource))
-        return [chart for resource in resources if (chart := self._chart(resource))["series"]]
+        charts = (self._chart(resource, capacity.get(resource, 0)) for resource in resources)
+        return [chart for chart in charts if chart["series"]]
 
-    def _chart(self, resource: str) -> Table:
+    def _chart(self, resource: str, capacity: int) -> Table:
         """It is exact while there are few jumps. With more, each stretch has its mean."""
         by_series, length = self._jumps[resource], self._end - self._start
         times, totals = _levels([jump for jumps in by_series.values() for jump in jumps], length)
@@ -47,8 +51,9 @@ class Charts:
             "resource": resource,
             "start": self._start,
             "edges": edges.tolist(),
-            "peak": peak,
-            "peak_text": format_quantity(resource, peak),
+            "top": max(peak, capacity),
+            "peak": format_quantity(resource, peak),
+            "capacity": format_quantity(resource, capacity),
             "series": [{"name": name, "values": values.round(1).tolist()} for name, values in shown.items()],
         }
 

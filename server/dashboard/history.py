@@ -1,13 +1,13 @@
 """What has happened up to a moment, from the index of history."""
 
-from collections.abc import Iterator
 from itertools import islice
+from typing import TypeGuard
 
 from ...client.history import indexed
 from ...client.history.index.rows import may_pass, mentions, touches_a_job
 from ...client.history.index.standing import standing_of
 from ...client.history.moment import Moment, Past
-from ...replica.changes import NodeLeft
+from ...replica.changes import Change, NodeLeft
 from ...replica.event import Event
 from ...replica.language.commands import Evict, Leave
 from ...replica.slot import Slot
@@ -20,6 +20,8 @@ from .listing import natural
 from .scene import Scene, Table
 
 _CHANGES_SHOWN, _LOSSES_SHOWN, _MOVES_SHOWN = 12, 10, 20
+_MOST_CHANGES = 2000
+"""Of the event that is asked for by its offset."""
 _LOSS_SHOWN_FOR = TIME_UNITS["d"]
 
 
@@ -31,25 +33,27 @@ def events(past: Past, replica: Replica, wanted: Filter, *, until: int | None, c
     backwards = indexed.read_back(past, range(first, last + 1), may_pass(wanted))
     found = list(islice(filter(None, (tell(event, wanted) for event, _ in backwards)), count + 1))
     return {
-        "events": list(map(_abridged, found[:count])),
+        "events": [
+            _abridged(each, _MOST_CHANGES if each["offset"] == until else _CHANGES_SHOWN) for each in found[:count]
+        ],
         "earlier": found[count]["offset"] if found[count:] else None,
         "before_submission": first - 1 if first > earliest else None,
         "trimmed_at": earliest or None,
     }
 
 
-def _abridged(event: Table) -> Table:
+def _abridged(event: Table, most: int) -> Table:
     changes = event["changes"]
-    return event | {"changes": changes[:_CHANGES_SHOWN], "more_changes": max(0, len(changes) - _CHANGES_SHOWN)}
+    return event | {"changes": changes[:most], "more_changes": max(0, len(changes) - most)}
 
 
-def neighbour(past: Past, offset: int, end: int, *, is_later: bool) -> int | None:
+def neighbour(past: Past, wanted: Filter, offset: int, end: int, *, is_later: bool) -> int | None:
     """The offset of the nearest event before or after this one."""
     if is_later:
-        found = indexed.read(past, range(max(offset + 1, past.earliest()), end + 1))
+        found = indexed.read(past, range(max(offset + 1, past.earliest()), end + 1), may_pass(wanted))
     else:
-        found = indexed.read_back(past, range(past.earliest(), offset))
-    return next((event.offset for event, _ in found), None)
+        found = indexed.read_back(past, range(past.earliest(), offset), may_pass(wanted))
+    return next((event.offset for event, _ in found if tell(event, wanted)), None)
 
 
 def _offsets_of_last(past: Past, scene: Scene, period: int) -> range:
@@ -66,35 +70,56 @@ def _first_offset_from(past: Past, time: int) -> int:
     return 0 if before is None else before + 1
 
 
+def _trimmed_within(past: Past, offsets: range) -> int | None:
+    """The time before which the log has nothing, if that has cut them short."""
+    earliest = past.earliest()
+    return past.time_at(earliest - 1) if earliest and offsets.start <= earliest else None
+
+
 def losses(past: Past, scene: Scene) -> Table:
-    """The nodes that were evicted or have crashed in the last day, the latest first."""
-    backwards = indexed.read_back(
-        past, _offsets_of_last(past, scene, _LOSS_SHOWN_FOR), mentions(Evict.name, Leave.name)
-    )
-    lost = (_loss(scene, event, node) for event, _ in backwards for node in _lost_in(event))
+    """The nodes that have gone in the last day, the latest first. One that left in order with no workers is no loss."""
+    offsets = _offsets_of_last(past, scene, _LOSS_SHOWN_FOR)
+    backwards = indexed.read_back(past, offsets, mentions(Evict.name, Leave.name, Cause.NODE_LOST.value))
+    lost = (_loss(scene, event, *each) for event, _ in backwards for each in _lost_in(event).items())
     found = list(islice(lost, _LOSSES_SHOWN + 1))
-    return {"losses": found[:_LOSSES_SHOWN], "has_more": len(found) > _LOSSES_SHOWN}
+    return {
+        "losses": found[:_LOSSES_SHOWN],
+        "has_more": len(found) > _LOSSES_SHOWN,
+        "trimmed_until": _trimmed_within(past, offsets),
+    }
 
 
-def _lost_in(event: Event) -> Iterator[str]:
-    left = (change for change in event.changes if isinstance(change, NodeLeft))
-    return (change.node for change in left if change.evicted or event.reports_crash)
+def _is_loss(change: Change) -> TypeGuard[Move]:
+    return isinstance(change, Move) and not change.started and change.cause is Cause.NODE_LOST
 
 
-def _loss(scene: Scene, event: Event, node: str) -> Table:
-    moves = [(Slot(each.job, each.task, each.slot), each) for each in event.changes if isinstance(each, Move)]
-    went_to = {slot: move.node for slot, move in moves if move.started}
-    lost = [slot for slot, move in moves if not move.started and move.cause is Cause.NODE_LOST]
-    lost.sort(key=lambda slot: natural(str(slot)))
+def _lost_in(event: Event) -> dict[str, str]:
+    """Each node, with how it went."""
+    lost = {move.node: "did not return from its hold" for move in filter(_is_loss, event.changes)}
+    for change in event.changes:
+        if isinstance(change, NodeLeft) and (change.evicted or event.reports_crash):
+            lost[change.node] = "was evicted" if change.evicted else "crashed"
+        elif isinstance(change, NodeLeft) and change.node in lost:
+            lost[change.node] = "left"
+    return lost
+
+
+def _loss(scene: Scene, event: Event, node: str, how: str) -> Table:
+    went_to = {_slot_of(each): each.node for each in event.changes if isinstance(each, Move) and each.started}
+    lost = [_slot_of(move) for move in filter(_is_loss, event.changes) if move.node == node]
     return {
         "node": node,
         "offset": event.offset,
         "time": event.time,
-        "how": "crashed" if event.reports_crash else "was evicted",
+        "how": how,
         "is_back": node in scene.replica.members,
-        "moved": [{"slot": str(slot), "to": went_to.get(slot)} for slot in lost[:_MOVES_SHOWN]],
+        "moved": [{"slot": slot, "to": went_to.get(slot)} for slot in sorted(lost, key=natural)[:_MOVES_SHOWN]],
         "more_moved": max(0, len(lost) - _MOVES_SHOWN),
     }
+
+
+def _slot_of(move: Move) -> str:
+    return str(Slot(move.job, move.task, move.slot))
 
 
 def usage(past: Past, scene: Scene, period: int) -> Table:
@@ -113,4 +138,4 @@ def usage(past: Past, scene: Scene, period: int) -> Table:
             if standing.holds:
                 charts.add(standing.queue or "", event.time, standing.holds)
                 held[name] = standing
-    return {"charts": charts.described()}
+    return {"charts": charts.described(scene.replica), "trimmed_until": _trimmed_within(past, offsets)}

@@ -24,6 +24,7 @@ from .scene import Scene, Table
 
 _UNKNOWN = "unknown"
 """In place of the trouble of a job that has workers on a silent node."""
+_URGENCY = [*(kind.value for kind in trouble.Kind), _UNKNOWN, None]
 _STATES = [JobState.WAITING, JobState.RUNNING, JobState.SCHEDULED, JobState.FAILED, JobState.COMPLETED, JobState.KILLED]
 
 
@@ -39,7 +40,12 @@ def list_jobs(scene: Scene, listing: Listing) -> Table:
         return listing.matches(name, job.state, worst.get(name), queue_of(replica, job), *people)
 
     def order(name: str) -> tuple[object, ...]:
-        return name != listing.search, name not in worst, _STATES.index(replica.jobs[name].state), natural(name)
+        return (
+            name != listing.search,
+            _URGENCY.index(worst.get(name)),
+            _STATES.index(replica.jobs[name].state),
+            natural(name),
+        )
 
     names = [name for name, job in replica.jobs.items() if not listing.search or matches(name, job)]
     return listing.page(sorted(names, key=order), lambda name: _summary(scene, replica.jobs[name], worst.get(name)))
@@ -51,8 +57,6 @@ def _summary(scene: Scene, job: Job, worst: str | None) -> Table:
     waits = job.state is JobState.WAITING
     reason = why_waiting(replica, job, reasons_of(replica)) if waits else job.ending
     note = reason or notes.job_note(describe_deployment(replica, job))
-    is_running = job.state is JobState.RUNNING
-    counts = [each for each in count_slots(replica, job) if each.task not in job.arrays] if is_running else []
     return {
         **batch,
         "id": name,
@@ -60,7 +64,7 @@ def _summary(scene: Scene, job: Job, worst: str | None) -> Table:
         "queue": queue_of(replica, job),
         "user": job.tenure.user,
         "ready": scene.ready(name),
-        "wanted": sum(each.wanted for each in counts),
+        "wanted": scene.wanted(job),
         "wants": [f"{task.name}: {_wants(task)}" for task in job.spec.tasks] if waits else [],
         "notes": list(filter(None, [note, notes.items_note(batch), notes.schedule_note(batch, None)])),
         "estimated_start": scene.estimated_starts().get(name) if waits else next_run(replica, job),
@@ -124,8 +128,12 @@ def prospects(scene: Scene, name: str) -> Table:
     replica, job = scene.replica, scene.replica.jobs.get(name)
     if job and job.waits_for_room:
         return {"remedies": scene.remedies(name), "has_nodes": bool(replica.members)}
-    can_grow = job and job.state is JobState.RUNNING and any(task.low < task.high for task in job.spec.tasks)
+    can_grow = job and job.state is JobState.RUNNING and any(map(_is_elastic, job.spec.tasks))
     return {"not_larger": reasons_of(replica).why_not_larger(name)} if can_grow else {}
+
+
+def _is_elastic(task: TaskSpec) -> bool:
+    return task.low < task.high and not task.items
 
 
 def slots_of(scene: Scene, name: str, listing: Listing) -> Table:

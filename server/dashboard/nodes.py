@@ -55,8 +55,11 @@ def _squares(scene: Scene, name: str) -> Iterator[Table | None]:
 
 def slot_row(scene: Scene, slot: Slot) -> Table:
     row = describe_slot(scene.replica, scene.replica.jobs[slot.job], slot)
-    is_in_doubt = row["token"] is not None and row["node"] in scene.silent
-    return row | {"name": str(slot), "job": slot.job, "state": "unknown" if is_in_doubt else row["state"]}
+    if row["token"] is not None and row["node"] in scene.silent:
+        row["state"] = "unknown"
+    elif row["item"] is not None and row["state"] in ("starting", "ready"):
+        row["state"] = "running"  # nothing waits for an item to be ready
+    return row | {"name": str(slot), "job": slot.job}
 
 
 def about_node(scene: Scene, name: str) -> Table:

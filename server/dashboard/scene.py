@@ -12,10 +12,12 @@ from attrs import evolve, field, frozen
 from ...client.dry_run.remedies import remedies
 from ...client.history.moment import Past
 from ...log.protocol import LogError
+from ...replica.job_state import Job, JobState
 from ...replica.limits import HEALTHY_RUN_MS
 from ...replica.state import Replica, Tally
 from ...replica.views.forecast import estimated_starts
 from ...replica.views.operations import describe_service
+from ...replica.views.tasks import count_slots
 
 Table = dict[str, Any]
 
@@ -41,6 +43,21 @@ class Scene:
     def ready(self, job: str) -> int:
         """How many of its workers are, and are on nodes that are heard."""
         return self.replica.tallies.get(job, Tally()).ready - self.unconfirmed[job]
+
+    def wanted(self, job: Job) -> int:
+        """How many ready workers it should have. Items are not counted."""
+        counts = count_slots(self.replica, job) if job.state is JobState.RUNNING else ()
+        return sum(each.wanted for each in counts if each.task not in job.arrays)
+
+    @cached_property
+    def held(self) -> dict[str, Counter[str]]:
+        """By job, how many of its slots are held for each absent node."""
+        replica, held = self.replica, dict[str, Counter[str]]()
+        for node in replica.operations.held:
+            if node not in replica.members and node in replica.schedule.fleet.rows:
+                for worker in replica.schedule.fleet.workers_on(node):
+                    held.setdefault(worker.job, Counter())[node] += 1
+        return held
 
     def service(self, node: str) -> Table:
         """A hold is counted down also between entries."""

@@ -76,7 +76,7 @@ def list_reservations(scene: Scene, listing: Listing) -> Table:
             charts.add(name, span.start, dict(span.resources))
             charts.add(name, span.end, dict(span.resources), sign=-1)
     names = sorted(plans, key=lambda name: (plans[name].spans[0].start, natural(name)))
-    return listing.page(names, row) | {"charts": charts.described()}
+    return listing.page(names, row) | {"charts": charts.described(replica)}
 
 
 def _described(span: Span) -> Table:

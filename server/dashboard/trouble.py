@@ -1,5 +1,6 @@
 """What is wrong with a cluster, the worst first."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from itertools import groupby
@@ -26,6 +27,7 @@ class Kind(Enum):
     """In order of urgency."""
 
     BUG = "bug"
+    NO_NODES = "no nodes"
     SILENT = "silent"
     HALTED = "halted"
     CRASHING = "crashing"
@@ -33,6 +35,7 @@ class Kind(Enum):
     STOPPED = "stopped"
     UNPLACED = "unplaced"
     FAILED = "failed"
+    ITEMS_FAILED = "items failed"
     REVERTED = "reverted"
     ABSENT = "absent"
     STUCK = "stuck"
@@ -56,6 +59,8 @@ class Trouble(NamedTuple):
 def troubles(scene: Scene) -> list[Trouble]:
     replica = scene.replica
     found = [Trouble(Kind.BUG, replica.trouble)] if replica.trouble else []
+    if not replica.members:
+        found.append(Trouble(Kind.NO_NODES, "the cluster has no node, so nothing runs"))
     found += (each for node in replica.schedule.fleet.rows for each in of_node(scene, node))
     found += (each for job in replica.jobs.values() for each in of_job(scene, job))
     return in_order(found)
@@ -90,8 +95,14 @@ def of_node(scene: Scene, node: str) -> Iterator[Trouble]:
         yield Trouble(Kind.SILENT, text, node=node, since=scene.silent[node])
     elif node not in replica.members:
         yield Trouble(Kind.ABSENT, scene.service(node)["reason"] or "it is no member", node=node)
-    elif (node, False) in replica.operations.drains:
-        yield Trouble(Kind.STUCK, f"its drain has not begun: {scene.service(node)['reason']}", node=node)
+    elif (node, False) in replica.operations.drains or _drain_awaits_a_halted_job(scene, node):
+        yield Trouble(Kind.STUCK, f"its drain can't go on: {scene.service(node)['reason']}", node=node)
+
+
+def _drain_awaits_a_halted_job(scene: Scene, node: str) -> bool:
+    replica = scene.replica
+    workers = replica.schedule.fleet.workers_on(node) if (node, True) in replica.operations.drains else ()
+    return any((rollout := replica.jobs[each.job].deployment.rollout) and rollout.halted for each in workers)
 
 
 def of_job(scene: Scene, job: Job) -> Iterator[Trouble]:
@@ -111,9 +122,11 @@ def of_job(scene: Scene, job: Job) -> Iterator[Trouble]:
         yield Trouble(Kind.UNPLACED, f"it has no room on {counted(lacking, 'node')}", job=name)
     for slot in job.unplaced(replica.schedule):
         yield Trouble(Kind.UNPLACED, "no node has room for it", job=name, slot=slot)
+    for node, slots in scene.held.get(name, Counter[str]()).items():
+        yield Trouble(Kind.ABSENT, f"nothing runs in the {counted(slots, 'slot')} held for it", job=name, node=node)
     for task, array in job.arrays.items():
         if array.failed:
-            yield Trouble(Kind.FAILED, f"{counted(array.failed, 'item')} of {task} failed for good", job=name)
+            yield Trouble(Kind.ITEMS_FAILED, f"{counted(array.failed, 'item')} of {task} failed for good", job=name)
     if job.state is JobState.RUNNING:
         crashing = {each.slot: each for each in _crashing(scene, job)}
         yield from crashing.values()
@@ -137,9 +150,9 @@ def _crashing(scene: Scene, job: Job) -> Iterator[Trouble]:
         else:
             is_down = job.peer_of(scene.replica.schedule, slot) is not None
         if is_down:
-            times = f"crashed {exits.streak} times in a row, and last " * (exits.streak > 1)
+            text = f"it {exits.ending}" + f", which makes {exits.streak} crashes in a row" * (exits.streak > 1)
             last = job.last_runs.get(slot)
-            yield Trouble(Kind.CRASHING, f"it {times}{exits.ending}", job=slot.job, slot=slot, node=last and last.node)
+            yield Trouble(Kind.CRASHING, text, job=slot.job, slot=slot, node=last and last.node)
 
 
 def _unhealthy(scene: Scene, job: Job) -> Iterator[Trouble]:
@@ -157,7 +170,7 @@ def _why_unhealthy(scene: Scene, job: Job, slot: Slot, holder: Holder) -> str | 
     if holder.ready or holder.item is not None or is_stopping or not gates_of(replica).replaces_unready_workers:
         return None
     if (starting := replica.starting.get(slot.job)) is None or slot not in starting:
-        return "it was ready, and no longer is"
+        return "it was ready, and no longer is; its history says why"
     if replica.clock - starting[slot] > job.spec.ready_timeout:
         return f"it is not ready, past its ready_timeout of {format_duration(job.spec.ready_timeout)}"
     return None

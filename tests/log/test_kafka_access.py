@@ -49,11 +49,11 @@ class Site:
         with self.broker.admin() as admin:
             admin.create_topics(dict.fromkeys(topics or self.topics, options), wait_for_metadata=True)
 
-    def log_in(self, operations, on_snapshots=None, code=(), output=()):
+    def log_in(self, operations, on_snapshots=None, code=(), output=(), index=()):
         """As a new user, who has these ACLs on the first two topics, those given for the others, and no more."""
         self.user = f"user-{uuid.uuid4().hex[:8]}"
-        topics = [*self.topics, f"{self.topic}.code", f"{self.topic}.output"]
-        grants = zip(topics, [operations, on_snapshots or operations, code, output], strict=True)
+        topics = [*self.topics, *(f"{self.topic}.{section}" for section in ("code", "output", "index"))]
+        grants = zip(topics, [operations, on_snapshots or operations, code, output, index], strict=True)
         acls = [self._allow(operation, topic) for topic, granted in grants for operation in granted]
         if acls:
             with self.broker.admin() as admin:
@@ -124,14 +124,23 @@ def test_the_documented_acls_are_enough_on_topics_that_an_administrator_made(sit
     assert "crawl" in cli("status", "--log", site.address).stdout
 
 
-def test_the_documented_acls_are_enough_for_code_and_output(site, tmp_path):
+def test_the_documented_acls_are_enough_for_code_output_and_the_index(site, tmp_path):
     site.make()
     site.log_in(NODE, code={"Describe"}, output={"Describe"})
     warnings = cli("init", "--log", site.address).stderr
     assert f"--create --topic {site.topic}.code --partitions 2 " in warnings
     assert re.search(rf"--topic {site.topic}.output --partitions 16 .*retention.bytes={64 << 20} ", warnings)
-    site.log_in(NODE, code={"Describe", "DescribeConfigs", "Create"}, output={"Describe", "Create"})
+    making = {"Describe", "DescribeConfigs", "Create"}
+    site.log_in(NODE, code=making, output={"Describe", "Create"}, index=making)
     assert cli("init", "--log", site.address).stderr == ""
+
+    site.log_in(NODE, index={"Read", "Write", "Delete"})
+    assert "1 block had to be written" in cli("index", "--log", site.address).stdout
+    site.log_in({"Read"}, index={"Read"})
+    told = cli("events", "--log", site.address)
+    site.log_in({"Read"})
+    slower = cli("events", "--log", site.address)
+    assert (slower.stdout, told.stderr) == (told.stdout, "") and f"grant Read on {site.topic}.index" in slower.stderr
 
     site.log_in(NODE, code={"Read"}, output={"Write"})
     (nodes_token := tmp_path / "nodes-token").write_text(site.token_file.read_text())

@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 import { badge, dim, time } from "./parts.js";
-import { count, sentence } from "./words.js";
+import { sentence } from "./words.js";
 
 // `contact` has the server's last `pulse`, when that `came`, and the `error` of any later attempt.
 export function staleness({ pulse, came, error }) {
@@ -10,7 +10,7 @@ export function staleness({ pulse, came, error }) {
   if (error) {
     const since = pulse ? ["Nothing here has been updated since ", time(came), ". "] : [];
     if (error.status === 401)
-      return ["The server does not accept this browser's token. ", since, reload, " to enter it anew."];
+      return ["The server does not accept this browser's access token. ", since, reload, " to enter it anew."];
     return ["The server does not answer. ", since, "Check your network; this page keeps trying."];
   }
   if (pulse.stale)
@@ -41,7 +41,7 @@ export function freshness({ pulse }, { moment, isPast, isStale }) {
 }
 
 const where = (at, offset) =>
-  offset < 0 ? dim("The log is empty") : html("span", {}, time(at), dim(` · offset ${count(offset)}`));
+  offset < 0 ? dim("The log is empty") : html("span", {}, time(at), dim(` · offset ${offset}`));
 
 function agreement(pulse, isStale) {
   if (pulse.dissenters.length) return badge("Digests differ", "bad");

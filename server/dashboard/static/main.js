@@ -14,6 +14,8 @@ const MOMENT_PATIENCE_MS = 120_000;
 const contact = { pulse: null, came: null, error: null };
 let panels = [];
 let shownTitle = null;
+// After Back, a page is only as long as it was once its panels are there.
+let scrollToRestore = null;
 // What the address's `at` stands for. Until the server has said so it has no `moment`, and perhaps an `error`.
 let past = null;
 // Each click on an arrow waits for the one before.
@@ -34,6 +36,10 @@ function drawHeader() {
   const isWaiting = !past?.error && panels.some((panel) => panel.element.ariaBusy === "true");
   const isLoading = steps.waiting > 0 || isWaiting;
   byId("loading").textContent = isLoading && !contact.error ? "Loading…" : "";
+  if (!isLoading && scrollToRestore != null) {
+    scrollTo(0, scrollToRestore);
+    scrollToRestore = null;
+  }
   byId("panels").hidden = Boolean(past?.error);
   byId("later").disabled = byId("latest").disabled = !past;
 }
@@ -85,6 +91,7 @@ function show() {
 
 function go(address) {
   const before = shownTitle;
+  history.replaceState({ scrollY }, "");
   if (address !== location.search) history.pushState(null, "", address);
   show();
   if (shownTitle !== before) {
@@ -98,7 +105,7 @@ async function step(to) {
   try {
     const { offset } = await get(
       "step",
-      { to, at: past?.moment?.offset ?? past?.at },
+      { to, at: past?.moment?.offset ?? past?.at, ...pageOf(view()).subject },
       AbortSignal.timeout(MOMENT_PATIENCE_MS),
     );
     if (past === from && (offset != null || to === "later")) go(atMoment(offset));
@@ -156,6 +163,9 @@ addEventListener("click", (event) => {
   event.preventDefault();
   go(anchor.getAttribute("href"));
 });
-addEventListener("popstate", show);
+addEventListener("popstate", ({ state }) => {
+  scrollToRestore = state?.scrollY ?? null;
+  show();
+});
 show();
 takePulse();

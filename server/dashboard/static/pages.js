@@ -35,7 +35,7 @@ const overview = () => [
 
 const jobPage = ({ job, ...view }) => [
   panel("job", null, drawJob, { job }),
-  panel("prospects", "What would change that", drawProspects, { job }, { isCostly: true }),
+  panel("prospects", "Prospects", drawProspects, { job }, { isCostly: true }),
   panel("tasks", "Tasks", drawTasks, { job }),
   filtered("slots", "Slots and endpoints", drawSlots, view, { job }),
   panel("revisions", "Revisions", drawRevisions, { job }, { isCostly: true }),
@@ -55,8 +55,9 @@ const slotPage = ({ slot, ...view }) => [
   panel("output", "Output", drawOutput, { slot }),
 ];
 
-const searchPage = ({ search }) => [
-  panel("jobs", "Jobs", drawJobs, { search, rows: 25 }, { all: { page: "jobs", filter: search }, sought: search }),
+// A task, as in kv/shard, is found by its job.
+const searchPage = ({ search }, job = search.split("/")[0] || search) => [
+  panel("jobs", "Jobs", drawJobs, { search: job, rows: 25 }, { all: { page: "jobs", filter: job }, sought: job }),
   panel("nodes", "Nodes", drawNodes, { search, rows: 24 }, { all: { page: "nodes", filter: search } }),
 ];
 
@@ -74,9 +75,9 @@ const LISTS = {
 
 export function pageOf(view) {
   const slot = view.slot ?? view.search?.match(/^[^/\s]+\/[^/\s]+\/\d+$/)?.[0];
-  if (slot) return { title: `Slot ${slot}`, panels: slotPage({ ...view, slot }) };
-  if (view.job) return { title: `Job ${view.job}`, panels: jobPage(view) };
-  if (view.node) return { title: `Node ${view.node}`, panels: nodePage(view) };
+  if (slot) return { title: `Slot ${slot}`, subject: { slot }, panels: slotPage({ ...view, slot }) };
+  if (view.job) return { title: `Job ${view.job}`, subject: { job: view.job }, panels: jobPage(view) };
+  if (view.node) return { title: `Node ${view.node}`, subject: { node: view.node }, panels: nodePage(view) };
   if (view.search) return { title: `Search for ${view.search}`, panels: searchPage(view) };
   if (Object.hasOwn(LISTS, view.page)) return { title: MENU[view.page] ?? "Trouble", panels: LISTS[view.page](view) };
   return { title: "Overview", panels: overview() };

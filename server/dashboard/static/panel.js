@@ -13,7 +13,7 @@ export class Panel {
   #problem = html("p", { class: "error" });
   #spec;
   #request = null;
-  #drawn = null; // the version of the log that is shown, and when it was asked for
+  #drawn = null; // the answer that is shown, of which version of the log, and from when
   #restUntil = 0;
 
   constructor({ name, title, filter }) {
@@ -38,11 +38,14 @@ export class Panel {
   }
 
   async refresh(moment, pulse) {
+    const now = moment?.time ?? pulse.now;
+    // Countdowns go on between answers.
+    if (this.#drawn && this.#drawn.now !== now && this.#spec.isCostly) this.#draw(now);
     if (this.#request || !this.#isDue(moment, pulse)) return;
     const request = (this.#request = new AbortController());
-    const [spec, asked] = [this.#spec, performance.now()];
+    const asked = performance.now();
     const signal = AbortSignal.any([request.signal, AbortSignal.timeout(PATIENCE_MS)]);
-    const asking = get(spec.name, { ...spec.parameters, ...moment }, signal);
+    const asking = get(this.#spec.name, { ...this.#spec.parameters, ...moment }, signal);
     const { answer, error } = await asking.then(
       (answer) => ({ answer }),
       (error) => ({ error }),
@@ -54,9 +57,15 @@ export class Panel {
     if (error) {
       this.#fail(error);
     } else {
-      this.#drawn = { version: pulse.version, asked, at: Date.now() };
-      this.#show(spec.draw(answer, { ...spec, now: moment?.time ?? pulse.now }), null);
+      this.#drawn = { answer, version: pulse.version, asked, at: Date.now() };
+      update(this.#problem, null);
+      this.#draw(now);
     }
+  }
+
+  #draw(now) {
+    this.#drawn.now = now;
+    this.#show(this.#spec.draw(this.#drawn.answer, { ...this.#spec, now }));
   }
 
   // Through an outage it keeps what it has, and says how old that is. Any other refusal is the answer now.
@@ -67,7 +76,8 @@ export class Panel {
       this.element.hidden = false;
     } else {
       this.#drawn = null;
-      this.#show(null, explained(error));
+      update(this.#problem, explained(error));
+      this.#show(null);
     }
   }
 
@@ -80,10 +90,9 @@ export class Panel {
   }
 
   // A panel with nothing to say takes no room.
-  #show(children, problem) {
+  #show(children) {
     update(this.#body, children);
-    update(this.#problem, problem);
-    this.element.hidden = !problem && !this.#body.hasChildNodes();
+    this.element.hidden = !this.#problem.hasChildNodes() && !this.#body.hasChildNodes();
     this.element.ariaBusy = false;
   }
 }

@@ -6,8 +6,32 @@ import { count, relative, utc } from "./words.js";
 
 const TONES = {
   good: ["running", "ready", "active"],
-  wary: ["waiting", "starting", "stopping", "unclaimed", "cordoned", "draining", "held", "absent", "stuck", "reverted"],
-  bad: ["bug", "silent", "halted", "crashing", "unhealthy", "stopped", "unplaced", "failed", "backing-off", "unknown"],
+  wary: [
+    "waiting",
+    "starting",
+    "stopping",
+    "unclaimed",
+    "cordoned",
+    "draining",
+    "held",
+    "absent",
+    "stuck",
+    "items failed",
+    "reverted",
+  ],
+  bad: [
+    "bug",
+    "no nodes",
+    "silent",
+    "halted",
+    "crashing",
+    "unhealthy",
+    "stopped",
+    "unplaced",
+    "failed",
+    "backing-off",
+    "unknown",
+  ],
 };
 
 export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "calm";
@@ -23,6 +47,8 @@ export const slotLink = (slot, text = slot) => link(page({ slot }), text);
 export const momentLink = (offset, text) => link(atMoment(offset), text);
 
 export const time = (at) => html("time", { title: new Date(at).toString() }, utc(at));
+export const trimNote = (until) =>
+  until != null && note("The log has been trimmed, and this server knows nothing before ", time(until), ".");
 export const timeFrom = (at, now) => [time(at), " ", dim(`(${relative(at, now)})`)];
 
 // Each is far from the last few in hue, and none is red, which stands for trouble.

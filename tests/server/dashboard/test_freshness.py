@@ -67,6 +67,7 @@ def test_a_slots_page_follows_it_from_a_node_that_dies_and_nothing_is_ready_once
         expect(page.locator("#losses")).to_contain_text(
             re.compile(f"{first.node} crashed.*kv/t/0 went to {second.node}")
         )
+        expect(ago := page.locator("#losses .dim")).not_to_have_text(ago.text_content(), timeout=20_000)
         expect(page.locator("#totals")).to_contain_text("1 of 1workers ready")
         cluster.client.hold(second.node, "1h")
         cluster.pull_the_plug(second.node)
@@ -155,7 +156,9 @@ def test_a_changed_token_and_a_trimmed_log_are_told_in_the_pages_own_terms(page,
         return serving("serve", "--log", log, "--listen", port, "--token-file", tmp_path / "token", *options)
 
     with server(old):
-        page.goto(f"http://anyone:{old}@127.0.0.1:{port}/?page=events")
+        page.goto(f"http://anyone:{old}@127.0.0.1:{port}/?page=queues")
+        expect(page.locator("#usage")).to_contain_text("has been trimmed, and this server knows nothing before")
+        page.get_by_role("link", name="Events").click()
         expect(page.locator("#events")).to_contain_text("this server has no events before offset 2")
         page.get_by_label("Moment").fill("0")
         page.keyboard.press("Enter")
@@ -181,7 +184,7 @@ def test_a_changed_token_and_a_trimmed_log_are_told_in_the_pages_own_terms(page,
         expect(page.locator("#events .error")).to_be_hidden()
     with server(new):
         expect(page.get_by_role("alert")).to_contain_text(
-            re.compile("does not accept this browser's token.*Reload the page")
+            re.compile("does not accept this browser's access token.*Reload the page")
         )
         page.goto(f"http://anyone:{new}@127.0.0.1:{port}/")
         expect_live(page)
@@ -195,7 +198,7 @@ def test_a_frozen_broker_makes_the_page_stale_until_it_is_back(page, broker, tmp
         with serving("serve", "--log", cluster.address, "--listen", "0") as url:
             page.goto(f"{url}?job=kv")
             expect(page.locator("#events")).to_contain_text("is claimed by n1")
-            with broker.frozen(0):
+            with broker.frozen(broker.leader(cluster.address)):
                 expect_warning(page, "The log does not answer")
                 page.get_by_role("link", name="Events").click()
                 expect(page.locator("#events")).to_contain_text("The log can't be read just now")
@@ -208,7 +211,7 @@ def test_a_backlog_does_not_bring_a_dead_node_back(tmp_path):
     """The server has been frozen for a while, and then reads a heartbeat that is an hour old."""
     peerfold.init(log := tmp_path / "log.db")
     beats = [
-        {"command": "join", "node": "n1", "peers": 1, "process": "p", "lease": "10m"},
+        {"command": "join", "node": "n1", "peers": 1, "process": "p", "lease": "10m", "rules": 2},
         {"command": "heartbeat", "node": "n1", "process": "p", "beat": 1, "offset": 2**40, "digest": "d"},
     ]
     with serving("serve", "--log", log, "--listen", "0") as url, closing(open_log(log)) as opened:

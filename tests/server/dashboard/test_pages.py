@@ -47,14 +47,22 @@ def test_the_overview_begins_with_what_is_wrong(page, pool, keep):
     expect(page.locator("#freshness")).not_to_contain_text("Digests")
     expect(page.locator("#trouble tbody .badge")).to_have_text(["halted", "crashing", "unhealthy"])
     expect(row(page, "trouble", "crashing")).to_contain_text(
-        re.compile(r"crawl/fetch/7n\d+it crashed 4 times in a row, and last exited with status 3")
+        re.compile(r"crawl/fetch/7n\d+it exited with status 3, which makes 4 crashes in a row")
     )
     expect(row(page, "losses", "n3 was evicted")).to_contain_text(re.compile(r"03:15:00 UTC.*kv/shard/2 went to n\d"))
-    expect(page.locator("#jobs tbody .badge").first).to_have_text("crashing")
+    expect(page.locator("#jobs tbody .badge").first).to_have_text("halted")
+    expect(page.locator("#totals")).to_contain_text("62 of 64workers ready")
     expect(row(page, "jobs", "sweep")).to_contain_text("0 of 5000 items succeeded")
     expect(row(page, "jobs", "nightly")).to_contain_text("next run due 2026-03-19 00:00:00 UTC (in 12h)")
     expect(page.locator("#nodes strong")).to_have_text([f"n{number}" for number in range(1, 13) if number != 3])
     keep("dashboard")
+
+    page.locator("#nodes").get_by_role("link", name="n12").scroll_into_view_if_needed()
+    scrolled = page.evaluate("scrollY")
+    page.locator("#nodes").get_by_role("link", name="n12").click()
+    expect(page.locator("#workers")).to_contain_text("kv/shard/11")
+    page.go_back()
+    page.wait_for_function("(wanted) => wanted > 0 && scrollY === wanted", arg=scrolled)
 
 
 def test_who_had_a_shard_at_a_time_is_an_address_that_can_be_reloaded_and_left_by_back(page, pool, keep):
@@ -80,9 +88,9 @@ def test_who_had_a_shard_at_a_time_is_an_address_that_can_be_reloaded_and_left_b
     expect(fact(page, "Held by")).to_have_text("no node")
 
     # The second click comes before the first has been answered.
-    at = int(page.url.rpartition("=")[2])
+    third_latest = page.locator("#events [data-heading=Offset]").nth(2).text_content()
     page.get_by_label("Previous event").evaluate("(button) => { button.click(); button.click(); }")
-    page.wait_for_url(f"**at={at - 2}")
+    page.wait_for_url(f"**at={third_latest}")
 
     go_to(page, "2026-03-18 03:12")
     expect(page.get_by_role("alert")).to_contain_text("names no time zone")
@@ -139,7 +147,7 @@ def test_queues_and_reservations_are_as_the_commands_print_them_and_charted_by_r
         ]
     )
     expect(row(page, "reservations", "daily")).to_contain_text("planned1d2026-03-18 22:00:00 UTC (in 10h)")
-    expect(page.locator("figcaption")).to_have_text(["gpu: up to 4 reserved", "peers: up to 4 reserved"])
+    expect(page.locator("figcaption")).to_have_text(["gpu: up to 4 reserved, of 32", "peers: up to 4 reserved, of 132"])
     keep("reservations")
 
 
@@ -171,7 +179,8 @@ def test_trouble_among_many_jobs_is_not_crowded_out(page, tmp_path):
         expect(page.locator("#trouble tbody .badge")).to_have_text(["crashing"] * 4 + ["unhealthy"] + ["unplaced"] * 2)
         expect(row(page, "trouble", "zoo/t/0")).to_contain_text("killed by signal 9")
         expect(row(page, "trouble", "and 7 more slots")).to_be_visible()
-        expect(page.locator("#jobs tbody a")).to_have_text(["job119", "wide", "zoo", *(f"job{n}" for n in range(7))])
+        expect(page.locator("#totals")).to_contain_text("129 of 142workers ready")
+        expect(page.locator("#jobs tbody a")).to_have_text(["zoo", "job119", "wide", *(f"job{n}" for n in range(7))])
         page.get_by_role("link", name="All 122").click()
         page.get_by_role("link", name="Next", exact=True).click()
         expect(page.locator("#jobs tbody a").last).to_have_text("job118")
@@ -189,6 +198,36 @@ def test_a_worker_that_is_ready_between_its_crashes_is_trouble_until_it_has_run_
     with pool.served(tmp_path) as url:
         counts = [json.loads(fetch(f"{url}api/trouble?{when}")[1])["total"] for when in (f"offset={just_ready}", "")]
     assert counts == [1, 0]
+
+
+def test_a_held_node_a_stuck_drain_and_a_cluster_without_nodes_are_trouble(tmp_path):
+    pool, moments = Recorder(), []
+    for name in "n1", "n2", "n3":
+        pool.join(name, 4, rules=2)
+    pool.run("web", task(peers=3, env={"VERSION": "1"}))
+    pool.do("hold", node="n3", duration="1m")
+    moments.append(pool.leave("n3").entry.offset)
+    moments.append(pool.at(1).do("tick").entry.offset)
+    pool.hung.append(Slot("web", "t", 0))
+    pool.run("web", task(peers=3, env={"VERSION": "2"}))
+    pool.at(2).do("tick")
+    moments.append(pool.do("drain", node="n2").entry.offset)
+    pool.leave("n1")
+    moments.append(pool.leave("n2").entry.offset)
+    with pool.served(tmp_path) as url:
+        rows = [json.loads(fetch(f"{url}api/trouble?offset={offset}")[1])["rows"] for offset in moments]
+        losses = json.loads(fetch(f"{url}api/losses")[1])["losses"]
+    assert [[(each["kind"], each["job"], each["node"]) for each in found] for found in rows] == [
+        [("absent", None, "n3"), ("absent", "web", "n3")],
+        [],
+        [("halted", "web", None), ("unhealthy", "web", "n1"), ("stuck", None, "n2")],
+        [("no nodes", None, None), ("halted", "web", None), ("stopped", "web", None)],
+    ]
+    assert [f"{each['node']} {each['how']}" for each in losses] == [
+        "n2 left",
+        "n1 left",
+        "n3 did not return from its hold",
+    ]
 
 
 LONG = "ip-10-128-14-201.eu-central-1.compute.internal.example-corporation"

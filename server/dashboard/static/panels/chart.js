@@ -5,9 +5,9 @@ import { nthColour, swatch, time } from "../parts.js";
 
 const SIZE = 1000;
 
-function chart({ resource, start, edges, peak, peak_text: peakText, series }, verb, colourOf) {
+function chart({ resource, start, edges, top, peak, capacity, series }, verb, colourOf) {
   const x = (edge) => ((SIZE * edge) / edges.at(-1)).toFixed(1);
-  const y = (amount) => (SIZE * (1 - amount / peak)).toFixed(1);
+  const y = (amount) => (SIZE * (1 - amount / top)).toFixed(1);
   const outline = (levels) =>
     levels.flatMap((level, at) => [`${x(edges[at])},${y(level)}`, `${x(edges[at + 1])},${y(level)}`]);
   let below = edges.slice(1).map(() => 0);
@@ -20,7 +20,7 @@ function chart({ resource, start, edges, peak, peak_text: peakText, series }, ve
       svg("title", {}, name),
     );
   };
-  const caption = `${resource}: up to ${peakText} ${verb}`;
+  const caption = `${resource}: up to ${peak} ${verb}, of ${capacity}`;
   return html(
     "figure",
     {},

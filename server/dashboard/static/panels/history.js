@@ -2,7 +2,7 @@
 
 import { changed, page } from "../address.js";
 import { html } from "../dom.js";
-import { dim, jobLink, lines, link, momentLink, nodeLink, note, slotLink, table, time } from "../parts.js";
+import { dim, jobLink, lines, link, momentLink, nodeLink, note, slotLink, table, time, trimNote } from "../parts.js";
 import { count, relative } from "../words.js";
 
 // A change is told with the name of what it is about, which becomes a link.
@@ -19,7 +19,8 @@ function entry(event) {
 
 function outcome(event) {
   const failure = event.rejected ? `rejected: ${event.rejected}` : event.bug && `met a bug: ${event.bug}`;
-  const more = event.more_changes > 0 && dim(`and ${count(event.more_changes)} more`);
+  const more =
+    event.more_changes > 0 && link(changed({ until: event.offset }), `and ${count(event.more_changes)} more`);
   return lines([failure && html("span", { class: "error" }, failure), ...event.changes.map(told), more]);
 }
 
@@ -29,7 +30,7 @@ export function drawEvents(
 ) {
   const columns = {
     Time: (event) => momentLink(event.offset, time(event.time)),
-    Offset: (event) => html("span", { class: "dim whole" }, count(event.offset)),
+    Offset: (event) => html("span", { class: "dim whole" }, event.offset),
     Entry: entry,
     Changes: outcome,
   };
@@ -37,30 +38,24 @@ export function drawEvents(
     if (earlier != null) return link(changed({ until: earlier }), "Earlier events");
     if (beforeSubmission != null)
       return link(changed({ until: beforeSubmission }), "Look for earlier jobs of this name");
-    return (
-      trimmedAt && dim(`The log has been trimmed, and this server has no events before offset ${count(trimmedAt)}.`)
-    );
+    return trimmedAt && dim(`The log has been trimmed, and this server has no events before offset ${trimmedAt}.`);
   };
   return [
-    events.length ? table(events, columns) : note("The log has nothing about it up to this moment."),
+    events.length ? table(events, columns) : note("This server has no such event up to this moment."),
     html("p", { class: "pager" }, parameters.until && link(changed({ until: null }), "Newest events"), wayBack()),
   ];
 }
 
-export function drawLosses({ losses, has_more: hasMore }, { now }) {
-  const move = ({ slot, to }) => [slotLink(slot), to ? [" went to ", nodeLink(to)] : " found no node then"];
+export function drawLosses({ losses, has_more: hasMore, trimmed_until: trimmedUntil }, { now }) {
+  const move = ({ slot, to }) => [slotLink(slot), to ? [" went to ", nodeLink(to)] : " had no node to go to"];
   const columns = {
     Node: (loss) => [nodeLink(loss.node), ` ${loss.how}`, loss.is_back && dim(", and is back")],
     When: (loss) => [momentLink(loss.offset, time(loss.time)), " ", dim(`(${relative(loss.time, now)})`)],
     "What moved": ({ moved, more_moved: more }) =>
       moved.length ? lines([...moved.map(move), more > 0 && dim(`and ${count(more)} more`)]) : dim("nothing"),
   };
-  return (
-    losses.length > 0 && [
-      table(losses, columns),
-      hasMore && note("Earlier ones are among the ", link(page({ page: "events" }), "events"), "."),
-    ]
-  );
+  const more = note("Earlier ones are among the ", link(page({ page: "events" }), "events"), ".");
+  return [losses.length > 0 && table(losses, columns), hasMore ? more : trimNote(trimmedUntil)];
 }
 
 export function drawOutput({ text, is_local: isLocal }) {

@@ -112,7 +112,7 @@ export function drawTasks({ tasks }) {
       lines([
         task.after.length > 0 && dim(`after ${task.after.join(", ")}`),
         `wants ${task.wants}`,
-        task.placed != null && `has ${count(task.placed)}`,
+        task.placed != null && `${count(task.placed)} placed`,
       ]),
     );
   return tasks.length > 0 && html("ol", { class: "cards" }, tasks.map(box));

@@ -2,7 +2,7 @@
 
 import { changed, page } from "../address.js";
 import { html } from "../dom.js";
-import { badge, dim, lines, link, note, pager, resource, table, time, timeFrom } from "../parts.js";
+import { badge, dim, lines, link, note, pager, resource, table, time, timeFrom, trimNote } from "../parts.js";
 import { count } from "../words.js";
 import { charts } from "./chart.js";
 
@@ -13,7 +13,8 @@ export function drawUsage(found, { parameters }) {
     html("a", { href: changed({ period }), "aria-current": period === parameters.period && "true" }, period);
   return [
     html("nav", { "aria-label": "Period" }, PERIODS.map(choice)),
-    found.charts.length ? charts(found.charts, "used") : note("Nothing was used in this period."),
+    found.charts.length ? charts(found.charts, "used") : note("The log shows nothing used in this period."),
+    trimNote(found.trimmed_until),
   ];
 }
 

@@ -36,6 +36,7 @@ export function drawSlot({ slot, claim, allocated, certainty, doubt, row }) {
       "Held by": claim ? nodeLink(claim.node) : "no node",
       Token: claim && momentLink(claim.token, claim.token),
       State: row && state(row),
+      Certainty: claim && certainty,
       "Allocated to": allocated ?? "no peer",
       Job: jobLink(slot.split("/")[0]),
       Item: row?.item,

@@ -1,0 +1,46 @@
+"""What keeps a short command short, and the tables that it prints."""
+
+import subprocess
+import sys
+
+import pytest
+
+import peerfold
+from peerfold.cli.show.grid import print_table
+from peerfold.replica.language.commands import Kill, Restart
+
+LISTING_IMPORTS = """
+import atexit, sys
+from peerfold.cli.main import main
+atexit.register(lambda: print(*sys.modules))
+main()
+"""
+
+
+def test_status_imports_nothing_heavy_that_it_does_not_use(tmp_path):
+    peerfold.init(log := tmp_path / "log.db")
+    printed = subprocess.check_output([sys.executable, "-P", "-c", LISTING_IMPORTS, "status", "--log", log], text=True)
+    imported = set(printed.splitlines()[-1].split())
+    heavy = {"pydantic", "rich.console", "filelock", "msgspec", "tomllib", "kafka", "peerfold.reactions.messages"}
+    assert "numpy" in imported and not imported & heavy and "peerfold.cli.commands.jobs" not in imported
+
+
+def test_a_lean_class_compares_hashes_and_prints_by_its_fields():
+    assert len({Kill(job="a"), Kill(job="a"), Kill(job="b"), Restart(job="a")}) == 3
+    assert Kill(job="a") != Kill(job="b") and "job='a'" in repr(Kill(job="a"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "lines"),
+    [
+        (None, ["JOB    STATE    REASON", "計算   running  it needs 8 gpu, and 4 are free", "b\\x1b  -"]),
+        (40, ["JOB    STATE    REASON", "計算   running  it needs 8 gpu, and 4", " " * 16 + "are free", "b\\x1b  -"]),
+        (28, ["JOB    STATE", "計算   running", "  reason: it needs 8 gpu,", "  and 4 are free", "b\\x1b  -"]),
+    ],
+)
+def test_a_table_is_wrapped_only_on_a_terminal_and_between_words(capsys, monkeypatch, columns, lines):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: columns is not None)
+    monkeypatch.setenv("COLUMNS", str(columns or 10))
+    monkeypatch.setenv("NO_COLOR", "1")
+    print_table(["JOB", "STATE", "REASON"], [["計算", "running", "it needs 8 gpu, and 4 are free"], ["b\x1b", "-", ""]])
+    assert capsys.readouterr().out.splitlines() == lines
