@@ -36,16 +36,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     is_terminal, columns = sys.stdout.isatty(), list(zip(*table, strict=True))
     room = shutil.get_terminal_size().columns if is_terminal else sys.maxsize
     widths = _widths(columns, room)
-    if is_last_below := len(columns) > 1 and widths[-1] < min(_NARROWEST_TEXT, _widest(columns[-1])):
+    left_for_last = min(widths[-1], room - sum(width + len(_GAP) for width in widths[:-1]))
+    if is_last_below := len(columns) > 1 and left_for_last < min(_NARROWEST_TEXT, _widest(columns[-1])):
         widths = _widths(columns[:-1], room)
     has_colour = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for row in table:
         for line in zip_longest(*map(_wrapped, row, widths), fillvalue=""):
             padding = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
-            texts = [_styled(text, is_heading=row is headings) for text in line] if has_colour else line
+            texts = [_styled(text, is_heading=row is headings) if has_colour and text in row else text for text in line]
             print(_GAP.join(text + spaces for text, spaces in zip(texts, padding, strict=True)).rstrip())
         if is_last_below and row is not headings and row[-1] not in ("", "-"):
-            print(textwrap.indent(textwrap.fill(f"{headings[-1].lower()}: {row[-1]}", max(room - len(_GAP), 1)), _GAP))
+            for text in _wrapped(f"{headings[-1].lower()}: {row[-1]}", room - len(_GAP)):
+                print(_GAP + text)
 
 
 def _widest(texts: Iterable[str]) -> int:
@@ -66,7 +68,9 @@ def _widths(columns: Sequence[Sequence[str]], room: int) -> list[int]:
 
 def _wrapped(cell: str, width: int) -> list[str]:
     """Some characters take two places."""
-    return [cell] if cell_len(cell) <= width else textwrap.wrap(cell, max(1, width * len(cell) // cell_len(cell)))
+    if cell_len(cell) <= width:
+        return [cell]
+    return textwrap.wrap(cell, max(1, width * len(cell) // cell_len(cell)), break_on_hyphens=False)
 
 
 def _styled(text: str, *, is_heading: bool) -> str:

@@ -44,3 +44,11 @@ def test_a_table_is_wrapped_only_on_a_terminal_and_between_words(capsys, monkeyp
     monkeypatch.setenv("NO_COLOR", "1")
     print_table(["JOB", "STATE", "REASON"], [["計算", "running", "it needs 8 gpu, and 4 are free"], ["b\x1b", "-", ""]])
     assert capsys.readouterr().out.splitlines() == lines
+
+
+def test_a_long_word_in_the_last_column_does_not_push_it_off_the_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "30")
+    monkeypatch.setenv("NO_COLOR", "1")
+    print_table(["JOB", "STATE", "REASON"], [["a", "scheduled", "due at 2026-03-19T00:00:00Z"]])
+    assert capsys.readouterr().out.splitlines()[2:] == ["  reason: due at", "  2026-03-19T00:00:00Z"]
