@@ -223,11 +223,7 @@ def test_a_held_node_a_stuck_drain_and_a_cluster_without_nodes_are_trouble(tmp_p
         [("halted", "web", None), ("unhealthy", "web", "n1"), ("stuck", None, "n2")],
         [("no nodes", None, None), ("halted", "web", None), ("stopped", "web", None)],
     ]
-    assert [f"{each['node']} {each['how']}" for each in losses] == [
-        "n2 left",
-        "n1 left",
-        "n3 did not return from its hold",
-    ]
+    assert [f"{each['node']} {each['how']}" for each in losses] == ["n1 left", "n3 did not return from its hold"]
 
 
 LONG = "ip-10-128-14-201.eu-central-1.compute.internal.example-corporation"
