@@ -77,7 +77,7 @@ def test_snapshots_and_archives_that_are_newer_than_the_log_are_dealt_with(clust
     assert "`peerfold recover`" in cluster.peerfold("status", status=1).stderr
 
     assert "lacks the last submission of lost" in cluster.peerfold("recover", "--archive", archive).stdout
-    assert len(list(archive.glob("lost-after-*/*"))) == 2, "the lost entries are kept"
+    assert len(list(archive.glob("lost-after-*/*"))) == 3, "the lost segment is kept"
     check_goes_on(cluster, highest, "--data-dir", "data")
     assert cluster.peerfold("status", "--at", offset).stdout.startswith(f"offset {offset},")
     cluster.peerfold("trim", "--archive", archive)
