@@ -56,7 +56,7 @@ def test_help_and_version_import_neither_numpy_nor_kafka(home):
         done = cli(*arguments, program=[home / "peerfold"], env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert expected in done.stdout
-        assert {"peerfold.cli.commands.jobs", "numpy", "kafka", "zmq"} & imported == {"peerfold.cli.commands.jobs"}
+        assert {"peerfold.cli.options", "numpy", "kafka", "zmq"} & imported == {"peerfold.cli.options"}
 
 
 def test_bash_completes_commands_and_options(home):
@@ -89,8 +89,10 @@ def test_the_extras_bring_their_assets():
     home = HOMES / "git/bin"
     cli("init", "--log", "a.db", program=[home / "peerfold"])
     with serving("serve", "--log", "a.db", "--listen", "0", program=[home / "peerfold"]) as url:
-        for asset in (ROOT / "server/static").iterdir():
-            assert fetch(f"{url}static/{asset.name}") == (200, asset.read_text())
+        assets = list((static := ROOT / "server/dashboard/static").rglob("*.*"))
+        assert any(asset.parent != static for asset in assets)
+        for asset in assets:
+            assert fetch(f"{url}static/{asset.relative_to(static)}") == (200, asset.read_text())
         assert "peerfold_log_up 1" in fetch(f"{url}metrics")[1]
     with serving("grpc", "--log", "a.db", "--listen", "tcp://127.0.0.1:0", program=[home / "peerfold"]) as address:
         assert address.startswith("tcp://127.0.0.1:")
