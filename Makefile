@@ -20,7 +20,7 @@ test-pythons: .venv/.dev  ## Determinism across processes, and every supported P
 test-install: .venv/.dev  ## A wheel and a git URL, each in a clean environment
 	tests/install/run.sh
 
-test-long: .venv/.dev  ## The property tests, with many more examples and fresh seeds
+test-long: .venv/.dev  ## The property tests, with fresh seeds and 3,000 examples each, or PEERFOLD_TEST_EXAMPLES
 	$(BIN)/pytest -n auto -m hypothesis --hypothesis-profile long --timeout 0
 
 training-software: .cache/training/bin/dask  ## PyTorch and Dask, without which their slow tests skip; needs micromamba

@@ -18,8 +18,9 @@ _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 # Shrinking a state machine takes minutes, so only the long profile does it.
 _UNSHRUNK = {"phases": [Phase.explicit, Phase.generate], "derandomize": True}
 settings.register_profile("quick", max_examples=30, stateful_step_count=40, **_UNSHRUNK, **_PATIENT)
+_LONG_EXAMPLES = int(os.environ.get("PEERFOLD_TEST_EXAMPLES", "3000"))
 settings.register_profile(
-    "long", max_examples=3000, stateful_step_count=80, derandomize=False, phases=list(Phase), **_PATIENT
+    "long", max_examples=_LONG_EXAMPLES, stateful_step_count=80, derandomize=False, phases=list(Phase), **_PATIENT
 )
 settings.load_profile("quick")
 
