@@ -12,8 +12,10 @@ from ...replica.language.entry import Entry, Line, pack, pop_command, pop_envelo
 from ...replica.language.schema import Fields, Invalid, Options, Plain, integer, record, table_of
 from ...replica.language.units import check_plain
 from ...replica.rules import COMMANDS, newest_rules
-from .parse import open_text, parse_json, stray_in
+from .json_syntax import parse_json
+from .parse import open_text
 from .spelling import tidy
+from .words import stray_in
 
 _TIME = integer(-(2**62), 2**62)
 _AROUND_A_COMMAND = {"time": Plain.INTEGER, "id": Plain.TEXT, "seen": Plain.INTEGER}

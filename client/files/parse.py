@@ -2,24 +2,24 @@
 
 import codecs
 import io
-import json
 import re
-import tomllib
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from pkgutil import resolve_name
+from typing import TextIO, cast
 
+from ...replica.language.schema import Invalid
 from ..errors import InvalidFile
-from .spelling import Bare, Numeral
+from .words import stray_in
 
-_STRAYS = {
-    "[\xa0\u202f]": "a no-break space; type an ordinary one",
-    "[\u200b\ufeff]": "an invisible character; type the line again",
-    "[\u2018\u2019\u201c\u201d\u201e]": "a curly quote; type a straight one",
-    "^```": "the fence of a block of Markdown; delete it",
+_PARSERS = {
+    ".toml": "toml_syntax:parse_toml",
+    ".yaml": "yaml_syntax:parse_yaml",
+    ".yml": "yaml_syntax:parse_yaml",
+    ".json": "json_syntax:parse_json",
 }
-"""What comes along with text that is copied from a web page or a word processor. No parser's message names these."""
+"""They are given by name, so that a command imports only the one that it needs."""
 
 
 @contextmanager
@@ -39,81 +39,37 @@ def open_text(path: Path) -> Generator[TextIO]:
         raise InvalidFile(f"{path}: {error.strerror}") from None
 
 
-def stray_in(text: str) -> str | None:
-    return next((what for pattern, what in _STRAYS.items() if re.search(pattern, text)), None)
-
-
-def _once_each(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    table: dict[Any, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise ValueError(f"the key {key!r} is given twice")
-        table[key] = value
-    return table
-
-
-def parse_json(text: str, fraction: Callable[[str], object] = Numeral) -> object:
-    try:
-        return json.loads(text, object_pairs_hook=_once_each, parse_float=fraction)
-    except json.JSONDecodeError as error:
-        before, rest = text[: error.pos].rstrip(), text[error.pos :]
-        if rest.startswith(("//", "/*", "#")):
-            raise json.JSONDecodeError("JSON has no comments", text, error.pos) from None
-        if re.match(r",\s*[\]}]", before[-1:] + rest):
-            raise json.JSONDecodeError("JSON takes no comma after the last item", text, len(before) - 1) from None
-        raise
-
-
-def _parse_yaml(text: str) -> object:
-    import yaml  # only those who use it pay for the import
-
-    class Loader(yaml.SafeLoader):
-        """Guesses no word's type, but for null."""
-
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-            _once_each([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
-            return super().construct_mapping(node, deep)
-
-    def word(_: object, node: Any) -> str:
-        # YAML takes these for letters, so they would end up in the value, or move its key to another level.
-        if node.style is None and (stray_in(node.value[:1]) or re.search(":\xa0|\xa0$", node.value)):
-            raise ValueError(f"{node.value!r} is unclear at line {node.start_mark.line + 1}")
-        return Bare(node.value) if node.style is None else node.value
-
-    for tag in "str", "bool", "int", "float", "timestamp", "value":
-        Loader.add_constructor(f"tag:yaml.org,2002:{tag}", word)
-    try:
-        return yaml.load(text, Loader)
-    except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
-
-
-_PARSERS: dict[str, Callable[[str], object]] = {
-    ".toml": lambda text: tomllib.loads(text, parse_float=Numeral),
-    ".yaml": _parse_yaml,
-    ".yml": _parse_yaml,
-    ".json": parse_json,
-}
-
-
 def parse_file(path: Path) -> object:
     """Raises `InvalidFile`."""
+    suffix = path.suffix.lower()
     # Before it is opened: if it is the SQLite log, closing it would drop this process's locks on that.
-    if path.exists() and not path.is_dir() and path.suffix.lower() not in _PARSERS:
+    if path.exists() and not path.is_dir() and suffix not in _PARSERS:
         raise InvalidFile(f"{path}: the file's name must end in {', '.join(_PARSERS)}")
     with open_text(path) as file:
         text = file.read()
+    parse: Callable[[str], object] = resolve_name(f"{__package__}.{_PARSERS[suffix]}")
     try:
-        found = _PARSERS[path.suffix.lower()](text) if text.strip() else None
-    except (ValueError, RecursionError) as error:
-        raise InvalidFile(f"{path}: not valid {path.suffix[1:].upper()}: {error}{_hint(text, str(error))}") from None
+        found = _without_extensions(parse(text)) if text.strip() else None
+    except Invalid as invalid:
+        raise InvalidFile(f"{path}: {invalid}") from None
+    except RecursionError:
+        raise InvalidFile(f"{path}: its tables and lists nest too deep") from None
+    except ValueError as error:
+        raise InvalidFile(f"{path}: not valid {suffix[1:].upper()}: {error}{_hint(text, str(error))}") from None
     if found in (None, {}):
         raise InvalidFile(f"{path}: the file has nothing in it")
     return found
 
 
+def _without_extensions(found: object) -> object:
+    """As in a Compose file, a key at the top that begins with `x-` is its author's own, such as one for anchors."""
+    if not isinstance(found, dict):
+        return found
+    return {key: value for key, value in cast("dict[object, object]", found).items() if not str(key).startswith("x-")}
+
+
 def _hint(text: str, complaint: str) -> str:
-    """A parser may notice only on the next line."""
+    """What is wrong with the line that a parser names, or with the one before, since it may notice only later."""
     lines = dict(enumerate(text.split("\n"), 1))
     for number in (int(named) - back for named in re.findall(r"line (\d+)", complaint) for back in (0, 1)):
         if what := stray_in(lines.get(number, "")):

@@ -28,7 +28,7 @@ def read_written(kind: Kind[T], given: Written) -> T:
     except Invalid as invalid:
         raise InvalidFile(f"{path}: {invalid}") from None
     except RecursionError:
-        raise InvalidFile(f"{path}: a table or a list contains itself") from None
+        raise InvalidFile(f"{path}: its tables and lists nest too deep") from None
 
 
 def read_job(given: Written) -> JobSpec:

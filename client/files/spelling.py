@@ -5,17 +5,20 @@ any release. What it doesn't recognise it leaves as it is, for the strict readin
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, assert_never, cast
 
-from ...replica.language.schema import Fields, Invalid, Items, Kind, Options, Plain, Shape, Values, shown, unknown_key
+from ...replica.language.schema import Fields, Invalid, Items, Kind, Options, Plain, Shape, Values, shown
 from ...replica.language.units import STANDARD_RESOURCES
 from ...scheduler.model.machine import GPU
 from ...scheduler.model.quantities import CPU
+from .misplaced_keys import nearly, refusal
+from .words import Bare, Numeral, is_null
 
 T = TypeVar("T")
 
+_RESOURCES = {**STANDARD_RESOURCES, "nvidia.com/gpu": GPU}
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TIME_UNITS = {
     word: unit
@@ -35,14 +38,6 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?|-?[0-9]+(\.[0-9]*)?
 _LIKE_A_NUMBER = re.compile(r"[-+]?(\.?[0-9][0-9_]*(\.[0-9]*)?|0[xob][0-9a-f_]+|\.inf|\.nan)", re.IGNORECASE)
 
 
-class Bare(str):
-    """A word without quotes in YAML. Whether `no` or `1.10` is text depends on the field."""
-
-
-class Numeral(str):
-    """A number with a fraction as it was written, in case it stands where text is meant."""
-
-
 def read(kind: Kind[T], written: object) -> T:
     """Raises `Invalid`."""
     return kind.read(tidy(written, kind.shape))
@@ -50,7 +45,7 @@ def read(kind: Kind[T], written: object) -> T:
 
 def tidy(value: Any, shape: Shape, outer: Fields | None = None) -> Any:
     """`outer` is the table around this one, for telling someone that a key is in the wrong place."""
-    if value is None:
+    if is_null(value):
         return None
     match shape:
         case Fields():
@@ -58,48 +53,46 @@ def tidy(value: Any, shape: Shape, outer: Fields | None = None) -> Any:
         case Items(each):
             return _items(value, each, outer)
         case Values(each):
-            return _table(value, str, lambda _, item: tidy(item, each))
+            # No value of such a table can be absent, so YAML's `EMPTY:` and `HOME: ~` mean what they show.
+            return _table(value, str, lambda _, item: tidy(str(item) if isinstance(item, Bare) else item, each))
         case Options(options):
-            return _nearly(value, options) or _as_written(value)
+            return nearly(value, options) or _unmarked(value)
         case Plain():
             return _plain(value, shape)
 
 
 def _plain(value: Any, shape: Plain) -> Any:
+    if isinstance(value, Numeral) and shape is not Plain.TEXT:
+        value = int(value.number) if shape is Plain.INTEGER and _WHOLE.fullmatch(value) else value.number
     match shape:
         case Plain.TEXT:
-            return (
-                str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, str | int) else value
-            )
+            return _text(value)
         case Plain.INTEGER:
             match = _WHOLE.fullmatch(value.strip()) if isinstance(value, str) else None
-            return int(match[1]) if match else _as_written(value)
+            return int(match[1]) if match else _unmarked(value)
         case Plain.FLAG:
-            return _FLAGS.get(value.strip().lower(), _as_written(value)) if isinstance(value, str) else value
+            return _FLAGS.get(value.strip().lower(), _unmarked(value)) if isinstance(value, str) else value
         case Plain.DURATION:
             return _duration(value)
         case Plain.QUANTITY:
             return _quantity("", value)
         case Plain.AMOUNTS:
-            return _table(value, lambda name: STANDARD_RESOURCES.get(name.lower(), name), _quantity)
+            return _table(value, lambda name: _RESOURCES.get(name.lower(), name), _quantity)
         case Plain.ANYTHING:
             return _anything(value)
         case _:
             assert_never(shape)
 
 
-def _as_written(value: Any) -> Any:
-    """With no mark left on it that the strict reading would trip over."""
-    return float(value) if isinstance(value, Numeral) else str(value) if isinstance(value, str) else value
+def _text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, str | int) else value
 
 
-def _nearly(word: object, known: Iterable[str]) -> str | None:
-    """The one that it is, but for letter case and what stands between words."""
-
-    def squashed(text: str) -> str:
-        return re.sub(r"[-_ ]", "", text.lower())
-
-    return next((each for each in known if squashed(each) == squashed(word)), None) if isinstance(word, str) else None
+def _unmarked(value: Any) -> Any:
+    """As an ordinary number or `str`, since the strict reading takes no subclass."""
+    return value.number if isinstance(value, Numeral) else str(value) if isinstance(value, str) else value
 
 
 def _within(place: str | int, tidied: Callable[..., T], *arguments: Any) -> T:
@@ -111,7 +104,7 @@ def _within(place: str | int, tidied: Callable[..., T], *arguments: Any) -> T:
 
 def _table(value: Any, name_of: Callable[[str], str], item_of: Callable[[str, Any], Any]) -> Any:
     if not isinstance(value, dict):
-        return _as_written(value)
+        return _unmarked(value)
     table: dict[object, Any] = {}
     for key, item in cast("dict[object, Any]", value).items():
         name = name_of(str(key)) if isinstance(key, str) else key
@@ -123,14 +116,9 @@ def _table(value: Any, name_of: Callable[[str], str], item_of: Callable[[str, An
 
 def _fields(value: Any, shape: Fields, outer: Fields | None) -> Any:
     def name_of(key: str) -> str:
-        if name := _nearly(key, shape.shapes):
+        if name := nearly(key, shape.shapes):
             return name
-        if outer and _nearly(key, outer.shapes):
-            raise Invalid(f"{key} belongs at the top: in TOML, above the first heading in brackets")
-        for name, inner in shape.shapes.items():
-            if isinstance(inner, Items) and isinstance(inner.shape, Fields) and _nearly(key, inner.shape.shapes):
-                raise Invalid(f"{key} belongs in one of the {name}")
-        raise unknown_key(key, shape.shapes)
+        raise refusal(key, shape, outer)
 
     def item_of(name: str, item: Any) -> Any:
         return tidy(_joined(item) if name == "only_items" else item, shape.shapes[name], shape)
@@ -148,7 +136,7 @@ def _items(value: Any, each: Shape, outer: Fields | None) -> Any:
     is_one = isinstance(value, dict) if isinstance(each, Fields) else isinstance(value, str) and _is_word(value)
     items: Any = [value] if is_one else value
     if not isinstance(items, list | tuple):
-        return _as_written(items)
+        return _unmarked(items)
     return [_within(index, tidy, item, each, outer) for index, item in enumerate(cast("list[Any]", items))]
 
 
@@ -159,8 +147,8 @@ def _is_word(text: str) -> bool:
 def _duration(value: Any) -> Any:
     if value is False:
         return "off"
-    if not isinstance(value, str | int) or isinstance(value, Numeral | bool):
-        return _as_written(value)
+    if not isinstance(value, str | int) or value is True:
+        return value
     text = str(value).strip()
     if re.fullmatch(r"[0-9.]+\s*M", text):
         raise Invalid(f"{text} could be minutes or months: write it in m or in d")
@@ -169,14 +157,14 @@ def _duration(value: Any) -> Any:
     with suppress(KeyError):
         if text and not _TIME_PART.sub("", text.lower()):
             return "".join(number + _TIME_UNITS[unit] for number, unit in _TIME_PART.findall(text.lower()))
-    return _as_written(value)
+    return _unmarked(value)
 
 
 def _quantity(resource: str, value: Any) -> Any:
     """`512MiB` and `2gb` mean what they say. A lone `m` is a thousandth, as in Kubernetes."""
     match = _SIZE.fullmatch(value.strip()) if isinstance(value, str) and not isinstance(value, Numeral) else None
     if match is None:
-        return _as_written(value)
+        return _unmarked(value)
     number, prefix, binary, in_bytes = match.groups("")
     if not (binary or in_bytes) and (prefix == "m" or (prefix == "M" and resource in (CPU, GPU))):
         return f"{number}m"
@@ -186,11 +174,11 @@ def _quantity(resource: str, value: Any) -> Any:
 def _anything(value: Any) -> Any:
     """Here no field says what was meant, so a bare word must be clear by itself."""
     if isinstance(value, dict):
-        return _table(value, str, lambda _, item: _anything(item))
+        return _table(value, str, lambda _, item: tidy(item, Plain.ANYTHING))
     if isinstance(value, list | tuple):
         return _items(value, Plain.ANYTHING, None)
     if not isinstance(value, Bare):
-        return _as_written(value)
+        return _unmarked(value)
     if (word := value.lower()) in ("true", "false"):
         return _FLAGS[word]
     if word in _FLAGS:

@@ -21,6 +21,10 @@ from .. import limits
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
 
+_LIKENESS_OF_A_SLIP = 0.75
+"""One wrong letter in four passes. `ports` for `peers` does not."""
+_MOST_LISTED = 32
+
 
 class Invalid(Error, ValueError):
     """Data that breaks a rule, with the path of the field that does."""
@@ -66,6 +70,8 @@ class Values(NamedTuple):
     """A table whose keys are its author's own."""
 
     shape: Shape
+    newer_keys: tuple[tuple[str, int], ...] = ()
+    """Patterns of the keys that the first rules version refuses, each with the version that has brought them."""
 
 
 class Fields(NamedTuple):
@@ -100,9 +106,14 @@ def shown(value: object) -> str:
 
 
 def suggestion(wrong: object, known: Iterable[str]) -> str:
+    """The known word that `wrong` is a slip for. If it is no slip but another word, the choices are listed."""
     options = sorted(known)
-    near = get_close_matches(wrong[: limits.NAME_LENGTH].lower(), options, n=1) if type(wrong) is str else []
-    return f"did you mean {near[0]!r}?" if near else f"expected one of {', '.join(options[:24])}"
+    typed = wrong[: limits.NAME_LENGTH].lower() if type(wrong) is str else ""
+    transposed = [option for option in options if len(option) == len(typed) and sorted(option) == sorted(typed)]
+    if near := transposed or get_close_matches(typed, options, n=1, cutoff=_LIKENESS_OF_A_SLIP):
+        return f"did you mean {near[0]!r}?"
+    others = len(options) - _MOST_LISTED
+    return f"expected one of {', '.join(options[:_MOST_LISTED])}" + (f" and {others:,} more" if others > 0 else "")
 
 
 def unknown_key(key: object, known: Iterable[str]) -> Invalid:

@@ -56,6 +56,12 @@ PEER_COUNT = integer(1, limits.TASK_PEERS)
 PERCENTAGE = integer(1, 100)
 _PATH = text(r"[^\x00\ud800-\udfff]+", "is no path", 4096)
 _VARIABLE = text(r"(?!PEERFOLD_)[A-Za-z_][A-Za-z0-9_]*", "is no name for a variable, or begins with PEERFOLD_")
+_ANY_VARIABLE = text(
+    r"(?!PEERFOLD_)[!-<>-~]+",
+    "is no name for a variable: use ASCII without spaces or =, and don't begin with PEERFOLD_",
+)
+_NOT_FOR_A_SHELL = r"(?![A-Za-z_][A-Za-z0-9_]*\Z)[!-<>-~]+"
+"""Names such as `discovery.type`, which a program can be given though a shell can't set them."""
 _WORD = r"[0-9A-Za-z_\xa1-\ud7ff\ue000-\U0010ffff]+"
 _DOTTED = rf"{_WORD}(\.{_WORD})*"
 _FUNCTION = text(f"{_DOTTED}:{_DOTTED}", "is not of the form module:name", 512)
@@ -68,12 +74,15 @@ _OF_A_PROCESS = (
 def _read_environment(value: object) -> tuple[tuple[str, str], ...]:
     variables: list[tuple[str, str]] = []
     for name, setting in table_of(value).items():
-        name = _VARIABLE.read(name)
+        name = _ANY_VARIABLE.read(name)
         try:
             variables.append((name, ARGUMENT.read(setting)))
         except Invalid as invalid:
             raise invalid.inside(name) from None
     return tuple(sorted(variables))
+
+
+_ENVIRONMENT = Kind(Values(Plain.TEXT, newer_keys=((_NOT_FOR_A_SHELL, 2),)), _read_environment, dict)
 
 
 @lean(kw_only=True)
@@ -84,7 +93,7 @@ class TaskSpec:
     params: str = of(PARAMS, "{}")
     python: str | None = of(_PATH, None)
     cwd: str | None = of(_PATH, None)
-    env: tuple[tuple[str, str], ...] = of(Kind(Values(Plain.TEXT), _read_environment, dict), ())
+    env: tuple[tuple[str, str], ...] = of(_ENVIRONMENT, ())
     secrets: tuple[str, ...] = of(then(sequence(_VARIABLE, limits.TAGS), lambda names: tuple(sorted(set(names)))), ())
     peers: int | None = of(PEER_COUNT, None)
     min_peers: int | None = of(PEER_COUNT, None)

@@ -4,6 +4,7 @@ An older release rejects such an entry because it does not know the word. A newe
 would disagree. So what counts is what the entry says, even if it only spells out a default.
 """
 
+import re
 from functools import cache
 from typing import Any, cast
 
@@ -31,8 +32,10 @@ def _newest_in(shape: Shape) -> int:
             return 1
         case Options():
             return max(shape.since.values(), default=1)
-        case Items(inner) | Values(inner):
+        case Items(inner):
             return _newest_in(inner)
+        case Values(inner, newer_keys):
+            return max([_newest_in(inner), *(since for _, since in newer_keys)])
         case Fields():
             return max([*shape.since.values(), *map(_newest_in, shape.shapes.values())], default=1)
 
@@ -44,6 +47,9 @@ def _check(value: object, shape: Shape, rules: int) -> None:
         try:
             if isinstance(shape, Fields) and shape.since.get(key, 1) > rules:
                 raise _too_new(shape.since[key], rules, "this field")
+            for pattern, since in shape.newer_keys if isinstance(shape, Values) else ():
+                if since > rules and type(key) is str and re.fullmatch(pattern, key):
+                    raise _too_new(since, rules, "such a name")
             _check(item, inner, rules)
         except Invalid as invalid:
             raise invalid.inside(key) from None

@@ -97,6 +97,22 @@ def test_a_value_may_be_spelt_in_other_ways(field, meant, spellings):
         ("yaml", "params: {lr: 1e-3, on: True, n: [0, -2.0, '1.10'], v: 1.2.3, day: 2031-03-09, x: ~}", "params",
          {"lr": 0.001, "on": True, "n": [0, -2.0, "1.10"], "v": "1.2.3", "day": "2031-03-09", "x": None}),
         ("yaml", "<<: {cwd: /srv/my app}", "cwd", "/srv/my app"),
+        ("yaml", "params: {a: &a {x: 1, y: 1}, b: {c: &c {<<: *a, x: 2}}, d: {<<: [{y: 3}, *c], z: 4}}", "params",
+         {"a": {"x": 1, "y": 1}, "b": {"c": {"x": 2, "y": 1}}, "d": {"x": 2, "y": 3, "z": 4}}),
+        ("yaml", "params: {a: !!str 123, b: !!str no, c: !!int '4', '<<': 5}", "params",
+         {"a": "123", "b": "no", "c": 4, "<<": 5}),
+        ("yaml", "params: {urls: [http://h/a?b=1, h:80]}", "params", {"urls": ["http://h/a?b=1", "h:80"]}),
+        ("yaml", "env: {EMPTY: , HOME: ~, discovery.type: single-node}", "env",
+         {"EMPTY": "", "HOME": "~", "discovery.type": "single-node"}),
+        ("yaml", "resources: {nvidia.com/gpu: 2}", "resources", {"gpu": "2"}),
+        ("toml", "env = { MODE = 0o755, MASK = 0xFF, N = 1_000, UP = +1 }", "env",
+         {"MASK": "0xFF", "MODE": "0o755", "N": "1_000", "UP": "+1"}),
+        ("toml", "params = { mode = 0o755, big = 1_000, on = true }", "params", {"mode": 493, "big": 1000, "on": True}),
+        ("toml", "percentage = 0x10", "percentage", 16),
+        ("toml", "params = { day = 2031-03-09, at = [07:30:00, 2031-03-09T07:30:00Z] }", "params",
+         {"day": "2031-03-09", "at": ["07:30:00", "2031-03-09T07:30:00Z"]}),
+        ("toml", "resources = {\n  cpu = 1,\n  gpu = 1,\n}", "resources", {"cpu": "1", "gpu": "1"}),
+        ("toml", "params.a.x = 1\ncwd = '/'\nparams.a.y = [false]", "params", {"a": {"x": 1, "y": [False]}}),
     ],
 )  # fmt: skip
 def test_the_field_decides_what_a_word_means(saved, suffix, line, field, meant):
@@ -108,7 +124,7 @@ def test_the_field_decides_what_a_word_means(saved, suffix, line, field, meant):
     [
         ("toml", "pears = 2", "tasks[0]: unknown key 'pears'; did you mean 'peers'?"),
         ("yaml", "resorces:", "tasks[0]: unknown key 'resorces'; did you mean 'resources'?"),
-        ("toml", "max_unavailable = 2", "tasks[0]: max_unavailable belongs at the top: in TOML, above the first"),
+        ("toml", "max_unavailable = 2", "tasks[0]: max_unavailable belongs one level up: in TOML, above the"),
         ("toml", "Peers = 3", "tasks[0]: the key 'peers' is given twice, once as 'Peers'"),
         ("toml", "resources = { gpu = 1, GPU = 2 }", "tasks[0].resources: the key 'gpu' is given twice"),
         ("toml", 'resources = { memory = "512m" }', "tasks[0].resources.memory: 512m is under 1Mi"),
@@ -123,7 +139,20 @@ def test_the_field_decides_what_a_word_means(saved, suffix, line, field, meant):
         ("yaml", "cwd: /\xa0", "line 6 has a no-break space"),
         ("yaml", "cwd:\xa0/", "line 6 has a no-break space"),
         ("yaml", "peers: 3", "not valid YAML: the key 'peers' is given twice"),
-        ("yaml", "cwd: !!python/object/apply:os.getpid []", "not valid YAML: could not determine a constructor"),
+        ("yaml", "cwd: !!python/object/apply:os.getpid []", "the tag !!python/object/apply:os.getpid at line 6"),
+        ("yaml", "cwd: {{ home }}", "a key near line 6 is a table or a list; put text with braces in quotes"),
+        ("yaml", "params: {<<: {a: 1}, b: 1, b: 2}", "not valid YAML: the key 'b' is given twice"),
+        ("yaml", "params: {<<: 3}", "<< takes a table or a list of tables, near line 6"),
+        ("yaml", "env: {A=B: c}", "tasks[0].env: 'A=B' is no name for a variable"),
+        ("yaml", "resources: {gpus: 1, nvidia.com/gpu: 1}", "the key 'gpu' is given twice"),
+        ("yaml", "x-note: 1", "tasks[0]: unknown key 'x-note'"),
+        ("yaml", "replicas: 3", "tasks[0]: unknown key 'replicas'; here it is called 'peers'"),
+        ("yaml", "readinessProbe: {}", "here it is called 'check'"),
+        ("yaml", "time: 1h", "here it is called 'time_limit', and belongs one level up"),
+        ("yaml", "image: redis", "a task runs a `command` or a `function`, and no container"),
+        ("yaml", "parts: 3", "did you mean 'ports'?"),
+        ("yaml", "pools: 3", "tasks[0]: unknown key 'pools'; expected one of after, check, command,"),
+        ("toml", "peers = 3", 'not valid TOML: Key "peers" already exists'),
         ("yaml", "params: {country: NO}", "tasks[0].params.country: NO could be text or not: put it in quotes"),
         ("yaml", "params: {versions: [1.10]}", "tasks[0].params.versions[0]: 1.10 could be text or a number"),
         ("yaml", "params: {mode: 0755}", "tasks[0].params.mode: 0755 could be text or a number"),
@@ -137,12 +166,17 @@ def test_a_line_that_is_wrong_or_unclear_is_refused_with_its_cause(saved, suffix
 @pytest.mark.parametrize(
     ("read", "name", "content", "problem"),
     [
-        (read_job, "job.toml", "id = ", "not valid TOML: Invalid value"),
+        (read_job, "job.toml", "id = ", "not valid TOML: Unexpected character: '\\n' at line 1"),
         (read_job, "job.toml", "peers = 2\n" + TOML, "peers belongs in one of the tasks"),
         (read_job, "job.toml", 'time_limit = "1M"\n' + TOML, "time_limit: 1M could be minutes or months"),
         (read_job, "job.toml", "grace = 90\n" + TOML, "grace: 90 is no duration: give a number and a unit"),
         (read_job, "job.yaml", YAML + "\xa0\xa0\xa0\xa0percentage: 5", "line 6 has a no-break space"),
-        (read_job, "job.yaml", f"{YAML}---\n{YAML}", "expected a single document"),
+        (read_job, "job.yaml", f"{YAML}---\n{YAML}", "it has 2 documents, with --- between them; put each in a file"),
+        (read_job, "job.yaml", f"%YAML 1.9\n---\n{YAML}", "not valid YAML"),
+        (read_job, "job.yaml", "[" * 5000, "its tables and lists nest too deep"),
+        (read_job, "job.yaml", f"name: a\n{YAML}", "unknown key 'name'; here it is called 'id'"),
+        (read_job, "job.yaml", f"replicas: 2\n{YAML}", "here it is called 'peers', and belongs in one of the tasks"),
+        (read_job, "job.yaml", f"scheduler: a\n{YAML}", "did you mean 'schedule'?"),
         (read_job, "job.json", '{"id": 1, "id": 2}', "not valid JSON: the key 'id' is given twice"),
         (read_job, "job.json", JSON.encode("latin-1"), "not UTF-8 text"),
         (read_job, "job.json", JSON.encode("utf-16-le"), "not UTF-8 text"),
@@ -167,6 +201,36 @@ def test_a_line_that_is_wrong_or_unclear_is_refused_with_its_cause(saved, suffix
 )
 def test_a_bad_file_is_named_with_its_fault(saved, read, name, content, problem):
     assert problem in refusal(read, saved(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("job.yaml", f"---\n{YAML}---\n"),
+        ("job.yaml", f"---\n# nothing yet\n---\n{YAML}...\n"),
+        ("job.yaml", "x-base: &base {command: [true], peers: 2}\nid: café\ntasks: [{<<: *base, name: t}]"),
+        ("job.toml", f'x-owner = "ops"\n{TOML}'),
+    ],
+)
+def test_empty_documents_and_keys_of_the_authors_own_are_passed_over(saved, name, text):
+    assert JOB.write(read_job(saved(name, text))) == json.loads(JSON)
+
+
+@pytest.mark.parametrize("form", ["[{}]", "{{<<: [{}]}}"], ids=["lists", "merges"])
+def test_aliases_that_stand_for_billions_of_values_are_refused(saved, form):
+    levels = [f"x-{level}: &a{level} " + form.format(", ".join([f"*a{level - 1}"] * 10)) for level in range(1, 12)]
+    text = "\n".join(["x-0: &a0 {a: 1}", *levels, YAML])
+    assert refusal(read_job, saved("job.yaml", text)) == "it has over 524,288 values, with its aliases filled in"
+
+
+def test_a_variable_that_no_shell_could_set_needs_the_second_rules():
+    job = json.loads(JSON)
+    job["tasks"][0]["env"] = {"discovery.type": "single-node"}
+    submit = {"command": "submit", "job": job}
+    commands = [submit, {"command": "upgrade", "rules": 2}, submit]
+    before, _, after = (step.rejected for step in peerfold.replay(commands))
+    assert "discovery.type: such a name needs rules version 2" in before
+    assert after is None
 
 
 def test_a_missing_file_is_named(tmp_path):
