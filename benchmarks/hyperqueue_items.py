@@ -4,24 +4,12 @@ Its server listens on every interface and gives out the host's name, and the pac
 runs in namespaces of its own, where there is only loopback and the host is `localhost`.
 """
 
-import fcntl
-import socket
-import struct
 import sys
 import time
 
 from hyperqueue import Job
 from hyperqueue.cluster import LocalCluster, WorkerConfig
-
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
-
-
-def keep_to_loopback() -> None:
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        sys.exit("run this in a network namespace that has only loopback")
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    socket.sethostname("localhost")
+from loopback import keep_to_loopback
 
 
 def main(items: int, at_a_time: int, command: list[str]) -> None:

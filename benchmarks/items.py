@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 from harness import Row
+from loopback import UNSHARE
 
 from support.cluster import Cluster
 
@@ -18,7 +19,6 @@ ITEMS, AT_A_TIME, ROUNDS = 2000, 8, 3
 COMMAND = ["sh", "-c", "true"]
 HYPERQUEUE = "0.27.0"
 ENVIRONMENT = Path(__file__).parents[1] / ".cache" / f"hyperqueue-{HYPERQUEUE}"
-NAMESPACES = ["unshare", "--map-root-user", "--net", "--uts"]
 
 
 class Ours(NamedTuple):
@@ -58,9 +58,9 @@ def install_hyperqueue() -> None:
 
 def hyperqueue() -> tuple[float, float]:
     """Its rate with its default files of output, and with none."""
-    program = [ENVIRONMENT / "bin/python", "-P", Path(__file__).with_name("hyperqueue_items.py").absolute()]
+    program = [ENVIRONMENT / "bin/python", Path(__file__).with_name("hyperqueue_items.py").absolute()]
     with tempfile.TemporaryDirectory() as folder:
-        command = [*NAMESPACES, *program, str(ITEMS), str(AT_A_TIME), *COMMAND]
+        command = [*UNSHARE, *program, str(ITEMS), str(AT_A_TIME), *COMMAND]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, start_new_session=True)
     if done.returncode:
         raise RuntimeError(f"HyperQueue did not run in namespaces of its own: {done.stderr[-500:]}")

@@ -10,6 +10,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its real brokers and clusters
 
 import assignors
+import beside_nomad
 import costly
 import gpu_trace
 import history
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "messaging": messaging.one_hop,
     "items": items.trivial_items,
     "rivals": assignors.rivals,
+    "nomad": beside_nomad.sharded_service,
     "failover": partial(on_kafka.on_a_broker, on_kafka.failover),
     "run-code": partial(on_kafka.on_a_broker, laptop.first_output),
     "heartbeats": partial(on_kafka.on_a_broker, on_kafka.thousand_nodes),
