@@ -21,8 +21,6 @@ from .. import limits
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
 
-_LIKENESS_OF_A_SLIP = 0.75
-"""One wrong letter in four passes. `ports` for `peers` does not."""
 _MOST_LISTED = 32
 
 
@@ -109,8 +107,9 @@ def suggestion(wrong: object, known: Iterable[str]) -> str:
     """The known word that `wrong` is a slip for. If it is no slip but another word, the choices are listed."""
     options = sorted(known)
     typed = wrong[: limits.NAME_LENGTH].lower() if type(wrong) is str else ""
-    transposed = [option for option in options if len(option) == len(typed) and sorted(option) == sorted(typed)]
-    if near := transposed or get_close_matches(typed, options, n=1, cutoff=_LIKENESS_OF_A_SLIP):
+    # One slip leaves this much of a word. So `jbo` is taken for `job`, but `pools` not for `ports`.
+    likeness = 0.75 if len(typed) > 3 else 0.6
+    if near := get_close_matches(typed, options, n=1, cutoff=likeness):
         return f"did you mean {near[0]!r}?"
     others = len(options) - _MOST_LISTED
     return f"expected one of {', '.join(options[:_MOST_LISTED])}" + (f" and {others:,} more" if others > 0 else "")
