@@ -13,17 +13,17 @@ from ..model.schedule import Column
 from ..placing.place import Lack
 
 
-def might_use(draft: Draft, opened: Ints) -> Mask:
-    """The waiting jobs of which some worker might fit where room has opened. No other's chances have changed."""
+def might_use(draft: Draft, freed: Ints) -> Mask:
+    """The waiting jobs of which some worker might fit where room was freed. No other's chances have changed."""
     room, table = draft.room, draft.waiting.table
-    if not len(opened) or not table.size:
+    if not len(freed) or not table.size:
         return ~everything(table.shape[1])
     if room.has_floating:
         # Floating workers can step aside into that room, and so pass it on to any node that is short of peers.
         idle = room.columns[Column.IDLE]
         crowded = (room.columns[Column.OPEN] > idle) & (idle < table[waiting_table.MINIMUM].max())
-        opened = np.concatenate([opened, where(crowded)])
-    most = _most_on_one_node(draft, opened)
+        freed = np.concatenate([freed, where(crowded)])
+    most = _most_on_one_node(draft, freed)
     fits = everything(table.shape[1])
     for name, column in waiting_table.LEAST.items():
         fits[table[column] > most[name]] = False

@@ -46,11 +46,13 @@ def renew_set_aside(
         while set_aside is None and starving.any():
             demand = draft.jobs[draft.numbered[first(table[:, starving])]].demand
             old = quotas.set_aside
-            still_stands = isinstance(old, SetAside) and old.job == demand.job and all(map(draft.room.has, old.nodes))
+            still_stands = (
+                isinstance(old, SetAside) and old.job == demand.job and all(map(draft.room.is_open, old.nodes))
+            )
             set_aside = promise_for(demand) or (old if still_stands else _choose(draft, demand))
             starving &= table[waiting_table.SHAPE] != demand.shape
     if set_aside != quotas.set_aside:
-        quotas.set_aside, quotas.set_aside_passed, draft.changed.opened = set_aside, True, None
+        quotas.set_aside, quotas.set_aside_passed, draft.changed.freed = set_aside, True, None
 
 
 def _choose(draft: Draft, demand: Demand) -> SetAside | None:

@@ -1,4 +1,7 @@
-"""A job in a draft: how many units each of its lanes has, and their keys."""
+"""A job in a draft: how many units each of its lanes is granted, and where those stand.
+
+What is granted changes with every booking. What is seated changes only when workers really stop or start.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, counting_up, ints, where
-from ..model.demand import MAX_TASKS
+from ..base.arrays import Ints, Mask, ints, where
 from ..model.lanes import Lane, Need
 from ..model.machine import Devices
 from ..model.schedule import GAP, PEER_BITS, ScheduledJob
 from ..model.task import Sizing
 from ..nodes.room import Room
 from .job_order import JobOrder
-from .running_table import NO_GIVE, NO_WANT, RunningTable
-from .task_order import TaskOrder, task_keys
+from .task_order import TaskOrder
 
 NEW = -1
 """The slot of a unit that is booked, and not yet seated."""
-_FEW_COMPARISONS = 128
-"""Up to so many, comparing workers with each of a job's lanes is faster than sorting all of its workers."""
 
 
 class Spot(NamedTuple):
@@ -36,11 +35,11 @@ class DraftJob:
     """One job, while a draft is working on it."""
 
     __slots__ = (
-        "_job_order",
         "age",
         "backlog",
         "counts",
         "demand",
+        "job_order",
         "kept",
         "lanes",
         "number",
@@ -52,13 +51,14 @@ class DraftJob:
 
     def __init__(self, scheduled: ScheduledJob, job_order: JobOrder, row: int | None) -> None:
         self.demand, self.number, self.rank = scheduled.demand, scheduled.number, scheduled.rank
-        self.age, self.backlog, self.row = scheduled.age, scheduled.backlog, row
+        self.age, self.backlog = scheduled.age, scheduled.backlog
+        self.row = row
         """The job's first row in the running table, while it runs."""
         self.seats, self.counts = list(scheduled.seats), list(scheduled.counts)
         """What is seated. The lanes say what is granted, and seating closes the gap."""
         self.kept, self.survivors = scheduled.counts, sum(scheduled.counts)
         """The workers that ties favour: by task, and in all."""
-        self._job_order = job_order
+        self.job_order = job_order
         self.lanes = [DraftLane(self, lane) for lane in self.demand.lanes]
 
     def favour(self, counts: tuple[int, ...]) -> None:
@@ -68,7 +68,7 @@ class DraftJob:
             lane.forget_task_keys()
 
     def granted(self) -> tuple[int, ...]:
-        """By task."""
+        """How many workers each task is granted."""
         if len(self.lanes) == 1:
             return tuple(self.lanes[0].task_counts())
         counts = self.counts.copy()
@@ -88,98 +88,6 @@ class DraftJob:
     def missing(self) -> list[tuple[DraftLane, int]]:
         """The asks that would bring it to its minimum."""
         return [(lane, lane.low - lane.units) for lane in self.lanes if lane.units < lane.low]
-
-    def key(self, lane: DraftLane, unit: int) -> int:
-        """The key of a lane's `unit`-th unit, which is above its minimum."""
-        position = unit * lane.need.peers
-        if len(self.lanes) > 1:
-            position += self._others_before(lane, lane.task_order.edges(unit)[1], self._edges())
-        return self.key_at(position, lane.need.peers)
-
-    def key_at(self, position: int, peers: int = 1) -> int:
-        """The key of a unit that has so many of the job's workers before it."""
-        return self._job_order.extra_key(self.demand.percentage, self.rank or 0, position, peers, self.survivors)
-
-    def extras_in_order(self) -> tuple[Ints, Ints]:
-        """The lane and the task key of each of its extras, from the first to the last."""
-        runs = [
-            (index, task, weight, low, count - low, self.kept[task])
-            for index, lane in enumerate(self.lanes)
-            if lane.extras
-            for (task, low, _, weight), count in zip(lane.bounds, lane.task_counts(), strict=False)
-        ]
-        table = ints(runs).reshape(-1, 6).T
-        lanes, tasks, weights, lows, _, kept = table.repeat(table[4], axis=1)
-        ordinals = lows + counting_up(table[4])
-        keys = task_keys(tasks, weights, ordinals, ordinals >= kept)
-        order = keys.argsort(kind="stable")
-        return lanes.take(order), keys.take(order)
-
-    def keys_of_extras(self, lanes: Ints, behind: Ints) -> Ints:
-        """By the index of each one's lane, and the number of that lane's extras that come after it."""
-        pairs, pair_of = np.unique(behind * MAX_TASKS + lanes, return_inverse=True)
-        if len(pairs) * len(self.lanes) <= _FEW_COMPARISONS:
-            units = ((self.lanes[pair % MAX_TASKS], pair // MAX_TASKS) for pair in map(int, pairs))
-            return ints([self.key(lane, lane.units - 1 - later) for lane, later in units]).take(pair_of)
-        owners, peers = self.extras_in_order()[0], self.lanes[0].need.peers
-        by_lane = owners.argsort(kind="stable")
-        places = by_lane.take(owners.take(by_lane).searchsorted(lanes, "right") - 1 - behind)
-        percentage, rank, unit, kept = np.full(
-            (len(lanes), 4), (self.demand.percentage, self.rank or 0, peers, self.survivors)
-        ).T
-        return self._job_order.extra_key(percentage, rank, self.within_minimum + places * peers, unit, kept)
-
-    @property
-    def within_minimum(self) -> int:
-        """How many of its workers are no extras."""
-        return sum([(lane.units - lane.extras) * lane.need.peers for lane in self.lanes])
-
-    def post(self, running: RunningTable) -> bool:
-        """Bring the job's rows in the running table up to date. Returns whether it is below its minimum."""
-        short = False
-        for lane in self.lanes:
-            short |= lane.units < lane.low
-        positions = self._positions() if len(self.lanes) > 1 else None
-        key, percentage, rank, survivors = (
-            self._job_order.extra_key,
-            self.demand.percentage,
-            self.rank or 0,
-            self.survivors,
-        )
-        for index, lane in enumerate(self.lanes):
-            lane.posted, lane.moved, peers = lane.units, False, lane.need.peers
-            held, want, give = lane.units * peers, NO_WANT, NO_GIVE
-            last, following = positions[index] if positions else (held - peers, held)
-            if lane.units < lane.high and lane.can_grow and not short:
-                want = key(percentage, rank, following, peers, survivors)
-            if lane.units > lane.low and lane.can_have_extras:
-                give = key(percentage, rank, last, peers, survivors)
-            running.post((self.row or 0) + index, held, want, give)
-        return short
-
-    def _positions(self) -> Sequence[Sequence[int]]:
-        """For each lane, how many of the job's workers come before its last extra, and before its next one."""
-        edges = self._edges()
-        if 2 * len(self.lanes) ** 2 > _FEW_COMPARISONS:
-            return (self.within_minimum + self.extras_in_order()[1].searchsorted(ints(edges))).tolist()
-        return [
-            (
-                lane.units - 1 + self._others_before(lane, last, edges) if last >= 0 else 0,
-                lane.units + self._others_before(lane, following, edges) if lane.low <= lane.units < lane.high else 0,
-            )
-            for lane, (last, following) in zip(self.lanes, edges, strict=True)
-        ]
-
-    def _edges(self) -> list[tuple[int, int]]:
-        return [lane.edges() for lane in self.lanes]
-
-    def _others_before(self, lane: DraftLane, task_key: int, edges: list[tuple[int, int]]) -> int:
-        """How many workers of the job's other lanes come before a task key."""
-        count = 0
-        for other, (last, _) in zip(self.lanes, edges, strict=True):
-            if other is not lane:
-                count += other.units if last < task_key else other.task_order.served_before(task_key)
-        return count
 
     def need_of(self, task: int) -> Need:
         return self.lanes[self.demand.lane_of[task]].need
@@ -206,6 +114,8 @@ class DraftJob:
 
 
 class DraftLane:
+    """One lane of a `DraftJob`."""
+
     __slots__ = (
         "_task_order",
         "added",
@@ -238,13 +148,13 @@ class DraftLane:
         """Whether a fixed unit has come or gone since the tables were told."""
         self._task_order: TaskOrder | None = None
         self.added: list[Spot] = []
-        """Of a fixed lane, the units booked but not yet seated."""
+        """The units of a fixed lane that are booked but not yet seated."""
         self.dropped: dict[int, Spot] = {}
-        """Of a fixed lane, the units given up but still seated, by slot."""
+        """The units of a fixed lane that are given up but still seated, by slot."""
         self.streak = 0
-        """How often the lane has grown lately, from which its next stride follows."""
+        """Only for rules 1: how often the lane has grown lately, from which its next stride follows."""
         self.reached, self.regrowths = 0, 0
-        """Its units when it last grew, and how often it has grown again after shrinking."""
+        """Only for rules 1: its units when it last grew, and how often it has grown again after shrinking."""
 
     @property
     def extras(self) -> int:
@@ -268,7 +178,7 @@ class DraftLane:
 
     @property
     def row(self) -> int:
-        """In the running table, while its job runs."""
+        """Its row in the running table, while its job runs."""
         return (self.job.row or 0) + self.job.lanes.index(self)
 
     def edges(self) -> tuple[int, int]:

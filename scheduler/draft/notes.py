@@ -22,7 +22,7 @@ class Changed:
     """What is different from the schedule that was at rest. The cycle looks no further than this gives reason to."""
 
     peers_lost: bool
-    opened: set[int] | None
+    freed: set[int] | None
     """The rows that have gained room, which might let a waiting job start. None if anything might."""
     cleared: set[int] = Factory(set[int])
     """The rows on which fixed units have given way, which may have freed more than was needed."""

@@ -186,7 +186,9 @@ def reshape(draft: Draft, demands: Sequence[Demand]) -> None:
 def _reshape_and_open(draft: Draft, demands: Sequence[Demand]) -> None:
     """Their workers may now give way, or step aside, where they could not before."""
     jobs = [draft.job(demand.job) for demand in demands]
-    draft.open(np.unique(np.concatenate([job.rows(task) for job in jobs for task in range(len(job.seats))])).tolist())
+    draft.note_freed(
+        np.unique(np.concatenate([job.rows(task) for job in jobs for task in range(len(job.seats))])).tolist()
+    )
     reshape(draft, demands)
 
 

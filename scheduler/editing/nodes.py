@@ -16,12 +16,12 @@ from .jobs import restrict, set_on_closed_node
 
 
 def add_node(draft: Draft, machine: Machine) -> None:
-    draft.open([draft.room.add(machine)])
+    draft.note_freed([draft.room.add(machine)])
     draft.changed.capacity = True
 
 
 def set_closed(draft: Draft, node: str, *, closed: bool) -> None:
-    is_open = draft.room.has(node)
+    is_open = draft.room.is_open(node)
     if closed and is_open:
         _close_node(draft, node)
     elif not closed and not is_open and node in draft.room.rows:
@@ -47,7 +47,7 @@ def set_closed_gpus(draft: Draft, node: str, devices: Devices) -> None:
         gpu = dict(draft.jobs[worker.job].demand.tasks[worker.task].resources).get(GPU, 0)
         used.update(dict.fromkeys(worker.devices, min(gpu, WHOLE)))
     draft.room.set_closed_gpus(row, devices, used)
-    draft.open([row])
+    draft.note_freed([row])
 
 
 def drop_node(draft: Draft, node: str) -> None:
@@ -76,7 +76,7 @@ def displace(draft: Draft, name: str, slots: Sequence[tuple[int, int]], cause: C
     for task, slot in slots:
         for each in job.lanes[job.demand.lane_of[task]].tasks if job.demand.colocated else (task,):
             lost.setdefault(each, {})[slot] = None
-    draft.open(job.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
+    draft.note_freed(job.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
     _lose(draft, job, {task: list(numbers) for task, numbers in lost.items()}, cause)
     if name in draft.jobs:
         lift_if_off_closed_nodes(draft, [name])

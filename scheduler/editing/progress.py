@@ -52,7 +52,7 @@ def offer_idle_slots(draft: Draft) -> None:
         spots = [lane.spot(draft.room, slot) for slot in ended.idle if slot < len(seats) and seats[slot] != GAP]
         for spot in spots:
             draft.take_spot(lane, spot)
-        draft.open(spot.row for spot in spots)
+        draft.note_freed(spot.row for spot in spots)
 
 
 def rerun(draft: Draft, name: str, slots: NamedSlots | None) -> None:
@@ -101,7 +101,7 @@ def _vacate(draft: Draft, job: DraftJob, slots: dict[str, int], parts: Iterable[
     for part in parts:
         if (name := job.demand.tasks[part].name) in slots and (here := slots[name] & seated(before, part)):
             leaving[part] = members(here).tolist()
-            draft.open((job.seats[part][leaving[part]] >> PEER_BITS).tolist())
+            draft.note_freed((job.seats[part][leaving[part]] >> PEER_BITS).tolist())
     take_off(draft, job, leaving, cause)
 
 

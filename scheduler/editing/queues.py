@@ -46,7 +46,7 @@ def compute_quotas(draft: Draft) -> None:
         queue_state = evolve(queue_state, user_usage=usage_by_user(tree, draft.running.traits, units))
     draft.quotas = Quotas(queue_state, draft.room)
     draft.quotas.users.distrust_all()
-    draft.changed.opened, draft.changed.capacity = None, True
+    draft.changed.freed, draft.changed.capacity = None, True
     for number in () if old else dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
         if number in draft.numbered:
             draft.repost(draft.job(draft.numbered[number]))

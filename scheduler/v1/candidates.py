@@ -37,7 +37,7 @@ class Candidates:
 
     def __iter__(self) -> Iterator[DraftJob]:
         draft = self._draft
-        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.changed.opened == set():
+        if draft.job_scheduler is not JobScheduler.PERCENTAGE and draft.changed.freed == set():
             yield from map(draft.job, draft.changed.newcomers)
         elif (table := draft.waiting.table).size:
             self._table = table
@@ -51,10 +51,10 @@ class Candidates:
 
     def _worth_a_try(self, allowed: Mask) -> Mask:
         draft = self._draft
-        if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.changed.opened is None:
+        if draft.job_scheduler is JobScheduler.PERCENTAGE or draft.changed.freed is None:
             return allowed
         new = np.isin(self._table[waiting_table.JOB], [draft.jobs[job].number for job in draft.changed.newcomers])
-        return allowed & (new | might_use(draft, ints(sorted(draft.changed.opened))))
+        return allowed & (new | might_use(draft, ints(sorted(draft.changed.freed))))
 
     @property
     def may_preempt(self) -> bool:

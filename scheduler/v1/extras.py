@@ -11,6 +11,7 @@ from ..base.arrays import Ints, Mask, ints
 from ..draft.cap import Cap
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftLane
+from ..draft.keys import key_of
 from ..draft.offer import Offer
 from ..draft.quotas import Quotas
 from ..draft.running_table import ANY_KEY, NEED, NO_GIVE, Key
@@ -99,7 +100,7 @@ class Extras:
                 return False
             if leaf != rights.leaf:
                 return True
-        return (job.key(lane, left), job.rank or 0) >= self._bar
+        return (key_of(lane, left), job.rank or 0) >= self._bar
 
     def _givers(self, draft: Draft, rows: Ints) -> Iterator[DraftLane]:
         """Again and again, the lane with the latest give in the queue that is first to give, until it declines."""

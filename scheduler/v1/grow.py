@@ -4,6 +4,7 @@ import numpy as np
 
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftLane
+from ..draft.keys import key_of
 from ..model.schedule import Column
 from ..placing.acquire import Donors, acquire
 from ..placing.place import Lack
@@ -24,7 +25,7 @@ def grow(draft: Pass, order: GrowthOrder, lane: DraftLane, want: int) -> Lack | 
     eager = 1 << max(0, lane.streak - _STEADY_STRIDES)
     units = min(lane.high - lane.units, order.stride(_free_units(draft, lane), eager))
     while True:
-        key = want if units == 1 else lane.job.key(lane, lane.units + units - 1)
+        key = want if units == 1 else key_of(lane, lane.units + units - 1)
         asks: Asks = [(lane, units)]
         lack = acquire(draft, asks, _donors_of_extras(draft, asks, key))
         if lack and _exchange_at_edge(draft, asks, key):

@@ -57,12 +57,12 @@ def next_pass(last: Draft, schedule: Schedule) -> Pass:
     """A draft that knows what the last pass may have made possible for waiting jobs."""
     draft, rows = Pass(schedule), last.room.rows
     vacated = [rows[move.node] for move in last.decided.moves if _makes_way(move) and move.node in rows]
-    draft.open(vacated + sorted(last.changed.cleared))
+    draft.note_freed(vacated + sorted(last.changed.cleared))
     if draft.elastic_units.table.size and draft.waiting.table.size:
         # A job that has grown can now spare any of its workers, and not only the new ones.
         grown = {draft.jobs[move.job].number for move in last.decided.moves if move.started and move.job in draft.jobs}
         lanes = np.isin(draft.running.table[JOB], sorted(grown)) & (draft.running.gives != NO_GIVE)
-        draft.open(draft.elastic_units.nodes_of(draft.running, lanes).tolist())
+        draft.note_freed(draft.elastic_units.nodes_of(draft.running, lanes).tolist())
     if last.quotas and draft.quotas:
         draft.quotas.peak, draft.quotas.changed_leaves = last.quotas.peak, set(last.quotas.changed_leaves)
         draft.changed.newcomers = [
@@ -79,9 +79,9 @@ def _open_exposed(draft: Draft, quotas: Quotas, last: Quotas) -> None:
     outgrown = grew_past_guarantee.take(tree.paths).any(axis=0)
     exposed = outgrown.take(running.leaves) & (running.gives != NO_GIVE)
     if last.set_aside_passed or (exposed & (running.table[NEED] > 0)).any():
-        draft.changed.opened = None
+        draft.changed.freed = None
     else:
-        draft.open(draft.elastic_units.nodes_of(running, exposed).tolist())
+        draft.note_freed(draft.elastic_units.nodes_of(running, exposed).tolist())
 
 
 def _makes_way(move: Move) -> bool:

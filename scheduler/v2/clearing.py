@@ -16,7 +16,7 @@ from ..model.machine import GPU, MAX_NODE_PEERS, WHOLE
 from ..model.schedule import Column
 from ..model.task import Placement
 from ..placing.place import Lack
-from .order import ONE_BY_ONE, Asker, Donors, next_to_give
+from .order import ONE_BY_ONE, Asker, Givers, next_to_give
 
 _LAST_FEW = 96
 """Holdings, which are those of the lanes that come last in the order."""
@@ -42,9 +42,9 @@ def holdings_of(draft: Draft, rows: Ints, nodes: Mask) -> Holdings:
     return holdings
 
 
-def allowed_of(donors: Donors, offer: Offer) -> Offer:
+def allowed_of(givers: Givers, offer: Offer) -> Offer:
     """The units that may give way, with their places in the order."""
-    allowed, levels, keys = donors.places(offer.lanes, offer.behind)
+    allowed, levels, keys = givers.places(offer.lanes, offer.behind)
     return offer._replace(levels=levels, keys=keys).only(allowed)
 
 
@@ -98,16 +98,16 @@ def _with_resource(draft: Draft, holdings: Holdings, name: str) -> Holdings:
     return holdings._replace(table=np.vstack([holdings.table, ints(amounts).take(kinds)]))
 
 
-def clear_nodes(draft: Draft, donors: Donors, asker: Asker, lack: Lack) -> None:
+def clear_nodes(draft: Draft, givers: Givers, asker: Asker, lack: Lack) -> None:
     """Stop extras so that at least one more unit has room, if that can be done."""
     room, running, need = draft.room, draft.running, lack.need
-    rows = donors.offered(running.with_fixed_extras())
+    rows = givers.offered(running.with_fixed_extras())
     if not len(rows) or not (nodes := room.could_hold(need)).any():
         return
     clear = _clear_one if lack.want <= ONE_BY_ONE else _clear_many
     for zone in _zones(draft, asker, need):
         shortfall = Shortfall(draft, need, holdings_of(draft, rows, nodes & zone))
-        if len(shortfall.hopeful.lanes) and clear(_Search(draft, donors, asker, lack, shortfall)):
+        if len(shortfall.hopeful.lanes) and clear(_Search(draft, givers, asker, lack, shortfall)):
             return
 
 
@@ -126,14 +126,14 @@ def _zones(draft: Draft, asker: Asker, need: Need) -> Iterator[Mask]:
 
 class _Search(NamedTuple):
     draft: Draft
-    donors: Donors
+    givers: Givers
     asker: Asker
     lack: Lack
     shortfall: Shortfall
 
     def ways(self, hopeful: Holdings) -> tuple[ByNode, Ints] | None:
         """These extras by node, and each way in which they might make room, the best first."""
-        offer = allowed_of(self.donors, self.shortfall.of_use(hopeful))
+        offer = allowed_of(self.givers, self.shortfall.of_use(hopeful))
         if not len(offer.lanes) or not (by_node := offer.by_node(self.shortfall.lacking)).enough.any():
             return None
         return by_node, _best_first(self.draft, self.asker, self.lack.need, by_node, self.shortfall.caps)
@@ -144,7 +144,7 @@ def _clear_one(search: _Search) -> bool:
     hopeful = search.shortfall.hopeful
     if len(hopeful.lanes) > 4 * _LAST_FEW:
         rows = where(marked(hopeful.lanes, len(search.draft.running.held)))
-        levels = search.donors.places(rows, zeros(len(rows))).levels.take(rows.searchsorted(hopeful.lanes))
+        levels = search.givers.places(rows, zeros(len(rows))).levels.take(rows.searchsorted(hopeful.lanes))
         floor: int = np.partition(levels, -_LAST_FEW).item(-_LAST_FEW)
         if _clear_best(search, hopeful.only(levels > floor), floor):
             return True
@@ -165,7 +165,7 @@ def _clear_many(search: _Search) -> bool:
         return False
     draft, lack, (by_node, ways) = search.draft, search.lack, found
     missing, most = lack.want - lack.have, lack.want * len(by_node.way(ways.item(0)).lanes)
-    allowance = Counter[int](next_to_give(search.donors, draft.running, np.unique(by_node.offer.lanes), most).tolist())
+    allowance = Counter[int](next_to_give(search.givers, draft.running, np.unique(by_node.offer.lanes), most).tolist())
     cleared: set[int] = set()
     lanes, nodes = by_node.offer.lanes.take(ways).tolist(), by_node.offer.nodes.take(ways).tolist()
     for last, lane, node in zip(ways.tolist(), lanes, nodes, strict=True):

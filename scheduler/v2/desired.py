@@ -32,7 +32,7 @@ class Desires:
     def first(self) -> DraftLane | None:
         """A per-node task, since no other node would do for it. Then the highest priority, and then the oldest."""
         table = self._draft.running.table
-        if not len(rows := table[UNPLACED].nonzero()[0]) or not len(rows := rows[self._turns.opened().take(rows)]):
+        if not len(rows := table[UNPLACED].nonzero()[0]) or not len(rows := rows[self._turns.in_play().take(rows)]):
             return None
         order = np.lexsort((-table[PRIORITY].take(rows), table[SIZING].take(rows) != Sizing.PER_NODE))
         return self._draft.lane_at(rows.item(order[0]))

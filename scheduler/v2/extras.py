@@ -1,4 +1,4 @@
-"""The first tier of donors: extras that come after the asker in the order, the last first."""
+"""The first tier of givers: extras that come after the asker in the order, the last first."""
 
 from collections import Counter
 
@@ -31,7 +31,7 @@ def order_of(draft: OrderedDraft, asker: Asker | None = None) -> Order:
 class Extras:
     def __init__(self, draft: OrderedDraft, asker: Asker | None) -> None:
         """Without an asker, they give way to a max that has been lowered."""
-        self._draft, self._asker, self._donors = draft, asker, order_of(draft, asker).donors(asker)
+        self._draft, self._asker, self._givers = draft, asker, order_of(draft, asker).givers(asker)
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
         checkpoint, running = draft.checkpoint(), draft.running
@@ -42,7 +42,7 @@ class Extras:
         # A fixed unit that can't have a peer where there is room for it may yet have room made on another node.
         has_other_nodes = not lack.shortage or (not lack.need.floats and lack.shortage.nodes != draft.room.live)
         if self._asker and not lack.cap and has_other_nodes and not draft.journal[checkpoint:]:
-            clear_nodes(draft, self._donors, self._asker, lack)
+            clear_nodes(draft, self._givers, self._asker, lack)
         if not (taken := draft.journal[checkpoint:]):
             return lack
         self._draft.budget.take(draft, on_nodes=taken[0][2] is not None)
@@ -54,7 +54,7 @@ class Extras:
         draft = self._draft
         rows, running = self._in_the_way(rivals(draft, lack), shortage), draft.running
         # Counting first spares a hopeless ask the work of stopping and rolling back.
-        if shortage.peers > 1 and (peers := running.extra_peers(self._donors.offered(rows))) < shortage.peers:
+        if shortage.peers > 1 and (peers := running.extra_peers(self._givers.offered(rows))) < shortage.peers:
             return lack._replace(have=lack.have + peers)
         self._stop_enough(rows, running.table[UNIT], shortage.peers, draft.room.mask(shortage.nodes))
         return lack
@@ -70,10 +70,10 @@ class Extras:
 
     def _stop_enough(self, rows: Ints, sizes: Ints, missing: int, nodes: Mask | None) -> None:
         """Stop units of these lanes, on any of the nodes, until their sizes add up to what is missing."""
-        draft, donors = self._draft, self._donors
-        while missing > 0 and (row := donors.first_to_give(rows)) is not None:
+        draft, givers = self._draft, self._givers
+        while missing > 0 and (row := givers.first_to_give(rows)) is not None:
             if missing > ONE_BY_ONE * sizes.item(row):
-                self._stop_a_batch(donors.offered(rows), sizes, missing, nodes)
+                self._stop_a_batch(givers.offered(rows), sizes, missing, nodes)
                 return
             if not self._stop(draft.lane_at(row), 1, nodes):
                 return
@@ -81,7 +81,7 @@ class Extras:
 
     def _stop_a_batch(self, rows: Ints, sizes: Ints, missing: int, nodes: Mask | None) -> None:
         draft, most = self._draft, -(-missing // int(sizes.take(rows).min()))
-        listed = next_to_give(self._donors, draft.running, rows, most)
+        listed = next_to_give(self._givers, draft.running, rows, most)
         needed = listed[: int(sizes.take(listed).cumsum().searchsorted(missing)) + 1]
         for row, units in Counter[int](needed.tolist()).items():
             self._stop(draft.lane_at(row), units, nodes)
@@ -102,10 +102,10 @@ class Extras:
 
     def on_offer(self, draft: Draft, need: Need) -> Offer:
         running = draft.running
-        rows = self._donors.offered(running.with_fixed_extras())
+        rows = self._givers.offered(running.with_fixed_extras())
         offer = holdings_of(draft, rows, draft.room.could_hold(need)).one_by_one()
-        return allowed_of(self._donors, offer) if len(rows) else offer
+        return allowed_of(self._givers, offer) if len(rows) else offer
 
     def take_from(self, draft: Draft, lane: DraftLane, node: int) -> bool:
-        may_give = lane.extras > 0 and len(self._donors.offered(ints([lane.row]))) > 0
+        may_give = lane.extras > 0 and len(self._givers.offered(ints([lane.row]))) > 0
         return may_give and stop_one_on(draft, lane, node)

@@ -35,8 +35,8 @@ class ManyQueues:
             rows = rows.take(np.lexsort((among.take(rows), leaves, self.growth(leaves))))
         return first_task(self.draft.lane_at(rows.item(0)), among)
 
-    def donors(self, asker: Asker | None) -> "_Donors":
-        return _Donors(self, asker)
+    def givers(self, asker: Asker | None) -> "_Givers":
+        return _Givers(self, asker)
 
     def no_better_off(self, lane: DraftLane, lack: Lack) -> Mask:
         quotas, tree, leaves = self.quotas, self.quotas.tree, self.draft.running.leaves
@@ -65,7 +65,7 @@ class ManyQueues:
         return (in_guarantee & (guarantors != guarantors[failed.row])) | (in_own_leaf & (wants == wants[failed.row]))
 
 
-class _Donors:
+class _Givers:
     """A want may stop later keys, and a minimum any. Neither may stop a worker inside another's guarantee."""
 
     def __init__(self, order: ManyQueues, asker: Asker | None) -> None:

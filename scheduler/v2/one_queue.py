@@ -5,6 +5,7 @@ import numpy as np
 from ..base.arrays import Ints, Mask, everything, where, zeros
 from ..draft.draft import Draft
 from ..draft.job import DraftLane
+from ..draft.keys import key_at, key_of, keys_of_extras
 from ..draft.running_table import ANY_KEY, HELD, NO_GIVE, PERCENT, RANK, UNIT, Key
 from ..placing.place import Lack
 from .order import Asker, Places, first_task
@@ -17,8 +18,8 @@ class OneQueue:
     def first_want(self, among: Ints) -> DraftLane:
         return first_task(self._draft.lane_at(int(among.argmin())), among)
 
-    def donors(self, asker: Asker | None) -> "_Donors":
-        return _Donors(self._draft, asker)
+    def givers(self, asker: Asker | None) -> "_Givers":
+        return _Givers(self._draft, asker)
 
     def no_better_off(self, lane: DraftLane, lack: Lack) -> Mask:
         return everything(len(self._draft.running.held))
@@ -32,10 +33,10 @@ def bar_of(draft: Draft, asker: Asker) -> Key:
         return ANY_KEY
     if asker.is_minimum:
         return draft.job_order.minimum_key(rank), rank
-    return draft.running.wants.item(lane.row) if units == 1 else job.key(lane, lane.units + units - 1), rank
+    return draft.running.wants.item(lane.row) if units == 1 else key_of(lane, lane.units + units - 1), rank
 
 
-class _Donors:
+class _Givers:
     def __init__(self, draft: Draft, asker: Asker | None) -> None:
         self._draft, self._asker, self._bar = draft, asker, bar_of(draft, asker) if asker else ANY_KEY
 
@@ -57,7 +58,7 @@ class _Donors:
         if self._asker and not self._asker.is_minimum and len((job := self._asker.job).lanes) > 1:
             # Another job that gave way would only take its place back from the asker's own last worker.
             own = running.table[RANK].take(rows) == job.rank
-            keys[own], ties[own] = job.key_at(sum(lane.units for lane in job.lanes)), 1
+            keys[own], ties[own] = key_at(job, sum(lane.units for lane in job.lanes)), 1
         return Places(allowed, levels=keys, keys=ties)
 
     def _keys(self, rows: Ints, behind: Ints) -> Ints:
@@ -77,5 +78,5 @@ class _Donors:
         for each in np.unique(ranks).tolist():
             of_job = exceptions[ranks == each]
             job = draft.lane_at(rows.item(of_job[0])).job
-            keys[of_job] = job.keys_of_extras(rows.take(of_job) - (job.row or 0), behind.take(of_job))
+            keys[of_job] = keys_of_extras(job, rows.take(of_job) - (job.row or 0), behind.take(of_job))
         return keys

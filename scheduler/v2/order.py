@@ -35,7 +35,7 @@ class Places(NamedTuple):
     keys: Ints
 
 
-class Donors(Protocol):
+class Givers(Protocol):
     """The order as one asker sees it. Rows are those of the running table, the newest first."""
 
     def offered(self, rows: Ints) -> Ints:
@@ -49,11 +49,11 @@ class Donors(Protocol):
         ...
 
 
-def next_to_give(donors: Donors, running: RunningTable, rows: Ints, count: int) -> Ints:
+def next_to_give(givers: Givers, running: RunningTable, rows: Ints, count: int) -> Ints:
     """The row of each of the next so many extras that may give way, of these lanes that are offered."""
 
     def in_order(rows: Ints, behind: Ints) -> Ints:
-        allowed, levels, keys = donors.places(rows, behind)
+        allowed, levels, keys = givers.places(rows, behind)
         order = np.lexsort((-rows, -keys, -levels))
         return rows.take(order[allowed.take(order)][:count])
 
@@ -78,7 +78,7 @@ class Order(Protocol):
         """The lane whose want comes first. `among` has each row's key in its leaf, or NO_WANT to leave it out."""
         ...
 
-    def donors(self, asker: Asker | None) -> Donors:
+    def givers(self, asker: Asker | None) -> Givers:
         """Without an asker, every extra may be stopped."""
         ...
 

@@ -18,7 +18,7 @@ _STRIDE_FACTOR = 4
 class Turns:
     def __init__(self, draft: Draft, sitting_out: Sequence[int] = ()) -> None:
         self._draft = draft
-        self._open: Mask | None = ~np.isin(self._ids(), sitting_out) if sitting_out else None
+        self._in_play: Mask | None = ~np.isin(self._ids(), sitting_out) if sitting_out else None
         """The rows of the running table that don't sit out. None for all."""
         self._strides: dict[DraftLane, int] = {}
 
@@ -30,22 +30,22 @@ class Turns:
 
     @property
     def some_sit_out(self) -> bool:
-        return self._open is not None
+        return self._in_play is not None
 
     def sitting_out(self) -> list[int]:
         is_running: Mask = self._draft.running.held > 0
-        return self._ids()[is_running & ~self.opened()].tolist()
+        return self._ids()[is_running & ~self.in_play()].tolist()
 
     def reopen(self) -> None:
-        self._open = None
+        self._in_play = None
 
-    def opened(self) -> Mask:
+    def in_play(self) -> Mask:
         """With the jobs that have started since the last failure."""
-        rows, earlier = len(self._draft.running.wants), everything(0) if self._open is None else self._open
+        rows, earlier = len(self._draft.running.wants), everything(0) if self._in_play is None else self._in_play
         return earlier if len(earlier) == rows else np.concatenate([earlier, everything(rows - len(earlier))])
 
     def sit_out(self, rows: Mask) -> None:
-        self._open = self.opened() & ~rows
+        self._in_play = self.in_play() & ~rows
 
     def stride(self, lane: DraftLane) -> int:
         """The most units to ask for. The first ask is for one, since most fail."""

@@ -57,15 +57,15 @@ class Waiting:
         if np.count_nonzero(self._hopeful) > 1:
             self._hopeful &= ~too_large(draft, table, self._hopeful, kept_off_hold(draft, table))
         if tried is None:
-            draft.changed.opened, draft.changed.newcomers = set(), []
+            draft.changed.freed, draft.changed.newcomers = set(), []
 
     def _have_new_chances(self) -> Mask:
         """Since the last round, in this entry or before."""
-        draft, table, opened = self._draft, self._table, self._draft.changed.opened
-        # Room under a max, or a place among the percentages, may have come free far from the nodes that have opened.
-        if opened is None or (opened and draft.quotas) or draft.job_scheduler is JobScheduler.PERCENTAGE:
+        draft, table, freed = self._draft, self._table, self._draft.changed.freed
+        # Room under a max, or a place among the percentages, may have come free far from the nodes that have gained room.
+        if freed is None or (freed and draft.quotas) or draft.job_scheduler is JobScheduler.PERCENTAGE:
             return might_use(draft, draft.room.order)
-        chances = might_use(draft, ints(sorted(opened)))
+        chances = might_use(draft, ints(sorted(freed)))
         for name in draft.changed.newcomers:
             if name in draft.jobs and (job := draft.job(name)).rank is None:
                 chances[row_of(table, job.demand, job.number)] = True

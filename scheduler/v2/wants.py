@@ -32,7 +32,7 @@ class Wants:
     def first(self, below: int) -> DraftLane | None:
         """The first in the order, of the wants whose keys in their leaf are under `below`."""
         draft, wants = self._draft, self._draft.running.wants
-        among = np.where(self._turns.opened(), wants, NO_WANT) if self._turns.some_sit_out else wants
+        among = np.where(self._turns.in_play(), wants, NO_WANT) if self._turns.some_sit_out else wants
         if not len(among) or among.item(among.argmin()) >= below:
             return None
         return order_of(draft).first_want(among if below == NO_WANT else np.where(among < below, among, NO_WANT))
