@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, everything, where, zeros
+from ..base.arrays import Ints, Mask, everything, nothing, where, zeros
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.running_table import NO_GIVE
@@ -17,7 +17,7 @@ def might_use(draft: Draft, freed: Ints) -> Mask:
     """The waiting jobs of which some worker might fit where room was freed. No other's chances have changed."""
     room, table = draft.room, draft.waiting.table
     if not len(freed) or not table.size:
-        return ~everything(table.shape[1])
+        return nothing(table.shape[1])
     if room.has_floating:
         # Floating workers can step aside into that room, and so pass it on to any node that is short of peers.
         idle = room.columns[Column.IDLE]

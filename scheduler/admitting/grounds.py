@@ -110,10 +110,8 @@ class Borrowers(Ground):
         running, tree, allowed = draft.running, self.quotas.tree, self.candidates(draft)
         excess, wanted = self._excess(np.arange(len(tree.queues))), tree.vector(self.asker.demand.request)
         peers_per_unit = np.maximum(running.traits[AMOUNTS], 1)
-        units, extra_units = (
-            running.held // peers_per_unit,
-            (running.held - running.table[LOW]).clip(0) // peers_per_unit,
-        )
+        units = running.held // peers_per_unit
+        extra_units = (running.held - running.table[LOW]).clip(0) // peers_per_unit
         first_row_of_job = running.table[RANK].searchsorted(running.table[RANK])
         over_in_one_resource = (excess > 0).sum(axis=0) == 1
         for resource, name in enumerate(tree.resources):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, any_row, everything, where, zeros
+from ..base.arrays import Ints, Mask, any_row, everything, nothing, where, zeros
 from ..draft import running_table, waiting_table
 from ..draft.draft import Draft
 from ..draft.job import Asks, DraftJob
@@ -11,7 +11,7 @@ from ..draft.user_limits import would_pass_a_limit
 from ..model.demand import JobScheduler
 from ..model.queues import AMOUNTS, USER, leaves_in, user_of
 from ..model.schedule import Column
-from ..placing.place import Lack, try_when_empty
+from ..placing.place import never_fits
 
 
 def has_headroom(draft: Draft, quotas: Quotas) -> Mask:
@@ -86,7 +86,7 @@ def eligible(draft: Draft) -> Mask:
     if draft.job_scheduler is not JobScheduler.PERCENTAGE:
         return everything(table.shape[1])
     queues, left = queues_of(draft, table[waiting_table.TRAITS :]), 100 - percents_taken(draft)
-    chosen = np.zeros(table.shape[1], np.bool_)
+    chosen = nothing(table.shape[1])
     unseen: Mask = table[waiting_table.MINIMUM] <= draft.room.columns[Column.PEERS].sum()
     if quotas := draft.quotas:
         maxes = quotas.headroom(np.zeros_like(quotas.usage)).take(queues, axis=1)
@@ -96,7 +96,7 @@ def eligible(draft: Draft) -> Mask:
     while (unseen := unseen & (table[waiting_table.PERCENT] <= left.take(queues))).any():
         row = int(unseen.argmax())
         demand = draft.jobs[draft.numbered[table.item(waiting_table.JOB, row)]].demand
-        if demand.shape in fitting or not isinstance(try_when_empty(draft, demand), Lack):
+        if demand.shape in fitting or not never_fits(draft, demand):
             fitting.add(demand.shape)
             chosen[row], unseen[row] = True, False
             left[queues[row]] -= demand.percentage

@@ -27,7 +27,12 @@ def everything(size: int) -> Mask:
     return np.ones(size, np.bool_)
 
 
+def nothing(size: int) -> Mask:
+    return np.zeros(size, np.bool_)
+
+
 def sealed(array: Ints) -> Ints:
+    """The same array, made read-only so that schedules can share it."""
     array.setflags(write=False)
     return array
 

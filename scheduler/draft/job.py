@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Ints, Mask, ints, where
-from ..model.lanes import Lane, Need
+from ..model.lanes import Lane
 from ..model.machine import Devices
 from ..model.schedule import GAP, PEER_BITS, ScheduledJob
 from ..model.task import Sizing
@@ -89,8 +89,8 @@ class DraftJob:
         """The asks that would bring it to its minimum."""
         return [(lane, lane.low - lane.units) for lane in self.lanes if lane.units < lane.low]
 
-    def need_of(self, task: int) -> Need:
-        return self.lanes[self.demand.lane_of[task]].need
+    def lane_of(self, task: int) -> DraftLane:
+        return self.lanes[self.demand.lane_of[task]]
 
     def slots(self, task: int) -> Ints:
         """A task's seated slots, highest first."""

@@ -160,6 +160,5 @@ class ByNode(NamedTuple):
     def clearing(self, unit: int) -> Clearing:
         """All the units on the node that this one is on."""
         node: int = self.offer.nodes.item(unit)
-        return Clearing(
-            node, self.offer.lanes[self.firsts[unit] : self.offer.nodes.searchsorted(node, "right")].tolist()
-        )
+        first, stop = self.firsts[unit], self.offer.nodes.searchsorted(node, "right")
+        return Clearing(node, self.offer.lanes[first:stop].tolist())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, sealed, spliced, where, zeros
+from ..base.arrays import HIGHEST, LOWEST, Ints, Mask, nothing, sealed, spliced, where, zeros
 from ..model.demand import MAX_TASKS, Demand
 from ..model.queues import LEAF
 
@@ -135,7 +135,7 @@ class RunningTable:
         self.table[LOW, row], self.table[UNPLACED, row] = low, unplaced
 
     def with_needs(self, needs: Iterable[int]) -> Mask:
-        chosen = np.zeros(self.table.shape[1], np.bool_)
+        chosen = nothing(self.table.shape[1])
         for need in needs:
             if need not in self._by_need:
                 self._by_need[need] = self.table[NEED] == need

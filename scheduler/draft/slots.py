@@ -32,7 +32,7 @@ def seat(
         workers[peer], view[slot] = Worker(name, task, slot, gpus), row << PEER_BITS | peer
         moves.append(Move(True, name, task_name, slot, machine.name, peer, gpus, cause))
     job.seats[task], job.counts[task] = sealed(seats), job.counts[task] + len(rows)
-    if (need := job.need_of(task)).floats:
+    if (need := job.lane_of(task).need).floats:
         room.seat_floating(need.tags, rows, 1)
     _leave_backlog(job, task, slots)
     return moves
@@ -75,7 +75,7 @@ def put_back(room: Room, job: DraftJob, task: int, stops: Sequence[Move]) -> Non
         room.edit_workers(row)[1][stop.peer] = Worker(stop.job, task, stop.slot, stop.devices)
         seats[stop.slot] = row << PEER_BITS | stop.peer
     job.seats[task], job.counts[task] = sealed(seats), job.counts[task] + len(rows)
-    if (need := job.need_of(task)).floats:
+    if (need := job.lane_of(task).need).floats:
         room.seat_floating(need.tags, rows, 1)
     _leave_backlog(job, task, [stop.slot for stop in stops])
 
@@ -102,6 +102,6 @@ def vacate(room: Room, job: DraftJob, task: int, slots: Sequence[int], cause: Ca
         end -= 1
     job.seats[task] = sealed(seats if end == len(seats) else seats[:end].copy())
     job.counts[task] -= len(rows)
-    if (need := job.need_of(task)).floats:
+    if (need := job.lane_of(task).need).floats:
         room.seat_floating(need.tags, rows, -1)
     return moves

@@ -13,7 +13,7 @@ from ..draft.job import DraftJob
 from ..model.demand import Demand
 from ..model.edits import SetRunTime
 from ..model.lanes import Lane, Restrictions
-from ..model.machine import GPU, Devices, Tags
+from ..model.machine import Devices, Tags
 from ..model.parts import unplaced
 from ..model.records import SeatedDevices
 from ..model.schedule import GAP, PEER_BITS, Backlog, Cause, ScheduledJob, Worker
@@ -97,11 +97,11 @@ def _suits_as_seated(demand: Demand, job: DraftJob) -> bool:
 
 def _offered(task: TaskDemand, old: DraftJob) -> list[int]:
     """By slot, the seats that a task might keep. Workers with another share of the GPUs need other devices."""
-    gpu = dict(task.resources).get(GPU)
+    gpu = task.gpu
     parts = [
         seats
         for part, seats in zip(old.demand.tasks, old.seats, strict=True)
-        if part.name == task.name and dict(part.resources).get(GPU) == gpu
+        if part.name == task.name and part.gpu == gpu
     ]
     size = max(map(len, parts), default=0)
     merged: Ints = np.full(size, GAP, np.int64)
@@ -176,7 +176,7 @@ def reshape(draft: Draft, demands: Sequence[Demand]) -> None:
         job = ScheduledJob(demand=demand, number=old.number, rank=old.rank, seats=seats, counts=counts, age=old.age)
         revised.append(_with_backlog(job, old.backlog))
         for task in range(tasks):
-            if (need := demand.lanes[demand.lane_of[task]].need).floats != old.need_of(task).floats:
+            if (need := demand.need_of(task)).floats != old.lane_of(task).need.floats:
                 changing.setdefault((need.tags, need.floats), []).append(old.rows(task))
     draft.replace_running(revised)
     for (tags, floats), rows in changing.items():

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
 from ..draft.slots import vacate
-from ..model.machine import GPU, WHOLE, Devices, Machine
+from ..model.machine import WHOLE, Devices, Machine
 from ..model.schedule import PEER_BITS, Cause
 from .jobs import restrict, set_on_closed_node
 
@@ -44,7 +44,7 @@ def set_closed_gpus(draft: Draft, node: str, devices: Devices) -> None:
         return
     used = Counter[int]()
     for worker in filter(None, draft.room.workers(row)):
-        gpu = dict(draft.jobs[worker.job].demand.tasks[worker.task].resources).get(GPU, 0)
+        gpu = draft.jobs[worker.job].demand.tasks[worker.task].gpu
         used.update(dict.fromkeys(worker.devices, min(gpu, WHOLE)))
     draft.room.set_closed_gpus(row, devices, used)
     draft.note_freed([row])
@@ -74,7 +74,7 @@ def displace(draft: Draft, name: str, slots: Sequence[tuple[int, int]], cause: C
     """Stop the workers of these tasks and slots, each with its colocated set, for the cycle to place anew."""
     job, lost = draft.job(name), dict[int, dict[int, None]]()
     for task, slot in slots:
-        for each in job.lanes[job.demand.lane_of[task]].tasks if job.demand.colocated else (task,):
+        for each in job.lane_of(task).tasks if job.demand.colocated else (task,):
             lost.setdefault(each, {})[slot] = None
     draft.note_freed(job.seats[task].item(slot) >> PEER_BITS for task, slot in slots)
     _lose(draft, job, {task: list(numbers) for task, numbers in lost.items()}, cause)
@@ -91,7 +91,7 @@ def _lose(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause)
 def take_off(draft: Draft, job: DraftJob, lost: dict[int, list[int]], cause: Cause) -> None:
     """Stop workers, given by task and slot, whether or not the job can spare them."""
     for task, slots in lost.items():
-        lane = job.lanes[job.demand.lane_of[task]]
+        lane = job.lane_of(task)
         if lane.need.floats:
             draft.give(lane, -len(slots))
         elif task == lane.tasks[0]:

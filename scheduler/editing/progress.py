@@ -8,7 +8,7 @@ from ..draft.job import DraftJob, Spot
 from ..draft.slots import put_back
 from ..model.demand import Demand
 from ..model.edits import EndItems, NamedSlots
-from ..model.machine import GPU, Devices
+from ..model.machine import Devices
 from ..model.parts import Numbering, Progress, numbering_of, progress_of, seated, with_progress
 from ..model.schedule import GAP, PEER_BITS, Cause, Move
 from .jobs import reshape, revise
@@ -119,9 +119,9 @@ def _set_demand(draft: Draft, job: DraftJob, demand: Demand) -> None:
 def _with_the_same_gpus(demand: Demand, stops: Sequence[Move]) -> list[Move]:
     """A worker that is to have another share of the GPUs needs other devices, and so is placed anew."""
     changed = {task.name: 0 for task in demand.own_tasks}
-    gpus = {task.name: dict(task.resources).get(GPU) for task in demand.own_tasks}
+    gpus = {task.name: task.gpu for task in demand.own_tasks}
     for part in demand.former_parts:
-        if dict(part.resources).get(GPU) != gpus[part.name]:
+        if part.gpu != gpus[part.name]:
             changed[part.name] |= part.slots
     return [move for move in stops if not changed[move.task] >> move.slot & 1]
 
@@ -134,7 +134,7 @@ def _keep_in_place(draft: Draft, job: DraftJob, stops: Sequence[Move]) -> set[Mo
         units.setdefault((0 if job.demand.colocated else index[move.task], move.slot), []).append(move)
     kept: dict[int, list[Move]] = {}
     for (task, _), unit in units.items():
-        lane, row = job.lanes[job.demand.lane_of[task]], room.rows[unit[0].node]
+        lane, row = job.lane_of(task), room.rows[unit[0].node]
         devices: Devices = tuple(sorted({device for move in unit for device in move.devices}))
         if len(unit) < lane.need.peers or not room.suitable(lane.need.tags, lane.need.node) >> row & 1:
             continue

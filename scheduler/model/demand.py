@@ -10,7 +10,7 @@ from typing import NamedTuple
 from attrs import evolve, frozen
 
 from ..base.arrays import fingerprint
-from .lanes import UNRESTRICTED, Lane, Restrictions, colocated_lane, separate_lanes
+from .lanes import UNRESTRICTED, Lane, Need, Restrictions, colocated_lane, separate_lanes
 from .machine import Resources
 from .task import Placement, Sizing, TaskDemand
 
@@ -94,6 +94,9 @@ class Demand:
     def leading_parts(self) -> Sequence[int]:
         """The indexes by which its units are named: of every task and former part, or of a colocated set's first."""
         return [lane.tasks[0] for lane in self.lanes] if self.colocated else range(len(self.tasks))
+
+    def need_of(self, part: int) -> Need:
+        return self.lanes[self.lane_of[part]].need
 
     def sizing_of(self, part: int) -> Sizing:
         """A colocated set is sharded if any of its tasks is."""

@@ -50,6 +50,11 @@ class Machine:
         return (PEERS, self.peers), *self.resources
 
     @property
+    def gpus(self) -> int:
+        """How many devices it has."""
+        return dict(self.resources).get(GPU, 0) // WHOLE
+
+    @property
     def program(self) -> str | None:
         """That it is embedded in."""
         return program_in(self.tags)

@@ -7,7 +7,7 @@ from enum import IntEnum, StrEnum
 from attrs import evolve, frozen
 
 from ..base.bits import ALL, lowest_set
-from .machine import Resources, Tags
+from .machine import GPU, Resources, Tags
 
 UNBOUNDED = 1 << 40
 
@@ -65,6 +65,11 @@ class TaskDemand:
     is_former: bool = False
     items_left: int | None = None
     """Of an array, counted no further than the most workers that it asks for."""
+
+    @property
+    def gpu(self) -> int:
+        """What one worker asks for, in thousandths."""
+        return dict(self.resources).get(GPU, 0)
 
     @property
     def asked_bounds(self) -> tuple[int, int]:

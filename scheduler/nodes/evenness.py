@@ -33,7 +33,7 @@ def most_crowded(schedule: Schedule, scheduled: ScheduledJob, *, by_join_order: 
     in_turn = room.zones_in_join_order() if by_join_order else sorted(room.zones.values())
     for task in (part for part in demand.leading_parts if demand.sizing_of(part) is not Sizing.ITEMS):
         on_node, in_zone = _counts(schedule, scheduled, task)
-        targets = where(room.caps(demand.lanes[demand.lane_of[task]].need, idle))
+        targets = where(room.caps(demand.need_of(task), idle))
         for zone in sorted(filter(in_zone.item, in_turn), key=lambda zone: -in_zone.item(zone)):
             rows = where((zones == zone) & (on_node > 0))
             row: int = rows.item(np.lexsort((-room.columns[Column.POSITION][rows], idle[rows], -on_node[rows]))[0])

@@ -40,7 +40,7 @@ class DraftFleet:
         if row is None:
             lowest_clear_bit = ~self.present & (self.present + 1)
             row = lowest_clear_bit.bit_length() - 1
-        gpus = dict(machine.resources).get(GPU, 0) // WHOLE
+        gpus = machine.gpus
         self._reserve(row + 1, gpus)
         self.hosts = self.hosts.set(row, Host(machine, (None,) * machine.peers))
         self.rows = self.rows.set(machine.name, row)
@@ -110,7 +110,7 @@ class DraftFleet:
 
     def set_closed_gpus(self, row: int, devices: Devices, used: Mapping[int, int]) -> None:
         """A closed GPU counts as full, and one that reopens has free what is not `used` of it."""
-        gpus = dict(self.hosts[row].machine.resources).get(GPU, 0) // WHOLE
+        gpus = self.hosts[row].machine.gpus
         closed = tuple(device for device in devices if device < gpus)  # the node may have come back with fewer
         for device in (*self.closed_gpus.get(row, ()), *closed):
             writable(self.columns, Column.DEVICES)[row, device] = 0 if device in closed else WHOLE - used.get(device, 0)

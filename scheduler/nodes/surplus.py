@@ -17,7 +17,7 @@ def surplus(schedule: Schedule, scheduled: ScheduledJob, task: int) -> list[int]
         return []
     rows: Ints = scheduled.seats[task].take(slots) >> PEER_BITS
     on_node = np.bincount(rows, minlength=room.size)
-    caps = room.caps(scheduled.demand.lanes[scheduled.demand.lane_of[task]].need, room.columns[Column.IDLE])
+    caps = room.caps(scheduled.demand.need_of(task), room.columns[Column.IDLE])
     average = -(-len(slots) // len(where(on_node + caps)))
     room_below = int(np.minimum(caps, average - on_node).clip(0).sum())
     # Node by node, each slot with how many of the task's are beneath it there.

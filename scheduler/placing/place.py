@@ -54,7 +54,7 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
     if len(fixed) < len(asks) and (shortage := draft.room.shortage()):
         short = [ask for ask in asks if ask[0].need.floats and ask[0].need.tags in shortage.needs]
         want = sum([units for _, units in short])
-        lack = Lack(short[0][0].need, want, want - shortage.peers, shortage)
+        lack = Lack(short[0][0].need, want=want, have=want - shortage.peers, shortage=shortage)
     else:
         lack = _book_fixed(draft, fixed) if fixed else None
     if lack is not None:
@@ -65,6 +65,11 @@ def place(draft: Draft, asks: Asks) -> Lack | None:
 def try_when_empty(draft: Draft, demand: Demand, rows: Ints | None = None) -> Draft | Lack:
     """Book a job's minimum as if nothing else ran, and there were no queues, and no other nodes than these."""
     return try_in(draft.room.emptied(rows), type(draft), demand)
+
+
+def never_fits(draft: Draft, demand: Demand) -> bool:
+    """Whether a job's minimum would not fit even the empty cluster."""
+    return isinstance(try_when_empty(draft, demand), Lack)
 
 
 def try_in(fleet: Fleet, kind: type[Draft], demand: Demand) -> Draft | Lack:
@@ -179,7 +184,7 @@ class _Packer:
         caps = self._caps(first.need, nodes)
         order = self.room.order[caps[self.room.order] > 0]
         roomy = order[self._leaves_room(first.need, executors, nodes)[order]]
-        lack = Lack(first.need, 1, 0)
+        lack = Lack(first.need, want=1, have=0)
         # Where no node leaves room, one is tried all the same, to learn what the executors lack.
         for row in islice(roomy if len(roomy) else order[:1], _DRIVER_TRIES):
             checkpoint = self.draft.checkpoint()
@@ -231,7 +236,7 @@ class _Packer:
     def _batch(self, lane: DraftLane, units: int, caps: Ints) -> Lack | None:
         need, have = lane.need, int(caps.sum())
         if have < units:
-            return Lack(need, units, have)
+            return Lack(need, want=units, have=have)
         checkpoint = self.draft.checkpoint()
         self._book(lane, units, caps)
         if self.room.shortage() is None:
@@ -239,7 +244,8 @@ class _Packer:
         self.draft.roll_back(checkpoint)
         allotted = allot(self.room.matching, caps, units, need.peers)
         if isinstance(allotted, Shortage):
-            return Lack(need, units * need.peers, units * need.peers - allotted.peers, allotted)
+            peers = units * need.peers
+            return Lack(need, want=peers, have=peers - allotted.peers, shortage=allotted)
         for pool_caps, pool_units in allotted:
             self._book(lane, pool_units, pool_caps)
         return None

@@ -10,7 +10,8 @@ from ..base.arrays import Ints, where
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
 from ..draft.slots import seat, vacate
-from ..model.machine import GPU, WHOLE, Devices, Tags
+from ..model.lanes import Need
+from ..model.machine import WHOLE, Devices, Tags
 from ..model.schedule import PEER_BITS, Cause, Column, Worker
 from ..model.task import UNBOUNDED
 from ..nodes.min_cost_flow import Edge, Network
@@ -19,9 +20,16 @@ from ..nodes.tag_matching import Matching, Pools, Shortage
 from .place import allot, strategy_for
 
 Task = tuple[DraftJob, int]
+"""A job, and the index of one of its tasks."""
+
+
+def _need_of(task: Task) -> Need:
+    job, index = task
+    return job.lane_of(index).need
 
 
 def seat_everyone(draft: Draft) -> None:
+    """Stop and start workers until what is seated is what is booked. Fixed units go first, having no choice."""
     floaters = _Floaters(draft)
     fixed = [lane for job in draft.touched.values() for lane in job.lanes if lane.added or lane.dropped]
     for lane in fixed:
@@ -40,7 +48,7 @@ def _seat_fixed(draft: Draft, lane: DraftLane) -> None:
     rows, skipped = [spot.row for spot in lane.added], 0
     for task in lane.tasks if rows else ():
         # The workers of a colocated set share its one GPU, or deal its whole ones out in order.
-        gpu = dict(lane.job.demand.tasks[task].resources).get(GPU, 0)
+        gpu = lane.job.demand.tasks[task].gpu
         count = -(-gpu // WHOLE)
         _seat(draft, lane.job, task, rows, [spot.devices[skipped : skipped + count] for spot in lane.added])
         skipped += gpu // WHOLE
@@ -61,7 +69,7 @@ class _Floaters:
         """How many workers each task is to gain, or if negative to lose."""
         for job in draft.touched.values():
             for task, gain in enumerate(map(sub, job.kept, job.counts)):
-                if gain and job.need_of(task).floats:
+                if gain and job.lane_of(task).need.floats:
                     self.gains[job, task] = gain
 
     def leave_overfull_nodes(self) -> None:
@@ -101,7 +109,7 @@ class _Floaters:
         found: list[tuple[Worker, Tags]] = []
         for worker in filter(None, self.room.edit_workers(row)[1]):
             demand = self.draft.jobs[worker.job].demand
-            if (need := demand.lanes[demand.lane_of[worker.task]].need).floats:
+            if (need := demand.need_of(worker.task)).floats:
                 found.append((worker, need.tags))
         return found
 
@@ -111,14 +119,14 @@ class _Floaters:
     def _stop(self, task: Task, slots: list[int]) -> None:
         gain = self.gains.get(task, 0)
         job, index = task
-        cause = self.draft.why_dropped(job.lanes[job.demand.lane_of[index]]) if gain < 0 else Cause.STEPPED_ASIDE
+        cause = self.draft.why_dropped(job.lane_of(index)) if gain < 0 else Cause.STEPPED_ASIDE
         self.draft.decided.moves += vacate(self.room, job, index, slots, cause)
         self.gains[task] = gain + len(slots)
 
     def _growth(self) -> Counter[Tags]:
         growth: Counter[Tags] = Counter()
         for task, gain in self.gains.items():
-            growth[DraftJob.need_of(*task).tags] += max(gain, 0)
+            growth[_need_of(task).tags] += max(gain, 0)
         return growth
 
     def _matching(self, pools: Pools, stops: dict[Task, list[int]]) -> Matching:
@@ -130,7 +138,7 @@ class _Floaters:
         return matching
 
     def _start(self, task: Task, matching: Matching | None) -> None:
-        (job, index), need, units = task, DraftJob.need_of(*task), self.gains[task]
+        (job, index), need, units = task, _need_of(task), self.gains[task]
         strategy = strategy_for(self.draft, job, index).rows
         batch = Batch(self.room, need, self._held(task), self.draft.gpu_requests)
         caps = self.room.caps(need, self.room.columns[Column.IDLE])
@@ -156,7 +164,7 @@ class _Floaters:
         return elsewhere if elsewhere.sum() >= units else caps
 
     def _held(self, task: Task) -> Ints:
-        (job, index), tags = task, DraftJob.need_of(*task).tags
+        (job, index), tags = task, _need_of(task).tags
         # A task of a hundred thousand shards is often the only one of its kind, and then has been counted.
         if job.counts[index] and job.counts[index] + self.gains[task] == self.room.floating_booked[tags]:
             return self.room.floating_seated[tags]
@@ -181,7 +189,7 @@ class _Floaters:
                 if seated and seated[pool]:
                     seated_here: Hashable = (pool, tags)
                     network.connect(pool, seated_here, seated[pool])
-                    may_step_aside.append((network.connect(seated_here, tags, UNBOUNDED, UNBOUNDED), tags, pool))
+                    may_step_aside.append((network.connect(seated_here, tags, UNBOUNDED, cost=UNBOUNDED), tags, pool))
         for task, gain in self.gains.items():
             if gain < 0:
                 network.connect(task, "peers", -gain)
@@ -189,12 +197,11 @@ class _Floaters:
                 pool_of = pools.of_row[task[0].seats[task[1]][slots] >> PEER_BITS]
                 highest = Counter[int](pool_of[:-gain].tolist())
                 for pool in sorted(set[int](pool_of.tolist())):
-                    seated_here = (pool, DraftJob.need_of(*task).tags)
+                    seated_here = (pool, _need_of(task).tags)
                     here = slots[pool_of == pool]
                     free = network.connect(seated_here, task, highest[pool])
-                    may_leave.append(
-                        (free, network.connect(seated_here, task, len(here) - highest[pool], 1), task, here)
-                    )
+                    lower = network.connect(seated_here, task, len(here) - highest[pool], cost=1)
+                    may_leave.append((free, lower, task, here))
         network.saturate("starts", "peers")
         for free, lower, task, slots in may_leave:
             self._stop(task, slots[: free.flow + lower.flow].tolist())

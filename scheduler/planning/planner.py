@@ -95,12 +95,12 @@ class _Planner:
         self, request: Request, others: Sequence[Plan], capacity: Mapping[str, int], step: int, now: int
     ) -> None:
         self.request, self.others, self.step, self.effort = request, others, step, Effort(EFFORT)
-        self.start, self.end = max(request.arrival, self._up(now)), request.deadline
+        self.start, self.end = max(request.arrival, self._round_up(now)), request.deadline
         asked = {name for stage in request.stages for name, _ in stage.resources}
         self.names = [PEERS, *sorted((asked | capacity.keys()) - {PEERS})]
         self.capacity = self._vector(tuple(capacity.items()))
 
-    def _up(self, time: int) -> int:
+    def _round_up(self, time: int) -> int:
         return -(-time // self.step) * self.step
 
     def _vector(self, resources: Resources) -> Vector:
@@ -162,7 +162,7 @@ class _Planner:
             start, end = self._window(own, [stage for _, stage in numbered[visited:]], shared=allocate is aligned)
             site = Site(self.capacity, taken, load, start, end, request.early)
             amounts = tuple(amount * stage.gang for amount in self._container(stage))
-            gangs = Gangs(amounts, stage.containers // stage.gang, self._up(stage.duration))
+            gangs = Gangs(amounts, stage.containers // stage.gang, self._round_up(stage.duration))
             placed = list(allocate(site, gangs))
             runs, count = [run for run, _ in placed], sum(count for _, count in placed)
             if request.order is Order.ANY:
@@ -189,15 +189,13 @@ class _Planner:
         if not shared:
             return start, end
         weights = [stage.duration * dict(stage.resources).get(MEMORY, 0) * stage.containers for stage in unplaced]
-        slack, duration = (
-            end - start - sum(self._up(each.duration) for each in unplaced),
-            self._up(unplaced[0].duration),
-        )
+        slack = end - start - sum(self._round_up(each.duration) for each in unplaced)
+        duration = self._round_up(unplaced[0].duration)
         if slack < 0 or not any(weights):
             return start, start
         if early:
             return start, (start + duration + slack * weights[0] // sum(weights)) // self.step * self.step
-        return self._up(end - duration + -slack * weights[0] // sum(weights)), end
+        return self._round_up(end - duration + -slack * weights[0] // sum(weights)), end
 
 
 def _has_gap(runs: list[Run], site: Site, *, first: bool) -> bool:

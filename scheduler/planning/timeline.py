@@ -60,7 +60,7 @@ class Timeline:
         index = bisect_right(self._times, time) - 1
         return Run(self._times[index], self._end_of(index), self._values[index])
 
-    def combine(self, run: Run, operator: Callable[[int, int], int] = add) -> None:
+    def combine(self, run: Run, operator: Callable[[int, int], int]) -> None:
         start, end = max(run.start, self.start), min(run.end, self.end)
         if start < end:
             first, stop = self._split(start), self._split(end)

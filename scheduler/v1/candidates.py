@@ -9,7 +9,7 @@ from ..admitting.grounds import askers
 from ..admitting.limits import eligible, has_headroom
 from ..admitting.order import QueueOrder
 from ..admitting.set_aside import renew_set_aside
-from ..base.arrays import Ints, Mask, everything, ints, where, zeros
+from ..base.arrays import Ints, Mask, everything, ints, nothing, where, zeros
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
@@ -97,7 +97,7 @@ class _OfQueues(Candidates):
     def _under_changed_limits(self) -> Mask:
         """The queues under whose limit root some job has changed, so that a max may have room that it lacked."""
         tree = self._quotas.tree
-        changed = ~everything(len(tree.queues))
+        changed = nothing(len(tree.queues))
         changed[tree.limit_roots.take(sorted(self._quotas.changed_leaves))] = True
         return changed.take(tree.limit_roots)
 

@@ -80,9 +80,8 @@ class _Future:
         """1 for the lanes with extras that may not give way to the holder, and otherwise 0."""
         tree, leaves = self._tree, self._draft.running.leaves
         leaf = tree.leaf(self._holder.terms)
-        guaranteed = tree.is_guarded.take(leaves) & (
-            tree.nearest_guarantors.take(leaves) != tree.nearest_guarantors[leaf]
-        )
+        has_other_guarantor = tree.nearest_guarantors.take(leaves) != tree.nearest_guarantors[leaf]
+        guaranteed = tree.is_guarded.take(leaves) & has_other_guarantor
         come_first = (leaves == leaf) & (self._draft.job_scheduler is JobScheduler.GREEDY)
         return (guaranteed | come_first).astype(np.int64)
 

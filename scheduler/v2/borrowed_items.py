@@ -7,7 +7,7 @@ import numpy as np
 
 from ..admitting.grounds import Ground, compares_priorities
 from ..admitting.victims import Victims
-from ..base.arrays import Ints, Mask, everything, sums_by, zeros
+from ..base.arrays import Ints, Mask, nothing, sums_by, zeros
 from ..draft.draft import Draft
 from ..draft.job import DraftJob, DraftLane
 from ..draft.quotas import Quotas, covers
@@ -27,7 +27,7 @@ def may_stop_items(draft: OrderedDraft) -> Mask:
     table = draft.running.table
     if draft.quotas and _has_spare_items(table).any() and isinstance(order := order_of(draft), ManyQueues):
         return np.less(order.deal.wants, UNGUARANTEED)
-    return ~everything(len(draft.running.held))
+    return nothing(len(draft.running.held))
 
 
 def _has_spare_items(lanes: Ints) -> Mask:

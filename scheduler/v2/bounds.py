@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..admitting.bounds import no_smaller
-from ..base.arrays import Ints, Mask, everything, sums_by, where, zeros
+from ..base.arrays import Ints, Mask, nothing, sums_by, where, zeros
 from ..draft import waiting_table
 from ..draft.draft import Draft
 from ..draft.job import DraftJob
@@ -24,7 +24,7 @@ _NEEDS_BOUNDED = 16
 def too_large(draft: Draft, table: Ints, hopeful: Mask, kept_off_hold: Mask) -> Mask:
     """The hopeful waiting jobs with a fixed lane that would not fit even if every extra gave way."""
     room, needs = draft.room, table[waiting_table.NEED]
-    rows, failing = where(hopeful & (needs < 0)), np.zeros(len(needs), np.bool_)
+    rows, failing = where(hopeful & (needs < 0)), nothing(len(needs))
     if len(rows) < 2:
         return failing
     extras = holdings_of(draft, draft.running.with_fixed_extras(), room.mask(room.live))
@@ -59,7 +59,7 @@ def fail_in_other_leaves(draft: OrderedDraft, quotas: Quotas, table: Ints, faile
     giving = running.leaves[running.has_extras]
     was_denied_own_extras = draft.job_scheduler is JobScheduler.GREEDY and tree.leaf(failed.demand.terms) in giving
     if was_denied_own_extras or lack.cap or quotas.cap(failed.missing()):
-        return ~everything(table.shape[1])
+        return nothing(table.shape[1])
     if not tree.is_guarded.take(giving).any():
         return no_smaller(draft, table, failed.demand, lack)
     draft.deal.catch_up(draft, quotas)

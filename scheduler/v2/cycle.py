@@ -53,8 +53,8 @@ def reschedule(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome
     offer_idle_slots(draft)
     _enforce_limits(draft)
     resumed = schedule.round
-    if resumed is not None and not (all(isinstance(edit, Wake) for edit in edits) and clock < next_right(schedule)):
-        # The turns that have been had were had in another cluster, so the round begins again.
+    if resumed is not None and not _only_time_has_passed(schedule, clock, edits):
+        # A job or lane that has had its turn might fare better now, so the round begins again.
         resumed = None
         draft.reconsider()
     cycle = _Cycle(draft, resumed)
@@ -72,6 +72,11 @@ def edit_only(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> Outcome:
     draft = edited(OrderedDraft(schedule), clock, edits)
     compute_quotas(draft)
     return draft.commit(settled=False)
+
+
+def _only_time_has_passed(schedule: Schedule, clock: int, edits: Sequence[Edit]) -> bool:
+    """Whether nothing has changed since this schedule, and no waiting job has gained a right by waiting."""
+    return all(isinstance(edit, Wake) for edit in edits) and clock < next_right(schedule)
 
 
 def _enforce_limits(draft: OrderedDraft) -> None:
@@ -137,7 +142,7 @@ class _Cycle:
     def _line_up_waiting_jobs(self) -> None:
         """Once in a round. It also decides which of them holds nodes."""
         draft = self._draft
-        if self._waiting is None and not (draft.waiting.is_empty and not (draft.quotas and draft.quotas.set_aside)):
+        if self._waiting is None and (not draft.waiting.is_empty or (draft.quotas and draft.quotas.set_aside)):
             self._waiting = Waiting(draft, self._tried_earlier)
 
     def _untried(self) -> Waiting | None:

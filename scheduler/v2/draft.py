@@ -47,13 +47,10 @@ class OrderedDraft(Draft):
         super().start(job)
 
     def why_dropped(self, lane: DraftLane) -> Cause:
-        if lane.sizing is Sizing.ITEMS:
-            return (
-                Cause.FINISHED
-                if self._has_dropped_only_idle_slots(lane)
-                else self._shed_for.get(lane.job.demand.job, Cause.YIELDED)
-            )
-        if lane.sizing is not Sizing.ELASTIC and lane.units < lane.job.counts[lane.tasks[0]]:
+        is_array = lane.sizing is Sizing.ITEMS
+        if is_array and self._has_dropped_only_idle_slots(lane):
+            return Cause.FINISHED
+        if is_array or (lane.sizing is not Sizing.ELASTIC and lane.units < lane.job.counts[lane.tasks[0]]):
             return self._shed_for.get(lane.job.demand.job, Cause.YIELDED)
         return Cause.SHARE if lane.can_have_extras else Cause.STEPPED_ASIDE
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..admitting.grounds import entitled
 from ..admitting.set_aside import acquire_beside, oldest
-from ..base.arrays import Ints, Mask, everything, highest, ints, zeros
+from ..base.arrays import Ints, Mask, highest, ints, nothing, zeros
 from ..draft.job import Asks, DraftLane
 from ..draft.quotas import Quotas
 from ..draft.waiting_table import JOB, ORDER, TRAITS, column_of
@@ -47,7 +47,7 @@ def in_backfill_order(draft: OrderedDraft, jobs: Ints, columns: Ints) -> Ints:
 def _behind_the_holder(draft: OrderedDraft, jobs: Ints) -> Mask:
     """All but the holder, those of a higher priority, and those that would stand within their guarantee."""
     if (quotas := draft.quotas) is None or quotas.set_aside is None:
-        return ~everything(jobs.shape[1])
+        return nothing(jobs.shape[1])
     holder = draft.jobs[quotas.set_aside.job]
     higher: Mask = -jobs[ORDER] > holder.demand.priority
     if draft.priorities_are_local:

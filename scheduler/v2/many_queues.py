@@ -59,9 +59,8 @@ class ManyQueues:
             highest(leaves.take(givers), deal.keys(givers), queues).take(leaves),
         )
         in_own_leaf = latest_of_leaf >= wants
-        in_guarantee = is_guaranteed & (
-            in_own_leaf | (highest(guarantors, deal.last_guaranteed, queues).take(guarantors) > wants)
-        )
+        latest_of_guarantor = highest(guarantors, deal.last_guaranteed, queues).take(guarantors)
+        in_guarantee = is_guaranteed & (in_own_leaf | (latest_of_guarantor > wants))
         return (in_guarantee & (guarantors != guarantors[failed.row])) | (in_own_leaf & (wants == wants[failed.row]))
 
 
@@ -113,9 +112,8 @@ class _Givers:
         exposed = (keys >= UNGUARANTEED) | (guarantors.take(leaves) == guarantors[leaf])
         if asker.is_minimum:
             # Under the greedy job scheduler, all of an older job comes before it.
-            return exposed & (
-                (leaves != leaf) | running.reach(running.gives.take(rows), rows, bar_of(self._draft, asker))
-            )
+            comes_later = running.reach(running.gives.take(rows), rows, bar_of(self._draft, asker))
+            return exposed & ((leaves != leaf) | comes_later)
         bar = self._order.deal.wants.item(lane.row) + (self._load(asker, less=1) if units > 1 else 0)
         # A want adds no load, so the worker that its own leaf dealt next has the same key.
         return exposed & (keys >= bar + (leaves != leaf))

@@ -30,7 +30,7 @@ def try_minimum(draft: OrderedDraft, job: DraftJob, victims: list[Donors] | None
 def come_back(draft: OrderedDraft, job: DraftJob) -> bool:
     """Book the minimum of a job that a loss has stopped, at the cost of lower priorities, which are left to repair."""
     checkpoint, victims = draft.checkpoint(), AfterLoss(LowerPriorities(draft.quotas, job), _extras_for(draft, job))
-    if try_minimum(draft, job, [victims]):
+    if try_minimum(draft, job, [victims]) is not None:
         return False
     draft.note_yielded(victims.taken, job)
     draft.note_shed(checkpoint, Cause.YIELDED, by=job)
@@ -69,7 +69,7 @@ def repair(draft: OrderedDraft, job: DraftJob, *, may_stop_jobs: bool) -> None:
     if all(lane.sizing is Sizing.ITEMS for lane, _ in job.missing()):
         acquire_minding_hold(draft, job.missing(), [extras])  # or an array's last worker might never leave held room
     lack = acquire(draft, job.missing(), [extras, *victims, OwnShards(job)]) if job.is_short else None
-    if not (lack or job.has_lost_immovable_worker):
+    if lack is None and not job.has_lost_immovable_worker:
         draft.note_yielded(victims[0].taken if victims else (), job)
         draft.note_shed(checkpoint, Cause.YIELDED, by=job)
         draft.yielded_to.pop(name, None)

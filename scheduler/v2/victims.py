@@ -125,9 +125,8 @@ class _LeastWork(_InBatches):
         by_node = hopeful.by_node(shortfalls(draft.room, need))
         offer, firsts, lasts = by_node.offer, by_node.firsts, by_node.lasts()
         ranks, is_victim = draft.running.table[RANK].take(offer.lanes), offer.levels < 0
-        begins_job = is_victim & (
-            (np.diff(ranks, prepend=-1) != 0) | (firsts == np.arange(len(firsts))) | ~np.roll(is_victim, 1)
-        )
+        begins_node, follows_an_extra = firsts == np.arange(len(firsts)), ~np.roll(is_victim, 1)
+        begins_job = is_victim & ((np.diff(ranks, prepend=-1) != 0) | begins_node | follows_an_extra)
         protections, sizes = np.divmod(-offer.keys * is_victim, 1 << _SIZE_BITS)
         work, jobs = (sums_before(each, firsts) + each for each in (sizes * begins_job, begins_job.astype(np.int64)))
         order = np.lexsort((-ranks[lasts], jobs[lasts], work[lasts], protections[lasts]))

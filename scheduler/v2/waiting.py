@@ -11,7 +11,7 @@ from ..admitting.grounds import askers
 from ..admitting.limits import eligible, has_headroom, under_the_same_limits
 from ..admitting.order import QueueOrder
 from ..admitting.set_aside import renew_set_aside
-from ..base.arrays import HIGHEST, Mask, everything, ints, where
+from ..base.arrays import HIGHEST, Mask, ints, nothing, where
 from ..draft.job import DraftJob
 from ..draft.quotas import Quotas
 from ..draft.running_table import PRIORITY
@@ -42,7 +42,7 @@ class Waiting:
         table, quotas, allowed = draft.waiting.table, draft.quotas, eligible(draft)
         self._draft, self._table, self._order = draft, table, quotas and QueueOrder(draft, quotas, table)
         untried = allowed if tried is None else allowed & ~np.isin(table[JOB], tried)
-        self._preempting = untried & askers(draft, quotas) if quotas else ~everything(len(untried))
+        self._preempting = untried & askers(draft, quotas) if quotas else nothing(len(untried))
         self._coming_back: Mask = untried & (table[AFTER_LOSS] > 0)
         if self._coming_back.any():
             self._coming_back &= -table[ORDER] > draft.running.table[PRIORITY].min(initial=HIGHEST)
@@ -114,12 +114,10 @@ class Waiting:
         if quotas := draft.quotas:
             leaves, kept_off = leaves_in(table[TRAITS:]), kept_off_hold(draft, table)
             same_leaf: Mask = leaves == leaves[turn.row]
-            no_more_nodes = (kept_off | ~kept_off[turn.row]) & under_the_same_limits(
-                draft, turn.job.missing(), table[TRAITS:]
-            )
-            failing = no_more_nodes & (
-                (failing & same_leaf) | fail_in_other_leaves(draft, quotas, table, turn.job, lack)
-            )
+            same_limits = under_the_same_limits(draft, turn.job.missing(), table[TRAITS:])
+            no_more_nodes = (kept_off | ~kept_off[turn.row]) & same_limits
+            failing_elsewhere = fail_in_other_leaves(draft, quotas, table, turn.job, lack)
+            failing = no_more_nodes & ((failing & same_leaf) | failing_elsewhere)
             no_more_rights &= no_more_nodes & same_leaf
         self._hopeful &= ~failing
         self._coming_back &= ~(no_more_rights & turn.comes_back)
