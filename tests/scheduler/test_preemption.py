@@ -82,8 +82,12 @@ def test_two_guarantees_that_the_cluster_cannot_both_meet_do_not_fight():
     [
         ({}, 0, "preemption preconditions failed: it has not yet waited 30s"),
         ({"may_preempt": False}, MINUTE, "preemption preconditions failed: its may_preempt is false"),
-        ({"members": 4}, MINUTE, "guarantees check failed: it needs 32 gpu, and root.b uses 0 of its guarantee of 24"),
-        ({"queue": None}, MINUTE, "guarantees check failed: root.default is guaranteed none of the 8 gpu, 1 peer that"),
+        (
+            {"members": 4},
+            MINUTE,
+            "guarantees check failed: it needs 32 gpu for its 4 workers, and root.b uses 0 of its guarantee of 24",
+        ),
+        ({"queue": None}, MINUTE, "guarantees check failed: root.default has no guarantee of gpu or peers"),
         ({"priority": -1}, MINUTE, "preemption does not help: there are 0 jobs of priority -1 or lower"),
         ({"gpus": 9}, MINUTE, "preemption does not help: there are 8 jobs"),
         (

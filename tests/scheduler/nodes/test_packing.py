@@ -87,7 +87,7 @@ def test_fractions_share_the_fullest_device_and_never_span_two():
     for job, fraction in ("a", 0.6), ("b", 0.7), ("c", 0.3), ("d", 0.6):
         cluster.submit(job, workers(1, gpu=fraction))
     assert [gpus(cluster, job) for job in "abc"] == [[("g1", [0])], [("g1", [1])], [("g1", [1])]]
-    assert cluster.job("d")["reason"].endswith("1 node: 1 has under 0.6 gpu free on one device")
+    assert cluster.job("d")["reason"].endswith("1 node: 1 has no GPU with 0.6 free")
 
 
 def test_a_worker_keeps_its_devices_while_others_come_and_go():
@@ -146,9 +146,9 @@ def test_efficiency_per_node_and_averaged():
         ({"peers": 1, "resources": {"memory": "1Ti"}},
          "fits no node: needs 1 worker with 1Ti memory; 5 nodes: 3 lack tag a100, 2 have under 1Ti memory"),
         ({"peers": 9, "resources": {"memory": "16Gi"}},
-         "too large for the cluster: needs 9 workers with 16Gi memory, room for 2; "
-         "5 nodes: 3 lack tag a100, 2 have room"),
-        ({"peers": 1, "node": "elsewhere"}, "fits no node: needs 1 worker; 5 nodes: 5 are not elsewhere"),
+         "too large for the cluster: needs 9 workers with 16Gi memory each, room for 2; "
+         "5 nodes: 3 lack tag a100, 2 have room for 2 (limited by memory)"),
+        ({"peers": 1, "node": "n9"}, "fits no node: needs 1 worker on node n9; there is no node n9"),
     ],
 )  # fmt: skip
 def test_a_reason_counts_the_nodes_that_each_cause_rules_out(asked, reason):
