@@ -15,14 +15,16 @@ from .model.schedule import Schedule
 class Reasons(Protocol):
     """Why the jobs of one schedule have no more than they do, in words and numbers. The wording decides nothing."""
 
-    def why_waiting(self, job: str, /) -> str: ...
+    def why_waiting(self, job: str, /) -> str:
+        """What a waiting job lacks."""
+        ...
 
     def why_stopped(self, job: str, /) -> str:
-        """Of a job that was stopped whole on the way to this schedule."""
+        """Why a job was stopped whole on the way to this schedule."""
         ...
 
     def why_not_larger(self, job: str, /) -> dict[str, str]:
-        """By task, of a running job."""
+        """Why each task of a running job has no more workers."""
         ...
 
 

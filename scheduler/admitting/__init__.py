@@ -1,1 +1,1 @@
-"""Starting the jobs that wait."""
+"""Which waiting jobs may start, which is next, and when one may preempt others or hold nodes."""

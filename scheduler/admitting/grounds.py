@@ -18,6 +18,8 @@ from ..placing.place import Lack
 
 
 class Ground(ABC):
+    """One job's right to stop certain others."""
+
     def __init__(self, asker: DraftJob) -> None:
         self.asker = asker
 
@@ -31,7 +33,7 @@ class Ground(ABC):
         return self.allowed(running, running.table) & (running.held > 0) if len(running.held) else everything(0)
 
     def may_end(self, lack: Lack) -> bool:
-        """Whether it gives a right to stop anyone for this."""
+        """Whether it gives a right to stop anyone for this kind of lack."""
         return True
 
     def might_suffice(self, draft: Draft) -> bool:
@@ -39,11 +41,11 @@ class Ground(ABC):
         return True
 
     def while_allowed(self, draft: Draft, offer: Offer) -> Offer:
-        """Less the units whose jobs would no longer be allowed once those before them on their node had gone."""
+        """The offer without the units whose jobs would not be allowed once those before them on their node had gone."""
         return offer
 
     def limits(self) -> AbstractContextManager[None]:
-        """Within which the asker has to fit, beside the maxes."""
+        """Inside this block, the asker has to fit the ground's own limits as well as the maxes."""
         return nullcontext()
 
 
@@ -64,7 +66,7 @@ def askers(draft: Draft, quotas: Quotas) -> Mask:
 
 
 def grounds(draft: Draft, quotas: Quotas, job: DraftJob) -> Iterator[Ground]:
-    """Those on which a waiting job may preempt: a guarantee, a pin, or its priority in its queue."""
+    """The grounds on which a waiting job may preempt: a guarantee, a pin, or its priority in its queue."""
     if entitled(draft, quotas, draft.waiting.column(job.demand, job.number)[waiting_table.TRAITS :]).item():
         yield Borrowers(quotas, job)
     if job.demand.pins and quotas.tree.sharing.pins_preempt:

@@ -23,7 +23,7 @@ def has_headroom(draft: Draft, quotas: Quotas) -> Mask:
 
 
 def _within_max_per_user(draft: Draft, quotas: Quotas, peers: Ints) -> Mask:
-    """The waiting jobs that would be, if the running lanes had so many peers."""
+    """The waiting jobs that would be within every max per user, if the running lanes had so many peers."""
     running, waiting = draft.running, draft.waiting.table[waiting_table.TRAITS :]
     if not quotas.tree.limits_users:
         return everything(waiting.shape[1])
@@ -31,7 +31,7 @@ def _within_max_per_user(draft: Draft, quotas: Quotas, peers: Ints) -> Mask:
 
 
 def under_the_same_limits(draft: Draft, failed: Asks, traits: Ints) -> Mask:
-    """Of these lanes or jobs, those for which a failure may stand. If a max was in its way, only its user's."""
+    """Which of these lanes or jobs a failed ask can rule out. If a max was in its way, only those of its user."""
     if (quotas := draft.quotas) is None or not quotas.tree.limits_users or quotas.cap(failed) is None:
         return everything(traits.shape[1])
     return traits[USER] == user_of(failed[0][0].job.demand.terms)
@@ -60,7 +60,7 @@ def queues_of(draft: Draft, traits: Ints) -> Ints:
 
 
 def percents_taken(draft: Draft) -> Ints:
-    """By the running jobs of each queue."""
+    """The sum of the percentages of each queue's running jobs."""
     taken = zeros(len(draft.quotas.tree.queues) if draft.quotas else 1)
     np.add.at(taken, queues_of(draft, draft.running.traits), draft.running.table[running_table.PERCENT])
     return taken

@@ -80,7 +80,7 @@ def _choose(draft: Draft, demand: Demand) -> SetAside | None:
 
 
 def _fullness(room: Room, demand: Demand) -> Ints:
-    """Of each node, in whichever of the job's resources it has least left."""
+    """How full each node is, in whichever of the job's resources it is fullest."""
     pairs = [(room.total[name], room.free[name]) for name, _ in demand.request if name in room.total]
     pairs.append((room.columns[Column.PEERS], room.columns[Column.IDLE]))
     return np.maximum.reduce([(total - free) * _FULL // np.maximum(total, 1) for total, free in pairs])

@@ -15,6 +15,7 @@ from ..placing.place import Lack
 from .grounds import Ground
 
 _BELOW_EXTRAS = -2
+"""The level of victims in an offer, so that every extra goes before them."""
 
 
 class ExtrasOnNodes(Protocol):
@@ -28,6 +29,8 @@ class ExtrasOnNodes(Protocol):
 
 
 class Victims(ABC):
+    """A tier of donors (`placing.acquire.Donors`) for one asker."""
+
     def __init__(self, ground: Ground, extras: ExtrasOnNodes) -> None:
         self.ground, self._extras = ground, extras
         self.taken: list[DraftJob] = []
@@ -35,7 +38,7 @@ class Victims(ABC):
 
     @abstractmethod
     def keys(self, draft: Draft) -> Ints:
-        """For each row of the running table. The highest goes first, and of equals the newest."""
+        """A key for each row of the running table. The highest goes first, and of equals the newest."""
 
     def clearings(self, draft: Draft, offer: Offer, need: Need) -> Iterable[Clearing]:
         """The nodes on which to make room, the best first."""
@@ -67,14 +70,14 @@ class Victims(ABC):
         return strip(draft, job)
 
     def _shed(self, draft: Draft, lane: DraftLane, spot: Spot) -> Loan:
-        """A job runs on without a desired unit."""
+        """Take one desired unit, without which its job runs on."""
         checkpoint = draft.checkpoint()
         self.taken.append(lane.job)
         draft.take_spot(lane, spot)
         return draft.journal[checkpoint:]
 
     def _clear_nodes(self, draft: Draft, lack: Lack, allowed: Mask, keys: Ints) -> list[Loan]:
-        """Extras that were of no use alone may be of use beside victims, and go before them."""
+        """Make room for fixed units. Extras that were of no use alone may help beside victims, and go before them."""
         room, need, nodes = draft.room, lack.need, draft.room.could_hold(lack.need)
         extras = self._extras.on_offer(draft, need)
         victims = self.ground.while_allowed(draft, draft.all_units.units(draft.running, allowed, nodes, keys))
@@ -100,7 +103,7 @@ class Victims(ABC):
         return []
 
     def may_take(self, draft: Draft, lane: DraftLane) -> bool:
-        """Whether it still may, now that others have gone."""
+        """Whether it may still take from this lane, now that others have gone."""
         return self._is_allowed(draft, lane.job)
 
     def _is_allowed(self, draft: Draft, job: DraftJob) -> bool:
@@ -115,9 +118,10 @@ def only_the_needed(
     book: Callable[[], Lack | None],
     protection: Callable[[DraftJob], tuple[int, ...]],
 ) -> list[DraftJob]:
-    """The asker has spread over all the room that was made since `start`. Booked anew, it may do without some victims.
+    """Give back the victims that the asker can do without, and return the others.
 
-    Those with the highest `protection` are the first to be spared.
+    The asker has spread over all the room that was made since `start`, and may fit in less if it is booked anew. Those
+    with the highest `protection` are the first to be spared.
     """
 
     def fits() -> bool:

@@ -10,6 +10,7 @@ from ..model.schedule import Schedule
 
 
 def wake_at(schedule: Schedule) -> int:
+    """At once if the last entry left a round unfinished, and otherwise at the `next_right`."""
     if schedule.round is not None:
         return schedule.clock
     return next_right(schedule)

@@ -89,7 +89,7 @@ def highest(groups: Ints, values: Ints, size: int) -> Ints:
 
 
 def row_sums(table: Ints) -> Ints:
-    """Several times as fast as `sum(axis=1)` for short rows."""
+    """The sum of each row. This is several times as fast as `sum(axis=1)` for short rows."""
     return table @ np.ones(table.shape[1], np.int64)
 
 

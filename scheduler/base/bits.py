@@ -10,6 +10,7 @@ ALL = -1
 
 
 def below(count: int) -> int:
+    """The set of the numbers from 0 to `count` - 1."""
     return (1 << count) - 1
 
 
@@ -23,17 +24,17 @@ def set_of(numbers: Iterable[int]) -> int:
 
 
 def members(bits: int) -> Ints:
-    """Of a finite set, in order."""
+    """The numbers in a finite set, in order."""
     return where(mask_of(bits, bits.bit_length()))
 
 
 def lowest(bits: int, count: int) -> Ints:
-    """So many of its members, or all if it has fewer."""
+    """The `count` lowest numbers in a set, or all if it has fewer."""
     return members(bits & below(bits.bit_length() + count))[:count]
 
 
 def lowest_set(bits: int, count: int) -> int:
-    """The same, as a set."""
+    """`lowest`, as a set."""
     kept = lowest(bits, count)
     return bits & below(kept.item(-1) + 1) if len(kept) else 0
 

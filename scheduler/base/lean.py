@@ -31,7 +31,7 @@ def _shown(self: Any) -> str:
 
 @dataclass_transform(frozen_default=True)
 def lean(*, kw_only: bool = False, eq: bool = True) -> Callable[[type[T]], type[T]]:
-    """As `attrs.frozen`."""
+    """Use it in place of `attrs.frozen`."""
     shared: dict[str, object] = {"__repr__": _shown, **({"__eq__": _equals, "__hash__": _hash} if eq else {})}
 
     def define(cls: type[T]) -> type[T]:

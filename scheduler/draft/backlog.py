@@ -5,11 +5,11 @@ from ..model.schedule import Backlog, Cause
 
 _MOVES = Cause.STEPPED_ASIDE, Cause.UPDATED, Cause.DRAINED, Cause.REBALANCED, Cause.AVOIDED
 _GROUPS = 32
-"""Each takes a bit for every shard of its task. Shards that stop when there are so many join the nearest group."""
+"""The most entries that one task has in a backlog, since each takes a bit a shard. Further shards join the nearest."""
 
 
 def with_stopped(backlog: Backlog, task: str, slots: int, cause: Cause) -> Backlog:
-    """A shard that is to move stays in service, so another must not take its place."""
+    """Add shards that have stopped. Those that are only moving go first, so that no other takes their place."""
     if cause is Cause.FINISHED:
         return backlog
     places = [place for place, (name, _) in enumerate(backlog) if name == task]
@@ -20,7 +20,7 @@ def with_stopped(backlog: Backlog, task: str, slots: int, cause: Cause) -> Backl
 
 
 def with_never_placed(backlog: Backlog, task: str, unplaced: int) -> Backlog:
-    """Those that it does not have yet, as after the job's start, go behind those that it has."""
+    """Add at the end the unplaced shards that the backlog does not have yet, as after the job's start."""
     others = unplaced & ~sum(slots for name, slots in backlog if name == task)
     return (*backlog, (task, others)) if others else backlog
 

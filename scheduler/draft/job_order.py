@@ -11,7 +11,7 @@ from ..model.machine import MAX_CLUSTER_PEERS
 from .task_order import SCALE
 
 N = TypeVar("N", int, Ints)
-"""One worker's number, or those of many."""
+"""A value for one worker, or an array of values for many."""
 _KEYS_A_JOB = 4 * MAX_CLUSTER_PEERS
 
 

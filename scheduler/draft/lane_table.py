@@ -28,7 +28,7 @@ class LaneTable:
 
     @property
     def is_empty(self) -> bool:
-        """It may be false while the last columns have yet to be dropped."""
+        """True only if it is surely empty. A change that has yet to be applied counts as a column."""
         return not (self._changed or self._table.size)
 
     @property

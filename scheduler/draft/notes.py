@@ -22,6 +22,7 @@ class Changed:
     """What is different from the schedule that was at rest. The cycle looks no further than this gives reason to."""
 
     peers_lost: bool
+    """Whether a node was lost, which lets a running job stop others to get its minimum back."""
     freed: set[int] | None
     """The rows that have gained room, which might let a waiting job start. None if anything might."""
     cleared: set[int] = Factory(set[int])
@@ -30,3 +31,4 @@ class Changed:
     """The waiting jobs that have yet to be tried."""
     ended_items: list[EndItems] = Factory(list[EndItems])
     capacity: bool = False
+    """Whether the nodes or the queues have changed."""

@@ -24,7 +24,7 @@ Shortfalls = Mapping[int, Ints]
 
 
 def shortfalls(room: Room, need: Need) -> dict[int, Ints]:
-    """For one unit more than each node has room for now."""
+    """What each node lacks for one unit more than it has room for now."""
     open_peers = room.columns[Column.OPEN]
     units = room.caps(need, open_peers) + 1
     wanted = [(name, amount) for name, amount in need.resources if name in AMOUNTS and name in room.free]
@@ -134,6 +134,8 @@ class Offer(NamedTuple):
 
 
 class Clearing(NamedTuple):
+    """The units that could be stopped to make room on one node."""
+
     node: int
     lanes: list[int]
     """The row in the running table of each unit that may go there, in the order in which they would go."""

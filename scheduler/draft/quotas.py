@@ -37,7 +37,7 @@ def covers(slack: Ints, amounts: Ints, taken: Ints | int = 0) -> Mask:
 
 
 def would_cover(slack: Ints, amounts: Ints) -> Mask:
-    """Likewise for work that has yet to be added."""
+    """For each column, whether work with these amounts would be within a guarantee once it was added."""
     return _within(slack, amounts, amounts)
 
 
@@ -47,6 +47,8 @@ def is_unfilled(slack: Ints, amounts: Ints) -> Mask:
 
 
 class Quotas:
+    """Its arrays have a row for each resource and a column for each queue. *Slack* is what is left of a guarantee."""
+
     def __init__(self, queue_state: QueueState, room: Room) -> None:
         self.tree, self.history, self.set_aside = queue_state.tree, queue_state.history, queue_state.set_aside
         self.set_aside_passed = False
@@ -63,6 +65,7 @@ class Quotas:
         self._minimums = -1, queue_state.usage
 
     def charge(self, lane: DraftLane, units: int) -> None:
+        """Note that a lane has gained or lost units. The usage catches up when it is next read."""
         self._charges[lane] = self._charges.get(lane, 0) + units
 
     @property
@@ -91,8 +94,8 @@ class Quotas:
 
     def minimums(self, running: RunningTable) -> Ints:
         """What each queue would use without its extras."""
-        jobs, usage = self._minimums
-        if jobs != running.changes:
+        as_of, usage = self._minimums
+        if as_of != running.changes:
             usage = self.tree.summed(running.traits, running.table[LOW])
             self._minimums = running.changes, usage
         return usage
@@ -144,7 +147,7 @@ class Quotas:
 
     @contextmanager
     def limited_to_guarantee(self, asks: Asks) -> Generator[None]:
-        """Meanwhile, the guarantees that entitle the asks are limits too."""
+        """Inside the block, the guarantees that entitle the asks are limits too."""
         tree = self.tree
         cells = np.ix_(where(self.amounts(asks)[:, 0]), ints(tree.guarantors(self.leaf(asks[0][0]))))
         self._limits = tree.max.copy()
@@ -187,7 +190,7 @@ class Quotas:
 
     @cached_property
     def totals(self) -> dict[str, int]:
-        """Of the live nodes. No edit may follow the first reading."""
+        """What the nodes offer of each resource. It is cached, so no edit may follow the first reading."""
         return self._room.capacity()
 
     @cached_property
@@ -199,7 +202,7 @@ class Quotas:
         return ints(totals)[:, None], ints(shifts)[:, None], ints(weights)
 
     def loads(self, leaves: Ints, more: Ints | int = 0) -> Ints:
-        """Present usage, weighed by scarcity, times the priority factor; if each leaf used `more` than it does."""
+        """The load of each leaf if it used `more` than it does: its usage, weighed by scarcity, times its factor."""
         return self.weigh(self.usage.take(leaves, axis=1) + more) * self.tree.factors.take(leaves)
 
     def weigh(self, amounts: Ints) -> Ints:
@@ -212,7 +215,7 @@ class Quotas:
         return fair_share.scarcity(self.totals) if CPU in self.totals else _by_peers(self.totals)
 
     def worth(self, amounts: Sequence[int]) -> int:
-        """A column of amounts as a usage."""
+        """What a column of amounts counts for in fair share."""
         return fair_share.usage(self._scarcity, dict(zip(self.tree.resources, amounts, strict=True)))
 
     def priority(self, leaf: int, clock: int) -> int:

@@ -14,9 +14,9 @@ RANK, LANE, JOB, NEED, PRIORITY, PREEMPTION_TIER, UNIT, PERCENT, SIZING, UNPLACE
 )
 """LANE is `lane_id`. UNIT, LOW and HELD count peers: of one unit, of the minimum, and of all that the lane has.
 
-A lane's desired units are no extras, so LOW has those that it holds too. UNPLACED is how many more it desires.
-WANT is the key of the lane's next unit, GIVE that of its last extra one. TRAITS is where the rows
-described in `queues` begin, if there are any."""
+A lane's desired units are not extras, so LOW counts those that it holds too. UNPLACED is how many more it desires.
+JOB is the job's number, and NEED is `Need.key`. WANT is the key of the lane's next unit, and GIVE that of its last
+extra. TRAITS is where the fields described in `model/queues.py` begin, if there are any."""
 NO_LANES = sealed(zeros(TRAITS, 0))
 NO_WANT = HIGHEST
 NO_GIVE = LOWEST
@@ -28,7 +28,7 @@ ANY_KEY: Key = NO_GIVE + 1, 0
 
 
 def lane_id(rank: int, index: int) -> int:
-    """Rises with the rows, and stays the same as they shift."""
+    """A number for a running lane that rises with the rows, and stays the same when they shift."""
     return rank * MAX_TASKS + index
 
 
@@ -107,7 +107,7 @@ class RunningTable:
         return at
 
     def insert(self, rows: Sequence[list[int]]) -> None:
-        """Those of any number of jobs, in one pass. No removed job's may be left in the table."""
+        """Add the rows of any number of jobs in one pass. The table must have no rows of removed jobs."""
         table = spliced(self.table, 0, 0, *rows)
         order: Ints = table[LANE].argsort(kind="stable")
         self._adopt(table.take(order, axis=1))
@@ -130,7 +130,7 @@ class RunningTable:
         self.gives[row] = give
 
     def post_desired(self, row: int, *, low: int, unplaced: int) -> None:
-        """Only after `post`."""
+        """Call `post` first, which makes the table writable."""
         self.changes += low != self.table.item(LOW, row)
         self.table[LOW, row], self.table[UNPLACED, row] = low, unplaced
 

@@ -44,7 +44,7 @@ def _leave_backlog(job: DraftJob, task: int, slots: Sequence[int]) -> None:
 
 
 def _unplaced(job: DraftJob, part: int) -> int:
-    """Of a sharded task, or of a former part of one."""
+    """The set of the shards without a seat, in a sharded task or a former part of one."""
     demand, task = job.demand, job.demand.tasks[part]
     size = min(each.asked_bounds[1] for each in demand.own_tasks if demand.colocated or each.name == task.name)
     return task.slots & below(size) & ~bits_of(job.seats[part] != GAP)
@@ -81,6 +81,7 @@ def put_back(room: Room, job: DraftJob, task: int, stops: Sequence[Move]) -> Non
 
 
 def vacate(room: Room, job: DraftJob, task: int, slots: Sequence[int], cause: Cause) -> list[Move]:
+    """Stop the workers in these slots. It frees their peers, and leaves the bookings to the caller."""
     if not slots:
         return []
     name, task_name = job.demand.job, job.demand.tasks[task].name

@@ -20,7 +20,7 @@ _FEW = 8
 
 
 def task_keys(tasks: Ints, weights: Ints, ordinals: Ints, is_new: Mask) -> Ints:
-    """Of many workers, each of which has `ordinals` of its task's before it."""
+    """The task keys of many workers, each of which has `ordinals` of its task's before it."""
     return (2 * ordinals + 1) * SCALE // weights * _LEVEL + is_new * MAX_TASKS + tasks
 
 
@@ -38,7 +38,7 @@ class TaskOrder:
             self._search(self._total)
 
     def counts(self, total: int) -> list[int]:
-        """For a total within the tasks' bounds."""
+        """How many workers each task has at a total, which must be within the tasks' bounds."""
         if abs(total - self._total) > _FEW:
             self._search(total)
         while total != self._total:

@@ -17,7 +17,7 @@ def _columns_of(lane_id: int, lane: DraftLane) -> Ints:
     units = max(lane.units, lane.low)
     counts = TaskOrder(lane.bounds, _NO_SURVIVORS).counts(units) if len(lane.bounds) > 1 else [units]
     tasks = zip(lane.bounds, counts, strict=True)
-    # What an array holds is no extra, and counts with the minimums.
+    # What an array holds is not extra, and counts with the minimums.
     return ints(
         [(lane_id, task, weight, low + lane.desired, count, high) for (task, low, high, weight), count in tasks]
     ).T

@@ -40,7 +40,7 @@ class UnitTable(LaneTable):
         return holdings if nodes.take(holdings.nodes).all() else holdings.only(nodes.take(holdings.nodes))
 
     def units(self, running: RunningTable, lanes: Mask, nodes: Mask, keys: Ints) -> Offer:
-        """Those of these lanes on these nodes, each with its lane's key."""
+        """The units that these lanes have on these nodes, each with its lane's key."""
         offer = self.holdings(running, where(lanes), nodes).one_by_one()
         return offer._replace(keys=keys.take(offer.lanes))
 

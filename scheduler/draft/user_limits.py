@@ -34,7 +34,7 @@ class UserLimits:
         return next(filter(None, (self._passed(key, self._with(key, amounts)) for key in self._keys(terms))), None)
 
     def distrust_all(self) -> None:
-        """As when the limits have changed."""
+        """Have `excess` look at every user, since the limits may have changed."""
         self._may_be_over = dict.fromkeys(self.usage)
 
     def excess(self) -> Cap | None:
@@ -66,7 +66,7 @@ def _sums(traits: Ints, units: Ints, columns: Ints, groups: Ints, size: int) -> 
 
 
 def usage_by_user(tree: Tree, traits: Ints, units: Ints) -> UserUsage:
-    """Of running lanes with so many units each."""
+    """What each user has, given the traits of the running lanes and the units of each."""
     columns, groups, keys = _grouped(tree, traits)
     sums = _sums(traits, units, columns, groups, keys.shape[1])
     by_key = zip(keys.T.tolist(), sums.T.tolist(), strict=True)
@@ -74,7 +74,7 @@ def usage_by_user(tree: Tree, traits: Ints, units: Ints) -> UserUsage:
 
 
 def would_pass_a_limit(tree: Tree, running: Ints, units: Ints, waiting: Ints) -> Mask:
-    """Which waiting jobs' minimums would, beside so many units of each running lane. Both are given by their traits."""
+    """Which waiting jobs would pass a max per user, beside `units` of each running lane. Both are given by traits."""
     traits, first_waiting = np.hstack([running, waiting]), running.shape[1]
     columns, groups, keys = _grouped(tree, traits)
     used = _sums(traits, np.pad(units, (0, waiting.shape[1])), columns, groups, keys.shape[1])

@@ -8,11 +8,14 @@ from ..model.machine import GPU
 from ..model.quantities import CPU, MEMORY
 
 ORDER, JOB, SHAPE, MINIMUM, PERCENT, NEED, UNITS, AFTER_LOSS = range(8)
-"""NEED and UNITS describe the job's most particular lane, the likeliest to keep it waiting."""
+"""ORDER is the priority negated, and JOB the job's number.
+
+NEED and UNITS describe the job's most particular lane, the likeliest to keep it waiting.
+"""
 LEAST = {CPU: 8, MEMORY: 9, GPU: 10}
-"""The columns with the least of each resource that any of the job's workers asks for."""
+"""The fields with the least of each resource that any of the job's workers asks for."""
 TRAITS = 11
-"""Where the rows described in `queues` begin, if there are any."""
+"""Where the fields described in `model/queues.py` begin, if there are any."""
 NO_WAITING = sealed(zeros(TRAITS, 0))
 
 

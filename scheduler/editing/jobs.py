@@ -36,14 +36,14 @@ def set_run_time(draft: Draft, edit: SetRunTime) -> None:
     if job.rank is None:
         revise(draft, job.demand)
     else:
-        _reshape_and_open(draft, [job.demand])
+        _reshape_and_free(draft, [job.demand])
 
 
 def revise(draft: Draft, demand: Demand) -> None:
     """Give a job a new demand. It keeps its rank, and each worker that still fits where it is."""
     old = draft.job(demand.job)
     if old.rank is not None and _suits_as_seated(demand, old):
-        _reshape_and_open(draft, [demand])
+        _reshape_and_free(draft, [demand])
         return
     rank, first_move, room, backlog = old.rank, len(draft.decided.moves), draft.room, old.backlog
     offered = [_offered(task, old) for task in demand.tasks]
@@ -72,7 +72,7 @@ def revise(draft: Draft, demand: Demand) -> None:
 
 
 def _with_backlog(job: ScheduledJob, backlog: Backlog) -> ScheduledJob:
-    """Less the shards that its new demand does not have."""
+    """The job with this backlog, without the shards that its new demand does not have."""
     if not backlog:
         return job
     left = {task.name: unplaced(job, index) for index, task in enumerate(job.demand.own_tasks)}
@@ -183,8 +183,8 @@ def reshape(draft: Draft, demands: Sequence[Demand]) -> None:
         draft.room.set_floating(tags, np.concatenate(rows), floats=floats)
 
 
-def _reshape_and_open(draft: Draft, demands: Sequence[Demand]) -> None:
-    """Their workers may now give way, or step aside, where they could not before."""
+def _reshape_and_free(draft: Draft, demands: Sequence[Demand]) -> None:
+    """Their nodes count as freed, since their workers may now give way or step aside where they could not before."""
     jobs = [draft.job(demand.job) for demand in demands]
     draft.note_freed(
         np.unique(np.concatenate([job.rows(task) for job in jobs for task in range(len(job.seats))])).tolist()
@@ -206,11 +206,11 @@ def restrict(draft: Draft, name: str, restrictions: Restrictions) -> None:
 
 
 def set_on_closed_node(draft: Draft, names: Sequence[str], *, on_closed_node: bool) -> None:
-    """Of running jobs, which may be thousands."""
+    """Set that restriction on running jobs in one pass, since there may be thousands."""
     demands = [
         demand.restricted(demand.restrictions._replace(on_closed_node=on_closed_node), running=True)
         for demand in (draft.job(name).demand for name in names)
         if demand.restrictions.on_closed_node != on_closed_node
     ]
     if demands:
-        _reshape_and_open(draft, demands)
+        _reshape_and_free(draft, demands)

@@ -109,6 +109,7 @@ def _jobs_on(draft: Draft, node: str) -> list[str]:
 
 
 def lift_if_off_closed_nodes(draft: Draft, names: Iterable[str]) -> None:
+    """Clear `on_closed_node` for those of the jobs that no longer have a worker on one."""
     closed = draft.room.mask(draft.room.closed)
     marked = (job for job in map(draft.job, names) if job.demand.restrictions.on_closed_node)
     off = [job for job in marked if not any(closed[job.rows(task)].any() for task in range(len(job.seats)))]

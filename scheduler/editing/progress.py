@@ -44,7 +44,7 @@ def end_items(draft: Draft, edit: EndItems) -> None:
 
 
 def offer_idle_slots(draft: Draft) -> None:
-    """Give up their room without stopping them. One that its job wins back has never moved."""
+    """Unbook the slots whose items have ended, without stopping them. One that its job wins back has never moved."""
     for ended in (each for each in draft.changed.ended_items if each.job in draft.jobs):
         job = draft.job(ended.job)
         lane = next(lane for lane in job.lanes if job.demand.tasks[lane.tasks[0]].name == ended.task)
@@ -117,7 +117,7 @@ def _set_demand(draft: Draft, job: DraftJob, demand: Demand) -> None:
 
 
 def _with_the_same_gpus(demand: Demand, stops: Sequence[Move]) -> list[Move]:
-    """A worker that is to have another share of the GPUs needs other devices, and so is placed anew."""
+    """The stops of the workers whose share of the GPUs stays the same. Any other needs other devices."""
     changed = {task.name: 0 for task in demand.own_tasks}
     gpus = {task.name: task.gpu for task in demand.own_tasks}
     for part in demand.former_parts:

@@ -53,7 +53,7 @@ def compute_quotas(draft: Draft) -> None:
 
 
 def _write_traits(draft: Draft, tree: Tree) -> None:
-    """This visits every job, but only when sharing begins, or when the set of resources on offer changes."""
+    """Work out every job's traits. This is needed only when sharing begins, or the set of resources changes."""
 
     def job(number: int) -> tuple[Demand, Age]:
         scheduled = draft.touched.get(name := draft.numbered[number]) or draft.jobs[name]

@@ -39,7 +39,7 @@ class Terms(NamedTuple):
 
 
 class Age(NamedTuple):
-    """By the replica's clock."""
+    """The times in a job's life, by the replica's clock."""
 
     submitted: int
     waits_since: int
@@ -48,7 +48,7 @@ class Age(NamedTuple):
     """It was stopped because of a lost node, and has not run since."""
     started: int = 0
     ran: int = 0
-    """Of a job with a time limit: when its present run began, and how long those before it took."""
+    """Kept only for a job with a time limit: when its present run began, and how long those before it took."""
 
 
 DEFAULT_TERMS = Terms()
@@ -72,9 +72,9 @@ class Demand:
     elastic_lanes: tuple[int, ...]
     """The indexes of the fixed lanes that can have extras."""
     desiring_lanes: tuple[int, ...]
-    """The indexes of the lanes whose units above the minimum are desired, and no extras."""
+    """The indexes of the lanes whose units above the minimum are desired or run items, and so are not extras."""
     minimum: int
-    """In peers."""
+    """How many peers its minimum takes."""
     shape: int
     """Equal for jobs whose minimums fit and fail alike."""
     has_immovable_task: bool
@@ -92,7 +92,7 @@ class Demand:
 
     @property
     def leading_parts(self) -> Sequence[int]:
-        """The indexes by which its units are named: of every task and former part, or of a colocated set's first."""
+        """The indexes of all its tasks and former parts, or in a colocated job only of the first in each lane."""
         return [lane.tasks[0] for lane in self.lanes] if self.colocated else range(len(self.tasks))
 
     def need_of(self, part: int) -> Need:
@@ -166,6 +166,7 @@ def compile_demand(
     restrictions: Restrictions = UNRESTRICTED,
     running: bool = False,
 ) -> Demand:
+    """Divide the tasks into lanes, and work out what follows from those."""
     # Zoned jobs each live in a zone of their own choosing, so one's failure says nothing of another's.
     scope = name if placement.prefers_one_zone else ""
     tasks = tuple(tasks)

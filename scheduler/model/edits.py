@@ -14,7 +14,7 @@ from .queues import Sharing
 from .schedule import Cause, Move, Preemption, Schedule
 
 NamedSlots = tuple[tuple[str, int], ...]
-"""Of one job, each as its task's name and its number. A colocated set is named whole."""
+"""Slots of one job, each as its task's name and its number. A colocated set is named whole."""
 
 
 @lean()

@@ -32,7 +32,7 @@ def scarcity(totals: Mapping[str, int], yardstick: str = CPU) -> Scarcity:
 
 
 def usage(scores: Scarcity, amounts: Mapping[str, int]) -> int:
-    """In whole units of the yardstick, from thousandths of it."""
+    """What the amounts are worth together, in whole units of the yardstick."""
     total = 0
     for name, amount in amounts.items():
         numerator, denominator = scores.get(name, (1, 1))
@@ -70,7 +70,7 @@ class History(NamedTuple):
 
 
 def priority(decayed: int, factor: int) -> int:
-    """`factor` is in thousandths."""
+    """A queue's priority number, from its decayed usage and its priority factor in thousandths."""
     return max(FLOOR, decayed * factor // WHOLE)
 
 

@@ -70,7 +70,7 @@ class Lane:
     low: int
     high: int
     bounds: tuple[Bounds, ...]
-    """Of each task, if they share the lane's units. In a colocated set each has them all."""
+    """The bounds of each task that shares the lane. A colocated lane has one entry, for the whole set."""
     sizing: Sizing
 
     @property
@@ -89,7 +89,7 @@ def floating(tags: Tags) -> Need:
 
 
 def colocated_lane(tasks: Sequence[TaskDemand], first: int, scope: str, restrictions: Restrictions) -> Lane:
-    """Its unit is one worker of every task, all on one node."""
+    """A lane whose unit is one worker of every task, all on one node."""
     low, high = max(task.low for task in tasks), min(task.high for task in tasks)
     return Lane(
         need=_fixed(tasks, scope, restrictions),
@@ -139,6 +139,7 @@ def _one_per_node(need: Need, name: str) -> Need:
 
 
 def _fixed(members: Sequence[TaskDemand], scope: str, restrictions: Restrictions) -> Need:
+    """The need of one worker of each of these tasks. Needs with different `scope`s get different keys."""
     tags = tuple(sorted({tag for task in members for tag in task.tags}))
     node = next((task.node for task in members if task.node), None)
     amounts: Counter[str] = Counter()

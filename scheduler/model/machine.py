@@ -23,7 +23,7 @@ MAX_CLUSTER_PEERS = 1 << 24
 MAX_NODE_GPUS = 1024
 
 EMBEDDED = "embedded/"
-"""Before a program's name, it is the tag of the nodes that are embedded in that program, and of the tasks for them.
+"""With a program's name after it, this tags the nodes that are embedded in that program, and the tasks for them.
 
 Such a node suits no task without the tag. No tag that a user gives has a slash.
 """
@@ -56,12 +56,12 @@ class Machine:
 
     @property
     def program(self) -> str | None:
-        """That it is embedded in."""
+        """The program that it is embedded in, if any."""
         return program_in(self.tags)
 
     @property
     def plain_tags(self) -> Tags:
-        """Those that it was given."""
+        """The tags that its operator gave it."""
         return tuple(tag for tag in self.tags if not tag.startswith(EMBEDDED))
 
     def suits(self, tags: Tags, node: str | None) -> bool:

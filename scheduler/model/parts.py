@@ -33,7 +33,7 @@ class FormerPart(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """All by which a demand differs from what its job asks for."""
+    """How a demand differs from what its job asks for."""
 
     numberings: Mapping[str, Numbering]
     former: Sequence[FormerPart]
@@ -55,7 +55,7 @@ def former_part(task: TaskDemand, slots: int) -> FormerPart:
 
 
 def with_progress(demand: Demand, progress: Progress, *, running: bool) -> Demand:
-    """In place of any that it had. Former parts stay, if empty, until all are, so that no index shifts."""
+    """The demand with this progress instead of its own. An empty former part stays until all are, to keep indexes."""
     former = progress.former if any(part.slots for part in progress.former) else ()
     own = {task.name: _unfinished(task, progress.numberings.get(task.name)) for task in demand.own_tasks}
     parts: list[TaskDemand] = []
@@ -108,6 +108,7 @@ def former_slots(demand: Demand, task: int) -> int:
 
 
 def seated(job: ScheduledJob, part: int) -> int:
+    """The set of the slots that have a seat in one part."""
     return bits_of(job.seats[part] != GAP)
 
 
@@ -117,7 +118,7 @@ def held(job: ScheduledJob, task: int) -> int:
 
 
 def _bounds(demand: Demand, task: int) -> tuple[int, int]:
-    """On the number of a task's slots, placed or not. A colocated set has the narrowest of its tasks'."""
+    """The fewest and most slots of a task, placed or not. A colocated set has the narrowest of its tasks'."""
     together = demand.own_tasks if demand.colocated else demand.tasks[task : task + 1]
     low, high = max(each.asked_bounds[0] for each in together), min(each.asked_bounds[1] for each in together)
     return high if demand.sizing_of(task) is Sizing.SHARDED else low, high
@@ -136,19 +137,20 @@ def count_unplaced(job: ScheduledJob) -> int:
 
 
 def count_without_items(job: ScheduledJob) -> int:
-    """Of its workers."""
+    """How many workers it has outside its arrays."""
     if not job.demand.desiring_lanes:
         return sum(job.counts)
     return sum(count for task, count in zip(job.demand.tasks, job.counts, strict=True) if task.items_left is None)
 
 
 def _at_least(numbers: int, count: int) -> int:
+    """The set, with the lowest missing numbers added until it has `count`."""
     missing = count - numbers.bit_count()
     return numbers | lowest_set(~numbers, missing) if missing > 0 else numbers
 
 
 def numbering_of(job: ScheduledJob, task: int) -> Numbering:
-    """While a task may take new numbers, the slots that it has left are those that it has, and at least its minimum."""
+    """A task's slots. If it may still take new numbers, those left are the ones it has, and at least its minimum."""
     demand, own = job.demand, job.demand.tasks[task]
     if own.has_numbering:
         return Numbering(left=own.slots | former_slots(demand, task), finished=own.finished)
@@ -156,7 +158,7 @@ def numbering_of(job: ScheduledJob, task: int) -> Numbering:
 
 
 def slots_left(job: ScheduledJob, task: int) -> int | None:
-    """None for an elastic task that waits with no finished slot, since that may come back with any."""
+    """The set of a task's unfinished slots. None for a waiting elastic task, which may start with any number."""
     low, high = _bounds(job.demand, task)
     is_known = job.rank is not None or low == high or job.demand.tasks[task].has_numbering
     return numbering_of(job, task).left if is_known else None

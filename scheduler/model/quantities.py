@@ -23,7 +23,7 @@ def format_time(milliseconds: int) -> str:
 
 
 def to_the_second(milliseconds: int) -> str:
-    """For people, who have no use for milliseconds."""
+    """`format_time` without the milliseconds."""
     return format_time(milliseconds - milliseconds % 1000)
 
 

@@ -20,7 +20,7 @@ from .machine import WHOLE, Resources
 ROOT = "root"
 RECOVERY_QUEUE = "root.@recovery@"
 UNSET = 1 << 62
-"""In place of a guarantee or a max. No cluster has so much of anything."""
+"""Stands for a guarantee or a max that is not set. No cluster has so much of anything."""
 MAX_FACTOR = 1000 * WHOLE
 
 LEAF, QUEUE, RESERVATION, USER, PINNED, SUBMITTED, ASKS_FROM, STARTED, TIME_LEFT, AMOUNTS = range(10)
@@ -53,7 +53,7 @@ class Queue(NamedTuple):
 UserInQueue = tuple[int, int]
 """The fingerprint of a user, and the column of a queue that has a max per user."""
 UserUsage = Map[UserInQueue, tuple[int, ...]]
-"""By resource. Those who use nothing are left out."""
+"""What each user has there, by resource. Those who use nothing are left out."""
 
 
 @frozen
@@ -108,7 +108,10 @@ def _key(name: str) -> int:
 
 
 class Tree:
-    """Immutable. The root is column 0, has no guarantee or max, and pads the paths; its usage is not kept."""
+    """The queues and their limits, as arrays. It never changes.
+
+    The root is column 0. It has no guarantee or max, its usage is not kept, and it pads the shorter `paths`.
+    """
 
     def __init__(self, sharing: Sharing, resources: tuple[str, ...]) -> None:
         self.sharing, self.resources = sharing, resources

@@ -75,10 +75,10 @@ class Move(NamedTuple):
 
 
 def net_moves(moves: Iterable[Move]) -> list[Move]:
-    """Less those that undo each other."""
+    """The moves, without each pair in which one undoes the other."""
     uncancelled: dict[tuple[object, ...], Move] = {}
     for move in moves:
-        seat = move[1:-1]
+        seat = move[1:-1]  # all but `started` and `cause`
         if uncancelled.pop(seat, None) is None:
             uncancelled[seat] = move
     return list(uncancelled.values())
@@ -101,7 +101,7 @@ class Promise(NamedTuple):
 
     job: str
     nodes: tuple[str, ...]
-    """Those that its fixed units are to have."""
+    """The nodes that its fixed units are to have."""
     start: int
     """The earliest clock at which the job fits, if the running ones end at their time limits."""
 
@@ -121,7 +121,7 @@ class Round(NamedTuple):
 class Host(NamedTuple):
     machine: Machine
     workers: tuple[Worker | None, ...]
-    """By peer."""
+    """The worker on each peer."""
 
 
 Backlog = tuple[tuple[str, int], ...]
@@ -172,7 +172,7 @@ class Column(StrEnum):
     """Peers not taken at all."""
     ZONE = "zone"
     POSITION = "position"
-    """In join order."""
+    """The node's place in join order."""
     DEVICES = "devices"
     """The free thousandths of each GPU: the one column with two dimensions."""
 
@@ -228,7 +228,7 @@ class Fleet:
         return self.hosts[self.rows[name]]
 
     def workers_on(self, node: str) -> Iterator[Worker]:
-        """None, if the node has gone."""
+        """A node that has gone has none."""
         return filter(None, self.host(node).workers if node in self.rows else ())
 
     def peer(self, seat: int) -> Peer:
@@ -240,7 +240,7 @@ class Fleet:
         return self.hosts[row].workers[number]
 
     def job_on(self, peer: Peer) -> str | None:
-        """Its node may have gone, or have come back with fewer peers."""
+        """The job that has this peer. Its node may have gone, or have come back with fewer peers."""
         workers = self.host(peer.node).workers if peer.node in self.rows else ()
         worker = workers[peer.number] if peer.number < len(workers) else None
         return worker.job if worker else None

@@ -32,7 +32,7 @@ class Placement(StrEnum):
 
 
 class Sizing(IntEnum):
-    """What a task's workers above its minimum are. Once placed, those that are no extras are *desired*."""
+    """What a task's workers above its minimum are. Only those of an ELASTIC task are extras."""
 
     ELASTIC = 0
     """Extras, if it can have any."""
@@ -52,19 +52,21 @@ class TaskDemand:
     """Its fewest workers and its most."""
     sizing: Sizing = Sizing.ELASTIC
     weight: int = 1
-    """Against the other tasks of its job."""
+    """Its share, relative to the other tasks of its job."""
     tags: Tags = ()
     node: str | None = None
     resources: Resources = ()
     immovable: bool = False
     """Once the job runs, this task keeps exactly its workers, where they are."""
     slots: int = ALL
-    """The set of the slot numbers that it may have. This and the fields below are the work of `parts.py`."""
+    """The set of the slot numbers that it may have. `parts.py` sets this field and the next three."""
     finished: int = 0
+    """The set of the slots that have finished."""
     asked: tuple[int, int] | None = None
+    """Its `asked_bounds`, where those may differ from `low` and `high`."""
     is_former: bool = False
     items_left: int | None = None
-    """Of an array, counted no further than the most workers that it asks for."""
+    """How many items an array has left, counted no further than the most workers that it asks for."""
 
     @property
     def gpu(self) -> int:

@@ -11,14 +11,14 @@ from .room import Room
 
 
 def _counts(schedule: Schedule, scheduled: ScheduledJob, task: int) -> tuple[Ints, Ints]:
-    """Of its workers on each node, and in each zone."""
+    """How many workers a task has on each node, and in each zone."""
     zones, seats = schedule.fleet.columns[Column.ZONE], scheduled.seats[task]
     rows: Ints = seats[seats != GAP] >> PEER_BITS
     return np.bincount(rows, minlength=len(zones)), np.bincount(zones.take(rows), minlength=int(zones.max()) + 1)
 
 
 def unevenness(schedule: Schedule, scheduled: ScheduledJob, task: int) -> tuple[int, int, int]:
-    """In the order that `spread` cares: over zones, over nodes, and of the nodes' idle peers."""
+    """Sums of squares, in the order that matters to `spread`: workers by zone, workers by node, and idle peers."""
     on_node, in_zone = _counts(schedule, scheduled, task)
     idle = schedule.fleet.columns[Column.IDLE]
     return int(in_zone @ in_zone), int(on_node @ on_node), int(idle @ idle)

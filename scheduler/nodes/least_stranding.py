@@ -63,7 +63,7 @@ class Stranding:
         self._parts, self._part_of = _usable_parts(distinct), ints([distinct.index(fraction) for fraction in fractions])
 
     def rows(self, caps: Ints, units: int) -> Iterator[int]:
-        """The caller books each row before it asks for the next."""
+        """A row for each unit. The caller must book each before it asks for the next."""
         caps, order = caps.copy(), self._room.order
         while units:
             row, _ = self._best(order[caps.take(order) > 0])
@@ -101,6 +101,7 @@ class Stranding:
         return rows.item(nodes[option]), frees.item(option)
 
     def _worth(self, usable: Ints, cpu: Ints, memory: Ints) -> Ints:
+        """How much of each option's free GPUs the common requests could use, weighted by how common they are."""
         repeats = np.minimum(_times(cpu, self._cpu), _times(memory, self._memory)).clip(max=_PLENTY)
         gpus = usable.take(self._part_of, axis=0)
         gpus *= (gpus >= self._gpu) & (repeats > 0)

@@ -16,6 +16,8 @@ from .room import Room
 
 
 class Batch(NamedTuple):
+    """What a strategy may look at when it places some units of one lane."""
+
     room: Room
     need: Need
     held: Ints

@@ -14,7 +14,7 @@ from ..model.task import Sizing
 from .place import Lack, place, retake
 
 Loan = Sequence[Booking]
-"""Bookings that are given back together or not at all, but for desired units."""
+"""Bookings that are given back together or not at all. Only desired units may be given back in part."""
 
 
 class Donors(Protocol):
@@ -48,7 +48,7 @@ def acquire(draft: Draft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
 
 
 def give_back(draft: Draft, loan: Loan) -> None:
-    """Return all of a loan if it wasn't needed. Of desired units, a job can do with as many as still fit."""
+    """Return all of a loan if it wasn't needed. Desired units are returned as far as they still fit."""
     checkpoint, desired = draft.checkpoint(), list[Booking]()
     for lane, change, spot in loan:
         if lane.sizing is not Sizing.ELASTIC:
@@ -66,7 +66,7 @@ def give_back(draft: Draft, loan: Loan) -> None:
 
 
 def _give_back_some(draft: Draft, booking: Booking, *, up_to: int) -> Booking:
-    """As many units as fit, until the lane has so many. Returns what is left of the booking."""
+    """Give back as many units as fit, until the lane has `up_to`. Returns what is left of the booking."""
     lane, change, spot = booking
     if (most := min(-change, up_to - lane.units)) <= 0:
         return booking
@@ -84,6 +84,7 @@ def _give_back_some(draft: Draft, booking: Booking, *, up_to: int) -> Booking:
 
 
 def strip(draft: Draft, job: DraftJob) -> Loan:
+    """Take all that a job has, in a way that `give_back` can undo."""
     checkpoint = draft.checkpoint()
     draft.strip(job)
     return draft.journal[checkpoint:]

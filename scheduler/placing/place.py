@@ -105,7 +105,7 @@ def _open_to_new_workers(draft: Draft, lane: DraftLane, spots: list[Spot]) -> li
 
 
 def retake(draft: Draft, lane: DraftLane, spot: Spot) -> bool:
-    """Book one very spot, if it is still free."""
+    """Book exactly this spot, if it is still free."""
     if not draft.room.has_room(spot.row, lane.need, spot.devices) or (draft.quotas and draft.quotas.cap([(lane, 1)])):
         return False
     checkpoint = draft.checkpoint()
@@ -117,7 +117,7 @@ def retake(draft: Draft, lane: DraftLane, spot: Spot) -> bool:
 
 
 def _staying(draft: Draft) -> Iterator[Ints]:
-    """How many floating workers to leave in peace on each node: all, those that aren't shrinking, none."""
+    """How many floating workers each try leaves on each node: all, then those of lanes not shrinking, then none."""
     room = draft.room
     seated = room.columns[Column.OPEN] - room.columns[Column.IDLE]
     yield seated
@@ -136,7 +136,10 @@ def _staying(draft: Draft) -> Iterator[Ints]:
 
 
 class _Packer:
-    """Books the fixed lanes of one job by its placement: the zone, then the driver, then each batch."""
+    """Books the fixed lanes of one job by its placement: the zone, then the driver, then each batch.
+
+    A *batch* is the units of one ask. If the job has a driver (`Demand.has_driver`), its other tasks are *executors*.
+    """
 
     def __init__(self, draft: Draft, asks: Asks, staying: Ints) -> None:
         self.draft, self.room, self.asks, self.staying = draft, draft.room, asks, staying
@@ -151,6 +154,7 @@ class _Packer:
         return self._within(None)
 
     def _in_best_zone(self) -> Lack | None:
+        """In the zone that the job is in already, or else in the one whose nodes it would fill best."""
         zone_of = self.room.columns[Column.ZONE]
         if len(self.room.zones) < 2:
             return self._within(None)
@@ -178,6 +182,7 @@ class _Packer:
         return efficiency(self.room.hosts[row].machine, row, self.room.free)[FULLEST]
 
     def _within(self, nodes: Mask | None) -> Lack | None:
+        """On these nodes, or with None on any. A driver takes the first node that leaves room for the executors."""
         (first, _), *executors = self.asks
         if not self.job.demand.has_driver or first.tasks != (0,):
             return self._batches(self.asks, nodes)
@@ -215,7 +220,7 @@ class _Packer:
         return caps if nodes is None else caps * nodes
 
     def _batches(self, asks: Asks, nodes: Mask | None) -> Lack | None:
-        """In order. An earlier batch may take room that a later one alone needs, so one that fails is tried first."""
+        """Book the asks in order. One that fails is moved to the front, since another may have taken its only room."""
         order, lacks = list(asks), list[Lack]()
         while (failure := self._in_order(order, nodes)) is not None:
             index, lack = failure
@@ -234,6 +239,7 @@ class _Packer:
         return None
 
     def _batch(self, lane: DraftLane, units: int, caps: Ints) -> Lack | None:
+        """Book one ask within `caps`, so that every floating worker still has a peer somewhere."""
         need, have = lane.need, int(caps.sum())
         if have < units:
             return Lack(need, want=units, have=have)

@@ -73,6 +73,7 @@ class _Floaters:
                     self.gains[job, task] = gain
 
     def leave_overfull_nodes(self) -> None:
+        """Make way for new fixed units. The workers of shrinking tasks go first, and then the highest slots."""
         for row in self.room.overfull():
             workers = [(self._task(worker), worker.slot) for worker, _ in self._on(row)]
             while self.room.columns[Column.IDLE][row] < 0:
@@ -81,6 +82,7 @@ class _Floaters:
                 self._stop(task, [slot])
 
     def settle(self) -> None:
+        """Stop the workers that tasks are to lose, and then start those that they are to gain."""
         if not self.gains:
             return
         pools = self.room.matching.pools
@@ -130,7 +132,7 @@ class _Floaters:
         return growth
 
     def _matching(self, pools: Pools, stops: dict[Task, list[int]]) -> Matching:
-        """Of the workers to start, to the peers that are idle after these stops."""
+        """The matching of the workers to start to the peers that are idle after these stops."""
         matching = Matching(pools, self.room.columns[Column.IDLE], self._growth())
         for (job, index), slots in stops.items():
             seats = job.seats[index].data
@@ -164,6 +166,7 @@ class _Floaters:
         return elsewhere if elsewhere.sum() >= units else caps
 
     def _held(self, task: Task) -> Ints:
+        """How many workers a task has on each node."""
         (job, index), tags = task, _need_of(task).tags
         # A task of a hundred thousand shards is often the only one of its kind, and then has been counted.
         if job.counts[index] and job.counts[index] + self.gains[task] == self.room.floating_booked[tags]:

@@ -88,7 +88,7 @@ def aligned(site: Site, gangs: Gangs) -> Iterator[tuple[Run, int]]:
 
 
 class _Slots:
-    """Numbered from the favoured end of the window."""
+    """The window cut into slots of one duration, which are numbered from its favoured end."""
 
     def __init__(self, site: Site, gangs: Gangs) -> None:
         self._site, self._gangs = site, gangs

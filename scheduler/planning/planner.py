@@ -35,7 +35,7 @@ class Order(StrEnum):
 
 class Stage(NamedTuple):
     resources: Resources
-    """Of one container, which also takes one peer."""
+    """What one container takes, beside one peer."""
     containers: int
     gang: int
     duration: int
@@ -56,7 +56,7 @@ class Span(NamedTuple):
     start: int
     end: int
     resources: Resources
-    """With the peers among them."""
+    """What is reserved, peers included."""
 
 
 @frozen
@@ -77,7 +77,7 @@ class Plan:
 
 
 class NoPlan(Exception):
-    """Says why."""
+    """The request can't be planned. The message says why."""
 
 
 def plan(request: Request, others: Sequence[Plan], capacity: Mapping[str, int], step: int, now: int) -> Plan:

@@ -29,7 +29,7 @@ AT_ONCE = 0
 
 
 def promise_for(draft: Draft, quotas: Quotas, holder: Demand) -> Promise | None:
-    """None if a job that is in the way has no time limit."""
+    """The earliest start that the holder can be promised. None if a job that is in the way has no time limit."""
     if not (ends_in(draft.running.traits)[draft.running.held > 0] < UNSET).any():
         return None
     future = _Future(draft, quotas, holder)
@@ -86,7 +86,7 @@ class _Future:
         return (guaranteed | come_first).astype(np.int64)
 
     def hopeful_times(self) -> list[int]:
-        """At which something comes free, from the first at which the whole cluster has enough of everything."""
+        """The times at which room comes free, from the first at which the whole cluster has enough of everything."""
         times, units = np.concatenate([self._ends, self._rest_ends]), np.concatenate([self._minimums, self._rests])
         shares = where((units > 0) & (times < UNSET))
         shares = shares.take(times.take(shares).argsort(kind="stable"))
@@ -136,9 +136,10 @@ class _Future:
         return nodes, lanes, leaving, counts - leaving
 
     def _devices(self, empty: Fleet, free: Ints, *, left: Ints, kept: Ints) -> Ints:
-        """So many whole GPUs have been `left` and `kept` on each node. No table says which, and it doesn't matter.
+        """What is free on each GPU, once so many whole ones have been `left` and `kept` on each node.
 
-        Nor does any say who shares which GPU, so the shared ones stay as they are until all their users have gone.
+        No table says which GPUs those are, and it doesn't matter. Nor does any say who shares which GPU, so the shared
+        ones stay as they are until all their users have gone.
         """
         now, usable = self._draft.room.columns[Column.DEVICES], empty.columns[Column.DEVICES] > 0
         is_full = usable & (now == 0)

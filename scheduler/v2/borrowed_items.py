@@ -31,13 +31,13 @@ def may_stop_items(draft: OrderedDraft) -> Mask:
 
 
 def _has_spare_items(lanes: Ints) -> Mask:
-    """An array's last item is its minimum."""
+    """Which lanes are arrays with more than one item running. The last is their minimum."""
     is_array: Mask = lanes[SIZING] == Sizing.ITEMS
     return is_array & np.greater(lanes[HELD], lanes[UNIT])
 
 
 class _BorrowingArrays(Ground):
-    """Of no higher priority, as for any preemption. Guarantees count as they do in the deal."""
+    """Arrays of no higher priority, outside their own guarantee and the asker's. Guarantees count as in the deal."""
 
     def __init__(self, quotas: Quotas, asker: DraftJob) -> None:
         super().__init__(asker)
@@ -53,7 +53,7 @@ class _BorrowingArrays(Ground):
         return _has_spare_items(lanes) & is_foreign & ~is_covered & ~is_higher
 
     def _left_of_guarantees(self, running: RunningTable) -> Ints:
-        """By the minimums and items of the leaves that draw on each."""
+        """What is left of each guarantee after the minimums and items of the leaves that draw on it."""
         tree, table = self._quotas.tree, running.table
         guarantors = tree.nearest_guarantors.take(running.leaves)
         units = np.minimum(table[LOW], table[HELD]) // table[UNIT]
@@ -63,7 +63,7 @@ class _BorrowingArrays(Ground):
 
 
 class BorrowedItems(Victims):
-    """The newest array's first. No job is stopped whole."""
+    """The newest array's items go first. No job is stopped whole."""
 
     def __init__(self, quotas: Quotas, asker: DraftJob, extras: Extras) -> None:
         super().__init__(_BorrowingArrays(quotas, asker), extras)

@@ -54,7 +54,10 @@ def _caps(draft: Draft, need: Need, freed: dict[int, Ints]) -> Ints:
 
 
 def fail_in_other_leaves(draft: OrderedDraft, quotas: Quotas, table: Ints, failed: DraftJob, lack: Lack) -> Mask:
-    """They have the same free room and donors as the job that has failed, and the extras inside their own guarantee."""
+    """The waiting jobs that would fail as this one has, even if they are in another leaf.
+
+    They have the same free room and donors as it had, and beside those only the extras inside their own guarantee.
+    """
     running, tree = draft.running, quotas.tree
     giving = running.leaves[running.has_extras]
     was_denied_own_extras = draft.job_scheduler is JobScheduler.GREEDY and tree.leaf(failed.demand.terms) in giving

@@ -15,7 +15,7 @@ BUDGET = 4096
 _SEARCH = 8
 """A decision that has to choose among nodes or queues counts for so many."""
 _EXTRAS_TO_A_DECISION, _SHARED_EXTRAS_TO_A_DECISION = 1024, 256
-"""And for one more for every so many extras that it may have to choose from, without queues and with them."""
+"""Such a decision counts for one more for every so many extras to choose from: without queues, and with them."""
 _FLOATING_TO_A_DECISION = 8
 """So many floating workers that start count for one. A fixed worker counts for one by itself."""
 
@@ -55,13 +55,14 @@ class Budget:
         self.spent += self._search
 
     def start(self, lane: DraftLane, units: int) -> None:
+        """Pay for starting so many units."""
         self.spent += units // _FLOATING_TO_A_DECISION if lane.need.floats else units * _of_a_fixed_unit(lane)
 
     def affords(self, lane: DraftLane) -> int:
-        """How many units. One is always allowed, since the decision to serve it has been taken."""
+        """How many units the lane may start. One is always allowed, since the decision to serve it has been taken."""
         return max(1, self.left * _FLOATING_TO_A_DECISION if lane.need.floats else self.left // _of_a_fixed_unit(lane))
 
 
 def _of_a_fixed_unit(lane: DraftLane) -> int:
-    """`least-stranding` weighs the nodes and their GPUs anew for nearly every unit."""
+    """The cost of starting one. `least-stranding` weighs the nodes and their GPUs anew for nearly every unit."""
     return _SEARCH if lane.job.demand.placement is Placement.LEAST_STRANDING else lane.need.peers

@@ -19,7 +19,7 @@ from ..placing.place import Lack
 from .order import ONE_BY_ONE, Asker, Givers, next_to_give
 
 _LAST_FEW = 96
-"""Holdings, which are those of the lanes that come last in the order."""
+"""So many holdings, of the lanes that come last in the order, are searched before the rest."""
 
 
 def stop_one_on(draft: Draft, lane: DraftLane, node: int) -> bool:
@@ -35,7 +35,7 @@ def stop_one_on(draft: Draft, lane: DraftLane, node: int) -> bool:
 
 
 def holdings_of(draft: Draft, rows: Ints, nodes: Mask) -> Holdings:
-    """Of these lanes, counting on each node no more units than the lane has extras."""
+    """What these lanes have on these nodes, counting on each node no more units than the lane has extras."""
     running = draft.running
     holdings = draft.elastic_units.holdings(running, rows, nodes)
     holdings.table[COUNT] = np.minimum(holdings.table[COUNT], running.extras(holdings.lanes))
@@ -71,7 +71,7 @@ class Shortfall:
             if lacking.max() > 0:
                 enough &= sums_by(holdings.nodes, table[row] * table[COUNT], room.size) >= lacking
         self.hopeful = holdings.only(enough.take(holdings.nodes))
-        """Those on the nodes where all of them together might be enough."""
+        """The holdings on the nodes where all of them together might be enough."""
 
     def of_use(self, hopeful: Holdings) -> Offer:
         """Of each of these holdings, as many units as would free a whole ask's worth of something that is lacking."""

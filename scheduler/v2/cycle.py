@@ -9,7 +9,7 @@ Why it ends:
 - A failure changes nothing, and uses up a turn of the round or shortens a stride. Another round needs a change.
 - A repair brings a job back to its minimum or stops it. Only a job's first repair may leave others to repair.
 - A start takes a job out of waiting, and only two kinds of start put others back. A job preempts at most once, since
-  being stopped begins its delay anew. A job that comes back stops only lower priorities.
+  being stopped begins its delay anew. A job that comes back after a loss of nodes stops only lower priorities.
 - So from some point on the same jobs run, and nothing takes a desired unit. Each that is placed leaves one fewer.
 - Only a want inside a guarantee takes an item's unit, and only one outside every guarantee, whose place is later.
 - From then on, a want that is served takes only from later places in the order (`order.py`). It leaves every earlier
@@ -95,7 +95,7 @@ def _enforce_limits(draft: OrderedDraft) -> None:
 
 
 def _freeze_immovable_tasks(draft: OrderedDraft) -> bool:
-    """Returns whether that has changed the order, or what fits, for anyone who is left wanting."""
+    """Fix the sizes of those that have just started. Returns whether that may matter to anyone who wants room."""
     if not any(draft.job(name).demand.has_immovable_task for name in draft.decided.started):
         return False
     freeze_immovable_tasks(draft)
@@ -109,9 +109,9 @@ class _Cycle:
         self._desires, self._wants = Desires(draft, self._turns), Wants(draft, self._turns)
         self._tried_earlier = resumed and [each // MAX_TASKS for each in resumed.tried]
         self._waiting: Waiting | None = None
-        """Drawn up once the repairs are done."""
+        """The waiting jobs' turns in this round. None until the repairs are done."""
         self._has_changed = resumed is not None and resumed.changed
-        """Since a waiting job was passed over in this round, or a want failed."""
+        """Whether anything has changed since a waiting job was passed over in this round, or a want failed."""
         self._after_loss = draft.changed.peers_lost
         """Until the first round is over, running jobs may stop others whole."""
         self._repaired: set[str] = set()
@@ -122,7 +122,7 @@ class _Cycle:
             draft.reconsider()  # lost workers open no node, but they leave room under their queue's max
 
     def run(self) -> Round | None:
-        """Returns what is left for the next entry."""
+        """Go on until the schedule is at rest or the budget is spent. Returns what is left for the next entry."""
         draft = self._draft
         while True:
             short = draft.next_short()
@@ -140,7 +140,7 @@ class _Cycle:
                 return None
 
     def _line_up_waiting_jobs(self) -> None:
-        """Once in a round. It also decides which of them holds nodes."""
+        """This happens once in a round. It also decides which of them gets the hold."""
         draft = self._draft
         if self._waiting is None and (not draft.waiting.is_empty or (draft.quotas and draft.quotas.set_aside)):
             self._waiting = Waiting(draft, self._tried_earlier)
@@ -193,6 +193,7 @@ class _Cycle:
     # Rounds.
 
     def _note_change(self, *, of_extras: bool, has_stopped_a_job: bool = False) -> None:
+        """Decide who deserves another turn after a step. `of_extras` says that extras may have come or gone."""
         draft = self._draft
         if has_stopped_a_job:
             self._turns.reopen()
@@ -206,7 +207,7 @@ class _Cycle:
             draft.reconsider()
 
     def _needs_another_round(self) -> bool:
-        """End this one. If it has changed nothing that matters, the workers are seated."""
+        """End this round. If it has changed nothing that matters, the workers are seated."""
         draft = self._draft
         if not (draft.favour_the_granted() or self._has_changed):
             if not self._seat():
@@ -218,7 +219,7 @@ class _Cycle:
         return True
 
     def _seat(self) -> bool:
-        """Returns whether that may have changed what fits, since fixed units keep clear of floating workers' seats."""
+        """Seat everyone. Returns whether that may change what fits, as fixed units keep off floating workers' seats."""
         draft, moves = self._draft, len(self._draft.decided.moves)
         seat_everyone(draft)
         if len(draft.decided.moves) == moves:
@@ -231,6 +232,7 @@ class _Cycle:
         return bool(draft.elastic_units.table.size or any(needs.min(initial=0) < 0 for needs in asking))
 
     def _pause(self) -> Round:
+        """Seat what has been decided, and note who has had a turn, so that the next entry can go on from here."""
         draft = self._draft
         reordered, reseated = draft.favour_the_granted(), self._seat()
         waiting = self._waiting.tried() if self._waiting else self._tried_earlier or ()

@@ -36,7 +36,7 @@ from ..model.queues import AMOUNTS, LEAF, UNSET
 UNGUARANTEED = 1 << 61
 """Added to every key of the second deal."""
 _WANT, _TURN, _GUARANTEED, _LAST_GUARANTEED, _LAST, _HELD, _ROWS = range(7)
-"""_LAST is where the lane's keys end, and _HELD what it had when they were dealt."""
+"""The fields of a `Deal`. _LAST is where the lane's keys end, and _HELD what it had when they were dealt."""
 
 
 class Deal:
@@ -45,7 +45,7 @@ class Deal:
     def __init__(self) -> None:
         self._table = zeros(_ROWS, 0)
         self._keys = zeros(0)
-        """Of the extras, lane by lane and in rising order. Those of earlier deals are left in it, unused."""
+        """The extras' keys, lane by lane and in rising order. Those of earlier deals are left in it, unused."""
 
     @property
     def wants(self) -> Ints:
@@ -59,7 +59,7 @@ class Deal:
 
     @property
     def guaranteed_extras(self) -> Ints:
-        """How many it has in the first deal."""
+        """How many extras the lane has in the first deal."""
         return self._table[_GUARANTEED]
 
     @property
@@ -68,7 +68,7 @@ class Deal:
         return self._table[_LAST_GUARANTEED]
 
     def keys(self, rows: Ints, behind: Ints | int = 0) -> Ints:
-        """Of the lanes' last extras, or of those with so many after them. A lane always loses its last key."""
+        """The keys of the lanes' last extras, or of those with so many after them. A lane always loses its last key."""
         last: Ints = self._table[_LAST].take(rows)
         return self._keys.take(last - behind)
 
@@ -103,7 +103,7 @@ class _Cards(NamedTuple):
     """Extras and wants, job by job, and in each job in the order of its task scheduler."""
 
     lanes: Ints
-    """Counted among the lanes that are being dealt."""
+    """Each card's lane, as an index among the lanes that are being dealt."""
     is_held: Mask
     can_grow: Mask
     """Whether its task is below its maximum."""
@@ -138,7 +138,7 @@ class _Dealer:
         self._sizes, self._factors = quotas.weigh(amounts), tree.factors
         self._guarantors = tree.nearest_guarantors.take(self._leaves)
         self._leaves_share = bool((self._guarantors != self._leaves).any())
-        """Whether some have a guarantee in common."""
+        """Whether some leaves have a guarantee in common."""
         self._sorts_once = not (self._leaves_share or (self.jobs[1:] == self.jobs[:-1]).any())
         """Leaving out a lane's cards changes the order of others only if its job has another lane."""
         # The guarantees of resources that a lane doesn't use, and the resources without one, don't count for it.
@@ -200,7 +200,7 @@ class _Dealer:
         return hand, loads * self._factors.take(leaves)
 
     def _sorted(self, cards: _Cards, hand: Ints) -> Ints:
-        """By leaf, and in each by its job scheduler."""
+        """The cards sorted by leaf, and in each leaf by the job scheduler."""
         table, lanes = self._table, cards.lanes.take(hand)
         jobs, peers = self.jobs.take(lanes), table[UNIT].take(lanes)
         positions = self._positions.take(jobs) + sums_before(peers * cards.is_held.take(hand), _firsts(jobs))

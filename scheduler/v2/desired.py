@@ -1,6 +1,6 @@
 """Desired workers: shards above `min_available`, and one worker on each node.
 
-They get room before any extra and any waiting job, and stop no job for it. Once placed they are no extras. They give
+They get room before any extra and any waiting job, and stop no job for it. Once placed they are not extras. They give
 way only where their whole job might be stopped, and then no more of them than is needed (`placing/acquire.py`).
 """
 
@@ -30,7 +30,7 @@ class Desires:
         self._draft, self._turns = draft, turns
 
     def first(self) -> DraftLane | None:
-        """A per-node task, since no other node would do for it. Then the highest priority, and then the oldest."""
+        """The lane to serve next: a per-node task, which has no choice of node, then by priority, then the oldest."""
         table = self._draft.running.table
         if not len(rows := table[UNPLACED].nonzero()[0]) or not len(rows := rows[self._turns.in_play().take(rows)]):
             return None
@@ -38,7 +38,7 @@ class Desires:
         return self._draft.lane_at(rows.item(order[0]))
 
     def serve(self, lane: DraftLane) -> bool:
-        """Returns whether the lane has grown. If not, it will ask for less, or it sits out."""
+        """Ask for more units, and return whether it got them. If not, it will ask for less, or it sits out."""
         draft = self._draft
         draft.budget.decide(draft, on_nodes=not lane.need.floats)
         units = min(self._turns.stride(lane), lane.unplaced(draft.room), draft.budget.affords(lane))
@@ -56,7 +56,7 @@ class Desires:
         return False
 
     def _no_better_off(self, lane: DraftLane) -> Mask:
-        """Those that need the same in the same leaf have the same donors, and no higher priority."""
+        """The lanes that would fail too. With the same need and in the same leaf, they have the same donors."""
         running = self._draft.running
         alike: Mask = (running.table[NEED] == lane.need.key) & (running.table[UNPLACED] > 0)
         if self._draft.quotas is None:
@@ -74,7 +74,7 @@ class OwnShards:
         self._job, self._most = job, 1
 
     def relieve(self, draft: Draft, lack: Lack) -> Lack | list[Loan]:
-        """Twice as many each time, so that the cost follows the lack and not the job's size."""
+        """Take twice as many each time, so that the cost follows the lack and not the job's size."""
         most, self._most = self._most, 2 * self._most
         sparing = (lane for lane in self._job.lanes if lane.sizing is not Sizing.PER_NODE and lane.desired)
         return [_take(draft, lane, min(most, lane.desired)) for lane in sparing] or lack

@@ -15,6 +15,8 @@ from .deal import Deal
 
 
 class OrderedDraft(Draft):
+    """It adds the entry's budget, the deal, and notes from which each stop gets its cause."""
+
     strategies = STRATEGIES | {Placement.SPREAD: Strategy(partial(spread, busyness=sparing_gpus))}
     keeps_elastic_tasks = True
 
@@ -29,7 +31,7 @@ class OrderedDraft(Draft):
 
     @property
     def priorities_are_local(self) -> bool:
-        """Whether they count only inside a leaf."""
+        """Whether priorities are compared only inside a leaf."""
         return self.sharing is not None and self.sharing.priority_scope is PriorityScope.QUEUE
 
     @property
@@ -63,7 +65,7 @@ class OrderedDraft(Draft):
         self.yielded_to |= {job.demand.job: to.demand.job for job in stripped if job.is_short}
 
     def note_shed(self, checkpoint: int, cause: Cause, by: DraftJob) -> None:
-        """Of the jobs that have given desired units to another since the checkpoint, and go on without them."""
+        """Note the jobs that have given desired units to another since the checkpoint, and go on without them."""
         changes = Counter[DraftLane]()
         for lane, change, _ in self.journal[checkpoint:]:
             if lane.sizing is not Sizing.ELASTIC and lane.job is not by:
@@ -77,7 +79,7 @@ class OrderedDraft(Draft):
         self._shed_for[job.demand.job] = Cause.QUEUE_MAX
 
     def stop_whole(self, job: DraftJob, cause: Cause, by: str | None = None) -> None:
-        """Even a job that has only started in this entry begins its wait anew, and so can't preempt again in it."""
+        """Stop a job. Even one that started in this entry begins its wait anew, and so can't preempt again in it."""
         if by is not None and job.demand.job not in self.decided.started:
             self.decided.preemptions.append(Preemption(job.demand.job, by))
         job.age = job.age._replace(waits_since=self.clock)

@@ -1,4 +1,4 @@
-"""The first tier of givers: extras that come after the asker in the order, the last first."""
+"""The first tier of donors: extras that come after the asker in the order, the last first."""
 
 from collections import Counter
 
@@ -21,6 +21,7 @@ from .order import ONE_BY_ONE, Asker, Order, next_to_give
 
 
 def order_of(draft: OrderedDraft, asker: Asker | None = None) -> Order:
+    """The deal is costly, so it is used only while several leaves compete, counting the asker's."""
     if (quotas := draft.quotas) is None:
         return OneQueue(draft)
     busy = where(quotas.usage[0] * quotas.tree.is_leaf)
@@ -60,7 +61,7 @@ class Extras:
         return lack
 
     def _in_the_way(self, rows: Ints, shortage: Shortage) -> Ints:
-        """Less the fixed lanes that have no unit on the nodes whose peers are short."""
+        """These rows, without the fixed lanes that have no unit on the nodes whose peers are short."""
         draft = self._draft
         if shortage.nodes == draft.room.live or not draft.elastic_units.table.size:
             return rows
@@ -98,7 +99,7 @@ class Extras:
             stop_one_on(draft, lane, node)
         return len(rows) > 0
 
-    # Beside whole jobs.
+    # What `Victims` asks of the extras, when it clears a node of both.
 
     def on_offer(self, draft: Draft, need: Need) -> Offer:
         running = draft.running

@@ -20,7 +20,7 @@ from .draft import OrderedDraft
 
 
 def holder_among(draft: OrderedDraft, jobs: Ints) -> int:
-    """The number of the one with the highest priority, then the oldest, of these columns of the waiting table."""
+    """The number of the job that gets the hold, in this part of the waiting table: by priority, then the oldest."""
     groups = leaves_in(jobs[TRAITS:]) if draft.priorities_are_local else zeros(jobs.shape[1])
     priorities: Ints = -jobs[ORDER]
     firsts = jobs[:, priorities == highest(groups, priorities, int(groups.max()) + 1).take(groups)]
@@ -30,7 +30,7 @@ def holder_among(draft: OrderedDraft, jobs: Ints) -> int:
 
 
 def kept_off_hold(draft: OrderedDraft, jobs: Ints) -> Mask:
-    """Those that come after the holder, unless they would have ended by its promised start."""
+    """The jobs that must keep off held room: those behind the holder, unless they end by its promised start."""
     behind, hold = _behind_the_holder(draft, jobs), draft.quotas and draft.quotas.set_aside
     return behind & (draft.clock + jobs[TRAITS + TIME_LEFT] > hold.start) if isinstance(hold, Promise) else behind
 
@@ -56,7 +56,7 @@ def _behind_the_holder(draft: OrderedDraft, jobs: Ints) -> Mask:
 
 
 def acquire_minding_hold(draft: OrderedDraft, asks: Asks, tiers: Sequence[Donors]) -> Lack | None:
-    """For a waiting job's minimum, or for a running job's shards or items, which are judged as such a job would be."""
+    """`acquire`, but off held room if the asker is behind the holder. It is for minimums, shards and items."""
     quotas = draft.quotas
     hold = quotas and quotas.set_aside
     if not (quotas and hold and _still_stands(draft, hold) and _is_kept_off(draft, quotas, asks[0][0])):

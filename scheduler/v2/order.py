@@ -18,6 +18,8 @@ ONE_BY_ONE = 8
 
 
 class Asker(NamedTuple):
+    """A job that asks for room. What kind of units it asks for decides which extras it may stop."""
+
     job: DraftJob
     asks: Asks
     is_minimum: bool
@@ -36,16 +38,16 @@ class Places(NamedTuple):
 
 
 class Givers(Protocol):
-    """The order as one asker sees it. Rows are those of the running table, the newest first."""
+    """The extras that one asker may stop, in order. Rows are those of the running table, the newest first."""
 
     def offered(self, rows: Ints) -> Ints:
-        """Those that may give a unit."""
+        """The rows that may give a unit."""
         ...
 
     def first_to_give(self, rows: Ints) -> int | None: ...
 
     def places(self, rows: Ints, behind: Ints) -> Places:
-        """Of the extras of these lanes that have so many of their own lane's after them."""
+        """The places of some extras, each given by its lane and by how many of that lane's extras come after it."""
         ...
 
 
@@ -79,7 +81,7 @@ class Order(Protocol):
         ...
 
     def givers(self, asker: Asker | None) -> Givers:
-        """Without an asker, every extra may be stopped."""
+        """The extras that an asker may stop. Without an asker, that is all of them."""
         ...
 
     def no_better_off(self, lane: DraftLane, lack: Lack) -> Mask:

@@ -1,4 +1,7 @@
-"""The running lanes' turns in a round: who sits out, and how much each asks for."""
+"""The running lanes' turns in a round: who sits out, and how much each asks for.
+
+A lane *sits out* once an ask for a single unit has failed, and asks no more until the turns are reopened.
+"""
 
 from collections.abc import Sequence
 
@@ -23,7 +26,7 @@ class Turns:
         self._strides: dict[DraftLane, int] = {}
 
     def _ids(self) -> Ints:
-        """Unlike the rows, they are the same in the next entry."""
+        """A number for each running lane, which unlike its row is the same in the next entry."""
         table = self._draft.running.table
         numbers: Ints = table[JOB]
         return numbers * MAX_TASKS + table[LANE] % MAX_TASKS
@@ -40,7 +43,7 @@ class Turns:
         self._in_play = None
 
     def in_play(self) -> Mask:
-        """With the jobs that have started since the last failure."""
+        """The rows that don't sit out, which include those of jobs that have started since the last failure."""
         rows, earlier = len(self._draft.running.wants), everything(0) if self._in_play is None else self._in_play
         return earlier if len(earlier) == rows else np.concatenate([earlier, everything(rows - len(earlier))])
 

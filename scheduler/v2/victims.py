@@ -88,7 +88,7 @@ class NewerAndWouldStopFirst(WouldStopFirst):
 
 
 class LowerPriorities(_Unsheltered):
-    """For a job that a loss has stopped."""
+    """For a job that a loss has stopped: only the lower priorities."""
 
     def allowed(self, running: RunningTable, lanes: Ints) -> Mask:
         return self._unsheltered(running, lanes, self._lower_priority(lanes)[0])
@@ -134,7 +134,7 @@ class _LeastWork(_InBatches):
 
 
 def _preemption_keys(draft: Draft, quotas: Quotas) -> Ints:
-    """A job's size is all that it holds, weighed as a queue's load is."""
+    """The keys for `_LeastWork`. A job's size is all that it holds, weighed as a queue's load is."""
     running = draft.running
     jobs: Ints = running.table[RANK].searchsorted(running.table[RANK])
     of_lanes = quotas.weigh(running.traits[AMOUNTS:]) * (running.held // running.table[UNIT])
@@ -144,7 +144,7 @@ def _preemption_keys(draft: Draft, quotas: Quotas) -> Ints:
 
 
 class _Cost(NamedTuple):
-    """Of a set of victims. The lowest is best."""
+    """The cost of a set of victims. The lowest is best."""
 
     protection: int
     work: int

@@ -1,4 +1,4 @@
-"""The waiting jobs' turns in a round: who is worth a try, who is next, and whom one failure stands for."""
+"""The waiting jobs' turns in a round: who is worth a try, who is next, and whom one failure rules out."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -60,9 +60,9 @@ class Waiting:
             draft.changed.freed, draft.changed.newcomers = set(), []
 
     def _have_new_chances(self) -> Mask:
-        """Since the last round, in this entry or before."""
+        """The jobs whose chances may have improved since the last round, in this entry or before."""
         draft, table, freed = self._draft, self._table, self._draft.changed.freed
-        # Room under a max, or a place among the percentages, may have come free far from the nodes that have gained room.
+        # Room under a max, or a place among the percentages, is of use on any node, and not only on the freed ones.
         if freed is None or (freed and draft.quotas) or draft.job_scheduler is JobScheduler.PERCENTAGE:
             return might_use(draft, draft.room.order)
         chances = might_use(draft, ints(sorted(freed)))
@@ -105,7 +105,7 @@ class Waiting:
             self._renew_hold(quotas, eligible(draft) & has_headroom(draft, quotas))
 
     def rule_out(self, turn: Turn, lack: Lack) -> None:
-        """This one has failed. Those that would fail too lose their turn."""
+        """This job has failed. Those that would fail too lose their turn."""
         if self.is_done:
             return
         draft, table, demand = self._draft, self._table, turn.job.demand

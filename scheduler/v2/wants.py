@@ -1,4 +1,4 @@
-"""Growing by extras: whose want is next, and whom one failure stands for."""
+"""Growing by extras: whose want is next, and whom one failure rules out."""
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Wants:
         return order_of(draft).first_want(among if below == NO_WANT else np.where(among < below, among, NO_WANT))
 
     def serve(self, lane: DraftLane, *, after_loss: bool) -> bool:
-        """Returns whether the lane has grown. If not, it will ask for less, or it sits out."""
+        """Ask for more units, and return whether it got them. If not, it will ask for less, or it sits out."""
         draft = self._draft
         draft.budget.decide(draft, on_nodes=not lane.need.floats)
         limit = self._turns.stride(lane)
@@ -79,7 +79,7 @@ class Wants:
         return 1 if has_rivals else max(1, self._draft.room.unbooked(PEERS))
 
     def _sit_out(self, lane: DraftLane, lack: Lack) -> None:
-        """So do the later wants that compete for the same room, and have no donor that this one lacked."""
+        """Have this lane sit out, with the later wants that compete for the same room and have no further donor."""
         draft = self._draft
         competing = lack.shortage.needs if lack.shortage and draft.is_by_tags_alone else ()
         alike = draft.running.with_needs([lane.need.key, *(floating(tags).key for tags in competing)])
