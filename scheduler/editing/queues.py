@@ -17,6 +17,7 @@ from ..model.schedule import QueueState
 
 
 def set_job_scheduler(draft: Draft, job_scheduler: JobScheduler) -> None:
+    """It must be the first edit of its draft, since it forgets the touched jobs to give them all new keys."""
     draft.job_scheduler, draft.job_order = job_scheduler, JOB_ORDERS[job_scheduler]
     draft.touched.clear()
     for number in dict.fromkeys(draft.running.table[running_table.JOB].tolist()):
