@@ -36,7 +36,7 @@ def test_a_job_that_waits_says_which_nodes_it_cannot_have(cluster):
     cluster.submit("pinned", task(node="mailer"))
     cluster.submit("wide", task(peers=3))
     cluster.submit("shards", embedded(peers=4))
-    assert cluster.job("pinned")["reason"].endswith("3 nodes: 2 are not mailer, 1 is embedded in a program")
+    assert cluster.job("pinned")["reason"].endswith("on node mailer; mailer is embedded in a program")
     assert cluster.job("wide")["reason"] == "needs 3 peers; 2 available of 2"
     assert cluster.job("shards")["reason"] == "needs 4 peers tagged embedded/indexer; 3 available of 3"
     assert list(remedies(cluster.replica, "shards")) == ["1 more node like indexer joined"]

@@ -73,7 +73,7 @@ def test_a_waiting_job_that_a_cycle_overlooks_is_found(monkeypatch, job_schedule
         {"command": "join", "node": "n1", "peers": 4, "resources": {"cpu": 3}},
     ]
     assert peerfold.verify(log).to_dict()["jobs"]["small"]["state"] == "running"
-    monkeypatch.setattr(Draft, "open", lambda *_: None)
+    monkeypatch.setattr(Draft, "note_freed", lambda *_: None)
     with pytest.raises(peerfold.BrokenInvariant, match="small waits, and would start if it were tried"):
         peerfold.verify(log)
 
