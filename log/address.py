@@ -36,10 +36,11 @@ def is_export(address: Address) -> bool:
 
 
 def files_of(address: str) -> set[Path]:
-    """All that an SQLite log and its store may have."""
+    """Every file that an SQLite log and its store may have. Other logs have none."""
     if "://" in address:
         return set()
-    bases = [real := Path(address).resolve(), *(f"{real}.{section}" for section in Section)]
+    log = Path(address).resolve()
+    bases = [log, *(f"{log}.{section}" for section in Section)]
     return {Path(f"{base}{suffix}") for base in bases for suffix in ("", "-wal", "-shm", "-lock", "-writer")}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .kafka_admin import Admin, TopicFacts
 from .kafka_clients import Consumer, OutOfRange, Producer
 from .kafka_settings import parse_address
-from .kafka_snapshots import SnapshotTopic, topic_of
+from .kafka_snapshots import SnapshotTopic
 from .kafka_store import StoreTopic
 from .kafka_topics import Topics
 from .protocol import Diverged, Finding, LogError, Record, Section, Store, Trimmed, check_trim
@@ -21,11 +21,11 @@ class KafkaLog:
         self._topic, self._server = location.topic, location.servers[0]
         self._admin, self._producer = Admin(location), Producer(location)
         self._consumer = Consumer(location, self._topic, address)
-        self._location, self._snapshots = location, topic_of(location, Section.SNAPSHOTS)
+        self._location, self._snapshots = location, location.topic_of(Section.SNAPSHOTS)
         self._topics = Topics(self._admin, self._server)
         self._topic_id: str | None = None
         self._last: Record | None = None
-        self._heard = self._checked = 0.0
+        self._heard_at = self._checked_at = 0.0
 
     def create(self) -> None:
         self._topics.create_missing([self._topic, self._snapshots])
@@ -33,7 +33,7 @@ class KafkaLog:
     def inspect(self) -> Sequence[Finding]:
         findings = list(self._topics.inspect(self._topic, self._describe(self._topic)))
         if (facts := self._admin.describe(self._snapshots)) is None:
-            return [*findings, Finding(f"{self._snapshots} is missing (`peerfold init` makes it)", True)]
+            return [*findings, Finding(f"{self._snapshots} is missing (`peerfold init` makes it)", fatal=True)]
         return [*findings, *self._topics.inspect(self._snapshots, facts)]
 
     def _describe(self, topic: str) -> TopicFacts:
@@ -67,18 +67,20 @@ class KafkaLog:
             if offset > bounds.stop:
                 raise Diverged(self.address, f"it ends at offset {bounds.stop}, before {offset}") from None
             return ()
-        # The client fetches by name, and would read on in a new topic. Making one takes a silence.
+        # The client fetches by name, and would read on in a new topic of that name. Deleting a topic and making it
+        # again interrupts the records, so its id is checked after every pause, and now and then besides.
         now = time.monotonic()
-        if (records and now - self._heard > _SILENCE_SECONDS) or now - self._checked > _RECHECK_SECONDS:
+        follows_a_pause = bool(records) and now - self._heard_at > _SILENCE_SECONDS
+        if follows_a_pause or now - self._checked_at > _RECHECK_SECONDS:
             self._check_same_topic()
         if records:
-            self._heard, self._last = now, records[-1]
+            self._heard_at, self._last = now, records[-1]
             if records[-1].offset != offset + len(records) - 1:
                 raise Diverged(self.address, f"offsets are missing between {offset} and {records[-1].offset}")
         return records
 
     def _fetch(self, offset: int, timeout: float) -> list[Record]:
-        """The client notices a truncation only if it reads on. After a seek, the last record must be as it was."""
+        """The client notices a truncation only if it reads on. So after a seek, the last record is checked again."""
         last = self._last
         if last is None or last.offset != offset - 1 or self._consumer.stands_at(offset):
             return self._consumer.fetch(offset, timeout)
@@ -94,7 +96,7 @@ class KafkaLog:
             raise Diverged(self.address, "its topic has been deleted")
         if facts.id != self._topic_id:
             raise Diverged(self.address, "its topic has a new id")
-        self._checked = time.monotonic()
+        self._checked_at = time.monotonic()
 
     def reopened(self) -> "KafkaLog":
         return KafkaLog(self.address)

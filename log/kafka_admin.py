@@ -13,7 +13,7 @@ from .protocol import Unavailable
 T = TypeVar("T")
 
 _PAUSE_SECONDS = 0.1
-_DOUBTS = 20
+_RETRIES_IF_EMPTY = 20
 _EARLIEST, _LATEST = -2, -1
 
 
@@ -44,7 +44,7 @@ class Admin(Client):
                 time.sleep(_PAUSE_SECONDS)
 
     def brokers(self) -> int:
-        """How many there are. From Kafka 4 on, that includes those that are down."""
+        """How many brokers there are. From Kafka 4 on, that includes those that are down."""
 
         def count(_: object) -> int:
             # The library's `describe_cluster` expects a field that only newer brokers send.
@@ -91,11 +91,11 @@ class Admin(Client):
                 id=str(found["topic_id"]), partitions=len(partitions), replicas=len(partitions[0]["replica_nodes"])
             )
 
-        # It takes Describe, which comes with Read, and everyone needs that.
+        # It needs only the Describe ACL. The advice names Read, which implies that, and which everyone needs anyway.
         return self._ask(describe, Access("Read", topic))
 
     def configs(self, topic: str) -> dict[str, str]:
-        """Empty if they may not be read."""
+        """The topic's settings. There are none if this user may not read them."""
 
         def configs(admin: Any) -> dict[str, str]:
             found = admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
@@ -119,8 +119,8 @@ class Admin(Client):
 
 
 def _look_up(question: Callable[[], T]) -> T:
-    """Any broker may answer, and learns of a topic late if either is new. So an empty answer must persist."""
-    for _ in range(_DOUBTS):
+    """Ask again for a while if the answer is empty. The broker that answers may not have heard of a topic yet."""
+    for _ in range(_RETRIES_IF_EMPTY):
         if answer := question():
             return answer
         time.sleep(_PAUSE_SECONDS)

@@ -31,7 +31,7 @@ def _library_settings(security: dict[str, str]) -> dict[str, object]:
 
 
 class Client:
-    """Made on first use, and again after a failure: one refusal can leave a client broken for good."""
+    """One of the library's clients. It is made on first use, and again after a failure, which can break it for good."""
 
     def __init__(self, location: Location, kind: Any, **settings: object) -> None:
         security = security_settings()
@@ -61,7 +61,7 @@ class Client:
             try:
                 yield self._client
             except (errors.KafkaError, OSError) as error:
-                self._network.connections.doubt_informant()
+                self._network.connections.demote_last_broker()
                 self.close()
                 raise self._translator.of_request(error, needs, failure) from None
 
@@ -104,10 +104,11 @@ class Producer(Client):
         )
 
     def send(self, topic: str, values: Sequence[bytes], partition: int = 0) -> int:
-        """Returns the offset of the last."""
+        """Returns the offset of the last value."""
         with self._using(Access("Write", topic), OutcomeUnknown) as producer:
             answers = [producer.send(topic, value, partition=partition) for value in values]
-            return [answer.get(TIMEOUT_MS / 1000 + 2) for answer in answers][-1].offset
+            written = [answer.get(TIMEOUT_MS / 1000 + 2) for answer in answers]
+            return written[-1].offset
 
     def _close(self, client: Any) -> None:
         try:
@@ -117,7 +118,7 @@ class Producer(Client):
 
 
 class Consumer(Client):
-    """Of one partition at a time, in no group."""
+    """It reads one partition at a time, and is in no consumer group."""
 
     def __init__(
         self, location: Location, topic: str, address: str, wait_ms: int = 500, fetch_bytes: int = 4 << 20

@@ -20,7 +20,7 @@ class Access(NamedTuple):
 
 
 class CannotConnect(errors.KafkaError):
-    """For a cause on this machine, such as a file that can't be read."""
+    """A connection has failed for a cause on this machine, such as a file that can't be read."""
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -32,7 +32,7 @@ def as_kafka_error(error: Exception) -> Exception:
 
 
 def most_telling(failures: Iterable[Exception]) -> Exception:
-    """Of several attempts: a broker that refuses a password says more than one that is down."""
+    """The failure that is most worth reporting. A broker that refuses a password says more than one that is down."""
     return max(
         failures,
         key=lambda error: (

@@ -26,7 +26,7 @@ def _checksum(data: memoryview) -> int:
     return _crc32c.value(bytes(data))
 
 
-# The library's own is in Python, and takes 150 ms a MiB. The one in C that it would use is under the LGPL.
+# The library's own checksum is in Python, and takes 150 ms a MiB. The C package that it would use is under the LGPL.
 _records: Any = import_module("kafka.record.default_records")
 _records.calc_crc32c = _checksum
 

@@ -84,15 +84,15 @@ class Connections(KafkaConnectionManager):
             "socket_connection_setup_timeout_max_ms": timeout_ms,
         }
         KafkaConnectionManager.__init__(self, net, **settings, **limits)
-        self._informant: tuple[str, int] | None = None
+        self._last_broker: tuple[str, int] | None = None
 
-    def doubt_informant(self) -> None:
-        """For after a failure. A broker that is cut off from the others answers promptly, but with stale news."""
-        if self._informant:
-            _answered_at.pop(self._informant, None)
+    def demote_last_broker(self) -> None:
+        """Stop preferring the broker that answered last. If it is cut off, it answers promptly with stale metadata."""
+        if self._last_broker:
+            _answered_at.pop(self._last_broker, None)
 
     def send(self, request: Any, node_id: Any = None, request_timeout_ms: int | None = None) -> Any:
-        """A future of the answer. Only a partition's leader can't be replaced by another broker."""
+        """Returns a future of the answer. A request that any broker can answer goes to several in turn."""
         if node_id is not None and not isinstance(request, MetadataRequest | CreateTopicsRequest):
             return self._watch(node_id, self._send_to(node_id, request, request_timeout_ms))
         brokers = _last_good_first(self.cluster.brokers())
@@ -111,8 +111,8 @@ class Connections(KafkaConnectionManager):
             return answer
 
         winner, answer = await _Race(self, brokers, ask).run(deadline)
-        self._informant = winner.host, winner.port
-        _answered_at[self._informant] = time.monotonic()
+        self._last_broker = winner.host, winner.port
+        _answered_at[self._last_broker] = time.monotonic()
         return answer
 
     def _send_to(self, node_id: Any, request: Any, timeout_ms: int | None = None) -> Any:
@@ -171,7 +171,7 @@ class Connections(KafkaConnectionManager):
         failures: list[Exception] = [errors.KafkaTimeoutError()]
         while time.monotonic() < deadline and not self.closed:
             try:
-                await self._meet_the_cluster(deadline)
+                await self._bootstrap_once(deadline)
             except errors.KafkaError as error:
                 failures.append(error)
                 await self._net.sleep(_PAUSE_SECONDS)
@@ -179,7 +179,7 @@ class Connections(KafkaConnectionManager):
                 return self.cluster.start_refresh_loop()
         raise most_telling(failures)
 
-    async def _meet_the_cluster(self, deadline: float) -> None:
+    async def _bootstrap_once(self, deadline: float) -> None:
         given, request = _last_good_first(self.cluster.bootstrap_brokers()), self.cluster.metadata_request()
         try:
             self.cluster.update_metadata(await self._ask_any(given, request, deadline))

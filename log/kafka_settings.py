@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from .protocol import LogError
+from .protocol import LogError, Section
 
 ENVIRONMENT_PREFIX = "PEERFOLD_KAFKA_"
 _FILE_VARIABLE = f"{ENVIRONMENT_PREFIX}CONFIG"
@@ -38,6 +38,9 @@ _ADDRESS = re.compile(rf"kafka://({_SERVER}(?:,{_SERVER})*)/([\w.-]{{1,200}})", 
 class Location(NamedTuple):
     servers: list[str]
     topic: str
+
+    def topic_of(self, section: Section) -> str:
+        return f"{self.topic}.{section}"
 
 
 def parse_address(address: str) -> Location:
@@ -88,7 +91,7 @@ def _check_sasl(settings: dict[str, str]) -> None:
 
 
 def parse_extensions(text: str) -> dict[str, str]:
-    """What some services want to be told along with a token."""
+    """The SASL extensions, which some hosted services need along with a token."""
     extensions: dict[str, str] = {}
     for pair in text.split(",") if text else ():
         if not (match := re.fullmatch(r"([A-Za-z]+)=([ -~]+)", pair.strip())):

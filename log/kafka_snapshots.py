@@ -12,17 +12,14 @@ from .protocol import LAST_POSITION, Blob, Finding, NoStore, Section, Stored
 
 CHUNK_BYTES = 512 * 1024
 HEADER = struct.Struct(">16sqII")
-"""Before each chunk: an id of this writing, the snapshot's offset, the chunk's index, and their count."""
+"""Before each chunk: an id of this write, the snapshot's offset, the chunk's index, and their count."""
 _WINDOW = 4
-
-
-def topic_of(location: Location, section: Section) -> str:
-    return f"{location.topic}.{section}"
+"""How many chunks are read at a time, going backwards."""
 
 
 class SnapshotTopic:
     def __init__(self, location: Location, admin: Admin) -> None:
-        self._topic, self._admin = topic_of(location, Section.SNAPSHOTS), admin
+        self._topic, self._admin = location.topic_of(Section.SNAPSHOTS), admin
         self._topics = Topics(admin, location.servers[0])
         self._producer, self._consumer = Producer(location), Consumer(location, self._topic, self._topic, wait_ms=10)
 
@@ -42,26 +39,27 @@ class SnapshotTopic:
 
     def put(self, blobs: Sequence[Blob]) -> None:
         for name, data, _ in blobs:
-            starts, writing = range(0, len(data) or 1, CHUNK_BYTES), uuid.uuid4().bytes
+            starts, write_id = range(0, len(data) or 1, CHUNK_BYTES), uuid.uuid4().bytes
             for number, start in enumerate(starts):
-                header = HEADER.pack(writing, int(name), number, len(starts))
+                header = HEADER.pack(write_id, int(name), number, len(starts))
                 self._producer.send(self._topic, [header + data[start : start + CHUNK_BYTES]])
 
     def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
-        """Two nodes may write at once, so chunks are gathered by the id of their writing."""
+        """Two nodes may write at once, so chunks are gathered by the id of their write. The last chunk comes first."""
         self.require()
-        bounds, gathering = self._admin.bounds(self._topic), dict[bytes, dict[int, bytes]]()
+        gathering: dict[bytes, dict[int, bytes]] = {}
+        bounds = self._admin.bounds(self._topic)
         offsets = range(max(bounds.start, after + 1), min(bounds.stop, before))
         for record in self._consumer.backwards(offsets, _WINDOW):
             if len(record.data) < HEADER.size:
                 continue
-            writing, offset, number, count = HEADER.unpack_from(record.data)
+            write_id, offset, number, count = HEADER.unpack_from(record.data)
             if number == count - 1:
-                gathering[writing] = {}
-            if writing in gathering:
-                gathering[writing][number] = record.data[HEADER.size :]
+                gathering[write_id] = {}
+            if write_id in gathering:
+                gathering[write_id][number] = record.data[HEADER.size :]
             if number == 0:
-                parts = gathering.pop(writing, {})
+                parts = gathering.pop(write_id, {})
                 data = b"".join(parts[each] for each in sorted(parts)) if len(parts) == count else None
                 size = len(data or b"")
                 yield Stored(record.offset, time=record.time, name=str(offset), size=size, read=lambda data=data: data)

@@ -15,19 +15,19 @@ import msgpack
 from .kafka_admin import Admin, TopicFacts
 from .kafka_clients import Consumer, OutOfRange, Producer
 from .kafka_settings import Location
-from .kafka_snapshots import topic_of
 from .kafka_topics import Shape, Topics
 from .protocol import LAST_POSITION, RETENTION, Blob, Finding, LogError, NoStore, Record, Section, Stored
 
 CHUNK_BYTES = 256 * 1024
-"""A laptop with a slow link sends one within a request's timeout."""
+"""It is small enough for a laptop with a slow link to send within a request's timeout."""
 _WINDOW = 1000
+"""How many records of a list are read at a time, going backwards."""
 
 
 class _Layout(NamedTuple):
     pairs: int
     small: int
-    """The most bytes of a blob that is kept in the list."""
+    """A blob of at most this many bytes is kept in the list itself."""
 
 
 _LAYOUTS = {
@@ -45,11 +45,11 @@ class _Listed(NamedTuple):
     size: int
     small: bytes
     chunks: Sequence[int]
-    """Their offsets in the second."""
+    """The offsets of a large blob's chunks in the second partition."""
 
 
 def _parse(record: Record) -> _Listed | None:
-    """None for whatever else has been written there."""
+    """Returns None for a record that peerfold has not written."""
     try:
         fields = msgpack.unpackb(record.data)
     except ValueError:
@@ -66,9 +66,9 @@ def _parse(record: Record) -> _Listed | None:
 
 class StoreTopic:
     def __init__(self, location: Location, section: Section) -> None:
-        self._section, self._topic, self._layout = section, topic_of(location, section), _LAYOUTS[section]
+        self._section, self._topic, self._layout = section, location.topic_of(section), _LAYOUTS[section]
         self._shape = Shape(partitions=2 * self._layout.pairs, retention=RETENTION.get(section))
-        # Its own clients, so that no heartbeat queues behind it.
+        # It has its own clients, so that no heartbeat queues behind it.
         self._admin, self._producer = Admin(location), Producer(location)
         self._consumer = Consumer(location, self._topic, self._topic, wait_ms=10, fetch_bytes=CHUNK_BYTES)
         self._topics = Topics(self._admin, location.servers[0])
@@ -95,7 +95,7 @@ class StoreTopic:
         return () if self._shape.retention else list(self._topics.inspect_durability(self._topic, self._facts))
 
     def _list_of(self, group: str) -> int:
-        """The partition. The next has the chunks."""
+        """The partition that lists the group's blobs. The next one has their chunks."""
         return 2 * (zlib.crc32(group.encode()) % self._layout.pairs)
 
     def put(self, blobs: Sequence[Blob]) -> None:
@@ -145,13 +145,14 @@ class StoreTopic:
         return self._read_ahead.get((partition, offset), b"")
 
     def drop_before(self, position: int) -> None:
-        """The chunks of a blob that is being put are not listed yet, so none goes that is later than the dropped."""
+        """Chunks after the last dropped one all stay. They may belong to a blob that is not listed yet."""
         kept, dropped = list[int](), list[int]()
         for record, listed in self._backwards(""):
             (dropped if record.offset < position else kept).extend(listed.chunks)
         partition = self._list_of("")
         self._admin.delete_before(self._topic, position, partition)
-        self._admin.delete_before(self._topic, min([max(dropped, default=-1) + 1, *kept]), partition + 1)
+        after_dropped = max(dropped, default=-1) + 1
+        self._admin.delete_before(self._topic, min([after_dropped, *kept]), partition + 1)
 
     def close(self) -> None:
         for client in self._producer, self._consumer, self._admin:

@@ -15,14 +15,14 @@ REQUIRED = {
     "unclean.leader.election.enable": "false",
 }
 _AS_SENT = {"compression.type": "producer"}
-"""Or a codec of the brokers' would apply. It isn't required, since any codec will do that is installed."""
+"""Keeps the brokers from applying a codec of their own. It isn't required, since any installed codec can be read."""
 _REPLICAS = 3
 
 
 class Shape(NamedTuple):
     partitions: int = 1
     retention: Retention | None = None
-    """Of the whole topic. Without one, it must lose nothing."""
+    """The limits for all partitions together. A topic without them must lose nothing."""
 
     def configs(self, replicas: int) -> dict[str, str]:
         if self.retention is None:

@@ -52,7 +52,7 @@ class Finding(NamedTuple):
 
 
 class Section(StrEnum):
-    """Of the store, which has what is too large or too plentiful to be an entry."""
+    """A part of the store, which keeps what is too large or too plentiful to be an entry."""
 
     SNAPSHOTS = "snapshots"
     CODE = "code"
@@ -65,7 +65,7 @@ OPTIONAL_SECTIONS = Section.CODE, Section.OUTPUT, Section.INDEX
 
 
 class Retention(NamedTuple):
-    """Past either limit, the oldest blobs go by themselves."""
+    """Once a section passes either limit, its oldest blobs are dropped."""
 
     size: int
     milliseconds: int
@@ -77,7 +77,7 @@ RETENTION = {Section.OUTPUT: Retention(size=1 << 30, milliseconds=7 * 86_400_000
 
 class Blob(NamedTuple):
     name: str
-    """It need not be unique. That of a snapshot is its offset."""
+    """It need not be unique. A snapshot's name is its offset."""
     data: bytes
     group: str = ""
     """Blobs are listed by group. Snapshots have none."""
@@ -93,7 +93,7 @@ class Stored(NamedTuple):
     name: str
     size: int
     read: Callable[[], bytes | None]
-    """None if only part of it was written, or it has been dropped since."""
+    """Fetches the data. It returns None if only a part was written, or the blob has been dropped since."""
     group: str = ""
 
 
@@ -108,7 +108,7 @@ class Store(Protocol):
     def create(self) -> None: ...
 
     def require(self) -> None:
-        """Only make sure that it is there."""
+        """Raise `NoStore` if it has not been created."""
         ...
 
     def inspect(self) -> Sequence[Finding]:
@@ -116,13 +116,13 @@ class Store(Protocol):
         ...
 
     def put(self, blobs: Sequence[Blob]) -> None:
-        """In order. After a failure, some of them may be there."""
+        """Store the blobs in order. After a failure, some of them may have been stored."""
         ...
 
     def newest_first(self, group: str = "", after: int = -1, before: int = LAST_POSITION) -> Iterator[Stored]:
         """The group's blobs whose positions are higher than `after` and lower than `before`.
 
-        On Kafka, those of other groups come in between. They have to be read anyway, and tell how far one has got.
+        On Kafka, blobs of other groups come in between. They are read anyway, and show the caller how far back it is.
         """
         ...
 
@@ -163,11 +163,11 @@ class Log(Protocol):
         ...
 
     def reopened(self) -> "Log":
-        """Another handle on it, for a second reader."""
+        """Another handle on the same log, for a second reader."""
         ...
 
     def store(self, section: Section) -> Store:
-        """A new handle on it, which the caller closes. However busy that is, the log does not wait for it."""
+        """A new handle on the section, which the caller closes. However busy a store is, the log never waits for it."""
         ...
 
     def trim(self, start: int) -> None:

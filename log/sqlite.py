@@ -21,7 +21,7 @@ class SqliteLog:
         self._file, self._unfreezable = Handle(path, unfreezable=unfreezable), unfreezable
         self._last: Record | None = None
         self._has_appended = threading.Event()
-        """A reader need not poll for what this process has written."""
+        """Wakes the reader, so that it sees this process's own entries without waiting for its next poll."""
 
     def create(self) -> None:
         sqlite_file.create(self._path, sqlite_file.LOG_SCHEMA)
@@ -68,7 +68,7 @@ class SqliteLog:
         """A backup that is restored into the same file may have grown again to where this reader stands."""
         if self._last is not None and self._last.offset == offset - 1:
             rows = self._file.query(f"{_SELECT} WHERE position = ?", offset - 1)
-            if rows and rows != [self._last]:  # with none, it has just been trimmed
+            if rows and rows != [self._last]:  # a missing row has just been trimmed
                 raise Diverged(self.address, f"the entry at offset {offset - 1} has changed")
 
     def reopened(self) -> "SqliteLog":

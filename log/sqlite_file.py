@@ -26,17 +26,18 @@ STORE_SCHEMA = (
 )
 _STAMP = f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"
 _ROW_BYTES = 256
-"""About what a blob takes beside its data."""
-_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")
+"""Roughly how much room a blob takes beside its data."""
+_TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")
 
 
 @contextmanager
-def translated(path: Path, passing: type[Unavailable] = Unavailable) -> Generator[None]:
+def translated(path: Path, transient: type[Unavailable] = Unavailable) -> Generator[None]:
+    """Turn errors of SQLite and the system into a `LogError`. Those of SQLite that may pass become `transient`."""
     try:
         yield
     except sqlite3.Error as error:
         name: str = getattr(error, "sqlite_errorname", "")
-        raise (passing if name.startswith(_PASSING) else LogError)(f"{path}: {error}") from None
+        raise (transient if name.startswith(_TRANSIENT_ERRORS) else LogError)(f"{path}: {error}") from None
     except OSError as error:
         kind = LogError if isinstance(error, PermissionError | FileNotFoundError | IsADirectoryError) else Unavailable
         raise kind(f"{error.filename or path}: {error.strerror}") from None
@@ -57,8 +58,8 @@ def connect(path: Path) -> sqlite3.Connection:
     [(application, version)] = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version")
     if (application, version) != (_APPLICATION_ID, FORMAT):
         connection.close()
-        newer = application == _APPLICATION_ID
-        raise LogError(f"{path} is {'the log of a newer release of peerfold' if newer else 'not a peerfold log'}")
+        is_newer = application == _APPLICATION_ID
+        raise LogError(f"{path} is {'the log of a newer release of peerfold' if is_newer else 'not a peerfold log'}")
     return connection
 
 
@@ -89,7 +90,7 @@ def inspect_mode(path: Path, risk: str) -> Sequence[Finding]:
 
 @contextmanager
 def _turn(path: Path) -> Generator[None]:
-    """SQLite's own waiting lets one writer starve for seconds, which would cost a node its lease."""
+    """Wait for a turn to write. With SQLite's own lock a writer can starve for seconds, and a node lose its lease."""
     from filelock import FileLock, Timeout  # a reader does not pay for the import
 
     path = path.resolve()
@@ -114,6 +115,8 @@ def _describe(holder: Path) -> str:
 
 
 class Writer:
+    """Every write to a log's or a store's file. Each method is one transaction."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None

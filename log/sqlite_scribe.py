@@ -21,7 +21,7 @@ _ERRORS = {error.__name__: error for error in (LogError, Unavailable, OutcomeUnk
 
 
 class Scribe:
-    """Has the methods of `Writer`."""
+    """It has the methods of `Writer`, and passes each call to a `Writer` in the other process."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -19,6 +19,8 @@ def store_path(log: Path, section: Section) -> Path:
 
 
 class StoreFile:
+    """Code, output or the index, in a file of its own."""
+
     def __init__(self, log: Path, section: Section, *, unfreezable: bool) -> None:
         self._log, self._section = log, section
         self._file = Handle(store_path(log, section), unfreezable=unfreezable)
@@ -28,7 +30,7 @@ class StoreFile:
         sqlite_file.create(self._file.path, sqlite_file.STORE_SCHEMA, like=self._log)
 
     def require(self) -> None:
-        """Someone may have deleted the file to free its room, and made it anew."""
+        """It also reconnects if the file is a new one, since someone may delete it to free its room."""
         if not self._file.path.exists():
             raise NoStore(self._section, str(self._file.path))
         if (inode := self._file.path.stat().st_ino) != self._inode:
@@ -52,10 +54,10 @@ class StoreFile:
             "WHERE in_group = ? AND position > ? AND position < ? ORDER BY position DESC LIMIT ?"
         )
         while rows := self._file.query(query, group, after, before, BATCH):
-            for before, time, name, size in rows:
-                yield Stored(
-                    position=before, time=time, name=name, size=size, read=partial(self._read, before), group=group
-                )
+            for position, time, name, size in rows:
+                read = partial(self._read, position)
+                yield Stored(position=position, time=time, name=name, size=size, read=read, group=group)
+                before = position
 
     def _read(self, position: int) -> bytes | None:
         rows = self._file.query("SELECT CAST(data AS BLOB) FROM blobs WHERE position = ?", position)
@@ -71,7 +73,7 @@ class StoreFile:
 
 
 class SnapshotTable:
-    """It is made and inspected with the log, whose connections it uses."""
+    """The snapshots, in a table of the log's file. It is created, inspected and closed with the log."""
 
     def __init__(self, file: Handle) -> None:
         self._file = file
