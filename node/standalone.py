@@ -35,7 +35,7 @@ from .workers import Workers
 class Options(NamedTuple):
     data_dir: Path | None
     output_size: int
-    """Of one file, in bytes."""
+    """The most bytes in one file of output."""
     echo: bool
     secrets_dir: Path | None
     advertise: bool
@@ -54,10 +54,11 @@ def run_node(log: Log, offer: Join, options: Options, expose: Callable[[Vitals],
     follower.catch_up()
     offer = evolve(offer, data_dir=str(folder.path))
     me = new_identity(offer, follower, advertises=options.advertise, max_lag=options.max_lag)
-    vitals = expose and Vitals(follower, me.name)
-    if expose and vitals:
+    vitals = None
+    if expose:
+        vitals = Vitals(follower, me.name)
         expose(vitals)
-    # After each system call, the threads that keep the lease wait this long for one that is busy folding.
+    # After each system call, the threads that keep the lease wait this long to take the GIL from the one that folds.
     sys.setswitchinterval(0.001)
     loop = Loop(me, follower, Bookmarker(me, folder, lineage), vitals)
     return _Node(me, loop, log, folder, lineage, options).run()
@@ -67,7 +68,7 @@ class _Node:
     def __init__(self, me: Identity, loop: Loop, log: Log, folder: DataDir, lineage: Lineage, options: Options) -> None:
         self._me, self._loop, self._folder = me, loop, folder
         self._shipper = Shipper(log)
-        self._output = Output(folder, me.name, options.output_size, self._shipper, echo=options.echo)
+        self._output = Output(folder, options.output_size, self._shipper, echo=options.echo)
         self._report = CrashReport(log.address, lineage.identity, crash_report(me.name, me.process).hex())
         self._warden, self._ports = WardenLink(me.lease, self._report), PortPool(options.ports)
         self._limits = MemoryLimits(self._warden, may_make_groups=options.control_groups)
@@ -88,8 +89,9 @@ class _Node:
         try:
             return self._loop.serve(self._carry_out).left
         finally:
-            # A log that has failed for good is best left as it is.
-            has_crashed = not isinstance(sys.exception(), LogError | None)
+            # A crash is reported to the log, unless it is the log itself that has failed for good.
+            error = sys.exception()
+            has_crashed = error is not None and not isinstance(error, LogError)
             if not has_crashed:
                 service.withdraw_report(self._folder, self._me.name)
             self._warden.close(report=has_crashed)

@@ -30,8 +30,8 @@ class Listener(Protocol):
 
     def started(self, pid: int) -> None: ...
 
-    def rang(self) -> None:
-        """The process has written to its descriptor for saying that it is ready."""
+    def notified(self) -> None:
+        """The process has written to its descriptor for saying that it is ready, or for feeding its watchdog."""
 
     def cannot_start(self, why: str) -> None: ...
 
@@ -56,7 +56,7 @@ class _Command:
     def started(self, pid: int) -> None:
         pass
 
-    def rang(self) -> None:
+    def notified(self) -> None:
         pass
 
     def cannot_start(self, why: str) -> None:
@@ -78,7 +78,7 @@ class WardenLink:
         self._orders: SimpleQueue[list[object] | None] = SimpleQueue()
         self._closing = False
         self.pid: int | None = None
-        """Of the present warden."""
+        """The process id of the present warden."""
         credentials = {key: value for key, value in os.environ.items() if key.startswith(ENVIRONMENT_PREFIX)}
         self._report_order: list[object] = ["report", report, credentials]
         self._orders.put(self._report_order)
@@ -96,8 +96,9 @@ class WardenLink:
         self._order(["start", name, launch], name, listener)
 
     def run(self, launch: Launch, timeout: int) -> Ending | None:
-        """A process that is no worker. Returns None, and has it killed, if it takes more milliseconds than that."""
-        self.start(name := self.new_name(), launch, command := _Command())
+        """Run a process that is no worker. After `timeout` milliseconds, have it killed and return None."""
+        name, command = self.new_name(), _Command()
+        self.start(name, launch, command)
         try:
             return command.endings.get(timeout=timeout / 1000)
         except Empty:
@@ -105,7 +106,7 @@ class WardenLink:
             return None
 
     def refuse(self, name: int, why: str, listener: Listener) -> None:
-        """Have it end as one that the warden can't start does."""
+        """Have a worker that must not start end in the same way as one that the warden can't start."""
         self._order(["refuse", name, why], name, listener)
 
     def _order(self, order: list[object], name: int, listener: Listener) -> None:
@@ -174,7 +175,7 @@ class WardenLink:
             case "gone", (int() | None) as status:
                 listener.gone(status)
             case _:
-                listener.rang()
+                listener.notified()
 
     def _clean_up(self) -> None:
         """What a dead warden leaves falls to this process. Only workers live in other sessions."""
@@ -190,6 +191,7 @@ class WardenLink:
 
 
 def _relay(orders: SimpleQueue[list[object] | None], link: socket.socket) -> None:
+    """Send the orders to the warden, all that wait in one write, until None comes."""
     with suppress(OSError):
         is_open = True
         while is_open:

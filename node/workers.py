@@ -21,7 +21,7 @@ from .checks import Check
 from .hardware import gpu_names
 from .launch import Launch
 from .memory import MemoryLimits
-from .output import Output, Source, path_of
+from .output import Output, path_of
 from .probes import probe_for
 from .shipper import Backlog
 from .warden_link import WardenLink
@@ -29,8 +29,9 @@ from .warden_link import WardenLink
 logger = logging.getLogger("peerfold")
 
 _FILES_A_WORKER, _FILES_BESIDES = 3, 24
-"""That the warden keeps open. The node keeps fewer."""
+"""How many files the warden keeps open. The node keeps fewer."""
 _SHARING_SECONDS = 3
+"""How long the news of a worker's end waits for its output to reach the store."""
 
 Post = Callable[[WorkerReady | WorkerUnhealthy | WorkerGone], None]
 
@@ -38,20 +39,27 @@ Post = Callable[[WorkerReady | WorkerUnhealthy | WorkerGone], None]
 class _Worker:
     """It hears from the warden and from its check, and tells the node's loop."""
 
-    def __init__(self, source: Source, name: int, post: Post, limits: MemoryLimits, dead: "_Dead") -> None:
-        self.slot, self.token, self.name = source.slot, source.token, name
-        self.source, self.was_stopped = source, False
+    def __init__(
+        self, run: Run, shared: Backlog | None, name: int, post: Post, limits: MemoryLimits, dead: "_Dead"
+    ) -> None:
+        self.run, self.slot, self.token = run, run.slot, run.token
+        self.shared = shared
+        """None unless its output goes to the store too."""
+        self.name = name
+        """The warden knows it by this number."""
+        self.was_stopped = False
         self.setback: Setback | None = None
         self._post, self._limits, self._dead = post, limits, dead
         self.pipe: int | None = None
         """None for a worker that has been refused."""
         self.check: Check | None = None
-        self.last_words = ""
+        self.note = ""
+        """What the node adds to its output, to say why it has ended."""
 
     def started(self, pid: int) -> None:
         self._limits.note_start(self.name, pid)
 
-    def rang(self) -> None:
+    def notified(self) -> None:
         if self.check:
             self.check.feed()
         else:
@@ -64,13 +72,13 @@ class _Worker:
         logger.warning("%s has yet to pass its check: %s", self.slot, why)
 
     def failed(self, why: str) -> None:
-        self.last_words = f"peerfold: stopped, since it {why}\n"
+        self.note = f"peerfold: stopped, since it {why}\n"
         self._post(WorkerUnhealthy(self.slot, self.token, why))
 
     def cannot_start(self, why: str) -> None:
         logger.warning("%s cannot start: %s", self.slot, why)
         details = self.setback.details if self.setback else ""
-        self.last_words = f"{details}peerfold: cannot start: {why}\n"
+        self.note = f"{details}peerfold: cannot start: {why}\n"
 
     def gone(self, status: int | None) -> None:
         if self.check:
@@ -111,8 +119,8 @@ class Workers:
 
     def start(self, order: StartWorker, more_variables: dict[str, str]) -> None:
         run = Run(slot=order.slot, token=order.token, node=self._me.name, item=order.item)
-        source = Source(order.slot, order.token, order.item, shared=Backlog(run) if order.job.shares_output else None)
-        task, worker = order.task, _Worker(source, self._warden.new_name(), self._post, self._limits, self._dead)
+        task, shared = order.task, Backlog(run) if order.job.shares_output else None
+        worker = _Worker(run, shared, self._warden.new_name(), self._post, self._limits, self._dead)
         with self._lock:
             self._live[order.slot, order.token] = worker
         if isinstance(order.code, Setback):
@@ -124,7 +132,7 @@ class Workers:
             if order.rank:
                 ranks.check_reach(order.rank)
             values = {secret: secrets.resolve(secret, self._secrets_dir) for secret in task.secrets}
-            worker.pipe = self._output.open(worker.source, list(map(os.fsencode, values.values())))
+            worker.pipe = self._output.open(run, list(map(os.fsencode, values.values())), shared)
         except (secrets.MissingSecret, OSError) as problem:
             self._warden.refuse(worker.name, str(problem), worker)
             return
@@ -162,30 +170,30 @@ class Workers:
             self._warden.stop(worker.name, order.grace)
 
     def run(self) -> None:
-        """In a thread of its own, since output that is stuck must not hold up the news of other workers' checks."""
+        """Report the workers that have died. It has its own thread, so that a slow disk delays no news of checks."""
         while True:
             worker, status = self._dead.get()
-            gone = WorkerGone(worker.slot, worker.token, status, self._bury(worker, status))
-            if (shared := worker.source.shared) and not shared.is_sent.is_set():
+            gone = WorkerGone(worker.slot, worker.token, status, self._clean_up_after(worker, status))
+            if (shared := worker.shared) and not shared.is_sent.is_set():
                 self._spawn(partial(self._post_once_sent, gone, shared))
             else:
                 self._post(gone)
 
     def _post_once_sent(self, gone: WorkerGone, shared: Backlog) -> None:
-        """So whoever learns of its end can read all its output, unless the store is slow."""
+        """Whoever learns of a worker's end can then read all its output, unless the store is slow."""
         shared.is_sent.wait(_SHARING_SECONDS)
         self._post(gone)
 
-    def _bury(self, worker: _Worker, status: int | None) -> str | None:
-        """Its output is whole on the disk before anyone can learn that it has ended. Returns why, if the node knows."""
+    def _clean_up_after(self, worker: _Worker, status: int | None) -> str | None:
+        """Finish its output before anyone can learn that it has ended. Returns why it ended, if the node knows."""
         with self._lock:
             del self._live[worker.slot, worker.token]
         if why := self._limits.lift(worker.name):
-            worker.last_words = f"peerfold: killed, since it {why}\n"
-        if worker.source.item is not None and status and not (worker.last_words or worker.was_stopped):
-            worker.last_words = f"peerfold: {describe_exit(status)}\n"
+            worker.note = f"peerfold: killed, since it {why}\n"
+        if worker.run.item is not None and status and not (worker.note or worker.was_stopped):
+            worker.note = f"peerfold: {describe_exit(status)}\n"
         if worker.pipe is None:
-            self._output.record(worker.source, worker.last_words)
+            self._output.record(worker.run, worker.note, worker.shared)
         else:
-            self._output.close(worker.pipe, worker.last_words)
+            self._output.close(worker.pipe, worker.note)
         return as_cause(worker.setback.why) if worker.setback else why

@@ -8,8 +8,9 @@ from peerfold.client.data_dir import DataDir
 from peerfold.client.errors import NoOutput
 from peerfold.client.output import files
 from peerfold.client.output.items import read_item, with_items
+from peerfold.client.output.shared import Run
 from peerfold.log.memory import MemoryLog
-from peerfold.node.output import Output, Source
+from peerfold.node.output import Output
 from peerfold.node.shipper import Shipper
 from peerfold.replica.slot import Slot
 
@@ -21,12 +22,12 @@ FILE_SIZE = 4096
 class Array:
     def __init__(self, path):
         self.folder, self.cluster, self.token = DataDir(path), Scenario(rules=2), 100
-        self.output = Output(self.folder, "n1", FILE_SIZE, Shipper(MemoryLog()), echo=False)
+        self.output = Output(self.folder, FILE_SIZE, Shipper(MemoryLog()), echo=False)
         self.cluster.submit("job", task(items=1000))
 
     def run(self, item, printed, last_words="", slot=0, token=None, secrets=()):
         self.token += 1
-        pipe = self.output.open(Source(Slot("job", "t", slot), token or self.token, item), secrets)
+        pipe = self.output.open(Run(Slot("job", "t", slot), token or self.token, "n1", item), secrets)
         os.write(pipe, printed)
         self.output.close(pipe, last_words)
 

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from peerfold.client.data_dir import DataDir
 from peerfold.client.output.files import SlotFiles, Tail, read
 from peerfold.client.output.request import Request
+from peerfold.client.output.shared import Run
 from peerfold.log.memory import MemoryLog
-from peerfold.node.output import BLANK, Output, Redactor, Source
+from peerfold.node.output import Output
+from peerfold.node.redaction import BLANK, Redactor
 from peerfold.node.shipper import Shipper
 from peerfold.replica.slot import Slot
 from peerfold.replica.snapshot.encoding import encode_snapshot
@@ -141,8 +143,8 @@ def test_each_line_of_a_secret_is_blanked_however_the_lines_are_joined():
 
 def test_workers_that_print_at_once_are_echoed_in_whole_lines(tmp_path, capfd):
     (folder := DataDir(tmp_path)).create("n1")
-    output = Output(folder, "n1", 1 << 20, Shipper(MemoryLog()), echo=True)
-    first, second = (output.open(Source(Slot("job", "t", number), 1), []) for number in range(2))
+    output = Output(folder, 1 << 20, Shipper(MemoryLog()), echo=True)
+    first, second = (output.open(Run(Slot("job", "t", number), 1, "n1"), []) for number in range(2))
     threading.Thread(target=output.run, daemon=True).start()
     os.write(first, b"one, ")
     wait_until(folder.output(Slot("job", "t", 0)).exists, "half a line is taken in")
