@@ -31,7 +31,7 @@ class StreamContext(WorkerContext):
     """All of this runs in the task's thread, but for `stop` and `_on_end`."""
 
     _session: Session
-    """The one that this thread is in, which may have ended. Whatever is sent into such a one goes nowhere."""
+    """The session that this thread is in. If that has ended, whatever is sent goes nowhere."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         super().__init__(environment)
@@ -43,12 +43,12 @@ class StreamContext(WorkerContext):
         self._may_resume = False
 
     def run(self, call: Callable[[], object]) -> None:
-        """Until the worker is stopped: a function that has returned may yet have to go back to a checkpoint."""
+        """Run until the worker is stopped. A function that has returned may yet have to go back to a checkpoint."""
         self._messenger.start()
-        os.register_at_fork(after_in_child=self._disown)
-        again = True
+        os.register_at_fork(after_in_child=self._forbid_in_fork)
+        must_call = True
         while self._join():
-            if again:
+            if must_call:
                 self._call, self._hooks = _Call(), []
                 try:
                     call()
@@ -57,14 +57,14 @@ class StreamContext(WorkerContext):
                 except* Interrupted:
                     pass
             with self._changed:
-                # One that has returned by itself, and has had nothing to do with the stream, has nothing to repeat.
-                again = self._call.has_traffic or (again and not self._session.alive)
+                # A function that has returned by itself, and has neither sent nor received, has nothing to repeat.
+                must_call = self._call.has_traffic or (must_call and not self._session.alive)
                 if self._session.alive:
                     self._session.finish()
                     self._messenger.wake()
                 self._changed.wait_for(lambda: not self._session.alive)
 
-    def _disown(self) -> None:
+    def _forbid_in_fork(self) -> None:
         def refuse(*_: object, **__: object) -> NoReturn:
             raise RuntimeError("only the worker's own process can send and receive, and not one forked from it")
 
@@ -75,7 +75,7 @@ class StreamContext(WorkerContext):
         self.stopping.set()
 
     def _on_end(self, session: Session) -> None:
-        """An input may be waiting on its source, and not about to send."""
+        """An input may be waiting on its source, and so not learn of the end from `send`."""
         if session.is_input:
             self.stopping.set()
 
@@ -117,8 +117,8 @@ class StreamContext(WorkerContext):
         self._undealt.append(data)
         if at is not None:
             self._session.position = at
-        if budget < 0 or self._session.attention:
-            self._look_up()
+        if budget < 0 or self._session.needs_slow_path:
+            self._send_slowly()
 
     def _checked(self, position: object) -> str:
         if not self._may_resume:
@@ -144,7 +144,7 @@ class StreamContext(WorkerContext):
             self._changed.wait_for(lambda: self._messenger.closed)
         raise Interrupted
 
-    def _look_up(self) -> None:
+    def _send_slowly(self) -> None:
         """The slow path of `send`: hand over the batches, wait for room, and see to barriers and the session's end."""
         session, self._call.has_traffic = self._session, True
         if not session.outbox.links:
@@ -156,14 +156,14 @@ class StreamContext(WorkerContext):
             if self._budget < 0:
                 session.outbox.cut()
                 self._budget, session.flowing = session.outbox.budget(), True
-            session.attention = not session.alive
+            session.needs_slow_path = not session.alive
             self._messenger.wake()
             self._changed.wait_for(lambda: not (session.alive and session.outbox.is_full()))
             barrier, session.barrier_due = session.barrier_due, 0
         if not session.alive:
             self._discard()
         elif barrier > session.report.barrier and not self._call.is_flushing:
-            self._pass(barrier)
+            self._pass_barrier(barrier)
 
     def _discard(self) -> None:
         """Within its loop over `messages`, a task goes on to the next epoch there. Anywhere else it is called again."""
@@ -180,7 +180,7 @@ class StreamContext(WorkerContext):
         finally:
             self._call.is_flushing = False
 
-    def _pass(self, barrier: int) -> None:
+    def _pass_barrier(self, barrier: int) -> None:
         self._flush()
         with self._changed:
             self._session.pass_barrier(barrier)
@@ -220,7 +220,7 @@ class StreamContext(WorkerContext):
                 if self._deliver(inlet.contact.name, unpack_batch(frame.body)):
                     return len(frame.body) or 1
             elif (barrier := inbox.aligned()) > session.report.barrier:
-                self._pass(barrier)
+                self._pass_barrier(barrier)
 
     def _deliver(self, sender: str, values: list[Any] | None) -> bool:
         with self._changed:

@@ -9,10 +9,10 @@ class Report(NamedTuple):
 
     barrier: int = 0
     position: str | None = None
-    """An input's, when it passed that barrier."""
+    """Where an input was when it passed that barrier."""
     done: bool = False
     last_position: str | None = None
-    """And when it was done."""
+    """Where an input was when it was done."""
 
 
 class Checkpoint(NamedTuple):
@@ -57,7 +57,7 @@ class Coordinator:
         return None
 
     def _checkpoint(self, barrier: int, *, final: bool) -> Checkpoint | None:
-        """A worker that was done before the barrier reached it has been followed all the way by its end."""
+        """An input that was done before the barrier gives its last position, since its end stands for the barrier."""
         found = (
             (worker, report.position if report.barrier == barrier else report.last_position)
             for worker, report in self._reports.items()

@@ -16,7 +16,7 @@ _OVERHEAD = 8
 
 _LAST = "\0last"
 _PACKED_LAST = msgpack.packb(_LAST)
-"""Put behind a batch. A value that is cut short swallows it, where otherwise it would just be left out."""
+"""It is put behind a batch for unpacking. A value that is cut short swallows it, and so does not go unnoticed."""
 
 _VERSION = struct.Struct("!QQ")
 _REST = struct.Struct("!qBQ")

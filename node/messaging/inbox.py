@@ -11,11 +11,13 @@ _WINDOW_SECONDS = 0.25
 
 
 class Inlet:
-    """From one sender."""
+    """The channel from one sender."""
 
     def __init__(self, contact: Contact) -> None:
         self.contact = contact
-        self.received = self.consumed = self.granted = self.barrier = 0
+        self.received = self.consumed = self.granted = 0
+        """The cost of the frames that have come, that the task has taken, and that the sender may send."""
+        self.barrier = 0
 
 
 class Inbox:

@@ -37,16 +37,16 @@ class Messenger:
         self._node = context.socket(zmq.DEALER)
         self._node.routing_id, self._node.linger = environment[TICKET_VARIABLE].encode(), 0
         self._node.connect(environment[SWITCHBOARD_VARIABLE])
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._poller.register(self._node, zmq.POLLIN)
-        self._poller.register(self._bell, zmq.POLLIN)
+        self._poller.register(self._wakeup, zmq.POLLIN)
 
     def start(self) -> None:
         self.ask({"command": "listen", **self._sockets.endpoint._asdict()})
         threading.Thread(target=self._run, name="peerfold messenger", daemon=True).start()
 
     def wake(self) -> None:
-        os.eventfd_write(self._bell, 1)
+        os.eventfd_write(self._wakeup, 1)
 
     def ask(self, request: Request) -> None:
         with self.changed:
@@ -72,7 +72,8 @@ class Messenger:
             self._on_end(old)
         self.session = None
         if wiring is not None and not self.closed:
-            self._sockets.wire(wiring, now := time.monotonic())
+            now = time.monotonic()
+            self._sockets.wire(wiring, now)
             self.session = Session(self._job, wiring, now)
         self.changed.notify_all()
 
@@ -82,7 +83,7 @@ class Messenger:
             while True:
                 ready: list[tuple[Any, int]] = self._poller.poll(timeout)
                 with self.changed:
-                    # The node's word comes last, since it may close sockets that are ready.
+                    # The node's socket is read last, since a new wiring may close sockets that are ready.
                     for source, _ in sorted(ready, key=lambda each: each[0] is self._node):
                         self._read(source)
                     timeout = max(0, ceil((self._write() - time.monotonic()) * 1000))

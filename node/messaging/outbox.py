@@ -9,14 +9,16 @@ from .frames import BATCH_BYTES, NARROWEST_WINDOW, Frame, Kind
 from .keys import slot_of
 
 _WIDEST_CUT = 16
+"""The most batches' worth of values that gather before they are queued."""
 
 
 class Link:
-    """To one receiver."""
+    """The channel to one receiver."""
 
     def __init__(self, contact: Contact) -> None:
         self.contact = contact
         self.backlog = self.sent = self.credit = 0
+        """The cost of the frames that wait, of those that have left, and of all that the receiver has allowed."""
         self.window = NARROWEST_WINDOW
         """How much the receiver wants on its way at a time. Zero once its function has returned."""
         self._queue: deque[Frame] = deque()
@@ -47,9 +49,8 @@ class _Shared:
 
     def deal(self, values: list[bytes]) -> None:
         readers = self.readers()
-        links = [link for link in readers if not link.backlog] or [
-            min(readers, key=lambda link: (link.is_full, link.backlog))
-        ]
+        idle = [link for link in readers if not link.backlog]
+        links = idle or [min(readers, key=lambda link: (link.is_full, link.backlog))]
         for turn, link in enumerate(links[: len(values)]):
             link.push(Kind.DATA, b"".join(values[turn :: len(links)]))
         self.links.rotate(-len(values))
@@ -72,7 +73,7 @@ class Grouped:
 
 
 def _emptied(batch: list[bytes]) -> list[bytes]:
-    """Its values so far. The task's thread may be appending more, which it does without the lock."""
+    """Take out the batch's values so far. The task's thread may be appending more, without the lock."""
     values = batch[:]
     del batch[: len(values)]
     return values
@@ -106,10 +107,11 @@ class Outbox:
             values = _emptied(self.undealt)
             for route in self._shared:
                 route.deal(values)
-        for link, batch in (pair for route in self.grouped for pair in zip(route.links, route.batches, strict=True)):
-            if batch and not (idle_only and link.backlog):
-                link.push(Kind.DATA, b"".join(_emptied(batch)))
-                queued = True
+        for route in self.grouped:
+            for link, batch in zip(route.links, route.batches, strict=True):
+                if batch and not (idle_only and link.backlog):
+                    link.push(Kind.DATA, b"".join(_emptied(batch)))
+                    queued = True
         return queued
 
     def mark(self, kind: Kind, body: bytes = b"") -> None:

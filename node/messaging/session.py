@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 
 from ...reactions.wiring import NO_CHANNEL, Contact, Wiring
-from .coordinator import Coordinator, Report
+from .coordinator import Checkpoint, Coordinator, Report
 from .frames import Drop, Frame, Header, Kind
 from .inbox import Inbox
 from .outbox import Outbox
@@ -26,14 +26,14 @@ class Session:
         self.wiring, self.header = wiring, Header(job, wiring.version, wiring.epoch)
         self.inbox, self.outbox = Inbox(wiring.senders), Outbox(wiring.outlets)
         self.alive = True
-        self.attention = True
-        """Makes the next `send` look up from its fast path."""
+        self.needs_slow_path = True
+        """Makes the next `send` wake the messenger, and look for a barrier or the session's end."""
         self.flowing = False
         """The task has filled a batch since the messenger last looked."""
         self.batch: list[Any] = []
         """The values that are being delivered."""
         self.position: int | str | None = wiring.position
-        """An input's latest: a number as it is, and anything else as JSON."""
+        """An input's latest position. An integer is kept as it is, and anything else as JSON."""
         self.has_hook, self.barrier_due = False, 0
         """An input with a flush hook has to pass a barrier itself, in its own thread."""
         self.report, self._reported = Report(), Report()
@@ -49,7 +49,7 @@ class Session:
         return not self.inbox.inlets
 
     def end(self) -> None:
-        self.alive, self.attention = False, True
+        self.alive, self.needs_slow_path = False, True
         self.batch.clear()
 
     def ask_to_rewind(self, why: str) -> None:
@@ -94,7 +94,7 @@ class Session:
         if barrier <= self.report.barrier or self.report.done:
             return
         if self.has_hook:
-            self.barrier_due, self.attention = barrier, True
+            self.barrier_due, self.needs_slow_path = barrier, True
         else:
             self.pass_barrier(barrier)
 
@@ -107,16 +107,25 @@ class Session:
             return Drop.MALFORMED
         match plain:
             case [int(barrier), str() | None as position, bool(done), str() | None as last]:
-                checkpoint = self._coordinator.hear(self._roster[key].name, Report(barrier, position, done, last), now)
+                report = Report(barrier=barrier, position=position, done=done, last_position=last)
             case _:
                 return Drop.MALFORMED
-        if checkpoint is not None:
-            slots = ((name.split("/"), position) for name, position in checkpoint.positions.items())
-            fields = checkpoint._asdict() | {"positions": [[task, int(slot), at] for (task, slot), at in slots]}
-            self.requests.append(
-                {"command": "checkpoint", "version": self.wiring.version, "epoch": self.wiring.epoch, **fields}
-            )
+        if checkpoint := self._coordinator.hear(self._roster[key].name, report, now):
+            self._ask_to_record(checkpoint)
         return None
+
+    def _ask_to_record(self, checkpoint: Checkpoint) -> None:
+        slots = ((name.split("/"), position) for name, position in checkpoint.positions.items())
+        self.requests.append(
+            {
+                "command": "checkpoint",
+                "version": self.wiring.version,
+                "epoch": self.wiring.epoch,
+                "barrier": checkpoint.barrier,
+                "positions": [[task, int(slot), position] for (task, slot), position in slots],
+                "final": checkpoint.final,
+            }
+        )
 
     def outgoing(self, now: float) -> Iterator[tuple[Contact, Frame]]:
         """All that is to be sent now."""
@@ -134,7 +143,12 @@ class Session:
         if repeat or self.report != self._reported:
             self._reported, coordinator = self.report, self.wiring.coordinator
             yield coordinator, Frame(coordinator.channel, Kind.REPORT, body=msgpack.packb(self.report))
-        if (coordinator := self._coordinator) and (coordinator.start_if_due(now) or (repeat and not coordinator.due)):
+        if self._coordinator:
+            yield from self._starts(self._coordinator, now, repeat=repeat)
+
+    def _starts(self, coordinator: Coordinator, now: float, *, repeat: bool) -> Iterator[tuple[Contact, Frame]]:
+        """Tell the inputs to start a barrier when one is due, and remind them while it is under way."""
+        if coordinator.start_if_due(now) or (repeat and not coordinator.due):
             inputs = (contact for contact in self.wiring.roster if contact.channel != NO_CHANNEL)
             yield from ((contact, Frame(contact.channel, Kind.START, coordinator.barrier)) for contact in inputs)
 
@@ -148,9 +162,9 @@ class Session:
             return
         if not self.outbox.has_values():
             # In this order: a value that is added after the second look will find the flag, and wake the messenger.
-            self.attention = True
+            self.needs_slow_path = True
         if self.outbox.has_values():
-            self._linger_until = now + (_LINGER_SECONDS if self.attention else _STALLED_SECONDS)
+            self._linger_until = now + (_LINGER_SECONDS if self.needs_slow_path else _STALLED_SECONDS)
 
     def wake_at(self, now: float) -> float:
         times = [self._repeat_at]

@@ -41,8 +41,8 @@ class Sockets:
         self._admitted: set[bytes] = set()
         self.strangers = 0
         """How many connections were refused for their key."""
-        self._gate = self._socket(zmq.REP)
-        self._gate.bind("inproc://zeromq.zap.01")
+        self._authenticator = self._socket(zmq.REP)
+        self._authenticator.bind("inproc://zeromq.zap.01")
         self._router = self._socket(zmq.ROUTER)
         self._router.router_handover = True
         if advertised:
@@ -99,10 +99,8 @@ class Sockets:
             name, _, endpoint = dealer.contact
             if now >= dealer.retry_at:
                 self._close(dealer)
-                dealer.socket, dealer.patience = (
-                    self._connect(endpoint),
-                    min(2 * dealer.patience, _LONGEST_RETRY_SECONDS),
-                )
+                dealer.socket = self._connect(endpoint)
+                dealer.patience = min(2 * dealer.patience, _LONGEST_RETRY_SECONDS)
                 self._by_socket[dealer.socket], dealer.retry_at = dealer, now + dealer.patience
             if now >= dealer.warn_at:
                 dealer.warn_at = now + 4 * _PATIENCE_SECONDS
@@ -123,8 +121,8 @@ class Sockets:
         with suppress(zmq.Again):
             for _ in range(64):
                 parts = ready.recv_multipart(zmq.DONTWAIT)
-                if ready is self._gate:
-                    self._guard(parts)
+                if ready is self._authenticator:
+                    self._authenticate(parts)
                 elif ready is self._router and parts[1:] == [_GREETING]:
                     ready.send_multipart(parts, zmq.DONTWAIT)  # pyright: ignore[reportUnknownMemberType]
                 elif ready is self._router:
@@ -134,11 +132,11 @@ class Sockets:
                     if parts != [_GREETING]:
                         yield dealer.contact.endpoint.key, parts[0]
 
-    def _guard(self, request: list[bytes]) -> None:
+    def _authenticate(self, request: list[bytes]) -> None:
         """Answer ZeroMQ's question whether a key may connect."""
         admitted = request[-1] in self._admitted
         self.strangers += not admitted
-        self._gate.send_multipart([b"1.0", request[1], b"200" if admitted else b"400", b"", b"", b""])  # pyright: ignore[reportUnknownMemberType]
+        self._authenticator.send_multipart([b"1.0", request[1], b"200" if admitted else b"400", b"", b"", b""])  # pyright: ignore[reportUnknownMemberType]
 
 
 def _address(host: str, port: int | str) -> str:
@@ -146,7 +144,7 @@ def _address(host: str, port: int | str) -> str:
 
 
 def _interface(advertised: str) -> str:
-    """The address itself if this machine has it. A name, or an address that is translated, may lead to any."""
+    """Where to listen: at the address if this machine has it, or else, as for a name or behind NAT, everywhere."""
     with suppress(ValueError, OSError):
         family = socket.AF_INET6 if ipaddress.ip_address(advertised).version == 6 else socket.AF_INET
         with socket.socket(family) as probe:
