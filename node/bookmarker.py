@@ -1,4 +1,8 @@
-"""Keeping a node's bookmark ahead of every token that it hands to a worker."""
+"""Keeping a node's bookmark ahead of every token that it hands to a worker.
+
+A bookmark is a file that says how far the node has read. It shows when a log has been restored from a backup, after
+which tokens could repeat.
+"""
 
 import logging
 from pathlib import Path
@@ -30,12 +34,13 @@ def check_log(log: Log, folder: DataDir) -> Lineage:
     bookmarks.refuse_if_gone_back(log, known)
     if not log.bounds().stop:
         raise LogError(f"{log.address} has no first entry; `peerfold init` writes it")
-    # A trim has taken the first entry, but a backup may bring it back.
-    return lineage._replace(origin=lineage.origin or next((each.origin for each in known if each.origin), None))
+    # After a trim only the bookmarks know the first entry. That is kept, since a backup may bring the entry back.
+    remembered = next((each.origin for each in known if each.origin), None)
+    return lineage._replace(origin=lineage.origin or remembered)
 
 
 class _OnDisk(NamedTuple):
-    """The bookmark that this process last wrote whole. While the members stay the same, it is only moved on."""
+    """The bookmark that this process last wrote whole. While the members stay the same, only its offset is advanced."""
 
     path: Path
     anchor: str
@@ -73,7 +78,8 @@ class Bookmarker:
                 advances.write(last.path, last.anchor, advance, last.advances)
                 self._on_disk = last._replace(advances=last.advances + 1)
             else:
-                self._on_disk = _OnDisk(self._replace(replica, advance), advance.anchor, replica.members, advances=0)
+                path = self._write_whole(replica, advance)
+                self._on_disk = _OnDisk(path=path, anchor=advance.anchor, members=replica.members, advances=0)
             self._is_stale = self._has_failed = False
         except OSError as error:  # a full disk must not stop the workers
             if not self._has_failed:
@@ -82,7 +88,7 @@ class Bookmarker:
             self._on_disk, self._has_failed = None, True
         self._written_at = linux.now()
 
-    def _replace(self, replica: Replica, advance: Advance) -> Path:
+    def _write_whole(self, replica: Replica, advance: Advance) -> Path:
         bookmark = Bookmark(
             node=self._me.name,
             log=self._lineage.identity,

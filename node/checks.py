@@ -8,13 +8,13 @@ from ..scheduler.model.quantities import format_duration
 from . import linux
 from .probes import Failure, Probe
 
-_FIRST_PAUSE = 50
-_LONGEST_PAUSE_AT_START = 1000
+_FIRST_PAUSE_MS = 50
+_LONGEST_PAUSE_AT_START_MS = 1000
 """A worker that has yet to pass is asked more often, so that a rollout does not wait an interval for each."""
 
 
 class Checked(Protocol):
-    """It hears each of these at most once, and nothing of any other probe."""
+    """What a check tells its worker. Each method is called at most once."""
 
     def passed(self) -> None: ...
 
@@ -22,12 +22,12 @@ class Checked(Protocol):
         """It has yet to pass, and may still be warming up."""
 
     def failed(self, why: str) -> None:
-        """Once too often."""
+        """It has failed as many probes in a row as its check allows."""
 
 
 class Check:
     def __init__(self, spec: CheckSpec, probe: Probe | None, time_to_start: int, worker: Checked) -> None:
-        """Without a probe, it is a watchdog."""
+        """A check without a probe is a watchdog, which the worker has to `feed` in every interval."""
         self._spec, self._probe, self._is_watchdog = spec, probe or self._was_fed, probe is None
         self._worker, self._starts_until = worker, linux.now() + time_to_start
         self._late_at: int | None = linux.now() + spec.interval * spec.failures
@@ -59,7 +59,7 @@ class Check:
             self._worker.is_late(failure.what)
 
     def run(self) -> None:
-        spec, failures, pause = self._spec, 0, _FIRST_PAUSE
+        spec, failures, pause = self._spec, 0, _FIRST_PAUSE_MS
         while not self._stopped.wait(pause / 1000):
             failure = self._probe()
             if failure is None:
@@ -68,7 +68,7 @@ class Check:
             elif not failure.is_verdict:
                 pause = spec.interval
             elif failure.may_be_starting and not self._has_passed and linux.now() < self._starts_until:
-                pause = min(pause * 3 // 2, _LONGEST_PAUSE_AT_START, spec.interval)
+                pause = min(pause * 3 // 2, _LONGEST_PAUSE_AT_START_MS, spec.interval)
                 self._tell_if_late(failure)
             elif (failures := failures + 1) < spec.failures:
                 pause = spec.interval

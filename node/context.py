@@ -60,24 +60,24 @@ class Context:
         """In a stream, the allocation version under which values are being sent and received."""
         self.epoch: int | None = None
         """In a stream, a number that rises each time that the inputs go back to a checkpoint."""
-        self._bell = environment.get(READY_VARIABLE)
-        self._rang_at: float | None = None
+        self._ready_descriptor = environment.get(READY_VARIABLE)
+        self._notified_at: float | None = None
 
     def ready(self) -> None:
         """Tell the cluster that this worker is serving."""
-        if self._rang_at is None:
-            self._ring()
+        if self._notified_at is None:
+            self._notify_node()
 
     def feed_watchdog(self) -> None:
         """Tell the node that this worker is still making progress. It is cheap enough for an inner loop."""
-        if self._rang_at is None or time.monotonic() - self._rang_at >= _SECONDS_BETWEEN_FEEDS:
-            self._ring()
+        if self._notified_at is None or time.monotonic() - self._notified_at >= _SECONDS_BETWEEN_FEEDS:
+            self._notify_node()
 
-    def _ring(self) -> None:
-        self._rang_at = time.monotonic()
-        if self._bell is not None:
+    def _notify_node(self) -> None:
+        self._notified_at = time.monotonic()
+        if self._ready_descriptor is not None:
             with suppress(OSError):
-                os.write(int(self._bell), b"\n")
+                os.write(int(self._ready_descriptor), b"\n")
 
     def send(self, value: object, position: object = NO_POSITION) -> None:
         """Send a value to each task that comes after this one. It waits while they are behind.
@@ -104,12 +104,12 @@ class Context:
 
 
 class WorkerContext(Context):
-    """With what the worker's process needs, and a task does not."""
+    """It adds the methods that the worker's process calls, which are not for a task to use."""
 
     def run(self, call: Callable[[], object]) -> None:
         """Call the task's function."""
         call()
 
     def stop(self) -> None:
-        """On the job's stop signal."""
+        """It is called when the job's stop signal comes."""
         self.stopping.set()

@@ -21,6 +21,7 @@ def own_groups(root: Path, controller: str) -> Iterator[tuple[Path, PurePosixPat
 
 
 def words(path: Path, separator: str | None = None) -> list[str]:
+    """The words in a file. One that can't be read has none."""
     try:
         return [word for word in path.read_text().split(separator) if word]
     except OSError:
@@ -33,7 +34,7 @@ def _counts(path: Path) -> dict[str, str]:
 
 
 class Group(ABC):
-    """One worker's."""
+    """The control group of one worker."""
 
     def __init__(self, parent: Path, name: int, limit: int) -> None:
         """The limit is in bytes. Raises `OSError`."""
@@ -46,7 +47,7 @@ class Group(ABC):
             raise
 
     @property
-    def entrance(self) -> str:
+    def procs_file(self) -> str:
         """A process joins by writing to this file."""
         return str(self._folder / "cgroup.procs")
 
@@ -104,24 +105,23 @@ class ControlGroups:
         if not os.access(self._parent, os.W_OK):
             raise OSError(f"the node may not write to {self._parent}")
         if self._kind is _Version2:
-            _hand_memory_down(self._parent)
+            _enable_memory_for_children(self._parent)
         _remove_those_of_dead_nodes(self._parent)
 
     def make(self, name: int, limit: int) -> Group:
         return self._kind(self._parent, name, limit)
 
 
-def _hand_memory_down(own: Path) -> None:
-    """In version 2 only a group with no process of its own can, so the node's move into one beneath it."""
+def _enable_memory_for_children(own: Path) -> None:
+    """Version 2 allows that only in a group with no process, so the node's processes move into one beneath it."""
     if "memory" in words(own / "cgroup.subtree_control"):
         return
     me, present = psutil.Process(), words(own / "cgroup.procs")
     if set(present) - {str(process.pid) for process in (me, *me.children(recursive=True))}:
         raise OSError(f"the node shares {own} with other processes")
     (own / _NODE_GROUP).mkdir(exist_ok=True)
-    # Twice, for the children of one that had yet to be moved.
-    for listed in (words(own / "cgroup.procs") for _ in range(2)):
-        for pid in listed:
+    for _ in range(2):  # a process may start a child just before it is moved
+        for pid in words(own / "cgroup.procs"):
             with suppress(ProcessLookupError):
                 (own / _NODE_GROUP / "cgroup.procs").write_text(pid)
     (own / "cgroup.subtree_control").write_text("+memory")

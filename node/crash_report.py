@@ -11,10 +11,10 @@ class CrashReport(NamedTuple):
     log: str
     """The log's identity."""
     entry: str
-    """In hexadecimal."""
+    """The entry to append, in hexadecimal."""
 
     def send(self) -> None:
-        """Raises `LogError`. The others then evict the node, as they would a dead machine."""
+        """If this raises `LogError`, the other nodes evict this one later, as they would a dead machine."""
         from ..log.address import open_log  # a warden stays small until it needs this
         from ..log.protocol import Diverged
 

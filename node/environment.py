@@ -33,7 +33,7 @@ def filled(command: Iterable[str], order: StartWorker) -> list[str]:
 
 
 def variables(order: StartWorker, node: str, gpus: Sequence[str]) -> dict[str, str]:
-    """`gpus` has what CUDA calls each of the node's."""
+    """`gpus` has CUDA's name for each of the node's GPUs."""
     task, (address, ports) = order.task, order.location
     found = {name: fill(value, order.values) for name, value in task.env} | {
         "PEERFOLD_JOB": order.slot.job,
@@ -56,7 +56,8 @@ def variables(order: StartWorker, node: str, gpus: Sequence[str]) -> dict[str, s
     if order.leader is not None:
         found["PEERFOLD_LEADER"] = order.leader
     if rank := order.rank:
-        found = ranks.defaults(order, rank) | found | dict(zip(RANK_VARIABLES, map(str, rank.variables), strict=True))
+        of_rank = dict(zip(RANK_VARIABLES, map(str, rank.variables), strict=True))
+        found = ranks.defaults(order, rank) | found | of_rank
     if gpus:
         found["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device] for device in (rank.visible if rank else order.devices))
     return found

@@ -13,10 +13,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _TIMER_ABSTIME = 1
 _prctl, _KILL = _libc.prctl, ctypes.c_ulong(signal.SIGKILL)
-"""Looked up once, and not by each child of the warden."""
+"""These are looked up once, and not by each child of the warden."""
 _RLIMIT_LOCKS = 10
-_ALL_KINDS = 0x40000000
-_P_PID, _ONLY_LOOK = os.P_PID, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_KINDS
+_WALL = 0x40000000
+"""Has `waitid` see every kind of child."""
+_P_PID, _ONLY_LOOK = os.P_PID, os.WEXITED | os.WNOHANG | os.WNOWAIT | _WALL
+
+FOREVER = 1 << 62
+"""A time that `now` never reaches."""
 
 
 def now() -> int:
@@ -35,7 +39,7 @@ def adopt_orphans() -> None:
 
 
 def is_child(pid: int) -> bool:
-    """Not by `os.waitid`, which takes several times as long to raise its error for all the others."""
+    """It avoids `os.waitid`, which takes several times as long, since it raises for every process that is no child."""
     return _libc.waitid(_P_PID, pid, None, _ONLY_LOOK) == 0
 
 
@@ -50,7 +54,7 @@ def set_label(label: int) -> None:
 
 
 def label_of(pid: int) -> int | None:
-    """From /proc, since `prlimit` is refused for a process of another user or group."""
+    """It is read from /proc, since `prlimit` is refused for a process of another user or group."""
     try:
         limit = re.search(r"Max file locks +(\d+)", Path(f"/proc/{pid}/limits").read_text())
     except OSError:

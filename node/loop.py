@@ -44,7 +44,7 @@ def new_identity(offer: Join, follower: Follower, *, advertises: bool = False, m
 
 
 class Loop:
-    """It sees to the log, and leaves to its caller what is about workers."""
+    """It carries out the effects on the log itself, and passes those on workers to its caller."""
 
     def __init__(
         self, me: Identity, follower: IndexingFollower, bookmarker: Bookmarker | None, vitals: Vitals | None
@@ -57,15 +57,15 @@ class Loop:
         self._timekeeper = Timekeeper(me)
         self._threads: list[threading.Thread] = []
         self._to_append: list[Command] = []
-        """Those of one step, which share a write."""
+        """The commands of one step, which share a write."""
         self._exit: Exit | None = None
 
     def post(self, event: Event) -> None:
-        """From any thread, or from a signal's handler."""
+        """Any thread may call this, and so may a signal's handler."""
         self._events.put(event)
 
     def spawn(self, work: Callable[[], None]) -> threading.Thread:
-        """If it fails, so does `serve`."""
+        """Run `work` in a thread. If it raises an exception, `serve` raises that too."""
 
         def guarded() -> None:
             try:
@@ -78,7 +78,7 @@ class Loop:
         return thread
 
     def serve(self, carry_out: Callable[[WorkEffect], None]) -> Exit:
-        """Until the node has left. `carry_out` must not wait."""
+        """Run until the node has left. `carry_out` must not wait."""
         pumps = self._appender.run, self._snapshotter.run, self._reader.fetch, self._reader.fold
         self._threads = list(map(self.spawn, pumps))
         while self._exit is None:
@@ -107,11 +107,12 @@ class Loop:
         for event in events:
             if isinstance(event, Restored):
                 vitals.begin_at(event.replica)
-            for each in event.steps if isinstance(event, Read) else ():
-                vitals.note(each)
+            elif isinstance(event, Read):
+                for each in event.steps:
+                    vitals.note(each)
 
     def _next_events(self) -> list[Event]:
-        """All that have happened, so that a thousand exits cost one step and keep no heartbeat waiting."""
+        """Take every event that waits, so that a thousand exits cost one step and keep no heartbeat waiting."""
         # At most a second: the queue's clock, unlike the node's, stands still during suspend.
         timeout = min(max(self.state.wake_at - linux.now(), 0), 1000) / 1000
         events: list[Event] = []

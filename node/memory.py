@@ -47,7 +47,7 @@ class MemoryLimits:
 
     @cached_property
     def _groups(self) -> ControlGroups | None:
-        """Only when a worker first needs one, since it may move the node."""
+        """They are set up only when a worker first needs one, since that may move the node to another group."""
         try:
             groups = ControlGroups() if self._may_make_groups else None
         except OSError as error:
@@ -66,14 +66,14 @@ class MemoryLimits:
         with self._has_any:
             self._limits[name] = _Limit(mebibytes, group)
             self._has_any.notify()
-        return group and group.entrance
+        return group and group.procs_file
 
     def note_start(self, name: int, pid: int) -> None:
         if limit := self._limits.get(name):
             limit.leader = pid
 
     def lift(self, name: int) -> str | None:
-        """Of a worker that is dead. Returns what it did, if its limit is the cause."""
+        """Remove a dead worker's limit. If it was killed for passing that, returns words that say so."""
         with self._has_any:
             limit = self._limits.pop(name, None)
         if limit is None:
@@ -112,7 +112,7 @@ class MemoryLimits:
 
 def _is_over(family: Sequence[psutil.Process], limit: int) -> bool:
     """Pages that its processes share count once. That is slow to find out, so it is done only if it could matter."""
-    return sum(map(_resident, family)) > limit and sum(map(_share, family)) > limit
+    return sum(map(_resident, family)) > limit and sum(map(_proportional, family)) > limit
 
 
 def _resident(process: psutil.Process) -> int:
@@ -122,8 +122,8 @@ def _resident(process: psutil.Process) -> int:
         return 0
 
 
-def _share(process: psutil.Process) -> int:
+def _proportional(process: psutil.Process) -> int:
     try:
         return process.memory_full_info().pss
-    except psutil.Error:  # as of a process that has become another user's
+    except psutil.Error:  # for example, the process has become another user's
         return _resident(process)

@@ -26,13 +26,15 @@ class PortPool:
         self._family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
 
     def reserve(self, names: Sequence[str]) -> Ports:
-        """All of them, or none."""
+        """Returns a port for each name, or none at all if there are too few."""
         if (len(self._promised) + len(names)) * _PART_OF_FILES > linux.allow_all_files():
             return ()
         # At random, so that a client with an old address is unlikely to reach another service.
         candidates = random.sample(self._numbers, min(len(self._numbers), _MOST_TRIES))
-        # One that closed connections still linger on comes last, since not every program can listen there.
-        unused, lingering = (filter(partial(self._promise, reuses=reuses), candidates) for reuses in (False, True))
+        unused = filter(partial(self._promise, reuses=False), candidates)
+        # A port on which closed connections still linger comes last, since not every program can listen there.
+        lingering = filter(partial(self._promise, reuses=True), candidates)
+        # The filters are lazy, so only as many ports are promised as there are names.
         ports = tuple(zip(sorted(names), chain(unused, lingering), strict=False))
         if len(ports) == len(names):
             return ports

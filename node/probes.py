@@ -21,7 +21,7 @@ from .warden_link import WardenLink
 
 _NOT_YET = HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT
 _NOT_RUN = 126, 127
-"""By which a shell says that it can't run, or can't find, a program."""
+"""The statuses by which a shell says that it can't run, or can't find, a program."""
 
 
 class Failure(NamedTuple):
@@ -36,7 +36,7 @@ Probe = Callable[[], Failure | None]
 
 
 def probe_for(check: CheckSpec, order: StartWorker, worker: Launch, warden: WardenLink) -> Probe | None:
-    """None for a watchdog, which is not asked."""
+    """Returns None for a watchdog, whose worker reports without being asked."""
     if check.command:
         launch = Launch(
             argv=filled(check.command, order), env=worker.env, cwd=worker.cwd, output=os.devnull, keep=worker.keep

@@ -31,7 +31,7 @@ class Appender:
         self._is_stopped = False
 
     def append(self, commands: Sequence[Command]) -> None:
-        """They go in one write."""
+        """Queue the commands. They go to the log in one write."""
         entries = [(linux.now(), encode(command)) for command in commands]
         with self._filled:
             self._waiting += entries
@@ -95,5 +95,5 @@ class Snapshotter:
             save()
         except LogError as error:
             logger.warning("cannot save %s: %s", what, error)
-        except Exception as error:  # every node would meet it in its turn, and none needs either of them to run
+        except Exception as error:  # a bug here would stop every node in turn, and a node can run without saving
             logger.error("cannot save %s: %s", what, describe_error(error))

@@ -10,7 +10,7 @@ from ..scheduler.model.machine import WHOLE
 
 
 def check_reach(rank: Rank) -> None:
-    """It would otherwise wait at the loopback of the wrong machine, for as long as half an hour."""
+    """Refuse a rank that can't reach rank 0. It would wait at its own machine's loopback for up to half an hour."""
     if rank.confined_to not in (None, socket.gethostname()):
         raise OSError(
             f"rank 0 is on another machine, {rank.confined_to}, and listens only on loopback; "
@@ -31,8 +31,8 @@ def defaults(order: StartWorker, rank: Rank) -> dict[str, str]:
 
 
 def _interface(own: str, master: str) -> str | None:
-    """The one at which the other ranks reach this, if that is known."""
-    if own == LOOPBACK != master:
+    """The network interface at which the other ranks reach this one, if that is known."""
+    if own == LOOPBACK and master != LOOPBACK:
         return None
     address = LOOPBACK if master == LOOPBACK else own
     interfaces = psutil.net_if_addrs().items()

@@ -24,16 +24,17 @@ from .bookmarker import Bookmarker
 logger = logging.getLogger("peerfold")
 
 _STEPS_AHEAD = 512
-"""Of the loop. Each keeps a replica alive, or two."""
+"""How far the fold may be ahead of the loop. Each `Read` that waits keeps one or two replicas in memory."""
 _BYTES_AHEAD = 256 << 20
-"""Of the fold."""
+"""How far the fetching may be ahead of the fold."""
 _OVERHEAD_BYTES = 150
-"""Of an entry in memory."""
+"""What an entry takes in memory beside its data."""
 _SLOW_MS = 1000
 _RETRY_SECONDS = 0.1
 _PACE_SECONDS = 0.04
 """A fetch costs a millisecond of CPU however little it brings, so a busy log is read in batches."""
 _BURST = 10
+"""After a quiet time, this many fetches may follow each other without a pause."""
 
 
 class Reader:
@@ -47,10 +48,11 @@ class Reader:
         self._me, self._follower, self._bookmarker, self._post = me, follower, bookmarker, post
         self._position = follower.replica.offset + 1
         self._batches: Queue[tuple[Sequence[Entry], int] | None] = Queue()
-        """Each with when it was fetched. None follows the last."""
+        """Each batch comes with the time at which it was fetched. None follows the last."""
         self._fetched_bytes = self._folded_bytes = 0
         self._credit = threading.Semaphore(_STEPS_AHEAD)
         self._has_appended = threading.Event()
+        self._next_fetch_at = 0.0
         self._is_stopped = False
 
     def taken(self) -> None:
@@ -72,7 +74,7 @@ class Reader:
             self._batches.put(None)
 
     def _fetch(self) -> None:
-        outage, paid_until = Outage("read the log"), 0.0
+        outage = Outage("read the log")
         while not self._is_stopped:
             try:
                 entries = self._next_entries()
@@ -84,16 +86,21 @@ class Reader:
                 outage.note(None)
                 self._pass_on(entries)
             if 0 < len(entries) < BATCH:
-                now = time.monotonic()
-                paid_until = min(max(paid_until, now - _BURST * _PACE_SECONDS), now) + _PACE_SECONDS
-                self._has_appended.wait(max(0, paid_until - now))
-                self._has_appended.clear()
+                self._pace()
+
+    def _pace(self) -> None:
+        """Wait until the next fetch is due, or the node has appended something."""
+        now = time.monotonic()
+        earliest = now - _BURST * _PACE_SECONDS
+        self._next_fetch_at = min(max(self._next_fetch_at, earliest), now) + _PACE_SECONDS
+        self._has_appended.wait(max(0, self._next_fetch_at - now))
+        self._has_appended.clear()
 
     def _next_entries(self) -> list[Entry]:
         try:
             return list(map(Entry._make, self._follower.log.read(self._position, 0.5)))
         except Trimmed as trimmed:
-            with suppress(Trimmed):  # once more, which the next read will find
+            with suppress(Trimmed):  # if it has been trimmed again, the next read finds that
                 self._leap(trimmed)
             return []
 
@@ -129,8 +136,9 @@ class Reader:
                 if self._bookmarker:
                     self._bookmarker.note(step)
                 steps.append(step)
-                # An array's claim follows its release, and one step of the loop does for both.
-                if len(steps) > 1 or entry is entries[-1] or not isinstance(step.command, Release):
+                # In an array a claim follows each release. They go together, to save the loop a step.
+                awaits_claim = len(steps) == 1 and isinstance(step.command, Release) and entry is not entries[-1]
+                if not awaits_claim:
                     self._credit.acquire()
                     self._post(Read(steps, fetched_at, has_more=entry.offset + 1 < self._position))
                     steps = []

@@ -60,7 +60,7 @@ def _control_group(pid: int) -> str:
 
 
 def _is_within(inner: str, outer: str) -> bool:
-    """In every hierarchy. A worker with a memory limit is in a group beneath its node's."""
+    """Whether a group is the other or beneath it, in every hierarchy. A worker's own group is beneath its node's."""
     pairs = zip(inner.splitlines(), outer.splitlines(), strict=False)
     return all(f"{group}/".startswith(f"{above.rstrip('/')}/") for group, above in pairs)
 

@@ -18,12 +18,12 @@ NODE_BYTES_A_SECOND = 1 << 20
 RUN_BACKLOG_BYTES = 1 << 20
 NODE_BACKLOG_BYTES = 16 << 20
 ENDED_BACKLOG_BYTES = 1 << 20
-"""Of all the runs that have ended, whose last words must be sent before their releases stop waiting."""
+"""The limit for all the runs that have ended. It is low, since their releases wait only briefly for the sending."""
 _BATCH_BYTES = 512 << 10
 _OVERHEAD_BYTES = 256
 """What each piece counts as, beside its data."""
 _MOST_ENDED = 4096
-"""Runs that are kept waiting through an outage."""
+"""How many ended runs are kept through an outage."""
 _RETRY_SECONDS = 1.0
 
 
@@ -33,7 +33,7 @@ class Backlog:
     def __init__(self, run: Run) -> None:
         self.run, self.data = run, bytearray()
         self.start = 0
-        """How many bytes came before."""
+        """How many bytes the run had printed before `data`."""
         self.is_sent = threading.Event()
         """Set once the run has ended, and nothing of it is left to send."""
 
@@ -51,7 +51,7 @@ class Shipper:
         self._log, self._changed = log, threading.Condition()
         self._running: dict[Backlog, None] = {}
         self._ended: dict[Backlog, None] = {}
-        """Both have only those with something to send."""
+        """Both are ordered sets, and have only the backlogs with something to send."""
         self._size = 0
 
     def write(self, backlog: Backlog, data: bytes) -> None:
@@ -87,9 +87,10 @@ class Shipper:
         self._cut(longest, len(longest.data) * 3 // 4)
 
     def _cut(self, backlog: Backlog, most: int) -> None:
-        """To the start of a line, if one is near."""
+        """Drop the oldest bytes until at most so many are left, and on to the start of a line if one is near."""
         if (excess := len(backlog.data) - most) > 0:
-            self._drop(backlog, backlog.data.find(b"\n", excess - 1, excess + 4096) + 1 or excess)
+            newline = backlog.data.find(b"\n", excess - 1, excess + 4096)
+            self._drop(backlog, excess if newline < 0 else newline + 1)
 
     def _drop(self, backlog: Backlog, count: int) -> None:
         del backlog.data[:count]
@@ -137,7 +138,7 @@ class Shipper:
 
 
 def _shares(backlogs: Collection[Backlog], room: int, most: int) -> dict[Backlog, int]:
-    """Even ones. Those with the least go first, and leave to the others what they don't need."""
+    """Share the room evenly. The shortest backlogs go first, and leave to the others what they don't need."""
     sizes: dict[Backlog, int] = {}
     for backlog in sorted(backlogs, key=lambda each: len(each.data)):
         sizes[backlog] = min(len(backlog.data), most, room // (len(backlogs) - len(sizes)))
@@ -147,4 +148,7 @@ def _shares(backlogs: Collection[Backlog], room: int, most: int) -> dict[Backlog
 
 def _first_lines(data: bytearray, most: int) -> bytes:
     """What follows may be dropped, so a piece that leaves some behind ends with a line if it can."""
-    return bytes(data if len(data) <= most else data[: data.rfind(b"\n", 0, most) + 1 or most])
+    if len(data) <= most:
+        return bytes(data)
+    newline = data.rfind(b"\n", 0, most)
+    return bytes(data[: most if newline < 0 else newline + 1])

@@ -24,47 +24,48 @@ class Spawner:
     def __init__(self) -> None:
         self._environment, self._pid = dict(os.environb), os.getpid()
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-        """The children get these, whatever this process makes of its own."""
-        # Python ignores them, and so would the children. A handler ends at `exec`.
+        """The children get the limits that this process began with, even if it raises its own."""
+        # Python ignores these signals, which the children would inherit. A handler is reset by `exec` instead.
         for number in signal.SIGPIPE, signal.SIGXFSZ:
             signal.signal(number, lambda _signal, _frame: None)
 
     def spawn(self, launch: Launch, label: int, descriptors: Mapping[int, int]) -> int:
         """Returns the id of a process that runs the program in a new session. Raises `OSError` or `ValueError`.
 
-        `descriptors` has those of this process that it is to have, by the numbers that it knows them by.
+        `descriptors` maps each descriptor of the child to the one of this process that it is a copy of.
         """
         environment = self._environment | {os.fsencode(key): os.fsencode(value) for key, value in launch.env.items()}
         programs, copies = _programs(launch, environment), tuple(descriptors.items())
-        is_deaf = signal.getsignal(launch.stop_signal) is signal.SIG_IGN  # a shell's background job, to SIGQUIT
-        news, mouth = os.pipe()
+        # A child inherits that a signal is ignored, as SIGQUIT is in a shell's background job.
+        ignores_stop = signal.getsignal(launch.stop_signal) is signal.SIG_IGN
+        error_reader, error_writer = os.pipe()
         try:
             if (pid := _fork()) == 0:
                 try:
-                    self._prepare(launch, label, copies, is_deaf)
+                    self._prepare(launch, label, copies, ignores_stop)
                     _execute(programs, launch.argv, environment)
                 except BaseException as error:
-                    os.write(mouth, str(error).encode(errors="backslashreplace")[:4096] or b"it failed")
+                    os.write(error_writer, str(error).encode(errors="backslashreplace")[:4096] or b"it failed")
                 finally:
                     os._exit(_FAILED)
-            os.close(mouth)
+            os.close(error_writer)
             if pid < 0:
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            if problem := os.read(news, 4096):  # `exec` closes the other end
+            if problem := os.read(error_reader, 4096):  # `exec` closes the other end
                 os.waitpid(pid, 0)
                 raise OSError(problem.decode(errors="replace"))
             return pid
         finally:
-            os.close(news)
+            os.close(error_reader)
 
-    def _prepare(self, launch: Launch, label: int, copies: tuple[tuple[int, int], ...], is_deaf: bool) -> None:
-        """In the child."""
+    def _prepare(self, launch: Launch, label: int, copies: tuple[tuple[int, int], ...], ignores_stop: bool) -> None:
+        """It runs in the child, between `fork` and `exec`."""
         linux.die_with(self._pid)
         os.setsid()
         linux.set_label(label)
         for number, descriptor in copies:
             os.dup2(descriptor, number)
-        if is_deaf:
+        if ignores_stop:
             signal.signal(launch.stop_signal, signal.SIG_DFL)
         if launch.control_group:
             Path(launch.control_group).write_text("0")
@@ -90,4 +91,5 @@ def _execute(programs: list[str], argv: list[str], environment: Mapping[bytes, b
             os.execve(program, argv, environment)
         except OSError as error:
             first = first or error.errno
-    raise OSError(number := first or errno.ENOENT, os.strerror(number), argv[0])
+    number = first or errno.ENOENT
+    raise OSError(number, os.strerror(number), argv[0])

@@ -40,7 +40,7 @@ class Switchboard:
         self._runs: dict[bytes, tuple[Slot, int]] = {}
         self._tickets: dict[tuple[Slot, int], bytes] = {}
         self._outbox: SimpleQueue[Wire] = SimpleQueue()
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
 
     def admit(self, order: StartWorker) -> dict[str, str]:
         """Returns what the worker needs in its environment."""
@@ -60,21 +60,24 @@ class Switchboard:
 
     def tell(self, wire: Wire) -> None:
         self._outbox.put(wire)
-        os.eventfd_write(self._bell, 1)
+        os.eventfd_write(self._wakeup, 1)
 
     def run(self) -> None:
         poller = zmq.Poller()
         poller.register(self._socket, zmq.POLLIN)
-        poller.register(self._bell, zmq.POLLIN)
+        poller.register(self._wakeup, zmq.POLLIN)
         while True:
             if self._socket in dict(poller.poll()):
                 self._hear(*self._socket.recv_multipart()[:2])
-            with suppress(BlockingIOError, Empty):
-                os.eventfd_read(self._bell)
-                while True:
-                    wire = self._outbox.get_nowait()
-                    if ticket := self._tickets.get((wire.slot, wire.token)):
-                        self._socket.send_multipart([ticket, msgpack.packb(wire.wiring)])  # pyright: ignore[reportUnknownMemberType]
+            self._send_wirings()
+
+    def _send_wirings(self) -> None:
+        with suppress(BlockingIOError, Empty):
+            os.eventfd_read(self._wakeup)
+            while True:
+                wire = self._outbox.get_nowait()
+                if ticket := self._tickets.get((wire.slot, wire.token)):
+                    self._socket.send_multipart([ticket, msgpack.packb(wire.wiring)])  # pyright: ignore[reportUnknownMemberType]
 
     def _hear(self, ticket: bytes, data: bytes) -> None:
         if (run := self._runs.get(ticket)) is None:

@@ -38,7 +38,7 @@ class Timekeeper:
         self._send_at: dict[_Question, int] = {}
 
     def due(self, replica: Replica, now: int) -> list[Due]:
-        """The first node sends them, and again every beat until it has read them back.
+        """The commands to send now. The first node sends each at once, and again every beat until it is read back.
 
         Each further one waits a beat longer, so a node that has died delays no run until its eviction.
         """
@@ -48,14 +48,18 @@ class Timekeeper:
             return []
         commands: list[Due] = []
         for question, first in self._next_due.items():
-            if first <= replica.time and now >= self._send_at.setdefault(question, now + turn * self._me.beat):
-                job, self._send_at[question] = replica.jobs[question.job], now + self._me.beat
-                latest = max(first, last_due(job.spec, replica.time) or first)  # the others were missed
+            if first > replica.time:
+                continue
+            send_at = self._send_at.setdefault(question, now + turn * self._me.beat)
+            if now >= send_at:
+                self._send_at[question] = now + self._me.beat
+                job = replica.jobs[question.job]
+                latest = max(first, last_due(job.spec, replica.time) or first)  # any earlier times were missed
                 commands.append(Due(job=question.job, revision=job.deployment.revision, at=latest))
         return commands
 
     def _turn(self, replica: Replica) -> int | None:
-        """None if this process is no member."""
+        """This node's place in the order of sending, or None if it is no member."""
         return next((turn for turn, process in enumerate(real_processes(replica)) if process == self._me.process), None)
 
     def _follow(self, replica: Replica) -> None:

@@ -15,7 +15,8 @@ T = TypeVar("T")
 
 def children() -> set[int]:
     """The ids of this process's children, dead or alive. It opens no file of any process, and so is quick."""
-    return set(filter(linux.is_child, map(int, filter(str.isdigit, os.listdir("/proc")))))  # noqa: PTH208
+    pids = map(int, filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208
+    return set(filter(linux.is_child, pids))
 
 
 def families(of: int | None = None) -> dict[int, list[psutil.Process]]:

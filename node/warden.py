@@ -37,7 +37,6 @@ _STARTING_MS = 5
 _WATCHDOG_MS = 5000
 _REPORTING_MS = 15_000
 _CANNOT_START = 127
-_FOREVER = 1 << 62
 _STDOUT, _STDERR = 1, 2
 
 
@@ -45,18 +44,20 @@ class _Worker:
     def __init__(self, name: int, pid: int, launch: Launch) -> None:
         self.name, self.pid, self.keep = name, pid, launch.keep
         self.status: int | None = None
-        """Of its first process, once that has been reaped."""
+        """The exit status of its first process, once that has been reaped."""
         self.stop_signal, self.signals_main_only = signal.Signals(launch.stop_signal), launch.signals_main_only
         self.control_group = launch.control_group
         self.lifeline = linux.Lifeline(pid)
-        self.kill_at = _FOREVER
+        self.kill_at = linux.FOREVER
         self.stopping = self.lapsed = False
 
     def terminate(self, family: list[psutil.Process]) -> None:
         self.stopping, leader = True, self.pid
         with suppress(OSError):  # as for a worker that has become another user's
             (os.kill if self.signals_main_only else os.killpg)(leader, self.stop_signal)
-        for process in () if self.signals_main_only else family:
+        if self.signals_main_only:
+            return
+        for process in family:
             with suppress(OSError):
                 if os.getpgid(process.pid) != leader:
                     trees.send(process, self.stop_signal)
@@ -65,17 +66,17 @@ class _Worker:
 class Warden:
     def __init__(self, link: socket.socket, margin: int) -> None:
         self._low_descriptor = os.open(os.devnull, os.O_RDONLY)
-        """Each worker has its bell under this number, which has one digit because `sh` takes no more."""
+        """A worker says that it is ready on the descriptor of this number. It has one digit, as `sh` takes no more."""
         self._link: socket.socket | None = link
         self._margin = margin
         """How long before the lease's end the killing starts."""
         self._until = 0
         self._workers: dict[int, _Worker] = {}
-        """By the id of their first process."""
+        """The workers, by the ids of their first processes."""
         self._starts: deque[tuple[int, Launch]] = deque()
         self._report: CrashReport | None = None
         self._credentials: dict[str, str] = {}
-        """For the log. They enter this process's environment only when no worker can inherit them."""
+        """The log's credentials. They enter this process's environment only when no worker can inherit them."""
         self._inbox, self._outbox = b"", b""
         self._timer, self._selector = linux.DeathTimer(), selectors.DefaultSelector()
         self._spawner = Spawner()
@@ -87,14 +88,14 @@ class Warden:
         wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         self._selector.register(wakeup, selectors.EVENT_READ, lambda: os.read(wakeup, 4096))
-        # Handlers, as an ignored signal would stay ignored in the workers. It ends when the node does.
+        # No signal ends the warden. They get handlers, since an ignored signal would stay ignored in the workers.
         for number in signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             signal.signal(number, lambda _signal, _frame: None)
 
     def run(self) -> None:
         while self._link is not None or self._workers:
             self._arm()
-            for key, _ in self._selector.select(self._patience() / 1000):
+            for key, _ in self._selector.select(self._longest_wait() / 1000):
                 key.data()
             self._terminate()
             self._enforce()
@@ -116,16 +117,17 @@ class Warden:
         return [worker for worker in self._workers.values() if not worker.keep]
 
     def _arm(self, *, starting: bool = False) -> None:
+        """Have the kernel kill this process at the lease's end. If no worker needs the lease, only if it freezes."""
         self._timer.set(self._until if starting or self._leased() else linux.now() + _WATCHDOG_MS)
 
-    def _patience(self) -> int:
+    def _longest_wait(self) -> int:
         if self._starts:
             return 0
         if self._outbox or any(worker.status is not None for worker in self._workers.values()):
             return _SWEEP_MS
         deadlines = [worker.kill_at for worker in self._workers.values()]
         deadlines += [self._until - self._margin] if self._leased() else []
-        return min(max(min(deadlines, default=_FOREVER) - linux.now(), _SWEEP_MS), _IDLE_MS)
+        return min(max(min(deadlines, default=linux.FOREVER) - linux.now(), _SWEEP_MS), _IDLE_MS)
 
     def _listen(self) -> None:
         data = b""
@@ -163,7 +165,9 @@ class Warden:
     def _terminate(self) -> None:
         """Send their stop signal to the workers that have been given a time to die."""
         alive = (worker for worker in self._workers.values() if worker.status is None)
-        if due := [worker for worker in alive if worker.kill_at < _FOREVER and not (worker.stopping or worker.lapsed)]:
+        if due := [
+            worker for worker in alive if worker.kill_at < linux.FOREVER and not (worker.stopping or worker.lapsed)
+        ]:
             owner_of, families = self._owners(), dict[_Worker | None, list[psutil.Process]]()
             for child, family in trees.families().items():
                 families.setdefault(owner_of(child), []).extend(family)
@@ -171,7 +175,7 @@ class Warden:
                 worker.terminate(families.get(worker, []))
 
     def _owners(self) -> Callable[[int], _Worker | None]:
-        """Tells whose a child of this process is."""
+        """Returns a function that finds the worker to which a child of this process belongs."""
         labelled = {label(os.getpid(), worker.name): worker for worker in self._workers.values()}
         return lambda child: trees.owner_of(child, self._workers, labelled)
 
@@ -189,12 +193,13 @@ class Warden:
         launch.env[READY_VARIABLE] = str(self._low_descriptor)
         try:
             with ExitStack() as files:
-                ready, bell = os.pipe()
-                files.callback(os.close, bell)
+                ready, ready_writer = os.pipe()
+                files.callback(os.close, ready_writer)
                 self._selector.register(ready, selectors.EVENT_READ, lambda: self._hear_ready(name, ready))
-                # For reading too: with the node gone, a write end alone could not be opened, and would kill its writer.
-                files.callback(os.close, sink := os.open(launch.output, os.O_RDWR))
-                descriptors = {_STDOUT: sink, _STDERR: sink, self._low_descriptor: bell}
+                # It is opened for reading too. Once the node has gone, a pipe with no reader would kill the worker.
+                sink = os.open(launch.output, os.O_RDWR)
+                files.callback(os.close, sink)
+                descriptors = {_STDOUT: sink, _STDERR: sink, self._low_descriptor: ready_writer}
                 pid = self._spawner.spawn(launch, label(os.getpid(), name), descriptors)
         except (OSError, ValueError) as error:
             self._refuse(name, str(error))
@@ -214,6 +219,7 @@ class Warden:
             os.close(ready)
 
     def _enforce(self) -> None:
+        """Kill the workers whose lease or grace time is over."""
         now = linux.now()
         for worker in self._workers.values():
             if not worker.keep and now >= self._until - self._margin:
@@ -244,7 +250,7 @@ class Warden:
                 self._tell("gone", worker.name, None if worker.lapsed else worker.status)
 
     def _kill_orphans(self, dead: Collection[_Worker]) -> set[_Worker]:
-        """Those that these workers have left. Returns the workers that still have any process."""
+        """Kill the processes that these workers have left behind. Returns the workers that still have any."""
         # A shell may die of SIGTERM at once, while its children still have their grace time, if they were told too.
         stopping = (worker for worker in dead if worker.stopping and not worker.signals_main_only)
         graced = {worker for worker in stopping if linux.now() < worker.kill_at}

@@ -1,4 +1,4 @@
-"""Building an environment with uv. It is the warden's child, so that nothing of it can outlive the node."""
+"""Building an environment with uv, which runs as the warden's child, so that it can't outlive the node."""
 
 import os
 import re
@@ -25,11 +25,11 @@ class BuildFailed(Error):
 
 
 class BuildInterrupted(Error):
-    """It was lost with the lease or the warden, which says nothing of the code."""
+    """The build was lost with the lease or the warden. That is no fault of the code, so it is tried again."""
 
 
 def build(warden: WardenLink, project: Path, dependencies: Dependencies, environment: Path) -> None:
-    """In a folder that is not there yet."""
+    """The folder `environment` must not exist yet."""
     if dependencies.file == UV_LOCK:
         steps = [["sync", "--locked", "--no-dev", "--no-install-project", "--no-editable"]]
     else:
@@ -37,7 +37,7 @@ def build(warden: WardenLink, project: Path, dependencies: Dependencies, environ
         steps = [["venv", str(environment)], install]
     for arguments in steps:
         _run_uv(warden, arguments, project, environment)
-    _lend_peerfold(environment)
+    _link_peerfold(environment)
 
 
 def _run_uv(warden: WardenLink, arguments: list[str], project: Path, environment: Path) -> None:
@@ -67,8 +67,8 @@ def _in_one_line(said: str) -> str:
     return " ".join(re.sub(r"\.?\s+cause:", ":", error).split()).rstrip(".")
 
 
-def _lend_peerfold(environment: Path) -> None:
-    """A `function` task runs within peerfold, which needs no other package for that."""
+def _link_peerfold(environment: Path) -> None:
+    """The worker of a `function` task imports peerfold. A link is enough, since that part has no dependencies."""
     for packages in environment.glob("lib/*/site-packages"):
         if not (packages / "peerfold").exists():
             (packages / "peerfold").symlink_to(PEERFOLD)

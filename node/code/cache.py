@@ -39,7 +39,7 @@ _LONGEST_WHY = 1000
 
 
 class CodeCache:
-    """Neither `prepare` nor `free` waits."""
+    """Each preparation has a thread of its own, so neither `prepare` nor `free` waits."""
 
     def __init__(
         self,
@@ -72,7 +72,8 @@ class CodeCache:
                 time.sleep(_RETRY_SECONDS)
             else:
                 self._post(CodeDone(code, outcome))
-                with suppress(OSError):  # another thread has been quicker
+                # Only a preparation adds to the cache, so this is the time to trim it.
+                with suppress(OSError):  # another thread may be removing the same folders
                     self._tidy()
                 return
 
@@ -106,7 +107,7 @@ class CodeCache:
         return _dependencies_in(project)
 
     def _environment_for(self, dependencies: Dependencies) -> Path:
-        """It has a link to this copy of peerfold, so another copy builds its own."""
+        """An environment has a link to this copy of peerfold, so another copy has to build its own."""
         return self._environments / sha256(dependencies.key.encode() + bytes(PEERFOLD)).hexdigest()[:32]
 
     def _built(self, project: Path, dependencies: Dependencies) -> Path:
@@ -124,13 +125,18 @@ class CodeCache:
     def _tidy(self) -> None:
         """Remove all but the latest of the projects that are not needed, and the environments that are then unused."""
         projects = sorted(self._projects.iterdir(), key=lambda project: -project.stat().st_mtime)
-        for project in [each for each in projects if not self._is_needed(each)][KEPT_UNUSED:]:
+        unneeded = [project for project in projects if not self._is_needed(project)]
+        for project in unneeded[KEPT_UNUSED:]:
             self._remove(project, "environment", unless=partial(self._is_needed, project))
-        for environment in {*filter(Path.is_dir, self._environments.iterdir())} - self._used_environments():
-            self._remove(environment, "built", unless=lambda each=environment: each in self._used_environments())
+        environments = set(filter(Path.is_dir, self._environments.iterdir()))
+        for environment in environments - self._used_environments():
+            self._remove(environment, "built", unless=partial(self._is_used, environment))
 
     def _is_needed(self, project: Path) -> bool:
         return CODE_PREFIX + project.name in self._needed
+
+    def _is_used(self, environment: Path) -> bool:
+        return environment in self._used_environments()
 
     def _used_environments(self) -> set[Path]:
         return {self._environment_for(each) for each in map(_dependencies_in, self._projects.iterdir()) if each}
@@ -147,5 +153,8 @@ class CodeCache:
 
 
 def _dependencies_in(project: Path) -> Dependencies | None:
-    with suppress(FileNotFoundError):
-        return (declared := json.loads((project / "environment").read_bytes())) and Dependencies(*declared)
+    try:
+        declared = json.loads((project / "environment").read_bytes())
+    except FileNotFoundError:
+        return None
+    return Dependencies(*declared) if declared else None

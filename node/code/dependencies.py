@@ -15,8 +15,8 @@ from ...client.code.bundle import File, FileKind, target_of
 from ...errors import Error
 
 UV_LOCK, PYPROJECT = "uv.lock", "pyproject.toml"
-_IN_ORDER = UV_LOCK, "pylock.toml", "requirements.txt"
-"""The first that is there counts, and else `PYPROJECT`."""
+_DECLARING_FILES = UV_LOCK, "pylock.toml", "requirements.txt"
+"""The first of these that a folder has is used. If it has none, `PYPROJECT` is."""
 _SETTINGS = ".python-version", "uv.toml"
 _WORD = re.compile(r"[\w.+/-]+")
 _PACKAGES = ".whl", ".zip", ".gz"
@@ -30,16 +30,16 @@ class UnreadableDependencies(Error):
 
 class Dependencies(NamedTuple):
     file: str
-    """That declares them."""
+    """The file that declares them."""
     key: str
-    """Equal for folders that need the same environment."""
+    """It is the same for all folders that need the same environment."""
 
 
 def dependencies_of(files: Sequence[File]) -> Dependencies | None:
     """Raises `UnreadableDependencies`."""
     contents = _contents(files)
-    project = _as_far_as_it_matters(contents.get(PYPROJECT, b""))
-    declaring = next((name for name in _IN_ORDER if name in contents), None)
+    project = _relevant_parts(contents.get(PYPROJECT, b""))
+    declaring = next((name for name in _DECLARING_FILES if name in contents), None)
     if declaring is None and not project["dependencies"]:
         if project["dynamic"] or project["poetry"] or contents.keys() & {"poetry.lock", "Pipfile.lock", "pdm.lock"}:
             raise UnreadableDependencies("uv can't read how they are declared; export them to requirements.txt")
@@ -52,13 +52,13 @@ def dependencies_of(files: Sequence[File]) -> Dependencies | None:
 
 
 def _contents(files: Sequence[File]) -> dict[str, bytes]:
-    """By path. A link to a file has that file's."""
+    """The data of each file, by its path. A link has the data of the file that it points to."""
     plain = {file.path: file.data for file in files if file.kind is not FileKind.LINK}
     links = (file for file in files if file.kind is FileKind.LINK)
     return plain | {link.path: plain.get(target_of(link), link.data) for link in links}
 
 
-def _as_far_as_it_matters(pyproject: bytes) -> dict[str, Any]:
+def _relevant_parts(pyproject: bytes) -> dict[str, Any]:
     """A new version number, or a setting of some other tool, needs no new environment."""
     try:
         table = tomllib.loads(pyproject.decode("utf-8-sig"))
@@ -92,7 +92,7 @@ def _referred_to(inputs: Mapping[str, bytes], contents: Mapping[str, bytes]) -> 
 
 
 def _paths_in(source: str, data: bytes) -> Iterator[str]:
-    """Every word that might be one, since to take too many costs only a build. A bare word is a package's name."""
+    """Every word that might be a path. One too many costs only a needless build. A bare word is a package's name."""
     for line in data.decode("utf-8-sig", errors="replace").splitlines():
         line = _COMMENT.sub("", line)
         takes_paths = _BEFORE_A_PATH.search(line)

@@ -56,9 +56,9 @@ class AsyncEmbeddedNode:
         self._node.leave()
 
     async def wait(self) -> None:
-        """Until it has left. Raises the `LogError` that has stopped it, if any. To cancel this does not stop it."""
+        """Wait until it has left. Raises the `LogError` that has stopped it, if any. Cancelling does not stop it."""
         if not self._node.has_started:
-            self._node.wait()  # which says so
+            self._node.wait()  # raises the error for a node that has not started
         await asyncio.wrap_future(self._node._ended)  # pyright: ignore[reportPrivateUsage]
 
     async def close(self) -> None:

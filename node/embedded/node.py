@@ -42,7 +42,7 @@ class Offer(TypedDict, total=False):
     address: str
     lease: str
     data_dir: Address
-    """For its bookmark. By default it keeps none."""
+    """Where it keeps its bookmark. By default it keeps none."""
 
 
 class EmbeddedNode:
@@ -105,11 +105,12 @@ class EmbeddedNode:
         folder = DataDir(Path(self._offer.data_dir)) if self._offer.data_dir else None
         if folder:
             folder.create(self.name)
-        kept = folder and (folder, check_log(log, folder))
+        lineage = check_log(log, folder) if folder else None
         follower = IndexingFollower(log)
         refuse_newer(Join, {"embedded": self._offer.embedded}, follower.catch_up().settings.rules)
         me = new_identity(self._offer, follower)
-        return Loop(me, follower, kept and Bookmarker(me, *kept), vitals=None)
+        bookmarker = Bookmarker(me, folder, lineage) if folder and lineage else None
+        return Loop(me, follower, bookmarker, vitals=None)
 
     def _serve(self, loop: Loop, cleanup: ExitStack) -> None:
         try:
@@ -144,7 +145,7 @@ class EmbeddedNode:
         self._post(AskedToLeave())
 
     def wait(self, timeout: float | None = None) -> None:
-        """Until it has left. Raises the `LogError` that has stopped it, if any, or `TimeoutError`."""
+        """Wait until it has left. Raises the `LogError` that has stopped it, if any, or `TimeoutError`."""
         if not self.has_started:
             raise Error(f"node {self.name} has not been started; use `with`, or call start")
         if not futures.wait([self._ended], timeout).done:
@@ -159,7 +160,7 @@ class EmbeddedNode:
 
 
 def check_callable(on_gain: object, on_give_up: object) -> None:
-    """Or the mistake would show only at the first move of a slot."""
+    """Without this check, the mistake would show only when a slot first moves."""
     if not (callable(on_gain) and callable(on_give_up)):
         raise TypeError("on_gain and on_give_up must both be functions that take an Ownership")
 

@@ -1,4 +1,4 @@
-"""Telling a program which slots it owns. This stands in for the warden, but can only ask where that would kill."""
+"""Telling a program which slots it owns. This stands in for the warden, but can't kill: it only asks for a stop."""
 
 import json
 import logging
@@ -16,9 +16,8 @@ from ..context import Stopping
 
 logger = logging.getLogger("peerfold")
 
-_FOREVER = 1 << 62
 _CRASHED, _OVERDUE = 1, -9
-"""As the status of a process that has crashed, or been killed."""
+"""The statuses that are reported, like those of a process that has crashed, or been killed."""
 _LONGEST_WAIT_MS = 1000
 """The clock of a wait, unlike the node's, stands still during suspend."""
 
@@ -55,9 +54,13 @@ Callback = Callable[[Ownership], object]
 class _Run:
     def __init__(self, order: StartWorker) -> None:
         self.slot, self.token, self.grace = order.slot, order.token, order.job.grace
-        self.release_at = _FOREVER
+        self.release_at = linux.FOREVER
         """When its grace time ends."""
-        self.is_told = self.has_lapsed = self.is_over = False
+        self.is_told = False
+        """Whether `on_gain` is called for it."""
+        self.has_lapsed = False
+        """Whether the lease has ended while it ran."""
+        self.is_over = False
         self.ownership: Ownership
 
 
@@ -70,7 +73,7 @@ class Owner:
         self._until = 0
         self._runs: dict[Slot, _Run] = {}
         self._in_use: set[Slot] = set()
-        """From the call of `on_gain` until `on_give_up` has returned, which may be after the run is over."""
+        """A slot is in use from the call of `on_gain` until `on_give_up` returns, which may be after its run's end."""
         self._is_closed = False
 
     def held(self) -> list[Ownership]:
@@ -106,9 +109,8 @@ class Owner:
 
     def _own(self, run: _Run) -> None:
         with self._changed:
-            is_free = self._changed.wait_for(
-                lambda: run.slot not in self._in_use, max(run.grace, _LONGEST_WAIT_MS) / 1000
-            )
+            seconds = max(run.grace, _LONGEST_WAIT_MS) / 1000
+            is_free = self._changed.wait_for(lambda: run.slot not in self._in_use, seconds)
             run.is_told = is_free and run.ownership.is_held() and not run.ownership.stopping
             if run.is_told:
                 self._in_use.add(run.slot)
@@ -151,7 +153,7 @@ class Owner:
                 self._end(run, _OVERDUE)
 
     def keep_time(self) -> None:
-        """Until `close`, and then until every slot has been given up."""
+        """Enforce the lease and the grace times, until it is closed and every slot has been given up."""
         with self._changed:
             while self._runs or not self._is_closed:
                 runs = self._runs.values()

@@ -96,7 +96,7 @@ def test_under_version_2_the_node_moves_beneath_its_own_group_and_reads_the_kern
     group = ControlGroups(tmp_path).make(3, 64 << 20)
     assert (own / "peerfold.node/cgroup.procs").read_text() == str(os.getpid()) and not stale.exists()
     assert (own / "cgroup.subtree_control").read_text() == "+memory"
-    folder = Path(group.entrance).parent
+    folder = Path(group.procs_file).parent
     assert folder.parent == own and (folder / "memory.max").read_text() == str(64 << 20)
     for events, verdict in ("max 9\noom 0\noom_kill 1\n", False), ("max 9\noom 1\noom_kill 1\n", True):
         (folder / "memory.events").write_text(events)
