@@ -12,11 +12,12 @@ from prometheus_client.registry import Collector
 from ..client.vitals import Vitals
 from ..replica.job_state import JobState, slot_of
 from ..replica.state import Replica
+from ..replica.views.silence import silent_members
 from .job_metrics import job_metrics, queue_metrics
 from .web import answer
 
 _MOST, _MOST_OF_A_NODE = 1000, 100
-"""How many tasks have metrics of their own. Every node has the same ones, so each gives fewer."""
+"""How many tasks have metrics of their own. A node lists fewer than a server, since all nodes list the same."""
 
 
 class _Collector(Collector):
@@ -24,8 +25,17 @@ class _Collector(Collector):
         self._vitals = vitals
 
     def collect(self) -> Iterator[Metric]:
+        replica, now = self._vitals.replica, time.time_ns() // 1_000_000
+        most = _MOST_OF_A_NODE if self._vitals.node else _MOST
+        yield from self._of_this_process(replica)
+        yield from _of_cluster(replica, now)
+        yield from job_metrics(replica, now, most_tasks=most)
+        yield from queue_metrics(replica, most_queues=most // 4)
+
+    def _of_this_process(self, replica: Replica) -> Iterator[Metric]:
+        """How it follows the log, and what it has counted there since it started."""
         vitals = self._vitals
-        replica, follower, lag = vitals.replica, vitals.follower, vitals.lag()
+        follower, lag = vitals.follower, vitals.lag()
         yield GaugeMetricFamily("peerfold_log_up", "Whether the log answers", lag is not None)
         if lag is not None:
             yield GaugeMetricFamily("peerfold_log_lag_entries", "Entries that have yet to be folded", lag)
@@ -39,29 +49,22 @@ class _Collector(Collector):
         yield CounterMetricFamily("peerfold_rejections", "Rejected entries, but for nodes' own", vitals.rejections)
         yield CounterMetricFamily("peerfold_bugs", "Entries that met a bug in the reducer", vitals.bugs)
         yield CounterMetricFamily("peerfold_digest_mismatches", "Nodes found with another digest", vitals.mismatches)
-        yield GaugeMetricFamily("peerfold_at_rest", "Whether no work is left for the next entries", replica.at_rest)
-        yield GaugeMetricFamily("peerfold_nodes", "Members of the cluster", len(replica.members))
-        states = Counter(job.state for job in replica.jobs.values())
-        jobs = GaugeMetricFamily("peerfold_jobs", "Jobs that have not ended", labels=["state"])
-        for state in JobState.RUNNING, JobState.WAITING, JobState.SCHEDULED:
-            jobs.add_metric([state.value], states[state])
-        yield jobs
-        now, most = time.time_ns() // 1_000_000, _MOST_OF_A_NODE if vitals.node else _MOST
-        yield GaugeMetricFamily(
-            "peerfold_nodes_silent", "Members that have not been heard for a lease", _silent(replica, now)
-        )
-        yield from job_metrics(replica, now, most_tasks=most)
-        yield from queue_metrics(replica, most_queues=most // 4)
 
 
-def _silent(replica: Replica, now: int) -> int:
-    """If all have died, nobody evicts them, and their workers go on counting as ready."""
-    leases = ((name, member.lease) for name, member in replica.members.items())
-    return sum(lease is not None and now - replica.beats[name].time > lease for name, lease in leases)
+def _of_cluster(replica: Replica, now: int) -> Iterator[Metric]:
+    yield GaugeMetricFamily("peerfold_at_rest", "Whether no work is left for the next entries", replica.at_rest)
+    yield GaugeMetricFamily("peerfold_nodes", "Members of the cluster", len(replica.members))
+    states = Counter(job.state for job in replica.jobs.values())
+    jobs = GaugeMetricFamily("peerfold_jobs", "Jobs that have not ended", labels=["state"])
+    for state in JobState.RUNNING, JobState.WAITING, JobState.SCHEDULED:
+        jobs.add_metric([state.value], states[state])
+    yield jobs
+    silent = silent_members(replica, now, for_whole_lease=True)
+    yield GaugeMetricFamily("peerfold_nodes_silent", "Members that have not been heard for a lease", len(silent))
 
 
 def _unclaimed(replica: Replica, node: str | None) -> int:
-    """Of one node's slots, or of all."""
+    """How many of the node's slots nobody holds. Without a node, all slots are counted."""
     jobs, schedule = replica.jobs, replica.schedule
     if node is None:
         slots = (slot for job in jobs.values() for slot in job.slots(schedule))

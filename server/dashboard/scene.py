@@ -17,6 +17,7 @@ from ...replica.limits import HEALTHY_RUN_MS
 from ...replica.state import Replica, Tally
 from ...replica.views.forecast import estimated_starts
 from ...replica.views.operations import describe_service
+from ...replica.views.silence import silent_members
 from ...replica.views.tasks import count_slots
 
 Table = dict[str, Any]
@@ -29,10 +30,14 @@ class Scene:
 
     @cached_property
     def silent(self) -> dict[str, int]:
-        """When each member was last heard whose heartbeats have stopped. What the log says of its workers is old."""
-        replica = self.replica
-        heard = ((name, member.lease, replica.beats[name].time) for name, member in replica.members.items())
-        return {name: time for name, lease, time in heard if lease and self.now - time > lease // 2}
+        """When each silent member was last heard. What the log says of its workers is out of date."""
+        return silent_members(self.replica, self.now)
+
+    @property
+    def all_silent_since(self) -> int | None:
+        """When a node was last heard, if all that send heartbeats have fallen silent."""
+        with_lease = sum(member.lease is not None for member in self.replica.members.values())
+        return max(self.silent.values()) if self.silent and len(self.silent) == with_lease else None
 
     @cached_property
     def unconfirmed(self) -> Counter[str]:
@@ -41,7 +46,7 @@ class Scene:
         return Counter(slot.job for node in self.silent for slot in by_node.get(node, ()) if claims[slot].is_serving)
 
     def ready(self, job: str) -> int:
-        """How many of its workers are, and are on nodes that are heard."""
+        """How many of its workers are ready, leaving out those on silent nodes."""
         return self.replica.tallies.get(job, Tally()).ready - self.unconfirmed[job]
 
     def wanted(self, job: Job) -> int:
@@ -60,15 +65,16 @@ class Scene:
         return held
 
     def service(self, node: str) -> Table:
-        """A hold is counted down also between entries."""
+        """The node's state, and the reason for it. The time that is left of a hold goes down between entries too."""
         if node in self.silent:
             return {"state": "silent", "reason": None}
         if node not in self.replica.operations.held:
             return describe_service(self.replica, node)
-        return describe_service(evolve(self.replica, clock=self.replica.clock + self.now - self.replica.time), node)
+        clock = self.replica.clock + self.now - self.replica.time
+        return describe_service(evolve(self.replica, clock=clock), node)
 
     def young(self, tokens: Iterable[int]) -> set[int]:
-        """Those whose workers have not yet run for long enough to count as healthy. A token is an offset."""
+        """The tokens whose workers are too new to count as healthy. A token is an offset, so they are the highest."""
         ordered = sorted(tokens)
         return set(ordered[bisect_left(ordered, True, key=self._is_young) :])
 
