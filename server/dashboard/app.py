@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from wsgiref.types import WSGIApplication
 
 from flask import Flask, request
@@ -28,10 +28,11 @@ from . import history, jobs, nodes, overview, sharing, trouble
 from .listing import MOST_ROWS, Listing
 from .scene import Scene, Table
 from .source import LiveLog, Recording, Source, wall_time
+from .trouble import Trouble
 
 THREADS = 12
 _READERS = 8
-"""Fewer than there are threads, so that a log which does not answer can't keep the page from being told so."""
+"""How many requests may read the log at once. If it does not answer, the other threads can still tell the page."""
 _PERIOD = duration(least=60_000)
 
 
@@ -41,17 +42,16 @@ def dashboard(address: Address, archive: Address | None = None) -> WSGIApplicati
     source = LiveLog(past, archive) if past.is_live else Recording(past)
     app, api = Flask(__name__), _Api(source)
     app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
-    app.add_url_rule("/discovery", view_func=api.discovery)
-    for name in _PANELS:
-        app.add_url_rule(f"/api/{name}", view_func=getattr(api, name))
+    app.add_url_rule("/discovery", "discovery", lambda: _discovery(source))
+    for name in vars(_Api):
+        if not name.startswith("_"):
+            app.add_url_rule(f"/api/{name}", view_func=getattr(api, name))
     app.register_error_handler(Error, _refuse)
     return monitoring(source.vitals, app) if isinstance(source, LiveLog) else app
 
 
-_PANELS = (
-    *("pulse", "moment", "step", "totals", "trouble", "losses", "events", "usage", "queues", "reservations"),
-    *("jobs", "job", "tasks", "revisions", "prospects", "slots", "slot", "output", "nodes", "node", "workers"),
-)
+def _discovery(source: Source) -> list[Table]:
+    return targets(source.newest().replica, port=request.args.get("port"), job=request.args.get("job"))
 
 
 def _refuse(error: Error) -> tuple[Table, int]:
@@ -84,12 +84,16 @@ def _slot() -> Slot:
 
 def _subject() -> Filter:
     if "slot" in request.args:
-        return Filter(job=_slot().job, slot=_slot())
+        slot = _slot()
+        return Filter(job=slot.job, slot=slot)
     return Filter(job=_text("job") or None, node=_text("node") or None)
 
 
 class _Api:
-    """A request is about the log's end, or else about an `offset`, and then perhaps a `time` before the next entry."""
+    """Each public method answers the route `/api/` followed by its name.
+
+    A request is about the log's end, unless it has an `offset`. It may then also have a `time` before the next entry.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source, self._readers = source, threading.BoundedSemaphore(_READERS)
@@ -111,14 +115,17 @@ class _Api:
             replica = past.at(Moment(offset))
         return Scene(replica, now=max(replica.time, _number("time") or 0), past=past)
 
-    def discovery(self) -> list[Table]:
-        return targets(self._source.newest().replica, port=request.args.get("port"), job=request.args.get("job"))
+    def _abridged(self, scene: Scene, troubles: list[Trouble]) -> list[Trouble]:
+        """As they are shown. Causes from the history are added if the log can be read now."""
+        found = list(trouble.abridged(troubles))
+        if any(each.unready_token is not None for each in found):
+            with suppress(LogError), self._reading() as past:
+                return trouble.with_causes(past, scene, found)
+        return found
 
     def pulse(self) -> Table:
+        """The page asks for this every second, to learn whether anything has happened and how fresh it is."""
         source, scene, stale = self._source, self._source.newest(), self._source.staleness()
-        are_all_silent = scene.silent and len(scene.silent) == sum(
-            bool(each.lease) for each in scene.replica.members.values()
-        )
         return source.describe() | {
             "source": source.past.source.rstrip("/").rpartition("/")[2],
             "is_live": source.past.is_live,
@@ -126,7 +133,7 @@ class _Api:
             "time": scene.replica.time,
             "now": scene.now,
             "stale": stale and stale._asdict(),
-            "all_silent_since": max(scene.silent.values()) if are_all_silent else None,
+            "all_silent_since": scene.all_silent_since,
         }
 
     def moment(self) -> Table:
@@ -140,7 +147,7 @@ class _Api:
         return {"at": format_time(time), "offset": replica.offset, "time": time}
 
     def step(self) -> Table:
-        """To an event of the page's subject. From the log's end, the step back is to the last."""
+        """Find the previous or next event of the page's subject. From the log's end, the previous one is the last."""
         with self._reading() as past:
             offset = past.offset_of(read_moment(_text("at") or None))
             end = self._source.newest().replica.offset
@@ -151,8 +158,8 @@ class _Api:
         return overview.totals(self._scene())
 
     def trouble(self) -> Table:
-        found = list(trouble.abridged(trouble.troubles(self._scene())))
-        return _listing().page(found, trouble.Trouble.described)
+        scene = self._scene()
+        return _listing().page(self._abridged(scene, trouble.troubles(scene)), Trouble.described)
 
     def losses(self) -> Table:
         scene = self._scene()
@@ -179,7 +186,10 @@ class _Api:
         return jobs.list_jobs(self._scene(), _listing())
 
     def job(self) -> Table:
-        return jobs.about_job(self._scene(), _text("job"))
+        scene, name = self._scene(), _text("job")
+        about = jobs.about_job(scene, name)
+        troubles = trouble.in_order(trouble.of_job(scene, scene.replica.jobs[name]))
+        return about | {"troubles": [each.described() for each in self._abridged(scene, troubles)]}
 
     def tasks(self) -> Table:
         return jobs.tasks_of(self._scene(), _text("job"))
@@ -194,12 +204,13 @@ class _Api:
         return jobs.slots_of(self._scene(), _text("job"), _listing())
 
     def slot(self) -> Table:
-        """Of the present, the log has nothing further on that could confirm a claim."""
+        """Only a past claim has a certainty, since that comes from the entries after it."""
         scene, slot = self._scene(), _slot()
-        found = audit.holding(scene.replica, slot)
-        if scene.replica.offset < self._source.newest().replica.offset:
+        if "offset" in request.args:
             with self._reading() as past:
                 found = audit.who(past, slot, Moment(scene.replica.offset))
+        else:
+            found = audit.holding(scene.replica, slot)
         return found | {"row": nodes.slot_row(scene, slot) if slot.job in scene.replica.jobs else None}
 
     def output(self) -> Table:

@@ -23,32 +23,37 @@ from .nodes import slot_row
 from .scene import Scene, Table
 
 _UNKNOWN = "unknown"
-"""In place of the trouble of a job that has workers on a silent node."""
+"""It is shown for a job that has workers on a silent node, and no other trouble."""
 _URGENCY = [*(kind.value for kind in trouble.Kind), _UNKNOWN, None]
 _STATES = [JobState.WAITING, JobState.RUNNING, JobState.SCHEDULED, JobState.FAILED, JobState.COMPLETED, JobState.KILLED]
 
 
 def list_jobs(scene: Scene, listing: Listing) -> Table:
     """Those in trouble come first."""
-    replica, worst = scene.replica, dict[str | None, str]()
-    for each in trouble.troubles(scene):
-        worst.setdefault(each.job, each.kind.value)
-    worst = dict.fromkeys(scene.unconfirmed, _UNKNOWN) | worst
+    replica = scene.replica
+    worst = {name: _worst_trouble(scene, job) for name, job in replica.jobs.items()}
 
     def matches(name: str, job: Job) -> bool:
         people = job.tenure.user, job.tenure.owner
-        return listing.matches(name, job.state, worst.get(name), queue_of(replica, job), *people)
+        return listing.matches(name, job.state, worst[name], queue_of(replica, job), *people)
 
     def order(name: str) -> tuple[object, ...]:
         return (
             name != listing.search,
-            _URGENCY.index(worst.get(name)),
+            _URGENCY.index(worst[name]),
             _STATES.index(replica.jobs[name].state),
             natural(name),
         )
 
     names = [name for name, job in replica.jobs.items() if not listing.search or matches(name, job)]
-    return listing.page(sorted(names, key=order), lambda name: _summary(scene, replica.jobs[name], worst.get(name)))
+    return listing.page(sorted(names, key=order), lambda name: _summary(scene, replica.jobs[name], worst[name]))
+
+
+def _worst_trouble(scene: Scene, job: Job) -> str | None:
+    kinds = {each.kind.value for each in trouble.of_job(scene, job)}
+    if job.spec.id in scene.unconfirmed:
+        kinds.add(_UNKNOWN)
+    return min(kinds, key=_URGENCY.index, default=None)
 
 
 def _summary(scene: Scene, job: Job, worst: str | None) -> Table:
@@ -77,10 +82,10 @@ def _wants(task: TaskSpec) -> str:
         workers = "a worker on each node"
     elif task.low == task.high:
         workers = f"{task.low:,} worker{'s' * (task.low > 1)}"
+    elif task.high >= UNBOUNDED:
+        workers = f"{task.low:,} or more workers"
     else:
-        workers = (
-            f"{task.low:,} or more workers" if task.high >= UNBOUNDED else f"{task.low:,} to {task.high:,} workers"
-        )
+        workers = f"{task.low:,} to {task.high:,} workers"
     needs = [
         task.resources and f"{'each ' * (task.high > 1)}with {format_amounts(task.resources)}",
         task.tags and f"on nodes tagged {' and '.join(task.tags)}",
@@ -93,11 +98,8 @@ def about_job(scene: Scene, name: str) -> Table:
     replica = scene.replica
     if (job := replica.jobs.get(name)) is None:
         raise Invalid(f"the cluster has no job {name} at this moment")
-    troubles = trouble.in_order(trouble.of_job(scene, job))
-    in_doubt = _UNKNOWN if name in scene.unconfirmed else None
-    summary, hold = _summary(scene, job, troubles[0].kind.value if troubles else in_doubt), describe_hold(replica)
+    summary, hold = _summary(scene, job, _worst_trouble(scene, job)), describe_hold(replica)
     return summary | {
-        "troubles": [each.described() for each in trouble.abridged(troubles)],
         "revision": job.deployment.revision,
         "priority": job.spec.priority,
         "limit_at": None if job.due is None else as_timestamp(replica, job.due),

@@ -1,13 +1,19 @@
 """What is wrong with a cluster, the worst first."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+from ...client.history import indexed
+from ...client.history.index.rows import mentions
+from ...client.history.moment import Past
 from ...client.notes import job_note
+from ...replica.changes import BecameUnready
 from ...replica.job_state import Job, JobState
+from ...replica.language.commands import Unready
 from ...replica.revisions import Origin
 from ...replica.rules import gates_of, reasons_of
 from ...replica.slot import Slot
@@ -51,6 +57,8 @@ class Trouble(NamedTuple):
     slot: Slot | None = None
     node: str | None = None
     since: int | None = None
+    unready_token: int | None = None
+    """The token of a worker that was ready and no longer is. Only the history has the cause: see `with_causes`."""
 
     def described(self) -> Table:
         return self._asdict() | {"kind": self.kind.value, "slot": self.slot and str(self.slot)}
@@ -76,7 +84,7 @@ def _order(trouble: Trouble) -> tuple[object, ...]:
 
 
 def abridged(found: list[Trouble]) -> Iterator[Trouble]:
-    """So that a job with a thousand crashing slots hides no other."""
+    """Keep only a few of each job's troubles of one kind, so that a thousand crashing slots hide no other job."""
     for (kind, job), group in groupby(found, key=lambda each: (each.kind, each.job)):
         alike = list(group)
         if job is None or len(alike) <= _SLOTS_OF_A_KIND + 1:
@@ -84,6 +92,26 @@ def abridged(found: list[Trouble]) -> Iterator[Trouble]:
         else:
             yield from alike[:_SLOTS_OF_A_KIND]
             yield Trouble(kind, f"and {counted(len(alike) - _SLOTS_OF_A_KIND, 'more slot')}", job=job)
+
+
+def with_causes(past: Past, scene: Scene, found: Sequence[Trouble]) -> list[Trouble]:
+    """Have each worker that is no longer ready say what its node reported, such as the message of its check."""
+    sought = {(each.slot, each.unready_token) for each in found if each.unready_token is not None}
+    causes: dict[tuple[Slot | None, int | None], str | None] = {}
+    end = scene.replica.offset + 1
+    first = max(min((token for _, token in sought), default=end), past.earliest())
+    for event, _ in indexed.read_back(past, range(first, end), mentions(Unready.name)):
+        for change in event.changes:
+            if isinstance(change, BecameUnready) and (change.slot, change.token) in sought:
+                causes[change.slot, change.token] = change.why
+        if len(causes) == len(sought):
+            break
+
+    def with_cause(trouble: Trouble) -> Trouble:
+        why = causes.get((trouble.slot, trouble.unready_token))
+        return trouble._replace(text=f"it was ready, and then {why}") if why else trouble
+
+    return list(map(with_cause, found))
 
 
 def of_node(scene: Scene, node: str) -> Iterator[Trouble]:
@@ -140,7 +168,7 @@ def _has_just_ended(scene: Scene, job: Job) -> bool:
 
 
 def _crashing(scene: Scene, job: Job) -> Iterator[Trouble]:
-    """A worker in a loop may be ready between its crashes. It is let off once it has run for a while."""
+    """A worker that keeps crashing may be ready in between. It counts as crashing until it has run for a while."""
     crashed = {slot: exits for slot, exits in job.exits.items() if exits.streak and exits.last != 0}
     ready = {slot: holder for slot in crashed if (holder := scene.replica.claims.get(slot)) and holder.ready}
     young = scene.young(holder.token for slot, holder in ready.items() if crashed[slot].streak > 1)
@@ -157,20 +185,21 @@ def _crashing(scene: Scene, job: Job) -> Iterator[Trouble]:
 
 def _unhealthy(scene: Scene, job: Job) -> Iterator[Trouble]:
     replica, tally = scene.replica, scene.replica.tallies.get(job.spec.id)
-    if tally is None or tally.claims == tally.ready + tally.items:
+    if tally is None or tally.claims == tally.ready + tally.items or not gates_of(replica).replaces_unready_workers:
         return
     for slot in job.slots(replica.schedule):
-        if (holder := replica.claims.get(slot)) and (why := _why_unhealthy(scene, job, slot, holder)):
-            yield Trouble(Kind.UNHEALTHY, why, job=slot.job, slot=slot, node=holder.node)
+        holder = replica.claims.get(slot)
+        if holder is None or not _is_unready(scene, job, slot, holder):
+            continue
+        unhealthy = partial(Trouble, Kind.UNHEALTHY, job=slot.job, slot=slot, node=holder.node)
+        if (starting := replica.starting.get(slot.job)) is None or slot not in starting:
+            yield unhealthy("it was ready, and no longer is; its history says why", unready_token=holder.token)
+        elif replica.clock - starting[slot] > job.spec.ready_timeout:
+            yield unhealthy(f"it is not ready, past its ready_timeout of {format_duration(job.spec.ready_timeout)}")
 
 
-def _why_unhealthy(scene: Scene, job: Job, slot: Slot, holder: Holder) -> str | None:
-    replica, peer = scene.replica, job.peer_of(scene.replica.schedule, slot)
+def _is_unready(scene: Scene, job: Job, slot: Slot, holder: Holder) -> bool:
+    """Whether the worker is not ready, although it is no item and the cluster has not asked it to stop."""
+    peer = job.peer_of(scene.replica.schedule, slot)
     is_stopping = holder.retired or holder.token < job.since or peer is None or peer.node != holder.node
-    if holder.ready or holder.item is not None or is_stopping or not gates_of(replica).replaces_unready_workers:
-        return None
-    if (starting := replica.starting.get(slot.job)) is None or slot not in starting:
-        return "it was ready, and no longer is; its history says why"
-    if replica.clock - starting[slot] > job.spec.ready_timeout:
-        return f"it is not ready, past its ready_timeout of {format_duration(job.spec.ready_timeout)}"
-    return None
+    return not holder.ready and holder.item is None and not is_stopping

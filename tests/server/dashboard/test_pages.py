@@ -200,6 +200,34 @@ def test_a_worker_that_is_ready_between_its_crashes_is_trouble_until_it_has_run_
     assert counts == [1, 0]
 
 
+def test_an_unhealthy_worker_is_shown_with_the_message_of_its_check(tmp_path):
+    pool, why = Recorder(), "failed its check: GET /up answered 500"
+    pool.join("n1", 2, rules=2)
+    pool.run("web", task(peers=2))
+    for number, said in enumerate([{"why": why}, {}]):
+        token = pool.replica.claims[Slot("web", "t", number)].token
+        report = {"job": "web", "task": "t", "slot": number, "token": token, **said}
+        pool.do("unready", node="n1", process=pool.replica.members["n1"].process, slots=[report])
+    with pool.served(tmp_path) as url:
+        of_cluster = json.loads(fetch(f"{url}api/trouble")[1])["rows"]
+        of_job = json.loads(fetch(f"{url}api/job?job=web")[1])["troubles"]
+    assert of_job == of_cluster
+    assert [each["text"] for each in of_job] == [
+        f"it was ready, and then {why}",
+        "it was ready, and no longer is; its history says why",
+    ]
+
+
+def test_a_claim_has_a_certainty_at_any_given_offset_even_the_last(tmp_path):
+    pool = Recorder()
+    pool.join("n1", 1, rules=2)
+    pool.run("web", task(peers=1))
+    with pool.served(tmp_path) as url:
+        present = json.loads(fetch(f"{url}api/slot?slot=web/t/0")[1])
+        last = json.loads(fetch(f"{url}api/slot?slot=web/t/0&offset={pool.replica.offset}")[1])
+    assert "certainty" not in present and "certainty" in last
+
+
 def test_a_held_node_a_stuck_drain_and_a_cluster_without_nodes_are_trouble(tmp_path):
     pool, moments = Recorder(), []
     for name in "n1", "n2", "n3":
