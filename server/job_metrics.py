@@ -36,7 +36,7 @@ def job_metrics(replica: Replica, now: int, most_tasks: int) -> Iterator[Metric]
 
 
 def _urgency(replica: Replica, job: Job) -> tuple[bool, bool, int]:
-    """Those that have run and are in trouble, the others that run, and those that have yet to; the oldest first."""
+    """Jobs that have run and are in trouble come first, then those that run well, then the rest, each by age."""
     is_running, rollout = job.state is JobState.RUNNING, job.deployment.rollout
     has_run = is_running or job.tenure.ran > 0
     is_well = is_running and not (rollout and rollout.halted) and not unavailable(replica, replica.schedule, job)
@@ -107,4 +107,6 @@ def _main_resources(replica: Replica) -> list[str]:
 
 
 def _in_base_units(resource: str, amount: int) -> float:
-    return amount << 20 if resource == MEMORY else amount if resource == PEERS else amount / WHOLE
+    if resource == MEMORY:
+        return amount << 20
+    return amount if resource == PEERS else amount / WHOLE

@@ -53,16 +53,8 @@ def _messages() -> dict[str, Any]:
     """Compiled on first use, so that no generated code can fall behind the file or the protobuf library."""
     with TemporaryDirectory() as folder:
         compiled = Path(folder, "descriptors")
-        protoc = [
-            sys.executable,
-            "-P",
-            "-m",
-            "grpc_tools.protoc",
-            "-I.",
-            f"--descriptor_set_out={compiled}",
-            PROTO.name,
-        ]
-        subprocess.run(protoc, check=True, cwd=PROTO.parent)
+        protoc = [sys.executable, "-P", "-m", "grpc_tools.protoc"]
+        subprocess.run([*protoc, "-I.", f"--descriptor_set_out={compiled}", PROTO.name], check=True, cwd=PROTO.parent)
         files = descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file
     return {name.rpartition(".")[2]: kind for name, kind in message_factory.GetMessages(list(files)).items()}
 
@@ -83,7 +75,7 @@ class GrpcServer:
         )
         try:
             self.address = self._bind(endpoint) if endpoint else self._bind_file(Path(where).absolute())
-            """With the port that it got, if it asked for 0."""
+            """Where it listens. If it asked for port 0, this has the port that it got."""
         except (RuntimeError, OSError) as error:
             self._service.close()
             why = error if isinstance(error, OSError) else "the address is in use, or can't be had here"
@@ -129,11 +121,11 @@ class GrpcServer:
 class _Service:
     def __init__(self, client: Client, token: str | None) -> None:
         self._client, self._token, self._types = client, token, _messages()
-        self._using, self._watchers = threading.Lock(), threading.Semaphore(_WATCHERS)
+        self._client_lock, self._watchers = threading.Lock(), threading.Semaphore(_WATCHERS)
         self.stopping = threading.Event()
 
     def close(self) -> None:
-        with self._using:
+        with self._client_lock:
             self._client.close()
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -153,6 +145,7 @@ class _Service:
 
     @contextmanager
     def _call(self, context: grpc.ServicerContext) -> Generator[None]:
+        """Check the caller's token, and turn the errors of the call into status codes."""
         given = str(dict(context.invocation_metadata()).get("authorization", "")).removeprefix("Bearer ")
         if not admits(self._token, given):
             context.abort(
@@ -164,7 +157,7 @@ class _Service:
             context.abort(next(code for kind, code in _CODES.items() if isinstance(error, kind)), str(error))
 
     def submit(self, request: Any, context: grpc.ServicerContext) -> Any:
-        with self._call(context), self._using:
+        with self._call(context), self._client_lock:
             try:
                 job = parse_json(request.job_json)
             except (ValueError, RecursionError) as error:
@@ -175,13 +168,14 @@ class _Service:
             return self._job(self._client.submit(Submission(read_job(table_of(job))), if_version=if_version))
 
     def kill(self, request: Any, context: grpc.ServicerContext) -> Any:
-        with self._call(context), self._using:
+        with self._call(context), self._client_lock:
             self._client.reason = request.reason
             return self._job(self._client.kill(request.job))
 
     def status(self, request: Any, context: grpc.ServicerContext) -> Any:
         with self._call(context):
-            view = (replica := self._replica()).to_dict()
+            replica = self._replica()
+            view = replica.to_dict()
             jobs = [find_job(replica, request.job)] if request.job else replica.jobs.values()
             return self._types["Cluster"](
                 **_part(view, "offset", "time", "digest", "at_rest"),
@@ -214,7 +208,7 @@ class _Service:
                 yield self._types["EndpointList"](**found)
 
     def _replica(self) -> Replica:
-        with self._using:
+        with self._client_lock:
             return self._client.replica()
 
     @contextmanager

@@ -26,7 +26,7 @@ def answer(respond: StartResponse, status: str, text: str, *headers: tuple[str, 
 def serve(
     app: WSGIApplication, endpoint: Endpoint, token: str | None, hosts: Collection[str] = (), threads: int = 4
 ) -> Endpoint:
-    """In threads that end with the process. Returns where it listens."""
+    """Serve the app in threads that end with the process. Returns where it listens."""
     check_token(token, endpoint)
     names = {name.lower() for name in ("localhost", endpoint.host, socket.gethostname(), socket.getfqdn(), *hosts)}
     try:
@@ -58,7 +58,7 @@ def _guarded(app: WSGIApplication, token: str | None, names: Collection[str]) ->
 
 
 def _is_ours(header: str, names: Collection[str]) -> bool:
-    """A foreign page can point a name of its own at this address, but can't make an address its name."""
+    """This guards against DNS rebinding. That needs a foreign name, so any IP address is accepted."""
     try:
         host = urlsplit(f"//{header}").hostname or ""
     except ValueError:

@@ -21,7 +21,7 @@ from .scene import Scene, Table
 
 _CHANGES_SHOWN, _LOSSES_SHOWN, _MOVES_SHOWN = 12, 10, 20
 _MOST_CHANGES = 2000
-"""Of the event that is asked for by its offset."""
+"""How many changes are shown of the event that is asked for by its offset."""
 _LOSS_SHOWN_FOR = TIME_UNITS["d"]
 
 
@@ -57,7 +57,7 @@ def neighbour(past: Past, wanted: Filter, offset: int, end: int, *, is_later: bo
 
 
 def _offsets_of_last(past: Past, scene: Scene, period: int) -> range:
-    """It may begin a hundredth of the period sooner, so that the search for its start is the same as last time."""
+    """The start is rounded down to a hundredth of the period, so that requests in a row search for the same time."""
     start = scene.now - period
     first = max(_first_offset_from(past, start - start % (period // 100)), past.earliest())
     return range(min(first, scene.replica.offset + 1), scene.replica.offset + 1)
@@ -71,7 +71,7 @@ def _first_offset_from(past: Past, time: int) -> int:
 
 
 def _trimmed_within(past: Past, offsets: range) -> int | None:
-    """The time before which the log has nothing, if that has cut them short."""
+    """If a trim has cut these offsets short, the time before which the log has nothing."""
     earliest = past.earliest()
     return past.time_at(earliest - 1) if earliest and offsets.start <= earliest else None
 

@@ -69,7 +69,7 @@ def about_node(scene: Scene, name: str) -> Table:
 
 
 def workers_on(scene: Scene, name: str, listing: Listing) -> Table:
-    """With those that have lost their peer, and have yet to stop."""
+    """They include the workers that have lost their peer, and have yet to stop."""
     replica, schedule = scene.replica, scene.replica.schedule
     placed = schedule.fleet.workers_on(name) if name in schedule.fleet.rows else ()
     slots = {*(slot_of(schedule, worker) for worker in placed), *replica.claims_by_node.get(name, ())}

@@ -6,7 +6,7 @@ from ...replica.views.sharing import describe_queues, describe_reservation, next
 from ...scheduler.model.machine import PEERS
 from ...scheduler.model.quantities import TIME_UNITS, format_amounts, format_duration, format_quantity
 from ...scheduler.model.queues import ROOT
-from ...scheduler.planning.planner import Span
+from ...scheduler.planning.planner import Plan, Span
 from .charts import Charts
 from .listing import Listing, natural
 from .scene import Scene, Table
@@ -38,7 +38,7 @@ def list_queues(scene: Scene, listing: Listing) -> Table:
 
 
 def _use_of(queue: Table, resource: str, capacity: int) -> Table:
-    """Its parts are of the whole cluster."""
+    """Its `parts` are fractions of what the whole cluster has."""
     amounts = {"usage": 0} | {key: queue[key][resource] for key in _WORDS if resource in queue[key]}
     return {
         "resource": resource,
@@ -62,14 +62,7 @@ def list_reservations(scene: Scene, listing: Listing) -> Table:
             "more_spans": max(0, len(plan.spans) - _SPANS_LISTED),
         }
 
-    # One that repeats is charted at least twice, and for at least a day.
-    ends = (
-        max(scene.now, plan.spans[0].start) + max(2 * plan.period, TIME_UNITS["d"])
-        if plan.period
-        else plan.spans[-1].end
-        for plan in plans.values()
-    )
-    end = max(ends, default=scene.now)
+    end = max((_charted_until(plan, scene.now) for plan in plans.values()), default=scene.now)
     charts = Charts(scene.now, end)
     for name, plan in plans.items():
         for span in islice(plan.repeated(scene.now, end), _SPANS_CHARTED):
@@ -77,6 +70,13 @@ def list_reservations(scene: Scene, listing: Listing) -> Table:
             charts.add(name, span.end, dict(span.resources), sign=-1)
     names = sorted(plans, key=lambda name: (plans[name].spans[0].start, natural(name)))
     return listing.page(names, row) | {"charts": charts.described(replica)}
+
+
+def _charted_until(plan: Plan, now: int) -> int:
+    """A plan that repeats is charted at least twice, and for at least a day."""
+    if not plan.period:
+        return plan.spans[-1].end
+    return max(now, plan.spans[0].start) + max(2 * plan.period, TIME_UNITS["d"])
 
 
 def _described(span: Span) -> Table:

@@ -22,7 +22,7 @@ logger = logging.getLogger("peerfold")
 _RETRY_SECONDS = 2
 _PROMPT_SECONDS = 1.5
 _FAR_BEHIND = 2000
-"""Entries. The largest cluster writes as many in several seconds."""
+"""In entries. The largest cluster writes this many in several seconds."""
 
 
 def wall_time() -> int:
@@ -44,7 +44,7 @@ class Source(Protocol):
         ...
 
     def describe(self) -> dict[str, Any]:
-        """With a `version` that differs after every event, and a `reading` that does if the log is read afresh."""
+        """Its `version` changes with every event, and its `reading` whenever the log is read afresh."""
         ...
 
     def check_readable(self) -> None:
