@@ -124,11 +124,10 @@ def parse_task(text: str) -> tuple[str, str]:
 
 
 def parse_slot(text: str) -> tuple[str, str, int]:
-    match text.split("/"):
-        case [job, task, slot] if job and task and slot.isdecimal():
-            return job, task, count("SLOT", slot)
-        case _:
-            raise typer.BadParameter(f"{text!r} is not of the form JOB/TASK/SLOT, as in crawl/fetch/17")
+    from ..replica.language import units
+
+    with blaming("SLOT"):
+        return units.parse_slot(text)
 
 
 def parse_slots(text: str) -> tuple[str, str | None, int | None]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...client.lookup import crashing
 from ...client.notes import failure_lines, hold_note, items_note, job_note, schedule_note, start_note
+from ...replica.views.silence import is_silent
 from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration, format_quantity
 from .grid import print_table
 from .terminal import say
@@ -86,7 +87,7 @@ def node_note(node: dict[str, Any]) -> str:
 def print_silences(nodes: dict[str, Any], now: int) -> None:
     """A node counts as ready until it is evicted, and if all have died, nobody evicts them."""
     for name, node in nodes.items():
-        if node["lease"] and (silence := now - node["heard"]) > node["lease"] // 2:
+        if node["lease"] and is_silent(silence := now - node["heard"], node["lease"]):
             say(f"{name}: no heartbeat for {roughly(silence)}, of a lease of {format_duration(node['lease'])}")
 
 

@@ -9,6 +9,7 @@ from typing import cast
 from ...scheduler.model.machine import GPU, PEERS, WHOLE, Resources
 from ...scheduler.model.quantities import CPU, MEMORY, TIME_UNITS, format_duration, format_quantity
 from .. import limits
+from ..slot import Slot
 from .schema import COUNT, NAME, Invalid, Kind, Plain, shown, table_of
 
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
@@ -31,6 +32,14 @@ def parse_count(digits: str) -> int:
     if not digits.isdecimal() or len(digits) > _LONGEST_COUNT:
         raise Invalid(f"{shown(digits)} is no whole number of at most {_LONGEST_COUNT} digits")
     return COUNT.read(int(digits))
+
+
+def parse_slot(text: str) -> Slot:
+    match text.split("/"):
+        case [job, task, number] if job and task and number.isdecimal():
+            return Slot(job, task, parse_count(number))
+        case _:
+            raise Invalid(f"{shown(text)} is not of the form JOB/TASK/SLOT, as in crawl/fetch/17")
 
 
 def parse_duration(value: object) -> int:

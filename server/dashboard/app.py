@@ -17,8 +17,7 @@ from ...client.output.request import Request
 from ...errors import Error
 from ...log.address import Address
 from ...log.protocol import LogError
-from ...replica.language.schema import Invalid, shown
-from ...replica.language.units import duration, parse_count
+from ...replica.language.units import duration, parse_count, parse_slot
 from ...replica.slot import Slot
 from ...replica.views.events import Filter
 from ...scheduler.model.quantities import format_time
@@ -75,11 +74,7 @@ def _listing() -> Listing:
 
 
 def _slot() -> Slot:
-    match _text("slot").split("/"):
-        case [job, task, number] if number.isdecimal():
-            return Slot(job, task, parse_count(number))
-        case _:
-            raise Invalid(f"{shown(_text('slot'))} is not of the form JOB/TASK/SLOT")
+    return parse_slot(_text("slot"))
 
 
 def _subject() -> Filter:
