@@ -31,6 +31,9 @@ def logs(
     log: LogOption,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing what comes.")] = False,
     previous: Annotated[bool, typer.Option("--previous", help="Of a slot's run before the latest.")] = False,
+    tail: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Begin with only the last N lines of each slot.")
+    ] = None,
     token: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Of the run with this token, if the output is shared.")
     ] = None,
@@ -58,7 +61,15 @@ def logs(
     if previous and (number is None or token is not None):
         raise typer.BadParameter("it takes one slot, as in JOB/TASK/SLOT, and no --token", param_hint="--previous")
     request = Request(
-        job=job, task=task, number=number, item=item, token=token, previous=previous, follow=follow, data_dir=data_dir
+        job=job,
+        task=task,
+        number=number,
+        item=item,
+        token=token,
+        previous=previous,
+        follow=follow,
+        tail=tail,
+        data_dir=data_dir,
     )
     with closing(open_log(log)) as opened:
         print_chunks(reading.read(Connection(opened), request))

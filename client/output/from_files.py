@@ -12,6 +12,7 @@ from ..connection import Connection
 from ..errors import NoOutput
 from ..lookup import find_job
 from . import files, items
+from .backlog import Backlog
 from .labels import Chunk, labelled, slot_label
 from .request import Request
 
@@ -26,7 +27,8 @@ def read(connection: Connection, request: Request) -> Iterator[bytes]:
         return labelled(_of_job(connection, request, job))
     if request.follow:
         raise NoOutput('only with output = "shared" can one item be followed; leave out --follow')
-    return iter([items.read_item(replica, connection.log.address, job, request.task, request.item, request.data_dir)])
+    output = items.read_item(replica, connection.log.address, job, request.task, request.item, request.data_dir)
+    return (data for _, data in Backlog[int](request.tail).shorten([(request.item, output)]))
 
 
 def of_slot(connection: Connection, request: Request, slot: Slot, since: float = 0) -> Iterator[bytes]:
@@ -35,8 +37,13 @@ def of_slot(connection: Connection, request: Request, slot: Slot, since: float =
     path, node = files.locate(replica, connection.log.address, slot, previous=request.previous, given=request.data_dir)
     if request.previous and not path.exists():
         raise NoOutput(f"node {node} has no earlier run of {slot}")
+    backlog = Backlog[Slot](request.tail)
+
+    def read_on() -> Iterator[bytes]:
+        return (data for _, data in backlog.shorten((slot, data) for data in tail.read()))
+
     with closing(files.Tail(path, since)) as tail:
-        chunks = request.polled(tail.read, lambda: _has_left(connection.replica(), slot, node))
+        chunks = request.polled(read_on, lambda: _has_left(connection.replica(), slot, node))
         job = replica.jobs.get(slot.job)
         yield from items.with_items(chunks, job) if job and slot.task in job.arrays else chunks
 
@@ -54,8 +61,9 @@ def _of_job(connection: Connection, request: Request, job: Job) -> Iterator[Chun
     """The latest run of each slot."""
     tails: dict[Path, files.Tail] = {}
     elsewhere: dict[Slot, NoOutput] = {}
+    backlog = Backlog[Slot](request.tail)
 
-    def read_all() -> Iterator[Chunk]:
+    def read_all() -> Iterator[tuple[Slot, bytes]]:
         replica = connection.replica()
         for slot in sorted(filter(request.covers, _started(replica, request.job))):
             try:
@@ -67,10 +75,13 @@ def _of_job(connection: Connection, request: Request, job: Job) -> Iterator[Chun
                 tails[path] = stack.enter_context(closing(files.Tail(path)))
             chunks = tails[path].read() if request.follow else files.read(path)
             shown = items.with_items(chunks, job) if slot.task in job.arrays else chunks
-            yield from (Chunk(slot=slot, label=slot_label(slot), data=data) for data in shown)
+            yield from ((slot, data) for data in shown)
 
     with ExitStack() as stack:
-        yield from request.polled(read_all, lambda: request.is_over(connection.replica()))
+        for slot, data in request.polled(
+            lambda: backlog.shorten(read_all()), lambda: request.is_over(connection.replica())
+        ):
+            yield Chunk(slot=slot, label=slot_label(slot), data=data)
     if elsewhere:
         others = f", and likewise {counted(len(elsewhere) - 1, 'more slot')}" if len(elsewhere) > 1 else ""
         raise NoOutput(f'{next(iter(elsewhere.values()))}{others}. With output = "shared", any machine can read it')

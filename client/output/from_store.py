@@ -9,6 +9,7 @@ from ...replica.slot import Slot
 from ...replica.state import Replica
 from ..connection import Connection
 from ..errors import NoOutput
+from .backlog import Backlog
 from .items import array_with, has_item
 from .labels import Chunk, labelled, slot_label
 from .request import Request
@@ -71,10 +72,12 @@ def _runs(connection: Connection, reader: Reader, request: Request) -> Iterator[
     if not has_found and (request.previous or request.is_over(replica)):
         _complain_of_nothing(request, job)
 
+    backlog = Backlog[Run](request.tail, slot_of=lambda run: run.slot)
+
     def read_on() -> Iterator[tuple[Run, bytes]]:
         if request.follow:
             reader.find(wanted)
-        return reader.read()
+        return backlog.shorten(reader.read())
 
     yield from request.polled(read_on, is_over=lambda: request.is_over(connection.replica()))
 

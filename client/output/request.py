@@ -26,6 +26,8 @@ class Request(NamedTuple):
     token: int | None = None
     previous: bool = False
     follow: bool = False
+    tail: int | None = None
+    """How many of each slot's last lines to begin with. By default all."""
     data_dir: Path | None = None
     deadline: float = math.inf
     """By `time.monotonic`, when to stop following."""
