@@ -47,12 +47,12 @@ class Onlooker:
                 complain(f"offset {step.entry.offset} was rejected: {step.rejected}")
 
 
-def open_past(log: str, archive: Path | None) -> Past:
+def open_past(log: str, archive: Path | None, *, reads_events: bool = True) -> Past:
     """In a file, an entry that holds no command is likely a typo. In a live log it is old news."""
     from ..client.history.moment import Past
     from ..log.address import is_export
 
-    return Past(log, archive, Onlooker() if is_export(log) else with_progress)
+    return Past(log, archive, Onlooker() if is_export(log) else with_progress, reads_events=reads_events)
 
 
 def note_trimming(past: Past) -> int:
@@ -62,7 +62,7 @@ def note_trimming(past: Past) -> int:
 
 
 def replica_at(log: str, at: str | None, archive: Path | None) -> Replica:
-    with open_past(log, archive) as past:
+    with open_past(log, archive, reads_events=False) as past:
         return past.at(moment("--at", at))
 
 

@@ -34,10 +34,10 @@ _Part = Block | Listed | _Gap
 def offsets_between(past: Past, since: Moment, until: Moment = END) -> range:
     """Those of the entries that `Past.between` would fold. It is refused for the same reasons."""
     before = past.offset_before(since)  # first, since the log may grow meanwhile
-    last = past.reach(past.offset_of(until)).offset
+    last = past.up_to(past.offset_of(until), may_be_restored=True).offset
     before = last if before is None else before
     if not past.earliest() - 1 <= before <= last:
-        past.at(Moment(before))  # it says why if the log does not have that
+        past.before(since)  # this raises, with the reason, if the log does not have that moment
         if before > last:
             raise Invalid("the stretch ends before it begins")
     return range(before + 1, last + 1)

@@ -1,4 +1,7 @@
-"""Any moment of a log, reached from the nearest snapshot or checkpoint."""
+"""Any moment of a log, reached by folding from the nearest snapshot or checkpoint.
+
+A snapshot is stored beside the log or in its archive. A checkpoint is a replica that this process has kept in memory.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ import os
 import threading
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -21,19 +25,20 @@ from ...replica.reducer import Step
 from ...replica.state import Replica
 from ...scheduler.model.quantities import format_time
 from .. import snapshots
+from ..errors import NeedsArchive
 from ..follower import Follower
 from .archive import Archive
 from .cache import CHECKPOINT_INTERVAL, Cache
 from .index.block import Block, Indexer
-from .replay import fold, lines, log_lines, read_entry
+from .replay import fold, last_replica, lines, log_lines, read_entry
 
 Meter = Callable[[Iterable[Step]], Iterable[Step]]
 """Sees the steps of each fold go by, to show progress."""
 
 _NEAR = 1024
-"""So many entries are folded sooner than a snapshot is found."""
+"""Folding this many entries is quicker than finding a snapshot."""
 _CHECKPOINTS, _CHECKPOINTS_OF_A_FILE = 12, 128
-"""Those of a file come of one fold, and share most of their memory. Those from different snapshots share none."""
+"""How many to keep. A file's come from one fold and share most of their memory, so it can have more."""
 
 
 class Moment(NamedTuple):
@@ -47,10 +52,16 @@ END = Moment()
 
 
 class Past:
-    """Reads a live log, a `.jsonl` file or an archive. Threads may share it: each has its own connection."""
+    """Reads a live log, a `.jsonl` file or an archive. Threads may share it: each has its own connection.
 
-    def __init__(self, source: Address, archive: Address | None = None, meter: Meter = iter) -> None:
-        self.source, self._meter = os.fspath(source), meter
+    It indexes whatever it folds, so that a question about events need not fold the same entries again. A caller that
+    only wants replicas saves that work by turning off `reads_events`.
+    """
+
+    def __init__(
+        self, source: Address, archive: Address | None = None, meter: Meter = iter, *, reads_events: bool = True
+    ) -> None:
+        self.source, self._meter, self._reads_events = os.fspath(source), meter, reads_events
         is_archive = Path(self.source).is_dir()
         self.is_file = is_export(self.source) and not is_archive
         self.is_live = not (is_archive or self.is_file)
@@ -61,7 +72,7 @@ class Past:
         self._logs: dict[int, Log] = {}
         """By thread."""
         self._peaks: dict[int, int] = {}
-        """By offset, the timestamps that the next entry was found to go back from."""
+        """The offset and timestamp of each entry of a file after which the timestamps go back."""
 
     def __enter__(self) -> Past:
         return self
@@ -87,22 +98,46 @@ class Past:
 
     def at(self, moment: Moment = END) -> Replica:
         """The replica after the last entry that is no later than this."""
-        offset = self.offset_of(moment)
-        replica = self.up_to(offset)
+        with self._asking_for(moment):
+            offset = self.offset_of(moment)
+            replica = self.up_to(offset)
         if offset is not None and replica.offset < offset:
             end = "is empty" if replica.offset < 0 else f"ends at offset {replica.offset}"
             raise Invalid(f"there is no such offset: the log {end}")
         return replica
 
-    def up_to(self, offset: int | None) -> Replica:
-        """The replica at this offset, or at the log's end if that comes first."""
-        indexer = Indexer(self.start_before(offset))
-        deque(self.blocks(indexer, offset), maxlen=0)
-        return indexer.replica
+    def up_to(self, offset: int | None, *, may_be_restored: bool = False) -> Replica:
+        """The replica at this offset, or at the log's end if that comes first.
+
+        A log that was restored from a backup, and not yet recovered, ends before its newest snapshot. Asking for its
+        end raises `Diverged`, unless the caller allows that it `may_be_restored`.
+        """
+        if offset is None and may_be_restored and self.is_live:
+            offset = self.log.bounds().stop - 1
+        with self._asking_for(Moment(offset)):
+            start = self.start_before(offset)
+            if not self._reads_events:
+                return last_replica(self._fold_with_checkpoints(start, offset), start)
+            indexer = Indexer(start)
+            deque(self.blocks(indexer, offset), maxlen=0)
+            return indexer.replica
 
     def before(self, moment: Moment) -> Replica:
         """The replica before the first entry that is no earlier than this."""
-        return self.at(Moment(self.offset_before(moment)))
+        with self._asking_for(moment):
+            return self.at(Moment(self.offset_before(moment)))
+
+    @contextmanager
+    def _asking_for(self, moment: Moment) -> Generator[None]:
+        """A fold that needs trimmed entries fails at its first one. Name the moment that was asked for instead."""
+        try:
+            yield
+        except NeedsArchive:
+            if moment == END:
+                raise
+            asked = f"offset {moment.offset}" if moment.time is None else format_time(moment.time)
+            problem = f"{self.source} has been trimmed up to offset {self.log.bounds().start}"
+            raise NeedsArchive(f"{problem}; for {asked}, give its archive with --archive") from None
 
     def after(self, replica: Replica, until: int | None = None) -> Iterable[Step]:
         """The steps that follow it, up to an offset or the log's present end."""
@@ -111,17 +146,23 @@ class Past:
         entries = self._lines_after(replica)
         return self._meter(fold(replica, takewhile(lambda line: until is None or line[0].offset <= until, entries)))
 
+    def _fold_with_checkpoints(self, replica: Replica, until: int | None) -> Iterator[Step]:
+        """As `after`, but it leaves replicas in the cache from which later questions can start."""
+        for step in self.after(replica, until):
+            if self.is_file and step.entry.time < replica.time:
+                self._peaks[replica.offset] = replica.time
+            replica = step.replica
+            if replica.offset % CHECKPOINT_INTERVAL == 0:
+                self.cache.add_checkpoint(replica)
+            yield step
+        self.cache.add_checkpoint(replica)
+
     def blocks(self, indexer: Indexer, until: int | None) -> Iterator[Block]:
-        """Fold on from the indexer's replica, and leave what comes of that in the cache."""
-        for step in self.after(indexer.replica, until):
-            if self.is_file and step.entry.time < indexer.replica.time:
-                self._peaks[indexer.replica.offset] = indexer.replica.time
-            if step.entry.offset % CHECKPOINT_INTERVAL == 0:
-                self.cache.add_checkpoint(step.replica)
+        """Fold on from the indexer's replica, and yield the blocks of the index that this makes. They are cached."""
+        for step in self._fold_with_checkpoints(indexer.replica, until):
             if block := indexer.note(step):
                 self.cache.add_block(block)
                 yield block
-        self.cache.add_checkpoint(indexer.replica)
         if block := indexer.cut():
             self.cache.add_block(block)
             yield block
@@ -148,10 +189,6 @@ class Past:
         is_in_the_log = self.is_live and offset in self.log.bounds()
         return read_entry(self.log, offset).time if is_in_the_log else self.up_to(offset).time
 
-    def reach(self, last: int | None) -> Replica:
-        """As `up_to`, but also in a log that has gone back behind its newest snapshot, and has yet to be recovered."""
-        return self.up_to(self.log.bounds().stop - 1 if last is None and self.is_live else last)
-
     def earliest(self) -> int:
         """The first offset whose step can be had. A trimmed log has a snapshot at its first entry, and none before."""
         start = self.log.bounds().start if self.is_live and not self.archive else 0
@@ -161,20 +198,24 @@ class Past:
         """Of the last entry that is no later than this. None stands for the log's end."""
         if moment.time is None:
             return moment.offset
-        if (offset := self._last_until(moment.time)) < 0:
+        with self._asking_for(moment):
+            offset = self._last_until(moment.time)
+        if offset < 0:
             raise Invalid(f"the log has no entry as early as {format_time(moment.time)}")
         return offset
 
     def offset_before(self, moment: Moment) -> int | None:
         """Of the last entry that is earlier than this, or -1. None stands for the log's end."""
         if moment.time is not None:
-            return self._last_until(moment.time - 1)
+            with self._asking_for(moment):
+                return self._last_until(moment.time - 1)
         return None if moment.offset is None else moment.offset - 1
 
     def _last_until(self, time: int) -> int:
-        """Where timestamps have leapt back, more than one entry is the last before a later one.
+        """The offset of the last entry that is no later than this time, or -1.
 
-        In a file this finds the first of them, and elsewhere any.
+        If timestamps have gone back, they pass that time more than once. In a file this finds the first such place,
+        and elsewhere any of them.
         """
         if self.is_live and (offset := self._search_the_log(time)) is not None:
             return offset
@@ -192,7 +233,7 @@ class Past:
         return first_later - 1 if first_later > bounds.start else None
 
     def _replica_by(self, time: int) -> Replica | None:
-        """One that is no later, from which to read on."""
+        """A replica that is no later than this time, from which to read on."""
         if self.archive:
             return self.archive.replica_before(self.archive.last_segment_begun_by(time) - 1)
         later_peak = min((offset for offset, peak in self._peaks.copy().items() if peak > time), default=math.inf)

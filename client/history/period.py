@@ -41,7 +41,7 @@ def read_period(
         return Period(since=None, until=None, accounts=[], replica=before)
     ledger, began = _ledger_at(past, before, needs_from), _edge(before, first, since.time if since else before.time)
     ledger.begin_period(began.clock)
-    replica = past.reach(last)
+    replica = past.up_to(last, may_be_restored=True)
     _note(ledger, past, range(before.offset + 1, replica.offset + 1))
 
     ended = _Edge(replica.time, replica.clock)
