@@ -22,7 +22,7 @@ from ..options import (
 )
 from ..sending import Table, Wait, answer, connect, has_state, print_plan, tell_of_code
 from ..show.terminal import print_json, say
-from ..show.warnings import warn_of_unfilled, warn_of_unoffered
+from ..show.warnings import warn_of_job
 
 if TYPE_CHECKING:
     from ...client.client import Client
@@ -64,8 +64,7 @@ def submit(
         earlier = (replica := client.replica()).jobs.get(spec.id)
         tell_of_code(submission, dry_run=dry_run)
         found = client.submit(submission, if_version=if_version, dry_run=dry_run)
-        warn_of_unoffered(replica, (task.resources for task in spec.tasks))
-        warn_of_unfilled(replica, spec)
+        warn_of_job(replica, spec)
         updates = earlier is not None and not earlier.state.has_ended
         is_the_same = earlier is not None and earlier.deployment.revision == found.get("revision")
         tell = _revised("unchanged" if is_the_same else "updated") if updates else report
@@ -83,8 +82,7 @@ def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
         earlier = (replica := client.replica()).jobs.get(spec.id)
         tell_of_code(submission, dry_run=True)
         found = client.submit(submission, dry_run=True)
-    warn_of_unoffered(replica, (task.resources for task in spec.tasks))
-    warn_of_unfilled(replica, spec)
+    warn_of_job(replica, spec)
     found["revision"] = earlier.deployment.revision if earlier and not earlier.state.has_ended else 0
     if as_json:
         print_json(found)

@@ -13,7 +13,7 @@ import typer
 from ..options import LogOption, ReasonOption, listed, pairs, seconds
 from ..sending import Table, tell_of_code
 from ..show.terminal import complain, say
-from ..show.warnings import warn_of_unfilled, warn_of_unoffered
+from ..show.warnings import warn_of_job
 
 if TYPE_CHECKING:
     from ...client.submission import Submission
@@ -112,19 +112,19 @@ def run(
             signal.signal(number, signal.default_int_handler)
     with closing(open_log(log)) as opened:
         client, since = Client(connection := Connection(opened), reason), time.time()
-        if code and output is None and client.replica().settings.output is None:
+        before = client.replica()
+        if code and output is None and before.settings.output is None:
             # Whoever sends code is likely to be on another machine.
             submission = submission._replace(spec=evolve(submission.spec, output=OutputMode.SHARED))
         tell_of_code(submission, dry_run=False)
-        found, spec = client.submit(submission, if_version=0), submission.spec
-        warn_of_unoffered(replica := client.replica(), [spec.tasks[0].resources])
-        warn_of_unfilled(replica, spec)
+        found = client.submit(submission, if_version=0)
+        warn_of_job(before, submission.spec)
         if found["state"] == "waiting":
             complain(f"{name} is waiting: {found['reason']}")
         if detach and found["state"] != "failed":
             say(name)
             return
-        attend(client, connection, replica.jobs[name].spec, since, limit)
+        attend(client, connection, client.replica().jobs[name].spec, since, limit)
 
 
 def _checked(job: Table, log: str) -> Submission:

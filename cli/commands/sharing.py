@@ -8,7 +8,7 @@ import typer
 from ..options import DryRunOption, JsonOption, LogOption, ReasonOption
 from ..sending import Table, answer, connect
 from ..show.terminal import print_json, say
-from ..show.warnings import warn_of_unoffered
+from ..show.warnings import warn_of_guarantees, warn_of_unoffered
 
 
 def configure(
@@ -57,8 +57,12 @@ def reserve(
     spec = read_reservation(file)
     with connect(log, reason) as client:
         reserved = client.reserve(RESERVATION.write(spec), update=update, dry_run=dry_run)
-    print_json(reserved) if as_json else print_reservations({spec.id: reserved})
-    if dry_run and not as_json:
+        warn_of_guarantees(client.replica(), reserved)
+    if as_json:
+        print_json(reserved)
+        return
+    print_reservations({spec.id: reserved})
+    if dry_run:
         say("nothing was reserved")
 
 

@@ -146,7 +146,7 @@ def test_names_from_a_log_stay_text_in_the_terminal(tmp_path):
 
 def test_a_misspelt_resource_and_a_crash_loop_are_pointed_out(cluster):
     cluster.join("n1")
-    done = cluster.peerfold("plan", job_file(cluster.folder, task(resources={"memroy": "1Gi"})))
+    done = cluster.peerfold("plan", job_file(cluster.folder, task(peers=1, resources={"memroy": "1Gi"})))
     assert done.stderr == "peerfold: warning: no node offers 'memroy'; did you mean 'memory'?\n"
     cluster.peerfold("submit", path := job_file(cluster.folder, task(peers=1, command=["false"])))
     wait_until(lambda: cluster.client.status()["jobs"]["job"]["exits"], "it has crashed")

@@ -159,7 +159,9 @@ def test_a_mistake_of_usage_is_named(tmp_path, arguments, words):
 def test_replacing_the_job_of_another_user_warns(tmp_path, monkeypatch, rules):
     def submitting(user, priority, *options, command="submit"):
         monkeypatch.setenv("PEERFOLD_USER", user)
-        (path := tmp_path / "job.json").write_text(json.dumps({"id": "train", "priority": priority, "tasks": [task()]}))
+        (path := tmp_path / "job.json").write_text(
+            json.dumps({"id": "train", "priority": priority, "tasks": [task(peers=1)]})
+        )
         return typed(command, path, "--log", log, *options)
 
     peerfold.init(log := tmp_path / "log.db", rules=rules)
