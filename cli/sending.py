@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,6 +53,7 @@ def answer(found: Table, tell: Callable[[Table], None], as_json: bool, dry_run: 
 
 
 def print_plan(plan: Table) -> None:
+    from ..replica.language.item_ranges import format_ranges, ranges_of
     from .show.grid import print_table
     from .show.job_tables import field_value
 
@@ -62,14 +63,15 @@ def print_plan(plan: Table) -> None:
             ([each["field"], field_value(each["from"]), field_value(each["to"])] for each in plan["fields"]),
         )
         print()
+
+    def group(worker: Table) -> tuple[str, ...]:
+        return f"{worker['job']}/{worker['task']}", worker.get("node", "in place"), worker.get("cause", "")
+
     rows: list[tuple[str, ...]] = []
     for verb in "stop", "start", "restart":
-
-        def group(worker: Table) -> tuple[str, ...]:
-            return f"{worker['job']}/{worker['task']}", worker.get("node", "in place"), worker.get("cause", "")
-
         for (task, node, cause), workers in groupby(sorted(plan[verb], key=group), group):
-            rows.append((verb, task, ranges(worker["slot"] for worker in workers), node, cause))
+            slots = format_ranges(ranges_of(worker["slot"] for worker in workers))
+            rows.append((verb, task, slots, node, cause))
     if rows:
         print_table(["WOULD", "TASK", "SLOTS", "NODE", "CAUSE"], rows)
     else:
@@ -80,11 +82,3 @@ def print_plan(plan: Table) -> None:
         say(f"the drain of {node} would wait: {reason}")
     for warning in plan["warnings"]:
         say(f"warning: {warning}")
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """As in `0-3,7`."""
-    runs = (
-        [number for _, number in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda at: at[1] - at[0])
-    )
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
