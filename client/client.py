@@ -30,7 +30,8 @@ from .files import spelling
 from .files.specs import Written, read_reservation, read_settings
 from .follower import Follower
 from .identity import signed
-from .lookup import about_job, about_node, about_revisions, about_slots, as_deployed, crashing, find_job
+from .lookup import about_job, about_node, about_revisions, about_slots, as_deployed, find_job
+from .notes import crash_note
 from .retrying import job_to_retry
 from .submission import Submission, provide_for, read_submission, require_output_store
 from .takeover import takeover
@@ -137,7 +138,7 @@ class Client:
         if not is_over(replica):
             unready = found["unavailable"] and f"{found['unavailable']} of its slots are not ready"
             unplaced = found["unplaced"] and f"{len(found['unplaced'])} have no peer"
-            why = "; ".join(filter(None, [found["reason"] or unready, unplaced, crashing(found)]))
+            why = "; ".join(filter(None, [found["reason"] or unready, unplaced, crash_note(job, found["crashing"])]))
             raise TimeoutError(f"job {job} is still {found['state']} after {timeout:g} s" + (f": {why}" if why else ""))
         return found
 

@@ -13,7 +13,7 @@ from ..replica.views.forecast import estimated_starts
 from ..replica.views.operations import describe_service
 from ..replica.views.revisions import as_submitted, describe_revisions
 from ..replica.views.slots import describe_slots
-from ..scheduler.model.quantities import counted
+from .crashes import TimeAt, crashing_slots
 from .errors import UnknownJob
 from .outlook import next_run
 
@@ -24,16 +24,20 @@ def find_job(replica: Replica, job: str) -> Job:
     return found
 
 
-def about_job(replica: Replica, job: str) -> dict[str, Any]:
+def about_job(replica: Replica, job: str, time_at: TimeAt | None = None) -> dict[str, Any]:
     found = {"id": job, **describe_job(replica, find_job(replica, job), reasons_of(replica))}
     if found["state"] == "waiting" and not found["waits_for"] and replica.has_work_left:
         found["reason"] = f"the cluster is not at rest, and may yet start it; so far: {found['reason']}"
-    return found | {"at_rest": replica.at_rest, "next_run": next_run(replica, replica.jobs[job])}
+    return found | {
+        "at_rest": replica.at_rest,
+        "next_run": next_run(replica, replica.jobs[job]),
+        "crashing": crashing_slots(replica, replica.jobs[job], time_at),
+    }
 
 
-def about_prospects(replica: Replica, job: str) -> dict[str, Any]:
-    """With its `estimated_start`, which costs too much to work out after every command, and its `hold`, if any."""
-    found, hold = about_job(replica, job), describe_hold(replica)
+def about_prospects(replica: Replica, job: str, time_at: TimeAt | None = None) -> dict[str, Any]:
+    """As `about_job`, with its `hold` and its `estimated_start`, which is too costly to add after every command."""
+    found, hold = about_job(replica, job, time_at), describe_hold(replica)
     found["estimated_start"] = estimated_starts(replica).get(job) if found["state"] == "waiting" else None
     return found | {"hold": hold if hold and hold["job"] == job else None}
 
@@ -45,8 +49,8 @@ def find_task(job: Job, task: str) -> TaskSpec:
     return tasks[task]
 
 
-def about_slots(replica: Replica, job: str) -> dict[str, Any]:
-    return about_prospects(replica, job) | {"slots": describe_slots(replica, find_job(replica, job))}
+def about_slots(replica: Replica, job: str, time_at: TimeAt | None = None) -> dict[str, Any]:
+    return about_prospects(replica, job, time_at) | {"slots": describe_slots(replica, find_job(replica, job))}
 
 
 def about_revisions(replica: Replica, job: str) -> dict[str, Any]:
@@ -54,17 +58,9 @@ def about_revisions(replica: Replica, job: str) -> dict[str, Any]:
 
 
 def as_deployed(replica: Replica, job: str, revision: int | None = None) -> dict[str, Any]:
-    """As `submit` takes it."""
+    """The job in the form that `submit` takes."""
     found = find_job(replica, job)
     return as_submitted(replica, found.spec if revision is None else spec_at(found.revisions, revision))
-
-
-def crashing(job: dict[str, Any]) -> str | None:
-    """A word on the slots that have crashed, while some are not ready."""
-    if not job["unavailable"] or not (crashed := [each for each in job["exits"] if each["crashes"]]):
-        return None
-    worst = max(crashed, key=lambda each: each["crashes"])
-    return f"{counted(len(crashed), 'slot')} crashed: see `peerfold logs {job['id']}/{worst['task']}/{worst['slot']}`"
 
 
 def about_node(replica: Replica, node: str) -> dict[str, Any]:

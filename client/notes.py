@@ -1,5 +1,6 @@
 """Words on how a job is doing, for the command line and the dashboard. Each is made from a part of its view."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,28 @@ from ..scheduler.model.quantities import counted, to_the_second
 Table = dict[str, Any]
 
 _CAUSES_SHOWN, _RANGES_SHOWN, _NODES_SHOWN = 10, 20, 3
+_PAST_ITS_LIMIT = re.compile(r", past its limit of (\d+) restarts$")
+
+
+def reason_note(job: Table) -> str:
+    """Why it waits or has ended. The replica stores why a job failed, so those words can be improved only here."""
+
+    def reworded(found: re.Match[str]) -> str:
+        restarts = int(found[1])
+        return f", and had used up its {counted(restarts, 'restart')}" if restarts else ""
+
+    return _PAST_ITS_LIMIT.sub(reworded, job["reason"] or "")
+
+
+def crash_note(name: str, crashing: list[Table]) -> str:
+    """How many of a job's slots are crashing, and where to read why. `crashing` is from `crashing_slots`."""
+    if not crashing:
+        return ""
+    worst = max(crashing, key=lambda each: each["in_a_row"])
+    slot = f"{worst['task']}/{worst['slot']}"
+    advice = f"see `peerfold logs {name}/{slot}`, with --previous once it has restarted"
+    loop = f"; {slot} has crashed {worst['in_a_row']} times in a row" if worst["in_a_row"] > 1 else ""
+    return f"{counted(len(crashing), 'slot')} crashed: {advice}{loop}"
 
 
 def job_note(job: Table) -> str:

@@ -60,7 +60,8 @@ def attend(client: Client, connection: Connection, spec: JobSpec, since: float, 
         complain(f"{name} has been killed{hint}")
         raise
     if job["state"] != "completed":
-        _fail_with_items(job) if task.items else _fail_with_status(job)
+        fail = _fail_with_items if task.items else _fail_with_status
+        fail(job)
 
 
 def _left(deadline: float) -> float:
@@ -102,16 +103,18 @@ def _show_progress(connection: Connection, name: str, deadline: float) -> None:
 
 
 def _fail_with_status(job: Table) -> NoReturn:
+    from ...client.notes import reason_note
+
     failed = next((each for each in job["exits"] if each["status"]), {"slot": 0, "status": 1})
     hint = f"; see `peerfold logs {job['id']}/{failed['task']}/{failed['slot']}`" if failed["slot"] else ""
-    complain(f"{job['id']} {job['state']}: {job['reason']}{hint}")
+    complain(f"{job['id']} {job['state']}: {reason_note(job)}{hint}")
     raise typer.Exit(failed["status"] if failed["status"] > 0 else 128 - failed["status"])
 
 
 def _fail_with_items(job: Table) -> NoReturn:
-    from ...client.notes import failure_lines
+    from ...client.notes import failure_lines, reason_note
 
-    complain(f"{job['id']} {job['state']}: {job['reason']}")
+    complain(f"{job['id']} {job['state']}: {reason_note(job)}")
     for line in *failure_lines(job), _retry_hint(job["id"]):
         complain(line)
     raise typer.Exit(1)

@@ -13,7 +13,7 @@ from ..show.progress import with_progress
 from ..show.terminal import complain, print_json, say
 
 SinceOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=MOMENT)]
-_DOUBTS = {"unconfirmed": "not yet confirmed by a later heartbeat", "unknown": "whether its worker ran is unknown"}
+_DOUBTS = {"unconfirmed": "this is as of its node's latest heartbeat", "unknown": "whether its worker ran is unknown"}
 
 
 def explain(
@@ -29,8 +29,9 @@ def explain(
     from ...replica.rules import reasons_of
     from .jobs import report
 
-    with open_past(log, archive) as past:
-        found = about_prospects(replica := past.at(moment("--at", at)), job)
+    with open_past(log, archive, reads_events=False) as past:
+        replica = past.at(moment("--at", at))
+        found = about_prospects(replica, job, past.time_at)
     waits_for_room = found["state"] == "waiting" and not found["waits_for"]
     found["would_start_if"] = list(remedies(replica, job)) if waits_for_room else []
     found["not_larger"] = reasons_of(replica).why_not_larger(job) if found["state"] == "running" else {}
@@ -106,7 +107,8 @@ def why(
         found = audit.why(past, slot.job if slot else target, slot, first, moment("--until", until))
     if as_json:
         print_json({"events": found})
-    for each in () if as_json else found:
+        return
+    for each in found:
         _print_event(each)
 
 

@@ -1,13 +1,17 @@
 """Commands that show the cluster as it is, or as it was."""
 
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..options import ArchiveOption, AtOption, JsonOption, SourceOption, moment
 from ..reading import open_past, view_at
 from ..show.terminal import print_json, say
+
+if TYPE_CHECKING:
+    from ...client.history.moment import Past
+    from ...replica.state import Replica
 
 
 def status(
@@ -18,28 +22,43 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show the nodes and jobs, and why a job waits."""
-    from ...client.lookup import about_slots
-    from ...client.notes import details
-    from ...client.outlook import next_runs
-    from ..show.tables import job_summary, print_silences, print_status
-
-    with open_past(log, archive) as past:
+    with open_past(log, archive, reads_events=False) as past:
         now = time.time_ns() // 1_000_000 if past.is_live and at is None else None
         replica = past.at(moment("--at", at))
-    if job is None:
-        print_json(replica.to_dict()) if as_json else print_status(replica.to_dict(), now, next_runs(replica))
-    elif as_json:
-        print_json(about_slots(replica, job))
-    else:
-        from ..show.job_tables import print_slots
+        if job is not None:
+            _show_job(past, replica, job, now, as_json)
+        elif as_json:
+            print_json(replica.to_dict())
+        else:
+            _show_cluster(past, replica, now)
 
-        say(job_summary(found := about_slots(replica, job)))
-        for line in details(found):
-            say(f"  {line}")
-        print_slots(found["slots"])
-        members = (name for name in dict.fromkeys(each["node"] for each in found["slots"]) if name in replica.members)
-        nodes = {name: {"lease": replica.members[name].lease, "heard": replica.beats[name].time} for name in members}
-        print_silences(nodes, max(replica.time, now or 0))
+
+def _show_cluster(past: "Past", replica: "Replica", now: int | None) -> None:
+    from ...client.crashes import crashing_slots
+    from ...client.outlook import next_runs
+    from ..show.tables import print_status
+
+    crashing = {name: crashing_slots(replica, job, past.time_at) for name, job in replica.jobs.items()}
+    print_status(replica.to_dict(), now, next_runs(replica), crashing)
+
+
+def _show_job(past: "Past", replica: "Replica", job: str, now: int | None, as_json: bool) -> None:
+    from ...client.lookup import about_slots
+    from ...client.notes import details
+    from ..show.job_tables import print_slots
+    from ..show.tables import job_summary, print_silences
+
+    found = about_slots(replica, job, past.time_at)
+    if as_json:
+        print_json(found)
+        return
+    say(job_summary(found))
+    for line in details(found):
+        say(f"  {line}")
+    print_slots(found["slots"])
+    members = (name for name in dict.fromkeys(each["node"] for each in found["slots"]) if name in replica.members)
+    nodes = {name: {"lease": replica.members[name].lease, "heard": replica.beats[name].time} for name in members}
+    print_silences(nodes, max(replica.time, now or 0))
 
 
 def nodes(log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False) -> None:

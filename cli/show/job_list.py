@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...client.notes import reason_note
 from ...scheduler.model.quantities import to_the_second
 from .grid import print_table
 from .terminal import complain, say
@@ -22,7 +23,7 @@ def print_jobs(jobs: list[Table]) -> None:
             _time(job["submitted"]),
             _start(job),
             _time(job["ended"]),
-            job["reason"] or "",
+            reason_note(job),
         ]
         for job in jobs
     ]

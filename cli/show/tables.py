@@ -1,33 +1,56 @@
 """A replica's view as tables for people."""
 
+import re
 from collections import Counter
 from itertools import pairwise
 from typing import Any
 
-from ...client.lookup import crashing
-from ...client.notes import failure_lines, hold_note, items_note, job_note, schedule_note, start_note
+from ...client.notes import (
+    crash_note,
+    failure_lines,
+    hold_note,
+    items_note,
+    job_note,
+    reason_note,
+    schedule_note,
+    start_note,
+)
 from ...replica.views.silence import is_silent
 from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration, format_quantity
 from .grid import print_table
 from .terminal import say
 
 NextRuns = dict[str, int | None]
+Crashing = dict[str, list[dict[str, Any]]]
+"""By job, what `crashing_slots` has found."""
 
 _ENDED_SHOWN, _CRASHED_SHOWN = 10, 20
 
 
-def print_status(view: dict[str, Any], now: int | None = None, next_runs: NextRuns | None = None) -> None:
-    """Nodes are silent as of `now`, or else as of the last entry."""
+def print_status(
+    view: dict[str, Any], now: int | None = None, next_runs: NextRuns | None = None, crashing: Crashing | None = None
+) -> None:
+    """A node's silence is measured up to `now`, or by default up to the last entry."""
     say(f"offset {view['offset']}, digest {view['digest']}, {view['job_scheduler']} job scheduler")
     if not view["at_rest"]:
         say("the cluster is not at rest: work is left for the next entries, so workers may yet start and stop")
     if view["trouble"]:
         say(view["trouble"])
     print()
-    _print_nodes(view["nodes"])
-    print_silences(view["nodes"], max(view["time"], now or 0))
+    nodes = _in_natural_order(view["nodes"])
+    _print_nodes(nodes)
+    print_silences(nodes, max(view["time"], now or 0))
     print()
-    _print_jobs(view, next_runs or {})
+    _print_jobs(view, next_runs or {}, crashing or {})
+
+
+def _in_natural_order(by_name: dict[str, Any]) -> dict[str, Any]:
+    """Numbers in names are compared by value, so that n2 comes before n10."""
+
+    def key(name: str) -> list[str | int]:
+        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
+
+    return {name: by_name[name] for name in sorted(by_name, key=key)}
 
 
 def print_efficiency(view: dict[str, Any]) -> None:
@@ -36,7 +59,7 @@ def print_efficiency(view: dict[str, Any]) -> None:
             f"{efficiency[name]:.0%}" if has_gpus or name != "gpu" else "-" for name in ("cpu", "memory", "gpu", "max")
         ]
 
-    nodes: dict[str, Any] = view["nodes"]
+    nodes = _in_natural_order(view["nodes"])
     rows = [
         [
             name,
@@ -110,8 +133,8 @@ def _used(node: dict[str, Any]) -> str:
     )
 
 
-def _print_jobs(view: dict[str, Any], next_runs: NextRuns) -> None:
-    jobs: dict[str, Any] = view["jobs"]
+def _print_jobs(view: dict[str, Any], next_runs: NextRuns, crashing: Crashing) -> None:
+    jobs = _in_natural_order(view["jobs"])
     if not jobs:
         say("no jobs")
         return
@@ -129,7 +152,11 @@ def _print_jobs(view: dict[str, Any], next_runs: NextRuns) -> None:
             claims[name],
             ready[name],
             sum(each["crashes"] for each in job["exits"]),
-            _joined(job["reason"] or job_note(job), _batch_note(job, next_runs.get(name))),
+            _joined(
+                reason_note(job) or job_note(job),
+                _batch_note(job, next_runs.get(name)),
+                crash_note(name, crashing.get(name, [])),
+            ),
         ]
         for name in [*live, *ended[:_ENDED_SHOWN]]
     ]
@@ -147,7 +174,7 @@ def _joined(*notes: str | None) -> str:
 
 
 def _batch_note(job: dict[str, Any], next_run: int | None) -> str:
-    """The reason of an array that has run to its end has its count already."""
+    """An array that has run to its end gets no count of items here, since its reason has one."""
     has_more_to_say = any(items["running"] or items["waiting"] for items in job["items"].values())
     return _joined(start_note(job), schedule_note(job, next_run), items_note(job) if has_more_to_say else None)
 
@@ -161,8 +188,8 @@ def _print_failed_items(jobs: dict[str, Any]) -> None:
 
 
 def job_summary(job: dict[str, Any]) -> str:
-    """Of a job as the client returns it."""
-    about = job["reason"] or (_running_note(job) if job["state"] == "running" else None)
+    """One line about a job, given as the client returns it."""
+    about = reason_note(job) or (_running_note(job) if job["state"] == "running" else None)
     return f"{job['id']} {job['state']}: {_joined(about, _batch_note(job, job['next_run']))}"
 
 
@@ -177,7 +204,12 @@ def _running_note(job: dict[str, Any]) -> str:
     ]
     unrest = None if job["at_rest"] else "the cluster is not at rest, so that may yet change"
     readiness = ", ".join([slots, *(states or ["all ready"])]) if tasks else None
-    return _joined(readiness, unrest, job_note(job), crashing(job))
+    return _joined(readiness, unrest, job_note(job), crash_note(job["id"], job["crashing"]))
+
+
+def _last_crash(exits: dict[str, Any]) -> str:
+    """The replica keeps only the node of a slot's last run. That is surely the crash's only during the back-off."""
+    return f"{exits['ending']}, on {exits['node']}" if exits["back_off"] and exits["node"] else exits["ending"]
 
 
 def _print_crashes(jobs: dict[str, Any]) -> None:
@@ -186,15 +218,14 @@ def _print_crashes(jobs: dict[str, Any]) -> None:
     rows = [
         [
             f"{name}/{each['task']}/{each['slot']}",
-            each["node"] or "-",
             each["crashes"],
             format_duration(each["back_off"]) if each["back_off"] else "-",
-            each["ending"],
+            _last_crash(each),
         ]
         for name, each in crashed[:_CRASHED_SHOWN]
     ]
     if rows:
         print()
-        print_table(["SLOT", "LAST ON", "RESTARTS", "BACK-OFF", "LAST EXIT"], rows)
+        print_table(["SLOT", "RESTARTS", "BACK-OFF", "LAST EXIT"], rows)
     if len(crashed) > _CRASHED_SHOWN:
         say(f"and {len(crashed) - _CRASHED_SHOWN} more that have crashed; --json has them")

@@ -1,5 +1,6 @@
 """Who held a slot, what happened to it, and how two moments differ."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from operator import itemgetter
@@ -14,7 +15,7 @@ from ...replica.slot import Slot
 from ...replica.state import Holder, Replica
 from ...replica.views.events import Filter, tell, tell_step
 from ...replica.views.operations import describe_service
-from ...scheduler.model.quantities import format_time
+from ...scheduler.model.quantities import format_duration, format_time
 from ...scheduler.model.schedule import Cause, Move
 from ..lookup import find_job, find_task
 from .index.rows import may_pass, mentions
@@ -34,7 +35,8 @@ def who(past: Past, slot: Slot, moment: Moment = END) -> Table:
         last = job.last_runs.get(slot)
         if last and last.node not in replica.members:
             certainty, doubt = "unknown", f"{last.node} had held it before, and has gone"
-        doubt = doubt and f"{doubt}; its job keeps workers through a disconnection, so that one may have run on"
+        if certainty == "unknown":
+            doubt = f"{doubt}; its job keeps workers through a disconnection, so that one may have run on"
     return found | {
         "time": replica.time if moment.time is None else moment.time,
         "certainty": certainty,
@@ -66,13 +68,15 @@ def _peer_of(replica: Replica, slot: Slot) -> str | None:
 
 
 def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tuple[str, str | None]:
-    """Reads on to the next word of the holder's node, since only that tells whether it was still alive."""
+    """Reads on to the next entry by or about the holder's node, since only that tells whether it was still alive."""
     node = holder.node
     if (lease := replica.members[node].lease) is None:
         return "confirmed", None
     heard = replica.beats[node].time
     since = f"{node} was last heard at {format_time(heard)}"
+    latest = replica.time
     for step in past.after(replica):
+        latest = step.entry.time
         then = format_time(step.entry.time)
         if NodeLeft(node, evicted=True) in step.changes:
             return "unknown", f"{since}, and was evicted at {then}; its lease ended in between"
@@ -86,7 +90,10 @@ def _certainty(past: Past, replica: Replica, slot: Slot, holder: Holder) -> tupl
             return "unknown", f"{since}, and next at {then}, by when its lease may have run out"
         if step.changes and slot not in step.replica.claims:
             return "confirmed", None
-    return "unconfirmed", f"{since}, and the log has nothing from it since"
+    now = max(latest, time.time_ns() // 1_000_000) if past.is_live else latest
+    if now - heard > lease:
+        return "unconfirmed", f"{since}, and has been silent for longer than its lease of {format_duration(lease)}"
+    return "unconfirmed", f"{since}, and its lease is still running"
 
 
 def why(
