@@ -1,4 +1,4 @@
-"""The root of the errors that are no bug."""
+"""The base class of the errors that peerfold raises on purpose. Any other exception is a bug."""
 
 
 class Error(Exception):

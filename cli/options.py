@@ -15,35 +15,49 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ADDRESS = "kafka://host:port[,host:port]/topic, or the path of an SQLite file"
-SOURCE = f"{_ADDRESS}, a .jsonl file or an archive."
-MOMENT = "An offset, a time with its zone, or how long ago, as in 2h or 30d."
-LogOption = Annotated[str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=f"{_ADDRESS}.")]
+SOURCE = f"The log to read: {_ADDRESS}, a .jsonl file or an archive."
+MOMENT = "Give an offset, a time with its zone, or how long ago, as in 2h or 30d."
+LogOption = Annotated[
+    str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=f"The cluster's log: {_ADDRESS}.")
+]
 SourceOption = Annotated[str, typer.Option("--log", envvar="PEERFOLD_LOG", metavar="LOG", help=SOURCE)]
-AtOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=f"{MOMENT} By default the log's end.")]
+AtOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=f"Show how it was then, and not now. {MOMENT}")]
+SinceOption = Annotated[
+    str | None, typer.Option(metavar="MOMENT", help=f"Begin then, and not at the log's start. {MOMENT}")
+]
+UntilOption = Annotated[
+    str | None, typer.Option(metavar="MOMENT", help=f"Stop then, and not at the log's end. {MOMENT}")
+]
 ArchiveOption = Annotated[
-    Path | None, typer.Option(envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="Where `trim` has put the log's head.")
+    Path | None,
+    typer.Option(
+        envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="The folder to which `trim` has moved the oldest entries."
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
-ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the log.")]
+ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Why you do this. It is recorded in the log.")]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Show what would start, stop and wait, and change nothing.")
 ]
 TimeoutOption = Annotated[
-    str | None, typer.Option(metavar="DURATION", help="Wait no longer than this, and then exit with 3.")
+    str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long, and exit with status 3.")
 ]
-UsersOption = Annotated[list[str] | None, typer.Option("--user", metavar="USER", help="Only this one's. Repeatable.")]
+UsersOption = Annotated[
+    list[str] | None, typer.Option("--user", metavar="USER", help="Only this user's jobs. Repeatable.")
+]
 QueuesOption = Annotated[
-    list[str] | None, typer.Option("--queue", metavar="QUEUE", help="Only in it or under it. Repeatable.")
+    list[str] | None, typer.Option("--queue", metavar="QUEUE", help="Only jobs in this queue or below it. Repeatable.")
 ]
 StatesOption = Annotated[
-    list[str] | None, typer.Option("--state", metavar="STATE", help="Only in this one, such as waiting. Repeatable.")
+    list[str] | None,
+    typer.Option("--state", metavar="STATE", help="Only jobs in this state, such as waiting. Repeatable."),
 ]
 
 
 @contextmanager
 def blaming(option: str) -> Generator[None]:
-    """What is invalid in here is a mistake of usage."""
+    """Report an `Invalid` that is raised inside as a mistake in this option."""
     from ..replica.language.schema import Invalid
 
     try:
@@ -74,7 +88,7 @@ def milliseconds(option: str, value: str | None) -> int | None:
 
 
 def seconds(timeout: str | None, flag: str = "", waits: bool = True) -> float | None:
-    """Of `--timeout`, which may need another flag to have anything to wait for."""
+    """The value of `--timeout`. It is refused unless the command `waits`, which `flag` would make it do."""
     if timeout is not None and not waits:
         raise typer.BadParameter(f"it needs {flag}", param_hint="--timeout")
     return None if (limit := milliseconds("--timeout", timeout)) is None else limit / 1000

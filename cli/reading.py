@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _REJECTIONS_SHOWN = 10
 
 
-class Onlooker:
-    """Tells of entries that hold no command, and if `thorough` of any that a person has had rejected."""
+class ProblemReporter:
+    """Passes steps on, and reports bugs and unreadable entries. If `thorough`, also people's rejected commands."""
 
     def __init__(self, *, thorough: bool = False) -> None:
         self._thorough, self._told = thorough, set[int]()
@@ -33,7 +33,7 @@ class Onlooker:
             yield step
 
     def _is_news(self, step: Step) -> bool:
-        """Nodes repeat their requests in the normal course."""
+        """A node's rejected request is not, since nodes routinely repeat theirs."""
         if step.command is None:
             return True
         return self._thorough and not getattr(step.command, "process", None) and step.command.name != "evict"
@@ -48,11 +48,11 @@ class Onlooker:
 
 
 def open_past(log: str, archive: Path | None, *, reads_events: bool = True) -> Past:
-    """In a file, an entry that holds no command is likely a typo. In a live log it is old news."""
+    """Unreadable entries are reported only for a file, where they are likely typos that can be mended."""
     from ..client.history.moment import Past
     from ..log.address import is_export
 
-    return Past(log, archive, Onlooker() if is_export(log) else with_progress, reads_events=reads_events)
+    return Past(log, archive, ProblemReporter() if is_export(log) else with_progress, reads_events=reads_events)
 
 
 def note_trimming(past: Past) -> int:

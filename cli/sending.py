@@ -29,7 +29,7 @@ def tell_of_code(submission: Submission, *, dry_run: bool) -> None:
 
 
 class Wait(NamedTuple):
-    """For a later result, which then decides the exit status."""
+    """How to wait for a command's later result, and how to tell whether that is a success."""
 
     until: Callable[[], Table]
     succeeded: Callable[[Table], bool]
@@ -40,7 +40,7 @@ def has_state(state: str) -> Callable[[Table], bool]:
 
 
 def answer(found: Table, tell: Callable[[Table], None], as_json: bool, dry_run: bool, wait: Wait | None = None) -> None:
-    """After a wait, JSON has only the later result."""
+    """Print what a command returned, with `tell` or as JSON. After a wait, JSON has only the later result."""
     if dry_run:
         (print_json if as_json else print_plan)(found)
         return

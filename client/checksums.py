@@ -23,7 +23,7 @@ def with_checksum(value: object, name: str = "") -> bytes:
 
 
 def checked(data: bytes, name: str = "") -> Any:
-    """Raises `Invalid`."""
+    """The value that `with_checksum` has stored under this name. Raises `Invalid`."""
     body = data[_CHECKSUM_BYTES:]
     if checksum(name.encode() + body) != data[:_CHECKSUM_BYTES]:
         raise Invalid("its checksum is wrong")

@@ -143,7 +143,7 @@ class Client:
         return found
 
     def slots(self, job: str) -> Table:
-        """With how each of its `slots` is doing."""
+        """The job's part of `status`, and how each of its `slots` is doing."""
         return about_slots(self.replica(), job)
 
     # More about one job.
@@ -157,11 +157,11 @@ class Client:
         return about_revisions(self.replica(), job)
 
     def endpoints(self, job: str, task: str | None = None) -> Table:
-        """As `endpoints`, each slot's node, token, readiness, address and ports."""
+        """Each slot's node, token, readiness, address and ports, under the key `endpoints`."""
         return endpoints_of(self.replica(), job, task)
 
     def watch_endpoints(self, job: str, task: str | None = None, *, timeout: float | None = None) -> Watch[Table]:
-        """The same at once, and again after every change. It ends as `watch` does."""
+        """The job's endpoints now, and again after every change. It ends as `watch` does."""
         replica = self.replica()
         return self._watch(lambda log, goes_on: follow_endpoints(Follower(log, replica), job, task, goes_on), timeout)
 
@@ -211,9 +211,8 @@ class Client:
 
         A dry run returns that too, since planning stops no worker.
         """
-        command = signed(
-            commands.Reserve(reservation=(spec := read_reservation(reservation)), update=update), self.reason
-        )
+        spec = read_reservation(reservation)
+        command = signed(commands.Reserve(reservation=spec, update=update), self.reason)
         step = Rehearsal(self.replica()).send(command) if dry_run else self._connection.send(command)
         return {"id": spec.id, **describe_reservation(step.replica, spec.id)}
 
@@ -254,7 +253,7 @@ class Client:
             return self._operate(command, dry_run, lambda replica: about_job(replica, job))
         except CommandRejected:
             if not isinstance(command, commands.Submit):
-                find_job(self.replica(), job)
+                find_job(self.replica(), job)  # this raises the more specific `UnknownJob`, if that is the cause
             raise
 
     def _on_node(self, command: commands.AboutNode, dry_run: bool) -> Table:

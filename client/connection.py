@@ -19,7 +19,7 @@ TIMEOUT = 15.0
 
 
 def log_at(log: Address | Log | None, *, unfreezable: bool = False) -> Log:
-    """By default the one that `PEERFOLD_LOG` names."""
+    """Open a log, by default the one that `PEERFOLD_LOG` names. One that is open already is returned as it is."""
     if log is None and not (log := os.environ.get("PEERFOLD_LOG")):
         raise LogError("no log was given, and PEERFOLD_LOG is not set")
     return open_log(log, unfreezable=unfreezable) if isinstance(log, str | os.PathLike) else log
@@ -30,7 +30,7 @@ class Connection:
         self.log, self._timeout, self._follower = log, timeout, Follower(log)
 
     def replica(self) -> Replica:
-        """At the log's present end."""
+        """The replica at the log's present end."""
         return self._follower.catch_up()
 
     def follow(self, condition: Callable[[Replica], bool], timeout: float | None) -> Replica:
@@ -40,10 +40,12 @@ class Connection:
         return self.follow_on(condition, None if timeout is None else began + timeout - time.monotonic())
 
     def follow_on(self, condition: Callable[[Replica], bool], timeout: float | None) -> Replica:
-        """The same from where it stands, so that not even its start fails in an outage."""
+        """As `follow`, but it does not catch up first, and so does not fail if the log is down when it is called."""
         deadline, replica = math.inf if timeout is None else time.monotonic() + timeout, self._follower.replica
         while not condition(replica) and time.monotonic() < deadline:
-            any(condition(step.replica) for step in self._follower.poll_patiently())
+            for step in self._follower.poll_patiently():
+                if condition(step.replica):
+                    break
             replica = self._follower.replica
         return replica
 
@@ -54,7 +56,9 @@ class Connection:
         sent, doubt = False, None
         while time.monotonic() < deadline:
             try:
-                sent = sent or self.log.append([entry]) >= 0
+                if not sent:
+                    self.log.append([entry])
+                    sent = True
             except Unavailable as error:
                 if doubt is None and not isinstance(error, OutcomeUnknown):
                     raise

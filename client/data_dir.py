@@ -35,7 +35,7 @@ def _state_home() -> Path:
 
 
 class DataDir(NamedTuple):
-    """Several nodes may share one."""
+    """The paths inside a data folder. Several nodes may share one folder."""
 
     path: Path
 
@@ -50,7 +50,7 @@ class DataDir(NamedTuple):
         (self.path / "nodes" / file_name(node)).touch(mode=0o600)
 
     def is_of(self, node: str) -> bool:
-        """Other machines may well have the same path."""
+        """Whether this node has used the folder. The path does not tell, since other machines may have it too."""
         return (self.path / "nodes" / file_name(node)).exists()
 
     @property
@@ -62,11 +62,11 @@ class DataDir(NamedTuple):
         return self.path / "crash-reports"
 
     def code_of(self, node: str) -> Path:
-        """For the code that it has fetched, and the environments that it has built."""
+        """The folder of the code that a node has fetched, and of the environments that it has built."""
         return self.path / "code" / file_name(node)
 
     def jobs(self) -> list[Path]:
-        """The folders of their output."""
+        """The folder of each job's output."""
         return list((self.path / "workers").iterdir())
 
     def output(self, slot: Slot) -> Path:

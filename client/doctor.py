@@ -1,5 +1,6 @@
 """Checking that a log is fit to run a cluster."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -68,7 +69,7 @@ def examine(log: Log) -> Iterator[Check]:
 
 
 def check_store(log: Log, section: Section) -> Check:
-    """A cluster runs without it, so its absence is no failure."""
+    """A cluster can run without these stores, so a missing one is only a warning."""
     try:
         with closing(log.store(section)) as store:
             findings = store.inspect()
@@ -95,7 +96,7 @@ def check_lease(replica: Replica, default: int, *, on_kafka: bool) -> Check:
     rate = sum(BEATS_A_LEASE * 1000 / lease for lease in leases)
     shortest = min(leases, default=default)
     if rate > HEARTBEATS_A_SECOND:
-        enough = format_duration(-(-len(leases) * BEATS_A_LEASE // HEARTBEATS_A_SECOND) * 1000)
+        enough = format_duration(math.ceil(len(leases) * BEATS_A_LEASE / HEARTBEATS_A_SECOND) * 1000)
         load = f"{len(leases)} nodes send {rate:.0f} heartbeats a second, over {HEARTBEATS_A_SECOND}"
         return Check("lease", Verdict.FAILED, f"{load}; restart them with --lease {enough} or longer")
     if 2 * max(leases, default=0) > 3 * shortest:

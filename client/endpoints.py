@@ -23,7 +23,7 @@ def endpoints_of(replica: Replica, job: str, task: str | None = None) -> Table:
 def follow_endpoints(
     follower: Follower, job: str, task: str | None, goes_on: Callable[[], bool] = lambda: True
 ) -> Iterator[Table]:
-    """The present ones, and all of them again whenever they differ. It goes on with the next job of that id."""
+    """Yield a job's endpoints now, and again whenever they change. It goes on with the next job of that id."""
     yield (told := endpoints_of(follower.replica, job, task))
     while goes_on():
         before = _records(follower.replica, job)

@@ -1,4 +1,4 @@
-"""What a client can be refused."""
+"""The errors that a client raises."""
 
 from ..errors import Error
 from ..log.protocol import LogError

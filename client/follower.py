@@ -39,7 +39,7 @@ class Follower:
             yield step
 
     def fold(self, entry: Entry) -> Step:
-        """The entry that follows the replica's."""
+        """Apply the entry that follows the replica's offset."""
         began = time.perf_counter()
         step = apply(self.replica, entry)
         self.applied += 1
@@ -48,7 +48,7 @@ class Follower:
         return step
 
     def poll_patiently(self) -> Iterator[Step]:
-        """One short `poll`, which during an outage only passes its time."""
+        """One short `poll`. During an outage it sleeps for as long, and yields nothing."""
         try:
             yield from self.poll(_POLL_SECONDS)
         except Unavailable:
@@ -69,6 +69,7 @@ class Follower:
         return self.replica
 
     def leap(self, trimmed: Trimmed) -> None:
+        """Go on from the newest snapshot, since the log no longer has the next entry."""
         replica = snapshots.load_newest(self.log)
         if replica is None or replica.offset + 1 < trimmed.start:
             raise LogError(

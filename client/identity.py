@@ -17,14 +17,14 @@ C = TypeVar("C", bound=Operated)
 
 
 def own_name() -> str:
-    """By `PEERFOLD_USER`, or else by the operating system."""
+    """The user's name, from `PEERFOLD_USER` or else from the operating system."""
     user = os.environ.get("PEERFOLD_USER")
     names = _checked("PEERFOLD_USER", [user]) if user else _valid(_own_user())
     return names[0] if names else ANONYMOUS_USER
 
 
 def signed(command: C, reason: str | None = None) -> C:
-    """The sender is by `PEERFOLD_USER` and `PEERFOLD_GROUPS`, or else by the operating system."""
+    """Add the reason, and the sender from `PEERFOLD_USER` and `PEERFOLD_GROUPS` or else from the operating system."""
     user, groups = os.environ.get("PEERFOLD_USER"), os.environ.get("PEERFOLD_GROUPS")
     if groups:
         memberships = _checked("PEERFOLD_GROUPS", [group.strip() for group in groups.split(",")])
@@ -46,7 +46,7 @@ def _checked(variable: str, names: list[str]) -> tuple[str, ...]:
 
 
 def _valid(names: list[str]) -> tuple[str, ...]:
-    """A name that no access list could hold is of no use."""
+    """Leave out the names that no access list could hold."""
     valid: list[str] = []
     for name in names:
         with suppress(Invalid):

@@ -8,7 +8,7 @@ from ..replica.state import Replica
 
 
 def next_run(replica: Replica, job: Job) -> int | None:
-    """Of a job with a schedule. It is in the past while no node is up to start the run."""
+    """When a job with a schedule is next due. That is in the past while no node is up to start the run."""
     if (recurrence := replica.operations.schedules.get(job.spec.id)) is not None:
         from .cron import next_due  # other jobs don't pay for the imports
 

@@ -11,7 +11,7 @@ Table = dict[str, Any]
 
 
 def job_to_retry(replica: Replica, name: str) -> Table:
-    """As `submit` takes it. An array that has nothing left is left out, and a task that is no array runs again."""
+    """The job to submit. An array whose items have all succeeded is left out, and any other task runs again."""
     job = find_job(replica, name)
     if job.spec.schedule:
         raise CommandRejected(f"job {name} is a schedule; retry one of its runs, which `peerfold jobs` lists")

@@ -48,7 +48,7 @@ def unseal(data: bytes) -> Snapshot:
 
 
 def save(log: Log, replica: Replica, entry: Entry, most_bytes: int | None = None) -> bool:
-    """Returns False, and saves nothing, if it would be larger than that."""
+    """Store a snapshot. Returns False, and saves nothing, if it is over `most_bytes`."""
     data = seal(Snapshot(replica, log.identity(), anchor_of(entry)))
     if fits := most_bytes is None or len(data) <= most_bytes:
         put(log, replica.offset, data)
@@ -63,18 +63,18 @@ def put(log: Log, offset: int, data: bytes) -> None:
 def stored(log: Log, until: int | None = None) -> Iterator[tuple[int, bytes | None]]:
     """The newest first, each with its offset. One of which only a part was written has no data.
 
-    After the first that is later than `until`, it leaps to where those begin that are not.
+    After one snapshot that is later than `until`, it skips the other such ones.
     """
     with closing(log.store(Section.SNAPSHOTS)) as store:
         for each in store.newest_first():
             yield int(each.name), each.read()
             if until is not None and int(each.name) > until:
-                yield from ((int(each.name), each.read()) for each in _leap(log, store, until, each.position))
+                yield from ((int(each.name), each.read()) for each in _skip_to(log, store, until, each.position))
                 return
 
 
-def _leap(log: Log, store: Store, until: int, too_late: int) -> Iterator[Stored]:
-    """A year has thousands of snapshots, and they are saved nearly in the order of their offsets."""
+def _skip_to(log: Log, store: Store, until: int, too_late: int) -> Iterator[Stored]:
+    """Bisect for the snapshots up to `until`. A year has thousands, saved nearly in the order of their offsets."""
 
     def is_too_late(position: int) -> bool:
         nearest = next(store.newest_first(before=position + 1), None)
@@ -89,7 +89,7 @@ def _leap(log: Log, store: Store, until: int, too_late: int) -> Iterator[Stored]
 
 
 def drop_before(log: Log, offset: int) -> None:
-    """Those that were saved before the first which is at this offset or later."""
+    """Drop the snapshots that were saved before the first one that is at this offset or later."""
     with closing(log.store(Section.SNAPSHOTS)) as store:
         if kept := [each.position for each in store.newest_first() if int(each.name) >= offset]:
             store.drop_before(min(kept))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .code.bundle import Bundle
 
 
-_NAMED = 12
+_NAMES_SHOWN = 12
 
 
 class Submission(NamedTuple):
@@ -38,7 +38,9 @@ class Submission(NamedTuple):
 
         amount = f"{counted(len(self.bundle.files), 'file')}, {format_bytes(self.bundle.size)}"
         tops = list(dict.fromkeys("".join(file.path.partition("/")[:2]) for file in self.bundle.files))
-        names = ", ".join(tops[:_NAMED]) + (f" and {len(tops) - _NAMED} more" if tops[_NAMED:] else "")
+        names = ", ".join(tops[:_NAMES_SHOWN]) + (
+            f" and {len(tops) - _NAMES_SHOWN} more" if tops[_NAMES_SHOWN:] else ""
+        )
         return f"{self.folder} ({amount}) as {abbreviated(self.spec.code)}: {names}"
 
 

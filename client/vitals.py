@@ -24,7 +24,7 @@ class Vitals:
         self.follower, self.node = follower, node
         self.restarts = self.rejections = self.mismatches = self.bugs = 0
         self.lease_ends = 0.0
-        """A node's, by the monotonic clock."""
+        """When the node's lease ends, by the monotonic clock."""
         self.failure: str | None = None
         """Why the log is no longer followed."""
         self.begin_at(follower.replica)
@@ -34,7 +34,7 @@ class Vitals:
     def begin_at(self, replica: Replica) -> None:
         self.replica, self.agreement = replica, Agreement.starting_at(replica)
         self.has_compared = False
-        """Whether any node's digest has been held against this one."""
+        """Whether any node's digest has been compared with this follower's."""
 
     def note(self, step: Step) -> None:
         agreement = self.agreement.after(step, self.node)
@@ -67,11 +67,13 @@ class Vitals:
 
     def problems(self) -> list[str]:
         lag, dissenters = self.lag(), self.agreement.dissenters
-        found = [
-            self.failure,
-            "the log does not answer" if lag is None else lag > _MOST_LAG and f"{lag} entries behind the log",
-            self.node and not self.lease_left() and "it has no lease",
-            dissenters and f"its digest differs from that of {', '.join(dissenters)}",
-            self.replica.trouble,
-        ]
-        return [problem for problem in found if isinstance(problem, str)]
+        found = [self.failure]
+        if lag is None:
+            found.append("the log does not answer")
+        elif lag > _MOST_LAG:
+            found.append(f"{lag} entries behind the log")
+        if self.node and not self.lease_left():
+            found.append("it has no lease")
+        if dissenters:
+            found.append(f"its digest differs from that of {', '.join(dissenters)}")
+        return [problem for problem in (*found, self.replica.trouble) if problem is not None]

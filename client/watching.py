@@ -1,4 +1,4 @@
-"""Following a log for a program, until it has had enough."""
+"""Following a log for a program, until that closes the watch or its time is up."""
 
 import math
 import threading
@@ -66,7 +66,7 @@ class Watch(Generic[T]):
 
 
 def steps_from(since: int | None, present: Replica) -> Callable[[Log, GoesOn], Iterator[Step]]:
-    """Those up to the `present` replica come whatever the time."""
+    """What `Client.watch` follows. The steps up to the `present` replica are yielded even after the timeout."""
     if since is not None and (type(since) is not int or since < 0):
         raise Invalid(f"since is an offset, which is a whole number from 0, and not {shown(since)}")
 

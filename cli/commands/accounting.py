@@ -11,8 +11,10 @@ from ..options import (
     ArchiveOption,
     JsonOption,
     QueuesOption,
+    SinceOption,
     SourceOption,
     StatesOption,
+    UntilOption,
     UsersOption,
     moment,
     selection,
@@ -20,15 +22,11 @@ from ..options import (
 from ..reading import note_trimming, open_past
 from ..show.terminal import print_json
 
-UntilOption = Annotated[
-    str | None, typer.Option(metavar="MOMENT", help="Where the period ends. By default the log's end.")
-]
-
 
 def usage(
     log: SourceOption,
-    by: Annotated[Literal["user", "queue", "job"], typer.Option(help="What to give a row each.")] = "user",
-    since: Annotated[str | None, typer.Option(metavar="MOMENT", help=f"{MOMENT} By default the log's start.")] = None,
+    by: Annotated[Literal["user", "queue", "job"], typer.Option(help="Show one row for each of these.")] = "user",
+    since: SinceOption = None,
     until: UntilOption = None,
     user: UsersOption = None,
     queue: QueuesOption = None,
@@ -48,17 +46,23 @@ def usage(
         if since is None:
             note_trimming(past)
         found = usage_in(past, Grouping(by), first, last, wanted)
-    (print_json if as_json else print_usage_csv if as_csv else print_usage)(found)
+    if as_json:
+        print_json(found)
+    elif as_csv:
+        print_usage_csv(found)
+    else:
+        print_usage(found)
 
 
 def jobs(
     log: SourceOption,
     user: UsersOption = None,
-    mine: Annotated[bool, typer.Option("--mine", help="Only those that you have submitted.")] = False,
+    mine: Annotated[bool, typer.Option("--mine", help="Only the jobs that you have submitted.")] = False,
     queue: QueuesOption = None,
     state: StatesOption = None,
     since: Annotated[
-        str | None, typer.Option(metavar="MOMENT", help=f"Read the log for all that were live since then. {MOMENT}")
+        str | None,
+        typer.Option(metavar="MOMENT", help=f"List every job that was live at any time since then. {MOMENT}"),
     ] = None,
     until: UntilOption = None,
     archive: ArchiveOption = None,

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from ...replica.state import Replica
 
 _TIMED_OUT = 124
-"""As the `timeout` command exits. Any lower status could be the command's own."""
+"""The status with which the `timeout` command exits. A lower one is more likely to be the command's own."""
 
 
 def attend(client: Client, connection: Connection, spec: JobSpec, since: float, limit: float | None) -> None:
-    """The job has one task, and was submitted at `since`. It is killed after `limit` seconds."""
+    """Follow a job of one task, submitted at the time `since`, to its end. Kill it after `limit` seconds."""
     from ...client.errors import CommandRejected, NoOutput
     from ...client.output import from_store
     from ...client.output.request import Request
@@ -46,7 +46,7 @@ def attend(client: Client, connection: Connection, spec: JobSpec, since: float, 
                 print_chunks(from_store.read(connection, request if task.high == 1 else request._replace(number=None)))
         else:
             _show_local_output(connection, request, Slot(name, task.name, 0), since)
-        job = client.wait(name, _left(deadline))
+        job = client.wait(name, _seconds_left(deadline))
     except Unavailable as error:
         raise OutcomeUnknown(f"{name} goes on unattended, and `peerfold status {name}` tells how ({error})") from None
     except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
@@ -64,12 +64,12 @@ def attend(client: Client, connection: Connection, spec: JobSpec, since: float, 
         fail(job)
 
 
-def _left(deadline: float) -> float:
+def _seconds_left(deadline: float) -> float:
     return max(0, deadline - time.monotonic())
 
 
 def _show_local_output(connection: Connection, request: Request, slot: Slot, since: float) -> None:
-    """Of one slot, if that is on this machine."""
+    """Follow one slot's output, if its node is on this machine."""
     from ...client.errors import NoOutput
     from ...client.output import from_files
 
@@ -77,13 +77,13 @@ def _show_local_output(connection: Connection, request: Request, slot: Slot, sin
         found = replica.jobs[slot.job]
         return slot in replica.claims or slot in found.last_runs or found.state.has_ended
 
-    replica = connection.follow(has_begun, _left(request.deadline))
+    replica = connection.follow(has_begun, _seconds_left(request.deadline))
     if slot not in replica.claims and slot not in replica.jobs[slot.job].last_runs:
         return
     try:
         print_chunks(from_files.of_slot(connection, request, slot, since))
     except NoOutput as elsewhere:
-        if _left(request.deadline):
+        if _seconds_left(request.deadline):
             complain(f"{elsewhere}, or next time give --output shared")
 
 
@@ -96,9 +96,9 @@ def _show_progress(connection: Connection, name: str, deadline: float) -> None:
 
     with ProgressLine() as line:
         while True:
-            replica = connection.follow_on(has_ended, min(line.interval, _left(deadline)))
+            replica = connection.follow_on(has_ended, min(line.interval, _seconds_left(deadline)))
             line.show(f"{name}: {items_note(about_job(replica, name))}")
-            if has_ended(replica) or not _left(deadline):
+            if has_ended(replica) or not _seconds_left(deadline):
                 return
 
 

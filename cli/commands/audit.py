@@ -7,12 +7,22 @@ from typing import Annotated, Any
 
 import typer
 
-from ..options import MOMENT, ArchiveOption, AtOption, JobArgument, JsonOption, SourceOption, moment, parse_slot
+from ..options import (
+    MOMENT,
+    ArchiveOption,
+    AtOption,
+    JobArgument,
+    JsonOption,
+    SinceOption,
+    SourceOption,
+    UntilOption,
+    moment,
+    parse_slot,
+)
 from ..reading import note_trimming, open_past
 from ..show.progress import with_progress
 from ..show.terminal import complain, print_json, say
 
-SinceOption = Annotated[str | None, typer.Option(metavar="MOMENT", help=MOMENT)]
 _DOUBTS = {"unconfirmed": "this is as of its node's latest heartbeat", "unknown": "whether its worker ran is unknown"}
 
 
@@ -57,7 +67,7 @@ def explain(
 
 
 def who(
-    slot: Annotated[str, typer.Argument(metavar="JOB/TASK/SLOT")],
+    slot: Annotated[str, typer.Argument(metavar="JOB/TASK/SLOT", help="The slot, as in crawl/fetch/3.")],
     log: SourceOption,
     at: AtOption = None,
     archive: ArchiveOption = None,
@@ -85,16 +95,18 @@ def who(
 
 
 def why(
-    target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]")],
+    target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]", help="A job, or one of its slots.")],
     log: SourceOption,
-    since: SinceOption = None,
-    until: AtOption = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="MOMENT", help=f"Begin then, and not at the job's submission. {MOMENT}")
+    ] = None,
+    until: UntilOption = None,
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Tell a job's or a slot's history.
 
-    That is each change since the job was submitted, with its entry, who sent that, and the rule.
+    It lists each change since the job was submitted, with the entry that caused it, its sender, and the rule applied.
     """
     from ...client.history import audit
     from ...replica.slot import Slot
@@ -114,17 +126,19 @@ def why(
 
 def events(
     log: SourceOption,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on; without --since, from now.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing new entries. Without --since, begin now.")
+    ] = False,
     since: SinceOption = None,
-    until: AtOption = None,
-    job: Annotated[str | None, typer.Option(metavar="JOB", help="Only about this job.")] = None,
-    node: Annotated[str | None, typer.Option(metavar="NODE", help="Only about this node.")] = None,
+    until: UntilOption = None,
+    job: Annotated[str | None, typer.Option(metavar="JOB", help="Only entries about this job.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NODE", help="Only entries about this node.")] = None,
     command: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="Only entries of this command, such as submit.")
     ] = None,
-    user: Annotated[str | None, typer.Option(metavar="USER", help="Only what this user has sent.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="USER", help="Only entries that this user has sent.")] = None,
     rejected: Annotated[bool, typer.Option("--rejected", help="Only entries that were rejected.")] = False,
-    heartbeats: Annotated[bool, typer.Option("--heartbeats", help="Heartbeats too.")] = False,
+    heartbeats: Annotated[bool, typer.Option("--heartbeats", help="List heartbeats too.")] = False,
     archive: ArchiveOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one event a line.")] = False,
 ) -> None:
@@ -141,15 +155,19 @@ def events(
         )
     if follow and until is not None:
         raise typer.BadParameter("it can't be given with --follow", param_hint="--until")
-    wanted = Filter(job, None, node, command, user, rejected, heartbeats)
+    wanted = Filter(job=job, node=node, command=command, user=user, rejected=rejected, heartbeats=heartbeats)
     start, matches = moment("--since", since), 0
     with Past(log, archive, iter if follow else with_progress) as past:
         if since is None and not follow:
             start = Moment(note_trimming(past))
         last = moment("--until", until)
-        for found in audit.follow_events(past, wanted, start) if follow else audit.events(past, wanted, start, last):
+        found = audit.follow_events(past, wanted, start) if follow else audit.events(past, wanted, start, last)
+        for event in found:
             matches += 1
-            print(json.dumps(found), flush=True) if as_json else _print_event(found)
+            if as_json:
+                print(json.dumps(event), flush=True)
+            else:
+                _print_event(event)
     if not matches:
         complain("no entry matches")
 
@@ -169,9 +187,11 @@ def _print_event(event: dict[str, Any]) -> None:
 
 
 def diff(
-    earlier: Annotated[str, typer.Argument(metavar="A", help=MOMENT)],
+    earlier: Annotated[str, typer.Argument(metavar="A", help=f"The earlier moment. {MOMENT}")],
     log: SourceOption,
-    later: Annotated[str | None, typer.Argument(metavar="B", help="By default the log's end.")] = None,
+    later: Annotated[
+        str | None, typer.Argument(metavar="B", help="The later moment. By default the log's end.")
+    ] = None,
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:

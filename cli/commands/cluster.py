@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from ..options import (
-    MOMENT,
     ArchiveOption,
     DryRunOption,
     JsonOption,
     LogOption,
     ReasonOption,
+    SinceOption,
     SourceOption,
     moment,
     parsed,
@@ -22,13 +22,13 @@ from ..sending import Table, answer, connect
 from ..show.terminal import print_json, say
 
 RulesOption = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="The rules version; by default the newest of this release.")
+    int | None, typer.Option(metavar="N", min=1, help="The rules version. By default the newest of this release.")
 ]
 
 
 def demo(
     log: Annotated[
-        str | None, typer.Option(metavar="LOG", help="A log that no cluster uses; by default a temporary one.")
+        str | None, typer.Option(metavar="LOG", help="A log that no cluster uses. By default a temporary one.")
     ] = None,
 ) -> None:
     """Run shards on three real nodes, and kill one."""
@@ -41,14 +41,18 @@ def init(
     log: LogOption,
     lease: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="How long a silent node keeps its slots: 20s on Kafka, 5s on SQLite."),
+        typer.Option(
+            metavar="DURATION",
+            help="How long a silent node keeps its slots. By default 20s on Kafka, and 5s on SQLite.",
+        ),
     ] = None,
     job_scheduler: Annotated[
-        str | None, typer.Option(metavar="NAME", help="balanced (the default), greedy or percentage.")
+        str | None,
+        typer.Option(metavar="NAME", help="How jobs share peers: balanced (the default), greedy or percentage."),
     ] = None,
     rules: RulesOption = None,
 ) -> None:
-    """Create a log that loses nothing."""
+    """Create the log of a new cluster."""
     from ...client import creation
     from ...replica.language.commands import LEASE
     from ...replica.language.schema import choice
@@ -82,9 +86,14 @@ def doctor(log: LogOption, as_json: JsonOption = False) -> None:
 
 def trim(
     log: LogOption,
-    archive: Annotated[Path, typer.Option(envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="The same folder each time.")],
+    archive: Annotated[
+        Path,
+        typer.Option(
+            envvar="PEERFOLD_ARCHIVE", metavar="DIR", help="The archive's folder. Give the same one each time."
+        ),
+    ],
 ) -> None:
-    """Move the log's head to an archive.
+    """Move the log's old entries to an archive.
 
     Nothing is dropped until the archive and a snapshot have been read back and found to agree.
     """
@@ -98,7 +107,7 @@ def trim(
 
 def index(
     log: SourceOption,
-    since: Annotated[str | None, typer.Option(metavar="MOMENT", help=f"{MOMENT} By default the log's start.")] = None,
+    since: SinceOption = None,
     archive: ArchiveOption = None,
 ) -> None:
     """Build the index of history from the log.

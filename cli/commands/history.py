@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from ..options import SOURCE, ArchiveOption, JsonOption
-from ..reading import Onlooker
+from ..reading import ProblemReporter
 from ..show.terminal import print_json, say
 from .what_if import what_if
 
 LogArgument = Annotated[str | None, typer.Argument(metavar="LOG", help=f"{SOURCE} By default PEERFOLD_LOG.")]
-SameLogOption = Annotated[str | None, typer.Option("--log", metavar="LOG", help="In place of the argument.")]
+SameLogOption = Annotated[str | None, typer.Option("--log", metavar="LOG", help="Another way to give LOG.")]
 
 
 def _source(argument: str | None, option: str | None) -> str:
@@ -36,12 +36,12 @@ def replay(
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fold a whole log, and show where that leads."""
+    """Replay a whole log, and show the cluster at its end."""
     from ...client.history.replay import last_replica, replay
     from ..show.tables import print_status
 
     if settings is None:
-        steps = Onlooker(thorough=True)(replay(_source(source, log), archive=archive))
+        steps = ProblemReporter(thorough=True)(replay(_source(source, log), archive=archive))
         (print_json if as_json else print_status)(last_replica(steps).to_dict())
     else:
         what_if(_source(source, log), settings, archive=archive, as_json=as_json)
@@ -50,13 +50,13 @@ def replay(
 def verify(
     source: LogArgument = None, log: SameLogOption = None, archive: ArchiveOption = None, as_json: JsonOption = False
 ) -> None:
-    """Replay with every invariant checked.
+    """Replay a log, and check every invariant.
 
     It names the first offset that breaks one, or at which a node had another digest.
     """
     from ...client.history.replay import last_replica, replay
 
-    replica = last_replica(Onlooker()(replay(_source(source, log), archive=archive, check=True)))
+    replica = last_replica(ProblemReporter()(replay(_source(source, log), archive=archive, check=True)))
     if as_json:
         print_json({"offset": replica.offset, "digest": replica.digest})
     else:
@@ -65,7 +65,15 @@ def verify(
 
 def export(
     source: LogArgument = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write to this file, which must not exist. By default standard output.",
+        ),
+    ] = None,
     log: SameLogOption = None,
     archive: ArchiveOption = None,
 ) -> None:

@@ -30,12 +30,20 @@ if TYPE_CHECKING:
 JobFile = Annotated[Path, typer.Argument(metavar="FILE", help="A job in TOML, YAML or JSON.")]
 IfVersionOption = Annotated[
     int | None,
-    typer.Option(min=0, metavar="REVISION", help="Only if nobody has changed the job since; 0 if there is none."),
+    typer.Option(
+        min=0,
+        metavar="REVISION",
+        help="Only if the job is still at this revision. With 0, only if there is no such job.",
+    ),
 ]
-WaitOption = Annotated[bool, typer.Option("--wait", help="Wait for it to end; exit 0 only if it completes.")]
+WaitOption = Annotated[
+    bool, typer.Option("--wait", help="Wait for the job to end. Exit with status 0 only if it completes.")
+]
 WaitReadyOption = Annotated[
     bool,
-    typer.Option("--wait-ready", help="Wait until every slot is ready; exit 1 if the rollout halts or is reverted."),
+    typer.Option(
+        "--wait-ready", help="Wait until every slot is ready. Exit with status 1 if the rollout halts or is reverted."
+    ),
 ]
 
 
@@ -65,11 +73,15 @@ def submit(
         tell_of_code(submission, dry_run=dry_run)
         found = client.submit(submission, if_version=if_version, dry_run=dry_run)
         warn_of_job(replica, spec)
-        updates = earlier is not None and not earlier.state.has_ended
-        is_the_same = earlier is not None and earlier.deployment.revision == found.get("revision")
-        tell = _revised("unchanged" if is_the_same else "updated") if updates else report
-        end = _until_ended(client, spec.id, limit) if wait else None
-        answer(found, tell, as_json, dry_run, _until_ready(client, spec.id, found, limit) if wait_ready else end)
+        if earlier is None or earlier.state.has_ended:
+            tell = report
+        else:
+            tell = _revised("unchanged" if earlier.deployment.revision == found.get("revision") else "updated")
+        if wait_ready:
+            waiting = _until_ready(client, spec.id, found, limit)
+        else:
+            waiting = _until_ended(client, spec.id, limit) if wait else None
+        answer(found, tell, as_json, dry_run, waiting)
 
 
 def plan(file: JobFile, log: LogOption, as_json: JsonOption = False) -> None:
@@ -98,7 +110,7 @@ def report(job: Table) -> None:
 
 
 def _after(news: Callable[[Table], str]) -> Callable[[Table], None]:
-    """Reports a job, the first time after a line on what was done to it."""
+    """Returns a function that reports a job. Its first call begins with the `news` of what was done to the job."""
     untold = [news]
 
     def tell(job: Table) -> None:
@@ -118,7 +130,7 @@ def _until_ended(client: Client, job: str, limit: float | None) -> Wait:
 
 
 def _until_ready(client: Client, job: str, before: Table, limit: float | None) -> Wait:
-    """`before` is what the command has returned."""
+    """`before` is the job as the command returned it, by which a later revert is told from an earlier one."""
 
     def is_ready(found: Table) -> bool:
         was_reverted = found["reverted"] and found["revision"] != before["revision"]
@@ -129,8 +141,8 @@ def _until_ready(client: Client, job: str, before: Table, limit: float | None) -
 
 
 def scale(
-    task: Annotated[str, typer.Argument(metavar="JOB/TASK")],
-    peers: Annotated[int, typer.Argument(min=1, metavar="PEERS", help="Its new, fixed size.")],
+    task: Annotated[str, typer.Argument(metavar="JOB/TASK", help="The task, as in crawl/fetch.")],
+    peers: Annotated[int, typer.Argument(min=1, metavar="PEERS", help="The task's new, fixed number of slots.")],
     log: LogOption,
     wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
@@ -150,7 +162,9 @@ def scale(
 def rollback(
     job: JobArgument,
     log: LogOption,
-    to: Annotated[int | None, typer.Option(min=0, metavar="REVISION", help="Any that `history` lists.")] = None,
+    to: Annotated[
+        int | None, typer.Option(min=0, metavar="REVISION", help="Go back to this revision, which `history` lists.")
+    ] = None,
     wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,
     if_version: IfVersionOption = None,
@@ -201,7 +215,7 @@ def retry(
 
 
 def restart(
-    target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]")],
+    target: Annotated[str, typer.Argument(metavar="JOB[/TASK/SLOT]", help="A job, or one of its slots.")],
     log: LogOption,
     wait_ready: WaitReadyOption = False,
     timeout: TimeoutOption = None,

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 def kill(
     log: LogOption,
     jobs: Annotated[list[str] | None, typer.Argument(metavar="JOB...", help="The jobs' ids.")] = None,
-    mine: Annotated[bool, typer.Option("--mine", help="All that you have submitted, in place of ids.")] = False,
+    mine: Annotated[
+        bool, typer.Option("--mine", help="Kill all the jobs that you have submitted, in place of naming them.")
+    ] = False,
     queue: QueuesOption = None,
     state: StatesOption = None,
     reason: ReasonOption = None,
@@ -41,11 +43,11 @@ def kill(
         if jobs and len(jobs) == 1:
             answer(client.kill(jobs[0], dry_run=dry_run), lambda _: say(f"{jobs[0]} killed"), as_json, dry_run)
             return
-        names = _in_order(replica := client.replica(), jobs or _live(replica, own))
+        names = _in_killing_order(replica := client.replica(), jobs or _live(replica, own))
         if not names:
             complain(f"{own.owner} has no {'such ' * bool(queue or state)}job to kill")
         errors = (
-            _rehearse(client, names, as_json) if dry_run else _kill_each(client, names, as_json, ended_will_do=mine)
+            _rehearse(client, names, as_json) if dry_run else _kill_each(client, names, as_json, ignores_ended=mine)
         )
     if errors:
         raise typer.Exit(3 if any(isinstance(error, OutcomeUnknown) for error in errors.values()) else 1)
@@ -55,8 +57,8 @@ def _live(replica: Replica, wanted: Selection) -> list[str]:
     return [name for name, job in replica.jobs.items() if not job.state.has_ended and wanted.has_job(replica, job)]
 
 
-def _in_order(replica: Replica, names: list[str]) -> list[str]:
-    """Those that run go last, so that none of the others starts in their room, only to be killed.
+def _in_killing_order(replica: Replica, names: list[str]) -> list[str]:
+    """Running jobs go last, so that none of the others starts in their room, only to be killed.
 
     Otherwise the newest is first, since a job fails when one that it depends on is killed.
     """
@@ -69,7 +71,7 @@ def _in_order(replica: Replica, names: list[str]) -> list[str]:
     return sorted(dict.fromkeys(names), key=place)
 
 
-def _kill_each(client: Client, names: list[str], as_json: bool, *, ended_will_do: bool) -> dict[str, Error]:
+def _kill_each(client: Client, names: list[str], as_json: bool, *, ignores_ended: bool) -> dict[str, Error]:
     killed, errors = list[Table](), dict[str, Error]()
     for at, name in enumerate(names):
         try:
@@ -78,7 +80,7 @@ def _kill_each(client: Client, names: list[str], as_json: bool, *, ended_will_do
             errors |= {name: error} | dict.fromkeys(names[at + 1 :], Error("not tried, since the log has failed"))
             break
         except Error as error:
-            if not (ended_will_do and _has_ended(client.replica(), name)):
+            if not (ignores_ended and _has_ended(client.replica(), name)):
                 errors[name] = error
         else:
             if not as_json:

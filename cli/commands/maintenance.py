@@ -52,7 +52,7 @@ def uncordon(
 def drain(
     node: NodeArgument,
     log: LogOption,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until its last worker has stopped.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until the node's last worker has stopped.")] = False,
     timeout: TimeoutOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
@@ -72,7 +72,9 @@ def drain(
 def hold(
     node: NodeArgument,
     log: LogOption,
-    duration: Annotated[str, typer.Option("--for", metavar="DURATION", help="From now; 0s ends a hold.")] = "5m",
+    duration: Annotated[
+        str, typer.Option("--for", metavar="DURATION", help="How long to hold them, from now. 0s ends a hold.")
+    ] = "5m",
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
@@ -88,7 +90,7 @@ def hold(
 
 def rebalance(
     log: LogOption,
-    job: Annotated[str | None, typer.Argument(metavar="JOB", help="By default every job.")] = None,
+    job: Annotated[str | None, typer.Argument(metavar="JOB", help="Only this job. By default every job.")] = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,

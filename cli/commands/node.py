@@ -30,30 +30,42 @@ def _ports(given: str) -> range:
 def node(
     log: LogOption,
     name: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Unique in the cluster; by default the host's name.")
+        str | None,
+        typer.Option(metavar="NAME", help="The node's name, unique in the cluster. By default the host's name."),
     ] = None,
     peers: Annotated[
-        int | None, typer.Option(metavar="N", help="The most workers to run; by default one a CPU.")
+        int | None, typer.Option(metavar="N", help="The most workers to run at once. By default one for each CPU.")
     ] = None,
     tag: Annotated[
         list[str] | None, typer.Option(metavar="TAG", help="A tag that tasks can ask for. Repeatable.")
     ] = None,
     resource: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=AMOUNT", help="Offer this, in place of any cpu, memory or gpu found. Repeatable."),
+        typer.Option(
+            metavar="NAME=AMOUNT",
+            help="A resource to offer. It replaces the cpu, memory or gpu that was detected. Repeatable.",
+        ),
     ] = None,
     address: Annotated[
         str | None,
         typer.Option(metavar="HOST", help="Where other machines reach this one. Without it, workers use loopback."),
     ] = None,
     port_range: Annotated[
-        str, typer.Option(metavar="FIRST-LAST", help="From which its workers' ports are picked.")
+        str, typer.Option(metavar="FIRST-LAST", help="The range from which workers' ports are picked.")
     ] = "20000-31999",
     control_groups: Annotated[
-        bool, typer.Option(help="Enforce memory limits by control groups where it may make them, and not by measuring.")
+        bool,
+        typer.Option(help="Enforce memory limits with control groups if allowed to. Otherwise memory is measured."),
     ] = True,
-    zone: Annotated[str | None, typer.Option(metavar="ZONE", help="The node's failure domain.")] = None,
-    lease: Annotated[str | None, typer.Option(metavar="DURATION", help="By default the one that `init` set.")] = None,
+    zone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="The node's failure domain, such as its rack.")
+    ] = None,
+    lease: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="How long it may be silent and keep its slots. By default as `init` set."
+        ),
+    ] = None,
     max_lag: Annotated[
         str,
         typer.Option(
@@ -62,19 +74,26 @@ def node(
     ] = "5m",
     data_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For its bookmark and output; by default under ~/.local/state/peerfold."),
+        typer.Option(
+            metavar="DIR",
+            help="Where it keeps output, code and its place in the log. By default under ~/.local/state/peerfold.",
+        ),
     ] = None,
     output_size: Annotated[
-        str, typer.Option(metavar="SIZE", help="Of one file of output. A slot has at most four.")
+        str,
+        typer.Option(
+            metavar="SIZE", help="The size at which a file of output is rotated. A slot has at most four files."
+        ),
     ] = "10Mi",
     echo: Annotated[
-        bool | None, typer.Option(help="Print the workers' output too; by default unless --data-dir is given.")
+        bool | None, typer.Option(help="Print the workers' output too. On by default, unless --data-dir is given.")
     ] = None,
     secrets_dir: Annotated[
-        Path | None, typer.Option(envvar="CREDENTIALS_DIRECTORY", metavar="DIR", help="With a file for each secret.")
+        Path | None,
+        typer.Option(envvar="CREDENTIALS_DIRECTORY", metavar="DIR", help="A folder with one file for each secret."),
     ] = None,
     log_format: Annotated[
-        LogFormat, typer.Option(case_sensitive=False, help="Of the node's own messages.")
+        LogFormat, typer.Option(case_sensitive=False, help="The format of the node's own messages.")
     ] = LogFormat.TEXT,
     metrics: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /healthz, by default on loopback.")

@@ -16,7 +16,7 @@ from ..show.terminal import plain
 
 
 def print_chunks(chunks: Iterable[bytes]) -> None:
-    """Into a pipe as it is. On a terminal it stays text, like all that comes from elsewhere."""
+    """A pipe gets the bytes unchanged. On a terminal, control characters are escaped."""
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
     for chunk in chunks:
         if sys.stdout.isatty():
@@ -27,26 +27,30 @@ def print_chunks(chunks: Iterable[bytes]) -> None:
 
 
 def logs(
-    slot: Annotated[str, typer.Argument(metavar="JOB[/TASK[/SLOT]]")],
+    slot: Annotated[str, typer.Argument(metavar="JOB[/TASK[/SLOT]]", help="A job, one of its tasks, or one slot.")],
     log: LogOption,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing what comes.")] = False,
-    previous: Annotated[bool, typer.Option("--previous", help="Of a slot's run before the latest.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new output.")] = False,
+    previous: Annotated[
+        bool, typer.Option("--previous", help="Print the slot's run before the latest, such as one that crashed.")
+    ] = False,
     tail: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Begin with only the last N lines of each slot.")
     ] = None,
     token: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Of the run with this token, if the output is shared.")
+        int | None, typer.Option(metavar="N", min=0, help="Print the run with this token. The output must be shared.")
     ] = None,
     item: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Of this item of an array. Then name only JOB or JOB/TASK.")
+        int | None, typer.Option(metavar="N", min=0, help="Print this item of an array. Name only JOB or JOB/TASK.")
     ] = None,
     data_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The node's, if it had its own and has left the cluster.")
+        Path | None,
+        typer.Option(metavar="DIR", help="The node's --data-dir. Needed only if the node has left the cluster."),
     ] = None,
 ) -> None:
     """Print the output of a job's workers.
 
-    If it is shared, any machine can read it. Otherwise it is kept on each worker's node, and this names that node.
+    Shared output can be read from any machine. Other output is kept on each worker's node, and if that is another
+    machine, this says which.
     """
     from ...client.connection import Connection
     from ...client.output import reading

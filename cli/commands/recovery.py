@@ -24,15 +24,23 @@ def recover(
     log: LogOption,
     highest_token: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, help="No token was higher than this. By default the nodes' bookmarks tell."),
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="The highest token that was handed out. By default it is read from the nodes' folders.",
+        ),
     ] = None,
     data_dir: Annotated[
         list[Path] | None,
-        typer.Option(metavar="DIR", exists=True, file_okay=False, help="A node's, or a copy of it. Repeatable."),
+        typer.Option(
+            metavar="DIR", exists=True, file_okay=False, help="A node's --data-dir, or a copy of it. Repeatable."
+        ),
     ] = None,
     archive: ArchiveOption = None,
     reason: ReasonOption = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how far the log had gone.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say how far the log had gone, and change nothing.")
+    ] = False,
 ) -> None:
     """Go on from a log that was restored from a backup.
 
@@ -74,7 +82,7 @@ def _some(names: list[str]) -> str:
 
 
 def report_crash(
-    data_dir: Annotated[Path, typer.Option(metavar="DIR", help="The node's.")],
+    data_dir: Annotated[Path, typer.Option(metavar="DIR", help="The node's --data-dir.")],
 ) -> None:
     """Tell the log that a node under systemd has died.
 

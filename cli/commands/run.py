@@ -25,7 +25,7 @@ _OPTIONS = {
     "max_peers": "--peers",
     "command": "COMMAND",
 }
-"""For the fields of a job whose options are not named as they are."""
+"""The option for each field of a job, where their names differ."""
 
 
 def _text(metavar: str, meaning: str) -> Any:
@@ -37,29 +37,43 @@ def _number(least: int, meaning: str) -> Any:
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="With its arguments. No shell reads it.")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND", help="The program and its arguments. No shell reads them.")
+    ],
     log: LogOption,
-    name: Annotated[str | None, typer.Option("--id", metavar="JOB", help="By default a new one.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--id", metavar="JOB", help="The job's id. By default a new one is made up.")
+    ] = None,
     peers: Annotated[int | None, _number(1, "How many copies to run, or with --items the most at once.")] = None,
     items: Annotated[int | None, _number(1, "Run it for each item from 0 to N-1, which is in PEERFOLD_ITEM.")] = None,
     only_items: Annotated[str | None, _text("ITEMS", "Only these of the items, as in 3,17-20.")] = None,
     distributed: Annotated[bool, typer.Option("--distributed", help="Set RANK, MASTER_ADDR and the like.")] = False,
-    max_restarts: Annotated[int, _number(0, "After a crash; with --items, for each item.")] = 0,
-    resource: Annotated[list[str] | None, _text("NAME=AMOUNT", "For each. Repeatable.")] = None,
-    tag: Annotated[list[str] | None, _text("TAG", "That its node must have. Repeatable.")] = None,
-    node: Annotated[str | None, _text("NODE", "Run it on this one.")] = None,
-    placement: Annotated[str | None, _text("STRATEGY", "Such as spread or tightly-pack.")] = None,
-    queue: Annotated[str | None, _text("QUEUE", "By default root.default.")] = None,
-    priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first. By default 0.")] = None,
+    max_restarts: Annotated[
+        int, _number(0, "How often to restart it after a crash. With --items, that is for each item.")
+    ] = 0,
+    resource: Annotated[
+        list[str] | None, _text("NAME=AMOUNT", "What each copy needs, as in gpu=1. Repeatable.")
+    ] = None,
+    tag: Annotated[list[str] | None, _text("TAG", "A tag that its node must have. Repeatable.")] = None,
+    node: Annotated[str | None, _text("NODE", "Run it on this node.")] = None,
+    placement: Annotated[str | None, _text("STRATEGY", "How to choose nodes, such as spread or tightly-pack.")] = None,
+    queue: Annotated[str | None, _text("QUEUE", "The queue to submit it to. By default root.default.")] = None,
+    priority: Annotated[
+        int | None, typer.Option(metavar="N", help="A job of higher priority starts first. By default 0.")
+    ] = None,
     time_limit: Annotated[str | None, _text("DURATION", "How long the job may run.")] = None,
-    depends_on: Annotated[list[str] | None, _text("JOB", "Start once that has completed. Repeatable.")] = None,
-    env: Annotated[list[str] | None, _text("NAME=VALUE", "Repeatable.")] = None,
-    secret: Annotated[list[str] | None, _text("NAME", "Repeatable.")] = None,
+    depends_on: Annotated[list[str] | None, _text("JOB", "Start only once this job has completed. Repeatable.")] = None,
+    env: Annotated[list[str] | None, _text("NAME=VALUE", "Set a variable in its environment. Repeatable.")] = None,
+    secret: Annotated[
+        list[str] | None, _text("NAME", "Pass it this secret of the node, as a variable. Repeatable.")
+    ] = None,
     code: Annotated[str | None, _text("DIR", "Send this folder, and run the command in it.")] = None,
-    output: Annotated[str | None, _text("MODE", "local, or shared to see it from anywhere, as with --code.")] = None,
-    cwd: Annotated[str | None, _text("DIR", "On its node, or within the --code.")] = None,
+    output: Annotated[
+        str | None, _text("MODE", "local, or shared to read it from any machine. By default shared with --code.")
+    ] = None,
+    cwd: Annotated[str | None, _text("DIR", "The folder to run it in: on its node, or within --code.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and leave it to run.")] = False,
-    timeout: Annotated[str | None, _text("DURATION", "Then kill it, and exit with 124.")] = None,
+    timeout: Annotated[str | None, _text("DURATION", "Kill the job after this long, and exit with status 124.")] = None,
     reason: ReasonOption = None,
 ) -> None:
     """Run a command once, or for each of many items.
@@ -128,7 +142,7 @@ def run(
 
 
 def _checked(job: Table, log: str) -> Submission:
-    """A mistake is put down to the option that was typed, and not to a field."""
+    """Read the job. An error names the option that was typed, and not the job's field."""
     from ...client.submission import read_submission
     from ...replica.language.schema import Invalid
 

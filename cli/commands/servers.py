@@ -21,10 +21,13 @@ if TYPE_CHECKING:
 
 TokenOption = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="With the token that callers must give. Needed on any address but loopback."),
+    typer.Option(
+        metavar="FILE", help="A file with the token that callers must give. Needed on any address but loopback."
+    ),
 ]
 AllowHostOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="A further name that its HTTP server goes by. Repeatable.")
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Another host name by which the HTTP server may be reached. Repeatable."),
 ]
 
 
@@ -59,7 +62,9 @@ def _until_signalled(ready: str) -> None:
 
 def serve(
     log: SourceOption,
-    listen: Annotated[str, typer.Option(metavar="[HOST:]PORT", help="With port 0, any free one.")] = "127.0.0.1:7070",
+    listen: Annotated[
+        str, typer.Option(metavar="[HOST:]PORT", help="Where to listen. Port 0 picks a free one.")
+    ] = "127.0.0.1:7070",
     token_file: TokenOption = None,
     allow_host: AllowHostOption = None,
     archive: ArchiveOption = None,
@@ -76,7 +81,7 @@ def serve(
 def grpc(
     log: LogOption,
     listen: Annotated[
-        str, typer.Option(metavar="[HOST:]PORT", help="Or tcp://HOST:PORT, or unix://PATH.")
+        str, typer.Option(metavar="[HOST:]PORT", help="Where to listen. It may also be tcp://HOST:PORT or unix://PATH.")
     ] = "127.0.0.1:7071",
     token_file: TokenOption = None,
 ) -> None:
@@ -96,7 +101,7 @@ def grpc(
 
 
 def exposing(listen: str, token_file: Path | None, hosts: list[str]) -> Callable[[Vitals], None]:
-    """What serves a node's metrics. Mistakes are found here, before it joins."""
+    """Returns the function that serves a node's metrics. Its options are checked here, before the node joins."""
     with _extra("metrics"):
         from ...server import metrics, web
     endpoint, token = _access("--metrics", listen, token_file)

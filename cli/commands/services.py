@@ -12,12 +12,12 @@ from ..show.terminal import print_json
 
 
 def endpoints(
-    target: Annotated[str, typer.Argument(metavar="JOB[/TASK]")],
+    target: Annotated[str, typer.Argument(metavar="JOB[/TASK]", help="A job, or one of its tasks.")],
     log: SourceOption,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Print them again whenever they change.")] = False,
     at: AtOption = None,
     archive: ArchiveOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON; with --follow, one object a line.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON. With --follow, one object a line.")] = False,
 ) -> None:
     """Show each slot's address and ports, and whether it is ready."""
     from ...client.endpoints import endpoints_of
@@ -40,7 +40,7 @@ def inspect(
     job: JobArgument,
     log: SourceOption,
     revision: Annotated[
-        int | None, typer.Option(min=0, metavar="REVISION", help="An earlier one that `history` lists.")
+        int | None, typer.Option(min=0, metavar="REVISION", help="Print this earlier revision, which `history` lists.")
     ] = None,
     at: AtOption = None,
     archive: ArchiveOption = None,

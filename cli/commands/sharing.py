@@ -20,7 +20,7 @@ def configure(
 ) -> None:
     """Change the settings that a file names.
 
-    Its queues replace the whole tree.
+    If the file has queues, they replace all the present ones.
     """
     from ...client.files.specs import read_settings
     from ...replica.settings import settings_of
@@ -43,7 +43,8 @@ def reserve(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A reservation in TOML, YAML or JSON.")],
     log: LogOption,
     update: Annotated[
-        bool, typer.Option("--update", help="Replace the one with its id, which stays if no plan is found.")
+        bool,
+        typer.Option("--update", help="Replace the reservation with this id. If no plan is found, the old one stays."),
     ] = False,
     reason: ReasonOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and reserve nothing.")] = False,

@@ -10,7 +10,12 @@ from ..show.terminal import complain, say
 def sim(
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same run.")] = 0,
     runs: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Try so many seeds from that one on, and tell no story.")
+        int,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="Try this many seeds, from --seed on. With several, print only failures and totals.",
+        ),
     ] = 1,
 ) -> None:
     """Simulate a cluster under faults.
@@ -25,12 +30,11 @@ def sim(
             say(line)
         if result.broken:
             complain(f"{result.broken}; see it with `peerfold sim --seed {result.seed}`")
-        failures, faults, entries = (
-            failures + bool(result.broken),
-            faults + result.faults.total(),
-            entries + result.entries,
-        )
-        starts, evictions = starts + result.starts, evictions + result.evictions
+            failures += 1
+        faults += result.faults.total()
+        entries += result.entries
+        starts += result.starts
+        evictions += result.evictions
     totals = f"{faults:,} faults, {entries:,} entries, {starts:,} workers started, {evictions:,} evictions"
     say(f"{runs - failures:,} of {runs:,} runs kept every promise: {totals}")
     raise typer.Exit(bool(failures))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def status(
     log: SourceOption,
-    job: Annotated[str | None, typer.Argument(metavar="JOB", help="Only this one, slot by slot.")] = None,
+    job: Annotated[str | None, typer.Argument(metavar="JOB", help="Show only this job, slot by slot.")] = None,
     at: AtOption = None,
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
@@ -62,7 +62,7 @@ def _show_job(past: "Past", replica: "Replica", job: str, now: int | None, as_js
 
 
 def nodes(log: SourceOption, at: AtOption = None, archive: ArchiveOption = None, as_json: JsonOption = False) -> None:
-    """Show how much of each node is requested."""
+    """Show how much of each node's resources its workers have requested."""
     from ..show.tables import print_efficiency
 
     view = view_at(log, at, archive)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ..options import MOMENT, ArchiveOption, JsonOption, SourceOption, count, moment, parsed
-from ..reading import Onlooker
+from ..reading import ProblemReporter
 from ..show.terminal import complain, print_json, say
 
 _REFUSALS_SHOWN = 10
@@ -16,20 +16,26 @@ _REFUSALS_SHOWN = 10
 def what_if(
     log: SourceOption,
     settings: Annotated[
-        Path | None, typer.Option("--with", metavar="FILE", help="Other settings, in a file as for configure.")
+        Path | None,
+        typer.Option("--with", metavar="FILE", help="Use the settings in this file, written as for `configure`."),
     ] = None,
-    rules: Annotated[int | None, typer.Option(metavar="N", min=1, help="This rules version throughout.")] = None,
+    rules: Annotated[int | None, typer.Option(metavar="N", min=1, help="Use this rules version throughout.")] = None,
     placement: Annotated[
-        str | None, typer.Option(metavar="STRATEGY", help="For every job, even one that names its own.")
+        str | None,
+        typer.Option(metavar="STRATEGY", help="Use this placement for every job, even one that names its own."),
     ] = None,
     add_node: Annotated[
-        list[str] | None, typer.Option(metavar="NODE[=N]", help="One more node like this one, or N more. Repeatable.")
+        list[str] | None, typer.Option(metavar="NODE[=N]", help="Add a node like this one, or N of them. Repeatable.")
     ] = None,
-    remove_node: Annotated[list[str] | None, typer.Option(metavar="NODE", help="Without it. Repeatable.")] = None,
+    remove_node: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Leave this node out. Repeatable.")
+    ] = None,
     start_over: Annotated[
-        bool, typer.Option("--start-over", help="Jobs have no checkpoints, so one that is preempted loses its work.")
+        bool, typer.Option("--start-over", help="Assume that a job loses its work when it is preempted.")
     ] = False,
-    since: Annotated[str | None, typer.Option(metavar="MOMENT", help=f"Make the change only then. {MOMENT}")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="MOMENT", help=f"Make the change only from then on. {MOMENT}")
+    ] = None,
     archive: ArchiveOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -50,7 +56,7 @@ def what_if(
         raise typer.BadParameter("say what is to differ: --with, --rules, --placement, --add-node or --remove-node")
     strategy, added = parsed("--placement", choice(Placement), placement), _counts(add_node or [])
     other_settings = evolve(read_settings(settings) if settings else Configure(), rules=rules)
-    with Past(log, archive, Onlooker()) as past:
+    with Past(log, archive, ProblemReporter()) as past:
         if since is None and (earliest := past.earliest()):
             complain(f"the log has been trimmed; to begin before offset {earliest}, add --archive")
         start = past.before(Moment(offset=past.earliest()) if since is None else moment("--since", since))

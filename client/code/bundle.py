@@ -34,7 +34,7 @@ class File(NamedTuple):
     """Relative, with slashes."""
     kind: FileKind
     data: bytes
-    """Of a link, its target."""
+    """The file's contents, or a link's target."""
 
 
 class Bundle(NamedTuple):
@@ -48,7 +48,7 @@ class Bundle(NamedTuple):
 
     @property
     def hash(self) -> str:
-        """Of the bytes before compression, since that may differ between machines."""
+        """The hash is of the uncompressed bytes, since compression may differ between machines."""
         return _hash_of(self.packed)
 
     @property
@@ -64,7 +64,7 @@ def _hash_of(packed: bytes) -> str:
 
 
 def decompress(data: bytes, expected: str) -> Bundle:
-    """Raises `BadBundle` unless it has that hash."""
+    """Raises `BadBundle` unless the bundle has the `expected` hash."""
     try:
         packed = zlib.decompressobj().decompress(data, MOST_BYTES + MOST_FILES * _LONGEST_PATH)
         if _hash_of(packed) != expected:
@@ -85,18 +85,18 @@ def _as_file(fields: Any) -> File:
 
 
 def target_of(link: File) -> str:
-    """From the top of the folder, by its text alone. Through other links it may lead elsewhere."""
+    """A link's target from the top of the folder, going by its text. Other links on the way may lead elsewhere."""
     return posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.data.decode(errors="replace")))
 
 
 def leads_out(link: File, root: Path) -> bool:
-    """Of a link that is in this folder, which has a real path."""
+    """Whether a link in the folder `root` points outside it. `root` must be a resolved path."""
     real = Path(os.path.realpath(root / link.path))
     return target_of(link).partition("/")[0] in ("", "..") or not real.is_relative_to(root)
 
 
 def unpack(bundle: Bundle, root: Path) -> None:
-    """Into an empty folder. Raises `BadBundle` or `OSError`.
+    """Write the files into an empty folder. Raises `BadBundle` or `OSError`.
 
     Links are made last, when every folder and file is there, so nothing is ever written through one.
     """

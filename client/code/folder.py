@@ -25,14 +25,13 @@ class _Found(NamedTuple):
 
 
 def bundle_of(folder: Path, left_out: Collection[Path] = ()) -> Bundle:
-    """Raises `Invalid`. The paths that are `left_out` are real ones."""
+    """The folder's files, but for ignored ones and the resolved paths in `left_out`. Raises `Invalid`."""
     root = folder.resolve()
     if not root.is_dir():
         raise Invalid(f"{root} is no folder" if root.exists() else f"there is no folder {root}")
     try:
-        found = list(
-            islice(_walk(root, root, rules_above(root), parse_rules(_NEVER_SENT, root), left_out), MOST_FILES + 1)
-        )
+        files = _walk(root, root, rules_above(root), parse_rules(_NEVER_SENT, root), left_out)
+        found = list(islice(files, MOST_FILES + 1))
         _check_limits(root, found)
         return Bundle.of(_read(root, each) for each in found)
     except OSError as error:
@@ -60,7 +59,7 @@ def _walk(
 
 
 def _is_an_environment(folder: Path) -> bool:
-    """One that venv or conda has made, which would not run anywhere else."""
+    """Whether venv or conda has made it, in which case it would not run on another machine."""
     return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()
 
 

@@ -1,7 +1,7 @@
 """The rules of `.gitignore` files.
 
 Git asks of each name on the way down whether a rule matches that very name. The libraries for these files also let a
-rule match through a parent folder, and so send files that git leaves out. Hence only the globs are left to one.
+rule match through a parent folder, and so send files that git leaves out. So a library is used only for the globs.
 """
 
 import re
@@ -16,7 +16,7 @@ _TRAILING_SPACES = re.compile(r"(?<!\\) +$")
 
 class Rule(NamedTuple):
     folder: Path
-    """That its pattern is relative to."""
+    """The folder that its pattern is relative to."""
     pattern: glob.WcMatcher[str]
     ignores: bool
     """False if it takes back an earlier rule."""
@@ -40,7 +40,7 @@ def rules_in(folder: Path, name: str = ".gitignore") -> list[Rule]:
 
 
 def rules_above(root: Path) -> list[Rule]:
-    """Those of the repository that it is in, the weakest first."""
+    """The rules that a folder inherits from the repository around it, the weakest first."""
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
     return [*rules_in(top, ".git/info/exclude"), *(rule for folder in above for rule in rules_in(folder))]

@@ -19,7 +19,7 @@ from .bundle import BadBundle, Bundle, decompress
 
 STORE_BYTES = 1 << 30
 _SMALLEST = 128 << 10
-"""What a smaller copy counts as, which keeps the store's list short."""
+"""A smaller copy counts as this many bytes, which limits how many copies the store has to list."""
 _PROTECTED_MS = 3_600_000
 
 
@@ -52,7 +52,7 @@ def _fetch(store: Store, code: str) -> Bundle:
 
 
 def put(connection: Connection, code: str, bundle: Bundle | None) -> None:
-    """Before a job that names this code is submitted. Without a bundle, the store must have it already."""
+    """Make sure that the store has a recent copy, before a job names it. Without a bundle, an old copy is renewed."""
     now = max(connection.replica().time, time.time_ns() // 1_000_000)
     with closing(connection.log.store(Section.CODE)) as store:
         copies = list(store.newest_first())
@@ -87,7 +87,7 @@ def _collect(store: Store, oldest_first: Sequence[Stored], replica: Replica, roo
 
 
 def named_code(replica: Replica) -> Iterator[str]:
-    """That a worker may yet be started with, as things are or after a rollback."""
+    """The code that a worker may yet be started with, as things are or after a rollback."""
     for job in replica.jobs.values():
         deployment = job.deployment
         if job.state.has_ended and deployment.previous is None:

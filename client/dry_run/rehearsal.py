@@ -28,6 +28,8 @@ from ..takeover import takeover
 
 
 class Rehearsal:
+    """A replica to which commands are applied directly, with no log. No time passes."""
+
     def __init__(self, replica: Replica) -> None:
         self.replica = replica
 
@@ -66,8 +68,8 @@ class Rehearsal:
                     report = SlotReport(job=slot.job, task=slot.task, slot=slot.number, token=token)
                     requests.setdefault(request, []).append(report)
             for (command, node), reports in requests.items():
-                process, slots_ = self.replica.members[node].process, tuple(reports[: limits.CLAIMS_AN_ENTRY])
-                yield (step := self.append(command(node=node, process=process, slots=slots_)))
+                process, batch = self.replica.members[node].process, tuple(reports[: limits.CLAIMS_AN_ENTRY])
+                yield (step := self.append(command(node=node, process=process, slots=batch)))
                 unsettled |= dict.fromkeys(self.touched(step.changes))
 
     def _next_request(self, slot: Slot) -> tuple[type[Claim | Ready | Release], str] | None:
@@ -84,7 +86,7 @@ class Rehearsal:
         for change in changes:
             match change:
                 case Move():
-                    yield Slot(change.job, change.task, change.slot)
+                    yield _slot_of(change)
                 case Retired():
                     yield change.slot
                 case JobRestarted():
@@ -105,17 +107,16 @@ def rehearse(replica: Replica, *commands: Command) -> dict[str, Any]:
     changes, after = [change for step in steps for change in step.changes], rehearsal.replica
     # A finished slot that gives up its room has no worker to stop.
     moves = [change for change in changes if isinstance(change, Move) and change.cause is not Cause.FINISHED]
-    moved = {Slot(move.job, move.task, move.slot) for move in moves}
-    causes = {
-        move[1:4]: move.cause for move in moves if not move.started
-    }  # a slot starts for the cause that stopped it
+    moved = set(map(_slot_of, moves))
+    # A slot that moves is shown as starting for the same cause that stopped it.
+    causes = {_slot_of(move): move.cause for move in moves if not move.started}
     restarted = sorted(set(rehearsal.touched(change for change in changes if not isinstance(change, Move))) - moved)
     concerned = [change.job for change in changes if isinstance(change, JobStateChanged | JobUpdated)]
     concerned += [name for name in after.schedule.jobs if name not in replica.schedule.jobs]
     reasons = reasons_of(after)
     waiting = (name for name in concerned if after.jobs[name].state is JobState.WAITING)
     return {
-        "start": [_move(move._replace(cause=causes.get(move[1:4], move.cause))) for move in moves if move.started],
+        "start": [_move(move._replace(cause=causes.get(_slot_of(move), move.cause))) for move in moves if move.started],
         "stop": [_move(move) for move in moves if not move.started],
         "restart": [{"job": slot.job, "task": slot.task, "slot": slot.number} for slot in restarted],
         "wait": {name: _why_waiting(after, name, reasons) for name in waiting},
@@ -127,6 +128,10 @@ def rehearse(replica: Replica, *commands: Command) -> dict[str, Any]:
         ],
         "warnings": [*filter(None, map(takeover, sent)), *_warnings(replica, first, after)],
     }
+
+
+def _slot_of(move: Move) -> Slot:
+    return Slot(move.job, move.task, move.slot)
 
 
 def _why_waiting(replica: Replica, name: str, reasons: Reasons) -> str:
@@ -167,4 +172,5 @@ def _remaps(before: Replica, after: Replica, job: str) -> Iterator[str]:
         if task.low == task.high != sizes.get(task.name, task.low):
             change = f"{job}/{task.name} goes from {sizes[task.name]} to {task.low} slots"
             overlap = '; workers of both sizes will run side by side, unless update = "stop-all"'
-            yield f"{change}, so keys that depend on the size remap" + overlap * (not (new.stops_all or old.stops_all))
+            stops_all = new.stops_all or old.stops_all
+            yield f"{change}, so keys that depend on the size remap{'' if stops_all else overlap}"

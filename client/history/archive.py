@@ -1,4 +1,4 @@
-"""The head of a log, kept in a folder once the log has dropped it.
+"""The oldest entries of a log, kept in a folder once the log has dropped them.
 
 A trim adds segments. Each is `FIRST-LAST.entries.gz`, with the snapshot at its end, `LAST.snapshot`, and its blocks of
 the index, `FIRST-LAST.index`.
@@ -63,18 +63,18 @@ class Archive:
         return self.folder / f"{offsets[0]:020}-{offsets[-1]:020}.index"
 
     def _files(self, offsets: range) -> list[Path]:
-        """Those that a segment has. Without the first, it is not in the archive."""
+        """The files that a segment has. Its entries come first, since without them it is not in the archive."""
         paths = self._segment_path(offsets), self._snapshot_path(offsets[-1]), self._index_path(offsets)
         return [path for path in paths if path.exists()]
 
     def last_segment_begun_by(self, time: int) -> int:
-        """Its first offset, or 0."""
+        """The first offset of the last segment that begins no later than this time, or 0."""
         segments = self.segments()
         begun = bisect_right(segments, time, key=lambda each: next(read_segment(self._segment_path(each), each)).time)
         return segments[begun - 1].start if begun else 0
 
     def blocks(self, offsets: range) -> Iterator[Listed]:
-        """Of the segments that have any of these offsets, the latest first."""
+        """The index's blocks for the segments that have any of these offsets, the latest first."""
         for segment in reversed(self.segments()):
             if segment.start < offsets.stop and offsets.start < segment.stop:
                 yield from reversed(_read_index(self._index_path(segment)))
@@ -102,7 +102,7 @@ class Archive:
         return snapshot
 
     def replica_before(self, offset: int | None) -> Replica | None:
-        """At the end of the last segment that goes no further than this."""
+        """The replica at the end of the last segment that goes no further than this offset."""
         ends = [offsets[-1] for offsets in self.segments() if offset is None or offsets[-1] <= offset]
         return self._snapshot(ends[-1]).replica if ends else None
 
@@ -118,7 +118,7 @@ class Archive:
         return snapshot
 
     def lost_segments(self, log: Log) -> list[range]:
-        """Those that were archived after the backup from which the log has been restored."""
+        """The segments that were archived after the backup from which the log has been restored."""
         lost: list[range] = []
         for offsets in reversed(self.segments()):
             try:
@@ -137,7 +137,7 @@ class Archive:
             path.rename(folder / path.name)
 
     def remove(self, offsets: range) -> None:
-        """The last segment, whose entries the log must still have."""
+        """Delete the last segment, whose entries the log must still have."""
         for path in self._files(offsets):
             path.unlink()
 
@@ -155,7 +155,7 @@ class Archive:
 
 
 def _read_index(path: Path) -> list[Listed]:
-    """A segment may have none."""
+    """The blocks in a segment's index. A missing or damaged index has none."""
     import msgspec  # `status` does not pay for the import
 
     try:

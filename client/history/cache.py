@@ -27,12 +27,15 @@ class Cache:
         self._size = 0
 
     def checkpoints(self) -> list[Replica]:
-        """By offset."""
+        """In the order of their offsets."""
         with self._lock:
             return [self._checkpoints[offset] for offset in sorted(self._checkpoints)]
 
     def add_checkpoint(self, replica: Replica) -> None:
-        """They thin out evenly, but for the latest quarter, since the next question is likely to be near the last."""
+        """When there are too many, drop the one whose neighbours are closest together.
+
+        The quarter that came last is spared, since the next question is likely to be near the last one.
+        """
         with self._lock:
             self._checkpoints[replica.offset] = replica
             if len(self._checkpoints) > self._most_checkpoints:
@@ -42,13 +45,13 @@ class Cache:
                 del self._checkpoints[least_missed]
 
     def block_with(self, offset: int) -> Block | None:
-        """Of those that cover it, the one that goes back furthest."""
+        """Of the blocks that cover this offset, the one that goes back furthest."""
         with self._lock:
             index = bisect_left(self._blocks, offset, key=_last_offset)
             return next((each for each in self._blocks[index : index + 1] if each.before.offset < offset), None)
 
     def last_end_before(self, offset: int) -> int:
-        """Of any block, or -1."""
+        """The last offset before this one at which a block ends, or -1."""
         with self._lock:
             index = bisect_left(self._blocks, offset, key=_last_offset)
             return self._blocks[index - 1].after.offset if index else -1

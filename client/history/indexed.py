@@ -32,7 +32,7 @@ _Part = Block | Listed | _Gap
 
 
 def offsets_between(past: Past, since: Moment, until: Moment = END) -> range:
-    """Those of the entries that `Past.between` would fold. It is refused for the same reasons."""
+    """The offsets of the entries that `Past.between` would fold. It raises the same errors."""
     before = past.offset_before(since)  # first, since the log may grow meanwhile
     last = past.up_to(past.offset_of(until), may_be_restored=True).offset
     before = last if before is None else before
@@ -44,7 +44,7 @@ def offsets_between(past: Past, since: Moment, until: Moment = END) -> range:
 
 
 def read(past: Past, offsets: range, wanted: RowTest = any_row) -> Iterator[Unpacked]:
-    """In order. Routine entries have no event."""
+    """The events at these offsets, in order. Routine entries have none."""
     with ExitStack() as stack:
         catalogue = _Catalogue(_stored_blocks(past, offsets, stack))
         for part, stop in reversed(list(_plan(past, catalogue, offsets))):
@@ -52,7 +52,7 @@ def read(past: Past, offsets: range, wanted: RowTest = any_row) -> Iterator[Unpa
 
 
 def read_back(past: Past, offsets: range, wanted: RowTest = any_row) -> Iterator[Unpacked]:
-    """The latest first. It goes no further back than it is asked to."""
+    """As `read`, but the latest first. It reads only as far back as the caller iterates."""
     with ExitStack() as stack:
         for part, stop in _plan(past, _Catalogue(_stored_blocks(past, offsets, stack)), offsets):
             for piece in _pieces_backwards(past, part) if isinstance(part, _Gap) else [part]:
@@ -60,7 +60,7 @@ def read_back(past: Past, offsets: range, wanted: RowTest = any_row) -> Iterator
 
 
 def _pieces_backwards(past: Past, gap: _Gap) -> Iterator[_Gap]:
-    """Each from one snapshot or checkpoint."""
+    """Split a gap into pieces that each begin at a snapshot or checkpoint."""
     until = gap.until
     while until > gap.after:
         yield (piece := _Gap(after=max(past.start_before(until - 1).offset, gap.after), until=until))
@@ -82,7 +82,7 @@ def _stored_blocks(past: Past, offsets: range, stack: ExitStack) -> Iterator[Lis
 
 
 class _Catalogue:
-    """It lists no further back than it must."""
+    """The stored blocks by their last mark. It lists the store lazily, no further back than it must."""
 
     def __init__(self, newest_first: Iterator[Listed]) -> None:
         self._unseen, self._by_end = newest_first, dict[Mark, Listed]()
@@ -93,7 +93,7 @@ class _Catalogue:
         return self._by_end.get(mark)
 
     def last_end_before(self, offset: int) -> int:
-        """Of those that are listed, which is all once `ending_at` has found none. Or -1."""
+        """As in `Cache`, among the blocks listed so far. Those are all of them once `ending_at` has found none."""
         return max((mark.offset for mark in self._by_end if mark.offset < offset), default=-1)
 
 

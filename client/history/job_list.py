@@ -18,13 +18,13 @@ Table = dict[str, Any]
 
 
 def jobs_of(replica: Replica, selection: Selection = EVERYONE) -> list[Table]:
-    """Those that the replica has, in order of submission."""
+    """The jobs that the replica has, in order of submission."""
     jobs = sorted(replica.jobs.values(), key=lambda job: job.number)
     return _rows(replica, [account_of(replica, job) for job in jobs], selection)
 
 
 def jobs_in(past: Past, since: Moment, until: Moment = END, selection: Selection = EVERYONE) -> list[Table]:
-    """Those that were live at any time in the period, as they were at its end."""
+    """The jobs that were live at any time in the period, as they were at its end."""
     period = read_period(past, since, until, needs_from=_untimed_submission)
     return _rows(period.replica, period.accounts, selection)
 

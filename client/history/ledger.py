@@ -31,14 +31,14 @@ class Charge:
 
 @define(kw_only=True)
 class Account:
-    """Of one submission of a job. A job that takes an ended one's id has an account of its own."""
+    """The record of one submission. A job that takes an ended one's id has an account of its own."""
 
     job: str
     number: int
     """The offset of its submission."""
     owner: str
     payer: Payer
-    """Of the revision in force."""
+    """The payer of the revision in force."""
     state: JobState
     is_schedule: bool
     reason: str | None = None
@@ -49,7 +49,7 @@ class Account:
     """Timestamps. One that came before the ledger began is known only if the replica had it."""
     charges: dict[Payer, Charge] = field(factory=dict[Payer, Charge])
     charged_until: int
-    """By the replica's clock, on which a leap of the timestamps weighs nothing."""
+    """By the replica's clock, which does not follow a leap of the timestamps."""
     holds: dict[str, int] = field(factory=dict[str, int])
     waits: bool = False
 
@@ -131,7 +131,7 @@ def _opened(change: JobSubmitted, event: Event, standing: Standing) -> Account:
 
 
 def account_of(replica: Replica, job: Job) -> Account:
-    """With all that the replica knows of it, and nothing charged."""
+    """A new account with all that the replica knows of a job, and nothing charged."""
     return Account(
         job=job.spec.id,
         number=job.number,

@@ -18,9 +18,9 @@ class Period(NamedTuple):
     until: int | None
     """Timestamps, cut down to what the log covers. None if it has no entry."""
     accounts: list[Account]
-    """Of the jobs that were live at any time in it."""
+    """One for each job that was live at any time in the period."""
     replica: Replica
-    """At its end."""
+    """The replica at the period's end."""
 
 
 def read_period(
@@ -77,7 +77,7 @@ class _Edge(NamedTuple):
 
 
 def _edge(earlier: Replica, later: Replica, time: int | None) -> _Edge:
-    """A time between two entries, or for none the later entry. A log's first entry has nothing before it."""
+    """A period's edge at a time between two entries. With no time or no earlier entry, it is at the later one."""
     if time is None or earlier.offset < 0:
         return _Edge(time=later.time, clock=later.clock)
     return _Edge(time=time, clock=min(earlier.clock + max(time - earlier.time, 0), later.clock))

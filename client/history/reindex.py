@@ -1,4 +1,4 @@
-"""Making the index anew from the log, as for one that is older than its index."""
+"""Building the index from the log, where it is missing or damaged."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -23,7 +23,7 @@ class Built(NamedTuple):
 
 
 def build(past: Past, since: Moment | None = None) -> Built:
-    """From the last snapshot before `since`, or from the start."""
+    """Index the log from the last snapshot before `since`, or from its start."""
     if not (past.is_live or past.archive):
         raise Invalid(f"{past.source} is a .jsonl file, which has no place for an index")
     start = past.before(Moment(past.earliest())) if since is None else past.start_before(past.offset_before(since))
@@ -69,7 +69,7 @@ def _prepare(log: Log, store: Store) -> None:
 
 
 def _not_among(newest_first: Iterable[Listed], blocks: Iterable[Block]) -> Iterator[Block]:
-    """Of the stored blocks that end at one mark, readers take the newest."""
+    """The blocks that are not stored as they are. Of several that end at one mark, readers take the newest."""
     stored = {listed.after: listed for listed in reversed(list(newest_first))}
     return (block for block in blocks if not _is_stored_as(block, stored.get(block.after)))
 
@@ -81,7 +81,7 @@ def _is_stored_as(block: Block, listed: Listed | None) -> bool:
 
 
 def _save_if_newest(log: Log, replica: Replica) -> None:
-    """Readers come to the index from a snapshot."""
+    """A reader folds from the newest snapshot before it uses the index, so a recent one keeps that short."""
     newest = snapshots.load_newest(log)
     if replica.offset > (newest.offset if newest else -1):
         snapshots.save(log, replica, read_entry(log, replica.offset))

@@ -63,7 +63,7 @@ def _checked(replica: Replica, steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def lines(source: Source, archive: Address | None = None, start: int = 0, time: int = 0) -> Iterator[Line]:
-    """From the offset `start`. `time` is that of the entry before, which the line of a file may repeat."""
+    """The entries from the offset `start`. A line of a file that has no time takes `time` from the entry before."""
     from ..files import jsonl  # `status` on a live log does not pay for the parsers
 
     if not isinstance(source, str | os.PathLike):
@@ -82,7 +82,7 @@ def lines(source: Source, archive: Address | None = None, start: int = 0, time: 
 
 
 def log_lines(log: Log, folder: Address | None, start: int) -> Iterator[Line]:
-    """Up to the log's present end, and from its archive for as far as that goes."""
+    """The entries from `start` to the log's present end. They come from its archive for as far as that goes."""
     end = log.bounds().stop
     if folder and (snapshot := (archive := Archive(Path(folder))).snapshot_before(log)) is not None:
         yield from zip(archive.entries(start), repeat(None))

@@ -1,4 +1,4 @@
-"""Dropping a log's head, once two verified copies make it needless: an archive and a snapshot."""
+"""Dropping a log's old entries, once two verified copies make them needless: an archive and a snapshot."""
 
 import logging
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from .replay import read_entry, read_range
 logger = logging.getLogger("peerfold")
 
 _INTERVALS_A_SEGMENT = 16
-"""Of those between two snapshots."""
+"""A segment's length, in intervals between two snapshots."""
 
 
 def trim(log: Log, folder: Path) -> range:
@@ -53,7 +53,7 @@ def trim(log: Log, folder: Path) -> range:
 
 
 def _extend(archive: Archive, log: Log, base: Replica, expected: Replica) -> None:
-    """In segments so short that any moment is near a snapshot. If the last is found wrong, none of them stays."""
+    """Archive in short segments, so that any moment is near a snapshot. If one fails, all are removed again."""
     length, replayer = _INTERVALS_A_SEGMENT * snapshot_interval(expected), _Replayer(log, base, expected)
     with ExitStack() as undo:
         while (first := replayer.replica.offset + 1) <= expected.offset:

@@ -34,7 +34,7 @@ class SlotFiles(NamedTuple):
 
     @property
     def failures(self) -> "SlotFiles":
-        """Of an array's slot. They have the last lines of items that crashed, where no success can push them out."""
+        """The files with the last lines of an array slot's crashed items, which later output can't push out."""
         return SlotFiles(self.current.with_suffix(".failed.log"))
 
     def begin_run(self) -> None:

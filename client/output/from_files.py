@@ -32,7 +32,7 @@ def read(connection: Connection, request: Request) -> Iterator[bytes]:
 
 
 def of_slot(connection: Connection, request: Request, slot: Slot, since: float = 0) -> Iterator[bytes]:
-    """It is followed until it leaves its node."""
+    """One slot's output. With `follow`, it ends when the slot leaves its node."""
     replica = connection.replica()
     path, node = files.locate(replica, connection.log.address, slot, previous=request.previous, given=request.data_dir)
     if request.previous and not path.exists():

@@ -70,7 +70,7 @@ def _runs(connection: Connection, reader: Reader, request: Request) -> Iterator[
     else:
         has_found = reader.find(wanted, since)
     if not has_found and (request.previous or request.is_over(replica)):
-        _complain_of_nothing(request, job)
+        _raise_if_output_was_expected(request, job)
 
     backlog = Backlog[Run](request.tail, slot_of=lambda run: run.slot)
 
@@ -98,7 +98,7 @@ def _of_one_run(replica: Replica, slot: Slot, newest_first: Iterable[Found], *, 
     return runs[sorted(runs)[-count]] if len(runs) >= count else []
 
 
-def _complain_of_nothing(request: Request, job: Job | None) -> None:
+def _raise_if_output_was_expected(request: Request, job: Job | None) -> None:
     if request.previous:
         raise NoOutput(f"the store has no earlier run of {request}")
     if request.token is not None:
@@ -111,7 +111,7 @@ def _complain_of_nothing(request: Request, job: Job | None) -> None:
 
 
 def _with_labels(runs: Iterable[tuple[Run, bytes]], *, by_slot: bool) -> Iterator[Chunk]:
-    """A line tells where a slot's next worker begins, and by which token to ask for it."""
+    """Label each piece. Where a slot's next worker begins, add a line with the tokens of both."""
     latest: dict[Slot, Run] = {}
     for run, data in runs:
         label = (slot_label(run.slot) if by_slot else b"") + (b"" if run.item is None else b"[item %d] " % run.item)

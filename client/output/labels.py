@@ -20,7 +20,7 @@ def slot_label(slot: Slot) -> bytes:
 
 
 def labelled(chunks: Iterable[Chunk]) -> Iterator[bytes]:
-    """In whole lines. One that a worker has left unfinished comes before the next worker's of its slot, or last."""
+    """Label each line. An unfinished one is held back until it ends, its slot has a new worker, or all is read."""
     unfinished: dict[Slot, Chunk] = {}
     for chunk in chunks:
         data = chunk.data

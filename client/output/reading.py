@@ -13,7 +13,7 @@ from .request import Request
 
 
 def read(connection: Connection, request: Request) -> Iterator[bytes]:
-    """That of several slots or items has a label on each line."""
+    """The output that is asked for. If it is of several slots or items, each line has a label."""
     replica = connection.replica()
     request = request._replace(follow=request.follow and not request.previous)
     if request.token is not None:

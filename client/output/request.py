@@ -37,11 +37,11 @@ class Request(NamedTuple):
 
     @property
     def slot(self) -> Slot | None:
-        """If it is for only one."""
+        """The slot, if the request is for only one."""
         return None if self.task is None or self.number is None else Slot(self.job, self.task, self.number)
 
     def is_for_one_worker(self, job: Job | None) -> bool:
-        """At a time. A slot of an array stands for all the items that it has run."""
+        """Whether it is for one worker at a time. A slot of an array stands for all the items that it has run."""
         return (slot := self.slot) is not None and (
             job is None or slot.task not in job.arrays or self.token is not None
         )
@@ -65,7 +65,7 @@ class Request(NamedTuple):
         return (slot := self.slot) is not None and slot not in replica.claims and job.has_finished(slot)
 
     def polled(self, read: Callable[[], Iterator[T]], is_over: Callable[[], bool]) -> Iterator[T]:
-        """What `read` gives once, or when following, again and again. Then it is also called after it has failed."""
+        """Yield what `read` gives. With `follow`, call it until `is_over` or the deadline, and through outages."""
         outage = Outage("follow the output")
         while self.follow and time.monotonic() < self.deadline:
             try:

@@ -10,11 +10,11 @@ from ...replica.slot import Slot
 from ...scheduler.model.quantities import format_bytes
 
 PIECE_BYTES = 384 << 10
-"""The most that one has."""
+"""The most output that one piece has."""
 
 
 class Run(NamedTuple):
-    """Whose output it is."""
+    """One run of a worker, which its token identifies."""
 
     slot: Slot
     token: int
@@ -61,7 +61,7 @@ def _data_of(piece: Piece, stored: Stored) -> bytes | None:
 
 
 class Reader:
-    """Of one job's output. If the store fails, a later call goes on where that one stopped."""
+    """Reads one job's output. If the store fails, a later call goes on where that one stopped."""
 
     def __init__(self, log: Log, store: Store, job: str) -> None:
         self._store, self._job, self._group = store, job, group_of(log, job)
@@ -92,7 +92,7 @@ class Reader:
         return bool(chosen)
 
     def begin_with_the_chosen(self) -> None:
-        """What came before them is not missing, but unwanted."""
+        """Do not report the output before the chosen pieces as dropped."""
         for piece, _ in self._unread:
             self._read.setdefault(piece.run, (piece.start, True))
 

@@ -64,7 +64,7 @@ def _hash(data: bytes) -> str:
 
 
 def write(folder: DataDir, bookmark: Bookmark) -> Path:
-    """It replaces that of the same node and log. Returns its file."""
+    """Replace the bookmark of the same node and log, and return its file."""
     name = _hash(f"{bookmark.log} {bookmark.node}".encode())
     with replacing(path := folder.bookmarks / f"{name}.json") as (file, _):
         file.write(json.dumps(record(Bookmark).write(bookmark)).encode())
@@ -72,7 +72,7 @@ def write(folder: DataDir, bookmark: Bookmark) -> Path:
 
 
 def read(folder: DataDir, lineage: Lineage) -> list[Bookmark]:
-    """Of any node that has used this folder for this log. Raises `LogError` if one is damaged."""
+    """The bookmarks of the nodes that have used this folder for this log. Raises `LogError` if one is damaged."""
     paths = sorted(folder.bookmarks.glob("*.json"))
     return [bookmark for bookmark in map(_load, paths) if lineage.owns(bookmark)]
 

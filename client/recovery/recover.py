@@ -34,22 +34,23 @@ class Survey(NamedTuple):
     """What is left to show how far the log had gone."""
 
     replica: Replica
-    """At the end of the restored log."""
+    """The replica at the end of the restored log."""
     reached: int
     """The highest offset that any bookmark, snapshot or archive knows of."""
     witnesses: list[Bookmark]
+    """The furthest bookmark of each node that has one on this machine."""
     unheard: list[str]
     """The members whose bookmarks are not at hand, and which may have gone further."""
     is_certain: bool
-    """That no token was above `reached`: one of the witnesses saw the log last, and no member is unheard."""
+    """Whether surely no token was above `reached`: one of the witnesses saw the log last, and no member is unheard."""
     lost_jobs: list[str]
-    """Live in the newest snapshot, and missing or older in the log."""
+    """The jobs that are live in the newest snapshot, and missing or older in the log."""
     lost_segments: list[range]
-    """Of the archive, newest first."""
+    """The archive's segments that the restored log lacks, newest first."""
 
 
 def survey(log: Log, data_dirs: Iterable[Path] = (), archive: Path | None = None) -> Survey:
-    """Changes nothing."""
+    """Find out how far the log had gone. This changes nothing."""
     if not log.bounds():
         raise LogError(f"{log.address} has no entry; restore a backup of it first, or begin anew with `peerfold init`")
     lost_segments = Archive(archive).lost_segments(log) if archive else []

@@ -44,5 +44,5 @@ class IndexingFollower(Follower):
         self._latest.clear()
 
     def blocks_until(self, offset: int) -> list[Block]:
-        """From any thread."""
+        """The blocks that it has kept, up to this offset. Any thread may call this."""
         return [block for block, _ in self._latest.copy() if block.after.offset <= offset]

@@ -14,7 +14,7 @@ from .block import UNICODE_ERRORS, Row
 from .standing import Standing
 
 RowTest = Callable[[Row], bool]
-"""It only saves work: a row that it lets through may yet be of no interest."""
+"""A cheap test that saves unpacking most rows. A row that passes it may still be of no interest."""
 
 
 class Unpacked(NamedTuple):
@@ -31,7 +31,7 @@ def touches_a_job(row: Row) -> bool:
 
 
 def mentions(*names: str) -> RowTest:
-    """Any of them. A name is packed alike wherever it stands, so its bytes can be searched for."""
+    """Rows with any of these names. A name is packed alike wherever it stands, so its bytes can be searched for."""
     packed = [msgpack.packb(name, unicode_errors=UNICODE_ERRORS) for name in names]
     return lambda row: any(name in row.heading or name in row.changes for name in packed)
 

@@ -15,7 +15,7 @@ class Standing(NamedTuple):
     waits: bool = False
     owner: str | None = None
     queue: str | None = None
-    """That it was submitted to."""
+    """The queue that it was submitted to."""
     ending: str | None = None
 
 
@@ -33,7 +33,7 @@ def standing_of(replica: Replica, name: str) -> Standing:
 
 
 def standings_after(step: Step) -> dict[str, Standing]:
-    """Of the jobs that the entry has touched."""
+    """The standing of each job that the entry has touched."""
     touched = dict.fromkeys(filter(None, map(job_touched_by, step.changes)))
     return {name: standing_of(step.replica, name) for name in touched}
 

@@ -24,14 +24,14 @@ def put(log: Log, store: Store, blocks: Sequence[Block]) -> None:
 
 
 def put_missing(log: Log, blocks: Sequence[Block]) -> None:
-    """Of the latest few. So one node makes up for another that was dead when its turn came."""
+    """Store those of a node's latest blocks that are missing, as they are if another node was dead at its turn."""
     with closing(log.store(Section.INDEX)) as store:
         present = {name_of(each) for each in islice(newest_first(log, store), 4 * len(blocks))}
         put(log, store, [block for block in blocks if name_of(block) not in present])
 
 
 def drop_until(log: Log, offset: int) -> None:
-    """Those that were put before the first which goes past this offset."""
+    """Drop the blocks that were stored before the first one that goes past this offset."""
     with suppress(NoStore), closing(log.store(Section.INDEX)) as store:
         blocks = [(stored.position, _listed(log, stored)) for stored in store.newest_first()]
         kept = [position for position, listed in blocks if listed and listed.after.offset > offset]

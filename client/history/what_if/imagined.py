@@ -20,7 +20,7 @@ class ImaginedLog:
         return self.replica.clock
 
     def set_clock(self, clock: int, time: int | None = None) -> None:
-        """Not by an entry's timestamp, since with no heartbeats `max_time_step` would take each gap for a leap."""
+        """Set it directly. With no heartbeats, `max_time_step` would take each gap between timestamps for a leap."""
         passed = clock - self.now
         self.replica = evolve(self.replica, clock=clock, time=self.replica.time + passed if time is None else time)
 
@@ -34,7 +34,7 @@ class ImaginedLog:
         return min(alarm.clock, self.now + until_a_reservation_changes)
 
     def attempt(self, command: Command) -> Step:
-        """What it would do. It has no effect unless it is then accepted."""
+        """The step that a command would make. It has no effect unless it is then accepted."""
         return apply(self.replica, Entry(offset=self.replica.offset + 1, time=self.replica.time, data=encode(command)))
 
     def accept(self, step: Step) -> None:

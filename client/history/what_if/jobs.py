@@ -65,7 +65,7 @@ class ImaginedJobs:
         self._timers: list[_Timer] = []
         self._numbers = count()
         self.last_end = log.now
-        """Of a job or an item."""
+        """When a job or an item last ended."""
         for name, real in recording.jobs_at_start.items():
             self.add(name, real)
             self._note_state(self._live[name], log.replica.jobs[name].state)
@@ -97,7 +97,7 @@ class ImaginedJobs:
         )
 
     def signed(self, command: Kill | Complete) -> Kill | Complete:
-        """By the job's owner, who may always end it."""
+        """Sign it as the job's owner, who may always end the job."""
         return evolve(command, user=self._log.replica.jobs[command.job].tenure.user)
 
     # Setting timers.
@@ -159,10 +159,10 @@ class ImaginedJobs:
         due = now + max(mark.run_time - stopwatch.read(now), 0)
         heappush(self._timers, _Timer(clock=due, offset=mark.offset, number=next(self._numbers), action=action))
 
-    # Their coming due.
+    # Firing timers.
 
     def next_timer(self) -> tuple[int, int] | None:
-        """Its clock, and the real offset that it stands for."""
+        """The next timer's clock, and the real offset that it stands for."""
         while self._timers and self._is_void(self._timers[0].action):
             heappop(self._timers)
         return self._timers[0][:2] if self._timers else None
@@ -195,7 +195,7 @@ class ImaginedJobs:
         return slots
 
     def _exit(self, job: _Job, node: str, slots: list[Slot]) -> None:
-        """With fewer workers than it really had, this may be its last. That one runs on until the job's time is up."""
+        """End these workers, unless that would end the job early, as it may if it has fewer than it really had."""
         step = self._log.attempt(report(self._log.replica, Release, node, slots, status=0))
         after = step.replica.jobs[job.name]
         if not after.state.has_ended:

@@ -33,7 +33,7 @@ class Event(NamedTuple):
     command: Command
     begins: RealJob | None = None
     was_skipped: bool = False
-    """Of a due time. Then `begins` is the run that was in its way."""
+    """Whether this is a schedule's due time that started no run. Then `begins` is the run that was in its way."""
 
 
 def ending(name: str, state: JobState) -> Complete | Kill:

@@ -31,7 +31,7 @@ from .variation import Variation, split_settings, with_suffix
 
 
 class Refusal(NamedTuple):
-    """Of a command that was really accepted, or of a setting that never applied."""
+    """A really accepted command that the imagined log rejects, or a setting that never took effect."""
 
     offset: int
     command: str

@@ -16,7 +16,7 @@ _NOT_BY_SCHEDULING = Cause.JOB_ENDED, Cause.NODE_LOST, Cause.FINISHED
 
 
 class Score:
-    """Times are by the replica's clock, so that a leap of the timestamps weighs nothing."""
+    """Times are by the replica's clock, so that a leap of the timestamps does not count."""
 
     def __init__(self, start: Replica) -> None:
         self._use = _Use(start)
