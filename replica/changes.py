@@ -1,10 +1,9 @@
-"""What one entry changed. Nodes react to these, audits read them, and the digest is a hash over them."""
+"""What one entry changed. Nodes react to these, audits read them, and `digest.py` hashes them.
 
-from collections.abc import Sequence
-from hashlib import blake2b
+A change is hashed by the position of its fields, so a released one can neither gain a field nor have them reordered.
+"""
+
 from typing import Any, NamedTuple
-
-import msgpack
 
 from ..scheduler.model.quantities import format_quantity, format_time
 from ..scheduler.model.schedule import Hold, Move, Peer, Preemption
@@ -289,63 +288,3 @@ Change = (
     | Woke
     | SchedulingFailed
 )
-
-# Codes, so that a class can be renamed without changing any digest.
-_CODES: dict[type[Change], int] = {
-    Configured: 1,
-    NodeJoined: 2,
-    NodeLeft: 3,
-    JobSubmitted: 4,
-    JobStateChanged: 5,
-    CoordinatorChanged: 6,
-    Move: 7,
-    Claimed: 8,
-    BecameReady: 9,
-    Released: 10,
-    SchedulingFailed: 11,
-    JobRestarted: 12,
-    Reserved: 13,
-    Unreserved: 14,
-    ReservationDropped: 15,
-    Preemption: 16,
-    SetAsideChanged: 17,
-    Woke: 18,
-    Listening: 19,
-    Checkpointed: 20,
-    Rewound: 21,
-    Retired: 22,
-    JobUpdated: 23,
-    RolloutBegun: 24,
-    RolloutEnded: 25,
-    Rebalancing: 26,
-    Avoiding: 27,
-    NodeMarked: 28,
-    DrainBegun: 29,
-    GpuMarked: 30,
-    Located: 31,
-    BecameUnready: 32,
-    StoppedByNode: 33,
-    CanariesReady: 34,
-    Promoted: 35,
-    Reverted: 36,
-    ItemTaken: 37,
-    ItemFailed: 38,
-    Unblocked: 39,
-    CameDue: 40,
-    CodePrepared: 41,
-}
-
-
-KINDS = {code: kind for kind, code in _CODES.items()}
-_LIST_OF_FOUR = b"\x94"
-"""In msgpack. The first byte of a short list gives its length."""
-
-
-def pack_changes(offset: int, changes: Sequence[Change]) -> bytes:
-    codes = bytes([_CODES[type(change)] for change in changes])
-    return msgpack.packb([offset, codes, changes])
-
-
-def digest_after(digest: str, packed_changes: bytes) -> str:
-    """The hash of that list with the last digest put in front."""
-    return blake2b(_LIST_OF_FOUR + msgpack.packb(digest) + packed_changes[1:], digest_size=16).hexdigest()

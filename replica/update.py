@@ -12,7 +12,8 @@ from ..scheduler.model.edits import AddNode, DropNode, Edit, Wake
 from ..scheduler.model.records import records_of
 from ..scheduler.model.schedule import Peer, Schedule
 from . import effort
-from .changes import Change, Released, Retired, digest_after, pack_changes
+from .changes import Change, Released, Retired
+from .digest import digest_after, pack_changes
 from .gates import Gates
 from .job_state import Flow, Job, LastRun
 from .language.entry import Entry
