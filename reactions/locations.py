@@ -51,8 +51,8 @@ def location_of(replica: Replica, job: Job, slot: Slot) -> Location | None:
     """Of its worker, if that is to stay. Rank 0 of a distributed task keeps its location when it finishes."""
     if job.has_finished(slot) and (last := job.last_runs.get(slot)) and last.location:
         return Location(*last.location)
-    holder, peer = replica.claims.get(slot), job.peer_of(replica.schedule, slot)
-    if holder is None or holder.retired or holder.token < job.since or peer is None or peer.node != holder.node:
+    holder = replica.claims.get(slot)
+    if holder is None or not holder.is_to_stay(job, job.peer_of(replica.schedule, slot)):
         return None
     # It may have been claimed before anything named it.
     return holder.location or Location(replica.members[holder.node].address or holder.node, ())

@@ -182,7 +182,7 @@ class Job:
     number: int
     """The offset of its submission."""
     since: int
-    """The offset of its submission or last whole restart. A claim with a lower token is of an earlier run."""
+    """The offset of its submission or last whole restart. Only a claim with a higher token is of the present run."""
     state: JobState
     version: int
     """The offset of the last entry that changed its allocation."""

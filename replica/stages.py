@@ -244,11 +244,10 @@ def _keep_or_retire_claims(update: Update, moves: Sequence[Move]) -> None:
         job, slot = update.jobs[move.job], Slot(move.job, move.task, move.slot)
         if (holder := update.claims.get(slot)) is None or holder.node != move.node:
             continue
-        is_usable = holder.token > job.since and not holder.retired
         # A rollout passes over a slot that has no peer, whose old worker would now run on.
         if gates.retires_outdated_claims and holder.token < job.revision_of(slot):
             update.set_holder(slot, holder._replace(ready=False, retired=True))
-        elif gates.times_from_first_claim and job.tenure.awaits_claim and is_usable:
+        elif gates.times_from_first_claim and job.tenure.awaits_claim and holder.is_current(job):
             update.start_clock(job)
 
 

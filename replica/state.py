@@ -11,7 +11,7 @@ from ..scheduler.base.arrays import HIGHEST, LOWEST
 from ..scheduler.base.lean import lean
 from ..scheduler.base.maps import Map
 from ..scheduler.model.queues import PriorityScope
-from ..scheduler.model.schedule import Schedule
+from ..scheduler.model.schedule import Peer, Schedule
 from ..scheduler.model.task import Placement
 from .bugs import RECENT_MS, Bug
 from .calendar import Calendar
@@ -60,6 +60,14 @@ class Holder(NamedTuple):
     def is_serving(self) -> bool:
         """Whether it counts towards its job's budget, which is not for items."""
         return self.ready and self.item is None
+
+    def is_current(self, job: Job) -> bool:
+        """Whether it is not retired, and came in a later entry than the job's submission or last whole restart."""
+        return self.token > job.since and not self.retired
+
+    def is_to_stay(self, job: Job, peer: Peer | None) -> bool:
+        """Whether it is current, and on the node to which its slot is allocated. `peer` is the slot's."""
+        return peer is not None and peer.node == self.node and self.is_current(job)
 
 
 class Tally(NamedTuple):

@@ -47,14 +47,7 @@ def ready(update: Update, command: Ready) -> None:
     recovered: dict[str, None] = {}
     for slot in _held(update, command):
         holder, job = update.claims[slot], update.jobs.get(slot.job)
-        peer = job and update.peer_of(job, slot)
-        if (
-            job
-            and peer
-            and peer.node == holder.node
-            and holder.token > job.since
-            and not (holder.ready or holder.retired)
-        ):
+        if job and holder.is_to_stay(job, update.peer_of(job, slot)) and not holder.ready:
             update.set_holder(slot, holder._replace(ready=True))
             update.changes.append(BecameReady(slot, holder.token))
             note_ready(update, job, slot, holder.node)

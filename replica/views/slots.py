@@ -75,9 +75,10 @@ def _awaited(replica: Replica, job: Job, slot: Slot) -> str | None:
 def _state(replica: Replica, job: Job, slot: Slot) -> str:
     holder, peer = replica.claims.get(slot), job.peer_of(replica.schedule, slot)
     if holder is not None:
+        if holder.ready:
+            return "ready"
         has_been_ready = gates_of(replica).replaces_unready_workers and slot not in replica.starting.get(slot.job, ())
-        is_unwanted = holder.retired or holder.token < job.since or peer is None or peer.node != holder.node
-        return "ready" if holder.ready else "stopping" if is_unwanted or has_been_ready else "starting"
+        return "starting" if holder.is_to_stay(job, peer) and not has_been_ready else "stopping"
     if job.has_finished(slot):
         return "finished"
     if job.state.has_ended:
