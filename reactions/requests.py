@@ -31,6 +31,10 @@ class Requests:
         self.asked_at[key] = self._now if due else asked_at
         return due
 
+    def slots_in(self, command: AboutSlots) -> Iterable[Slot]:
+        """The slots for which this command is outstanding, whether or not it is sent in this step."""
+        return (about for name, about, _ in self.asked_at if name == command.name and isinstance(about, Slot))
+
     def wakes(self) -> Iterable[int]:
         return (asked_at + self._me.beat for asked_at in self.asked_at.values())
 

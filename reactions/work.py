@@ -63,6 +63,11 @@ class Run:
     """Only of an item."""
     code: str | None = None
 
+    @staticmethod
+    def never_started(slot: Slot, token: int) -> "Run":
+        """For a claim that is to be released unused."""
+        return Run(token, Phase.OVER, report=report_of(slot, token))
+
 
 class Reserved(NamedTuple):
     """The ports for a slot's next worker."""

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from attrs import evolve
 
-from peerfold.reactions import duties, lease, preview, reconcile, requests, step, watch, work
+from peerfold.reactions import code, duties, lease, preview, requests, starting, step, tending, watch, work
 from peerfold.replica import budget
 from peerfold.replica.handlers import items, membership
 from peerfold.replica.items import Array
@@ -35,13 +35,13 @@ def replace_handler(patch, command, handler):
 
 
 def release_before_the_worker_is_dead(patch):
-    stop = reconcile._Reconciler._stop
+    stop = tending._stop
 
-    def hasty(self, slot, run):
-        stop(self, slot, run)
-        self.runs[slot] = evolve(run, phase=work.Phase.OVER, report=work.report_of(slot, run.token))
+    def hasty(draft, slot, run):
+        stop(draft, slot, run)
+        draft.runs[slot] = evolve(run, phase=work.Phase.OVER, report=work.report_of(slot, run.token))
 
-    patch.setattr(reconcile._Reconciler, "_stop", hasty)
+    patch.setattr(tending, "_stop", hasty)
 
 
 def evict_too_soon(patch):
@@ -128,18 +128,18 @@ def let_a_crash_report_remove_any_process(patch):
 
 
 def start_on_the_ports_of_any_claim(patch):
-    start = reconcile._Reconciler._start_if_able
+    start = starting.Starter._start_if_able
 
     def careless(self, slot, token, duty):
-        if location := self.replica.claims[slot].location:
-            self.reserved[slot] = work.Reserved(duty.task.ports, location.ports)
+        if location := self._replica.claims[slot].location:
+            self._draft.reserved[slot] = work.Reserved(duty.task.ports, location.ports)
         start(self, slot, token, duty)
 
-    patch.setattr(reconcile._Reconciler, "_start_if_able", careless)
+    patch.setattr(starting.Starter, "_start_if_able", careless)
 
 
 def keep_a_worker_whose_neighbour_has_moved(patch):
-    patch.setattr(reconcile._Reconciler, "_what_has_moved", lambda *_: None)
+    patch.setattr(tending, "_what_has_moved", lambda *_: None)
 
 
 def ignore_a_failed_check(patch):
@@ -151,12 +151,12 @@ def take_a_stopped_item_for_a_success(patch):
 
 
 def hand_out_items_that_an_earlier_job_still_runs(patch):
-    for module in items, reconcile:
+    for module in items, starting:
         patch.setattr(module, "items_on_offer", lambda state, job, task: job.arrays[task].waiting)
 
 
 def start_without_waiting_for_the_code(patch):
-    patch.setattr(reconcile.Codes, "awaits", lambda self, code: False)
+    patch.setattr(code.Codes, "awaits", lambda *_: False)
 
 
 RARE = {accept_any_eviction: 95, start_on_the_ports_of_any_claim: 130}
