@@ -9,7 +9,7 @@ from attrs import evolve, field
 from ..scheduler.base.lean import lean
 from ..scheduler.base.maps import Map
 from .exit_status import describe_exit
-from .language.item_ranges import Ranges, count_items, merged, ranges_of
+from .language.item_ranges import Ranges, count_items, includes, merged, ranges_of
 
 
 class Crash(NamedTuple):
@@ -59,7 +59,7 @@ class Array:
 
     def is_to_run(self, item: int) -> bool:
         """Whether it runs or waits."""
-        return item in self.running or any(start <= item < stop for start, stop in self.queue)
+        return item in self.running or includes(self.queue, item)
 
     def failed_items(self) -> Ranges:
         return ranges_of(item for item, crash in self.crashed.items() if crash.has_failed)

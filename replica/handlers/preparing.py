@@ -12,11 +12,16 @@ from .halting import halt
 from .rollouts import set_rollout
 
 
-def awaiting(replica: Replica | Update, node: str) -> Iterator[tuple[Job, Rollout]]:
-    """The jobs whose rollouts wait for this node to prepare their code."""
-    for job in map(replica.jobs.__getitem__, replica.operations.rolling):
-        if (rollout := job.deployment.rollout) and node in rollout.unprepared:
+def awaiting_code(state: Replica | Update) -> Iterator[tuple[Job, Rollout]]:
+    """The jobs whose rollouts wait for some node to prepare their code."""
+    for job in map(state.jobs.__getitem__, state.operations.rolling):
+        if (rollout := job.deployment.rollout) and rollout.unprepared:
             yield job, rollout
+
+
+def awaiting(state: Replica | Update, node: str) -> list[tuple[Job, Rollout]]:
+    """The jobs whose rollouts wait for this node to prepare their code."""
+    return [(job, rollout) for job, rollout in awaiting_code(state) if node in rollout.unprepared]
 
 
 def note_prepared(update: Update, node: str, name: str, code: str, failure: str | None) -> None:
@@ -32,8 +37,8 @@ def note_prepared(update: Update, node: str, name: str, code: str, failure: str 
 
 
 def stop_waiting_for(update: Update, node: str) -> None:
-    """It has left."""
-    for job, rollout in list(awaiting(update, node)):
+    """The node has left, so no rollout can expect it to prepare any code."""
+    for job, rollout in awaiting(update, node):
         _wait_no_longer(update, job, rollout, node)
 
 

@@ -28,6 +28,10 @@ def ranges_of(items: Iterable[int]) -> Ranges:
     return merged((item, item + 1) for item in items)
 
 
+def includes(ranges: Ranges, item: int) -> bool:
+    return any(start <= item < stop for start, stop in ranges)
+
+
 def count_items(ranges: Ranges) -> int:
     return sum(stop - start for start, stop in ranges)
 
