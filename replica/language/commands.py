@@ -1,4 +1,4 @@
-"""What an entry can say. In the log a command is a table, with its class's name under `command`."""
+"""Every command that an entry can hold. In the log one is a table, with its class's name under `command`."""
 
 from typing import ClassVar
 
@@ -12,7 +12,7 @@ from ...scheduler.model.task import Placement
 from .. import limits
 from ..slot import Slot
 from .job_spec import CODE, JOB, JobSpec, OutputMode
-from .ports import PORTS, Ports
+from .ports import PORT_NUMBER, PORTS, Ports
 from .queue_spec import ACL, ANONYMOUS_GROUP, ANONYMOUS_USER, PERSON, QUEUE_TREE, Acl, QueueTree
 from .reservation_spec import RESERVATION, ReservationSpec
 from .schema import COUNT, FLAG, NAME, NAMES, Invalid, choice, integer, of, record, row, sequence, text
@@ -35,9 +35,12 @@ class Command:
         cls.name = cls.__name__.lower()
 
 
+# What people send: first about the cluster, and then about jobs, nodes and reservations.
+
+
 @lean(kw_only=True)
 class Operated(Command):
-    """Sent by a person, or a program of theirs. Who that is, is only what they say."""
+    """A command from a person, or from a program of theirs. Nothing verifies the user and groups that it gives."""
 
     user: str = of(PERSON, ANONYMOUS_USER)
     groups: tuple[str, ...] = of(sequence(PERSON, limits.GROUPS), (ANONYMOUS_GROUP,))
@@ -73,16 +76,15 @@ CONFIGURE = record(Configure)
 
 @lean(kw_only=True)
 class Upgrade(Operated):
+    """Move the log to a later rules version."""
+
     rules: int = of(_VERSION)
 
 
 @lean(kw_only=True)
-class Tick(Command):
-    """Only carries time."""
-
-
-@lean(kw_only=True)
 class Submit(Operated):
+    """Add a job, or update the one of that name if it has not ended."""
+
     job: JobSpec = of(JOB)
     if_version: int | None = of(COUNT, None)
     """Refuse it if the job has been changed after this offset. With 0, if there is such a job at all."""
@@ -115,7 +117,7 @@ class Promote(Operated):
 
 @lean(kw_only=True)
 class Restart(Operated):
-    """One slot at once, or without a task, all of the job's within its budget."""
+    """Restart one slot at once, or without a task, all of the job's slots within its budget."""
 
     job: str = of(NAME)
     task: str | None = of(NAME, None)
@@ -128,38 +130,9 @@ class Restart(Operated):
 
 @lean(kw_only=True)
 class Rebalance(Operated):
+    """Spread the workers of this job anew, or without one, those of every job."""
+
     job: str | None = of(NAME, None)
-
-
-@lean(kw_only=True)
-class AboutNode(Operated):
-    node: str = of(NAME)
-
-
-@lean(kw_only=True)
-class Cordon(AboutNode):
-    """It gets no new worker. With `gpu`, only that one of its GPUs does not."""
-
-    gpu: int | None = of(_GPU_NUMBER, None, since=2)
-
-
-@lean(kw_only=True)
-class Uncordon(AboutNode):
-    """It is back in service. With `gpu`, that one of its GPUs is."""
-
-    gpu: int | None = of(_GPU_NUMBER, None, since=2)
-
-
-@lean(kw_only=True)
-class Drain(AboutNode):
-    """Its workers move off, within their jobs' budgets."""
-
-
-@lean(kw_only=True)
-class Hold(AboutNode):
-    """If the node goes within this time, its slots wait for it until the time is up."""
-
-    duration: int = of(duration())
 
 
 @lean(kw_only=True)
@@ -173,15 +146,34 @@ class Complete(Operated):
 
 
 @lean(kw_only=True)
-class Due(Command):
-    """A node has worked out that a run of a scheduled job is due."""
+class AboutNode(Operated):
+    node: str = of(NAME)
 
-    since = 2
-    job: str = of(NAME)
-    revision: int = of(COUNT)
-    """Whose schedule it has gone by."""
-    at: int = of(integer(0, limits.LATEST_DUE_TIME))
-    """A timestamp."""
+
+@lean(kw_only=True)
+class Cordon(AboutNode):
+    """Give the node no new worker. With `gpu`, keep new workers off only that GPU."""
+
+    gpu: int | None = of(_GPU_NUMBER, None, since=2)
+
+
+@lean(kw_only=True)
+class Uncordon(AboutNode):
+    """Put the node back in service, or with `gpu`, only that GPU."""
+
+    gpu: int | None = of(_GPU_NUMBER, None, since=2)
+
+
+@lean(kw_only=True)
+class Drain(AboutNode):
+    """Move the node's workers off it, within their jobs' budgets."""
+
+
+@lean(kw_only=True)
+class Hold(AboutNode):
+    """If the node goes within this time, its slots wait for it until the time is up."""
+
+    duration: int = of(duration())
 
 
 @lean(kw_only=True)
@@ -196,9 +188,12 @@ class Unreserve(Operated):
     reservation: str = of(NAME)
 
 
+# What nodes send about themselves, each other and time.
+
+
 @lean(kw_only=True)
 class Join(Command):
-    """Also the first heartbeat. A node without a lease, as in a scenario file, never times out."""
+    """It also counts as the node's first heartbeat. A node without a lease, as in a scenario, never times out."""
 
     node: str = of(NAME)
     peers: int = of(integer(1, MAX_NODE_PEERS))
@@ -215,7 +210,7 @@ class Join(Command):
     rules: int = of(_VERSION, 1)
     """The newest rules version that the process supports."""
     embedded: str | None = of(NAME, None, since=2)
-    """The program that it is part of. It then gets only the tasks that name this."""
+    """The program that the node is part of. It then gets only the tasks that name this program."""
 
     def __attrs_post_init__(self) -> None:
         gpus, fraction = divmod(dict(self.resources).get(GPU, 0), WHOLE)
@@ -278,11 +273,33 @@ class Leave(Command):
 
 @lean(kw_only=True)
 class Evict(Command):
+    """Remove a node whose lease has run out. It is rejected if the node has sent a later heartbeat."""
+
     node: str = of(NAME)
     heartbeat: int = of(COUNT)
     """The offset of the node's last heartbeat, as far as the sender knows."""
     by: str | None = of(NAME, None)
     """The sender, for audits."""
+
+
+@lean(kw_only=True)
+class Tick(Command):
+    """It does nothing itself, but its timestamp moves the clock, and its entry goes on with any work that is left."""
+
+
+@lean(kw_only=True)
+class Due(Command):
+    """A node has worked out that a run of a scheduled job is due."""
+
+    since = 2
+    job: str = of(NAME)
+    revision: int = of(COUNT)
+    """The revision of the job whose schedule the node has gone by."""
+    at: int = of(integer(0, limits.LATEST_DUE_TIME))
+    """A timestamp."""
+
+
+# What nodes send about their slots.
 
 
 @lean(kw_only=True)
@@ -296,7 +313,7 @@ class SlotReport:
     exit: int | None = of(integer(-255, 255), None)
     """The status of a worker that ended by itself; a signal's number is negative."""
     ran: int = of(COUNT, 0)
-    """For how many milliseconds."""
+    """For how many milliseconds the worker ran."""
     lapsed: bool = of(FLAG, False)
     """The worker was lost with its node's lease or warden, through no fault of its own."""
     forced: bool = of(FLAG, False)
@@ -349,6 +366,9 @@ class Prepared(Command):
     why: str | None = of(_LINE, None)
 
 
+# What nodes send for the workers of streams.
+
+
 @lean(kw_only=True)
 class FromWorker(Command):
     """Appended by a node for one worker of a stream."""
@@ -367,8 +387,10 @@ class FromWorker(Command):
 
 @lean(kw_only=True)
 class Listen(FromWorker):
+    """The worker can be reached at this address, with this public key."""
+
     host: str = of(NAME)
-    port: int = of(integer(1, 65_535))
+    port: int = of(PORT_NUMBER)
     key: str = of(text(r"[0-9a-zA-Z.:+=^!/*?&<>()\[\]{}@%$#-]{40}", "is no public key in Z85"))
     curve: bool = of(FLAG, False)
 

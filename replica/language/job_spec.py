@@ -139,19 +139,6 @@ class JobSpec:
         """Whether an update stops every worker before it starts any. A stream would go back at each restart."""
         return self.update is UpdateMode.STOP_ALL or self.restarts_whole or self.is_stream
 
-    def changed_since(self, earlier: "JobSpec", *, sizes: bool) -> set[str]:
-        """The tasks whose workers would not be the same. With `sizes`, a fixed size and the graph count too."""
-
-        def workers(job: JobSpec) -> set[tuple[str, object]]:
-            shapes = {task.name: (task.low == task.high and task.low, task.after, task.group_by) for task in job.tasks}
-            of_processes = job.on_disconnect, job.stop_signal, job.stop_scope, job.code, job.output
-            return {
-                (task.name, (task.process, task.embedded or of_processes, sizes and shapes[task.name]))
-                for task in job.tasks
-            }
-
-        return {name for name, _ in workers(self) ^ workers(earlier)}
-
     @property
     def shares_output(self) -> bool:
         return self.output is OutputMode.SHARED
@@ -186,6 +173,64 @@ class JobSpec:
         """Whether all its tasks are. Such a job stops no other, and no drain waits for it."""
         return all(task.per_node for task in self.tasks)
 
+    def changed_since(self, earlier: "JobSpec", *, sizes: bool) -> set[str]:
+        """The tasks whose workers would not be the same. With `sizes`, a fixed size and the graph count too."""
+        return {name for name, _ in self._workers(sizes=sizes) ^ earlier._workers(sizes=sizes)}
+
+    def _workers(self, *, sizes: bool) -> set[tuple[str, object]]:
+        """Each task's name, with all that its workers would have to be restarted for."""
+        of_processes = self.on_disconnect, self.stop_signal, self.stop_scope, self.code, self.output
+        workers: set[tuple[str, object]] = set()
+        for task in self.tasks:
+            fixed_size = task.low if task.low == task.high else None
+            shape = (fixed_size, task.after, task.group_by) if sizes else None
+            workers.add((task.name, (task.process, task.embedded or of_processes, shape)))
+        return workers
+
+    def with_defaults(self, placement: Placement | None, output: OutputMode | None) -> "JobSpec":
+        """The job with the cluster's settings filled in, so that a later change of those changes no job."""
+        placement, output = self.placement or placement, self.output or output
+        placement = None if placement is Placement.SPREAD else placement
+        output = None if output is OutputMode.LOCAL else output
+        is_the_same = placement is self.placement and output is self.output
+        return self if is_the_same else evolve(self, placement=placement, output=output)
+
+    def task_index(self, name: str) -> int | None:
+        return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
+
+    def demand(
+        self,
+        queue: str | None = None,
+        restrictions: Restrictions = UNRESTRICTED,
+        *,
+        user: str = "",
+        is_blocked: bool = False,
+    ) -> Demand:
+        """What it asks of the scheduler. `queue` is the one that it was admitted to, which is its own unless forced."""
+        weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
+        tasks = [task.demand(weighted=weighted) for task in self.tasks]
+        terms = Terms(
+            queue=queue or self.queue,
+            reservation=self.reservation,
+            preemptible=self.preemptible,
+            may_preempt=self.may_preempt and not self.is_per_node,
+            user=user,
+            time_limit=self.time_limit,
+            is_blocked=is_blocked,
+        )
+        return compile_demand(
+            self.id,
+            tasks,
+            priority=self.priority,
+            percentage=self.percentage or 0,
+            placement=self.placement or Placement.SPREAD,
+            colocated=self.task_scheduler is TaskScheduler.COLOCATED,
+            terms=terms,
+            restrictions=restrictions,
+        )
+
+    # The rules that a job must keep. Those that a task must keep by itself are in `TaskSpec`.
+
     def __attrs_post_init__(self) -> None:
         if self.is_distributed:  # ranks can't take a newcomer into their group
             object.__setattr__(self, "restart", RestartScope.JOB)
@@ -193,10 +238,8 @@ class JobSpec:
             self._check_percentages()
         elif self.task_scheduler is TaskScheduler.COLOCATED:
             self._check_sets()
-        lanes = self.demand().lanes if len(self.tasks) > limits.GROWING_LANES else ()
-        if sum(lane.can_grow for lane in lanes) > limits.GROWING_LANES:
-            kinds = "that can grow and have resources, a node or tags of their own"
-            raise Invalid(f"at most {limits.GROWING_LANES} may be tasks {kinds}; give the others a fixed size", "tasks")
+        if len(self.tasks) > limits.GROWING_LANES:
+            self._check_growing_lanes()
         self._check_services()
         self._check_batch()
         if any(task.embedded for task in self.tasks):
@@ -205,6 +248,11 @@ class JobSpec:
             raise Invalid(f"the cwd of {outside[0].name!r} must be relative, and within the job's code", "tasks")
         if self.has_ports:
             check_named_ports(self.tasks, self.references)
+
+    def _check_growing_lanes(self) -> None:
+        if sum(lane.can_grow for lane in self.demand().lanes) > limits.GROWING_LANES:
+            kinds = "that can grow and have resources, a node or tags of their own"
+            raise Invalid(f"at most {limits.GROWING_LANES} may be tasks {kinds}; give the others a fixed size", "tasks")
 
     def _check_services(self) -> None:
         whole = 'a job with restart = "job", or with a task whose flux is kill,'
@@ -255,6 +303,7 @@ class JobSpec:
             raise Invalid("colocated tasks share a node, so all or none must be embedded in one program", "tasks")
 
     def _is_named(self, task: TaskSpec) -> bool:
+        """Whether a placeholder of any task stands for this task's address or port."""
         return any(each.task == task.name for named in self.references.values() for each in named.values())
 
     def _check_percentages(self) -> None:
@@ -273,55 +322,13 @@ class JobSpec:
         if sum(task.gpu for task in self.tasks) > WHOLE and any(task.gpu % WHOLE for task in self.tasks):
             raise Invalid("a colocated set shares one GPU, or each of its tasks takes whole ones", "tasks")
 
-    def with_defaults(self, placement: Placement | None, output: OutputMode | None) -> "JobSpec":
-        """As the cluster keeps it, so that a later change of these settings changes no job."""
-        placement, output = self.placement or placement, self.output or output
-        placement = None if placement is Placement.SPREAD else placement
-        output = None if output is OutputMode.LOCAL else output
-        is_the_same = placement is self.placement and output is self.output
-        return self if is_the_same else evolve(self, placement=placement, output=output)
-
-    def task_index(self, name: str) -> int | None:
-        return next((index for index, task in enumerate(self.tasks) if task.name == name), None)
-
-    def demand(
-        self,
-        queue: str | None = None,
-        restrictions: Restrictions = UNRESTRICTED,
-        *,
-        user: str = "",
-        is_blocked: bool = False,
-    ) -> Demand:
-        """In its own queue, unless it was forced into another."""
-        weighted = self.task_scheduler is TaskScheduler.PERCENTAGE
-        tasks = [task.demand(weighted=weighted) for task in self.tasks]
-        terms = Terms(
-            queue=queue or self.queue,
-            reservation=self.reservation,
-            preemptible=self.preemptible,
-            may_preempt=self.may_preempt and not self.is_per_node,
-            user=user,
-            time_limit=self.time_limit,
-            is_blocked=is_blocked,
-        )
-        return compile_demand(
-            self.id,
-            tasks,
-            priority=self.priority,
-            percentage=self.percentage or 0,
-            placement=self.placement or Placement.SPREAD,
-            colocated=self.task_scheduler is TaskScheduler.COLOCATED,
-            terms=terms,
-            restrictions=restrictions,
-        )
-
 
 def _leaves_its_folder(path: str) -> bool:
     return path.startswith("/") or ".." in path.split("/")
 
 
 def _read_job(value: object) -> JobSpec:
-    """Only here can `restart = "slot"` be told from the default."""
+    """It refuses `restart = "slot"` beside a distributed task, since only here can that be told from the default."""
     job = record(JobSpec).read(value)
     if job.is_distributed and table_of(value).get("restart") == RestartScope.SLOT:
         raise Invalid("a job with a distributed task restarts whole, so leave this out", "restart")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]{1,200})\}\}")
 SLOT, SIZE, ITEM, ADDRESS = "slot", "size", "item", "address"
-_PORT = "port."
+_PORT = "port"
 
 
 class Reference(NamedTuple):
@@ -22,16 +22,16 @@ def placeholders_in(texts: Iterable[str]) -> tuple[str, ...]:
 
 
 def as_reference(placeholder: str, tasks: Collection[str]) -> Reference | None:
-    """A task's name may have dots, and a port's has none."""
+    """None if it stands for no address or port. It is read from the right, since only a task's name may have dots."""
     head, _, last = placeholder.rpartition(".")
     owner, _, word = head.rpartition(".")
     if placeholder == ADDRESS:
         return Reference(task=None, port=None)
-    if placeholder == _PORT + last:
+    if head == _PORT:
         return Reference(task=None, port=last)
     if last == ADDRESS and head in tasks:
         return Reference(task=head, port=None)
-    return Reference(task=owner, port=last) if f"{word}." == _PORT and owner in tasks else None
+    return Reference(task=owner, port=last) if word == _PORT and owner in tasks else None
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:

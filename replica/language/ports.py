@@ -12,7 +12,7 @@ PORT_NUMBER = integer(1, 65_535)
 
 
 def variable_of(port: str) -> str:
-    """In which a worker finds the port's number."""
+    """The environment variable in which a worker finds the port's number."""
     return f"PEERFOLD_PORT_{port.upper().replace('-', '_')}"
 
 

@@ -98,7 +98,7 @@ class QueueTree:
 
     @cached_property
     def leaves(self) -> list[str]:
-        """That a job may name."""
+        """The queues that a job may name."""
         closed = {ROOT, RECOVERY_QUEUE, *(parent for name in self._by_name for parent in lineage(name)[1:])}
         return [name for name in self._by_name if name not in closed]
 

@@ -13,7 +13,7 @@ References = Mapping[str, Mapping[str, Reference]]
 
 
 def in_topological_order(tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec, ...]:
-    """Ties stay as listed."""
+    """Each task comes behind those that it is `after`. Otherwise they stay as they were listed."""
     index_of: dict[str, int] = {}
     for index, task in enumerate(tasks):
         if index_of.setdefault(task.name, index) != index:
