@@ -1,4 +1,8 @@
-"""The records that a snapshot holds. Released ones must go on loading, so a new field needs a default."""
+"""The records that a snapshot holds.
+
+Released ones must go on loading. So a key keeps its name even if the replica's field has another, a new field needs a
+default, and a row never grows: what is added to one goes under a key of its own.
+"""
 
 from typing import Any
 
@@ -132,9 +136,11 @@ class StoredJob:
     victims: tuple[str, ...] = of(sequence(NAME, _MANY), ())
     awaits_claim: bool = of(FLAG, False)
     age: tuple[int, int] = of(row(_CLOCK, _CLOCK), (0, 0))
+    """When it was submitted, and since when it waits, as the engine has them."""
     after_loss: bool = of(FLAG, False)
     coordinator: tuple[str, int] | None = of(row(NAME, COUNT), None)
     exits: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _SIGNED, COUNT, COUNT, COUNT, FLAG), _MANY), ())
+    """Each slot, with the first five fields of `Exits`. The others are `failed_in` and `exit_causes`."""
     failed_in: tuple[Any, ...] = of(sequence(row(NAME, COUNT, sequence(row(NAME, _DEVICES), _MANY)), _MANY), ())
     last_runs: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, FLAG), _MANY), ())
     revision: int = of(COUNT)
@@ -142,14 +148,18 @@ class StoredJob:
     rollout: StoredRollout | None = of(record(StoredRollout), None)
     strikes: tuple[Any, ...] = of(sequence(row(NAME, COUNT, sequence(row(NAME, COUNT), _MANY), FLAG), _MANY), ())
     binding: tuple[bool, tuple[str, ...]] = of(row(FLAG, sequence(NAME, MAX_NODES)), UNRESTRICTED)
+    """The `Restrictions` of its demand."""
     flow: StoredFlow | None = of(record(StoredFlow), None)
     rank: int | None = of(integer(0, 1 << 36), None)
     rooted: tuple[int, ...] = of(sequence(integer(1), MAX_TASKS), ())
+    """The size at which each task is frozen, if one of them has a flux of kill."""
     seats: tuple[tuple[int, ...], ...] = of(sequence(sequence(_SEAT, _MANY), MAX_TASKS), ())
+    """By task and slot, the seat of its peer."""
     devices: tuple[tuple[int, Devices], ...] = of(sequence(row(_SEAT, _DEVICES), _MANY), ())
     numberings: tuple[tuple[str, str, str], ...] = of(sequence(row(NAME, _SLOT_SET, _SLOT_SET), MAX_TASKS), ())
-    """Of each task with a finished slot, the slots that it has left and those that have finished."""
+    """For each task with a finished slot, the slots that it has left and those that have finished."""
     former: tuple[StoredFormerPart, ...] = of(sequence(record(StoredFormerPart), MAX_TASKS), ())
+    """The former parts of its tasks."""
     backlog: tuple[tuple[str, str], ...] = of(sequence(row(NAME, _SLOT_SET), _MANY), ())
     last_locations: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, _AMOUNTS), MAX_TASKS), ())
     exit_causes: tuple[tuple[str, int, str], ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY), ())
@@ -190,15 +200,19 @@ class StoredReplica:
     rules: int = of(COUNT)
     settings: Configure = of(CONFIGURE)
     scheduled_at: int = of(_CLOCK)
+    """The schedule's clock."""
     ledger: StoredQueueState | None = of(record(StoredQueueState), None)
+    """The schedule's `queue_state`."""
     starts: int = of(integer(0, 1 << 36))
     unsettled: tuple[str, ...] | None = of(sequence(NAME, _MANY), None)
     round: tuple[tuple[int, ...], bool] | None = of(row(sequence(COUNT, _MANY), FLAG), None)
     shapes: tuple[tuple[int, int, int, int], ...] = of(sequence(row(COUNT, COUNT, COUNT, COUNT), _MANY))
+    """The schedule's `gpu_requests`: the CPU, memory and GPU of each, and its count."""
     nodes: tuple[StoredNode, ...] = of(sequence(record(StoredNode), MAX_NODES))
     jobs: tuple[StoredJob, ...] = of(sequence(record(StoredJob), _MANY))
     ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
     claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG, FLAG), _MANY))
+    """The slot, and the first four fields of its `Holder`. The others are in `locations` and `items`."""
     reservations: tuple[StoredReservation, ...] = of(sequence(record(StoredReservation), limits.RESERVATIONS))
     absences: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _AMOUNTS), _MANY))
     reviewed_at: int = of(_SIGNED)
@@ -213,6 +227,7 @@ class StoredReplica:
     last_bug: tuple[int, int, str, bool] | None = of(row(COUNT, _CLOCK, _TEXT, FLAG), None)
     """Release 1.0.0 lacks this field, but stops at any entry that would fill it."""
     starting: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, _CLOCK), _MANY), ())
+    """Each slot whose worker has yet to be ready, and the clock of its claim."""
     cordoned_gpus: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _DEVICES), _MANY), ())
     retrying: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME), _MANY), ())
     agenda: tuple[Any, ...] = of(sequence(row(*_CHORE, COUNT), _MANY), ())
@@ -220,9 +235,9 @@ class StoredReplica:
     timeouts: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY), ())
     reverting: tuple[str, ...] = of(sequence(NAME, _MANY), ())
     locations: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, _AMOUNTS), _MANY), ())
-    """Of the claims that have one: the slot, the address and the ports."""
+    """For each claim with a location, the slot, the address and the ports."""
     items: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, COUNT), _MANY), ())
-    """Of the claims that have one: the slot and the item."""
+    """For each claim with an item, the slot and the item."""
     dependents: tuple[tuple[str, tuple[str, ...]], ...] = of(sequence(row(NAME, sequence(NAME, _MANY)), _MANY), ())
     ended_dependencies: tuple[Any, ...] = of(sequence(row(NAME, NAME, NAME, COUNT), _MANY), ())
     schedules: tuple[StoredSchedule, ...] = of(sequence(record(StoredSchedule), _MANY), ())
