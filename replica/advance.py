@@ -1,6 +1,6 @@
 """Carrying on with drains, rollouts and rebalancing after each entry, as far as the jobs' budgets allow.
 
-This sets no bound on an entry. Rules that do use `agenda.py` in its place.
+Only rules 1 do it this way, which sets no bound on an entry. Later rules use `agenda.py`.
 """
 
 from ..scheduler.model.schedule import Cause, Move
@@ -33,7 +33,7 @@ def advance(update: Update) -> None:
 
 
 def job_of(change: Change) -> str | None:
-    """Whose budget or work it may have changed."""
+    """The job whose disruption budget or planned work this change may have affected."""
     match change:
         case BecameReady() | Released():
             return change.slot.job

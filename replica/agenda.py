@@ -40,7 +40,10 @@ from .stages import run_stages
 from .update import Update
 
 Step = Callable[[Update, str, int], int | None]
-"""It is given a name, and how many possible moves to pass over. It returns that number for next time, or None."""
+"""It takes one step of a chore. It is given the job or node, and how many possible moves were tried in vain before.
+
+It returns how many to pass over next time, or None if the chore is to leave the agenda.
+"""
 
 _STEPS: Mapping[ChoreKind, Step] = {
     ChoreKind.RETRY: retry_step,
@@ -85,7 +88,7 @@ class _Agenda:
             self.chores[chore] = tried
 
     def _add(self, kind: ChoreKind, names: Iterable[str]) -> None:
-        """One that is there already keeps its place, and tries all its moves anew."""
+        """A chore that is on the agenda already keeps its place, and tries all its moves anew."""
         self.chores.update({Chore(kind, name): 0 for name in names})
 
     def follow_changes(self) -> None:
@@ -108,7 +111,7 @@ class _Agenda:
         self._set_timeouts(dict.fromkeys([*jobs, *(each.slot.job for each in news if isinstance(each, Claimed))]))
 
     def _jobs_concerned(self, news: Sequence[Change]) -> list[str]:
-        """Those whose budget or work may have changed."""
+        """The jobs whose budget or work may have changed. It also notes what these changes mean for their rollouts."""
         update, jobs = self.update, dict.fromkeys(filter(None, map(job_of, news)))
         for job in dict.fromkeys(each.job for each in news if isinstance(each, Move) and each.cause in _PLANNED):
             if job in update.operations.rolling:
@@ -141,7 +144,7 @@ class _Agenda:
         return {worker.job: None for node in nodes for worker in self.update.schedule.fleet.workers_on(node)}
 
     def _drains_concerned(self, news: Sequence[Change], *, rescheduled: bool) -> list[str]:
-        """One that has begun may be over if its node has lost something. Any other may now have room to begin."""
+        """A drain that has begun may be over if its node has lost something. Any other may now have room to begin."""
         emptier = {change.node for change in news if isinstance(change, Move | Released | NodeLeft)}
         roomier = rescheduled or any(isinstance(change, NodeMarked) for change in news)
         drains = self.update.operations.drains

@@ -33,7 +33,7 @@ def wake(update: Update) -> None:
         update.changes.append(Woke())
     end_lapsed_holds(update)
     review(update)
-    if not update.gates.bounds_each_entry:  # or else the agenda sees to it
+    if not update.gates.bounds_each_entry:  # with that gate, the agenda halts them
         halt_overdue_rollouts(update)
     while update.deadlines and update.deadlines[0][0] <= update.clock and update.has_effort_left:
         job = update.jobs[update.deadlines[0][1]]
@@ -44,7 +44,7 @@ def wake(update: Update) -> None:
         end(update, job, JobState.FAILED, why)
         update.effort += effort.STEP + _size(update, job.spec.id)
     schedule = schedule_for_step(update)
-    # A schedule that this entry has made has had its budget.
+    # If this entry has made a new schedule, the engine has had its budget for the entry already.
     if schedule is update.before.schedule and update.engine.wake_at(schedule) <= update.clock:
         update.edit(Wake())
 

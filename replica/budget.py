@@ -33,7 +33,7 @@ class Budget:
         return self.unready() + self._unplaced
 
     def unready(self) -> int:
-        """How many of those have a peer."""
+        """How many of the unavailable slots have a peer."""
         return max(0, self._unfinished - self._state.tallies.get(self._job.spec.id, _UNCLAIMED).ready)
 
     def allows(self, count: int = 1) -> bool:
@@ -49,7 +49,7 @@ class Budget:
 
 
 def _count_finished(job: Job, scheduled: ScheduledJob) -> int:
-    """Of the slots that it has now."""
+    """How many of the slots that the job has now have finished."""
     indexes = {task.name: index for index, task in enumerate(scheduled.demand.own_tasks)}
     finished = (slot for slot, exits in job.exits.items() if exits.last == 0 and slot.task in indexes)
     return sum(scheduled.part_with(indexes[slot.task], slot.number) is not None for slot in finished)
@@ -68,12 +68,15 @@ def is_down(state: Replica | Update, job: Job, slot: Slot) -> bool:
 
 
 def spends_budget(state: Replica | Update, job: Job, slot: Slot) -> bool:
-    """Whether stopping its worker does. An item serves nobody, and merely runs again."""
+    """Whether stopping its worker counts against the budget. An item serves nobody, and merely runs again."""
     return slot.task not in job.arrays and not is_down(state, job, slot)
 
 
 def _has_had_its_time(state: Replica | Update, job: Job, slot: Slot) -> bool:
-    """Rules that wait for such a worker for ever keep no record of which are starting."""
+    """Whether a worker that has never been ready is past its `ready_timeout`, or its rollout has halted.
+
+    Under rules 1 none is, since those keep no record of which workers are starting.
+    """
     starting, rollout = state.starting.get(slot.job), job.deployment.rollout
     if starting is None or slot not in starting:
         return False

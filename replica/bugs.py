@@ -10,7 +10,7 @@ _FUNCTIONS_NAMED = 4
 
 
 class Bug(NamedTuple):
-    """An entry that met one. It has no message, since those differ between versions of Python."""
+    """An entry that met a bug. It has no error message, since those differ between versions of Python."""
 
     offset: int
     clock: int

@@ -15,6 +15,7 @@ from ..scheduler.model.machine import Resources
 from ..scheduler.planning.planner import Plan
 from .language.reservation_spec import ReservationSpec
 
+# The rows of `Calendar.spans`.
 _ACCEPTED, _INDEX, _START, _END, _PERIOD, _DEADLINE, _OVER_AT = range(7)
 _LATEST = 1 << 60
 
@@ -59,10 +60,11 @@ class Calendar:
     reservations: Map[str, Reservation] = field(factory=Map[str, Reservation])
     absences: tuple[Absence, ...] = ()
     now: Moment = field(factory=Moment)
-    """As it was last looked up."""
+    """The present moment, as it was last looked up."""
     named: Map[int, str] = field(factory=Map[int, str])
+    """The name of each reservation, by the offset of its acceptance."""
     spans: Ints = field(factory=lambda: sealed(zeros(7, 0)))
-    """In order of acceptance."""
+    """A column for each span of each plan, in order of acceptance."""
 
     def adding(self, *newest: Reservation) -> Calendar:
         columns = [
@@ -103,7 +105,7 @@ class Calendar:
         start, end = self.spans[_START] + shift, self.spans[_END] + shift
         edges = np.concatenate([start, end, start + period])
         active: list[tuple[str, Resources]] = []
-        current: list[list[int]] = self.spans[:_START, (start <= time) & (time < end)].T.tolist()
+        current: list[list[int]] = self.spans[: _INDEX + 1, (start <= time) & (time < end)].T.tolist()
         for offset, index in current:
             active.append((name := self.named[offset], self.reservations[name].plan.spans[index].resources))
         since, until = edges[edges <= time].max(initial=LOWEST), edges[edges > time].min(initial=HIGHEST)

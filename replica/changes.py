@@ -16,7 +16,7 @@ from .state import Service
 
 class Configured(NamedTuple):
     settings: dict[str, Any]
-    """Those that the command has named, as the log has them."""
+    """The settings that the command has named, as the log has them."""
 
 
 class NodeJoined(NamedTuple):
@@ -69,7 +69,7 @@ class BecameUnready(NamedTuple):
 
 
 class StoppedByNode(NamedTuple):
-    """It comes before the release."""
+    """The node has stopped a worker of its own accord. This comes just before `Released`."""
 
     slot: Slot
     token: int
@@ -95,7 +95,7 @@ class Retired(NamedTuple):
 
     slot: Slot
     revision: int | None
-    """That a rollout is bringing it to. None if it was asked for by itself."""
+    """The revision that a rollout is bringing it to. None if its restart was asked for by itself."""
 
 
 class JobUpdated(NamedTuple):
@@ -131,27 +131,27 @@ class Promoted(NamedTuple):
 
 
 class Reverted(NamedTuple):
-    """It follows the update that goes back."""
+    """`auto_revert` has undone a rollout. This follows the `JobUpdated` that goes back."""
 
     job: str
 
 
 class ItemTaken(NamedTuple):
-    """It follows the claim."""
+    """An array's slot is given an item. This follows `Claimed`."""
 
     slot: Slot
     item: int
 
 
 class ItemFailed(NamedTuple):
-    """It is past `max_restarts`. This follows the release."""
+    """An item is past `max_restarts`, and runs no more. This follows `Released`."""
 
     slot: Slot
     item: int
 
 
 class Unblocked(NamedTuple):
-    """All that it depends on have completed."""
+    """All the jobs that this one depends on have completed."""
 
     job: str
 

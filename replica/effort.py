@@ -10,11 +10,13 @@ ALLOWANCE = 20_000
 BATCH = 4000
 """The most workers that one step moves, unless their job restarts whole."""
 STEP = 20
-"""Of taking up a chore, of ending a job, or of closing a node to one."""
+"""The cost of taking up a chore, of ending a job, or of closing a node to one job."""
 _CYCLE = 600
+"""The cost of calling the engine at all."""
 _DECISION = 10
-"""Of the engine's budget. All of that is about two allowances, so an entry that has used it does no more."""
+"""The cost of one unit of the engine's own budget. All of that is about two allowances, so it ends an entry."""
 _GLANCES = 4
+"""So many slots or nodes can be looked at for the cost of one unit."""
 
 
 def of_cycle(outcome: Outcome) -> int:
@@ -22,5 +24,5 @@ def of_cycle(outcome: Outcome) -> int:
 
 
 def of_looking_at(count: int) -> int:
-    """Of going through so many slots or nodes without changing them."""
+    """The cost of going through so many slots or nodes without changing them."""
     return count // _GLANCES

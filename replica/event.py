@@ -19,7 +19,7 @@ class Event(NamedTuple):
     """Its name. None if the entry holds no valid command."""
     job: str | None
     node: str | None
-    """Those that the command names."""
+    """The job and the node are those that the command names."""
     user: str | None
     reason: str | None
     evicted_by: str | None

@@ -5,7 +5,7 @@ FAILED_WITH_ZERO = 256
 
 
 def describe_exit(status: int) -> str:
-    """Of a worker whose node has given no other cause."""
+    """How a worker ended, for when its node has given no other cause."""
     if status == FAILED_WITH_ZERO:
         return "exited before its stream had ended"
     return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

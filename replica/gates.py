@@ -12,7 +12,7 @@ class Gates:
     steps_ahead_of_edits: bool
     """An alarm, a drain, a rollout or rebalancing decides its next step before the pending edits are scheduled."""
     bounds_each_entry: bool
-    """Those go by an agenda, and an entry does only so much of it. The next three gates need the agenda."""
+    """Such steps go on an agenda, of which an entry does only so much. The next three gates need the agenda."""
     replaces_unready_workers: bool
     """A worker that isn't ready counts as down once it has had its `ready_timeout`, or its rollout has halted."""
     rollouts_move_workers: bool

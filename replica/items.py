@@ -13,10 +13,10 @@ from .language.item_ranges import Ranges, count_items, includes, merged, ranges_
 
 
 class Crash(NamedTuple):
-    """The last of an item that has yet to succeed."""
+    """The latest crash of an item that has yet to succeed."""
 
     crashes: int
-    """With this one."""
+    """How often the item has crashed, counting this time."""
     status: int
     node: str
     why: str | None
@@ -65,7 +65,7 @@ class Array:
         return ranges_of(item for item, crash in self.crashed.items() if crash.has_failed)
 
     def unfinished_items(self) -> Ranges:
-        """All that have not succeeded."""
+        """The items that wait, run or have failed."""
         return merged([*self.queue, *ranges_of(self.running), *self.failed_items()])
 
     def take(self, slot: int) -> tuple[Array, int]:
@@ -79,7 +79,7 @@ class Array:
         return evolve(self, running=running, crashed=crashed, succeeded=self.succeeded + 1)
 
     def after_interruption(self, item: int) -> Array:
-        """It was not at fault, and is the next to run."""
+        """The item was stopped through no fault of its own, and is the next to run."""
         return evolve(self, running=self.running.discard(item), queue=_joined(((item, item + 1),), self.queue))
 
     def after_crash(self, item: int, crash: Crash) -> Array:

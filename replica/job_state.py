@@ -42,10 +42,12 @@ class JobState(StrEnum):
 
 
 class LastRun(NamedTuple):
+    """Where a slot's latest claim was, and whether its worker had to be killed."""
+
     node: str
     forced: bool
     location: tuple[str, Ports] | None = None
-    """Only of rank 0 of a distributed task, which may finish before the other ranks have been told where it is."""
+    """It is kept only for rank 0 of a distributed task, which may finish before the others are told where it is."""
 
 
 class Place(NamedTuple):
@@ -57,6 +59,7 @@ class Exits(NamedTuple):
     """How the workers of one slot have ended by themselves."""
 
     last: int
+    """The status of the latest exit. With 0, the slot has finished."""
     crashes: int
     streak: int = 0
     """Crashes since the last healthy run."""
@@ -86,12 +89,12 @@ class Exits(NamedTuple):
 
 
 def back_off(first: int, crashes: int) -> int:
-    """After so many in a row. It doubles with each."""
+    """The delay after so many crashes in a row. It doubles with each."""
     return min(first << min(max(crashes - 1, 0), 32), max(first, _LONGEST_BACK_OFF))
 
 
 class Tenure(NamedTuple):
-    """A job's dealings with the others that share its cluster. Times are by the replica's clock."""
+    """Whose a job is, which queue it is in, and how long it has waited or run. Times are by the replica's clock."""
 
     user: str
     """Who is charged for it."""
@@ -102,7 +105,7 @@ class Tenure(NamedTuple):
     """For how long it had run before that."""
     preempted_by: str | None = None
     victims: tuple[str, ...] = ()
-    """Both are of the latest preemption that it had that part in."""
+    """The jobs that it last preempted, as `preempted_by` is the job that last preempted it."""
     awaits_claim: bool = False
     """It has its allocation, and its time begins to count at its first claim."""
     submitter: str | None = None
@@ -110,7 +113,7 @@ class Tenure(NamedTuple):
     submitted_at: int | None = None
     started_at: int | None = None
     ended_at: int | None = None
-    """These three are timestamps, of its first start and of its end. Not all rules keep them."""
+    """These three are timestamps of the log, and `started_at` is of its first start. Rules 1 keep none of them."""
 
     @property
     def owner(self) -> str:
@@ -127,14 +130,17 @@ class Flow:
     """Of the workers that listen: the host, the port, the public key and whether it takes CURVE."""
     positions: Map[Slot, str] = field(factory=Map[Slot, str])
     barrier: tuple[int, int] = (0, 0)
+    """The epoch and barrier of the last checkpoint."""
     checkpointed: int | None = None
-    """The last checkpoint's epoch and barrier, and its offset."""
+    """The offset of the last checkpoint."""
     checkpointed_at: int | None = None
-    """By the replica's clock."""
+    """When the last checkpoint came, by the replica's clock."""
 
 
 @lean(eq=False)
 class Rollout:
+    """A job's slots are being restarted, a few at a time."""
+
     behind: Map[Slot, int]
     """The slots that have yet to be restarted, each with the revision that it runs until then."""
     specs: Map[int, JobSpec]
@@ -151,7 +157,7 @@ class Rollout:
 
     @property
     def due(self) -> Map[Slot, int]:
-        """Those of `behind` that it may restart now."""
+        """The slots in `behind` that it may restart now."""
         if not self.canaries:
             return self.behind
         return Map((slot, self.behind[slot]) for slot in self.canaries if slot in self.behind)
@@ -167,9 +173,12 @@ class Strikes(NamedTuple):
 
 @lean(eq=False)
 class Deployment:
+    """A job's revisions, how far the latest has come, and the nodes on which it has failed to start."""
+
     revision: int
     """The offset of the entry that gave the job its present spec."""
     previous: JobSpec | None = None
+    """What `rollback` goes back to by default."""
     rollout: Rollout | None = None
     strikes: Map[str, Strikes] = field(factory=Map[str, Strikes])
     revisions: tuple[Revision, ...] = ()
@@ -200,10 +209,10 @@ class Job:
     arrays: Map[str, Array] = field(factory=Map[str, Array])
     """By task."""
     awaits: tuple[str, ...] = ()
-    """Those in its `depends_on` that have yet to complete."""
+    """The jobs in its `depends_on` that have yet to complete."""
 
     def demand(self, restrictions: Restrictions = UNRESTRICTED) -> Demand:
-        """What it asks of the scheduler, but for its finished slots."""
+        """What it asks of the scheduler, as if none of its slots had finished."""
         is_blocked = bool(self.awaits or self.spec.schedule)
         demand = self.spec.demand(self.tenure.queue, restrictions, user=self.tenure.user, is_blocked=is_blocked)
         for task, array in self.arrays.items():
@@ -224,7 +233,7 @@ class Job:
 
     @property
     def revisions(self) -> tuple[Revision, ...]:
-        """The last is the present one."""
+        """The revisions that it keeps, oldest first. The last is the present one."""
         known = self.deployment.revisions
         return known or (Revision(number=self.deployment.revision, spec=self.spec, user=self.tenure.user),)
 
@@ -241,7 +250,7 @@ class Job:
 
     @property
     def waits_for_room(self) -> bool:
-        """And not for other jobs."""
+        """Whether it is waiting, and not because it depends on other jobs."""
         return self.state is JobState.WAITING and not self.awaits
 
     @property
@@ -254,7 +263,7 @@ class Job:
         return None
 
     def slots(self, schedule: Schedule) -> Iterator[Slot]:
-        """The allocated ones."""
+        """The slots that have a peer."""
         if (scheduled := schedule.jobs.get(name := self.spec.id)) is not None:
             for index, task in enumerate(scheduled.demand.tasks):
                 yield from (Slot(name, task.name, number) for number in scheduled.slots(index))

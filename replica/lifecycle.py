@@ -22,13 +22,13 @@ _RANGES_NAMED = 20
 
 
 def end(update: Update, job: Job, state: JobState, why: str, *, crashed: bool = False) -> None:
-    """A job that has failed, or whose worker has `crashed`, may have its last update to blame."""
+    """A job that has failed or `crashed` keeps its earlier revisions, since its last update may be to blame."""
     _record_end(update, job, state, why, revertible=crashed or state is JobState.FAILED)
     update.edit(DropJob(job.spec.id))
 
 
 def end_jobs_killed_by_loss(update: Update, outcome: Outcome) -> None:
-    """The engine has dropped them already."""
+    """Record the end of the jobs that the engine has dropped for losing a worker of a task whose flux is kill."""
     for name in outcome.killed_by_loss:
         if not (job := update.jobs[name]).state.has_ended:
             _record_end(update, job, JobState.KILLED, _why_killed(job, outcome))
@@ -40,9 +40,8 @@ def _record_end(update: Update, job: Job, state: JobState, why: str, *, revertib
     if not (revertible and update.gates.rolls_back_failed_jobs):
         deployment = evolve(deployment, previous=None, revisions=deployment.revisions[-1:])
     tenure = job.tenure._replace(ended_at=update.time) if update.gates.keeps_times else job.tenure
-    update.retime(
-        job, update.put(evolve(job, state=state, ending=why, deployment=deployment, tenure=tenure, awaits=()))
-    )
+    ended = update.put(evolve(job, state=state, ending=why, deployment=deployment, tenure=tenure, awaits=()))
+    update.retime(job, ended)
     if operations.is_busy or operations.avoiding or job.spec.schedule:
         update.operations = operations.without_job(name)
     if job.awaits:
@@ -91,7 +90,7 @@ def _failed_items(task: str, array: Array) -> str:
 
 
 def _has_none_left(job: Job, scheduled: ScheduledJob, task: int) -> bool:
-    """A slot that it has given up for now is left too, once another has finished."""
+    """Whether all of a task's slots have finished. Once one has, those that the job has given up for now count too."""
     left, name = slots_left(scheduled, task), job.spec.tasks[task].name
     return left is not None and all(job.has_finished(Slot(job.spec.id, name, int(each))) for each in members(left))
 

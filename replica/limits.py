@@ -3,7 +3,7 @@
 ENTRY_BYTES = 512 * 1024
 NAME_LENGTH = 128
 TEXT_LENGTH = 64 * 1024
-"""Of one argument, or of a task's parameters as JSON. Linux allows twice that in one string."""
+"""The length of one argument, or of a task's parameters as JSON. Linux allows twice that in one string."""
 NESTING = 32
 TAGS = 64
 RESOURCES = 32
@@ -11,13 +11,13 @@ GROWING_LANES = 32
 """Different needs among those of a job's tasks that can grow. Ranking them costs the square of this."""
 TASK_PEERS = 10_000_000
 SHARDS = 100_000
-"""Of a task with `min_available`. Those that have no peer are listed one by one, however small the cluster is."""
+"""The most slots of a task with `min_available`. Those that have no peer are listed one by one."""
 ITEMS = 1_000_000_000
 FAILING_ITEMS = 100_000
 """Each takes a record in the replica, so an array fails once more than so many have crashed and not succeeded."""
 DEPENDENCIES = 1000
 SCHEDULED_NAME_LENGTH = 100
-"""A run's name is its job's, and its time."""
+"""It is shorter than other names, because a run is named by its job and its due time."""
 LATEST_DUE_TIME = 253_402_300_799_999
 """The end of the year 9999."""
 PORTS = 16

@@ -16,7 +16,7 @@ from .slot import Slot
 
 class Cordoned(NamedTuple):
     since: int
-    """An offset."""
+    """The offset at which it was cordoned or drained."""
     drained: bool
 
 
@@ -69,9 +69,9 @@ class Operations:
     cordoned_gpus: Map[str, CordonedGpus] = field(factory=Map[str, CordonedGpus])
     """Either kind of cordon outlasts its node's absence."""
     drains: tuple[tuple[str, bool], ...] = ()
-    """Oldest first, each with whether it has begun."""
+    """The nodes that are being drained, oldest first, each with whether its drain has begun."""
     held: Map[str, int] = field(factory=Map[str, int])
-    """Until when."""
+    """By node, until when its slots wait for it."""
     rolling: Map[str, int] = field(factory=Map[str, int])
     """The jobs whose rollouts have not halted, and when they would for want of progress."""
     rebalancing: Map[str, bool] = field(factory=Map[str, bool])
@@ -91,7 +91,7 @@ class Operations:
     dependents: Map[str, Map[str, bool]] = field(factory=Map[str, Map[str, bool]])
     """For a job that has not ended, those that wait for it."""
     ended_dependencies: tuple[EndedDependency, ...] = ()
-    """Those that the jobs which wait for them have yet to learn of, oldest first."""
+    """The ends of jobs that have yet to be told to those that wait for them, oldest first."""
     schedules: Map[str, Recurrence] = field(factory=Map[str, Recurrence])
 
     @property

@@ -23,7 +23,7 @@ from .stages import run_stages
 from .state import Remembered, Replica
 from .update import Rejected, Update
 
-_NO_BUGS = MemoryError, UnsupportedRules
+_NOT_BUGS = MemoryError, UnsupportedRules
 """These befall one node and not another, so going on after them would split the cluster."""
 
 
@@ -73,7 +73,7 @@ def apply(replica: Replica, entry: Entry) -> Step:
             return Step(update.commit(), entry, envelope.id, command, str(rejection), (), None)
         _follow_up(update)
         return Step(_finish(update), entry, envelope.id, command, None, update.changes, update.fault)
-    except _NO_BUGS:
+    except _NOT_BUGS:
         raise
     except Exception as error:
         return _contain(error, update, entry, envelope.id, command)
@@ -91,7 +91,10 @@ def _follow_up(update: Update) -> None:
         wake(update)
     _schedule_with_dependents(update)
     if update.operations.is_busy:
-        (carry_on if update.gates.bounds_each_entry else advance)(update)
+        if update.gates.bounds_each_entry:
+            carry_on(update)
+        else:
+            advance(update)
         _schedule_with_dependents(update)
     before = update.before
     is_as_before = update.schedule is before.schedule and update.operations is before.operations
@@ -100,7 +103,10 @@ def _follow_up(update: Update) -> None:
 
 
 def _schedule_with_dependents(update: Update) -> None:
-    """A job that has waited for another has its turn at the room which that leaves. Scheduling may end more jobs."""
+    """Run the stages, but first unblock the jobs that waited for one which has ended, so that they may have its room.
+
+    Scheduling may end more jobs, and so this repeats.
+    """
     while True:
         tell_dependents(update)
         run_stages(update)
@@ -153,7 +159,7 @@ def _contain(error: Exception, failed: Update, entry: Entry, command_id: str | N
 
 
 def _carry_out_alone(update: Update, rules: Rules, command: Command) -> Replica | None:
-    """Without the alarms, drains, rollouts and rebalancing that it would carry on. None if that fails too."""
+    """Apply a command without the alarms, drains, rollouts and rebalancing that follow. None if that fails too."""
     try:
         rules.handlers[type(command)](update, command)
         _follow_upgrade(update)
@@ -161,7 +167,7 @@ def _carry_out_alone(update: Update, rules: Rules, command: Command) -> Replica 
         if update.changes:
             _set_alarm(update)
         return _finish(update)
-    except _NO_BUGS:
+    except _NOT_BUGS:
         raise
     except Exception:
         return None

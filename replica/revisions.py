@@ -25,12 +25,12 @@ class Revision(NamedTuple):
     user: str
     time: int | None = None
     origin: Origin | None = None
-    """These two are not known of one that was made under rules that keep no revisions."""
+    """The time and origin are None for a revision that was made under rules 1."""
     reason: str | None = None
 
 
 def spec_at(revisions: Sequence[Revision], number: int) -> JobSpec:
-    """Raises `Invalid` unless it is one of these, which are a job's."""
+    """The spec of one of a job's revisions. Raises `Invalid` if the job does not keep that one."""
     specs = {revision.number: revision.spec for revision in revisions}
     if number not in specs:
         raise Invalid(f"job {revisions[-1].spec.id} has no revision {number}; it keeps {', '.join(map(str, specs))}")

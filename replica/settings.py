@@ -18,7 +18,7 @@ def settings_of(command: Configure) -> dict[str, Any]:
 
 
 def as_command(replica: Replica) -> Configure:
-    """That would set all that is set now."""
+    """The command that would set all that is set now."""
     return Configure(job_scheduler=replica.schedule.job_scheduler, **asdict(replica.settings, recurse=False))
 
 

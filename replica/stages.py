@@ -194,7 +194,10 @@ def _ask_engine(update: Update, edits: Sequence[Edit]) -> Outcome:
 
 
 def _corrected_run_times(update: Update) -> list[Edit]:
-    """The engine takes a job to run from its allocation, and knows nothing of claims or of its earlier runs."""
+    """Edits that correct the engine's run times.
+
+    It counts from a job's allocation, and knows of no claim or earlier run.
+    """
     if not update.retimed:
         return []
     edits: list[Edit] = []

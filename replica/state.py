@@ -58,7 +58,7 @@ class Holder(NamedTuple):
 
     @property
     def is_serving(self) -> bool:
-        """Whether it counts towards its job's budget, which is not for items."""
+        """Whether its job's budget counts it as available. The budget leaves out items."""
         return self.ready and self.item is None
 
     def is_current(self, job: Job) -> bool:
@@ -71,7 +71,7 @@ class Holder(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Of one job's claims."""
+    """How many claims one job has."""
 
     claims: int = 0
     ready: int = 0
@@ -172,7 +172,7 @@ class Replica:
     claims_by_node: Map[str, Map[Slot, int]] = field(factory=Map[str, Map[Slot, int]])
     """The claims again, as each node's slots and tokens."""
     tallies: Map[str, Tally] = field(factory=Map[str, Tally])
-    """And how many of them each job has."""
+    """How many of the claims each job has."""
     ids: Remembered = field(factory=Remembered)
     calendar: Calendar = field(factory=Calendar)
     deadlines: Deadlines = ()

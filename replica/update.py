@@ -110,7 +110,7 @@ class Update:
 
     @property
     def schedule_as_gated(self) -> Schedule:
-        """Only for `stages.schedule_for_step`. Unless the gate is open, it is as strict as `schedule`."""
+        """Only for `stages.schedule_for_step`. With `steps_ahead_of_edits`, it may be read while edits are pending."""
         return self._schedule if self.gates.steps_ahead_of_edits else self.schedule
 
     def edit(self, edit: Edit) -> None:

@@ -16,6 +16,7 @@ from ..stages import adopt, attempt
 from ..update import Update
 
 _SAMPLED = 64
+"""Among so many of a task's slots, one that works on another node is looked for."""
 
 
 def _record(update: Update, job: Job, strikes: Map[str, Strikes]) -> None:
@@ -41,7 +42,7 @@ def note_ready(update: Update, job: Job, slot: Slot, node: str) -> None:
 
 
 def forgive(update: Update, node: str) -> None:
-    """The node has started afresh, or an operator vouches for it."""
+    """Stop avoiding a node, because it has started afresh or an operator has uncordoned it."""
     for job in map(update.jobs.__getitem__, update.operations.avoiding):
         if node in _avoided(job.deployment.strikes):
             _record(update, job, job.deployment.strikes.discard(node))
@@ -51,9 +52,8 @@ def note_failed_start(update: Update, job: Job, slot: Slot, node: str) -> None:
     if (exits := job.exits[slot]).fails_anywhere:
         return
     strikes = Map((name, each) for name, each in job.deployment.strikes.items() if name in update.members)
-    if accused := [
-        (name, each) for name, each in strikes.items() if each.avoided and name != node and slot in each.slots
-    ]:
+    accused = [(name, each) for name, each in strikes.items() if each.avoided and name != node and slot in each.slots]
+    if accused:
         # It was moved for failing, and fails here too. So it is the slot, and says nothing against any node.
         for name, each in accused:
             others = tuple(other for other in each.slots if other != slot)
@@ -66,16 +66,12 @@ def note_failed_start(update: Update, job: Job, slot: Slot, node: str) -> None:
 
 
 def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
-    """Only if the task fails all over this node, runs elsewhere if it has workers there, and has room to go."""
+    """Avoid a node if all the task's workers there fail, any that it has elsewhere work, and there is room to move."""
     job = update.jobs[slot.job]
     strikes, task = job.deployment.strikes.get(node), job.spec.task_index(slot.task)
-    if (
-        job.state is not JobState.RUNNING
-        or task is None
-        or job.spec.tasks[task].per_node
-        or strikes is None
-        or strikes.failures < limits.STARTS_TO_AVOID
-    ):
+    if job.state is not JobState.RUNNING or task is None or job.spec.tasks[task].per_node:
+        return
+    if strikes is None or strikes.failures < limits.STARTS_TO_AVOID:
         return
     here = [each.slot for each in update.schedule.fleet.host(node).workers if each and each[:2] == (slot.job, task)]
     if not here or not all(_is_failing(update, job, slot._replace(number=number)) for number in here):
@@ -93,7 +89,7 @@ def consider_avoiding(update: Update, slot: Slot, node: str) -> None:
 
 
 def avoid_if_proven(update: Update, name: str) -> None:
-    """Several slots have failed to start on one node and on no other, have left it, and are ready elsewhere."""
+    """Avoid a node if several slots have failed to start there and nowhere else, and are now ready elsewhere."""
     job = update.jobs[name]
     suspects = [(node, each) for node, each in job.deployment.strikes.items() if not each.avoided]
     if len(suspects) != 1:

@@ -16,7 +16,7 @@ from ..update import Rejected, Update
 
 
 def needs_canaries(spec: JobSpec, earlier: Job) -> bool:
-    """For new workers, or for a rollout that takes over from one that has not been promoted. A scale needs none."""
+    """An update needs them if it changes the workers, or takes over from a rollout that has not been promoted."""
     if not spec.canary or earlier.spec.stops_all:
         return False
     unfinished = earlier.deployment.rollout
@@ -44,7 +44,7 @@ def choose_canaries(schedule: Schedule, job: Job, tasks: Collection[str]) -> tup
 
 
 def shards_to_hold_back(update: Update, schedule: Schedule, earlier: Job) -> Iterator[Slot]:
-    """Those that are unplaced, or were before this entry, and must not come back as more canaries.
+    """The shards that are unplaced, or were before this entry, and must not come back as more canaries.
 
     A shard is placed with the needs of the new revision, so it can keep an old one only if that has the same.
     """
@@ -62,7 +62,7 @@ def _needs(spec: JobSpec, slot: Slot) -> list[tuple[object, ...]]:
 
 
 def rollout_to_keep(update: Update, job: Job, spec: JobSpec) -> Rollout | None:
-    """For an update of a waiting job, which must not come back with every slot at a revision that nobody promoted."""
+    """The rollout that a waiting job keeps through an update, so that not all its slots start unpromoted."""
     rollout = job.deployment.rollout
     if rollout is None or not rollout.canaries:
         return None
@@ -76,7 +76,10 @@ def rollout_to_keep(update: Update, job: Job, spec: JobSpec) -> Rollout | None:
 
 
 def unready_canary(update: Update, schedule: Schedule, job: Job) -> Slot | None:
-    """One that has lost its peer is waited for only if its task has no other, and has yet to be seen ready."""
+    """A canary that the rollout must still wait for.
+
+    One that has lost its peer counts only if its task has no other, and the canaries have yet to be seen ready.
+    """
     if (rollout := job.deployment.rollout) is None:
         return None
     placed = [slot for slot in rollout.canaries if job.peer_of(schedule, slot) or job.has_finished(slot)]

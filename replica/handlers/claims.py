@@ -36,7 +36,8 @@ def claim(update: Update, command: Claim) -> None:
             job = with_exits(update, job, slot, exits._replace(back_off=0))
         if job and job.tenure.awaits_claim and (peer := update.peer_of(job, slot)) and peer.node == command.node:
             update.start_clock(job)
-    for slot, report in {_slot(report): report for report in command.slots if report.address}.items():
+    located = {_slot(report): report for report in command.slots if report.address}
+    for slot, report in located.items():
         if slot in free and report.address:
             update.set_holder(slot, update.claims[slot]._replace(location=Location(report.address, report.ports)))
             update.changes.append(Located(slot, report.address, report.ports))
@@ -85,9 +86,10 @@ def release(update: Update, command: Release) -> None:
     for name, slots in finished.items():
         free_just_finished(update, name, slots)
     # With `retries_elsewhere` the agenda does this, since one release may name hundreds of jobs.
-    for slot in () if update.gates.retries_elsewhere else failed_starts.values():
-        run_stages(update)
-        consider_avoiding(update, slot, command.node)
+    if not update.gates.retries_elsewhere:
+        for slot in failed_starts.values():
+            run_stages(update)
+            consider_avoiding(update, slot, command.node)
 
 
 def _end_claim(update: Update, slot: Slot, report: SlotReport) -> Holder:

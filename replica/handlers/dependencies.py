@@ -30,7 +30,7 @@ def check_dependencies(update: Update, spec: JobSpec, earlier: Job | None) -> No
 
 
 def _path_of_waits(update: Update, starts: list[str], goal: str) -> list[str]:
-    """From one of these jobs to the goal, each waiting for the next. Empty if there is none."""
+    """A chain from one of these jobs to the goal, each waiting for the next. Empty if there is none."""
     reached_from: dict[str, str | None] = dict.fromkeys(starts)
     unvisited = list(starts)
     while unvisited and goal not in reached_from:
@@ -45,7 +45,7 @@ def _path_of_waits(update: Update, starts: list[str], goal: str) -> list[str]:
 
 
 def start_waiting(update: Update, name: str, dependencies: tuple[str, ...]) -> None:
-    """For those that have ended already, it learns so with the others, before the entry is scheduled."""
+    """Have a job wait for these. If one has ended already, `tell_dependents` tells it so in this entry."""
     states = {dependency: update.jobs[dependency].state for dependency in dependencies}
     operations = update.operations.with_dependent(name, (each for each, state in states.items() if not state.has_ended))
     ended = (
@@ -69,7 +69,7 @@ def follow_update(update: Update, earlier: Job) -> None:
 
 
 def tell_dependents(update: Update) -> None:
-    """Of the ends of the jobs that they wait for, as far as the entry can afford. A failure may lead to more."""
+    """Tell jobs that those which they wait for have ended, as far as the entry can afford."""
     told = 0
     while told < len(update.operations.ended_dependencies) and update.has_effort_left:
         _tell(update, update.operations.ended_dependencies[told])

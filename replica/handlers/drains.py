@@ -39,7 +39,10 @@ def drain_step(update: Update, node: str, tried: int) -> None:
 
 
 def _stop_per_node_workers(update: Update, node: str) -> None:
-    """Once all others have exited, since those may need them until then. They go nowhere, so no budget counts."""
+    """They stop once the node's other workers, which may need them, have exited.
+
+    They go nowhere else, so no budget counts them.
+    """
     schedule = schedule_for_step(update)
     if not all(is_per_node(schedule, worker) for worker in schedule.fleet.workers_on(node)):
         return
@@ -57,7 +60,7 @@ def _stop_per_node_workers(update: Update, node: str) -> None:
 
 
 def awaited_jobs(state: Replica | Update, outcome: Outcome) -> list[str]:
-    """Those that a drain would stop, and so waits for. One that only has a worker on each node may go with the last."""
+    """The jobs that a drain would stop, and so waits for. A per-node job does not count if it loses its last node."""
     runs_elsewhere = {move.job for move in outcome.moves if move.cause is Cause.STARVED}
     stopped = outcome.stopped_for_room
     return [name for name in stopped if name in runs_elsewhere or not state.jobs[name].spec.is_per_node]
@@ -102,7 +105,7 @@ def vacate_step(update: Update, name: str, tried: int) -> int | None:
 
 
 def _next_to_vacate(update: Update, job: Job) -> Iterator[Sequence[Unit]]:
-    """Node by node, in the order in which the drains were asked for."""
+    """The batches of workers to try to move, node by node, in the order in which the drains were asked for."""
     scheduled, fleet = update.schedule.jobs[job.spec.id], update.schedule.fleet
     # A per-node worker is stopped last, and an item is left to end.
     staying = Sizing.PER_NODE, Sizing.ITEMS

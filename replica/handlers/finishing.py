@@ -36,7 +36,7 @@ def is_on_trial(job: Job, slot: Slot) -> bool:
 
 
 def free_just_finished(update: Update, name: str, slots: Sequence[Slot]) -> None:
-    """These are judged by the schedule as it was before the entry, as their exits were."""
+    """Give up the room of these slots. They are judged by the schedule from before the entry, as their exits were."""
     job, schedule = update.jobs[name], update.before.schedule
     if job.state.has_ended:
         return
@@ -63,7 +63,7 @@ def _holding_room(schedule: Schedule, job: Job) -> list[Slot]:
 
 
 def _finish(schedule: Schedule, job: Job, slots: Sequence[Slot]) -> Finish | None:
-    """A colocated set is freed once all of it has finished."""
+    """The edit that frees these slots. A colocated set is freed once all of it has finished."""
     scheduled = schedule.jobs[job.spec.id]
     named = {slot.task for slot in slots}
     left = {task.name: slots_left(scheduled, index) for index, task in enumerate(job.spec.tasks) if task.name in named}
@@ -76,7 +76,7 @@ def _finish(schedule: Schedule, job: Job, slots: Sequence[Slot]) -> Finish | Non
 
 
 def make_room_to_rerun(update: Update, job: Job, slot: Slot | None) -> None:
-    """For one finished slot, or for all. The caller then has them run again. Raises `Rejected` if there is none."""
+    """Get back the room of one finished slot, or of all, for the caller to restart. Raises `Rejected` if it can't."""
     name = job.spec.id
     if not (is_freed(update.schedule, job, slot) if slot else update.schedule.jobs[name].demand.finished):
         return

@@ -20,7 +20,7 @@ from ..update import Update
 
 
 def items_on_offer(state: Replica | Update, job: Job, task: str) -> int:
-    """None while an earlier job of its name still runs any, since those have the same numbers."""
+    """How many items can be claimed. None can while an earlier job of the name runs any, as those may be the same."""
     running = sum(len(array.running) for array in job.arrays.values())
     return 0 if state.tallies.get(job.spec.id, Tally()).items > running else job.arrays[task].waiting
 
@@ -31,7 +31,7 @@ def _array_job(update: Update, slot: Slot) -> Job | None:
 
 
 def claimable(update: Update, slots: Sequence[Slot], node: str) -> list[Slot]:
-    """Less the slots of arrays that are not the node's, or for which no item is waiting."""
+    """These slots, without those of arrays that are not the node's, or for which no item is waiting."""
     on_offer: dict[tuple[str, str], int] = {}
     found: list[Slot] = []
     for slot in slots:
@@ -47,7 +47,7 @@ def claimable(update: Update, slots: Sequence[Slot], node: str) -> list[Slot]:
 
 
 def give_item(update: Update, slot: Slot) -> None:
-    """To a slot that has just been claimed, if it is an array's."""
+    """Give the next item to a slot that has just been claimed, if it is an array's."""
     if job := _array_job(update, slot):
         array, item = job.arrays[slot.task].take(slot.number)
         update.put(job.with_array(slot.task, array))
@@ -57,7 +57,7 @@ def give_item(update: Update, slot: Slot) -> None:
 
 
 def end_item(update: Update, slot: Slot, holder: Holder, report: SlotReport | None) -> bool:
-    """Of a claim that has just ended. Returns whether its worker had ended by itself, in a job that goes on."""
+    """Judge the item of a claim that has just ended. Returns whether its worker had exited, in a job that goes on."""
     job, item = _array_job(update, slot), holder.item
     if job is None or item is None or holder.token < job.number:
         return False
@@ -84,7 +84,7 @@ def end_item(update: Update, slot: Slot, holder: Holder, report: SlotReport | No
 
 
 def offer_slots(update: Update, name: str, task: str, ended: Sequence[int]) -> None:
-    """These have ended their items. The job may be over; if not, the scheduler decides who gets their room."""
+    """The items in these slots have ended. The job may be over; if not, the scheduler decides who gets their room."""
     schedule, job = update.before.schedule, update.jobs[name]
     array = job.arrays[task]
     if len(array.crashed) > limits.FAILING_ITEMS and not job.state.has_ended:

@@ -1,4 +1,4 @@
-"""What drains, rollouts and retries have in common: choosing workers to move, and trying that first."""
+"""What drains, rollouts and retries have in common: choosing which workers to move, and how many at once."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,10 +17,11 @@ Unit = tuple[int, int]
 """A worker, with the rest of its colocated set: the index of its task or former part, and its slot's number."""
 
 _SMALLER = 16
+"""By this factor a batch shrinks when it can't be moved."""
 
 
 def displacing(job: Job, units: Sequence[Unit], cause: Cause) -> list[Edit]:
-    """A job that restarts whole for a move runs its finished slots again, and must have room for those too."""
+    """The edits that move these workers. A job that restarts whole needs room to run its finished slots again too."""
     reruns = job.finished and job.spec.restart is RestartScope.JOB
     return [Displace(job.spec.id, tuple(units), cause), *([Rerun(job.spec.id)] if reruns else [])]
 
@@ -60,4 +61,5 @@ def _fewer_and_fewer(units: Sequence[Unit], most: int) -> Iterator[Sequence[Unit
 
 
 def note_cramped(update: Update, chore: Chore) -> None:
+    """The chore has found no room for its next move. The agenda takes it up again after the next change."""
     update.operations = evolve(update.operations, cramped=update.operations.cramped.set(chore, True))

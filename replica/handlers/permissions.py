@@ -13,10 +13,11 @@ def authorize(update: Update, command: Command) -> None:
     match command:
         case commands.Submit(job=spec):
             earlier = update.jobs.get(spec.id)
-            is_update = earlier is not None and not earlier.state.has_ended
-            if is_update:
+            was_forced = False
+            if earlier is not None and not earlier.state.has_ended:
                 _require_owner(update, command, spec.id)
-            if spec.force and not (earlier and is_update and earlier.spec.force and earlier.spec.queue == spec.queue):
+                was_forced = earlier.spec.force and earlier.spec.queue == spec.queue
+            if spec.force and not was_forced:
                 raise _only_admins(admins, command, "force a job")
         case commands.Rebalance(job=None):
             raise _only_admins(admins, command, "rebalance all jobs")

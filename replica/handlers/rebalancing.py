@@ -81,7 +81,7 @@ def _or_one_that_is_down(update: Update, job: Job, unit: Unit) -> Unit:
 
 
 def _move(update: Update, job: Job, task: int, slots: Sequence[int]) -> bool:
-    """Only if that makes things more even, and stops no other worker."""
+    """Move these workers, but only if that spreads the job more evenly and stops no other worker."""
     name, before = job.spec.id, schedule_for_step(update)
     outcome = attempt(update, Displace(name, tuple((task, slot) for slot in slots), Cause.REBALANCED))
     if any(not move.started and move.cause is not Cause.REBALANCED for move in outcome.moves):

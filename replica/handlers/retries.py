@@ -28,7 +28,7 @@ _FAILING_ALL_OVER = 16
 """With more slots than this that have exited and none that is ready, it is the job, and moves would be in vain."""
 
 
-class _Try(NamedTuple):
+class _Relocation(NamedTuple):
     """Workers on one node, and what they are to keep off."""
 
     units: Sequence[Unit]
@@ -65,7 +65,8 @@ def retry_step(update: Update, name: str, tried: int) -> int | None:
         for slot in {slot.task: slot for slot in _still_failing(update, slots, node)}.values():
             consider_avoiding(update, slot, node)
             run_stages(update)
-    for count, each in islice(enumerate(_tries(update, _still_failing(update, slots, node), node), 1), tried, None):
+    relocations = _relocations(update, _still_failing(update, slots, node), node)
+    for count, each in islice(enumerate(relocations, 1), tried, None):
         if _move(update, update.jobs[name], node, each):
             break
         if not update.has_effort_left:
@@ -80,7 +81,7 @@ def retry_step(update: Update, name: str, tried: int) -> int | None:
 
 
 def _still_failing(update: Update, slots: Sequence[Slot], node: str) -> list[Slot]:
-    """Those that are still on the node, and have had neither a ready worker since, nor new code."""
+    """The slots that are still on the node, and have had neither a ready worker since, nor new code."""
     job = update.jobs[slots[0].job]
     return [
         slot
@@ -90,8 +91,8 @@ def _still_failing(update: Update, slots: Sequence[Slot], node: str) -> list[Slo
     ]
 
 
-def _tries(update: Update, slots: Sequence[Slot], node: str) -> Iterator[_Try]:
-    """The best first, and none twice."""
+def _relocations(update: Update, slots: Sequence[Slot], node: str) -> Iterator[_Relocation]:
+    """The moves that might get these slots running, the best first, and none twice."""
     if not slots:
         return
     job = update.jobs[slots[0].job]
@@ -103,13 +104,15 @@ def _tries(update: Update, slots: Sequence[Slot], node: str) -> Iterator[_Try]:
     tried = frozenset({node, *(place.node for place in own)})
     # A node that the job's other slots have left for failing is the emptiest, and would be chosen first.
     suspect = tried | {place.node for exits in job.exits.values() for place in exits.failed_in}
-    tries = [_Try(units, suspect), _Try(units, tried), _Try(units[:1], tried)]
+    tries = [_Relocation(units, suspect), _Relocation(units, tried), _Relocation(units[:1], tried)]
     if job.spec.restart is RestartScope.JOB:
         # Only its first failure is ever seen. It restarts anyway, so its other workers on the node go too.
         workers = update.schedule.fleet.workers_on(node)
-        tries.insert(0, _Try(tuple((each.task, each.slot) for each in workers if each.job == job.spec.id), suspect))
+        tries.insert(
+            0, _Relocation(tuple((each.task, each.slot) for each in workers if each.job == job.spec.id), suspect)
+        )
     if devices := tuple(sorted({device for place in own if place.node == node for device in place.devices})):
-        tries += [_Try(some, tried - {node}, devices) for some in (units, units[:1])]
+        tries += [_Relocation(some, tried - {node}, devices) for some in (units, units[:1])]
     yield from dict.fromkeys(tries)
 
 
@@ -128,7 +131,7 @@ def _units(update: Update, job: Job, slots: Sequence[Slot]) -> tuple[Unit, ...]:
     return tuple((part, slot.number) for part, slot in zip(parts, slots, strict=True))
 
 
-def _move(update: Update, job: Job, node: str, each: _Try) -> bool:
+def _move(update: Update, job: Job, node: str, each: _Relocation) -> bool:
     """The places are kept off for this one move. It is made only if the job has as many workers after it."""
     name, before = job.spec.id, update.schedule.jobs[job.spec.id]
     avoided, out = before.demand.restrictions.avoided, update.operations.gpus_out(node)

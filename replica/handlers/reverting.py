@@ -49,7 +49,7 @@ def _at_revision(job: Job, number: int) -> JobSpec:
 
 
 def revert_step(update: Update, name: str, tried: int) -> int | None:
-    """The revision that it goes back to was admitted once, and nobody is asking, so no list of users is consulted."""
+    """Undo a halted rollout. The old revision was admitted once and has no sender now, so no ACL is checked."""
     job = update.jobs[name]
     if job.deployment.revision == update.offset:
         return tried  # a revision is named by its offset, so this is left to the next entry

@@ -73,7 +73,7 @@ def revise(update: Update, job: Job, revision: Revision, queue: str) -> None:
 
 
 def _may_move(update: Update, job: Job, spec: JobSpec, has_canaries: bool) -> int:
-    """How many workers, in the update's own entry. One that does starts at the new revision, as only a canary may."""
+    """How many workers may move in the update's own entry. They get the new revision, so with canaries none may."""
     return 0 if has_canaries else max(0, spec.max_unavailable - unavailable(update, update.schedule, job))
 
 

@@ -31,24 +31,32 @@ def restart(update: Update, command: Restart) -> None:
     if job.state is not JobState.RUNNING:
         raise Rejected(f"job {command.job} is {job.state}, and has no worker to restart")
     if command.task is None or command.slot is None:
-        freed = [slot for slot in job.exits if is_freed(update.schedule, job, slot)]
-        make_room_to_rerun(update, job, None)
-        for slot in freed:
-            _restart_slot(update, update.jobs[command.job], slot)
-        for task, array in job.arrays.items():
-            for number in array.running.values():
-                update.retire(Slot(command.job, task, number), None)
-        has_canaries = needs_canaries(job.spec, job)
-        begin_rollout(update, update.schedule, job, at_once=job.spec.stops_all, has_canaries=has_canaries, forced=True)
-        return
-    slot = Slot(command.job, command.task, command.slot)
+        _restart_all(update, job)
+    else:
+        _restart_one(update, job, Slot(command.job, command.task, command.slot))
+
+
+def _restart_all(update: Update, job: Job) -> None:
+    """Slots that have finished or that run items restart at once, and the others in a rollout."""
+    name = job.spec.id
+    freed = [slot for slot in job.exits if is_freed(update.schedule, job, slot)]
+    make_room_to_rerun(update, job, None)
+    for slot in freed:
+        _restart_slot(update, update.jobs[name], slot)
+    for task, array in job.arrays.items():
+        for number in array.running.values():
+            update.retire(Slot(name, task, number), None)
+    has_canaries = needs_canaries(job.spec, job)
+    begin_rollout(update, update.schedule, job, at_once=job.spec.stops_all, has_canaries=has_canaries, forced=True)
+
+
+def _restart_one(update: Update, job: Job, slot: Slot) -> None:
     if update.peer_of(job, slot) is None and not is_freed(update.schedule, job, slot):
-        is_unplaced = slot in job.unplaced(update.schedule)
-        raise Rejected(
-            f"{slot} is unplaced, and has no worker to restart" if is_unplaced else f"there is no slot {slot}"
-        )
+        if slot in job.unplaced(update.schedule):
+            raise Rejected(f"{slot} is unplaced, and has no worker to restart")
+        raise Rejected(f"there is no slot {slot}")
     make_room_to_rerun(update, job, None if job.spec.restarts_whole else slot)
-    job = update.jobs[command.job]
+    job = update.jobs[slot.job]
     if job.spec.restarts_whole:
         update.put(restarted(update, update.schedule, job))
     else:
@@ -56,7 +64,7 @@ def restart(update: Update, command: Restart) -> None:
 
 
 def _restart_slot(update: Update, job: Job, slot: Slot, *, alone: bool = False) -> Job:
-    """Its past is no reason to wait, or to count it as finished."""
+    """Retire the slot's claim, and forget its back-off, or that it had finished."""
     update.retire(slot, None if alone else job.deployment.revision)
     if (exits := job.exits.get(slot)) is None:
         return job
@@ -75,7 +83,11 @@ def begin_rollout(
     forced: bool = False,
     restarted_anyway: Collection[Slot] = (),
 ) -> None:
-    """Find the slots whose workers are not what the job now asks for. It was `earlier` before this entry."""
+    """Find the slots whose workers are not what the job now asks for, and begin to restart them.
+
+    `earlier` is the job as it was before this entry. With `at_once` it restarts whole. With `forced`, even slots that
+    have not changed restart. Those in `restarted_anyway` have been moved by the update itself.
+    """
     job, unfinished = update.jobs[earlier.spec.id], earlier.deployment.rollout
     is_update = not forced or (unfinished is not None and unfinished.is_update)
     forced = forced or (unfinished is not None and unfinished.forced)
@@ -103,12 +115,14 @@ def begin_rollout(
     for slot in moved:
         update.retire(slot, job.deployment.revision)
     canaries = choose_canaries(schedule, job, {slot.task for slot in behind}) if has_canaries else ()
+    # Slots that are down cost nothing of the budget, and so are restarted at once.
     may_be_down = job.finished or unavailable(update, schedule, job)
     due = [slot for slot in canaries or behind if slot in behind and slot not in to_move] if may_be_down else []
     for slot in [slot for slot in due if is_down(update, job, slot)]:
         del behind[slot]
         is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
-        job = _restart_slot(update, job, slot) if forced or is_suspect or not job.has_finished(slot) else job
+        if forced or is_suspect or not job.has_finished(slot):
+            job = _restart_slot(update, job, slot)
     kept = Map((revision, specs[revision]) for revision in behind.values())
     rollout = Rollout(
         behind=Map(behind.items()),
@@ -161,7 +175,7 @@ def set_rollout(update: Update, job: Job, rollout: Rollout | None, *, progress: 
 
 
 def drop_rollout(update: Update, name: str) -> None:
-    """Of a job that has no workers. When it starts, all its slots run its latest revision."""
+    """Forget the rollout of a job that has no workers. When it starts, all its slots run its latest revision."""
     if (job := update.jobs[name]).deployment.rollout:
         set_rollout(update, job, None)
         if update.gates.rollouts_move_workers:

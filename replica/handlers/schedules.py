@@ -48,7 +48,7 @@ def _check(update: Update, job: Job, command: Due) -> Recurrence:
 
 
 def _run_of(update: Update, job: Job, at: int) -> JobSpec:
-    """The job was admitted once, and nobody is asking now, so no list of users is consulted."""
+    """The job for one due time. It was admitted with its schedule and has no sender now, so no ACL is checked."""
     longest, _ = update.settings.queues.max_time_limit(job.tenure.queue) or (None, "")
     time_limit = min(filter(None, (job.spec.time_limit, longest)), default=None)
     name = f"{job.spec.id}@{format_time(at)}"

@@ -39,7 +39,7 @@ def submit(update: Update, command: Submit) -> None:
 
 
 def enter(update: Update, spec: JobSpec, sender: Operated, flow: Flow, revisions: tuple[Revision, ...] = ()) -> None:
-    """As a new job, in place of any of its name that has ended. The flow is for a stream."""
+    """Admit a new job, in place of any of its name that has ended. A stream starts from the checkpoint in `flow`."""
     add_job(update, _revision(update, spec, sender), _admit(update, spec, sender), flow, revisions)
 
 
@@ -52,7 +52,7 @@ def add_job(
     *,
     submitter: str | None = None,
 ) -> None:
-    """One that has been admitted to this queue."""
+    """Store a job that has been admitted to this queue, and tell the scheduler of it."""
     spec, number = revision.spec, update.offset
     if queue == RECOVERY_QUEUE:
         update_sharing(update)
@@ -130,7 +130,10 @@ def _revision(update: Update, spec: JobSpec, sender: Operated) -> Revision:
 
 
 def _admit(update: Update, spec: JobSpec, sender: Operated, earlier: Job | None = None) -> str:
-    """Returns its queue. What an update leaves as it was may since have gone, and is not held against it."""
+    """Returns the job's queue, or raises `Rejected`.
+
+    An update is not refused for a queue or reservation that it leaves as it was, even if that has since gone.
+    """
     if update.schedule.job_scheduler is JobScheduler.PERCENTAGE and spec.percentage is None:
         raise Rejected(f"job {spec.id} has no percentage, which the percentage job scheduler needs")
     if spec.reservation not in (None, earlier and earlier.spec.reservation):

@@ -20,7 +20,7 @@ def take_over(update: Update) -> None:
 
 
 def _free_finished_slots(update: Update) -> None:
-    """Unless someone would use their room at a running worker's cost. Then each job's next to finish frees them."""
+    """Free them all, unless a running worker would stop for that. Then a job's are freed when its next finishes."""
     run_stages(update)
     edits: list[Finish] = []
     for name in [name for name in update.schedule.jobs if update.jobs[name].finished]:

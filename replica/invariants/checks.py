@@ -30,10 +30,8 @@ def _problems(before: Replica, step: Step) -> Iterator[str]:
     if step.fault is not None:
         yield f"the entry met a bug: {step.fault}"
     if not step.changes:
-        if any(
-            getattr(before, part) is not getattr(after, part)
-            for part in ("schedule", "jobs", "claims", "calendar", "operations")
-        ):
+        parts = "schedule", "jobs", "claims", "calendar", "operations"
+        if any(getattr(before, part) is not getattr(after, part) for part in parts):
             yield "the replica changed, but no change was recorded"
         return
     yield from check_claims(before, after)

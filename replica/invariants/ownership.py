@@ -49,24 +49,15 @@ def check_operations(replica: Replica) -> Iterator[str]:
 
 def check_closed_nodes(before: Replica, step: Step) -> Iterator[str]:
     after, fleet = step.replica, step.replica.schedule.fleet
-    begun = {node for node, has_begun in after.operations.drains if has_begun}
+    cordoned, drains = after.operations.cordoned, dict(after.operations.drains)
     for node in fleet.rows:
-        if (node in after.operations.cordoned or node in begun or node not in after.members) and not fleet.is_closed(
-            node
-        ):
+        is_out_of_service = node in cordoned or drains.get(node, False) or node not in after.members
+        if is_out_of_service and not fleet.is_closed(node):
             yield f"{node} is out of service, but takes new workers"
-        if (
-            fleet.is_closed(node)
-            and node in after.members
-            and node not in {*after.operations.cordoned, *dict(after.operations.drains)}
-        ):
+        if fleet.is_closed(node) and not is_out_of_service and node not in drains:
             yield f"{node} takes no new workers, for no reason"
-    for move in step.changes:
-        if (
-            isinstance(move, Move)
-            and move.started
-            and all(move.node in each.operations.cordoned for each in (before, after))
-        ):
+    for move in (change for change in step.changes if isinstance(change, Move) and change.started):
+        if move.node in cordoned and move.node in before.operations.cordoned:
             yield f"{move.job}/{move.task}/{move.slot} was placed on {move.node}, which is cordoned"
 
 

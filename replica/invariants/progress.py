@@ -8,7 +8,7 @@ from ...scheduler.model.schedule import Move
 from ..budget import unit_of
 from ..changes import Released
 from ..reducer import Step
-from ..rules import RULES
+from ..rules import gates_of
 from ..slot import Slot
 from ..state import Replica
 
@@ -37,7 +37,7 @@ def check_parts(replica: Replica) -> Iterator[str]:
 def check_finished_slots(before: Replica, step: Step) -> Iterator[str]:
     """A slot gives up its peer as it finishes, unless a halted rollout may yet want it run again."""
     after = step.replica
-    if not RULES[before.settings.rules].gates.frees_finished_slots:
+    if not gates_of(before).frees_finished_slots:
         return
     for slot in (change.slot for change in step.changes if isinstance(change, Released) and change.exit == 0):
         job, earlier = after.jobs.get(slot.job), before.jobs.get(slot.job)
@@ -55,9 +55,6 @@ def check_cordoned_gpus(before: Replica, step: Step) -> Iterator[str]:
         if fleet.closed_gpus.get(row, ()) != tuple(gpu for gpu in after.operations.gpus_out(node) if gpu < gpus):
             yield f"the scheduler does not know which GPUs of {node} are cordoned"
     for move in (change for change in step.changes if isinstance(change, Move) and change.started and change.devices):
-        if (
-            out := set(move.devices)
-            & {*before.operations.gpus_out(move.node)}
-            & {*after.operations.gpus_out(move.node)}
-        ):
+        cordoned = {*before.operations.gpus_out(move.node)} & {*after.operations.gpus_out(move.node)}
+        if out := cordoned.intersection(move.devices):
             yield f"{move.job}/{move.task}/{move.slot} was given GPU {min(out)} of {move.node}, which is cordoned"

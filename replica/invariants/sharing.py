@@ -41,12 +41,10 @@ def headroom(replica: Replica, usage: Counter[tuple[str, str]], job: str, task: 
 
 
 def _limiting_users(replica: Replica, job: str) -> list[Queue]:
-    queue_state = replica.schedule.queue_state
-    return (
-        [each for each in (*_path(replica, job), queue_state.tree.queues[0]) if each.max_per_user]
-        if queue_state
-        else []
-    )
+    """The queues on a job's path, with the root, that have a `max_per_user`."""
+    if (queue_state := replica.schedule.queue_state) is None:
+        return []
+    return [each for each in (*_path(replica, job), queue_state.tree.queues[0]) if each.max_per_user]
 
 
 def _user_usage(replica: Replica, queue: Queue, user: str) -> Counter[str]:

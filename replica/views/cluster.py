@@ -99,7 +99,6 @@ def _free(fleet: Fleet, row: int, resource: str) -> int:
 
 
 def describe_job(replica: Replica, job: Job, reasons: Reasons, estimated_start: int | None = None) -> dict[str, Any]:
-    name, running = job.spec.id, job.state is JobState.RUNNING
     return {
         "state": job.state.value,
         "reason": why_waiting(replica, job, reasons) if job.state is JobState.WAITING else job.ending,
@@ -109,12 +108,7 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons, estimated_start: 
         "preempted": list(job.tenure.victims),
         "version": job.version,
         "coordinator": job.coordinator and str(job.coordinator),
-        "tasks": {
-            task.name: [_worker(replica, *seat) for seat in replica.schedule.peers_of(name, index).items()]
-            if running
-            else []
-            for index, task in enumerate(job.spec.tasks)
-        },
+        "tasks": {task.name: _workers(replica, job, index) for index, task in enumerate(job.spec.tasks)},
         **describe_deployment(replica, job),
         **describe_batch(replica, job),
         "estimated_start": estimated_start,
@@ -142,6 +136,12 @@ def _stream(job: Job, flow: Flow) -> dict[str, Any]:
         "checkpoint": flow.checkpointed,
         "positions": [{"task": slot.task, "slot": slot.number, "json": at} for slot, at in flow.positions.items()],
     }
+
+
+def _workers(replica: Replica, job: Job, task: int) -> list[dict[str, Any]]:
+    if job.state is not JobState.RUNNING:
+        return []
+    return [_worker(replica, slot, peer) for slot, peer in replica.schedule.peers_of(job.spec.id, task).items()]
 
 
 def _worker(replica: Replica, slot: int, peer: Peer) -> dict[str, Any]:

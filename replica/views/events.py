@@ -119,9 +119,8 @@ def _rules_of(event: Event) -> dict[Cause, str]:
     elif event.command == Leave.name:
         rules[Cause.NODE_LOST] = "its node has left"
     moves = [each for each in event.changes if isinstance(each, Move)]
-    if gainers := sorted(
-        {move.job for move in moves if move.started} - {move.job for move in moves if not move.started}
-    ):
+    losers = {move.job for move in moves if not move.started}
+    if gainers := sorted({move.job for move in moves if move.started} - losers):
         rules[Cause.SHARE] += f", in favour of {', '.join(gainers[:3])}" + " and others" * (len(gainers) > 3)
     return rules
 
@@ -142,11 +141,8 @@ def _move(move: Move, stop_rules: dict[Cause, str]) -> Told:
     slot, peer = Slot(move.job, move.task, move.slot), f"{move.node}/{move.peer}"
     if not move.started:
         return _of_slot("deallocated", slot, f"loses {peer}: {stop_rules[move.cause]}", move.node)
-    rule = (
-        "its job's minimum fits"
-        if move.cause is Cause.ADMITTED
-        else "its task is short of its share, and there is room"
-    )
+    is_admitted = move.cause is Cause.ADMITTED
+    rule = "its job's minimum fits" if is_admitted else "its task is short of its share, and there is room"
     return _of_slot("allocated", slot, f"is given {peer}: {rule}", move.node)
 
 
@@ -185,9 +181,8 @@ def _tell_change(change: Change, event: Event, stop_rules: dict[Cause, str]) -> 
         case changes.Rewound(slot, why):
             return _of_slot("rewound", slot, f"sends its stream back to the last checkpoint: {why}", sender)
         case changes.JobSubmitted(job, spec, _, queue):
-            reserved = (
-                f", to run in reservation {name} while that is active" if (name := spec.get("reservation")) else ""
-            )
+            name = spec.get("reservation")
+            reserved = f", to run in reservation {name} while that is active" if name else ""
             return _of_job("submitted", job, f"enters {queue}{reserved}")
         case changes.JobUpdated(job):
             return _of_job("updated", job, "has a new revision")

@@ -20,7 +20,7 @@ _MOST_CYCLES = 100
 
 
 def as_timestamp(now: Replica | Event, clock: int) -> int:
-    """Of a moment that is yet to come."""
+    """The timestamp at which the replica's clock will have this reading."""
     return now.time + max(0, clock - now.clock)
 
 

@@ -15,6 +15,8 @@ from ..slot import Slot
 from ..state import Replica, Service
 from .tasks import count_nodes_without_worker
 
+_NO_ROOM = "nowhere to move its work"
+
 
 def describe_deployment(replica: Replica, job: Job) -> dict[str, Any]:
     deployment, rollout = job.deployment, job.deployment.rollout
@@ -59,33 +61,28 @@ def _service(replica: Replica, node: str) -> tuple[Service, str | None]:
 
 def _why_draining(replica: Replica, node: str) -> str:
     engine, schedule = engine_of(replica), replica.schedule
-    jobs = [worker.job for worker in schedule.fleet.workers_on(node) if not is_per_node(schedule, worker)]
+    left = [worker for worker in schedule.fleet.workers_on(node) if not is_per_node(schedule, worker)]
     begun = [name for name, has_begun in replica.operations.drains if has_begun and name != node]
     outcome = engine.reschedule(schedule, schedule.clock, [EmptyNodes((*begun, node))])
     if outcome.killed_by_loss:
-        return (
-            f"nowhere to move its work: job {outcome.killed_by_loss[0]} has a task whose flux is kill, which can't move"
-        )
+        return f"{_NO_ROOM}: job {outcome.killed_by_loss[0]} has a task whose flux is kill, which can't move"
     if stopped := awaited_jobs(replica, outcome):
         fleet = outcome.schedule.fleet
-        peers = fleet.peers - sum(
-            fleet.columns[Column.PEERS].item(row) for name, row in fleet.rows.items() if fleet.is_closed(name)
-        )
+        closed = sum(fleet.columns[Column.PEERS].item(row) for name, row in fleet.rows.items() if fleet.is_closed(name))
         workers = sum(job.demand.minimum for job in schedule.jobs.values() if job.rank is not None)
-        room = f"{counted(peers, 'peer')} would be left for a minimum of {counted(workers, 'worker')}"
+        room = f"{counted(fleet.peers - closed, 'peer')} would be left for a minimum of {counted(workers, 'worker')}"
         why = engine.reasons(outcome.schedule).why_stopped(stopped[0])
-        return f"nowhere to move its work: {room}; for job {stopped[0]}: {why}"
-    if not jobs:
+        return f"{_NO_ROOM}: {room}; for job {stopped[0]}: {why}"
+    if not left:
         return "its last workers are stopping"
-    if (items := sum(runs_items(schedule, worker) for worker in schedule.fleet.workers_on(node))) == len(jobs):
-        return f"waiting for {counted(items, 'item')} to end"
+    if not (to_move := [worker for worker in left if not runs_items(schedule, worker)]):
+        return f"waiting for {counted(len(left), 'item')} to end"
     if lost := lost_shards(schedule, outcome.moves):
-        return f"nowhere to move its work: {counted(len(lost), 'shard')} would be left unplaced, such as {lost[0]}"
-    left = f"{counted(len(jobs), 'worker')} left"
+        return f"{_NO_ROOM}: {counted(len(lost), 'shard')} would be left unplaced, such as {lost[0]}"
+    count = f"{counted(len(left), 'worker')} left"
     if any(movable(replica, schedule, node)):
-        return f"{left}, with no room for the next until others have moved, or max_unavailable lets more move at once"
-    moving = (each for each in schedule.fleet.workers_on(node) if not is_per_node(schedule, each))
-    job = replica.jobs[next(worker.job for worker in moving if not runs_items(schedule, worker))]
+        return f"{count}, with no room for the next until others have moved, or max_unavailable lets more move at once"
+    job = replica.jobs[to_move[0].job]
     budget = f"{unavailable(replica, replica.schedule, job)} unavailable of {job.spec.max_unavailable} allowed"
     late = first_unavailable(replica, schedule, job) or next(job.unplaced(schedule), None)
-    return f"{left}; waiting for {late} to be ready ({budget})"
+    return f"{count}; waiting for {late} to be ready ({budget})"

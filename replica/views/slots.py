@@ -11,7 +11,7 @@ Table = dict[str, Any]
 
 
 def describe_endpoints(replica: Replica, job: Job) -> list[Table]:
-    """Of each slot that has a peer or a worker, or that is an unplaced shard. A finished one has none."""
+    """An endpoint for each slot that has a peer or a worker, or is an unplaced shard. A finished slot has none."""
     return [_endpoint(replica, job, slot) for slot in sorted(_unfinished(replica, job))]
 
 
@@ -43,7 +43,7 @@ def describe_slots(replica: Replica, job: Job) -> list[Table]:
 
 
 def listed_slots(replica: Replica, job: Job) -> list[Slot]:
-    """With those that have finished, and once the job has ended, those that have crashed."""
+    """The slots that have endpoints, those that have finished, and once the job has ended, those that have crashed."""
     over = (slot for slot in job.exits if job.has_finished(slot) or job.state.has_ended)
     return sorted(_unfinished(replica, job).union(over))
 

@@ -21,7 +21,7 @@ class TaskCounts(NamedTuple):
 
 
 def count_slots(replica: Replica, job: Job) -> Iterator[TaskCounts]:
-    """Of a job that runs or waits."""
+    """The counts for each task of a job that runs or waits."""
     slots = [slot for slot in job.slots(replica.schedule) if not job.has_finished(slot)]
     placed = Counter(slot.task for slot in slots)
     ready = Counter(slot.task for slot in slots if (holder := replica.claims.get(slot)) and holder.ready)
@@ -44,7 +44,7 @@ def count_slots(replica: Replica, job: Job) -> Iterator[TaskCounts]:
 
 
 def count_nodes_without_worker(replica: Replica, job: Job) -> int:
-    """For the per-node task of a running job that lacks the most."""
+    """How many nodes lack a worker of a running job's per-node task. Of several such tasks, the worst counts."""
     tasks = (index for index, task in enumerate(job.spec.tasks) if task.per_node and job.state is JobState.RUNNING)
     return max((_lacking(replica, job, task) for task in tasks), default=0)
 
