@@ -11,13 +11,13 @@ from .messages import Identity
 
 
 def location_to_claim(me: Identity, replica: Replica, duty: Duty, ports: Ports) -> Location | None:
-    """Only in a job that has a use for it, so that no other job's claims grow."""
+    """None unless the job has ports or names an address, so that other jobs' claims stay small."""
     has_a_use = duty.spec.has_ports or (gates_of(replica).fills_placeholders and duty.spec.has_references)
     return Location(me.worker_address, ports) if has_a_use else None
 
 
 def own_values(replica: Replica, slot: Slot, duty: Duty, location: Location) -> dict[str, str]:
-    """Of the placeholders that are about the worker itself."""
+    """The values of the placeholders that are about the worker itself."""
     if not gates_of(replica).fills_placeholders:
         return {}
     numbers = {SLOT: slot.number, SIZE: duty.task.size, ITEM: replica.claims[slot].item}
@@ -27,7 +27,7 @@ def own_values(replica: Replica, slot: Slot, duty: Duty, location: Location) -> 
 
 
 def named_values(replica: Replica, slot: Slot, duty: Duty) -> dict[str, str | None]:
-    """Of the placeholders that are about slot 0 of a task. None while that has no worker that is to stay."""
+    """The values of the placeholders that are about slot 0 of a task. None while that has no worker that is to stay."""
     references = duty.spec.references[slot.task].items() if gates_of(replica).fills_placeholders else ()
     return {
         placeholder: _value(location_of(replica, duty.job, Slot(slot.job, each.task, 0)), each)
@@ -48,7 +48,7 @@ def leader(replica: Replica, duty: Duty) -> str | None:
 
 
 def location_of(replica: Replica, job: Job, slot: Slot) -> Location | None:
-    """Of its worker, if that is to stay. Rank 0 of a distributed task keeps its location when it finishes."""
+    """Where a slot's worker is, if it is to stay. Rank 0 of a distributed task keeps its location when it finishes."""
     if job.has_finished(slot) and (last := job.last_runs.get(slot)) and last.location:
         return Location(*last.location)
     holder = replica.claims.get(slot)

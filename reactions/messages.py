@@ -63,9 +63,12 @@ class Mention(NamedTuple):
     command: Command
 
 
+# Events: what happens to a node.
+
+
 @frozen
 class Fetched:
-    """These are in the log. It comes before their `Read`, and none is ever left out."""
+    """These entries are in the log. This event comes before their `Read`, and none is ever left out."""
 
     mentions: Sequence[Mention]
 
@@ -154,7 +157,7 @@ class WorkerAsks:
 
 @frozen
 class AskedToLeave:
-    """As by SIGTERM."""
+    """The node is to stop its workers and leave the cluster, as after SIGTERM."""
 
 
 Event = (
@@ -169,6 +172,9 @@ Event = (
     | WorkerAsks
     | AskedToLeave
 )
+
+
+# Effects: what a node does.
 
 
 @frozen
@@ -231,7 +237,7 @@ class StartWorker:
     """For a task of a fixed size, the address of the node that has its slot 0."""
     location: Location
     values: Mapping[str, str]
-    """Of the task's placeholders."""
+    """The values of the task's placeholders."""
     item: int | None = None
     rank: Rank | None = None
     code: Workplace | Setback | None = None
@@ -282,5 +288,5 @@ class Exit:
 
 
 WorkEffect = ExtendLease | ReservePorts | FreePorts | PrepareCode | FreeCode | StartWorker | StopWorker | Wire
-"""Those that a node with worker processes and an embedded one carry out differently."""
+"""The effects that a node with worker processes and an embedded one carry out differently."""
 Effect = WorkEffect | Append | SaveSnapshot | Say | Exit

@@ -12,7 +12,7 @@ from .locations import location_of
 from .messages import LOOPBACK, Rank
 
 Ranks = Mapping[Slot, Duty]
-"""Those of one task on this node, in order."""
+"""The slots of one distributed task on this node, in order."""
 
 
 def ranks_by_task(wanted: Mapping[Slot, Duty]) -> list[Ranks]:
@@ -52,6 +52,6 @@ def rank_of(replica: Replica, slot: Slot, ranks: Ranks) -> Rank | None:
 
 
 def _node_of(replica: Replica, job: Job, slot: Slot) -> str | None:
-    """One that has finished has given up its peer."""
+    """A rank that has finished has given up its peer, so it counts as on the node where it ran."""
     place = job.peer_of(replica.schedule, slot) or job.last_runs.get(slot)
     return place and place.node

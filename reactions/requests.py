@@ -17,7 +17,7 @@ class Requests:
     def __init__(self, me: Identity, earlier: Map[RequestKey, int], now: int) -> None:
         self._me, self._earlier, self._now = me, earlier, now
         self.asked_at: dict[RequestKey, int] = {}
-        """Of all that are still needed."""
+        """When each request that is still needed was last sent."""
         self._reports: dict[AboutSlots, list[SlotReport]] = {Release: [], Unready: [], Ready: [], Claim: []}
 
     def ask(self, command: AboutSlots, slot: Slot, report: SlotReport) -> None:
@@ -25,7 +25,7 @@ class Requests:
             self._reports[command].append(report)
 
     def is_due(self, command: str, about: Slot | str, token: int = 0) -> bool:
-        """If so, it counts as sent now."""
+        """Whether to send this request in this step. If so, it counts as sent."""
         asked_at = self._earlier.get(key := (command, about, token), NEVER)
         due = self._now >= asked_at + self._me.beat
         self.asked_at[key] = self._now if due else asked_at

@@ -12,7 +12,7 @@ from .messages import Identity
 
 
 def real_processes(replica: Replica) -> Iterator[str]:
-    """Of the members by name, leaving aside those that a file or a test merely describes."""
+    """The members' processes, in the order of their nodes' names. A node that a file merely describes has none."""
     return (member.process for member in replica.members.values() if member.process and member.lease)
 
 
@@ -21,5 +21,5 @@ def sends_the_ticks(me: Identity, replica: Replica) -> bool:
 
 
 def is_in_flight(tick_sent_at: int | None, lease: Lease) -> bool:
-    """Of a tick that has not been read back. Once a later beat has overtaken it, it counts as lost."""
+    """Whether a tick has been sent and not read back. Once a later beat has overtaken it, it counts as lost."""
     return tick_sent_at is not None and lease.heard <= tick_sent_at

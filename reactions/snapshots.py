@@ -8,6 +8,7 @@ from ..replica.state import Replica
 
 if TYPE_CHECKING:
     from .messages import Identity
+
 SNAPSHOT_INTERVAL = 4096
 """The fewest entries between two snapshots. A power of two."""
 

@@ -1,4 +1,4 @@
-"""The step function."""
+"""One step of a node: take in the events, renew the lease, send a beat, reconcile, evict, and tick if work is left."""
 
 from attrs import evolve, field, frozen
 
@@ -41,10 +41,14 @@ from .work import Phase, Work, doubt_code, on_code, on_gone, on_ports, on_ready,
 
 @frozen
 class Departure:
+    """How far a node has come that was asked to leave."""
+
     dead_since: int | None = None
     """When the last worker was found dead."""
     sent_at: int = NEVER
+    """When it last sent its `leave`."""
     heard: bool = False
+    """Whether it has seen that in the log."""
 
 
 @frozen
@@ -66,7 +70,7 @@ class NodeState:
     refusal: str | None = None
     """Why its last join was rejected."""
     entry_bytes: int = 0
-    """Of the entries since a snapshot was last considered."""
+    """The size of the entries since a snapshot was last considered."""
     last_fault: str | None = None
     tick_sent_at: int | None = None
     """When it last sent a tick to bring the cluster to rest. None once it has read one."""
@@ -232,7 +236,7 @@ def _act(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
 
 
 def _tick(state: NodeState, now: int, effects: list[Effect]) -> NodeState:
-    """Only when it has caught up, since the entries that it has yet to fold may have done the work."""
+    """A node ticks only when it has caught up, since the entries that it has yet to fold may have done the work."""
     if not state.replica.has_work_left or state.is_behind or is_in_flight(state.tick_sent_at, state.lease):
         return state
     if not sends_the_ticks(state.me, state.replica):
@@ -248,5 +252,5 @@ def _leave(departure: Departure, me: Identity, work: Work, now: int, effects: li
         effects.append(Exit(left=departure.heard))
     elif (not work.runs or now >= dead_since + me.beat) and now >= departure.sent_at + me.beat:
         effects.append(Append(Leave(node=me.name, process=me.process)))
-        return Departure(dead_since, now)
+        return Departure(dead_since=dead_since, sent_at=now)
     return evolve(departure, dead_since=dead_since)

@@ -58,33 +58,27 @@ class Graph:
             for source in task.after
             for sender in self._across(slots[source], task, slot)
         ]
-        outlets = [
-            Outlet(
-                below.group_by,
-                [
-                    self._contact(to, self._channel(slot, below, to))
-                    for to in self._across(slots[below.name], below, slot)
-                ],
-            )
-            for below in self._tasks
-            if task.name in below.after
-        ]
+        outlets = [self._outlet(slot, below, slots[below.name]) for below in self._tasks if task.name in below.after]
         worker = self._replica.schedule.fleet.host(job.coordinator.node).workers[job.coordinator.number]
         leader = Slot(slot.job, self._tasks[worker.task].name, worker.slot) if worker else slot
         everyone = ((each, member) for each in self._tasks for member in slots[each.name]) if leader == slot else ()
         return Wiring(
-            job.version,
-            job.epoch,
-            self._flow.positions.get(slot),
-            senders,
-            outlets,
-            self._contact(leader, self._channel(None, task, slot)),
-            job.spec.checkpoint_interval,
-            [self._contact(member, self._channel(None, each, member)) for each, member in everyone],
+            version=job.version,
+            epoch=job.epoch,
+            position=self._flow.positions.get(slot),
+            senders=senders,
+            outlets=outlets,
+            coordinator=self._contact(leader, self._channel(None, task, slot)),
+            interval=job.spec.checkpoint_interval,
+            roster=[self._contact(member, self._channel(None, each, member)) for each, member in everyone],
         )
 
+    def _outlet(self, sender: Slot, task: TaskSpec, slots: list[Slot]) -> Outlet:
+        receivers = self._across(slots, task, sender)
+        return Outlet(task.group_by, [self._contact(each, self._channel(sender, task, each)) for each in receivers])
+
     def _across(self, others: list[Slot], receiving: TaskSpec, slot: Slot) -> list[Slot]:
-        """Those at the other end of an edge. In a colocated job, only a grouped task is fed from other sets."""
+        """The slots at the other end of an edge. In a colocated job, only a grouped task is fed from other sets."""
         if self._job.spec.task_scheduler is TaskScheduler.COLOCATED and receiving.group_by is None:
             return [slot._replace(task=others[0].task)]
         return others

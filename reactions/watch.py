@@ -31,7 +31,9 @@ class Watch:
 
     def heard_from(self, node: str, lease: int | None, now: int) -> "Watch":
         next_check = min(self.next_check, now + patience(lease)) if lease else self.next_check
-        return Watch(self.read_at.set(node, now), self.since, self.asked_at, next_check)
+        return Watch(
+            read_at=self.read_at.set(node, now), since=self.since, asked_at=self.asked_at, next_check=next_check
+        )
 
     def without(self, node: str) -> "Watch":
         return evolve(self, read_at=self.read_at.discard(node), asked_at=self.asked_at.discard(node))

@@ -48,19 +48,19 @@ class Run:
     """Whether the worker has passed its check, or without one has said so itself."""
     report: SlotReport | None = None
     requests: tuple[FromWorker, ...] = ()
-    """Of a worker of a stream, the latest of each kind that is not settled."""
+    """For a worker of a stream, its latest request of each kind that is not settled."""
     epoch: int = 0
-    """The latest that it has been told of."""
+    """The latest epoch of its stream that the worker has been told of."""
     ports: Ports = ()
     named: tuple[tuple[str, str], ...] = ()
     """What it was told of other workers, by placeholder."""
     why: str | None = None
     """What it did for this node to stop it of its own accord."""
     is_unhealthy: bool = False
-    """Then its end counts as a crash."""
+    """It has failed its check, so its end counts as a crash."""
     item: int | None = None
     ended_at: int | None = None
-    """Only of an item."""
+    """When the worker exited. It is kept only for an item."""
     code: str | None = None
 
     @staticmethod
@@ -96,7 +96,7 @@ class Work:
     """When each ends, by its slot and the offset from which it runs."""
     reserved: Map[Slot, Reserved] = field(factory=Map[Slot, Reserved])
     code: Map[str, CodeState] = field(factory=Map[str, CodeState])
-    """By hash, all that it needs."""
+    """The state of all the code that the node needs, by hash."""
     wake_at: int | None = None
 
     def with_run(self, slot: Slot, run: Run) -> "Work":
@@ -140,7 +140,7 @@ def on_unhealthy(work: Work, event: WorkerUnhealthy) -> Work:
 
 
 def as_cause(why: str, longest: int = limits.CAUSE_LENGTH) -> str:
-    """As the log takes it. Were it refused, so would be the release that has it."""
+    """The text, shortened and cleaned so that the log accepts it. Otherwise the whole release would be rejected."""
     short = why if len(why) <= longest else f"{why[: longest - 3]}..."
     return "".join(char if char.isprintable() else "?" for char in short)
 

@@ -39,7 +39,7 @@ class Cluster:
         return Machine(name, self.peers + self.has_agents + self.has_array)
 
     def submission_of(self, job: str, **variables: str) -> dict[str, object]:
-        """Of job a, job b or the array."""
+        """The `submit` command for job a, job b or the array."""
         if job == ARRAY:
             return submission(job, {"items": ITEMS, "max_peers": 3, "env": variables})
         task: dict[str, object] = {"peers": self.shards[job], "env": variables}
@@ -49,7 +49,7 @@ class Cluster:
         return submission(job, task, code=CODE_PREFIX + sha256(pack(variables)).hexdigest() if self.has_code else None)
 
     def victim(self, what: str) -> tuple[Process, int]:
-        """A node, and when its trouble ends."""
+        """Choose a node for a fault, and tell of it. Returns the node, and when its trouble ends."""
         node, until = self.nodes[self.draw.choice(sorted(self.nodes))], self.some_time()
         self.referee.troubled.add(node.name)
         self.world.tell(f"FAULT {node.name} {what.format(until=f'until {until / 1000:.3f}')}")

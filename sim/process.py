@@ -49,7 +49,7 @@ class Process:
         self._rate = _MILLION + self._draw.choice([-10_000, 10_000, self._draw.randint(-10_000, 10_000)])
         self._epoch = self._draw.randrange(10**9)
         self._own_fold: Replica | None = None
-        """The others share the world's fold, which is the same but for taking time."""
+        """Only a node that starts from a snapshot folds the log itself. The others share the world's replicas."""
         if from_snapshot:
             self._own_fold = decode_snapshot(encode_snapshot(self._draw.choice(world.steps).replica))
         self._state = initial(self._me, self._own_fold or world.replica, self._clock())
@@ -114,9 +114,8 @@ class Process:
                 self._start(effect)
             case messages.StopWorker(slot, token, grace):
                 for worker in [each for each in self.workers if (each.slot, each.token) == (slot, token)]:
-                    self._world.at(
-                        self._world.now + self._draw.randint(0, grace), partial(self.end, worker, "stops", 0)
-                    )
+                    stops_at = self._world.now + self._draw.randint(0, grace)
+                    self._world.at(stops_at, partial(self.end, worker, "stops", 0))
             case messages.Say(Level.ERROR, text):
                 raise PromiseBroken(f"{self.name} says: {text}")
             case messages.Exit():
@@ -127,8 +126,15 @@ class Process:
     def _start(self, order: messages.StartWorker) -> None:
         if order.job.code and order.code != messages.Workplace(folder=order.job.code, environment=None):
             raise PromiseBroken(f"{self.name} starts {order.slot} before it has the code")
-        worker = Worker(order.slot, order.token, self.name, self._me.process, order.location.ports, order.values)
-        worker.item = order.item
+        worker = Worker(
+            slot=order.slot,
+            token=order.token,
+            node=self.name,
+            process=self._me.process,
+            ports=order.location.ports,
+            values=order.values,
+            item=order.item,
+        )
         self.workers.append(worker)
         self._referee.started(worker, self._me.machine.peers)
         self._enforce_lease()

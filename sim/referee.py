@@ -25,7 +25,7 @@ class Worker:
     process: str
     ports: Ports
     values: Mapping[str, str]
-    """Of its placeholders."""
+    """The values of its placeholders."""
     is_hung: bool = False
     item: int | None = None
 
@@ -39,7 +39,7 @@ class Referee:
         self._successes: dict[int | None, int] = {}
         """By item, the token of the last worker that ran it to its end."""
         self._taken_down: set[Slot] = set()
-        """By a rollout, a drain or rebalancing, and not yet up again."""
+        """The slots that a rollout, a drain or rebalancing has stopped, and that are not yet up again."""
         self._ports: dict[str, set[int]] = {}
         """By process, those that it has reserved."""
         self.troubled: set[str] = set()
@@ -113,7 +113,7 @@ class Referee:
             raise PromiseBroken(f"{stray[0]} still runs two leases after the last fault")
 
     def check_services(self) -> None:
-        """Two leases after the last fault, too."""
+        """No worker hangs, and each is ready at its ports and names the present ones of slot 0."""
         for slot, worker in self._live.items():
             holder, first = self._world.replica.claims[slot], self._live.get(slot._replace(number=0))
             if worker.is_hung:

@@ -30,7 +30,7 @@ class Result:
 
 
 def simulate(seed: int, kinds: Sequence[str] = ()) -> Result:
-    """With faults of these kinds. By default the seed chooses them."""
+    """Run a cluster under faults of these kinds. By default the seed chooses them."""
     cluster, inflicted, broken = Cluster(seed), Counter[str](), None
     try:
         _play(cluster, kinds, inflicted)
@@ -70,7 +70,7 @@ def _play(cluster: Cluster, kinds: Sequence[str], inflicted: Counter[str]) -> No
         _let_the_array_end(cluster)
     for _ in range(_LEASES_FOR_A_ROLLOUT):
         if world.replica.operations.is_busy:
-            world.run_until(lambda end=world.now + LEASE: end)
+            world.run_for(LEASE)
     cluster.referee.check_all_done()
     slots = {Slot(job, "t", slot) for job, shards in cluster.shards.items() for slot in range(shards)}
     if cluster.has_agents:
@@ -84,12 +84,12 @@ def _let_the_array_end(cluster: Cluster) -> None:
     world = cluster.world
     for _ in range(2 * ITEMS + 1):
         if not world.replica.jobs[ARRAY].state.has_ended:
-            world.run_until(lambda end=world.now + LEASE: end)
-    world.run_until(lambda end=world.now + LEASE // 2: end)
+            world.run_for(LEASE)
+    world.run_for(LEASE // 2)
     cluster.referee.check_no_item_is_lost(ARRAY, ITEMS)
 
 
 def _with_room_for_an_agent(replica: Replica) -> list[str]:
-    """It stops no minimum, so shards that came to a node first may have taken all its peers."""
+    """A per-node worker stops no job's minimum, so shards that came to a node first may have taken all its peers."""
     hosts = replica.schedule.fleet.hosts.values()
     return [machine.name for machine, workers in hosts if any(each is None or each.job == "agent" for each in workers)]

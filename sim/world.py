@@ -44,10 +44,15 @@ class World:
             action()
         self.now = end()
 
+    def run_for(self, duration: int) -> None:
+        end = self.now + duration
+        self.run_until(lambda: end)
+
     def tell(self, text: str) -> None:
         self.story.append(f"{self.now / 1000:8.3f}  {text}")
 
     def disturb(self, until: int) -> None:
+        """Note that the cluster can't be expected to begin to settle before then."""
         self.disturbed_until = max(self.disturbed_until, until)
 
     def land(self, data: bytes) -> None:
