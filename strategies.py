@@ -16,7 +16,7 @@ from typing import Any, cast
 
 from hypothesis import strategies as st
 
-from .replica.language.job_spec import OnOverlap, TaskScheduler
+from .replica.language.job_spec import CODE_PREFIX, OnOverlap, OutputMode, TaskScheduler
 from .replica.language.task_spec import Flux, OnExit
 from .scheduler.model.demand import JobScheduler
 from .scheduler.model.task import Placement
@@ -42,9 +42,12 @@ class Feature(StrEnum):
     GARBAGE = "garbage"
     """With repeated ids, expired commands and leaping clocks."""
     SERVICES = "services"
-    """Shards that run in part, per-node tasks, `on_exit`, ports, canaries and `auto_revert`. They need rules 2."""
+    """Shards that run in part, per-node and embedded tasks, `on_exit`, ports, code, canaries and `auto_revert`.
+
+    They need rules 2.
+    """
     BATCH = "batch"
-    """Arrays, distributed tasks, dependencies, schedules, admins and limits for each user. They need rules 2."""
+    """Arrays, distributed tasks, dependencies, schedules, `output`, admins and users' limits. They need rules 2."""
 
 
 EVERYTHING = frozenset(Feature)
@@ -56,6 +59,8 @@ _TIMES = st.integers(0, 30).map(lambda steps: steps * 10_000)
 _GPUS = st.integers(0, 3)
 _USERS = st.sampled_from([None, "ada", "bo"])
 _OFFSETS = st.integers(0, 60)
+_CODES = st.sampled_from([CODE_PREFIX + digit * 64 for digit in "ab"])
+_PROGRAM = "app"
 _PLAIN: st.SearchStrategy[Any] = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text(max_size=8),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=8), inner, max_size=3),
@@ -65,6 +70,10 @@ _PLAIN: st.SearchStrategy[Any] = st.recursive(
 
 def _rarely(values: st.SearchStrategy[Any], otherwise: Any = None) -> st.SearchStrategy[Any]:
     return st.integers(0, 3).flatmap(lambda roll: values if roll == 3 else st.just(otherwise))
+
+
+def _options(options: type[StrEnum]) -> st.SearchStrategy[str]:
+    return st.sampled_from([each.value for each in options])
 
 
 def _command(name: str, **fields: st.SearchStrategy[Any]) -> st.SearchStrategy[Table]:
@@ -84,6 +93,8 @@ def joins(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Table
         fields |= {"zone": st.sampled_from(["a", "b", "c"]), "resources": st.fixed_dictionaries(amounts)}
     if Feature.CLAIMS in features:
         fields["lease"] = st.sampled_from([None, "5s"])
+    if Feature.SERVICES in features:
+        fields["embedded"] = _rarely(_rarely(st.just(_PROGRAM)))
     return _command("join", **fields)
 
 
@@ -119,12 +130,10 @@ def jobs(draw: st.DrawFn, features: Collection[Feature] = EVERYTHING) -> Table:
 
 def _make_batch_work(draw: st.DrawFn, job: Table) -> None:
     job["time_limit"] = draw(st.sampled_from([None, "30s", "1m", "3m"]))
-    timetable = {"schedule": st.just("* * * * *"), "on_overlap": st.sampled_from([each.value for each in OnOverlap])}
-    job |= draw(
-        _rarely(
-            st.fixed_dictionaries({"depends_on": st.lists(_JOBS, max_size=2)}) | st.fixed_dictionaries(timetable), {}
-        )
-    )
+    timetable = {"schedule": st.just("* * * * *"), "on_overlap": _options(OnOverlap)}
+    dependencies = {"depends_on": st.lists(_JOBS, max_size=2)}
+    job |= draw(_rarely(st.fixed_dictionaries(dependencies) | st.fixed_dictionaries(timetable), {}))
+    job["output"] = draw(_rarely(_options(OutputMode)))
     kind, first = draw(st.sampled_from(["as it is", "arrays", "arrays", "distributed"])), job["tasks"][0]
     if kind == "distributed":
         job["restart"] = None
@@ -140,12 +149,17 @@ def _make_a_service(draw: st.DrawFn, job: Table) -> None:
     job["auto_revert"] = draw(st.booleans())
     sizings = ["as it is", "shards", "shards", *["per node"] * (job["task_scheduler"] != TaskScheduler.COLOCATED)]
     for task in job["tasks"]:
-        task |= {"flux": None, "on_exit": draw(_rarely(st.sampled_from([each.value for each in OnExit])))}
+        task |= {"flux": None, "on_exit": draw(_rarely(_options(OnExit)))}
         task |= draw(_rarely(st.just({"ports": ["http"], "check": {"http": "/"}}), {}))
         if (sizing := draw(st.sampled_from(sizings))) != "as it is":
             least = task.pop("min_peers")
             shards = {"peers": task.pop("max_peers") or least + 8, "min_available": least}
             task |= shards if sizing == "shards" else {"per_node": True}
+    if program := draw(_rarely(_rarely(st.just(_PROGRAM)))):
+        for task in job["tasks"]:
+            task |= {"embedded": program, "command": None, "on_exit": None, "ports": None, "check": None}
+    else:
+        job["code"] = draw(st.none() | _CODES)
 
 
 def _task(draw: st.DrawFn, index: int, features: Collection[Feature]) -> Table:
@@ -234,13 +248,15 @@ def _operations() -> list[st.SearchStrategy[Table]]:
 
 
 def _services() -> list[st.SearchStrategy[Table]]:
-    return [_command("promote", job=_JOBS) | _command("rollback", job=_JOBS, to=_OFFSETS)]
+    prepared = _command("prepared", node=_NODES, job=_JOBS, code=_CODES, why=_rarely(st.just("could not build it")))
+    return [_command("promote", job=_JOBS) | _command("rollback", job=_JOBS, to=_OFFSETS) | prepared]
 
 
 def _batch(features: Collection[Feature]) -> list[st.SearchStrategy[Table]]:
     return [
         _command("submit", job=jobs(features), user=_USERS),
-        _command("configure", admins=st.sampled_from(["nobody", "ada", "*"]), user=_USERS),
+        _command("configure", admins=st.sampled_from(["nobody", "ada", "*"]), user=_USERS)
+        | _command("configure", output=_options(OutputMode)),
         _command("due", job=_JOBS, revision=_OFFSETS, at=_TIMES),
     ]
 
@@ -282,7 +298,7 @@ def commands(features: Collection[Feature] = EVERYTHING) -> st.SearchStrategy[Ta
         *[_command("leave", node=_NODES)] * 3,
         _command("kill", job=_JOBS),
         _command("complete", job=_JOBS),
-        _command("configure", job_scheduler=st.sampled_from([each.value for each in JobScheduler])),
+        _command("configure", job_scheduler=_options(JobScheduler)),
         _command("tick"),
     ]
     choices += [_protocol()] * (Feature.CLAIMS in features) + [garbage()] * (Feature.GARBAGE in features)
