@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..replica.handlers.preparing import awaiting_code
 from ..replica.language.commands import Prepared
 from ..replica.slot import Slot
 from ..replica.state import Holder, Replica
@@ -18,12 +19,12 @@ def node_of(replica: Replica, slot: Slot) -> str | None:
 
 def must_release(replica: Replica, slot: Slot, holder: Holder) -> bool:
     """Whether the claim is on the wrong node, or was made for an earlier revision or run."""
-    return holder.node != node_of(replica, slot) or holder.retired or holder.token < replica.jobs[slot.job].since
+    return holder.node != node_of(replica, slot) or not holder.is_current(replica.jobs[slot.job])
 
 
 def preparations(replica: Replica) -> Iterator[Prepared]:
     """What the nodes would send if they had at once all the code for which rollouts wait."""
-    for job in map(replica.jobs.__getitem__, replica.operations.rolling):
-        if (rollout := job.deployment.rollout) and (code := job.spec.code):
+    for job, rollout in awaiting_code(replica):
+        if code := job.spec.code:
             for node in rollout.unprepared:
                 yield Prepared(node=node, process=replica.members[node].process, job=job.spec.id, code=code)

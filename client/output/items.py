@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ...replica.job_state import Job
-from ...replica.language.item_ranges import format_ranges
+from ...replica.language.item_ranges import format_ranges, includes
 from ...replica.language.task_spec import TaskSpec
 from ...replica.slot import Slot
 from ...replica.state import Replica
@@ -54,7 +54,7 @@ def read_item(replica: Replica, log: str, job: Job, task: str | None, item: int,
 
 
 def has_item(array: TaskSpec, item: int) -> bool:
-    return any(start <= item < stop for start, stop in array.item_ranges)
+    return includes(array.item_ranges, item)
 
 
 def array_with(job: Job, task: str | None, item: int) -> TaskSpec:
@@ -98,7 +98,7 @@ def _why_not(replica: Replica, job: Job, task: str, item: int) -> str:
         return f"it runs on node {replica.claims[Slot(job.spec.id, task, number)].node}"
     if crash := array.crashed.get(item):
         return f"it last crashed on node {crash.node}"
-    if any(start <= item < stop for start, stop in array.queue):
+    if includes(array.queue, item):
         return "it has yet to run"
     nodes = ", ".join(sorted({run.node for slot, run in job.last_runs.items() if slot.task == task}))
     return f"it printed nothing, later items have taken its room, or it ran elsewhere; the slots were last on {nodes}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgpack
 
 from ....reactions.snapshots import SNAPSHOT_INTERVAL, snapshot_interval
-from ....replica.changes import pack_changes
+from ....replica.digest import pack_changes
 from ....replica.event import event_of, is_routine
 from ....replica.reducer import Step
 from ....replica.state import Replica

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgpack
 import msgspec
 
-from ....replica.changes import KINDS, Change, SetAsideChanged
+from ....replica.changes import Change, SetAsideChanged
+from ....replica.digest import KINDS
 from ....replica.event import Event
 from ....replica.views.events import Filter
 from ....scheduler.model.schedule import Promise, SetAside

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ....replica.changes import digest_after
+from ....replica.digest import digest_after
 from ....replica.language.schema import Invalid
 from ...checksums import checked, with_checksum
 from .block import Block, Mark, Row
