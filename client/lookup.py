@@ -26,7 +26,7 @@ def find_job(replica: Replica, job: str) -> Job:
 
 def about_job(replica: Replica, job: str, time_at: TimeAt | None = None) -> dict[str, Any]:
     found = {"id": job, **describe_job(replica, find_job(replica, job), reasons_of(replica))}
-    if found["state"] == "waiting" and not found["waits_for"] and replica.has_work_left:
+    if replica.jobs[job].waits_for_room and replica.has_work_left:
         found["reason"] = f"the cluster is not at rest, and may yet start it; so far: {found['reason']}"
     return found | {
         "at_rest": replica.at_rest,

@@ -13,14 +13,19 @@ _CAUSES_SHOWN, _RANGES_SHOWN, _NODES_SHOWN = 10, 20, 3
 _PAST_ITS_LIMIT = re.compile(r", past its limit of (\d+) restarts$")
 
 
-def reason_note(job: Table) -> str:
-    """Why it waits or has ended. The replica stores why a job failed, so those words can be improved only here."""
+def natural(name: str) -> list[str | int]:
+    """A key for sorting names, by which n2 comes before n10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", name.lower()))]
+
+
+def reason_note(reason: str | None) -> str:
+    """Why a job waits or has ended. The replica stores why one failed, so those words can be improved only here."""
 
     def reworded(found: re.Match[str]) -> str:
         restarts = int(found[1])
         return f", and had used up its {counted(restarts, 'restart')}" if restarts else ""
 
-    return _PAST_ITS_LIMIT.sub(reworded, job["reason"] or "")
+    return _PAST_ITS_LIMIT.sub(reworded, reason or "")
 
 
 def crash_note(name: str, crashing: list[Table]) -> str:

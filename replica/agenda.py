@@ -105,9 +105,9 @@ class _Agenda:
         if operations.drains:
             self._add(ChoreKind.DRAIN, self._drains_concerned(news, rescheduled=rescheduled))
         self._add_planned_work(jobs)
-        if operations.cramped and (rescheduled or not all(isinstance(change, Claimed) for change in news)):
-            self.chores.update(dict.fromkeys(operations.cramped, 0))
-            update.operations = evolve(update.operations, cramped=Map())
+        if operations.lacking_room and (rescheduled or not all(isinstance(change, Claimed) for change in news)):
+            self.chores.update(dict.fromkeys(operations.lacking_room, 0))
+            update.operations = evolve(update.operations, lacking_room=Map())
         self._set_timeouts(dict.fromkeys([*jobs, *(each.slot.job for each in news if isinstance(each, Claimed))]))
 
     def _jobs_concerned(self, news: Sequence[Change]) -> list[str]:

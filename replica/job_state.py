@@ -208,12 +208,12 @@ class Job:
     last_runs: Map[Slot, LastRun] = field(factory=Map[Slot, LastRun])
     arrays: Map[str, Array] = field(factory=Map[str, Array])
     """By task."""
-    awaits: tuple[str, ...] = ()
+    waits_for: tuple[str, ...] = ()
     """The jobs in its `depends_on` that have yet to complete."""
 
     def demand(self, restrictions: Restrictions = UNRESTRICTED) -> Demand:
         """What it asks of the scheduler, as if none of its slots had finished."""
-        is_blocked = bool(self.awaits or self.spec.schedule)
+        is_blocked = bool(self.waits_for or self.spec.schedule)
         demand = self.spec.demand(self.tenure.queue, restrictions, user=self.tenure.user, is_blocked=is_blocked)
         for task, array in self.arrays.items():
             demand = demand.with_items_left(task, array.left, running=False)
@@ -251,7 +251,7 @@ class Job:
     @property
     def waits_for_room(self) -> bool:
         """Whether it is waiting, and not because it depends on other jobs."""
-        return self.state is JobState.WAITING and not self.awaits
+        return self.state is JobState.WAITING and not self.waits_for
 
     @property
     def due(self) -> int | None:

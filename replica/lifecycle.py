@@ -40,12 +40,12 @@ def _record_end(update: Update, job: Job, state: JobState, why: str, *, revertib
     if not (revertible and update.gates.rolls_back_failed_jobs):
         deployment = evolve(deployment, previous=None, revisions=deployment.revisions[-1:])
     tenure = job.tenure._replace(ended_at=update.time) if update.gates.keeps_times else job.tenure
-    ended = update.put(evolve(job, state=state, ending=why, deployment=deployment, tenure=tenure, awaits=()))
+    ended = update.put(evolve(job, state=state, ending=why, deployment=deployment, tenure=tenure, waits_for=()))
     update.retime(job, ended)
     if operations.is_busy or operations.avoiding or job.spec.schedule:
         update.operations = operations.without_job(name)
-    if job.awaits:
-        update.operations = update.operations.without_dependent(name, job.awaits)
+    if job.waits_for:
+        update.operations = update.operations.without_dependent(name, job.waits_for)
     if name in operations.dependents:
         update.operations = update.operations.with_ended_dependency(name, state.value, update.offset)
     update.ended = (*update.ended, name)

@@ -83,7 +83,7 @@ class Operations:
     """The jobs with `auto_revert` whose rollouts have halted, and have yet to be undone."""
     agenda: tuple[tuple[Chore, int], ...] = ()
     """What the next entry goes on with, in order, each with how many of its possible moves have been tried in vain."""
-    cramped: Map[Chore, bool] = field(factory=Map[Chore, bool])
+    lacking_room: Map[Chore, bool] = field(factory=Map[Chore, bool])
     """The chores that have found no room for their next move. Any change may bring some."""
     timeouts: Map[str, int] = field(factory=Map[str, int])
     """For a job that is being moved or rolled out, when one of its workers may next have had its `ready_timeout`."""
@@ -97,7 +97,7 @@ class Operations:
     @property
     def is_busy(self) -> bool:
         planned = self.drains or self.rolling or self.rebalancing or self.reverting
-        return bool(planned or self.retrying or self.agenda or self.cramped or self.timeouts)
+        return bool(planned or self.retrying or self.agenda or self.lacking_room or self.timeouts)
 
     def gpus_out(self, node: str) -> Devices:
         return self.cordoned_gpus.get(node, CordonedGpus(0, ())).devices

@@ -101,7 +101,7 @@ class _MovedJob:
             flow=before.flow,
             last_runs=before.last_runs,
             arrays=before.arrays,
-            awaits=before.awaits,
+            waits_for=before.waits_for,
         )
 
 

@@ -107,14 +107,14 @@ def _fail_with_status(job: Table) -> NoReturn:
 
     failed = next((each for each in job["exits"] if each["status"]), {"slot": 0, "status": 1})
     hint = f"; see `peerfold logs {job['id']}/{failed['task']}/{failed['slot']}`" if failed["slot"] else ""
-    complain(f"{job['id']} {job['state']}: {reason_note(job)}{hint}")
+    complain(f"{job['id']} {job['state']}: {reason_note(job['reason'])}{hint}")
     raise typer.Exit(failed["status"] if failed["status"] > 0 else 128 - failed["status"])
 
 
 def _fail_with_items(job: Table) -> NoReturn:
     from ...client.notes import failure_lines, reason_note
 
-    complain(f"{job['id']} {job['state']}: {reason_note(job)}")
+    complain(f"{job['id']} {job['state']}: {reason_note(job['reason'])}")
     for line in *failure_lines(job), _retry_hint(job["id"]):
         complain(line)
     raise typer.Exit(1)

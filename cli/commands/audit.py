@@ -42,7 +42,7 @@ def explain(
     with open_past(log, archive, reads_events=False) as past:
         replica = past.at(moment("--at", at))
         found = about_prospects(replica, job, past.time_at)
-    waits_for_room = found["state"] == "waiting" and not found["waits_for"]
+    waits_for_room = replica.jobs[job].waits_for_room
     found["would_start_if"] = list(remedies(replica, job)) if waits_for_room else []
     found["not_larger"] = reasons_of(replica).why_not_larger(job) if found["state"] == "running" else {}
     if as_json:

@@ -23,7 +23,7 @@ def print_jobs(jobs: list[Table]) -> None:
             _time(job["submitted"]),
             _start(job),
             _time(job["ended"]),
-            reason_note(job),
+            reason_note(job["reason"]),
         ]
         for job in jobs
     ]

@@ -22,12 +22,12 @@ def print_slots(slots: list[Table]) -> None:
         [
             _name(each),
             *[_or_dash(each["item"])] * has_items,
-            f"waits for {each['waits_for']}" if each["waits_for"] else each["state"],
+            f"waits for {each['waits_for_slot']}" if each["waits_for_slot"] else each["state"],
             each["node"] or "-",
             _or_dash(each["token"]),
             each["revision"],
             _ports(each),
-            each["restarts"],
+            each["crashes"],
             each["ending"] or "-",
         ]
         for each in slots

@@ -1,6 +1,5 @@
 """A replica's view as tables for people."""
 
-import re
 from collections import Counter
 from itertools import pairwise
 from typing import Any
@@ -11,6 +10,7 @@ from ...client.notes import (
     hold_note,
     items_note,
     job_note,
+    natural,
     reason_note,
     schedule_note,
     start_note,
@@ -45,12 +45,7 @@ def print_status(
 
 
 def _in_natural_order(by_name: dict[str, Any]) -> dict[str, Any]:
-    """Numbers in names are compared by value, so that n2 comes before n10."""
-
-    def key(name: str) -> list[str | int]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
-
-    return {name: by_name[name] for name in sorted(by_name, key=key)}
+    return {name: by_name[name] for name in sorted(by_name, key=natural)}
 
 
 def print_efficiency(view: dict[str, Any]) -> None:
@@ -91,7 +86,7 @@ def _print_nodes(nodes: dict[str, Any]) -> None:
             _peers(node),
             node["zone"] or "-",
             _used(node),
-            " ".join(node["tags"]),
+            " ".join([*node["tags"], *([f"(embedded in {node['embedded']})"] if node["embedded"] else [])]),
         ]
         for name, node in nodes.items()
     ]
@@ -153,7 +148,7 @@ def _print_jobs(view: dict[str, Any], next_runs: NextRuns, crashing: Crashing) -
             ready[name],
             sum(each["crashes"] for each in job["exits"]),
             _joined(
-                reason_note(job) or job_note(job),
+                reason_note(job["reason"]) or job_note(job),
                 _batch_note(job, next_runs.get(name)),
                 crash_note(name, crashing.get(name, [])),
             ),
@@ -189,7 +184,7 @@ def _print_failed_items(jobs: dict[str, Any]) -> None:
 
 def job_summary(job: dict[str, Any]) -> str:
     """One line about a job, given as the client returns it."""
-    about = reason_note(job) or (_running_note(job) if job["state"] == "running" else None)
+    about = reason_note(job["reason"]) or (_running_note(job) if job["state"] == "running" else None)
     return f"{job['id']} {job['state']}: {_joined(about, _batch_note(job, job['next_run']))}"
 
 

@@ -136,7 +136,7 @@ def _slot_of(move: Move) -> Slot:
 
 def _why_waiting(replica: Replica, name: str, reasons: Reasons) -> str:
     job = replica.jobs[name]
-    return why_waiting(replica, job, reasons) if job.awaits else reasons.why_waiting(name)
+    return why_waiting(replica, job, reasons) if job.waits_for else reasons.why_waiting(name)
 
 
 def _updated(changes: list[Change]) -> list[str]:

@@ -25,7 +25,7 @@ def check_dependencies(update: Update, spec: JobSpec, earlier: Job | None) -> No
     if path := _path_of_waits(update, added, spec.id):
         raise Rejected(f"the jobs would wait for each other: {' depends on '.join([spec.id, *path])}")
     unmet = [name for name in added if update.jobs[name].state is not JobState.COMPLETED]
-    if unmet and not earlier.awaits:
+    if unmet and not earlier.waits_for:
         raise Rejected(f"job {spec.id} runs or waits for room already, so it is too late to depend on {unmet[0]}")
 
 
@@ -35,7 +35,7 @@ def _path_of_waits(update: Update, starts: list[str], goal: str) -> list[str]:
     unvisited = list(starts)
     while unvisited and goal not in reached_from:
         job = update.jobs.get(name := unvisited.pop())
-        awaited = [each for each in (job.awaits if job else ()) if each not in reached_from]
+        awaited = [each for each in (job.waits_for if job else ()) if each not in reached_from]
         reached_from |= dict.fromkeys(awaited, name)
         unvisited += awaited
     path = [goal] if goal in reached_from else []
@@ -59,11 +59,11 @@ def start_waiting(update: Update, name: str, dependencies: tuple[str, ...]) -> N
 def follow_update(update: Update, earlier: Job) -> None:
     """A job that waits for others may have been given another `depends_on`."""
     job = update.jobs[name := earlier.spec.id]
-    if not job.awaits or job.spec.depends_on == earlier.spec.depends_on:
+    if not job.waits_for or job.spec.depends_on == earlier.spec.depends_on:
         return
     added = tuple(each for each in job.spec.depends_on if each not in earlier.spec.depends_on)
-    kept = [each for each in job.awaits if each in job.spec.depends_on]
-    update.operations = update.operations.without_dependent(name, (each for each in job.awaits if each not in kept))
+    kept = [each for each in job.waits_for if each in job.spec.depends_on]
+    update.operations = update.operations.without_dependent(name, (each for each in job.waits_for if each not in kept))
     start_waiting(update, name, added)
     _await_only(update, job, tuple(sorted((*kept, *added))))
 
@@ -82,12 +82,12 @@ def tell_dependents(update: Update) -> None:
 def _tell(update: Update, ended: EndedDependency) -> None:
     job = update.jobs.get(ended.dependent)
     # Either name may have passed to another job since.
-    if job is None or job.number > ended.offset or ended.dependency not in job.awaits:
+    if job is None or job.number > ended.offset or ended.dependency not in job.waits_for:
         return
     if ended.dependent in update.operations.dependents.get(ended.dependency, ()):
         return
     if ended.state == JobState.COMPLETED:
-        _await_only(update, job, tuple(each for each in job.awaits if each != ended.dependency))
+        _await_only(update, job, tuple(each for each in job.waits_for if each != ended.dependency))
     else:
         how = "was killed" if ended.state == JobState.KILLED else "failed"
         end(update, job, JobState.FAILED, f"it depends on {ended.dependency}, which {how}")
@@ -95,10 +95,10 @@ def _tell(update: Update, ended: EndedDependency) -> None:
 
 def _await_only(update: Update, job: Job, awaits: tuple[str, ...]) -> None:
     if awaits:
-        update.put(evolve(job, awaits=awaits))
+        update.put(evolve(job, waits_for=awaits))
         return
     # Its wait for room begins now, for its `wait_limit`, for preemption and for holds.
-    unblocked = update.put(evolve(job, awaits=(), tenure=job.tenure._replace(entered=update.clock)))
+    unblocked = update.put(evolve(job, waits_for=(), tenure=job.tenure._replace(entered=update.clock)))
     update.retime(job, unblocked)
     update.changes.append(Unblocked(job.spec.id))
     update.edit(DropJob(job.spec.id))

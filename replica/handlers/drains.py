@@ -21,7 +21,7 @@ from ..stages import adopt, attempt, run_stages, schedule_for_step
 from ..state import Replica, Service
 from ..update import Update
 from .maintenance import mark, with_cordon, without_drain
-from .moving import Unit, batches, displacing, down_among, note_cramped
+from .moving import Unit, batches, displacing, down_among, note_lack_of_room
 
 
 def drain_step(update: Update, node: str, tried: int) -> None:
@@ -54,7 +54,7 @@ def _stop_per_node_workers(update: Update, node: str) -> None:
         by_job.setdefault(worker.job, []).append((worker.task, worker.slot))
     outcome = attempt(update, *(Displace(name, tuple(units), Cause.DRAINED) for name, units in by_job.items()))
     if awaited_jobs(update, outcome):
-        note_cramped(update, Chore(ChoreKind.DRAIN, node))
+        note_lack_of_room(update, Chore(ChoreKind.DRAIN, node))
     else:
         adopt(update, outcome)
 
@@ -100,7 +100,7 @@ def vacate_step(update: Update, name: str, tried: int) -> int | None:
         if not update.has_effort_left:
             return count
     if count or tried:
-        note_cramped(update, Chore(ChoreKind.VACATE, name))
+        note_lack_of_room(update, Chore(ChoreKind.VACATE, name))
     return None
 
 

@@ -60,6 +60,6 @@ def _fewer_and_fewer(units: Sequence[Unit], most: int) -> Iterator[Sequence[Unit
         yield from ([unit] for unit in sorted(firsts.items()) if unit != units[0])
 
 
-def note_cramped(update: Update, chore: Chore) -> None:
+def note_lack_of_room(update: Update, chore: Chore) -> None:
     """The chore has found no room for its next move. The agenda takes it up again after the next change."""
-    update.operations = evolve(update.operations, cramped=update.operations.cramped.set(chore, True))
+    update.operations = evolve(update.operations, lacking_room=update.operations.lacking_room.set(chore, True))

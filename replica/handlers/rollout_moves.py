@@ -22,7 +22,7 @@ from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
 from ..update import Update
 from .halting import halt_if_overdue
-from .moving import Unit, batches, down_among, note_cramped
+from .moving import Unit, batches, down_among, note_lack_of_room
 from .rollouts import advance_rollout, note_reached
 
 
@@ -83,7 +83,7 @@ def _step(update: Update, name: str, tried: int, *, thorough: bool) -> int | Non
             if not update.has_effort_left:
                 return count
     if count or tried:
-        note_cramped(update, Chore(ChoreKind.REPLACE, name))
+        note_lack_of_room(update, Chore(ChoreKind.REPLACE, name))
     halt_if_overdue(update, name)
     return None
 

@@ -74,7 +74,7 @@ def add_job(
         deployment=Deployment(number, revisions=kept_revisions(update, revisions, revision)),
         flow=flow if spec.is_stream else None,
         arrays=Map((name, Array.of(task.item_ranges)) for name, task in spec.arrays.items()),
-        awaits=spec.depends_on,
+        waits_for=spec.depends_on,
     )
     update.put(job)
     update.retime(None, job)

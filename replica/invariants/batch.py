@@ -59,12 +59,12 @@ def check_running_items_stay(before: Replica, step: Step) -> Iterator[str]:
 def check_dependencies(replica: Replica) -> Iterator[str]:
     operations = replica.operations
     registered = {(job, name) for name, jobs in operations.dependents.items() for job in jobs}
-    awaited = {(name, each) for name, job in replica.jobs.items() for each in job.awaits}
+    awaited = {(name, each) for name, job in replica.jobs.items() for each in job.waits_for}
     if not registered <= awaited <= registered | {each[:2] for each in operations.ended_dependencies}:
         yield "a job waits for another that will not tell it of its end"
     for name, job in replica.jobs.items():
-        if job.awaits and job.state is not JobState.WAITING:
-            yield f"{name} is {job.state}, and waits for {job.awaits[0]}"
+        if job.waits_for and job.state is not JobState.WAITING:
+            yield f"{name} is {job.state}, and waits for {job.waits_for[0]}"
         if (job.state is JobState.SCHEDULED) != (name in operations.schedules):
             yield f"{name} is {job.state}, and its schedule says otherwise"
         if name in operations.dependents and job.state.has_ended:

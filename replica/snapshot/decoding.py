@@ -127,7 +127,7 @@ def _revive_claims(stored: StoredReplica) -> dict[Slot, Holder]:
     claims = {Slot(*claim[:3]): Holder(*claim[3:]) for claim in stored.claims}
     for *slot, address, ports in stored.locations:
         claims[Slot(*slot)] = claims[Slot(*slot)]._replace(location=Location(address, ports))
-    for *slot, item in stored.items:
+    for *slot, item in stored.claimed_items:
         claims[Slot(*slot)] = claims[Slot(*slot)]._replace(item=item)
     return claims
 
@@ -164,7 +164,7 @@ def _revive_operations(stored: StoredReplica) -> Operations:
         cordoned_gpus=Map((node, CordonedGpus(since, devices)) for node, since, devices in stored.cordoned_gpus),
         retrying=_by_job(stored.retrying),
         agenda=tuple((Chore(kind, name), tried) for kind, name, tried in stored.agenda),
-        cramped=Map((Chore(kind, name), True) for kind, name in stored.cramped),
+        lacking_room=Map((Chore(kind, name), True) for kind, name in stored.lacking_room),
         timeouts=Map(stored.timeouts),
         reverting=Map((job, True) for job in stored.reverting),
         dependents=Map((job, Map((name, True) for name in waiting)) for job, waiting in stored.dependents),

@@ -33,7 +33,7 @@ def store_job(schedule: Schedule, job: Job) -> StoredJob:
         exit_causes=tuple((slot.task, slot.number, each.why) for slot, each in job.exits.items() if each.why),
         failed_in=tuple((slot.task, slot.number, each.failed_in) for slot, each in job.exits.items() if each.failed_in),
         numberings=tuple((task, f"{left:x}", f"{done:x}") for task, (left, done) in progress.numberings.items()),
-        former=tuple(map(_store_former_part, progress.former)),
+        former_parts=tuple(map(_store_former_part, progress.former)),
         last_runs=tuple((slot.task, slot.number, *last[:2]) for slot, last in job.last_runs.items()),
         last_locations=tuple((*slot[1:], *last.location) for slot, last in job.last_runs.items() if last.location),
         revision=job.deployment.revision,
@@ -50,7 +50,7 @@ def store_job(schedule: Schedule, job: Job) -> StoredJob:
         after_loss=scheduled is not None and scheduled.age.after_loss,
         run_time=(scheduled.age.started, scheduled.age.ran) if scheduled else (0, 0),
         arrays=tuple(_store_array(task, array) for task, array in job.arrays.items()),
-        awaits=job.awaits,
+        waits_for=job.waits_for,
         **job.tenure._asdict(),
     )
     if scheduled is None or scheduled.rank is None:
@@ -75,7 +75,7 @@ def _store_array(task: str, array: Array) -> StoredArray:
     return StoredArray(
         task=task,
         total=array.total,
-        queue=array.queue,
+        waiting=array.queue,
         running=tuple(array.running.items()),
         succeeded=array.succeeded,
         crashed=tuple(StoredCrash(item=item, **crash._asdict()) for item, crash in array.crashed.items()),
@@ -118,7 +118,7 @@ def _store_flow(flow: Flow) -> StoredFlow:
 def revive_scheduled_job(job: StoredJob, revived: Job) -> ScheduledJob:
     demand = revived.demand(Restrictions(*job.binding))
     demand = demand.frozen_at(job.rooted) if job.rooted else demand
-    if job.numberings or job.former:
+    if job.numberings or job.former_parts:
         demand = with_progress(demand, _revive_progress(job), running=job.rank is not None)
     seats = job.seats or ((),) * len(demand.tasks)
     counts = tuple(len(task) - task.count(GAP) for task in seats)
@@ -137,7 +137,7 @@ def _revive_progress(job: StoredJob) -> Progress:
     numberings = {task: Numbering(left=int(left, 16), finished=int(done, 16)) for task, left, done in job.numberings}
     former = [
         FormerPart(task=part.task, tags=part.tags, node=part.node, resources=part.resources, slots=int(part.slots, 16))
-        for part in job.former
+        for part in job.former_parts
     ]
     return Progress(numberings, former)
 
@@ -172,7 +172,7 @@ def revive_job(job: StoredJob) -> Job:
         flow=job.flow and _revive_flow(name, job.flow),
         last_runs=_revive_last_runs(job),
         arrays=Map((array.task, _revive_array(array)) for array in job.arrays),
-        awaits=job.awaits,
+        waits_for=job.waits_for,
     )
 
 
@@ -202,7 +202,7 @@ def _revive_array(stored: StoredArray) -> Array:
     }
     return Array(
         total=stored.total,
-        queue=stored.queue,
+        queue=stored.waiting,
         running=Map(stored.running),
         succeeded=stored.succeeded,
         failed=sum(crash.has_failed for crash in crashed.values()),

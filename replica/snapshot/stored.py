@@ -107,7 +107,7 @@ class StoredCrash:
 class StoredArray:
     task: str = of(NAME)
     total: int = of(COUNT)
-    queue: tuple[tuple[int, int], ...] = of(_PAIRS)
+    waiting: tuple[tuple[int, int], ...] = of(_PAIRS)
     running: tuple[tuple[int, int], ...] = of(_PAIRS)
     succeeded: int = of(COUNT)
     crashed: tuple[StoredCrash, ...] = of(sequence(record(StoredCrash), _MANY))
@@ -158,14 +158,13 @@ class StoredJob:
     devices: tuple[tuple[int, Devices], ...] = of(sequence(row(_SEAT, _DEVICES), _MANY), ())
     numberings: tuple[tuple[str, str, str], ...] = of(sequence(row(NAME, _SLOT_SET, _SLOT_SET), MAX_TASKS), ())
     """For each task with a finished slot, the slots that it has left and those that have finished."""
-    former: tuple[StoredFormerPart, ...] = of(sequence(record(StoredFormerPart), MAX_TASKS), ())
-    """The former parts of its tasks."""
+    former_parts: tuple[StoredFormerPart, ...] = of(sequence(record(StoredFormerPart), MAX_TASKS), ())
     backlog: tuple[tuple[str, str], ...] = of(sequence(row(NAME, _SLOT_SET), _MANY), ())
     last_locations: tuple[Any, ...] = of(sequence(row(NAME, COUNT, NAME, _AMOUNTS), MAX_TASKS), ())
     exit_causes: tuple[tuple[str, int, str], ...] = of(sequence(row(NAME, COUNT, _TEXT), _MANY), ())
     revisions: tuple[StoredRevision, ...] = of(sequence(record(StoredRevision), _MANY), ())
     arrays: tuple[StoredArray, ...] = of(sequence(record(StoredArray), MAX_TASKS), ())
-    awaits: tuple[str, ...] = of(sequence(NAME, limits.DEPENDENCIES), ())
+    waits_for: tuple[str, ...] = of(sequence(NAME, limits.DEPENDENCIES), ())
     submitter: str | None = of(PERSON, None)
     submitted_at: int | None = of(_SIGNED, None)
     started_at: int | None = of(_SIGNED, None)
@@ -212,7 +211,7 @@ class StoredReplica:
     jobs: tuple[StoredJob, ...] = of(sequence(record(StoredJob), _MANY))
     ended: tuple[str, ...] = of(sequence(NAME, limits.ENDED_JOBS))
     claims: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, COUNT, FLAG, FLAG), _MANY))
-    """The slot, and the first four fields of its `Holder`. The others are in `locations` and `items`."""
+    """The slot, and the first four fields of its `Holder`. The others are in `locations` and `claimed_items`."""
     reservations: tuple[StoredReservation, ...] = of(sequence(record(StoredReservation), limits.RESERVATIONS))
     absences: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _AMOUNTS), _MANY))
     reviewed_at: int = of(_SIGNED)
@@ -231,12 +230,12 @@ class StoredReplica:
     cordoned_gpus: tuple[Any, ...] = of(sequence(row(NAME, COUNT, _DEVICES), _MANY), ())
     retrying: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME), _MANY), ())
     agenda: tuple[Any, ...] = of(sequence(row(*_CHORE, COUNT), _MANY), ())
-    cramped: tuple[tuple[ChoreKind, str], ...] = of(sequence(row(*_CHORE), _MANY), ())
+    lacking_room: tuple[tuple[ChoreKind, str], ...] = of(sequence(row(*_CHORE), _MANY), ())
     timeouts: tuple[tuple[str, int], ...] = of(sequence(row(NAME, COUNT), _MANY), ())
     reverting: tuple[str, ...] = of(sequence(NAME, _MANY), ())
     locations: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, NAME, _AMOUNTS), _MANY), ())
     """For each claim with a location, the slot, the address and the ports."""
-    items: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, COUNT), _MANY), ())
+    claimed_items: tuple[Any, ...] = of(sequence(row(NAME, NAME, COUNT, COUNT), _MANY), ())
     """For each claim with an item, the slot and the item."""
     dependents: tuple[tuple[str, tuple[str, ...]], ...] = of(sequence(row(NAME, sequence(NAME, _MANY)), _MANY), ())
     ended_dependencies: tuple[Any, ...] = of(sequence(row(NAME, NAME, NAME, COUNT), _MANY), ())

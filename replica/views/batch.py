@@ -17,7 +17,7 @@ def describe_batch(replica: Replica, job: Job) -> dict[str, Any]:
         "submitted": job.tenure.submitted_at,
         "started": job.tenure.started_at,
         "ended": job.tenure.ended_at,
-        "waits_for": list(job.awaits),
+        "waits_for": list(job.waits_for),
         "schedule": _schedule(replica, job),
         "items": {task: describe_array(array) for task, array in job.arrays.items()},
     }

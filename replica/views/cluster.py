@@ -80,7 +80,8 @@ def describe_node(replica: Replica, name: str) -> dict[str, Any]:
     return {
         "peers": machine.peers,
         "idle": fleet.columns[Column.IDLE].item(row),
-        "tags": list(machine.tags),
+        "tags": list(machine.plain_tags),
+        "embedded": machine.program,
         "zone": machine.zone or None,
         "resources": dict(machine.resources),
         "free": {resource: _free(fleet, row, resource) for resource, _ in machine.resources},
@@ -118,9 +119,9 @@ def describe_job(replica: Replica, job: Job, reasons: Reasons, estimated_start: 
 
 
 def why_waiting(replica: Replica, job: Job, reasons: Reasons) -> str:
-    if job.awaits:
-        more = f" and {len(job.awaits) - _JOBS_NAMED} more" * (len(job.awaits) > _JOBS_NAMED)
-        return f"waits for {', '.join(job.awaits[:_JOBS_NAMED])}{more} to complete"
+    if job.waits_for:
+        more = f" and {len(job.waits_for) - _JOBS_NAMED} more" * (len(job.waits_for) > _JOBS_NAMED)
+        return f"waits for {', '.join(job.waits_for[:_JOBS_NAMED])}{more} to complete"
     parts = [explained(lambda: reasons.why_waiting(job.spec.id))]
     if by := job.tenure.preempted_by:
         parts.insert(0, f"last preempted by {by}")

@@ -197,7 +197,7 @@ def _tell_change(change: Change, event: Event, stop_rules: dict[Cause, str]) -> 
         case changes.RolloutEnded(job, halted):
             return _of_job("rollout", job, f"halts its rollout: {halted}" if halted else "has finished its rollout")
         case changes.CodePrepared(job, node):
-            return _of_job("rollout", job, f"no longer waits for node {node} to prepare its code")
+            return Told("rollout", f"job {job} no longer waits for node {node} to prepare its code", job, node=node)
         case changes.CanariesReady(job):
             return _of_job("rollout", job, "has its canaries ready, and waits to be promoted")
         case changes.Promoted(job):

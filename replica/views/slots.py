@@ -54,10 +54,10 @@ def describe_slot(replica: Replica, job: Job, slot: Slot) -> Table:
     return {
         **_endpoint(replica, job, slot),
         "state": state,
-        "waits_for": _awaited(replica, job, slot) if state == "starting" else None,
+        "waits_for_slot": _awaited(replica, job, slot) if state == "starting" else None,
         "item": (holder := replica.claims.get(slot)) and holder.item,
         "revision": job.revision_of(slot),
-        "restarts": exits.crashes if exits else 0,
+        "crashes": exits.crashes if exits else 0,
         "ending": exits and exits.ending,
     }
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ...client.notes import natural
 from ...replica.state import Replica
 from ...scheduler.model.machine import PEERS
 from ...scheduler.model.quantities import format_quantity
-from .listing import natural
 from .scene import Table
 
 _MOST_STRETCHES, _MOST_SERIES = 240, 8

@@ -7,6 +7,7 @@ from ...client.history import indexed
 from ...client.history.index.rows import may_pass, mentions, touches_a_job
 from ...client.history.index.standing import standing_of
 from ...client.history.moment import Moment, Past
+from ...client.notes import natural
 from ...replica.changes import Change, NodeLeft
 from ...replica.event import Event
 from ...replica.language.commands import Evict, Leave
@@ -16,7 +17,6 @@ from ...replica.views.events import Filter, tell
 from ...scheduler.model.quantities import TIME_UNITS
 from ...scheduler.model.schedule import Cause, Move
 from .charts import Charts
-from .listing import natural
 from .scene import Scene, Table
 
 _CHANGES_SHOWN, _LOSSES_SHOWN, _MOVES_SHOWN = 12, 10, 20

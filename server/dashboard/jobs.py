@@ -1,6 +1,7 @@
 """Jobs and their slots, as the dashboard lists them."""
 
 from ...client import notes
+from ...client.notes import natural
 from ...client.outlook import next_run
 from ...replica.job_state import Job, JobState
 from ...replica.language.schema import Invalid
@@ -18,7 +19,7 @@ from ...replica.views.tasks import count_slots
 from ...scheduler.model.quantities import format_amounts
 from ...scheduler.model.task import UNBOUNDED
 from . import trouble
-from .listing import Listing, natural
+from .listing import Listing
 from .nodes import slot_row
 from .scene import Scene, Table
 

@@ -1,17 +1,11 @@
 """Long lists: searched, in the order that people expect, and a page at a time."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 MOST_ROWS = 100
-
-
-def natural(name: str) -> list[str | int]:
-    """So that n2 comes before n10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", name.lower()))]
 
 
 class Listing(NamedTuple):

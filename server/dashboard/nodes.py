@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from ...client.notes import natural
 from ...replica.job_state import slot_of
 from ...replica.language.schema import Invalid
 from ...replica.slot import Slot
 from ...replica.views.cluster import describe_node
 from ...replica.views.slots import describe_slot
 from ...scheduler.model.quantities import format_quantity
-from .listing import Listing, natural
+from .listing import Listing
 from .scene import Scene, Table
 
 _SQUARES = 64

@@ -1,19 +1,16 @@
 """The cluster at the moment that a request asks about."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
 from attrs import evolve, field, frozen
 
+from ...client.crashes import crashing_slots
 from ...client.dry_run.remedies import remedies
 from ...client.history.moment import Past
-from ...log.protocol import LogError
 from ...replica.job_state import Job, JobState
-from ...replica.limits import HEALTHY_RUN_MS
+from ...replica.slot import Slot
 from ...replica.state import Replica, Tally
 from ...replica.views.forecast import estimated_starts
 from ...replica.views.operations import describe_service
@@ -73,16 +70,9 @@ class Scene:
         clock = self.replica.clock + self.now - self.replica.time
         return describe_service(evolve(self.replica, clock=clock), node)
 
-    def young(self, tokens: Iterable[int]) -> set[int]:
-        """The tokens whose workers are too new to count as healthy. A token is an offset, so they are the highest."""
-        ordered = sorted(tokens)
-        return set(ordered[bisect_left(ordered, True, key=self._is_young) :])
-
-    def _is_young(self, token: int) -> bool:
-        """An entry that can't be read counts as old."""
-        with suppress(LogError):
-            return self._past is not None and self.now - self._past.time_at(token) < HEALTHY_RUN_MS
-        return False
+    def crashing(self, job: Job) -> list[Slot]:
+        found = crashing_slots(self.replica, job, self._past.time_at if self._past else None, self.now)
+        return [Slot(job.spec.id, each["task"], each["slot"]) for each in found]
 
     def estimated_starts(self) -> dict[str, int]:
         return _estimated_starts(_AsOfLastChange(self.replica.digest, self.replica))

@@ -2,13 +2,14 @@
 
 from itertools import islice
 
+from ...client.notes import natural
 from ...replica.views.sharing import describe_queues, describe_reservation, next_start
 from ...scheduler.model.machine import PEERS
 from ...scheduler.model.quantities import TIME_UNITS, format_amounts, format_duration, format_quantity
 from ...scheduler.model.queues import ROOT
 from ...scheduler.planning.planner import Plan, Span
 from .charts import Charts
-from .listing import Listing, natural
+from .listing import Listing
 from .scene import Scene, Table
 
 _SPANS_LISTED, _SPANS_CHARTED = 12, 2000

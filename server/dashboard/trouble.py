@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...client.history import indexed
 from ...client.history.index.rows import mentions
 from ...client.history.moment import Past
-from ...client.notes import job_note
+from ...client.notes import job_note, natural, reason_note
 from ...replica.changes import BecameUnready
 from ...replica.job_state import Job, JobState
 from ...replica.language.commands import Unready
@@ -22,7 +22,6 @@ from ...replica.views.cluster import why_waiting
 from ...replica.views.operations import describe_deployment
 from ...replica.views.tasks import count_nodes_without_worker
 from ...scheduler.model.quantities import TIME_UNITS, counted, format_duration
-from .listing import natural
 from .scene import Scene, Table
 
 _SLOTS_OF_A_KIND = 3
@@ -136,7 +135,7 @@ def _drain_awaits_a_halted_job(scene: Scene, node: str) -> bool:
 def of_job(scene: Scene, job: Job) -> Iterator[Trouble]:
     replica, name, rollout = scene.replica, job.spec.id, job.deployment.rollout
     if job.state is JobState.FAILED and _has_just_ended(scene, job):
-        yield Trouble(Kind.FAILED, job.ending or "", job=name, since=job.tenure.ended_at)
+        yield Trouble(Kind.FAILED, reason_note(job.ending), job=name, since=job.tenure.ended_at)
     if job.state.has_ended:
         return
     if rollout and rollout.halted:
@@ -168,19 +167,10 @@ def _has_just_ended(scene: Scene, job: Job) -> bool:
 
 
 def _crashing(scene: Scene, job: Job) -> Iterator[Trouble]:
-    """A worker that keeps crashing may be ready in between. It counts as crashing until it has run for a while."""
-    crashed = {slot: exits for slot, exits in job.exits.items() if exits.streak and exits.last != 0}
-    ready = {slot: holder for slot in crashed if (holder := scene.replica.claims.get(slot)) and holder.ready}
-    young = scene.young(holder.token for slot, holder in ready.items() if crashed[slot].streak > 1)
-    for slot, exits in crashed.items():
-        if slot in ready:
-            is_down = exits.streak > 1 and ready[slot].token in young
-        else:
-            is_down = job.peer_of(scene.replica.schedule, slot) is not None
-        if is_down:
-            text = f"it {exits.ending}" + f", which makes {exits.streak} crashes in a row" * (exits.streak > 1)
-            last = job.last_runs.get(slot)
-            yield Trouble(Kind.CRASHING, text, job=slot.job, slot=slot, node=last and last.node)
+    for slot in scene.crashing(job):
+        exits, last = job.exits[slot], job.last_runs.get(slot)
+        text = f"it {exits.ending}" + f", which makes {exits.streak} crashes in a row" * (exits.streak > 1)
+        yield Trouble(Kind.CRASHING, text, job=slot.job, slot=slot, node=last and last.node)
 
 
 def _unhealthy(scene: Scene, job: Job) -> Iterator[Trouble]:
@@ -200,6 +190,5 @@ def _unhealthy(scene: Scene, job: Job) -> Iterator[Trouble]:
 
 def _is_unready(scene: Scene, job: Job, slot: Slot, holder: Holder) -> bool:
     """Whether the worker is not ready, although it is no item and the cluster has not asked it to stop."""
-    peer = job.peer_of(scene.replica.schedule, slot)
-    is_stopping = holder.retired or holder.token < job.since or peer is None or peer.node != holder.node
-    return not holder.ready and holder.item is None and not is_stopping
+    is_to_stay = holder.is_to_stay(job, job.peer_of(scene.replica.schedule, slot))
+    return is_to_stay and not holder.ready and holder.item is None

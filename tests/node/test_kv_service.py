@@ -146,7 +146,7 @@ def test_no_acknowledged_write_is_lost_and_only_the_affected_shards_fail(broker,
 
             with traffic.affecting({5}):
                 process_of(cluster, 5).suspend()
-                wait_until(lambda: client.slots("kv")["slots"][5]["restarts"], "the hung worker is replaced")
+                wait_until(lambda: client.slots("kv")["slots"][5]["crashes"], "the hung worker is replaced")
             assert "GET /health got no answer in 2s" in client.slots("kv")["slots"][5]["ending"]
 
             cluster.join("n4", peers=5)

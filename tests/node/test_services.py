@@ -72,7 +72,7 @@ def test_a_worker_that_names_another_waits_for_it_and_restarts_when_it_has_moved
     psutil.Process(answer_of(db)[1]).kill()
     second = wait_for_slot(cluster, "shop", lambda slot: slot["ready"] and slot["token"] > first["token"], "it is back")
     assert answer_of(second)[2] == f"127.0.0.1:{ready(cluster, 'shop')[1]['ports']['http']}"
-    assert second["restarts"] == 0
+    assert second["crashes"] == 0
     assert "it names ${{db.port.http}}, which has changed" in cluster.peerfold("why", "shop/app/0").stdout
 
 
@@ -86,7 +86,7 @@ def test_a_worker_is_ready_only_once_its_check_passes_and_is_replaced_when_it_ke
     cluster.client.submit(job | {"restart_delay": "10ms"})
     wait_until(lambda: asked() > 6, "it has been asked more often than it may fail")
     [warming] = cluster.client.slots("site")["slots"]
-    assert (warming["state"], warming["restarts"]) == ("starting", 0)
+    assert (warming["state"], warming["crashes"]) == ("starting", 0)
 
     status.write_text("302")
     assert ready(cluster, "site")[0]["token"] == warming["token"]
@@ -98,7 +98,7 @@ def test_a_worker_is_ready_only_once_its_check_passes_and_is_replaced_when_it_ke
     assert set((cluster.folder / "requests").read_text().split()) == {"/health"}
 
     status.write_text("500")
-    failed = wait_for_slot(cluster, "site", lambda slot: slot["restarts"] > 1, "it and its successor have failed")
+    failed = wait_for_slot(cluster, "site", lambda slot: slot["crashes"] > 1, "it and its successor have failed")
     assert failed["ending"] == "failed its check 3 times in a row: GET /health answered 500" and not failed["ready"]
     assert "is no longer ready" in cluster.peerfold("why", "site/web/0").stdout
     assert failed["ending"] in cluster.peerfold("status", "site").stdout
@@ -131,7 +131,7 @@ def test_a_watchdog_a_command_and_a_port_that_never_opens(cluster):
     (cluster.folder / f"hang-{ready(cluster, 'fed')[0]['token']}").touch()
     ready(cluster, "asked")
     (cluster.folder / "stuck-0").touch()
-    endings = [wait_for_slot(cluster, name, lambda slot: slot["restarts"], f"{name} fails")["ending"] for name in tasks]
+    endings = [wait_for_slot(cluster, name, lambda slot: slot["crashes"], f"{name} fails")["ending"] for name in tasks]
     assert endings[:2] == [
         "failed its check 8 times in a row: its watchdog was not fed for 300ms",
         "failed its check: its command did not end in 3s",

@@ -49,12 +49,12 @@ def test_a_worker_whose_processes_together_pass_its_memory_limit_is_ended(cluste
     cluster.client.submit({"id": "hog", "restart_delay": "1h", "ready_after": "1s", "tasks": [task]})
     cluster.wait_to_say("n1", "small in")
     assert f"memory limits are enforced by {way}" in cluster.said("n1")
-    assert wait_for_slot(cluster, "hog", lambda slot: slot["ready"] or slot["restarts"], "it has run")["ready"]
+    assert wait_for_slot(cluster, "hog", lambda slot: slot["ready"] or slot["crashes"], "it has run")["ready"]
     groups = list(own_group().glob(f"peerfold-{node.pid}-*")) if own_group() else []
     assert len(groups) == (way == "control groups") and all(each.name in cluster.said("n1") for each in groups)
 
     (cluster.folder / "grow").touch()
-    ended = wait_for_slot(cluster, "hog", lambda slot: slot["restarts"], "it is ended")
+    ended = wait_for_slot(cluster, "hog", lambda slot: slot["crashes"], "it is ended")
     assert ended["ending"] == "passed its memory_limit of 100Mi"
     assert "peerfold: killed, since it passed its memory_limit" in cluster.peerfold("logs", "hog/t/0").stdout
     assert cluster.helper("n1", "warden").children() == [] and not any(map(Path.exists, groups))

@@ -57,6 +57,7 @@ export function drawNode(node, { now }) {
       Address: node.address,
       Zone: node.zone,
       Tags: node.tags.join(", "),
+      "Embedded in": node.embedded,
       Cordoned: cordonedGpus(node),
     }),
     node.troubles.length > 0 ? troubleTable(node.troubles, now) : node.reason && html("p", {}, node.reason),

@@ -5,7 +5,7 @@ import { badge, facts, jobLink, lines, momentLink, nodeLink, note, pager, slotLi
 
 const DOUBTS = { unconfirmed: "No later heartbeat confirms this", unknown: "Whether its worker ran is unknown" };
 
-const state = (row) => [badge(row.state), row.waits_for && ` waits for ${row.waits_for}`];
+const state = (row) => [badge(row.state), row.waits_for_slot && ` waits for ${row.waits_for_slot}`];
 
 function endpoints({ address, ports }) {
   const host = address?.includes(":") ? `[${address}]` : address;
@@ -24,7 +24,7 @@ export function drawSlots(found, spec) {
     Token: (row) => row.token,
     Revision: (row) => row.revision,
     Endpoints: endpoints,
-    Restarts: (row) => row.restarts || null,
+    Restarts: (row) => row.crashes || null,
     "Last exit": (row) => row.ending,
   };
   return [table(found.rows, columns), pager(found, spec)];
@@ -42,7 +42,7 @@ export function drawSlot({ slot, claim, allocated, certainty, doubt, row }) {
       Item: row?.item,
       Revision: row?.revision,
       Endpoints: row && endpoints(row),
-      Restarts: row?.restarts || null,
+      Restarts: row?.crashes || null,
       "Last exit": row?.ending,
     }),
     doubt && html("p", { class: certainty === "unknown" ? "error" : "dim" }, `${DOUBTS[certainty]}: ${doubt}.`),
