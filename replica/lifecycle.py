@@ -1,5 +1,7 @@
 """Ending a job, and restarting one whole. Handlers and the stages both do these."""
 
+from collections.abc import Iterable
+
 from attrs import evolve
 
 from ..scheduler.base.bits import members
@@ -103,6 +105,14 @@ def restarted(update: Update, schedule: Schedule, job: Job) -> Job:
         update.edit(Rerun(job.spec.id))
     crashes = Map((slot, exits) for slot, exits in job.exits.items() if exits.last)
     return evolve(job, since=update.offset, exits=crashes, finished=0)
+
+
+def unfinished(job: Job, slots: Iterable[Slot]) -> Job:
+    """The job, with those of these slots that had finished to be run again."""
+    exits = job.exits
+    for slot in filter(job.has_finished, slots):
+        exits = exits.discard(slot)
+    return evolve(job, exits=exits, finished=job.finished - (len(job.exits) - len(exits)))
 
 
 def forget_long_ended(update: Update) -> None:

@@ -10,7 +10,7 @@ from ..budget import unit_of
 from ..bugs import explained
 from ..job_state import Job
 from ..language.job_spec import RestartScope
-from ..lifecycle import complete_if_finished
+from ..lifecycle import complete_if_finished, unfinished
 from ..slot import Slot
 from ..stages import adopt, attempt, run_stages
 from ..update import Rejected, Update
@@ -76,14 +76,16 @@ def _finish(schedule: Schedule, job: Job, slots: Sequence[Slot]) -> Finish | Non
 
 
 def make_room_to_rerun(update: Update, job: Job, slot: Slot | None) -> None:
-    """Get back the room of one finished slot, or of all, for the caller to restart. Raises `Rejected` if it can't."""
+    """Give one freed slot, or all, its room back, so that it runs again. Raises `Rejected` if there is none."""
     name = job.spec.id
-    if not (is_freed(update.schedule, job, slot) if slot else update.schedule.jobs[name].demand.finished):
+    if not (freed := [each for each in ([slot] if slot else job.exits) if is_freed(update.schedule, job, each)]):
         return
     slots = slot and tuple((each.task, each.number) for each in unit_of(job, slot.task, slot.number))
     outcome = attempt(update, Rerun(name, slots))
     if stopped := outcome.stopped_for_room:
         why = explained(lambda: update.engine.reasons(outcome.schedule).why_stopped(stopped[0]))
         raise Rejected(f"there is no room to run {slot or f'the finished slots of {name}'} again: {why}")
+    # First, or a job whose other workers have all made way for these would count as completed.
+    update.put(unfinished(update.jobs[name], freed))
     adopt(update, outcome)
     run_stages(update)

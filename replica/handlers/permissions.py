@@ -1,30 +1,39 @@
 """Who may send which command, once a cluster has `admins`. Names are only claims, so this guards against mistakes."""
 
+from ..job_state import Job
 from ..language import commands
 from ..language.commands import Command, Operated
+from ..language.job_spec import JobSpec
 from ..language.queue_spec import Acl
 from ..update import Rejected, Update
 
 
 def authorize(update: Update, command: Command) -> None:
-    admins = update.settings.admins
-    if admins is None or not isinstance(command, Operated) or admins.admits(command.user, command.groups):
+    if not isinstance(command, Operated) or (admins := _admins_above(update, command)) is None:
         return
     match command:
         case commands.Submit(job=spec):
-            earlier = update.jobs.get(spec.id)
-            was_forced = False
-            if earlier is not None and not earlier.state.has_ended:
+            if (earlier := update.jobs.get(spec.id)) is not None and not earlier.state.has_ended:
                 _require_owner(update, command, spec.id)
-                was_forced = earlier.spec.force and earlier.spec.queue == spec.queue
-            if spec.force and not was_forced:
-                raise _only_admins(admins, command, "force a job")
         case commands.Rebalance(job=None):
             raise _only_admins(admins, command, "rebalance all jobs")
         case _ if job := getattr(command, "job", None):
             _require_owner(update, command, job)
         case _:
             raise _only_admins(admins, command, f"send `{command.name}`")
+
+
+def authorize_force(update: Update, sender: Operated, spec: JobSpec, earlier: Job | None) -> None:
+    """Asked of every new revision, since a rollback can bring back one that was forced."""
+    was_forced = earlier is not None and earlier.spec.force and earlier.spec.queue == spec.queue
+    if spec.force and not was_forced and (admins := _admins_above(update, sender)):
+        raise _only_admins(admins, sender, "force a job")
+
+
+def _admins_above(update: Update, sender: Operated) -> Acl | None:
+    """The cluster's admins, if it has any and the sender is not one of them."""
+    admins = update.settings.admins
+    return None if admins is None or admins.admits(sender.user, sender.groups) else admins
 
 
 def _require_owner(update: Update, command: Operated, name: str) -> None:

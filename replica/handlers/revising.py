@@ -17,7 +17,7 @@ from ..bugs import explained
 from ..changes import JobUpdated
 from ..job_state import Deployment, Flow, Job, JobState, Tenure
 from ..language.job_spec import JOB, JobSpec
-from ..lifecycle import end_with_no_work_left
+from ..lifecycle import end_with_no_work_left, unfinished
 from ..revisions import Origin, Revision
 from ..short_ids import ShortIds
 from ..slot import Slot
@@ -54,8 +54,12 @@ def revise(update: Update, job: Job, revision: Revision, queue: str) -> None:
     elif not at_once and moved and spec.code not in (None, job.spec.code):
         # The budget would let them move now, but the new code may not build.
         outcome, moved = _in_stages(update, job, demand, may_move) or (outcome, moved)
+    reruns_finished = update.gates.frees_finished_slots and _restarts_all(update, job, spec)
     waiting_rollout = rollout_to_keep(update, job, spec) if has_canaries and job.state is JobState.WAITING else None
     _record_update(update, job, revision, outcome.schedule.jobs[name], renewed)
+    if reruns_finished:
+        # First, or a job that keeps only slots which have finished would count as completed.
+        update.put(unfinished(update.jobs[name], job.exits))
     adopt(update, outcome)
     if queue == RECOVERY_QUEUE:
         update_sharing(update)
@@ -185,10 +189,15 @@ def _next_demand(update: Update, job: Job, spec: JobSpec, tenure: Tenure, *, avo
         if (demand.tasks, demand.colocated) != ((was := job.spec.demand()).tasks, was.colocated):
             raise Rejected(f"job {spec.id} has a task whose flux is kill, so its tasks' sizes and needs can't change")
         demand = demand.frozen_at([task.asked_bounds[0] for task in scheduled.demand.own_tasks])
-    restarts = is_running and (spec.stops_all or job.spec.stops_all) and spec.changed_since(job.spec, sizes=True)
-    if restarts or not scheduled.demand.finished:
+    if _restarts_all(update, job, spec) or not scheduled.demand.finished:
         return demand
     return with_progress(demand, Progress(carried_over(scheduled, demand), former=()), running=is_running)
+
+
+def _restarts_all(update: Update, job: Job, spec: JobSpec) -> bool:
+    """Whether the update starts every slot afresh, also those that have finished."""
+    is_running = update.schedule.jobs[spec.id].rank is not None
+    return is_running and (spec.stops_all or job.spec.stops_all) and bool(spec.changed_since(job.spec, sizes=True))
 
 
 def _moved(update: Update, job: Job, demand: Demand, moves: Sequence[Move]) -> list[Slot]:

@@ -17,7 +17,7 @@ from ..job_state import Job, JobState, Rollout
 from ..language.commands import Restart
 from ..language.job_spec import JobSpec
 from ..language.task_graph import with_named_ports
-from ..lifecycle import restarted
+from ..lifecycle import restarted, unfinished
 from ..slot import Slot
 from ..stages import schedule_for_step
 from ..update import Rejected, Update
@@ -39,10 +39,7 @@ def restart(update: Update, command: Restart) -> None:
 def _restart_all(update: Update, job: Job) -> None:
     """Slots that have finished or that run items restart at once, and the others in a rollout."""
     name = job.spec.id
-    freed = [slot for slot in job.exits if is_freed(update.schedule, job, slot)]
     make_room_to_rerun(update, job, None)
-    for slot in freed:
-        _restart_slot(update, update.jobs[name], slot)
     for task, array in job.arrays.items():
         for number in array.running.values():
             update.retire(Slot(name, task, number), None)
@@ -69,7 +66,7 @@ def _restart_slot(update: Update, job: Job, slot: Slot, *, alone: bool = False) 
     if (exits := job.exits.get(slot)) is None:
         return job
     if exits.last == 0:
-        return update.put(evolve(job, exits=job.exits.discard(slot), finished=job.finished - 1))
+        return update.put(unfinished(job, [slot]))
     return update.put(evolve(job, exits=job.exits.set(slot, exits.forgiven())))
 
 
@@ -88,11 +85,11 @@ def begin_rollout(
     `earlier` is the job as it was before this entry. With `at_once` it restarts whole. With `forced`, even slots that
     have not changed restart. Those in `restarted_anyway` have been moved by the update itself.
     """
-    job, unfinished = update.jobs[earlier.spec.id], earlier.deployment.rollout
-    is_update = not forced or (unfinished is not None and unfinished.is_update)
-    forced = forced or (unfinished is not None and unfinished.forced)
-    revisions = unfinished.behind if unfinished else Map[Slot, int]()
-    specs = (unfinished.specs if unfinished else Map[int, JobSpec]()).set(earlier.deployment.revision, earlier.spec)
+    job, under_way = update.jobs[earlier.spec.id], earlier.deployment.rollout
+    is_update = not forced or (under_way is not None and under_way.is_update)
+    forced = forced or (under_way is not None and under_way.forced)
+    revisions = under_way.behind if under_way else Map[Slot, int]()
+    specs = (under_way.specs if under_way else Map[int, JobSpec]()).set(earlier.deployment.revision, earlier.spec)
     changed = {revision: job.spec.changed_since(spec, sizes=at_once) for revision, spec in specs.items()}
     moved, to_move = dict.fromkeys(restarted_anyway), in_former_parts(schedule, job.spec.id)
     restarts_whole = at_once and (forced or changed[earlier.deployment.revision])
@@ -110,7 +107,7 @@ def begin_rollout(
             # As in a rolling update, the crashes of the old revision don't keep the new one waiting, or halt it.
             afresh = Map((slot, each.forgiven()) for slot, each in job.exits.items())
             job = update.put(evolve(job, exits=afresh))
-    elif not (behind or moved or unfinished):
+    elif not (behind or moved or under_way):
         return
     for slot in moved:
         update.retire(slot, job.deployment.revision)
@@ -120,7 +117,7 @@ def begin_rollout(
     due = [slot for slot in canaries or behind if slot in behind and slot not in to_move] if may_be_down else []
     for slot in [slot for slot in due if is_down(update, job, slot)]:
         del behind[slot]
-        is_suspect = unfinished is not None and unfinished.halted is not None and slot not in revisions
+        is_suspect = under_way is not None and under_way.halted is not None and slot not in revisions
         if forced or is_suspect or not job.has_finished(slot):
             job = _restart_slot(update, job, slot)
     kept = Map((revision, specs[revision]) for revision in behind.values())

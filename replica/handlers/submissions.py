@@ -19,6 +19,7 @@ from ..revisions import Origin, Revision
 from ..update import Rejected, Update
 from .dependencies import check_dependencies, follow_update, start_waiting
 from .jobs import check_version, live
+from .permissions import authorize_force
 from .reservations import find
 from .revising import kept_revisions, revise
 from .settings import update_sharing
@@ -134,6 +135,7 @@ def _admit(update: Update, spec: JobSpec, sender: Operated, earlier: Job | None 
 
     An update is not refused for a queue or reservation that it leaves as it was, even if that has since gone.
     """
+    authorize_force(update, sender, spec, earlier)
     if update.schedule.job_scheduler is JobScheduler.PERCENTAGE and spec.percentage is None:
         raise Rejected(f"job {spec.id} has no percentage, which the percentage job scheduler needs")
     if spec.reservation not in (None, earlier and earlier.spec.reservation):
@@ -146,7 +148,7 @@ def _admit(update: Update, spec: JobSpec, sender: Operated, earlier: Job | None 
 
 
 def _check_time_limit(update: Update, spec: JobSpec, queue: str) -> None:
-    if queue == RECOVERY_QUEUE or (longest := update.settings.queues.max_time_limit(queue)) is None:
+    if (longest := update.settings.queues.max_time_limit(queue)) is None:
         return
     limit, whose = longest
     if spec.time_limit is None or spec.time_limit > limit:

@@ -125,7 +125,9 @@ class QueueTree:
         return not acls or any(acl.admits(user, groups) for acl in acls)
 
     def max_time_limit(self, queue: str) -> tuple[int, str] | None:
-        """The shortest on the queue's path, and whose it is."""
+        """The shortest on the queue's path, and whose it is. The recovery queue has no limits, not even the root's."""
+        if queue == RECOVERY_QUEUE:
+            return None
         specs = (self._by_name[name] for name in (*lineage(queue), ROOT) if name in self)
         return min(((spec.max_time_limit, spec.name) for spec in specs if spec.max_time_limit), default=None)
 

@@ -125,3 +125,10 @@ def test_a_job_from_before_the_limit_runs_on_but_cannot_get_round_it_by_a_rollba
     assert pool.replica.jobs["train"].spec.time_limit is None
     pool.run("train", peers=2)
     assert "has no time_limit" in pool.refusal("rollback", job="train")
+
+
+def test_a_rollback_to_a_forced_revision_takes_an_admin_too(pool):
+    pool.do("submit", job=TRAIN | {"force": True, "queue": "nowhere"}, user="root")
+    pool.do("submit", job=TRAIN, user="ada")
+    assert pool.refusal("rollback", job="train", user="ada").startswith("only an admin may force a job")
+    pool.do("rollback", job="train", user="root")

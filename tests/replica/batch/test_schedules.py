@@ -141,3 +141,10 @@ def test_a_schedule_that_no_client_has_checked_stops_no_node(caplog):
 def test_a_client_refuses_a_schedule_that_it_cannot_read(fields, problem):
     with pytest.raises(Invalid, match=problem):
         read_job({"id": "report", "tasks": [task()], **fields})
+
+
+def test_a_run_in_the_recovery_queue_has_no_longest_time_limit():
+    pool = scheduled(queue="nowhere", force=True)
+    pool.do("configure", queues=[{"name": "root", "max_time_limit": "1m"}])
+    due(pool, 1)
+    assert (pool.job(FIRST)["queue"], pool.replica.jobs[FIRST].spec.time_limit) == ("root.@recovery@", None)

@@ -231,3 +231,25 @@ def test_an_upgrade_passes_over_the_exits_of_slots_that_the_job_never_had():
     cluster.do("upgrade", rules=2)
     cluster.leave("n1")
     assert cluster.job("job")["reason"].count("needs 2 peers")
+
+
+@pytest.mark.parametrize("target", [{}, {"task": "u", "slot": 0}], ids=["the job", "the slot"])
+def test_a_restart_does_not_complete_a_job_whose_only_running_worker_makes_way(target):
+    cluster = running(task(max_peers=2), task("u", peers=1), peers=3)
+    cluster.do("restart", job="job")
+    for _ in catch_up(cluster, hung=[Slot("job", "t", 0)]):
+        pass
+    finish(cluster, 0)  # before it is ready, so the rollout halts and the slot keeps its room
+    finish(cluster, 0, name="u")
+    cluster.submit("other", task(peers=1))
+    assert (cluster.counts("job"), cluster.counts("other")) == ([2, 0], [1])
+    cluster.do("restart", job="job", **target)
+    assert (cluster.job("job")["state"], cluster.counts("job")) == ("running", [1, 1])
+
+
+def test_an_update_that_stops_all_runs_finished_slots_again_even_if_it_drops_all_the_others():
+    cluster = running(task(peers=2), update="stop-all")
+    finish(cluster, 0)
+    cluster.submit("job", task(peers=1, env={"VERSION": "2"}), update="stop-all")
+    list(catch_up(cluster))
+    assert (cluster.job("job")["state"], list(tokens(cluster))) == ("running", [Slot("job", "t", 0)])
