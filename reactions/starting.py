@@ -60,7 +60,7 @@ class Starter:
         }
 
     def _with_code(self, slots: dict[Slot, Duty]) -> dict[Slot, Duty]:
-        return {slot: duty for slot, duty in slots.items() if not self._draft.codes.waits_for(duty.spec.code)}
+        return {slot: duty for slot, duty in slots.items() if not self._draft.codes.awaits(duty.spec.code)}
 
     def _with_items(self, slots: dict[Slot, Duty]) -> dict[Slot, Duty]:
         """Leaves out the slots of arrays that have no item to give."""

@@ -58,7 +58,7 @@ def _awaits_new_code(draft: WorkDraft, run: Run, duty: Duty | None) -> bool:
         duty is not None
         and duty.spec.code != run.code
         and duty.uses() == run.uses
-        and draft.codes.waits_for(duty.spec.code)
+        and draft.codes.awaits(duty.spec.code)
     )
 
 

@@ -22,7 +22,7 @@ from google.protobuf import descriptor_pb2, message_factory
 from ..client.client import Client, connect
 from ..client.endpoints import endpoints_of, follow_endpoints
 from ..client.errors import CommandRejected, NeedsArchive, UnknownJob
-from ..client.files.parse import parse_json
+from ..client.files.json_syntax import parse_json
 from ..client.files.specs import read_job
 from ..client.follower import Follower
 from ..client.history.moment import Moment, Past
