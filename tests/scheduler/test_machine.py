@@ -20,6 +20,7 @@ from peerfold.strategies import Feature, queue_trees, reservations
 from support.machine import Machine, with_half_the_examples
 from support.model import Model, can_seat
 from support.priorities import check_hold, check_victims
+from support.scenario import task
 
 
 def says_what_it_lacks(reason):
@@ -222,6 +223,19 @@ def counts_of(seats):
 
 class AgainstTheModelWithoutTags(AgainstTheModel):
     features = frozenset()
+
+
+def test_under_percentages_a_job_that_a_loss_left_too_large_for_the_cluster_comes_back():
+    machine = AgainstTheModelWithoutTags()
+    machine.send({"command": "configure", "job_scheduler": "percentage"})
+    machine.send({"command": "join", "node": "n0", "peers": 5})
+    machine.send({"command": "join", "node": "n1", "peers": 9})
+    for name, priority, fewest in ("large", 0, 7), ("small", -1, 3):
+        job = {"id": name, "priority": priority, "percentage": 10, "tasks": [task(min_peers=fewest)]}
+        machine.send({"command": "submit", "job": job})
+    machine.send({"command": "leave", "node": "n1"})
+    machine.send({"command": "join", "node": "n1", "peers": 2})
+    assert machine.model.running == ["large"]
 
 
 class OneQueueAgainstTheModel(AgainstTheModel):

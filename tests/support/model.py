@@ -76,7 +76,10 @@ class _Allocation:
 
     def run(self, after_loss):
         greedy, running = self.model.policy == "greedy", [self.model.jobs[name] for name in self.model.running]
-        self.readmit(self.eligible(running), extras_first=greedy and after_loss)
+        eligible = self.eligible(running)
+        if after_loss:  # under percentages, a job that no longer fits the cluster at all is not even eligible
+            self.stopped |= {*running} - {*eligible}
+        self.readmit(eligible, extras_first=greedy and after_loss)
         waiting = sorted((job for job in self.model.jobs.values() if job not in self.counts), key=lambda j: -j.priority)
         for job in self.eligible([*self.counts, *waiting]):
             if greedy:
