@@ -14,16 +14,14 @@ from typer.core import TyperGroup
 
 from ..errors import Error
 from ..log.protocol import OutcomeUnknown
+from .other_schedulers import advice_on
 from .show.terminal import complain, log_to_stderr
 
-_LOOKING = "Looking, now or --at any moment"
 _SECTIONS = {
-    "Start": {"demo": "cluster", "init": "cluster", "node": "node"},
-    "Jobs": {
-        "submit": "jobs",
-        "plan": "jobs",
+    "Start with these": {"init": "cluster", "node": "node", "submit": "jobs", "status": "status", "logs": "output"},
+    "Run and change jobs": {
         "run": "run",
-        "logs": "output",
+        "plan": "jobs",
         "scale": "jobs",
         "restart": "jobs",
         "promote": "jobs",
@@ -31,42 +29,39 @@ _SECTIONS = {
         "retry": "jobs",
         "kill": "killing",
     },
-    "Nodes": dict.fromkeys(["cordon", "uncordon", "drain", "hold", "rebalance"], "maintenance"),
-    "Sharing": dict.fromkeys(["configure", "reserve", "unreserve"], "sharing"),
-    _LOOKING: {
-        "status": "status",
+    "Look at jobs": {
+        "jobs": "accounting",
+        "explain": "audit",
         "endpoints": "services",
         "inspect": "services",
         "history": "services",
+    },
+    "Maintain nodes": {
         "nodes": "status",
+        **dict.fromkeys(["cordon", "uncordon", "drain", "hold", "rebalance"], "maintenance"),
+    },
+    "Share the cluster": {
+        "configure": "sharing",
         "queues": "status",
+        "usage": "accounting",
+        "reserve": "sharing",
+        "unreserve": "sharing",
         "reservations": "status",
-        "explain": "audit",
-        "who": "audit",
     },
-    "Accounting": {"jobs": "accounting", "usage": "accounting"},
-    "History": {
-        "why": "audit",
-        "events": "audit",
-        "diff": "audit",
-        "replay": "history",
+    "Ask about the past": {
+        **dict.fromkeys(["who", "why", "events", "diff"], "audit"),
         "what-if": "what_if",
-        "verify": "history",
-        "export": "history",
+        **dict.fromkeys(["replay", "verify", "export"], "history"),
     },
-    "Upkeep": {
-        "serve": "servers",
-        "grpc": "servers",
-        "doctor": "cluster",
-        "trim": "cluster",
-        "index": "cluster",
-        "upgrade": "cluster",
-        "sim": "simulation",
+    "Look after the log": {
+        **dict.fromkeys(["doctor", "trim", "index", "upgrade"], "cluster"),
+        **dict.fromkeys(["recover", "report-crash"], "recovery"),
     },
-    "After a failure": {"recover": "recovery", "report-crash": "recovery"},
+    "Servers and demos": {"serve": "servers", "grpc": "servers", "demo": "cluster", "sim": "simulation"},
 }
 """Each command, with the module in `commands/` that has its function."""
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+_MOSTLY_IMPORTS = "status", "endpoints", "inspect", "history", "nodes", "queues", "reservations", "explain", "who"
 
 
 class _InSections(TyperGroup):
@@ -96,7 +91,8 @@ def build_app(commands: Iterable[str] = _MODULES) -> typer.Typer:
         cls=_InSections,
         callback=_options,
         help="A masterless cluster scheduler: every node folds one log into the same allocation.",
-        epilog="Exit status: 0 done, 1 rejected or failed, 2 a mistake of usage, 3 outcome unknown.",
+        epilog="`peerfold COMMAND --help` has a command's options. The exit status is 0 for done, 1 for rejected or "
+        "failed, 2 for a mistake of usage, and 3 if the outcome is unknown.",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
@@ -112,7 +108,10 @@ def build_app(commands: Iterable[str] = _MODULES) -> typer.Typer:
 
 def main() -> None:
     command = sys.argv[1] if sys.argv[1:] else ""
-    if command in _SECTIONS[_LOOKING]:
+    if advice := advice_on(sys.argv[1:]):
+        complain(advice)
+        sys.exit(2)
+    if command in _MOSTLY_IMPORTS:
         _start_quickly()
     atexit.register(gc.freeze)  # or Python's last collection takes a sixth of a short command's time
     try:

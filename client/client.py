@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -118,9 +119,10 @@ class Client:
         command = _command(commands.Kill, job=job)
         return self._on_job(command.job, command, dry_run)
 
-    def retry(self, job: str, *, dry_run: bool = False) -> Table:
-        """Submit an ended array job again, with `only_items` set to those that have not succeeded."""
-        return self.submit(job_to_retry(self.replica(), job), if_version=0, dry_run=dry_run)
+    def retry(self, job: str, *, code: Address | None = None, dry_run: bool = False) -> Table:
+        """Submit a job that has ended again, less the items that have succeeded. `code` is a folder with new code."""
+        new_code = {} if code is None else {"code": os.fspath(code)}
+        return self.submit(job_to_retry(self.replica(), job) | new_code, if_version=0, dry_run=dry_run)
 
     def wait(self, job: str, timeout: float | None = None) -> Table:
         """Wait for a job to end. Raises `TimeoutError`, as all waits do."""
@@ -139,7 +141,8 @@ class Client:
             unready = found["unavailable"] and f"{found['unavailable']} of its slots are not ready"
             unplaced = found["unplaced"] and f"{len(found['unplaced'])} have no peer"
             why = "; ".join(filter(None, [found["reason"] or unready, unplaced, crash_note(job, found["crashing"])]))
-            raise TimeoutError(f"job {job} is still {found['state']} after {timeout:g} s" + (f": {why}" if why else ""))
+            state = "not ready" if condition is _is_settled and found["state"] == "running" else found["state"]
+            raise TimeoutError(f"job {job} is still {state} after {timeout:g} s" + (f": {why}" if why else ""))
         return found
 
     def slots(self, job: str) -> Table:

@@ -20,6 +20,8 @@ from .outlook import next_run
 
 def find_job(replica: Replica, job: str) -> Job:
     if (found := replica.jobs.get(job)) is None:
+        if job in replica.schedule.fleet.rows:
+            raise UnknownJob(f"there is no job {job}, but a node; `peerfold events --node {job}` has its history")
         raise UnknownJob(f"there is no job {job}" + (f"; {suggestion(job, replica.jobs)}" if replica.jobs else ""))
     return found
 
@@ -47,6 +49,13 @@ def find_task(job: Job, task: str) -> TaskSpec:
     if task not in tasks:
         raise Invalid(f"job {job.spec.id} has no task {task}; {suggestion(task, tasks)}")
     return tasks[task]
+
+
+def only_task(replica: Replica, job: str) -> str:
+    names = [task.name for task in find_job(replica, job).spec.tasks]
+    if len(names) > 1:
+        raise Invalid(f"job {job} has {len(names)} tasks; name one, as in {job}/{names[0]}")
+    return names[0]
 
 
 def about_slots(replica: Replica, job: str, time_at: TimeAt | None = None) -> dict[str, Any]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import signal
 import time
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
@@ -22,18 +24,56 @@ if TYPE_CHECKING:
     from ...replica.slot import Slot
     from ...replica.state import Replica
 
+_ENDING_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 _TIMED_OUT = 124
 """The status with which the `timeout` command exits. A lower one is more likely to be the command's own."""
 
 
+@contextmanager
+def killing_if_interrupted(client: Client, spec: JobSpec, after: int, limit: float | None) -> Generator[None]:
+    """Kill the job that is submitted inside, after that offset, on a signal, a timeout or a closed pipe."""
+    from ...client.errors import CommandRejected
+    from ...scheduler.model.quantities import format_duration
+
+    name = spec.id
+    _interrupt_once()
+    try:
+        yield
+    except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
+        job = client.replica().jobs.get(name)
+        if job is None or job.number <= after or job.revisions[0].spec.tasks != spec.tasks:
+            raise  # the submit has not landed
+        with suppress(CommandRejected):
+            client.kill(name)
+        last_words = f"; `peerfold logs {name}` has what it prints as it stops" if job.spec.shares_output else ""
+        hint = f"; {_retry_hint(name)}" if spec.arrays else last_words
+        if isinstance(error, TimeoutError) and limit is not None:
+            complain(f"{name} had not ended after {format_duration(round(limit * 1000))}, and has been killed{hint}")
+            raise typer.Exit(_TIMED_OUT) from None
+        complain(f"{name} has been killed{hint}")
+        raise
+
+
+def _interrupt_once() -> None:
+    """The first signal raises `KeyboardInterrupt`. A later one would interrupt the kill, and `timeout` sends two."""
+
+    def interrupt(_number: int, _frame: object) -> None:
+        for number in _ENDING_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in _ENDING_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
+
+
 def attend(client: Client, connection: Connection, spec: JobSpec, since: float, limit: float | None) -> None:
-    """Follow a job of one task, submitted at the time `since`, to its end. Kill it after `limit` seconds."""
-    from ...client.errors import CommandRejected, NoOutput
+    """Follow a job of one task, submitted at the time `since`, to its end or for `limit` seconds."""
+    from ...client.errors import NoOutput
     from ...client.output import from_store
     from ...client.output.request import Request
     from ...log.protocol import OutcomeUnknown, Unavailable
     from ...replica.slot import Slot
-    from ...scheduler.model.quantities import format_duration
 
     name, [task], is_shared = spec.id, spec.tasks, spec.shares_output
     deadline = math.inf if limit is None else time.monotonic() + limit
@@ -49,16 +89,6 @@ def attend(client: Client, connection: Connection, spec: JobSpec, since: float, 
         job = client.wait(name, _seconds_left(deadline))
     except Unavailable as error:
         raise OutcomeUnknown(f"{name} goes on unattended, and `peerfold status {name}` tells how ({error})") from None
-    except (KeyboardInterrupt, TimeoutError, BrokenPipeError) as error:
-        with suppress(CommandRejected):
-            client.kill(name)
-        last_words = f"; `peerfold logs {name}` has what it prints as it stops" if is_shared else ""
-        hint = f"; {_retry_hint(name)}" if task.items else last_words
-        if isinstance(error, TimeoutError) and limit is not None:
-            complain(f"{name} had not ended after {format_duration(round(limit * 1000))}, and has been killed{hint}")
-            raise typer.Exit(_TIMED_OUT) from None
-        complain(f"{name} has been killed{hint}")
-        raise
     if job["state"] != "completed":
         fail = _fail_with_items if task.items else _fail_with_status
         fail(job)

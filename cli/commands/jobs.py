@@ -21,8 +21,8 @@ from ..options import (
     seconds,
 )
 from ..sending import Table, Wait, answer, connect, has_state, print_plan, tell_of_code
-from ..show.terminal import print_json, say
-from ..show.warnings import warn_of_job
+from ..show.terminal import complain, print_json, say
+from ..show.warnings import warn_of_job, warn_of_remapping
 
 if TYPE_CHECKING:
     from ...client.client import Client
@@ -73,6 +73,7 @@ def submit(
         tell_of_code(submission, dry_run=dry_run)
         found = client.submit(submission, if_version=if_version, dry_run=dry_run)
         warn_of_job(replica, spec)
+        warn_of_remapping(replica, client.replica(), spec.id)
         if earlier is None or earlier.state.has_ended:
             tell = report
         else:
@@ -141,7 +142,9 @@ def _until_ready(client: Client, job: str, before: Table, limit: float | None) -
 
 
 def scale(
-    task: Annotated[str, typer.Argument(metavar="JOB/TASK", help="The task, as in crawl/fetch.")],
+    target: Annotated[
+        str, typer.Argument(metavar="JOB[/TASK]", help="The task, as in crawl/fetch, or a job that has only one.")
+    ],
     peers: Annotated[int, typer.Argument(min=1, metavar="PEERS", help="The task's new, fixed number of slots.")],
     log: LogOption,
     wait_ready: WaitReadyOption = False,
@@ -152,9 +155,14 @@ def scale(
     as_json: JsonOption = False,
 ) -> None:
     """Change how many slots a task has."""
-    (job, task), limit = parse_task(task), seconds(timeout, "--wait-ready", wait_ready)
+    from ...client.lookup import only_task
+
+    job, task = parse_task(target) if "/" in target else (target, None)
+    limit = seconds(timeout, "--wait-ready", wait_ready)
     with connect(log, reason) as client:
-        found = client.scale(job, task, peers, if_version=if_version, dry_run=dry_run)
+        before = client.replica()
+        found = client.scale(job, task or only_task(before, job), peers, if_version=if_version, dry_run=dry_run)
+        warn_of_remapping(before, client.replica(), job)
         wait = _until_ready(client, job, found, limit) if wait_ready else None
         answer(found, _revised("scaled"), as_json, dry_run, wait)
 
@@ -201,16 +209,29 @@ def promote(
 def retry(
     job: JobArgument,
     log: LogOption,
+    code: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Send this folder in place of the code that the job had.")
+    ] = None,
     wait: WaitOption = False,
     timeout: TimeoutOption = None,
     reason: ReasonOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Submit an ended array again, with only the items that have not succeeded."""
+    """Run a job again that has failed or was killed.
+
+    Of an array, only the items that have not succeeded are run.
+    """
+    from ...client.retrying import failed_with
+
     limit = seconds(timeout, "--wait", wait)
     with connect(log, reason) as client:
-        found = client.retry(job, dry_run=dry_run)
+        before = client.replica()
+        found = client.retry(job, code=code, dry_run=dry_run)
+        if code is None and before.jobs[job].spec.code:
+            complain(f"{job} runs the code that it had before; --code DIR would send a new version")
+        for other in failed_with(before, job):
+            complain(f"{other} depends on {job} and has failed too; `peerfold retry {other}` has it wait again")
         answer(found, report, as_json, dry_run, _until_ended(client, job, limit) if wait else None)
 
 

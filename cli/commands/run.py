@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import signal
+import sys
 import time
 import uuid
 from contextlib import closing
@@ -57,7 +57,10 @@ def run(
     tag: Annotated[list[str] | None, _text("TAG", "A tag that its node must have. Repeatable.")] = None,
     node: Annotated[str | None, _text("NODE", "Run it on this node.")] = None,
     placement: Annotated[str | None, _text("STRATEGY", "How to choose nodes, such as spread or tightly-pack.")] = None,
-    queue: Annotated[str | None, _text("QUEUE", "The queue to submit it to. By default root.default.")] = None,
+    queue: Annotated[
+        str | None,
+        typer.Option(envvar="PEERFOLD_QUEUE", metavar="QUEUE", help="The queue to submit it to, or else root.default."),
+    ] = None,
     priority: Annotated[
         int | None, typer.Option(metavar="N", help="A job of higher priority starts first. By default 0.")
     ] = None,
@@ -84,9 +87,10 @@ def run(
 
     from ...client.client import Client
     from ...client.connection import Connection
+    from ...client.notes import start_note
     from ...log.address import open_log
     from ...replica.language.job_spec import OutputMode
-    from .attending import attend
+    from .attending import attend, killing_if_interrupted
 
     if detach and timeout is not None:
         raise typer.BadParameter("it can't be given with --detach; use --time-limit", param_hint="--timeout")
@@ -121,9 +125,6 @@ def run(
         "output": output,
     }
     submission = _checked(job, log)
-    for number in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
     with closing(open_log(log)) as opened:
         client, since = Client(connection := Connection(opened), reason), time.time()
         before = client.replica()
@@ -131,14 +132,18 @@ def run(
             # Whoever sends code is likely to be on another machine.
             submission = submission._replace(spec=evolve(submission.spec, output=OutputMode.SHARED))
         tell_of_code(submission, dry_run=False)
-        found = client.submit(submission, if_version=0)
-        warn_of_job(before, submission.spec)
-        if found["state"] == "waiting":
-            complain(f"{name} is waiting: {found['reason']}")
-        if detach and found["state"] != "failed":
-            say(name)
-            return
-        attend(client, connection, client.replica().jobs[name].spec, since, limit)
+        with killing_if_interrupted(client, submission.spec, before.offset, limit):
+            found = client.submit(submission, if_version=0)
+            warn_of_job(before, submission.spec)
+            if found["state"] == "waiting":
+                estimate = start_note(client.slots(name))
+                complain(f"{name} is waiting{estimate and f', {estimate}'}: {found['reason']}")
+            elif sys.stderr.isatty() and not detach:
+                complain(f"submitted as {name}")
+            if detach and found["state"] != "failed":
+                say(name)
+                return
+            attend(client, connection, client.replica().jobs[name].spec, since, limit)
 
 
 def _checked(job: Table, log: str) -> Submission:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ...client.history.moment import Past
     from ...replica.state import Replica
 
+_MISSING_NODES_SHOWN = 5
+
 
 def status(
     log: SourceOption,
@@ -31,6 +33,22 @@ def status(
             print_json(replica.to_dict())
         else:
             _show_cluster(past, replica, now)
+        if not as_json and any(_misses_a_node(replica, name) for name in ([job] if job else replica.schedule.jobs)):
+            _show_missing_nodes(past, replica)
+
+
+def _misses_a_node(replica: "Replica", name: str) -> bool:
+    """Whether a lost node may be why the job lacks workers. Only then is the history worth reading."""
+    job = replica.jobs[name]
+    return (job.waits_for_room and bool(job.last_runs)) or any(job.unplaced(replica.schedule))
+
+
+def _show_missing_nodes(past: "Past", replica: "Replica") -> None:
+    from ...client.history.losses import missing_nodes
+    from ...scheduler.model.quantities import to_the_second
+
+    for node, how, event in missing_nodes(past, replica)[:_MISSING_NODES_SHOWN]:
+        say(f"node {node} {how} at {to_the_second(event.time)}, and has not come back")
 
 
 def _show_cluster(past: "Past", replica: "Replica", now: int | None) -> None:

@@ -28,13 +28,19 @@ def print_slots(slots: list[Table]) -> None:
             each["revision"],
             _ports(each),
             each["crashes"],
-            each["ending"] or "-",
+            _last_exit(each),
         ]
         for each in slots
     ]
     if rows:
         headings = ["STATE", "NODE", "TOKEN", "REVISION", "PORTS", "RESTARTS", "LAST EXIT"]
         print_table(["SLOT", *["ITEM"] * has_items, *headings], rows)
+
+
+def _last_exit(slot: Table) -> str:
+    """An update begins the count of crashes afresh, and a ready worker's row then leaves out the old code's last."""
+    is_of_old_code = slot["ready"] and not slot["crashes"]
+    return "-" if is_of_old_code else slot["ending"] or "-"
 
 
 def print_endpoints(found: Table) -> None:

@@ -58,6 +58,7 @@ def print_efficiency(view: dict[str, Any]) -> None:
     rows = [
         [
             name,
+            node["state"],
             node["zone"] or "-",
             _peers(node),
             *percents(node["efficiency"], has_gpus="gpu" in node["resources"]),
@@ -67,7 +68,8 @@ def print_efficiency(view: dict[str, Any]) -> None:
     ]
     mean = percents(view["efficiency"], has_gpus=any("gpu" in node["resources"] for node in nodes.values()))
     print_table(
-        ["NODE", "ZONE", "PEERS", "CPU", "MEMORY", "GPU", "MAX", "REQUESTED"], [*rows, ["average", "", "", *mean, ""]]
+        ["NODE", "STATE", "ZONE", "PEERS", "CPU", "MEMORY", "GPU", "MAX", "REQUESTED"],
+        [*rows, ["average", "", "", "", *mean, ""]],
     )
 
 

@@ -5,6 +5,7 @@ They go to standard error, and each says what to change.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from ...replica.language.task_spec import TaskSpec
     from ...replica.state import Replica
     from ...scheduler.model.machine import Resources
+
+_NEARLY_A_PLACEHOLDER = re.compile(
+    r"(?<!\$)\{\{(slot|size|item|address|port\.[\w-]+)\}\}"  # without its dollar sign
+    r"|^\$\{?(PEERFOLD|NOMAD|SLURM|PORT)_\w+\}?$"  # a variable as a whole argument, though no shell reads that
+)
+_WRITTEN_RIGHT = "a placeholder as in ${{slot}} or ${{port.NAME}}"
 
 
 def warn_of_job(replica: Replica, spec: JobSpec) -> None:
@@ -29,6 +36,13 @@ def warn_of_job(replica: Replica, spec: JobSpec) -> None:
     if deployed is None or deployed.state.has_ended or deployed.spec.tasks != spec.tasks:
         _warn(surprise for task in spec.tasks for surprise in _surprises(task))
         _warn(_node_loss(replica, spec))
+
+
+def warn_of_remapping(before: Replica, after: Replica, job: str) -> None:
+    from ...client.dry_run.rehearsal import remaps
+
+    if job in before.schedule.jobs and job in after.jobs:
+        _warn(remaps(before, after, job))
 
 
 def warn_of_unoffered(replica: Replica, requests: Iterable[Resources]) -> None:
@@ -83,6 +97,9 @@ def _surprises(task: TaskSpec) -> Iterator[str]:
             f"task {task.name} will not wait for {', '.join(task.after)}, since all of a job's tasks run at once; "
             "to wait, make it a job of its own with depends_on"
         )
+    for text in *(task.command or ()), *dict(task.env).values():
+        if found := _NEARLY_A_PLACEHOLDER.search(text):
+            yield f"task {task.name} has {found[0]}, which is left as it is; write {_WRITTEN_RIGHT}"
     if "CUDA_VISIBLE_DEVICES" in dict(task.env):
         yield (
             f"task {task.name} sets CUDA_VISIBLE_DEVICES, which a node with GPUs overrides; "

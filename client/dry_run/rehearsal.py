@@ -145,7 +145,7 @@ def _updated(changes: list[Change]) -> list[str]:
 
 def _warnings(before: Replica, first: list[Change], after: Replica) -> Iterator[str]:
     for job in _updated(first):
-        yield from _remaps(before, after, job)
+        yield from remaps(before, after, job)
     for name in dict.fromkeys(change.job for change in first if isinstance(change, JobSubmitted | JobUpdated)):
         job = after.jobs[name]
         if job.state is JobState.FAILED:
@@ -165,7 +165,8 @@ def _move(move: Move) -> dict[str, Any]:
     return {"job": move.job, "task": move.task, "slot": move.slot, "node": move.node, "cause": move.cause.value}
 
 
-def _remaps(before: Replica, after: Replica, job: str) -> Iterator[str]:
+def remaps(before: Replica, after: Replica, job: str) -> Iterator[str]:
+    """A sentence for each task whose fixed size has changed."""
     old, new = before.jobs[job].spec, after.jobs[job].spec
     sizes = {task.name: task.low for task in old.tasks if task.low == task.high}
     for task in new.tasks:

@@ -54,7 +54,7 @@ def refusal(key: str, table: Fields, outer: Fields | None) -> Invalid:
 
 def _place_of(key: str, table: Fields, outer: Fields | None) -> str | None:
     if outer and nearly(key, outer.shapes):
-        return "one level up: in TOML, above the heading in brackets"
+        return "one level up (in TOML, above the heading in brackets)"
     for name, inner in table.shapes.items():
         if isinstance(inner, Items) and isinstance(inner.shape, Fields) and nearly(key, inner.shape.shapes):
             return f"in one of the {name}"

@@ -76,4 +76,6 @@ def _hint(text: str, complaint: str) -> str:
             return f"; line {number} has {what}"
         if re.match(r"\s*schedule: +[*@]", lines.get(number, "")):
             return "; put the schedule in quotes, since * and @ mean something else in YAML"
+        if re.search(r"[\[,] *[^\s\"',]*\$\{\{", lines.get(number, "")):
+            return "; put text that has a placeholder in quotes"
     return ""

@@ -32,6 +32,8 @@ _TIME_UNITS = {
     for word in words.split()
 }
 _TIME_PART = re.compile(r"\s*([0-9.]+)\s*([a-z]+)\s*")
+_CLOCK_TIME = re.compile(r"(?:([0-9]+)-)?([0-9]+):([0-5][0-9]):([0-5][0-9])")
+"""As in Slurm's 1-12:30:00. With only two parts it could be hours or minutes."""
 _SIZE = re.compile(r"([0-9.]+)\s*(?:([kmgtpe])(i?))?(b?)", re.IGNORECASE)
 _WHOLE = re.compile(r"([-+]?[0-9]{1,20}(?:_[0-9]{3})*)(?:\.0+)?")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?|-?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
@@ -152,6 +154,8 @@ def _duration(value: Any) -> Any:
     text = str(value).strip()
     if re.fullmatch(r"[0-9.]+\s*M", text):
         raise Invalid(f"{text} could be minutes or months: write it in m or in d")
+    if clock := _CLOCK_TIME.fullmatch(text):
+        return "{}d{}h{}m{}s".format(*clock.groups("0"))
     if text.lower() in ("0", "off"):
         return "0s" if text == "0" else "off"
     with suppress(KeyError):

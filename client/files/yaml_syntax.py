@@ -4,7 +4,7 @@ import re
 import warnings
 from typing import Any, cast
 
-from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode, YAMLError
+from ruamel.yaml import YAML, ScalarNode, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
@@ -13,6 +13,9 @@ from ...replica import limits
 from ...replica.language.schema import Invalid
 from .json_syntax import once_each
 from .words import Bare, is_null, stray_in
+
+Node = Any
+"""The parser's nodes have no type annotations."""
 
 _STANDARD = "tag:yaml.org,2002:"
 _UNQUOTED = "unquoted"
@@ -23,7 +26,7 @@ _MOST_VALUES = limits.ENTRY_BYTES
 class _NoGuessing(VersionedResolver):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         is_unquoted = kind is ScalarNode and implicit[0]
-        return Tag(suffix=_UNQUOTED) if is_unquoted else super().resolve(kind, value, implicit)
+        return Tag(suffix=_UNQUOTED) if is_unquoted else cast("Any", super()).resolve(kind, value, implicit)
 
 
 def parse_yaml(text: str) -> object:
@@ -35,14 +38,14 @@ def parse_yaml(text: str) -> object:
 
 
 def _compose(text: str) -> list[Node]:
-    parser = YAML(typ="safe", pure=True)
+    parser: Any = YAML(typ="safe", pure=True)
     parser.Resolver = _NoGuessing
     try:
         with warnings.catch_warnings(action="ignore"):  # of an anchor that is defined again, which YAML allows
             return list(parser.compose_all(text))
     except MarkedYAMLError as error:
-        mark = error.problem_mark
-        raise ValueError(f"{error.problem} at line {mark.line + 1}, column {mark.column + 1}") from None
+        problem, mark = cast("Any", error).problem, cast("Any", error).problem_mark
+        raise ValueError(f"{problem} at line {mark.line + 1}, column {mark.column + 1}") from None
     except (YAMLError, AssertionError) as error:  # it asserts that a %YAML directive has a version that it knows
         raise ValueError(" ".join(str(error).split())) from None
 
@@ -64,7 +67,7 @@ class _Expansion:
         else:
             self._begun.add(node)
             before = self._values
-            found = _scalar(node) if isinstance(node, ScalarNode) else self._collection(node)
+            found = _scalar(node) if node.id == "scalar" else self._collection(node)
             self._values += 1
             self._done[node] = found, self._values - before
         if self._values > _MOST_VALUES:
@@ -72,14 +75,14 @@ class _Expansion:
         return self._done[node][0]
 
     def _collection(self, node: Node) -> object:
-        if isinstance(node, SequenceNode) and _tag(node) == "seq":
+        if node.id == "sequence" and _tag(node) == "seq":
             return [self.plain(item) for item in node.value]
-        if isinstance(node, MappingNode) and _tag(node) == "map":
+        if node.id == "mapping" and _tag(node) == "map":
             return self._table(node)
         raise _unknown_tag(node)
 
-    def _table(self, node: MappingNode) -> dict[object, object]:
-        if not all(isinstance(key, ScalarNode) for key, _ in node.value):
+    def _table(self, node: Node) -> dict[object, object]:
+        if not all(key.id == "scalar" for key, _ in node.value):
             raise Invalid(f"a key near line {_line(node)} is a table or a list; put text with braces in quotes")
         table = once_each((self.plain(key), self.plain(value)) for key, value in node.value)
         if not any(isinstance(key, Bare) and key == "<<" for key in table):
@@ -92,7 +95,7 @@ class _Expansion:
         return table
 
 
-def _scalar(node: ScalarNode) -> object:
+def _scalar(node: Node) -> object:
     tag, word = _tag(node), cast("str", node.value)
     # YAML takes these characters for letters, so they would end up in the value, or move its key to another level.
     if node.style is None and (stray_in(word[:1]) or re.search(":\xa0|\xa0$", word)):

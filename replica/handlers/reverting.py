@@ -33,8 +33,10 @@ def rollback(update: Update, command: Rollback) -> None:
 
 def _before_last_update(job: Job) -> JobSpec:
     if (previous := job.deployment.previous) is None or previous == job.spec:
-        hint = "; `peerfold history` lists those that --to takes" if len(job.revisions) > 1 else ""
-        raise Rejected(f"job {job.spec.id} has no earlier revision to go back to{hint}")
+        if len(job.revisions) == 1:
+            raise Rejected(f"job {job.spec.id} has no earlier revision to go back to")
+        hint = "give --to with one of the revisions that `peerfold history` lists"
+        raise Rejected(f"job {job.spec.id} is as it was before its last update already; {hint}")
     return previous
 
 

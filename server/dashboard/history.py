@@ -1,21 +1,18 @@
 """What has happened up to a moment, from the index of history."""
 
 from itertools import islice
-from typing import TypeGuard
 
 from ...client.history import indexed
-from ...client.history.index.rows import may_pass, mentions, touches_a_job
+from ...client.history.index.rows import may_pass, touches_a_job
 from ...client.history.index.standing import standing_of
+from ...client.history.losses import Loss, is_lost_slot, losses_in
 from ...client.history.moment import Moment, Past
 from ...client.notes import natural
-from ...replica.changes import Change, NodeLeft
-from ...replica.event import Event
-from ...replica.language.commands import Evict, Leave
 from ...replica.slot import Slot
 from ...replica.state import Replica
 from ...replica.views.events import Filter, tell
 from ...scheduler.model.quantities import TIME_UNITS
-from ...scheduler.model.schedule import Cause, Move
+from ...scheduler.model.schedule import Move
 from .charts import Charts
 from .scene import Scene, Table
 
@@ -77,11 +74,9 @@ def _trimmed_within(past: Past, offsets: range) -> int | None:
 
 
 def losses(past: Past, scene: Scene) -> Table:
-    """The nodes that have gone in the last day, the latest first. One that left in order with no workers is no loss."""
+    """The nodes that have gone in the last day, the latest first."""
     offsets = _offsets_of_last(past, scene, _LOSS_SHOWN_FOR)
-    backwards = indexed.read_back(past, offsets, mentions(Evict.name, Leave.name, Cause.NODE_LOST.value))
-    lost = (_loss(scene, event, *each) for event, _ in backwards for each in _lost_in(event).items())
-    found = list(islice(lost, _LOSSES_SHOWN + 1))
+    found = [_described(scene, loss) for loss in islice(losses_in(past, offsets), _LOSSES_SHOWN + 1)]
     return {
         "losses": found[:_LOSSES_SHOWN],
         "has_more": len(found) > _LOSSES_SHOWN,
@@ -89,24 +84,10 @@ def losses(past: Past, scene: Scene) -> Table:
     }
 
 
-def _is_loss(change: Change) -> TypeGuard[Move]:
-    return isinstance(change, Move) and not change.started and change.cause is Cause.NODE_LOST
-
-
-def _lost_in(event: Event) -> dict[str, str]:
-    """Each node, with how it went."""
-    lost = {move.node: "did not return from its hold" for move in filter(_is_loss, event.changes)}
-    for change in event.changes:
-        if isinstance(change, NodeLeft) and (change.evicted or event.reports_crash):
-            lost[change.node] = "was evicted" if change.evicted else "crashed"
-        elif isinstance(change, NodeLeft) and change.node in lost:
-            lost[change.node] = "left"
-    return lost
-
-
-def _loss(scene: Scene, event: Event, node: str, how: str) -> Table:
+def _described(scene: Scene, loss: Loss) -> Table:
+    node, how, event = loss
     went_to = {_slot_of(each): each.node for each in event.changes if isinstance(each, Move) and each.started}
-    lost = [_slot_of(move) for move in filter(_is_loss, event.changes) if move.node == node]
+    lost = [_slot_of(move) for move in filter(is_lost_slot, event.changes) if move.node == node]
     return {
         "node": node,
         "offset": event.offset,

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import subprocess
 import sys
 
 import pytest
@@ -11,6 +12,7 @@ import peerfold
 from peerfold.cli.show.progress import ProgressLine
 from peerfold.replica import limits
 
+from support.cluster import PEERFOLD, wait_until
 from support.histories import HOUR, MIDNIGHT, at, hour, submit, written
 from support.in_process import shown, typed
 from support.scenario import task
@@ -99,6 +101,35 @@ def test_run_asks_nothing_new_of_rules_1_unless_it_is_told_to(tmp_path):
     assert "run `peerfold upgrade` first" in typed("run", "--log", path, "--items", 2, "--", "true", status=1).stderr
 
 
+def test_a_retry_takes_new_code_and_names_the_jobs_that_failed_with_the_array(log, tmp_path):
+    log.join("n1")
+    (folder := tmp_path / "project").mkdir()
+    (script := folder / "try.sh").write_text("exit $PEERFOLD_ITEM")
+    typed("run", "--id", "sweep", "--items", 2, "--code", folder, "--", "sh", "try.sh", status=1)
+    typed("run", "--id", "report", "--depends-on", "sweep", "--", "true", status=1)
+    script.write_text("exit 0")
+    notes = typed("retry", "sweep", "--wait", status=1).stderr
+    assert "sweep runs the code that it had before" in notes and "`peerfold retry report` has it wait" in notes
+    assert "the code that it had" not in typed("retry", "sweep", "--code", folder, "--wait").stderr
+    assert "report completed" in typed("retry", "report", "--wait").stdout
+
+
+def test_run_goes_to_the_queue_in_the_environment(log, monkeypatch):
+    log.client.configure({"queues": [{"name": "root.vision"}]})
+    monkeypatch.setenv("PEERFOLD_QUEUE", "vision")
+    typed("run", "--id", "mine", "--detach", "--", "true")
+    assert log.client.status()["jobs"]["mine"]["queue"] == "root.vision"
+
+
+def test_run_kills_its_job_however_many_signals_follow_the_first(log):
+    command = [*PEERFOLD, "run", "--id", "impatient", "--", "true"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert "is waiting" in process.stderr.readline()
+        wait_until(lambda: process.terminate() or process.poll() is not None, "it has exited")
+        assert "impatient has been killed" in process.stderr.read()
+    assert log.client.status()["jobs"]["impatient"]["state"] == "killed"
+
+
 def test_a_retry_leaves_out_finished_arrays_and_the_dependencies_that_were_met(log):
     client, slot = log.client, {"job": "job", "task": "done", "slot": 0}
     log.append({"command": "join", "node": "n1", "peers": 3})
@@ -108,7 +139,7 @@ def test_a_retry_leaves_out_finished_arrays_and_the_dependencies_that_were_met(l
     token = log.append({"command": "complete", "job": "before"}, {"command": "claim", "node": "n1", "slots": [slot]})
     log.append({"command": "release", "node": "n1", "slots": [slot | {"token": token, "exit": 0}]})
     client.submit({"id": "nightly", "schedule": "@daily", "tasks": [task(items=2)]})
-    for name, words in {"job": "still running", "before": "has no items", "nightly": "is a schedule"}.items():
+    for name, words in {"job": "still running", "before": "has completed", "nightly": "is a schedule"}.items():
         assert words in typed("retry", name, status=1).stderr
     client.kill("job")
     client.retry("job")

@@ -116,6 +116,8 @@ def sent(command, folder, table):
         ([task("a", peers=1), task(peers=1, after=["a"])], "task t will not wait for a"),
         ([task(peers=1, env={"CUDA_VISIBLE_DEVICES": "0"})], "which a node with GPUs overrides"),
         ([task(peers=3)], "would stop all of web; to keep the other slots running, set min_available in task t"),
+        ([task(peers=1, env={"SHARD": "{{slot}}"})], "task t has {{slot}}, which is left as it is; write a placeh"),
+        ([task(peers=1, command=["serve", "${PORT_http}"])], "task t has ${PORT_http}, which is left as it is"),
     ],
 )
 def test_a_surprise_is_pointed_out_until_the_job_is_deployed(log, tmp_path, tasks, words):
@@ -160,3 +162,29 @@ def test_under_rules_1_min_available_is_advised_with_the_upgrade(tmp_path, monke
         opened.append([pack({"command": "join", "node": name, "peers": 2, "process": name}) for name in ("n1", "n2")])
     said = sent("plan", tmp_path, {"id": "web", "tasks": [task(peers=3)]})
     assert "run `peerfold upgrade` and set min_available" in said
+
+
+def test_scaling_needs_no_task_if_there_is_only_one_and_warns_that_keys_remap(log, tmp_path):
+    sent("submit", tmp_path, {"id": "web", "tasks": [task(peers=1)]})
+    assert "warning: web/t goes from 1 to 2 slots, so keys" in typed("scale", "web", 2).stderr
+    sent("submit", tmp_path, {"id": "two", "tasks": [task("a", peers=1), task("b", peers=1)]})
+    assert "job two has 2 tasks; name one, as in two/a" in typed("scale", "two", 2, status=1).stderr
+
+
+def test_a_node_given_as_a_job_leads_to_its_events(log):
+    assert "`peerfold events --node n1` has its history" in typed("status", "n1", status=1).stderr
+
+
+@pytest.mark.parametrize("job", [[], ["web"]], ids=str)
+def test_a_lost_node_is_named_while_a_job_lacks_its_room(tmp_path, job):
+    n1, n2 = (at(0, "join", node=name, peers=1) for name in ("n1", "n2"))
+    log = [at(0, "configure", rules=2), n1, n2, submit(0, "ann", "web", peers=2, min_available=1)]
+    log.append(at(0, "leave", node="n2", id="crash-1"))
+    assert status(tmp_path, log, *job).endswith("node n2 crashed at 2023-11-15T00:00:00Z, and has not come back\n")
+    assert "n2 crashed" not in status(tmp_path, [*log, n2], *job)
+
+
+def test_the_last_exit_of_old_code_is_left_out_once_the_new_is_ready(tmp_path):
+    update = submit(0, "ann", "web", peers=2, env={"VERSION": "2"})
+    assert "exited with status 1" in status(tmp_path, ready_again(crashes(1)), "web")
+    assert "exited with status 1" not in status(tmp_path, ready_again([*crashes(1), update]), "web")

@@ -4,10 +4,15 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 import peerfold
+from peerfold.cli import other_schedulers
+from peerfold.cli.main import build_app
 from peerfold.cli.show.grid import print_table
 from peerfold.replica.language.commands import Kill, Restart
+
+from support.cluster import cli
 
 LISTING_IMPORTS = """
 import atexit, sys
@@ -52,3 +57,21 @@ def test_a_long_word_in_the_last_column_does_not_push_it_off_the_terminal(capsys
     monkeypatch.setenv("NO_COLOR", "1")
     print_table(["JOB", "STATE", "REASON"], [["a", "scheduled", "due at 2026-03-19T00:00:00Z"]])
     assert capsys.readouterr().out.splitlines()[2:] == ["  reason: due at", "  2026-03-19T00:00:00Z"]
+
+
+def test_the_help_begins_with_the_five_commands_that_a_newcomer_needs():
+    first_section = cli("--help").stdout.partition("Start with these:\n")[2].partition("\n\n")[0]
+    assert [line.split()[0] for line in first_section.splitlines()] == ["init", "node", "submit", "status", "logs"]
+
+
+def test_each_word_of_another_scheduler_leads_to_a_command_or_an_option_that_exists():
+    commands = typer.main.get_command(build_app()).commands
+    options = {name: {flag for each in command.params for flag in each.opts} for name, command in commands.items()}
+    for ours, theirs in other_schedulers._COMMANDS.items():
+        name, *rest = ours.split()
+        assert set(rest[:1]) <= options[name] and not commands.keys() & set(theirs)
+    for ours, theirs in other_schedulers._OPTIONS_OF_RUN.items():
+        assert ours.split()[0] in options["run"] and not options["run"] & set(theirs)
+    assert cli("scancel", "7", status=2).stderr == "peerfold: there is no command scancel; use `peerfold kill`\n"
+    assert "use --resource gpu=N" in cli("run", "--gres=gpu:1", "--", "true", status=2).stderr
+    assert other_schedulers.advice_on(["run", "--", "train", "--gpus", "2"]) is None
