@@ -28,7 +28,7 @@ _EXTRA_BROKERS = "three_brokers", "managed_broker", "oldest_broker"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rewrite", action="store_true", help="write what happens now into the scenario files")
+    parser.addoption("--rewrite", action="store_true", help="write what happens now into the scenarios and guides")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,14 +1,8 @@
 """Every example in the README, the manual and the examples' own pages is run, or else read as the product reads it."""
 
 import json
-import os
 import re
-import shutil
-import signal
-import subprocess
-import sys
 import tomllib
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +11,7 @@ import typer
 
 import peerfold
 from peerfold.cli.main import build_app
-from peerfold.client.files.specs import read_reservation, read_settings
+from peerfold.client.files.specs import read_job, read_reservation, read_settings
 from peerfold.client.submission import read_submission
 from peerfold.log.kafka_settings import security_settings
 from peerfold.replica import rules
@@ -28,10 +22,10 @@ from peerfold.replica.language.task_spec import TaskSpec
 from support.cluster import wait_until
 from support.scenario import Scenario, task
 from support.scenario_files import transcript
+from support.shell import in_a_shell
 
 ROOT = Path(__file__).parents[2]
 PAGES = [str(path.relative_to(ROOT)) for where in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(where)]
-UNTIL_ALL_HAVE_JOINED = "until [ $(peerfold status | grep -c ' ready ') = $(jobs -p | wc -l) ]; do :; done"
 COMMANDS = typer.main.get_command(build_app()).commands
 
 
@@ -48,49 +42,20 @@ def each_block(language):
     return pytest.mark.parametrize("block", found.values(), ids=found)
 
 
-def in_a_shell(script, folder, **variables):
-    """In a copy of the examples, which is also its home. Returns what it has printed."""
-    # Nodes start faster than a person types, and slower than a script runs.
-    script = script.replace("& done\n", f"& done\n{UNTIL_ALL_HAVE_JOINED}\n")
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    (folder / ".venv").symlink_to(sys.prefix)
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = os.environ | {"HOME": str(folder), "PATH": path, "no_proxy": "*"} | variables
-    printed, trace = folder / "printed", folder / "trace"
-    with printed.open("w") as output, trace.open("w") as errors:
-        shell = subprocess.Popen(
-            ["bash", "-exc", script], cwd=folder, env=env, stdout=output, stderr=errors, start_new_session=True
-        )
-
-    def goes_on_from(traced):
-        return lambda: shell.poll() is not None or trace.read_text() != traced
-
-    # Each command has its own time, so that a long script on a busy machine is not taken for one that hangs.
-    try:
-        while shell.poll() is None:
-            traced = trace.read_text()
-            wait_until(goes_on_from(traced), f"the shell goes on from:\n{traced[-600:]}", timeout=90)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)
-        for path in printed, trace, *sorted(folder.glob("*.out")):
-            print(f"--- {path.name}\n{path.read_text()[-4000:]}")
-    assert shell.returncode == 0, trace.read_text()[-600:]
-    return printed.read_text()
-
-
 def test_no_example_is_left_out_of_these_tests():
     counts = {
         (page, language): len(found)
         for page in PAGES
         for language in set(re.findall(r"^```(\w+)", text(page), re.MULTILINE)) - {"toml", "json"}
+        if not page.startswith("docs/guide-")  # test_guides.py follows those
         if (found := blocks(page, language))
     }
     assert counts == {
         ("README.md", "sh"): 2,
         ("docs/architecture.md", "scenario"): 1,
         ("docs/architecture.md", "text"): 1,  # a diagram
-        ("docs/deploying.md", "sh"): 1,
+        ("docs/commands.md", "sh"): 1,
+        ("docs/jobs.md", "yaml"): 1,
         ("docs/code.md", "sh"): 1,
         ("docs/embedding.md", "python"): 2,
         ("docs/kafka.md", "sh"): 1,
@@ -132,7 +97,7 @@ def test_an_example_works_as_its_page_says(tmp_path, example, result):
 
 @pytest.mark.slow
 def test_a_first_cluster_on_kafka_a_node_with_resources_and_a_one_off_command(broker, tmp_path):
-    [first], [node], [once] = (blocks(f"docs/{page}.md", "sh") for page in ("kafka", "resources", "deploying"))
+    [first], [node], [once] = (blocks(f"docs/{page}.md", "sh") for page in ("kafka", "resources", "commands"))
     shown = "os.environ.get('CUDA_VISIBLE_DEVICES') or 'PEERFOLD_CODE' in os.environ"
     (tmp_path / "train.py").write_text(f"import os, sys; print(sys.argv[1:], {shown})")
     script = f"{first.replace('kafka://127.0.0.1:9092/crawl', broker.new_address())}{node.strip()} &\n{once}"
@@ -175,6 +140,12 @@ def test_a_file_that_is_shown_can_be_read(block, tmp_path, monkeypatch):
     readers = {"tasks": partial(read_submission, log="log.db"), "queues": read_settings, "stages": read_reservation}
     [read] = [readers[key] for key in tomllib.loads(block) if key in readers] or [lambda _: security_settings()]
     assert read(path)
+
+
+def test_the_job_that_is_shown_in_two_formats_is_one_job(tmp_path):
+    for language in "toml", "yaml":
+        (tmp_path / f"job.{language}").write_text(blocks("docs/jobs.md", language)[0])
+    assert read_job(tmp_path / "job.toml") == read_job(tmp_path / "job.yaml")
 
 
 @each_block("json")
