@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -9,7 +11,10 @@ from zipfile import ZipFile
 
 import pytest
 
-from support.cluster import cli
+import peerfold
+
+from support.cluster import Cluster, cli
+from support.first_release import unpack_first_release
 from support.serving import fetch, serving
 
 ROOT = Path(__file__).parents[2]
@@ -48,6 +53,33 @@ def test_it_reaches_a_released_digest(home):
         cli("replay", ROOT / "tests/released/rules-1/large.jsonl", "--json", program=[home / "peerfold"]).stdout
     )
     assert view["digest"] == (ROOT / "tests/released/rules-1/large.digests").read_text().split()[-1]
+
+
+def test_the_programs_of_the_first_release_run_on_a_log_that_it_has_stored(home, tmp_path):
+    """They are the examples in its manual, and its sharded service."""
+    release = unpack_first_release(tmp_path)
+    client, replay, _ = re.findall(r"```python\n(.*?)```", (release / "docs/python-api.md").read_text(), re.DOTALL)
+    log = Path(shutil.copy(ROOT / "tests/released/rules-1/crashes.db", tmp_path / "cluster.db"))
+    with peerfold.connect(log) as earlier:  # what it describes has no process, and would never go by itself
+        view = earlier.status()
+        for name in (name for name, job in view["jobs"].items() if job["state"] in ("running", "waiting")):
+            earlier.kill(name)
+        for name in view["nodes"]:
+            earlier.cordon(name)
+    with Cluster(release / "examples/shards", log) as cluster:
+        cluster.join("new", peers=10, program=[home / "peerfold"])
+        assert python(home, client + replay) == "completed\n"
+        assert "all ready" in cluster.peerfold("submit", "job.toml", "--wait-ready", program=[home / "peerfold"]).stdout
+        assert cluster.client.status()["rules"] == 1
+    cli("verify", log, program=[home / "peerfold"])
+
+
+def test_it_reads_yaml_1_2_and_toml_1_1(home, tmp_path):
+    (tmp_path / "a.yaml").write_text("id: a\ntasks: [{name: t, command: [curl, http://host/a?b=1]}]")
+    (tmp_path / "a.toml").write_text('id = "a"\ntasks = [{\nname = "t",\ncommand = ["curl", "http://host/a?b=1"],\n}]')
+    cli("init", "--log", "a.db", program=[home / "peerfold"])
+    said = [cli("submit", name, "--log", "a.db", program=[home / "peerfold"]).stdout for name in ("a.yaml", "a.toml")]
+    assert said[1].startswith("a unchanged")
 
 
 def test_help_and_version_import_neither_numpy_nor_kafka(home):

@@ -1,8 +1,6 @@
 """Nodes of release 1.0.0, taken from git, in one cluster with today's."""
 
 import json
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -13,18 +11,13 @@ from peerfold.replica.rules import newest_rules
 
 from support.backups import back_up, restore
 from support.cluster import PEERFOLD, Cluster, cli, wait_until
-
-RELEASE = "4db41af509f4c6a50a0b64362b311393c6b4bea6"
+from support.first_release import unpack_first_release
 
 
 @pytest.fixture
 def released(tmp_path):
     """Its `peerfold` command."""
-    archive = ["git", "-C", Path(__file__).parents[2], "archive", "--prefix=release/peerfold/", RELEASE]
-    if (tree := subprocess.run(archive, capture_output=True)).returncode:
-        pytest.skip("this checkout lacks the commit of the release")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=tree.stdout, check=True)
-    program = ["env", f"PYTHONPATH={tmp_path / 'release'}", *PEERFOLD]
+    program = ["env", f"PYTHONPATH={unpack_first_release(tmp_path).parent}", *PEERFOLD]
     assert "recover" not in cli("--help", program=program).stdout
     return program
 
@@ -89,7 +82,7 @@ def wait_until_all_run(cluster, *jobs):
 
 @pytest.mark.slow
 def test_a_running_cluster_moves_to_the_newest_rules_and_the_upgrade_restarts_no_worker(cluster, released):
-    """By the steps of docs/upkeep.md."""
+    """By the steps of docs/upgrading.md."""
     cluster.join("n1", "n2", program=released)
     jobs = [cluster.job("crawl", 3, "ready"), cluster.job("elastic", None, "ready"), cluster.job("large", 99)]
     for job in jobs:
