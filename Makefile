@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT := 9092
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-pythons test-install test-long training-software lint kafka benchmark clean
+.PHONY: demo test test-slow test-pythons test-install test-long test-mutants training-software lint kafka benchmark clean
 
 demo: .venv/.run  ## Three real nodes on a temporary SQLite log; one is killed
 	$(BIN)/peerfold demo
@@ -22,6 +22,9 @@ test-install: .venv/.dev  ## A wheel and a git URL, each in a clean environment
 
 test-long: .venv/.dev  ## The property tests, with fresh seeds and 3,000 examples each, or PEERFOLD_TEST_EXAMPLES
 	$(BIN)/pytest -n auto -m hypothesis --hypothesis-profile long --timeout 0
+
+test-mutants: .venv/.dev  ## How many changes of the rules' numbers the frozen logs catch
+	$(BIN)/python tests/released/mutants.py
 
 training-software: .cache/training/bin/dask  ## PyTorch and Dask, without which their slow tests skip; needs micromamba
 

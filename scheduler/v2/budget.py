@@ -14,7 +14,8 @@ from ..model.task import Placement
 BUDGET = 4096
 _SEARCH = 8
 """A decision that has to choose among nodes or queues counts for so many."""
-_EXTRAS_TO_A_DECISION, _SHARED_EXTRAS_TO_A_DECISION = 1024, 256
+_EXTRAS_TO_A_DECISION = 1024
+_SHARED_EXTRAS_TO_A_DECISION = 256
 """Such a decision counts for one more for every so many extras to choose from: without queues, and with them."""
 _FLOATING_TO_A_DECISION = 8
 """So many floating workers that start count for one. A fixed worker counts for one by itself."""

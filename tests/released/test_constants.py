@@ -1,18 +1,19 @@
-"""The constants that decide outcomes under the first rules. Another value needs a new rules version.
+"""The constants that decide outcomes under the released rules. Another value needs a new rules version.
 
-Not among them are those that only lay out a table, save time or word a message.
+Not among them are those that only lay out a table, save time or word a message. `mutants.py` tries them all.
 """
 
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
+from attrs import asdict
 
-import peerfold
 from peerfold.replica import limits
-from peerfold.replica.snapshot.encoding import encode_snapshot
+from peerfold.replica.rules import RULES
 
-from support.frozen import outcome, stored_snapshots
+from support.frozen import differs
 
 VALUES = {
     "scheduler.v1.cycle": {"_MOST_PASSES": 8, "_MOST_ATTEMPTS": 4},
@@ -96,23 +97,70 @@ VALUES = {
         "LATEST_DUE_TIME": 253_402_300_799_999,
     },
     "replica.update": {"LATEST_CLOCK": 2**61},
+    "replica.effort": {"ALLOWANCE": 20_000, "BATCH": 4000, "STEP": 20, "_CYCLE": 600, "_DECISION": 10, "_GLANCES": 4},
+    "replica.handlers.moving": {"_SMALLER": 16},
+    "replica.handlers.retries": {"PLACES_TO_TRY": 4, "_FAILING_ALL_OVER": 16},
+    "replica.job_state": {"_LONGEST_BACK_OFF": 60_000},
+    "replica.lifecycle": {"_RANGES_NAMED": 20},
+    "scheduler.draft.backlog": {"_GROUPS": 32},
+    "scheduler.v2.bounds": {"_NEEDS_BOUNDED": 16},
+    "scheduler.v2.budget": {
+        "BUDGET": 4096,
+        "_SEARCH": 8,
+        "_EXTRAS_TO_A_DECISION": 1024,
+        "_SHARED_EXTRAS_TO_A_DECISION": 256,
+        "_FLOATING_TO_A_DECISION": 8,
+    },
+    "scheduler.v2.clearing": {"_LAST_FEW": 96},
+    "scheduler.v2.order": {"ONE_BY_ONE": 8},
+    "scheduler.v2.turns": {"_STRIDE_FACTOR": 4},
+    "scheduler.v2.victims": {"_OTHER_FIRST_VICTIMS": 4, "_FEW_VICTIMS": 32, "_SIZE_BITS": 41, "_PRIORITY_BITS": 19},
+    "scheduler.v2.wants": {"_STRIDE_PART": 8},
 }
 
 # Ordinary histories never come near these, so each has a log that stands right at it.
 # Among the other values are the nearest on either side that the log tells apart.
 CAUGHT_BY = {
-    "scheduler.v1.cycle._MOST_ATTEMPTS": ("circles-endless", [3, 5]),
-    "scheduler.v1.grow._MOST_REGROWTHS": ("zigzags", [48, 63, 65]),
-    "scheduler.v1.preemption._ATTEMPTS": ("preemption", [3, 5]),
-    "scheduler.placing.place._DRIVER_TRIES": ("packing-tries", [8, 31, 33]),
-    "scheduler.placing.place._ORDERS_TRIED": ("packing-tries", [3, 5]),
-    "scheduler.nodes.least_stranding._REMEMBERED": ("gpu-requests", [128, 255, 257]),
-    "scheduler.nodes.least_stranding._HALVE_AT": ("gpu-requests", [32_768, 65_535, 65_537]),
-    "scheduler.planning.planner.EFFORT": ("planning-effort", [100_000, 199_998, 200_001]),
-    "replica.handlers.avoidance._SAMPLED": ("crashes", [16, 63, 65]),
-    "replica.limits.ENDED_JOBS": ("ended-jobs", [500, 999, 1001]),
-    "replica.limits.HEALTHY_RUN_MS": ("crashes", [600_000, 59_999, 60_001]),
-    "replica.limits.CORDONS_OF_DEPARTED": ("departed-cordons", [10, 999, 1001]),
+    "scheduler.v1.cycle._MOST_ATTEMPTS": ("rules-1/circles-endless", [3, 5]),
+    "scheduler.v1.grow._MOST_REGROWTHS": ("rules-1/zigzags", [48, 63, 65]),
+    "scheduler.v1.preemption._ATTEMPTS": ("rules-1/preemption", [3, 5]),
+    "scheduler.placing.place._DRIVER_TRIES": ("rules-1/packing-tries", [8, 31, 33]),
+    "scheduler.placing.place._ORDERS_TRIED": ("rules-1/packing-tries", [3, 5]),
+    "scheduler.nodes.least_stranding._REMEMBERED": ("rules-1/gpu-requests", [128, 255, 257]),
+    "scheduler.nodes.least_stranding._HALVE_AT": ("rules-1/gpu-requests", [32_768, 65_535, 65_537]),
+    "scheduler.planning.planner.EFFORT": ("rules-1/planning-effort", [100_000, 199_998, 200_001]),
+    "replica.handlers.avoidance._SAMPLED": ("rules-1/crashes", [16, 63, 65]),
+    "replica.limits.ENDED_JOBS": ("rules-1/ended-jobs", [500, 999, 1001]),
+    "replica.limits.HEALTHY_RUN_MS": ("rules-1/crashes", [600_000, 59_999, 60_001]),
+    "replica.limits.CORDONS_OF_DEPARTED": ("rules-1/departed-cordons", [10, 999, 1001]),
+    "replica.effort.ALLOWANCE": ("rules-2/effort", [19_998, 20_001]),
+    "replica.effort.BATCH": ("rules-2/effort", [3999, 4001]),
+    "replica.effort.STEP": ("rules-2/effort", [19, 21]),
+    "replica.effort._CYCLE": ("rules-2/effort", [599, 601]),
+    "replica.effort._DECISION": ("rules-2/effort", [9, 11]),
+    "replica.effort._GLANCES": ("rules-2/effort", [3, 5]),
+    "replica.handlers.moving._SMALLER": ("rules-2/effort", [15, 17]),
+    "replica.handlers.retries.PLACES_TO_TRY": ("rules-2/failures", [3, 5]),
+    "replica.handlers.retries._FAILING_ALL_OVER": ("rules-2/failures", [15, 17]),
+    "replica.job_state._LONGEST_BACK_OFF": ("rules-2/failures", [59_999, 60_001]),
+    "replica.lifecycle._RANGES_NAMED": ("rules-2/failures", [19, 21]),
+    "scheduler.draft.backlog._GROUPS": ("rules-2/failures", [31, 33]),
+    "replica.handlers.reservations._HORIZON": ("rules-2/ties", [3_599_999, 3_600_001]),
+    "scheduler.admitting.set_aside._FULL": ("rules-2/ties", [255, 257]),
+    "scheduler.model.fair_share.FLOOR": ("rules-2/ties", [2**62, 2**64]),
+    "scheduler.nodes.least_stranding._CONSULTED": ("rules-2/ties", [47, 49]),
+    "scheduler.nodes.least_stranding._ONE_BY_ONE": ("rules-2/ties", [31, 33]),
+    "scheduler.planning.allocators._SMOOTHNESS": ("rules-2/ties", [9, 11]),
+    "scheduler.v2.victims._OTHER_FIRST_VICTIMS": ("rules-2/victims", [3, 5]),
+    "scheduler.v2.victims._FEW_VICTIMS": ("rules-2/victims", [31, 33]),
+    "scheduler.v2.bounds._NEEDS_BOUNDED": ("rules-2/budget", [15, 17]),
+    "scheduler.v2.budget.BUDGET": ("rules-2/budget", [4095, 4097]),
+    "scheduler.v2.budget._SEARCH": ("rules-2/budget", [7, 9]),
+    "scheduler.v2.budget._EXTRAS_TO_A_DECISION": ("rules-2/budget", [1023, 1025]),
+    "scheduler.v2.budget._SHARED_EXTRAS_TO_A_DECISION": ("rules-2/budget", [255, 257]),
+    "scheduler.v2.budget._FLOATING_TO_A_DECISION": ("rules-2/budget", [7, 9]),
+    "scheduler.v2.turns._STRIDE_FACTOR": ("rules-2/budget", [3, 5]),
+    "scheduler.v2.wants._STRIDE_PART": ("rules-2/budget", [7, 9]),
 }
 
 
@@ -122,25 +170,27 @@ def test_the_constants_are_as_released(module):
     assert {name: found[name] for name in VALUES[module]} == VALUES[module]
 
 
+def test_each_gate_is_as_released():
+    first, second = (asdict(RULES[version].gates) for version in (1, 2))
+    assert [gate for gate, is_open in first.items() if is_open] == ["steps_ahead_of_edits"]
+    assert second == {gate: not is_open for gate, is_open in first.items()}
+
+
 def test_no_limit_is_left_out():
     assert set(filter(str.isupper, vars(limits))) == set(VALUES["replica.limits"])
 
 
-def outcomes(path):
-    """With the last replica, since no digest shows which ended jobs are forgotten."""
-    steps = list(peerfold.replay(path))
-    assert not any(step.fault for step in steps)
-    return list(map(outcome, steps)), encode_snapshot(steps[-1].replica)
+@cache
+def is_as_frozen(path):
+    return not differs(path)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("constant", CAUGHT_BY)
-def test_another_value_changes_the_outcomes_of_a_frozen_log(constant, monkeypatch, tmp_path):
+def test_another_value_changes_the_outcomes_of_a_frozen_log(constant, monkeypatch):
     log, values = CAUGHT_BY[constant]
-    path = Path(__file__).parent / f"rules-1/{log}.jsonl"
-    last = stored_snapshots(path, tmp_path)[0].replica
-    frozen = path.with_suffix(".digests").read_text().splitlines(), encode_snapshot(last)
-    assert outcomes(path) == frozen
+    path = Path(__file__).parent / f"{log}.jsonl"
+    assert is_as_frozen(path)
     for value in values:
         monkeypatch.setattr(f"peerfold.{constant}", value)
-        assert outcomes(path) != frozen, value
+        assert differs(path), value

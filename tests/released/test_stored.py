@@ -4,17 +4,21 @@ The files beside this one are never changed or made again. If a test here fails,
 put the change behind a new rules version, as docs/formats.md describes.
 """
 
+import json
 import shutil
 from contextlib import closing
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import get_args
+from unittest.mock import patch
 
 import pytest
 
 import peerfold
 from peerfold.client import snapshots
+from peerfold.client.code import storing
+from peerfold.client.code.bundle import Bundle
 from peerfold.client.history.replay import fold, lines
 from peerfold.client.snapshots import check_anchor, unseal
 from peerfold.log.address import open_log
@@ -22,9 +26,9 @@ from peerfold.log.kafka_clients import Producer
 from peerfold.log.kafka_settings import parse_address
 from peerfold.node.messaging.frames import Frame, Header, Kind
 from peerfold.node.messaging.keys import slot_of
-from peerfold.replica import changes
 from peerfold.replica.changes import Change, SchedulingFailed
 from peerfold.replica.invariants.stability import check_still
+from peerfold.replica.language.commands import Upgrade
 from peerfold.replica.language.entry import unpack
 from peerfold.replica.language.schema import Fields, Items, Options, record
 from peerfold.replica.rules import COMMANDS
@@ -32,9 +36,10 @@ from peerfold.replica.snapshot.encoding import encode_snapshot
 from peerfold.scheduler.model.schedule import Cause, Move
 
 from support.frozen import LOGS, outcome
+from support.in_process import typed
 from support.indexing import check_round_trip
 
-COSTLY = "circles-endless", "departed-cordons", "planning-effort"
+COSTLY = "circles-endless", "departed-cordons", "planning-effort", "budget", "scheduling", "services"
 """Folding these a second time, from SQLite or their snapshots, is left to `make test-slow`."""
 
 
@@ -105,11 +110,34 @@ def test_exchanges_that_never_come_to_rest_are_cut_off(replayed):
     assert list(check_still(last.replica)) == ["scheduling again would move j11/t/1"]
 
 
-def test_an_archive_opens_by_itself(replayed):
-    [archive] = Path(__file__).parent.glob("rules-1/*.archive")
+@pytest.mark.parametrize("name", ["rules-1/operations.archive", "rules-2/story.archive"])
+def test_an_archive_opens_by_itself(name, replayed):
+    archive = Path(__file__).parent / name
     steps = list(peerfold.replay(archive, check=True))
     assert steps
     assert list(map(outcome, steps)) == list(map(outcome, islice(replayed(archive.with_suffix(".jsonl")), len(steps))))
+
+
+def test_a_stored_index_tells_the_events_without_a_fold(replayed):
+    archive = Path(__file__).parent / "rules-2/story.archive"
+    with patch("peerfold.client.history.replay.apply", side_effect=AssertionError("it folds")):
+        told = list(map(json.loads, typed("events", "--json", "--log", archive).stdout.splitlines()))
+    steps = replayed(archive.with_suffix(".jsonl"))
+    assert len(told) > 150 and told == [steps[event["offset"]].to_dict() for event in told]
+
+
+def test_stored_code_and_output_can_be_read(tmp_path):
+    for path in Path(__file__).parent.glob("rules-2/story.db*"):
+        shutil.copy(path, tmp_path)
+    with closing(open_log(log := tmp_path / "story.db")) as opened, peerfold.connect(log) as client:
+        bundle = storing.fetch(opened, client.inspect("kv")["code"])
+    assert bundle.files == [
+        ("latest", 2, b"serve.py"),
+        ("run", 1, b"#!/bin/sh\n"),
+        ("serve.py", 0, b'print("version 1")\n'),
+    ]
+    assert Bundle.of(bundle.files).hash == bundle.hash
+    assert typed("logs", "kv/shard/0", "--log", log).stdout == "version 1\nready\n"
 
 
 def test_chunks_of_a_snapshot_in_kafka_are_put_together(broker):
@@ -135,12 +163,8 @@ def test_workers_of_two_releases_agree_on_frames_and_on_where_a_key_goes():
     ]
 
 
-RELEASED_RULES = 1
-UNRELEASED = {
-    *(Cause.YIELDED, Cause.FINISHED, changes.GpuMarked, changes.Located, changes.BecameUnready, changes.StoppedByNode),
-    *(changes.CanariesReady, changes.Promoted, changes.Reverted, changes.CodePrepared),
-    *(changes.ItemTaken, changes.ItemFailed, changes.Unblocked, changes.CameDue),
-}
+RELEASED_RULES = 2
+UNRELEASED = set()
 """The causes and kinds of change that only later rules have. They need frozen logs once those rules are released."""
 
 
@@ -167,16 +191,35 @@ def words_used(value, path):
         yield f"{path}={value}"
 
 
+SHARED_RECORD = {
+    "claim": {"address", "ports"},
+    "ready": {"token"},
+    "unready": {"token", "why"},
+    "release": {"token", "exit", "ran", "lapsed", "forced", "why"},
+}
+"""A node's four requests about slots have one record, of which each reads these fields beside the slot."""
+
+
+def is_read(word):
+    command, *path = word.split(".")
+    return command not in SHARED_RECORD or not path[1:] or path[1] in {"job", "task", "slot", *SHARED_RECORD[command]}
+
+
 def test_between_them_the_logs_use_all_that_the_rules_have(replayed):
     """So whatever is added to released rules fails here, until it has a frozen log of its own."""
     steps = [step for each in map(replayed, LOGS) for step in each if not step.rejected]
     used = {word for step in steps for word in words_used(unpack(step.entry.data), step.command.name)}
     released = {name: command for name, command in COMMANDS.items() if command.since <= RELEASED_RULES}
     wanted = {word for name, command in released.items() for word in words(record(command).shape, name)}
-    # No log of the first rules can have an accepted upgrade, and the nodes' three requests share one record.
-    unusable = ("upgrade.",) * (RELEASED_RULES == 1) + ("claim.slots.", "ready.slots.")
-    assert {word for word in wanted - used if not word.startswith(unusable)} == set()
-    assert {step.command.name for step in steps} | {"upgrade"} == set(released)
-    made = [change for step in steps for change in step.changes]
+    assert set(filter(is_read, wanted - used)) == set()
+    newest = [step for step in steps if step.replica.settings.rules == RELEASED_RULES]
+    assert {step.command.name for step in newest} == set(released)
+    made = [change for step in newest for change in step.changes]
     assert set(map(type, made)) == set(get_args(Change)) - {SchedulingFailed} - UNRELEASED
     assert {change.cause for change in made if isinstance(change, Move)} == set(Cause) - UNRELEASED
+
+
+def test_logs_cross_each_upgrade_with_workers_running(replayed):
+    upgrades = [step for path in LOGS for step in replayed(path) if isinstance(step.command, Upgrade)]
+    reached = {step.command.rules for step in upgrades if step.replica.claims and not step.rejected}
+    assert reached == set(range(2, RELEASED_RULES + 1))

@@ -15,12 +15,27 @@ from peerfold import strategies
 from peerfold.cli.main import build_app
 
 from support.frozen import LOGS
+from support.in_process import shown
 
 ROOT = Path(__file__).parents[2]
 OPAQUE = peerfold.Replica, peerfold.Step, peerfold.Client, peerfold.Context, peerfold.Ownership, peerfold.Watch
 """Programs are handed these, and don't make them."""
-BY_NAME = "nodes", "jobs", "queues", "reservations", "tasks"
-FREE = "resources", "free", "guaranteed", "max", "usage", "efficiency", "plan"
+BY_NAME = "nodes", "jobs", "queues", "reservations", "tasks", "items"
+FREE = (
+    *("resources", "free", "guaranteed", "max", "max_per_user", "usage", "efficiency", "plan"),
+    *("ports", "hours", "utilisation", "not_larger", "from", "to"),
+)
+STORIES = [path for path in LOGS if path.stem == "story"]
+QUESTIONS = (
+    "status kv",
+    "explain kv",
+    "endpoints kv",
+    "history kv",
+    "who kv/shard/0",
+    "jobs",
+    "usage --by job",
+    "what-if --rules 2",
+)
 
 
 def parameters(function):
@@ -54,22 +69,34 @@ def commands():
 
 
 def keys(value, path):
+    last = path.rpartition(".")[2]
     if isinstance(value, list):
         for each in value:
-            yield from keys(each, path)
-    elif isinstance(value, dict) and path.rpartition(".")[2] in BY_NAME:
-        yield from keys(list(value.values()), f"{path}.*")
-    elif isinstance(value, dict) and path.rpartition(".")[2] not in FREE:
-        yield path, list(value)
-        for key, each in value.items():
-            yield from keys(each, f"{path}.{key}") if path != "view.settings" else ()
+            yield from keys(each, f"{path}.*" if last in BY_NAME else path)
+    elif isinstance(value, dict):
+        yield path, [] if last in BY_NAME + FREE else list(value)
+        for key, each in value.items() if last not in FREE and path != "view.settings" else ():
+            yield from keys(each, f"{path}.*" if last in BY_NAME else f"{path}.{key}")
 
 
 def views():
-    for step in peerfold.replay(next(path for path in LOGS if path.stem == "story")):
+    for step in (step for path in STORIES for step in peerfold.replay(path)):
         yield from keys(step.to_dict(), "event")
         yield from keys(step.replica.to_dict(), "view")
         yield "event.kinds", [change["kind"] for change in step.to_dict()["changes"]]
+
+
+def answers():
+    """The keys of what the commands that only read print as JSON, less those that the view of a job has too."""
+    log = STORIES[-1]
+    of_a_job = shown("status", "--log", log)["jobs"]["kv"].keys()
+    for question in QUESTIONS:
+        command, *rest = question.split()
+        found = shown(command, *rest, "--log", log)
+        own = {
+            key: value for key, value in found.items() if command not in ("status", "explain") or key not in of_a_job
+        }
+        yield from keys(own, f"json/{command}")
 
 
 def servers():
@@ -83,7 +110,7 @@ def servers():
 @pytest.fixture(scope="module")
 def surface():
     found = {}
-    for part in python, commands, views, servers:
+    for part in python, commands, views, answers, servers:
         for name, words in part():
             found.setdefault(name, {}).update(dict.fromkeys(words))
     return found

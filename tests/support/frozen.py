@@ -7,12 +7,14 @@ import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import peerfold
 from peerfold.client import snapshots
 from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
+from peerfold.replica.snapshot.encoding import encode_snapshot
 
 LOGS = sorted(Path(__file__).parents[1].glob("released/rules-*/*.jsonl"))
 SNAPSHOTS = 6
@@ -29,6 +31,18 @@ def stored_snapshots(path, folder):
         return [snapshots.unseal(data) for _, data in snapshots.stored(log)]
 
 
+def differs(path):
+    """Whether a replay now gives another digest, rejection or snapshot. No digest shows what is forgotten."""
+    with TemporaryDirectory() as folder:
+        saved = {each.replica.offset: each.replica for each in stored_snapshots(path, Path(folder))}
+    for step, line in zip(peerfold.replay(path), path.with_suffix(".digests").read_text().splitlines(), strict=True):
+        assert not step.fault
+        stored = saved.get(step.entry.offset)
+        if outcome(step) != line or (stored and encode_snapshot(stored) != encode_snapshot(step.replica)):
+            return True
+    return False
+
+
 def freeze(path, *, trimmed, check):
     """Beside it go its digests, and the same log in SQLite with snapshots. Nothing is overwritten.
 
@@ -37,8 +51,9 @@ def freeze(path, *, trimmed, check):
     steps = list(peerfold.replay(path, check=check))
     assert not any(step.fault for step in steps)
     # What is forgotten, and the words for why a job ended, show in no digest. So the last entry has a snapshot too.
-    spacing = len(steps) // (SNAPSHOTS + 1) + 1
-    saved = {*range(spacing, len(steps), spacing), len(steps) - 1}
+    archived = len(steps) * 2 // 3 if trimmed else 0
+    spacing = (len(steps) - archived) // (SNAPSHOTS + 1) + 1
+    saved = {*range(archived + spacing, len(steps), spacing), len(steps) - 1}
     with path.with_suffix(".digests").open("x") as file:
         file.writelines(outcome(step) + "\n" for step in steps)
     with closing(open_log(path.with_suffix(".db"))) as log:
@@ -46,7 +61,7 @@ def freeze(path, *, trimmed, check):
         for step in steps:
             with patch("time.time_ns", return_value=step.entry.time * 1_000_000):
                 log.append([step.entry.data])
-            if trimmed and step.entry.offset == len(steps) // 7:
+            if trimmed and step.entry.offset == archived:
                 trim(log, path.with_suffix(".archive"))
             elif step.entry.offset in saved:
                 snapshots.save(log, step.replica, step.entry)
