@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -49,7 +50,11 @@ def listens_only_on_loopback(*processes):
 def printed(cluster, job, pattern):
     """Also by workers whose node has died."""
     files = [path for path in (cluster.folder / "state").rglob("*") if job in path.parts and path.is_file()]
-    return sorted(found for path in files for found in re.findall(pattern, path.read_text()))
+    found = []
+    for path in files:
+        with suppress(FileNotFoundError):  # a new worker's node has just renamed it, and the next call finds that
+            found += re.findall(pattern, path.read_text())
+    return sorted(found)
 
 
 def test_ranks_that_exit_at_once_are_all_told_of_the_same_master_and_each_of_its_own_gpu(cluster):

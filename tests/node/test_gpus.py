@@ -76,7 +76,7 @@ def test_a_node_offers_what_it_finds_unless_told_otherwise(cluster):
     )
     assert 0 < node["resources"]["cpu"] <= os.cpu_count() * 1000
     row, average = (line.split() for line in cli("nodes", "--log", cluster.address).stdout.splitlines()[1:])
-    assert (row[:5], average[:3]) == (["n1", "a", "1/4", "0%", "50%"], ["average", "0%", "50%"])
+    assert (row[:6], average[:3]) == (["n1", "ready", "a", "1/4", "0%", "50%"], ["average", "0%", "50%"])
 
 
 @pytest.mark.parametrize(

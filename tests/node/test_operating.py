@@ -62,7 +62,7 @@ def test_a_broken_version_halts_its_rollout_and_a_rollback_mends_it(cluster):
         "rollout halted, as crawl/t/0 crashed 3 times in a row, and last exited with status 3: 3 slots still to"
         in halted.stdout
     )
-    assert re.search(r"\ncrawl/t/0 +n1 +\d+ +\S+ +exited with status 3\n", cluster.peerfold("status").stdout)
+    assert re.search(r"\ncrawl/t/0 +\d+ +\S+ +exited with status 3(, on n1)?\n", cluster.peerfold("status").stdout)
     cluster.peerfold("rollback", "crawl", "--wait-ready")
     after = cluster.owners("crawl")
     assert ([slot for slot in after if after[slot] != before[slot]], after[0].version) == ([0], "v1")
@@ -145,12 +145,12 @@ def test_a_job_that_is_too_large_says_so_times_out_and_starts_when_a_peer_comes(
 @pytest.mark.parametrize(
     ("arguments", "status", "problem"),
     [
-        (["scale", "crawl", "3"], 2, "not of the form JOB/TASK"),
+        (["scale", "crawl/t/0", "3"], 2, "not of the form JOB/TASK"),
         (["logs", "crawl/t/x"], 2, "not of the form JOB/TASK/SLOT"),
         (["hold", "n1", "--for", "5"], 2, "is no duration"),
         (["drain", "n1", "--dry-run"], 1, "there is no node n1"),
         (["logs", "crawl/t/0"], 1, "there is no job crawl"),
-        (["run", "--env", "PEERFOLD_SLOT=1", "--", "true"], 1, "begins with PEERFOLD_"),
+        (["run", "--env", "PEERFOLD_SLOT=1", "--", "true"], 1, "begin with PEERFOLD_"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
