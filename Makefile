@@ -15,7 +15,7 @@ test-slow: .venv/.dev  ## Brokers that fail, scenarios with long waits, and the 
 
 test-pythons: .venv/.dev  ## Determinism across processes, and every supported Python version
 	pythons="$$(tests/support/pythons.sh)" && \
-		PEERFOLD_TEST_PYTHONS="$$pythons" $(BIN)/pytest tests/replica/test_determinism.py
+		PEERFOLD_TEST_PYTHONS="$$pythons" $(BIN)/pytest -n 2 tests/replica/test_determinism.py
 
 test-install: .venv/.dev  ## A wheel and a git URL, each in a clean environment
 	tests/install/run.sh

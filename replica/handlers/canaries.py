@@ -34,7 +34,7 @@ def _places(spec: JobSpec) -> list[tuple[object, ...]]:
 def choose_canaries(schedule: Schedule, job: Job, tasks: Collection[str]) -> tuple[Slot, ...]:
     """The lowest placed slots of these tasks, and of those that have had canaries. So a fix goes to the same ones."""
     name, unfinished = job.spec.id, job.deployment.rollout
-    tasks = {*tasks, *(slot.task for slot in (unfinished.canaries if unfinished else ()))}
+    tasks = {slot.task for slot in (unfinished.canaries if unfinished else ())}.union(tasks)
     return tuple(
         Slot(name, task.name, number)
         for index, task in enumerate(job.spec.tasks)

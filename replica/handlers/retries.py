@@ -135,7 +135,7 @@ def _move(update: Update, job: Job, node: str, each: _Relocation) -> bool:
     """The places are kept off for this one move. It is made only if the job has as many workers after it."""
     name, before = job.spec.id, update.schedule.jobs[job.spec.id]
     avoided, out = before.demand.restrictions.avoided, update.operations.gpus_out(node)
-    keep_off: list[Edit] = [Avoid(name, tuple(sorted({*avoided, *each.nodes})))]
+    keep_off: list[Edit] = [Avoid(name, tuple(sorted(each.nodes.union(avoided))))]
     as_before: list[Edit] = [Avoid(name, avoided)]
     if each.devices:
         keep_off.append(SetClosedGpus(node, tuple(sorted({*out, *each.devices}))))

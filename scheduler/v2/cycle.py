@@ -236,6 +236,6 @@ class _Cycle:
         draft = self._draft
         reordered, reseated = draft.favour_the_granted(), self._seat()
         waiting = self._waiting.tried() if self._waiting else self._tried_earlier or ()
-        still_waiting = set(waiting).intersection(draft.waiting.table[waiting_table.JOB].tolist())
+        still_waiting = sorted(set(waiting).intersection(draft.waiting.table[waiting_table.JOB].tolist()))
         tried = [*(number * MAX_TASKS for number in still_waiting), *self._turns.sitting_out()]
         return Round(tried=tuple(sorted(tried)), changed=reordered or reseated or self._has_changed)

@@ -2,8 +2,8 @@
 
 import json
 import os
+import shutil
 import sys
-from collections import deque
 from itertools import cycle
 from pathlib import Path
 
@@ -26,8 +26,15 @@ print(json.dumps([collections.deque(peerfold.replay(path), 1)[0].replica.to_dict
 
 
 @pytest.fixture(scope="module")
-def views():
-    return [deque(peerfold.replay(path), 1)[0].replica.to_dict() for path in LOGS]
+def views(tmp_path_factory):
+    """From the stored snapshots, which test_stored.py compares with a replay in this process."""
+    folder = tmp_path_factory.mktemp("logs")
+    return [view_of(shutil.copy(path.with_suffix(".db"), folder / f"{at}.db")) for at, path in enumerate(LOGS)]
+
+
+def view_of(database):
+    with peerfold.connect(database) as client:
+        return client.status()
 
 
 @pytest.mark.parametrize(("python", "env"), list(zip(PYTHONS, cycle(ENVIRONMENTS))))
