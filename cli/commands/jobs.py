@@ -73,10 +73,10 @@ def submit(
         tell_of_code(submission, dry_run=dry_run)
         found = client.submit(submission, if_version=if_version, dry_run=dry_run)
         warn_of_job(replica, spec)
-        warn_of_remapping(replica, client.replica(), spec.id)
         if earlier is None or earlier.state.has_ended:
             tell = report
         else:
+            warn_of_remapping(replica, client.replica(), spec.id)
             tell = _revised("unchanged" if earlier.deployment.revision == found.get("revision") else "updated")
         if wait_ready:
             waiting = _until_ready(client, spec.id, found, limit)
