@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "tests"))
 
 DECLARATIONS = "of", "integer", "duration", "text", "sequence"
-LOGS_OF_FIELDS = "rules-2/limits", "rules-2/story", "rules-2/gates"
+LOGS_OF_FIELDS = "rules-2/epoch", "rules-2/limits", "rules-2/story", "rules-2/gates"
 SLOW_LOGS = "batch", "budget", "scheduling", "services"
 CAUGHT = 10
 """The exit status of a process in which a log has come out differently."""

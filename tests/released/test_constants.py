@@ -145,6 +145,7 @@ CAUGHT_BY = {
     "replica.job_state._LONGEST_BACK_OFF": ("rules-2/failures", [59_999, 60_001]),
     "replica.lifecycle._RANGES_NAMED": ("rules-2/failures", [19, 21]),
     "scheduler.draft.backlog._GROUPS": ("rules-2/failures", [31, 33]),
+    "replica.limits.REPLANNED_MOMENTS": ("rules-2/searches", [1023, 1025]),
     "replica.handlers.reservations._HORIZON": ("rules-2/ties", [3_599_999, 3_600_001]),
     "scheduler.admitting.set_aside._FULL": ("rules-2/ties", [255, 257]),
     "scheduler.model.fair_share.FLOOR": ("rules-2/ties", [2**62, 2**64]),
