@@ -8,7 +8,7 @@ import msgpack
 from attrs import evolve
 
 from ...scheduler.base.maps import Map
-from ...scheduler.model.demand import JobScheduler
+from ...scheduler.model.demand import DEFAULT_QUEUE, JobScheduler
 from ...scheduler.model.fair_share import History
 from ...scheduler.model.machine import Devices
 from ...scheduler.model.queues import Sharing
@@ -53,7 +53,19 @@ def decode_snapshot(data: bytes) -> Replica:
         raise Invalid(f"not a snapshot of a replica: {type(error).__name__} {error}") from None
 
 
+def _check_names(stored: StoredReplica) -> None:
+    """Building the indexes fails on most records that contradict each other, but not on these."""
+    nodes, jobs = [node.join.node for node in stored.nodes], [job.spec.id for job in stored.jobs]
+    for kind, names in ("node", nodes), ("job", jobs):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise Invalid(f"it has the {kind} {repeated[0]} twice")
+    in_queues = (job for job in stored.jobs if job.queue != DEFAULT_QUEUE and not job.state.has_ended)
+    if stored.ledger is None and (job := next(in_queues, None)):
+        raise Invalid(f"it has no queues, but job {job.spec.id} is in {job.queue}")
+
+
 def _revive(stored: StoredReplica) -> Replica:
+    _check_names(stored)
     settings, calendar = configured(Settings(stored.rules), stored.settings), _revive_calendar(stored)
     engine = RULES[stored.rules].engine
     jobs = {job.spec.id: revive_job(job) for job in stored.jobs}

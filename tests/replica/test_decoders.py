@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import cache
 
 import msgpack
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -68,6 +69,19 @@ def test_a_damaged_snapshot_is_refused_or_is_still_a_snapshot(edits):
         replica = decode_snapshot(edited(encode_snapshot(busy_replica()), edits))
         assert encode_snapshot(decode_snapshot(encode_snapshot(replica))) == encode_snapshot(replica)
         replica.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "problem"),
+    [
+        (b"\xa2n0", b"\xa2n1", "it has the node n1 twice"),
+        (b"\xa2j2", b"\xa2j1", "it has the job j1 twice"),
+        (b"root.default", b"root.unknown", "it has no queues, but job j0 is in root.unknown"),
+    ],
+)
+def test_a_snapshot_whose_names_contradict_each_other_is_refused(name, other, problem):
+    with pytest.raises(Invalid, match=problem):
+        decode_snapshot(encode_snapshot(busy_replica()).replace(name, other))
 
 
 @given(EDITS)
