@@ -65,7 +65,7 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
     """When a rollout, a drain or rebalancing takes down a worker that was ready, its job stays within its budget."""
     if isinstance(step.command, Restart) and step.command.task:
         return
-    after, moves = step.replica, (change for change in step.changes if not _ends_a_drain(before, change))
+    after, moves = step.replica, (change for change in step.changes if not _ends_a_drain(before, step, change))
     down_anyway = set(map(_gone_down_unplanned, step.changes))
     taken = (slot for slot in map(_taken_down_by_plan, moves) if slot and slot not in down_anyway)
     for name in dict.fromkeys(slot.job for slot in taken if _is_ready(before, slot) and slot in after.claims):
@@ -80,11 +80,12 @@ def check_budgets(before: Replica, step: Step) -> Iterator[str]:
             yield f"{name} has {down} slots down, and allows {job.spec.max_unavailable}"
 
 
-def _ends_a_drain(before: Replica, change: Change) -> bool:
-    """A per-node worker goes nowhere, so its stop is outside the budget."""
-    if not isinstance(change, Move) or change.cause is not Cause.DRAINED or change.job not in before.jobs:
+def _ends_a_drain(before: Replica, step: Step, change: Change) -> bool:
+    """A per-node worker goes nowhere, so its stop is outside the budget. This entry may have made its task per-node."""
+    if not isinstance(change, Move) or change.cause is not Cause.DRAINED:
         return False
-    return any(task.per_node and task.name == change.task for task in before.jobs[change.job].spec.tasks)
+    jobs = (replica.jobs[change.job] for replica in (before, step.replica) if change.job in replica.jobs)
+    return any(task.per_node and task.name == change.task for job in jobs for task in job.spec.tasks)
 
 
 def check_canaries(before: Replica, step: Step) -> Iterator[str]:

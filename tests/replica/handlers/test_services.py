@@ -284,6 +284,16 @@ def test_a_drain_goes_on_when_an_update_makes_its_last_worker_a_per_node_one():
     assert scenario.nodes("agent") == {"n2": 1}
 
 
+def test_a_worker_that_an_update_has_just_made_a_per_node_one_is_drained_outside_the_budget():
+    fleet = Fleet(nodes=3, peers=2, shards=3)
+    for number, token in list(fleet.tokens().items())[:2]:
+        fleet.do("release", node=fleet.node_of(number), slots=[report(shard(number), token)])
+    fleet.do("drain", node=fleet.node_of(2))
+    assert fleet.stops() == []
+    fleet.submit("crawl", task(per_node=True, env={"VERSION": "v1"}))
+    assert fleet.stops() == [("crawl", "t", 2, "drained")]
+
+
 def test_a_drain_moves_a_worker_that_an_update_has_made_an_ordinary_one():
     scenario = nodes(2, 4)
     scenario.submit("agent", task(per_node=True))
