@@ -63,7 +63,7 @@ class Extras:
     def _in_the_way(self, rows: Ints, shortage: Shortage) -> Ints:
         """These rows, without the fixed lanes that have no unit on the nodes whose peers are short."""
         draft = self._draft
-        if shortage.nodes == draft.room.live or not draft.elastic_units.table.size:
+        if shortage.nodes == draft.room.present or not draft.elastic_units.table.size:
             return rows
         useful: Mask = draft.running.table[NEED] > 0
         useful[draft.elastic_units.lanes_on(draft.running, draft.room.mask(shortage.nodes))] = True

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import event
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from peerfold.strategies import Feature, queue_trees
 
@@ -117,6 +117,11 @@ class WithResources(RuleBasedStateMachine):
     @rule(node=NODES)
     def leave(self, node):
         self.send("leave", node=node)
+
+    @precondition(lambda self: Feature.RESOURCES in self.features)
+    @rule(node=NODES, command=st.sampled_from(["cordon", "cordon", "uncordon"]))
+    def service(self, node, command):
+        self.send(command, node=node)
 
     @rule(data=st.data())
     def submit(self, data):

@@ -1,8 +1,8 @@
 """The engine of rules 2, written to be obviously right. It defines the counts that the real one must reach.
 
 It shares no code with the scheduler, keeps no index, orders all workers anew at each step and tries every node. It
-knows queues, and either tags alone or resources under `spread`. It stops no job for another, and is told which waiting
-jobs to try, in order. Its clusters are small enough that no ask is for over eight workers.
+knows queues, and either tags alone or resources and cordons under `spread`. It stops no job for another, and is told
+which waiting jobs to try, in order. Its clusters are small enough that no ask is for over eight workers.
 """
 
 from collections import Counter
@@ -90,6 +90,7 @@ class SlowEngine:
         """The workers are those of the replica before an entry. The nodes, jobs and settings are those after it."""
         fleet = after.schedule.fleet
         self.nodes = {(machine := fleet.hosts[row].machine).name: machine for row in fleet.order.tolist()}
+        self.cordoned = set(after.operations.cordoned)
         self.policy, self.starts = after.schedule.job_scheduler, before.schedule.starts
         self.queues = Queues(after.settings.queues.specs, fleet.capacity())
         self.jobs = []
@@ -305,7 +306,7 @@ class SlowEngine:
     def best_clearing(self, ask, asking):
         ways, donors = [], self.donors(ask)
         for position, node in enumerate(self.nodes):
-            if not asking.tags <= set(self.nodes[node].tags):
+            if not self.takes(node, asking):
                 continue
             before, stopped, lacking = self.cap(node, asking), [], self.lacking(node, asking)
             there = Counter(task for task in self.tasks() for worker in task.workers if worker.node == node)
@@ -382,13 +383,16 @@ class SlowEngine:
                     return False
                 task.workers.append(Worker(None))
                 continue
-            nodes = [name for name, node in self.nodes.items() if task.tags <= set(node.tags) and self.cap(name, task)]
+            nodes = [node for node in self.nodes if self.takes(node, task) and self.cap(node, task)]
             if not nodes:
                 return False
             node, gpu = min(nodes, key=lambda node: self.spread(task, node)), task.need.get("gpu", 0)
             fullest = sorted((free, at) for at, free in enumerate(self.free_devices(node)) if free >= min(gpu, WHOLE))
             task.workers.append(Worker(node, tuple(sorted(at for _, at in fullest[: -(-gpu // WHOLE)]))))
         return True
+
+    def takes(self, node, task):
+        return task.tags <= set(self.nodes[node].tags) and node not in self.cordoned
 
     def spread(self, task, node):
         free, own = self.free(node), sum(worker.node == node for worker in task.workers)
