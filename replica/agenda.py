@@ -16,6 +16,7 @@ from ..scheduler.model.schedule import Cause, Move
 from . import effort
 from .advance import job_of
 from .changes import (
+    BecameUnready,
     Change,
     Claimed,
     Configured,
@@ -25,6 +26,7 @@ from .changes import (
     NodeMarked,
     Promoted,
     Released,
+    Retired,
     RolloutBegun,
     RolloutEnded,
     Woke,
@@ -120,6 +122,8 @@ class _Agenda:
             match change:
                 case DrainBegun(node):
                     jobs |= self._jobs_on([node])
+                case Retired(slot, None) | BecameUnready(slot):  # a slot that is down moves at no cost to the budget
+                    jobs[slot.job] = None
                 case RolloutEnded(job):
                     jobs[job] = None
                 case RolloutBegun(job) if self._has_former_parts(job):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from support.fleet import Fleet, catch_up, shard
+from support.fleet import Fleet, catch_up, report, shard
 from support.scenario import Scenario, task
 
 MINUTE = 60_000
@@ -179,6 +179,29 @@ def test_a_drain_waits_rather_than_make_more_workers_step_aside_than_their_budge
     assert "max_unavailable" in cluster.replica.to_dict()["nodes"][node]["reason"]
     cluster.submit("pair", "[1,1]ssd,[1,1]", max_unavailable=2)
     assert cluster.nodes("pair", "t1") == {"plain": 1} and node not in cluster.nodes("pair")
+
+
+@pytest.mark.rules(2)
+def test_a_drain_that_waits_for_a_starting_worker_moves_it_as_soon_as_an_operator_restarts_it():
+    fleet = Fleet(nodes=3, peers=2, shards=3)
+    fleet.do("restart", job="crawl", task="t", slot=0)
+    fleet.hang(0)
+    fleet.do("drain", node=fleet.node_of(0))
+    assert fleet.stops() == []
+    fleet.do("restart", job="crawl", task="t", slot=0)
+    assert fleet.stops() == [("crawl", "t", 0, "drained")]
+
+
+@pytest.mark.rules(2)
+def test_a_drain_that_waits_for_the_budget_moves_a_crashing_worker_as_soon_as_it_is_not_ready():
+    fleet = Fleet(nodes=3, peers=2, shards=3)
+    fleet.do("release", node=fleet.node_of(0), slots=[report(shard(0), fleet.tokens()[0], exit=1)])
+    fleet.do("restart", job="crawl", task="t", slot=1)
+    fleet.hang(1)
+    fleet.do("drain", node=(node := fleet.node_of(0)))
+    assert fleet.stops() == []
+    fleet.do("unready", node=node, slots=[report(shard(0), fleet.tokens()[0], why="failed its check")])
+    assert fleet.stops() == [("crawl", "t", 0, "drained")]
 
 
 def test_a_job_that_is_updated_on_a_cordoned_node_still_grows_elsewhere():
