@@ -29,6 +29,9 @@ def stop_one_on(draft: Draft, lane: DraftLane, node: int) -> bool:
         # The emptiest GPU is the nearest to holding something larger. What fits must not depend on the slots.
         free = draft.room.devices_at(node)
         spots = iter(sorted(spots, key=lambda spot: (-free[spot.devices[0]], spot.devices)))
+    if closed := draft.room.closed_gpus.get(node):
+        # Nobody else can have a closed GPU, so the workers on those go last.
+        spots = iter(sorted(spots, key=lambda spot: sum(device in closed for device in spot.devices)))
     if spot := next(spots, None):
         draft.take_spot(lane, spot)
     return spot is not None
@@ -54,6 +57,7 @@ class Shortfall:
     def __init__(self, draft: Draft, need: Need, holdings: Holdings) -> None:
         room, open_peers = draft.room, draft.room.columns[Column.OPEN]
         self.caps = room.caps(need, open_peers)
+        self._has_closed_gpus = marked(ints(list(room.closed_gpus)), room.size)
         units = self.caps + 1
         self._wanted: dict[int, int] = {PEERS: need.peers}
         self.lacking: dict[int, Ints] = {PEERS: units * need.peers - open_peers}
@@ -80,7 +84,8 @@ class Shortfall:
             amounts: Ints = table[row]
             enough = -(-self._wanted[row] // np.maximum(amounts, 1))
             if row == AMOUNTS[GPU]:
-                enough[amounts % WHOLE > 0] = MAX_NODE_PEERS  # parts of GPUs may be on any devices
+                # Parts of GPUs may be on any devices, and whole ones may be closed, so any number may have to go.
+                enough[(amounts % WHOLE > 0) | self._has_closed_gpus.take(hopeful.nodes)] = MAX_NODE_PEERS
             most = np.maximum(most, enough * ((amounts > 0) & (lacking.take(hopeful.nodes) > 0)))
         return hopeful.one_by_one(np.minimum(table[COUNT], most))
 

@@ -1,4 +1,4 @@
-"""A worker on a cordoned node frees nothing if it stops, and must not keep the extras elsewhere from giving way."""
+"""A worker on a cordoned node or GPU frees nothing if it stops, and must not keep other extras from giving way."""
 
 import pytest
 from hypothesis import given
@@ -29,6 +29,22 @@ def test_a_job_starts_in_the_place_of_an_extra_although_the_largest_job_is_all_o
     cluster.submit("small", "[1,2]")
     cluster.submit("new", size)
     assert cluster.sizes() == [4, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "cordoned", "stopped"), [(1, [3], [2]), (1, [0], [3]), ("500m", [0], [3]), (2, [1, 2], [0, 1])]
+)
+def test_the_extras_that_give_way_are_those_on_gpus_that_the_new_job_can_use(gpu, cordoned, stopped):
+    cluster = Scenario()
+    cluster.join("n1", 10, resources={"gpu": 4})
+    cluster.submit("large", task(resources={"gpu": gpu}))
+    cluster.join("n2", 1, resources={"gpu": 2})  # for the minimum of `large`
+    cluster.do("cordon", node="n2")
+    for number in cordoned:
+        cluster.do("cordon", node="n1", gpu=number)
+    cluster.submit("new", task(peers=1, resources={"gpu": gpu}))
+    assert cluster.nodes("new") == {"n1": 1}
+    assert sorted(slot for _, _, slot, _ in cluster.stops()) == stopped
 
 
 def extras_within_reach(cluster, name):
