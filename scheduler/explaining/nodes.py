@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, ints, marked
+from ..base.arrays import Ints, Mask
 from ..model.demand import Demand
 from ..model.lanes import Need
 from ..model.machine import GPU, PEERS, WHOLE, program_in
@@ -126,8 +126,7 @@ def _ruled_out(room: Room, need: Need, free: str) -> Iterator[_Group]:
     for name, amount in need.resources:
         is_short, too_little = np.equal(room.caps_by(name, amount), 0), _too_little(name, amount, free)
         if name == GPU:
-            has_cordoned = marked(ints(list(room.closed_gpus)), room.size)
-            yield _having(is_short & has_cordoned, f"a GPU cordoned and {too_little}")
+            yield _having(is_short & room.with_closed_gpus(), f"a GPU cordoned and {too_little}")
         yield _having(is_short, too_little)
     too_few = f"no peer{free}" if need.peers == 1 else f"under {need.peers} peers{free}"
     yield _having(np.less(room.columns[Column.OPEN], need.peers), too_few)

@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from ..base.arrays import Ints, Mask, ints, mask_of, sealed, writable, zeros
+from ..base.arrays import Ints, Mask, ints, marked, mask_of, sealed, writable, zeros
 from ..model.machine import EMBEDDED, GPU, WHOLE, Devices, Machine, Tags, program_in
 from ..model.schedule import Column, Fleet, Host, Worker
 
@@ -155,6 +155,9 @@ class DraftFleet:
         if bits not in self._masks:
             self._masks[bits] = mask_of(bits, self.size)
         return self._masks[bits]
+
+    def with_closed_gpus(self) -> Mask:
+        return marked(ints(list(self.closed_gpus)), self.size)
 
     def zones_in_join_order(self) -> list[int]:
         """Ties between zones go by this. Their numbers won't do, since a snapshot does not keep those."""

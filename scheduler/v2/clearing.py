@@ -57,7 +57,7 @@ class Shortfall:
     def __init__(self, draft: Draft, need: Need, holdings: Holdings) -> None:
         room, open_peers = draft.room, draft.room.columns[Column.OPEN]
         self.caps = room.caps(need, open_peers)
-        self._has_closed_gpus = marked(ints(list(room.closed_gpus)), room.size)
+        self._room = room
         units = self.caps + 1
         self._wanted: dict[int, int] = {PEERS: need.peers}
         self.lacking: dict[int, Ints] = {PEERS: units * need.peers - open_peers}
@@ -85,7 +85,7 @@ class Shortfall:
             enough = -(-self._wanted[row] // np.maximum(amounts, 1))
             if row == AMOUNTS[GPU]:
                 # Parts of GPUs may be on any devices, and whole ones may be closed, so any number may have to go.
-                enough[(amounts % WHOLE > 0) | self._has_closed_gpus.take(hopeful.nodes)] = MAX_NODE_PEERS
+                enough[(amounts % WHOLE > 0) | self._room.with_closed_gpus().take(hopeful.nodes)] = MAX_NODE_PEERS
             most = np.maximum(most, enough * ((amounts > 0) & (lacking.take(hopeful.nodes) > 0)))
         return hopeful.one_by_one(np.minimum(table[COUNT], most))
 
