@@ -62,7 +62,7 @@ class Victims(ABC):
         least_protected_first = rows[(-keys.take(rows)).argsort(kind="stable")]
         jobs = in_the_way(draft, lack, least_protected_first)
         loans = [self.strip(draft, job) for job in islice(jobs, 1)]
-        loans += [self.strip(draft, job) for job in islice(jobs, self.batch(lack) - 1) if self._is_allowed(draft, job)]
+        loans += [self.strip(draft, job) for job in islice(jobs, self.batch(lack) - 1) if self.may_stop(draft, job)]
         return loans or lack
 
     def strip(self, draft: Draft, job: DraftJob) -> Loan:
@@ -104,9 +104,9 @@ class Victims(ABC):
 
     def may_take(self, draft: Draft, lane: DraftLane) -> bool:
         """Whether it may still take from this lane, now that others have gone."""
-        return self._is_allowed(draft, lane.job)
+        return self.may_stop(draft, lane.job)
 
-    def _is_allowed(self, draft: Draft, job: DraftJob) -> bool:
+    def may_stop(self, draft: Draft, job: DraftJob) -> bool:
         rows = slice(job.row, (job.row or 0) + len(job.lanes))
         return bool(self.ground.allowed(draft.running, draft.running.table[:, rows]).any())
 

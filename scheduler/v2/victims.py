@@ -1,6 +1,7 @@
 """Stopping whole jobs: after a loss of nodes, and by preemption."""
 
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,10 @@ from ..placing.place import Lack
 from .extras import Extras
 from .order import ONE_BY_ONE
 
-_OTHER_FIRST_VICTIMS = 4
+_OTHER_SETS = 8
 """So many other sets of victims are compared with the one that the smallest jobs make."""
+_SIZES_TRIED = 4
+"""So many sizes of job are tried at each place in the beginning of a set."""
 _FEW_VICTIMS = 32
 """With more, the first set stands, less the jobs that the asker has left room for where they are."""
 _SIZE_BITS = 41
@@ -143,6 +146,10 @@ def _preemption_keys(draft: Draft, quotas: Quotas) -> Ints:
     return -(protections << _SIZE_BITS | sums_by(jobs, of_lanes, len(jobs)).take(jobs))
 
 
+def _rows_of(running: RunningTable, jobs: list[DraftJob]) -> Mask:
+    return np.isin(running.table[RANK], [job.rank or 0 for job in jobs])
+
+
 class _Cost(NamedTuple):
     """The cost of a set of victims. The lowest is best."""
 
@@ -159,7 +166,7 @@ Book = Callable[[list[Donors]], Lack | None]
 class VictimSearch:
     """The best set of victims is a knapsack problem, so this compares a few sets that are each built greedily.
 
-    The first is made of the smallest jobs. Each of the others begins with one larger job.
+    The first is made of the smallest jobs. The others begin with one larger job, and then with two or more.
     """
 
     def __init__(self, draft: Draft, quotas: Quotas, ground: Ground, extras: Extras, book: Book) -> None:
@@ -170,25 +177,30 @@ class VictimSearch:
         """Book the asker, and return the jobs that were stripped for it. None if it can't be done."""
         draft, start = self._draft, self._draft.checkpoint()
         allowed = self._ground.candidates(draft)
-        tried, best = self._beginning_with(None)
+        tried, best = self._beginning_with([])
         if not 0 < len(tried) <= _FEW_VICTIMS or (best is not None and len(best) < 2):
             return best
         bookings = draft.journal[start:]
         draft.roll_back(start)
-        for first in self._other_firsts(allowed, tried, best):
-            _, stopped = self._beginning_with(first)
+        beginnings = self._longer_beginnings([], allowed, tried, best)
+        for firsts in islice(beginnings, _OTHER_SETS):  # the list grows meanwhile
+            tried, stopped = self._beginning_with(firsts)
             if stopped is not None and (best is None or self._cost(stopped) < self._cost(best)):
                 best, bookings = stopped, draft.journal[start:]
             draft.roll_back(start)
+            # Where several small jobs made up the rest, one larger job may do it for less.
+            if stopped is not None and len(stopped) > len(firsts) + 1:
+                beginnings.extend(self._longer_beginnings(firsts, allowed, tried, best))
         draft.redo(bookings)
         return best
 
-    def _beginning_with(self, first: DraftJob | None) -> tuple[list[DraftJob], list[DraftJob] | None]:
+    def _beginning_with(self, firsts: list[DraftJob]) -> tuple[list[DraftJob], list[DraftJob] | None]:
         """The jobs that were stripped on the way, and those that the asker needs, if it could be booked."""
         draft, start = self._draft, self._draft.checkpoint()
         victims = _LeastWork(self._ground, self._extras, self._keys)
-        if first is not None:
-            victims.strip(draft, first)
+        for job in firsts:
+            if victims.may_stop(draft, job):
+                victims.strip(draft, job)
         if self._book([victims]) is not None:
             draft.roll_back(start)
             return victims.taken, None
@@ -197,21 +209,28 @@ class VictimSearch:
             return victims.taken, stopped
         return victims.taken, only_the_needed(draft, stopped, start, lambda: self._book([]), self._protection)
 
-    def _other_firsts(self, allowed: Mask, tried: list[DraftJob], best: list[DraftJob] | None) -> list[DraftJob]:
-        """One job of each size that might beat the best, the largest first. Neighbours of those tried are preferred."""
+    def _longer_beginnings(
+        self, firsts: list[DraftJob], allowed: Mask, tried: list[DraftJob], best: list[DraftJob] | None
+    ) -> list[list[DraftJob]]:
+        """`firsts` with one more job, of each size that might beat the best.
+
+        The neighbours of the jobs that were tried come first, and then the largest.
+        """
         draft, running = self._draft, self._draft.running
         protections, sizes = np.divmod(-self._keys, 1 << _SIZE_BITS)
         if best is not None:
             cost = self._cost(best)
-            allowed = allowed & (protections <= cost.protection) & (sizes <= cost.work)
-        were_tried = np.isin(running.table[RANK], [job.rank or 0 for job in tried])
+            allowed = allowed & (protections <= cost.protection) & (sizes <= cost.work - self._cost(firsts).work)
+        if firsts:
+            allowed = allowed & (sizes <= self._cost(firsts[-1:]).work)  # so that no set is tried in two orders
+        were_tried, began_the_try = _rows_of(running, tried), _rows_of(running, tried[: len(firsts) + 1])
         nodes = marked(draft.all_units.nodes_of(running, were_tried), draft.room.size)
         is_neighbour = marked(draft.all_units.lanes_on(running, nodes), len(sizes))
-        rows = where(allowed & (running.table[RANK] != (tried[0].rank or 0)))
+        rows = where(allowed & ~began_the_try)
         rows = rows.take(np.lexsort((-rows, were_tried[rows], ~is_neighbour[rows], -sizes[rows])))
         of_each_size = rows[np.diff(sizes.take(rows), prepend=-1) != 0]
         near_first = of_each_size.take((~is_neighbour[of_each_size]).argsort(kind="stable"))
-        return [draft.lane_at(row).job for row in near_first[:_OTHER_FIRST_VICTIMS].tolist()]
+        return [[*firsts, draft.lane_at(row).job] for row in near_first[:_SIZES_TRIED].tolist()]
 
     def _protection(self, job: DraftJob) -> tuple[int, int]:
         return -self._keys.item(job.row or 0), -(job.rank or 0)

@@ -114,7 +114,13 @@ VALUES = {
     "scheduler.v2.clearing": {"_LAST_FEW": 96},
     "scheduler.v2.order": {"ONE_BY_ONE": 8},
     "scheduler.v2.turns": {"_STRIDE_FACTOR": 4},
-    "scheduler.v2.victims": {"_OTHER_FIRST_VICTIMS": 4, "_FEW_VICTIMS": 32, "_SIZE_BITS": 41, "_PRIORITY_BITS": 19},
+    "scheduler.v2.victims": {
+        "_OTHER_SETS": 8,
+        "_SIZES_TRIED": 4,
+        "_FEW_VICTIMS": 32,
+        "_SIZE_BITS": 41,
+        "_PRIORITY_BITS": 19,
+    },
     "scheduler.v2.wants": {"_STRIDE_PART": 8},
 }
 
@@ -152,7 +158,8 @@ CAUGHT_BY = {
     "scheduler.nodes.least_stranding._CONSULTED": ("rules-2/ties", [47, 49]),
     "scheduler.nodes.least_stranding._ONE_BY_ONE": ("rules-2/ties", [31, 33]),
     "scheduler.planning.allocators._SMOOTHNESS": ("rules-2/ties", [9, 11]),
-    "scheduler.v2.victims._OTHER_FIRST_VICTIMS": ("rules-2/victims", [3, 5]),
+    "scheduler.v2.victims._OTHER_SETS": ("rules-2/victims", [7, 9]),
+    "scheduler.v2.victims._SIZES_TRIED": ("rules-2/victims", [3, 5]),
     "scheduler.v2.victims._FEW_VICTIMS": ("rules-2/victims", [31, 33]),
     "scheduler.v2.bounds._NEEDS_BOUNDED": ("rules-2/budget", [15, 17]),
     "scheduler.v2.budget.BUDGET": ("rules-2/budget", [4095, 4097]),
