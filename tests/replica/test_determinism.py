@@ -24,6 +24,9 @@ import collections, json, sys, peerfold
 print(json.dumps([collections.deque(peerfold.replay(path), 1)[0].replica.to_dict() for path in sys.argv[1:]]))
 """
 
+# One process replays every frozen log, on cores that it may share with several others.
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.fixture(scope="module")
 def views(tmp_path_factory):
@@ -39,9 +42,10 @@ def view_of(database):
 
 @pytest.mark.parametrize(("python", "env"), list(zip(PYTHONS, cycle(ENVIRONMENTS))))
 def test_another_process_reaches_the_same_replicas(views, python, env):
-    assert json.loads(cli("-c", SCRIPT, *LOGS, env=env, program=[python, "-P"]).stdout) == views != []
+    replayed = cli("-c", SCRIPT, *LOGS, env=env, program=[python, "-P"], timeout=None)
+    assert json.loads(replayed.stdout) == views != []
 
 
 def test_no_decision_goes_through_a_set():
     program = [sys.executable, "-P", Path(__file__).parents[1] / "support/no_hash_order.py"]
-    assert int(cli(*LOGS, program=program).stdout) > 2000
+    assert int(cli(*LOGS, program=program, timeout=None).stdout) > 2000

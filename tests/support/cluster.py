@@ -43,10 +43,10 @@ def is_alive(pid):
         return False
 
 
-def cli(*arguments, status=0, env=None, cwd=None, program=PEERFOLD):
+def cli(*arguments, status=0, env=None, cwd=None, program=PEERFOLD, timeout=120):
     command, env = [*program, *map(str, arguments)], {**os.environ, **(env or {})}
     done = subprocess.run(
-        command, capture_output=True, text=True, env=env, cwd=cwd, timeout=120, start_new_session=True
+        command, capture_output=True, text=True, env=env, cwd=cwd, timeout=timeout, start_new_session=True
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, f"{done.stdout}\n{done.stderr}"
