@@ -14,6 +14,20 @@ from .scenario import Scenario
 
 JOB_SCHEDULERS = st.sampled_from(["balanced", "greedy", "percentage"])
 
+_CHECKED_HISTORIES = set()
+
+
+class _Example(Scenario):
+    """Hypothesis varies its earlier examples, so many begin with entries that have passed the checks already."""
+
+    history = None
+
+    def check(self, step):
+        self.history = hash((self.history, step.entry, step.replica.digest))
+        if self.history not in _CHECKED_HISTORIES:
+            super().check(step)
+            _CHECKED_HISTORIES.add(self.history)
+
 
 class Machine(RuleBasedStateMachine):
     """Beside the replica runs a twin that is now and then restarted from a snapshot, and must not differ."""
@@ -24,7 +38,7 @@ class Machine(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.scenario, self.sent = Scenario(rules=self.rules_version), []
+        self.scenario, self.sent = _Example(rules=self.rules_version), []
         self.twin = self.scenario.replica
 
     def send(self, command):

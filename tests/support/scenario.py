@@ -49,9 +49,12 @@ class Scenario:
 
     def append(self, data):
         self.step = apply(self.replica, Entry(self.replica.offset + 1, self.time, data))
-        check_step(self.replica, self.step)
+        self.check(self.step)
         self.replica = self.step.replica
         return self.step
+
+    def check(self, step):
+        check_step(self.replica, step)
 
     def attempt(self, command, **fields):
         return self.append(pack({"command": command, **fields}))
