@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from attrs import define
 
-from ..replica.changes import JobStateChanged, NodeLeft, Retired
+from ..replica.changes import BecameUnready, JobStateChanged, NodeLeft, Retired
 from ..replica.job_state import JobState
 from ..replica.language.ports import Ports
 from ..replica.reducer import Step
@@ -134,10 +134,14 @@ class Referee:
         if self._world.replica.operations.is_busy:
             raise PromiseBroken("a rollout, a drain or rebalancing never ends")
 
-    def _check_budget(self, slot: Slot) -> None:
+    def _check_budget(self, slot: Slot, step: Step) -> None:
         """Only workers that had been serving count, and a job's end forgives all."""
         before, worker = self._world.steps[-2].replica, self._live.get(slot)
-        if worker is not None and (holder := before.claims.get(slot)) and holder.ready and holder.token == worker.token:
+        holder = before.claims.get(slot)
+        was_serving = worker is not None and holder is not None and holder.ready and holder.token == worker.token
+        # Its own node has given it up, so a rollout or a drain may have it at no cost.
+        has_just_failed = any(isinstance(change, BecameUnready) and change.slot == slot for change in step.changes)
+        if was_serving and not has_just_failed:
             self._taken_down.add(slot)
         down = sorted(str(each) for each in self._taken_down if each.job == slot.job)
         if len(down) > before.jobs[slot.job].spec.max_unavailable:
@@ -148,10 +152,10 @@ class Referee:
             raise PromiseBroken(f"an entry met a bug: {step.fault}")
         for change in step.changes:
             if isinstance(change, Retired):
-                self._check_budget(change.slot)
+                self._check_budget(change.slot, step)
             elif isinstance(change, Move) and not change.started and change.cause in (Cause.DRAINED, Cause.REBALANCED):
                 if not step.replica.jobs[change.job].spec.is_per_node:
-                    self._check_budget(Slot(change.job, change.task, change.slot))
+                    self._check_budget(Slot(change.job, change.task, change.slot), step)
             elif isinstance(change, JobStateChanged):
                 self._taken_down = {slot for slot in self._taken_down if slot.job != change.job}
             elif isinstance(change, NodeLeft):

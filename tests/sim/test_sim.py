@@ -24,6 +24,11 @@ def test_every_promise_holds_under_every_kind_of_fault(first):
     assert sum(result.evictions for result in results) > 20
 
 
+@pytest.mark.parametrize("seed", [1075, 2587])
+def test_a_rollout_may_take_a_slot_in_the_entry_that_reports_it_unready(seed):
+    assert simulate(seed).broken is None
+
+
 def test_a_seed_gives_the_same_run_in_another_process():
     shown = cli("sim", "--seed", 3, env={"PYTHONHASHSEED": "99"}).stdout.splitlines()
     assert shown[:-1] == simulate(3).story != simulate(4).story
