@@ -8,6 +8,7 @@ from hypothesis.stateful import initialize, precondition, rule
 
 from peerfold.replica.changes import CameDue, ItemTaken, JobStateChanged, Released
 from peerfold.replica.job_state import JobState
+from peerfold.replica.language.commands import Complete
 from peerfold.replica.language.job_spec import JOB
 from peerfold.scheduler.model.schedule import Promise
 from peerfold.strategies import Feature
@@ -35,10 +36,10 @@ class Batch(Serving):
     def send(self, command):
         step = super().send(command)
         for change in step.changes:
-            self.note(change)
+            self.note(change, step.command)
         return step
 
-    def note(self, change):
+    def note(self, change, command):
         jobs = self.replica.jobs
         match change:
             case ItemTaken(slot, item):
@@ -52,6 +53,8 @@ class Batch(Serving):
                 self.due_times.add((jobs[job].number, at))
             case JobStateChanged(job, JobState.RUNNING):
                 assert set(jobs[job].spec.depends_on) <= self.completed
+            case JobStateChanged(job, JobState.COMPLETED) if isinstance(command, Complete) and command.job == job:
+                self.completed.add(job)
             case JobStateChanged(job, JobState.COMPLETED):
                 self.completed.add(job)
                 for name, array in jobs[job].spec.arrays.items():
@@ -82,8 +85,7 @@ class Batch(Serving):
 
     @rule(job=JOBS, command=st.sampled_from(["kill", "complete"]))
     def end(self, job, command):
-        if command == "kill" or not (job in self.replica.jobs and self.replica.jobs[job].arrays):
-            self.send({"command": command, "job": job})
+        self.send({"command": command, "job": job})
 
     @precondition(Serving.live)
     @rule(data=st.data(), names=st.lists(JOBS, max_size=2))
