@@ -188,8 +188,8 @@ class VictimSearch:
             if stopped is not None and (best is None or self._cost(stopped) < self._cost(best)):
                 best, bookings = stopped, draft.journal[start:]
             draft.roll_back(start)
-            # Where several small jobs made up the rest, one larger job may do it for less.
-            if stopped is not None and len(stopped) > len(firsts) + 1:
+            several_made_up_the_rest = stopped is not None and len(stopped) > len(firsts) + 1
+            if several_made_up_the_rest and len(beginnings) < _OTHER_SETS:  # one larger job may do it for less
                 beginnings.extend(self._longer_beginnings(firsts, allowed, tried, best))
         draft.redo(bookings)
         return best
