@@ -20,7 +20,9 @@ _CHECKED_HISTORIES = set()
 class _Example(Scenario):
     """Hypothesis varies its earlier examples, so many begin with entries that have passed the checks already."""
 
-    history = None
+    def __init__(self, machine):
+        self.history = type(machine)  # the checks run the scheduler, whose budget a machine may patch
+        super().__init__(rules=machine.rules_version)
 
     def check(self, step):
         self.history = hash((self.history, step.entry, step.replica.digest))
@@ -38,7 +40,7 @@ class Machine(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.scenario, self.sent = _Example(rules=self.rules_version), []
+        self.scenario, self.sent = _Example(self), []
         self.twin = self.scenario.replica
 
     def send(self, command):
