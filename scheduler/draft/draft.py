@@ -22,7 +22,7 @@ from .tables import Tables
 class Draft(Tables):
     """Bookings can be rolled back to a checkpoint. Edits, starts, stops and seats are final.
 
-    An engine may subclass it, to replace `strategies`, `keeps_elastic_tasks`, `repair_order` and `why_dropped`.
+    An engine may subclass it, to replace `strategies`, `keeps_sharing_tables`, `repair_order` and `why_dropped`.
     """
 
     strategies: ClassVar[Mapping[Placement, Strategy]] = STRATEGIES

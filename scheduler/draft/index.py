@@ -6,6 +6,7 @@ from attrs import field, frozen
 
 from ..base.arrays import Ints
 from ..model.schedule import Schedule
+from .gpu_table import NO_GPUS
 from .running_table import NO_LANES
 from .task_table import NO_TASKS
 from .unit_table import NO_UNITS
@@ -28,6 +29,8 @@ class Index:
     """Where every fixed lane has its units."""
     elastic_tasks: Ints = field(default=NO_TASKS, eq=_in_order)
     """Empty unless the engine orders the workers of several queues by it."""
+    gpus: Ints = field(default=NO_GPUS, eq=_in_order)
+    """Empty unless the engine works out promised starts from it."""
 
 
 _EMPTY = Index()

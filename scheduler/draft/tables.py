@@ -12,6 +12,7 @@ from ..base.arrays import where
 from ..model.schedule import Schedule, ScheduledJob
 from ..model.task import Sizing
 from .bookings import Bookings
+from .gpu_table import GpuTable
 from .index import Index, index_of
 from .job import DraftJob, DraftLane
 from .job_order import JOB_ORDERS
@@ -25,8 +26,8 @@ from .waiting_table import WaitingTable
 class Tables(Bookings):
     """The part of a draft by which an engine finds jobs without visiting them all."""
 
-    keeps_elastic_tasks: ClassVar[bool] = False
-    """Whether the engine reads `elastic_tasks`. If not, that table stays empty."""
+    keeps_sharing_tables: ClassVar[bool] = False
+    """Whether the engine reads `elastic_tasks` and `gpus` in a shared cluster. If not, those tables stay empty."""
 
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule)
@@ -37,7 +38,7 @@ class Tables(Bookings):
         index = index_of(schedule)
         self._running, self.waiting = RunningTable(index.running), WaitingTable(index.waiting)
         self._elastic_units, self._all_units = UnitTable(index.elastic_units), UnitTable(index.all_units)
-        self._elastic_tasks = TaskTable(index.elastic_tasks)
+        self._elastic_tasks, self._gpus = TaskTable(index.elastic_tasks), GpuTable(index.gpus, self.room)
         self._short: list[tuple[tuple[int, ...], int, str]] = []
         """A heap of the running jobs that have been below their minimum: their `repair_order`, rank and name."""
 
@@ -62,6 +63,11 @@ class Tables(Bookings):
     def elastic_tasks(self) -> TaskTable:
         self._post_bookings()
         return self._elastic_tasks
+
+    @property
+    def gpus(self) -> GpuTable:
+        self._post_bookings()
+        return self._gpus
 
     # Finding jobs.
 
@@ -143,7 +149,7 @@ class Tables(Bookings):
     def _find_rows(self) -> None:
         for job in self.touched.values():
             job.row = None if job.rank is None else self._running.first_row(job.rank)
-        for table in self._elastic_units, self._all_units, self._elastic_tasks:
+        for table in self._elastic_units, self._all_units, self._elastic_tasks, self._gpus:
             table.forget_rows()
 
     # Posting.
@@ -176,8 +182,11 @@ class Tables(Bookings):
         for index, lane in enumerate(job.lanes):
             if not lane.need.floats:
                 self._all_units.note(lane_id(rank, index), lane)
-            if self.quotas and self.keeps_elastic_tasks and lane.can_grow:
-                self._elastic_tasks.note(lane_id(rank, index), lane)
+            if self.quotas and self.keeps_sharing_tables:
+                if lane.can_grow:
+                    self._elastic_tasks.note(lane_id(rank, index), lane)
+                if lane.need.gpu:
+                    self._gpus.note(lane_id(rank, index), lane)
 
     def favour_the_granted(self) -> bool:
         """Let ties favour what each task is granted now, as they will once it is seated.
@@ -205,4 +214,5 @@ class Tables(Bookings):
             elastic_units=self._elastic_units.table,
             all_units=self._all_units.table,
             elastic_tasks=self._elastic_tasks.table,
+            gpus=self._gpus.table,
         )

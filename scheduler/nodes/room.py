@@ -24,6 +24,8 @@ class Room(DraftFleet):
         """Set only inside `excluding`."""
         self._spare: Room | None = None
         """Set only inside `limited_to`."""
+        self.gpus_rebooked = 0
+        """The rows on which a GPU has been taken or given back, as bits."""
 
     def _nodes_changed(self) -> None:
         self._matching = None
@@ -142,6 +144,7 @@ class Room(DraftFleet):
         for name, amount in need.resources:
             writable(self.free, name)[row] -= change * amount
         for device in devices:
+            self.gpus_rebooked |= 1 << row
             if device not in self.closed_gpus.get(row, ()):
                 writable(self.columns, Column.DEVICES)[row, device] -= change * min(need.gpu, WHOLE)
         if name := need.one_per_node:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import evolve
 
-from ..base.arrays import HIGHEST, Ints, sealed, sums_before, sums_by, where
+from ..base.arrays import HIGHEST, Ints, sealed, sums_before, sums_by, where, zeros
+from ..draft import gpu_table
 from ..draft.draft import Draft
 from ..draft.job import Asks
 from ..draft.offer import COUNT, NODE
@@ -109,7 +110,9 @@ class _Future:
             for tags, count in room.floating_booked.items()
             if (staying := count - int(gone[needs == floating(tags).key].sum()))
         }
-        nodes, lanes, leaving, staying = self._fixed_units_at(time)
+        units = self._draft.all_units
+        lanes, nodes, counts = units.rows_in(self._draft.running), units.table[NODE], units.table[COUNT]
+        leaving = self._leaving_by(time, lanes=lanes, nodes=nodes, counts=counts, minimums=self._minimums)
         peers, *freed = (sums_by(nodes, amounts.take(lanes) * leaving, room.size) for amounts in self._amounts)
         free = {
             name: sealed(room.free[name] + more) for name, more in zip(self._tree.resources[1:], freed, strict=True)
@@ -117,33 +120,28 @@ class _Future:
         empty, open_peers = room.emptied(), sealed(room.columns[Column.OPEN] + peers)
         columns = {**empty.columns, Column.OPEN: open_peers, Column.IDLE: open_peers}
         if GPU in free:
-            gpus: Ints = self._amounts[self._tree.resources.index(GPU)].take(lanes)
-            left, kept = (sums_by(nodes, gpus // WHOLE * units, room.size) for units in (leaving, staying))
-            columns[Column.DEVICES] = self._devices(empty, free[GPU], left=left, kept=kept)
+            columns[Column.DEVICES] = self._devices_at(time, empty)
         return evolve(empty, columns=columns, free=free, floating_booked=floating_booked)
 
-    def _fixed_units_at(self, time: int) -> tuple[Ints, Ints, Ints, Ints]:
-        """For each lane on each node: the node, the lane, and how many units have left by then and how many stay."""
-        draft, table = self._draft, self._draft.all_units.table
-        lanes = draft.all_units.rows_in(draft.running)
+    def _leaving_by(self, time: int, *, lanes: Ints, nodes: Ints, counts: Ints, minimums: Ints) -> Ints:
+        """How much of each count has left by then. A count is of one lane on one node, and `minimums` is by lane."""
         # A lane gives up its newest nodes first, so its minimum is on the oldest.
-        positions: Ints = draft.room.columns[Column.POSITION][table[NODE]]
+        positions: Ints = self._draft.room.columns[Column.POSITION].take(nodes)
         order = np.lexsort((positions, lanes))
-        nodes, counts = table[NODE].take(order), table[COUNT].take(order)
-        of_minimum = (self._minimums.take(lanes) - sums_before(counts, lanes.searchsorted(lanes))).clip(0, counts)
+        on_older_nodes = zeros(len(counts))
+        on_older_nodes[order] = sums_before(counts.take(order), lanes.searchsorted(lanes))
+        of_minimum = (minimums.take(lanes) - on_older_nodes).clip(0, counts)
         minimum_has_left, rest_has_left = self._ends.take(lanes) <= time, self._rest_ends.take(lanes) <= time
-        leaving = of_minimum * minimum_has_left + (counts - of_minimum) * rest_has_left
-        return nodes, lanes, leaving, counts - leaving
+        return of_minimum * minimum_has_left + (counts - of_minimum) * rest_has_left
 
-    def _devices(self, empty: Fleet, free: Ints, *, left: Ints, kept: Ints) -> Ints:
-        """What is free on each GPU, once so many whole ones have been `left` and `kept` on each node.
-
-        No table says which GPUs those are, and it doesn't matter. Nor does any say who shares which GPU, so the shared
-        ones stay as they are until all their users have gone.
-        """
-        now, usable = self._draft.room.columns[Column.DEVICES], empty.columns[Column.DEVICES] > 0
-        is_full = usable & (now == 0)
-        while_shared = np.where(is_full & (is_full.cumsum(axis=1) <= left[:, None]), WHOLE, now)
-        afterwards = WHOLE * (usable & (usable.cumsum(axis=1) > kept[:, None]))
-        is_still_shared = empty.total[GPU] - free > kept * WHOLE
-        return sealed(np.where(is_still_shared[:, None], while_shared, afterwards))
+    def _devices_at(self, time: int, empty: Fleet) -> Ints:
+        """What is free on each GPU."""
+        draft, table = self._draft, self._draft.gpus.table
+        lanes, nodes = draft.gpus.rows_in(draft.running), table[gpu_table.NODE]
+        requests: Ints = self._amounts[self._tree.resources.index(GPU)]
+        minimums = self._minimums * np.maximum(requests // WHOLE, 1)
+        leaving = self._leaving_by(time, lanes=lanes, nodes=nodes, counts=np.ones_like(lanes), minimums=minimums)
+        free = draft.room.columns[Column.DEVICES].copy()
+        np.add.at(free, (nodes, table[gpu_table.DEVICE]), leaving * np.minimum(requests, WHOLE).take(lanes))
+        is_open = empty.columns[Column.DEVICES] > 0
+        return sealed(free * is_open)

@@ -18,7 +18,7 @@ class OrderedDraft(Draft):
     """It adds the entry's budget, the deal, and notes from which each stop gets its cause."""
 
     strategies = STRATEGIES | {Placement.SPREAD: Strategy(partial(spread, busyness=sparing_gpus))}
-    keeps_elastic_tasks = True
+    keeps_sharing_tables = True
 
     def __init__(self, schedule: Schedule) -> None:
         self.budget, self.deal = Budget(), Deal()

@@ -1,5 +1,7 @@
 """A hold is a promised start, and others may use its room if they don't delay it."""
 
+import pytest
+
 from peerfold.scheduler.model.schedule import Promise, SetAside
 
 from support.batch import MINUTE, Pool
@@ -99,7 +101,36 @@ def test_a_shared_gpu_is_free_only_once_all_who_share_it_have_gone():
     for name, limit in ("a", "10m"), ("b", "40m"), ("c", "20m"), ("d", "50m"):
         pool.run(name, peers=1, resources={"gpu": 0.5}, time_limit=limit)
     pool.run("whole", peers=1, resources=GPU)
-    assert promised(pool)[1] >= 40 and estimates(pool, "whole") == [40]
+    assert promised(pool) == ("whole", 40) and estimates(pool, "whole") == [40]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({"peers": 1, "resources": {"gpu": 0.5}, "time_limit": "5m"}, id="ends in time"),
+        pytest.param({"max_peers": 3, "resources": {"gpu": 0.25}}, id="extras"),
+    ],
+)
+def test_a_share_of_a_gpu_that_is_gone_by_then_delays_no_promise_beside_one_that_stays(fields):
+    pool = Pool(8, resources={"gpu": 3}, hold_after="0s")
+    pool.run("stays", peers=1, resources={"gpu": 0.75}, time_limit="1h")
+    pool.run("soon", peers=1, resources=GPU, time_limit="10m")
+    pool.run("wide", peers=2, resources=GPU)
+    pool.run("sharer", **fields)
+    assert pool.states("sharer") == ["running"] and promised(pool) == ("wide", 10)
+    pool.wait(10)
+    assert pool.states("wide") == ["running"]
+
+
+@pytest.mark.parametrize(("cordoned", "start"), [(0, 30), (1, 10)])
+def test_no_start_is_promised_on_a_cordoned_gpu(cordoned, start):
+    pool = Pool(8, resources={"gpu": 3}, hold_after="0s")
+    pool.run("on-0", peers=1, resources=GPU, time_limit="10m")
+    pool.run("on-1", peers=1, resources=GPU, time_limit="30m")
+    pool.run("on-2", peers=1, resources={"gpu": 0.5}, time_limit="1h")
+    pool.do("cordon", node="n1", gpu=cordoned)
+    pool.run("whole", peers=1, resources=GPU)
+    assert promised(pool) == ("whole", start)
 
 
 def test_the_promise_follows_a_late_claim_and_the_time_that_a_job_has_used_before():
