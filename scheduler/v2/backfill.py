@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import evolve
 
-from ..base.arrays import HIGHEST, Ints, sealed, sums_before, sums_by, where, zeros
+from ..base.arrays import HIGHEST, Ints, Mask, sealed, sums_before, sums_by, where, zeros
 from ..draft import gpu_table
 from ..draft.draft import Draft
 from ..draft.job import Asks
@@ -137,11 +137,20 @@ class _Future:
     def _devices_at(self, time: int, empty: Fleet) -> Ints:
         """What is free on each GPU."""
         draft, table = self._draft, self._draft.gpus.table
-        lanes, nodes = draft.gpus.rows_in(draft.running), table[gpu_table.NODE]
+        lanes, nodes, devices = draft.gpus.rows_in(draft.running), table[gpu_table.NODE], table[gpu_table.DEVICE]
         requests: Ints = self._amounts[self._tree.resources.index(GPU)]
-        minimums = self._minimums * np.maximum(requests // WHOLE, 1)
-        leaving = self._leaving_by(time, lanes=lanes, nodes=nodes, counts=np.ones_like(lanes), minimums=minimums)
-        free = draft.room.columns[Column.DEVICES].copy()
-        np.add.at(free, (nodes, table[gpu_table.DEVICE]), leaving * np.minimum(requests, WHOLE).take(lanes))
         is_open = empty.columns[Column.DEVICES] > 0
-        return sealed(free * is_open)
+
+        def free_without(leaving: Ints | Mask) -> Ints:
+            free = draft.room.columns[Column.DEVICES].copy()
+            np.add.at(free, (nodes, devices), leaving * np.minimum(requests, WHOLE).take(lanes))
+            return free * is_open
+
+        # On one node a lane gives up the emptiest GPU first, and a closed one last, as in `stop_one_on`.
+        free = free_without((np.maximum(self._ends, self._rest_ends) <= time).take(lanes))
+        kept_first = np.lexsort((-devices, free[nodes, devices], is_open[nodes, devices], lanes))
+        minimums, leaving = self._minimums * np.maximum(requests // WHOLE, 1), zeros(len(lanes))
+        leaving[kept_first] = self._leaving_by(
+            time, lanes=lanes, nodes=nodes.take(kept_first), counts=np.ones_like(lanes), minimums=minimums
+        )
+        return sealed(free_without(leaving))

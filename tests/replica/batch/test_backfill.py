@@ -122,6 +122,16 @@ def test_a_share_of_a_gpu_that_is_gone_by_then_delays_no_promise_beside_one_that
     assert pool.states("wide") == ["running"]
 
 
+def test_the_promise_counts_on_the_extras_that_would_really_give_way():
+    pool = Pool(8, resources={"gpu": 2}, hold_after="0s")
+    pool.run("soon", peers=1, resources={"gpu": 0.5}, time_limit="10m")
+    pool.run("grows", max_peers=3, resources={"gpu": 0.5})
+    pool.run("whole", peers=1, resources=GPU)
+    assert promised(pool) == ("whole", 10)
+    pool.wait(10)
+    assert pool.states("whole") == ["running"]
+
+
 @pytest.mark.parametrize(("cordoned", "start"), [(0, 30), (1, 10)])
 def test_no_start_is_promised_on_a_cordoned_gpu(cordoned, start):
     pool = Pool(8, resources={"gpu": 3}, hold_after="0s")
