@@ -16,10 +16,10 @@ class GpuTable(LaneTable):
     """It has a column for each GPU, or share of one, that a unit has."""
 
     def __init__(self, table: Ints, room: Room) -> None:
-        super().__init__(table, self._current_columns)
+        super().__init__(table)
         self._room = room
 
-    def _current_columns(self, lane_id: int, lane: DraftLane) -> Ints:
+    def _columns_of(self, lane_id: int, lane: DraftLane) -> Ints:
         """A lane may have thousands of units, so only those on nodes that have changed are visited."""
         room, task = self._room, lane.tasks[0]
         start, stop = self._table[LANE_ID].searchsorted([lane_id, lane_id + 1]).tolist()

@@ -1,6 +1,6 @@
 """Tables with some columns for each running lane, which follow the lanes that a draft changes."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -12,13 +12,17 @@ LANE_ID = 0
 """The first row of every such table, by which it is sorted."""
 
 
-class LaneTable:
+class LaneTable(ABC):
     """A draft of a table. It catches up when it is read."""
 
-    def __init__(self, table: Ints, columns_of: Callable[[int, DraftLane], Ints]) -> None:
-        self._table, self._columns_of = table, columns_of
+    def __init__(self, table: Ints) -> None:
+        self._table = table
         self._changed: dict[int, DraftLane] = {}
         self._rows: Ints | None = None
+
+    @abstractmethod
+    def _columns_of(self, lane_id: int, lane: DraftLane) -> Ints:
+        """The columns that a running lane should have now."""
 
     def forget_rows(self) -> None:
         self._rows = None

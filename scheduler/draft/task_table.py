@@ -12,17 +12,13 @@ NO_TASKS = sealed(zeros(6, 0))
 _NO_SURVIVORS = (0,) * MAX_TASKS
 
 
-def _columns_of(lane_id: int, lane: DraftLane) -> Ints:
-    """A lane's tasks are counted as if every tie went to the earlier, so that its units alone decide the columns."""
-    units = max(lane.units, lane.low)
-    counts = TaskOrder(lane.bounds, _NO_SURVIVORS).counts(units) if len(lane.bounds) > 1 else [units]
-    tasks = zip(lane.bounds, counts, strict=True)
-    # What an array holds is not extra, and counts with the minimums.
-    return ints(
-        [(lane_id, task, weight, low + lane.desired, count, high) for (task, low, high, weight), count in tasks]
-    ).T
-
-
 class TaskTable(LaneTable):
-    def __init__(self, table: Ints) -> None:
-        super().__init__(table, _columns_of)
+    def _columns_of(self, lane_id: int, lane: DraftLane) -> Ints:
+        """A lane's tasks are counted as if every tie went to the earlier, so its units alone decide the columns."""
+        units = max(lane.units, lane.low)
+        counts = TaskOrder(lane.bounds, _NO_SURVIVORS).counts(units) if len(lane.bounds) > 1 else [units]
+        tasks = zip(lane.bounds, counts, strict=True)
+        # What an array holds is not extra, and counts with the minimums.
+        return ints(
+            [(lane_id, task, weight, low + lane.desired, count, high) for (task, low, high, weight), count in tasks]
+        ).T

@@ -10,21 +10,17 @@ from .running_table import HELD, LOW, RunningTable
 NO_UNITS = sealed(zeros(8, 0))
 
 
-def _columns_of(lane_id: int, lane: DraftLane) -> Ints:
-    counts = counts_by(lane.rows(), 1)
-    nodes, amounts = where(counts > 0), dict(lane.need.resources)
-    unit = [lane.job.demand.percentage, lane.need.peers, *(amounts.get(name, 0) for name in AMOUNTS)]
-    columns = zeros(len(NO_UNITS), len(nodes))
-    columns[LANE_ID], columns[NODE], columns[COUNT] = lane_id, nodes, counts.take(nodes)
-    columns[PERCENT:] = ints(unit)[:, None]
-    return columns
-
-
 class UnitTable(LaneTable):
     """It has a column for each lane and node. `offer.py` names the rows."""
 
-    def __init__(self, table: Ints) -> None:
-        super().__init__(table, _columns_of)
+    def _columns_of(self, lane_id: int, lane: DraftLane) -> Ints:
+        counts = counts_by(lane.rows(), 1)
+        nodes, amounts = where(counts > 0), dict(lane.need.resources)
+        unit = [lane.job.demand.percentage, lane.need.peers, *(amounts.get(name, 0) for name in AMOUNTS)]
+        columns = zeros(len(NO_UNITS), len(nodes))
+        columns[LANE_ID], columns[NODE], columns[COUNT] = lane_id, nodes, counts.take(nodes)
+        columns[PERCENT:] = ints(unit)[:, None]
+        return columns
 
     def lanes_on(self, running: RunningTable, nodes: Mask) -> Ints:
         """The rows in the running table of the lanes with a unit on one of the nodes."""

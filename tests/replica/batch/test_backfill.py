@@ -143,6 +143,18 @@ def test_no_start_is_promised_on_a_cordoned_gpu(cordoned, start):
     assert promised(pool) == ("whole", start)
 
 
+def test_the_promise_still_knows_each_tasks_gpus_after_a_cordon_has_split_the_jobs_lanes():
+    pool = Pool(8, resources={"gpu": 3}, hold_after="0s")
+    pool.join("n2", 2)
+    plain = [task(name, max_peers=2) for name in ("a", "b")]
+    with_gpus = [task("half", peers=1, resources={"gpu": 0.5}), task("two", peers=1, resources={"gpu": 2})]
+    pool.submit("mixed", *plain, *with_gpus, time_limit="10m")
+    pool.run("all", peers=3, resources=GPU)
+    assert "n2" in pool.nodes("mixed")
+    pool.do("cordon", node="n2")
+    assert promised(pool) == ("all", 10)
+
+
 def test_the_promise_follows_a_late_claim_and_the_time_that_a_job_has_used_before():
     pool = Pool(2, hold_after="0s")
     pool.submit("timed", task(peers=2), time_limit="10m")
