@@ -125,7 +125,8 @@ def test_that_holds_from_any_snapshot_on_too(history):
 @pytest.mark.slow
 @given(command_sequences(max_size=40), st.integers(0, 20), st.booleans())
 def test_any_history_can_be_run_again_from_anywhere_under_any_rules(commands, skipped, start_over):
-    steps = list(peerfold.replay(commands))
+    # Times may leap by centuries. Without the limit that `init` sets, each repeat of a reservation would be run.
+    steps = list(peerfold.replay([{"command": "configure", "max_time_step": "10m"}, *commands]))
     start = last_replica(steps[:skipped])
     for rules in range(start.settings.rules, newest_rules() + 1):
         found = what_if.compare(steps[skipped:], CONFIGURE.read({"rules": rules}), start=start, start_over=start_over)
