@@ -127,6 +127,7 @@ def test_a_full_disk_stops_the_workers_and_they_resume_when_there_is_room(tmp_pa
 
 def test_files_are_private_to_their_owner(cluster):
     cluster.join("n1")
+    cluster.pull_the_plug("n1")  # a live node renames and deletes files while they are listed
     modes = {path.name: path.stat().st_mode & 0o777 for path in cluster.folder.glob("log.db*")}
     assert len(modes) >= 4
     assert set(modes.values()) == {0o600}

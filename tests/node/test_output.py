@@ -54,6 +54,7 @@ def test_a_secret_reaches_its_worker_and_nothing_else(cluster):
     missing = cluster.peerfold("run", "--secret", "OTHER", "--", "true", status=127)
     assert f"this node has no secret OTHER, neither in {secrets}" in missing.stdout
     shown += [everything, cluster.said("n1"), cluster.peerfold("status", "--json").stdout]
+    cluster.pull_the_plug("n1")  # a live node renames and deletes files while they are listed
     stored = [path.read_bytes() for path in cluster.folder.rglob("*") if path.is_file() and path.parent != secrets]
     for data in *map(str.encode, shown), *stored, encode_snapshot(cluster.client.replica()):
         assert MARKER.encode() not in data

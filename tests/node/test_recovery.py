@@ -16,7 +16,7 @@ from peerfold.client import snapshots
 from peerfold.client.history.trim import trim
 from peerfold.log.address import open_log
 
-from support.backups import back_up, restore
+from support.backups import back_up, delete_log, restore
 from support.cluster import BUGGY_RELEASE, PEERFOLD, cli, wait_until
 from support.scenario import task
 
@@ -134,9 +134,7 @@ def test_a_new_log_at_the_same_address_is_a_new_cluster_and_a_damaged_bookmark_i
     cluster.join("n1")
     cluster.append(*[TICK] * 100)
     cluster.stop("n1")
-    cluster.reconnect()
-    for path in cluster.folder.glob("log.db*"):
-        path.unlink()
+    delete_log(cluster)
     with closing(open_log(cluster.address)) as log:
         log.create()
     assert "has no first entry; `peerfold init` writes it" in refusal(cluster)

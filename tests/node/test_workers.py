@@ -158,6 +158,7 @@ def test_arguments_are_never_shell_text_and_output_goes_to_a_private_file(cluste
         {"id": "echo", "tasks": [{"name": "t", "command": ["echo", "$(touch owned); *"], "peers": 1}]}
     )
     cluster.client.wait("echo", 60)
+    cluster.pull_the_plug("n1")  # a live node renames and deletes files while they are listed
     data = cluster.folder / "data"
     assert (data / "workers/echo/t/0.log").read_text() == "$(touch owned); *\n"
     assert [path for path in [data, *data.rglob("*")] if path.stat().st_mode & 0o077] == []

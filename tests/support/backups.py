@@ -20,13 +20,11 @@ def back_up(cluster):
     return backup
 
 
-def restore(cluster, backup):
-    """A topic is made anew and its records are copied into it, so it gets another id and other timestamps."""
+def delete_log(cluster):
     cluster.reconnect()
     if "://" not in cluster.address:
         for path in cluster.folder.glob("log.db*"):
-            path.unlink()
-        shutil.copyfile(backup, cluster.address)
+            path.unlink(missing_ok=True)  # a process that closes the log deletes its side files
         return
     from kafka import KafkaAdminClient
 
@@ -34,6 +32,14 @@ def restore(cluster, backup):
     with KafkaAdminClient(bootstrap_servers=location.servers) as admin:
         admin.delete_topics([location.topic])
         wait_until(lambda: location.topic not in admin.list_topics(), "the topic is gone")
+
+
+def restore(cluster, backup):
+    """A topic is made anew and its records are copied into it, so it gets another id and other timestamps."""
+    delete_log(cluster)
+    if "://" not in cluster.address:
+        shutil.copyfile(backup, cluster.address)
+        return
     with closing(open_log(cluster.address)) as log:
         log.create()
         log.append(backup)

@@ -43,6 +43,14 @@ def is_alive(pid):
         return False
 
 
+def has_live_process(session):
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError):
+            if os.getsid(pid) == session and is_alive(pid):
+                return True
+    return False
+
+
 def cli(*arguments, status=0, env=None, cwd=None, program=PEERFOLD, timeout=120):
     command, env = [*program, *map(str, arguments)], {**os.environ, **(env or {})}
     done = subprocess.run(
@@ -134,9 +142,12 @@ class Cluster:
         wait_until(lambda: not any(is_alive(helper.pid) for helper in helpers), "its warden and scribes are dead")
 
     def stop(self, *names):
-        for name in names:
-            self.nodes[name].terminate()
-        assert [self.nodes[name].wait(60) for name in names] == [0] * len(names)
+        """A node's scribes end just after it, and the last to close an SQLite file deletes the side files."""
+        nodes = [self.nodes[name] for name in names]
+        for node in nodes:
+            node.terminate()
+        assert [node.wait(60) for node in nodes] == [0] * len(nodes)
+        wait_until(lambda: not any(has_live_process(session=node.pid) for node in nodes), "their scribes have ended")
 
     def append(self, *commands):
         """Without folding them. Returns the offset of the last."""

@@ -19,7 +19,8 @@ from peerfold.reactions.snapshots import SNAPSHOT_INTERVAL
 from peerfold.replica.language.entry import pack
 from peerfold.replica.snapshot.encoding import encode_snapshot
 
-from support.cluster import cli, wait_until
+from support.backups import delete_log
+from support.cluster import cli
 from support.workload import varied_log
 
 COMMANDS = list(map(pack, varied_log(seed=1, length=90)))
@@ -166,20 +167,13 @@ def test_nodes_write_snapshots_unasked_and_run_on_through_a_trim(cluster_on_each
     cli("verify", cluster.address, "--archive", cluster.folder / "archive")
 
 
-def test_a_log_that_is_created_anew_stops_the_node_and_its_workers(cluster_on_each_log, request):
+def test_a_log_that_is_created_anew_stops_the_node_and_its_workers(cluster_on_each_log):
     cluster = cluster_on_each_log
     cluster.join("n1")
     cluster.submit("crawl", 1)
     cluster.wait_for_owners("crawl", 1)
     cluster.freeze("n1")
-    if "://" in cluster.address:
-        topic = cluster.address.rpartition("/")[2]
-        with request.getfixturevalue("broker").admin() as admin:
-            admin.delete_topics([topic])
-            wait_until(lambda: topic not in admin.list_topics(), "the topic is gone")
-    else:
-        for path in cluster.folder.glob("log.db*"):
-            path.unlink()
+    delete_log(cluster)
     with closing(open_log(cluster.address)) as log:
         init(log)
         log.append([pack({"command": "kill", "job": "crawl"})] * 200)  # so that the node's next offset exists here too

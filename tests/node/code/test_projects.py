@@ -89,7 +89,6 @@ def test_a_project_is_run_edited_rolled_out_and_back_and_read_from_a_laptop(brok
         on_laptop("rollback", "app", "--wait-ready")
         assert serving(8) == {"second with 1.0"}
         assert cluster.said("n1").count("fetched the code") == fetched == 4
-        assert not list((tmp_path / "n1").rglob(".env"))
 
         ranks = on_laptop(
             "run", "--code", ".", "--peers", 2, "--", "python", "-c", "import greeting; print(greeting.VERSION)"
@@ -100,6 +99,7 @@ def test_a_project_is_run_edited_rolled_out_and_back_and_read_from_a_laptop(brok
         (tmp_path / "n1/crash").touch()
         wait_until(lambda: cluster.client.status()["jobs"]["app"]["exits"], "the log knows of the crash")
         cluster.pull_the_plug("n1")
+        assert not list((tmp_path / "n1").rglob(".env"))
         shutil.rmtree(tmp_path / "n1")
         slot = f"app/web/{doomed['slot']}"
         last_words = on_laptop("logs", slot, "--token", doomed["token"]).stdout
