@@ -19,6 +19,7 @@ import psutil
 
 import peerfold
 from peerfold.log.address import open_log
+from peerfold.node.trees import session_of
 from peerfold.replica.language.entry import pack
 
 from .projects import as_home
@@ -44,11 +45,7 @@ def is_alive(pid):
 
 
 def has_live_process(session):
-    for pid in psutil.pids():
-        with suppress(ProcessLookupError):
-            if os.getsid(pid) == session and is_alive(pid):
-                return True
-    return False
+    return any(session_of(pid) == session and is_alive(pid) for pid in psutil.pids())
 
 
 def cli(*arguments, status=0, env=None, cwd=None, program=PEERFOLD, timeout=120):
